@@ -1,0 +1,33 @@
+"""Plans: the tasks of an initiative and their dependencies, whichever file or tracker they came from."""
+
+from dataclasses import dataclass
+
+from kernel.intent import Intent
+
+
+@dataclass(frozen=True)
+class Task:
+    intent: Intent
+    blocked_by: tuple[str, ...] = ()
+    host: str | None = None
+    model: str | None = None
+    effort: str | None = None
+    issue: int | None = None
+    """The number of the task's GitHub issue, if that is where it came from."""
+
+    @property
+    def id(self) -> str:
+        return self.intent.task_id
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A valid plan: ids are unique, every dependency exists, and there is no cycle."""
+
+    slug: str
+    title: str
+    tasks: tuple[Task, ...]
+    sources: tuple[str, ...] = ()
+    """The files that it was read from, relative to the repository's root. They are in no scope."""
+    github_repository: str | None = None
+    """`owner/name`, if it was read from GitHub."""

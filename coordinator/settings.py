@@ -1,0 +1,129 @@
+"""Settings: the flags of `run`, which are also the keys of `laneway.toml`."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from kernel.scope import Entry
+
+MAX_PARALLEL = 128
+CLAIMED_INTENT = "claimed-intent"
+
+DEFAULT_SETUP_INPUTS = tuple(
+    f"**/{name}"
+    for name in (
+        *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "Pipfile.lock"),
+        *("uv.lock", "poetry.lock", "pdm.lock", "package.json", "package-lock.json", "npm-shrinkwrap.json"),
+        *("pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock", "bun.lock", "bun.lockb"),
+        *("Cargo.toml", "Cargo.lock", "go.mod", "go.sum", "Gemfile", "Gemfile.lock"),
+        *("composer.json", "composer.lock"),
+    )
+)
+
+# An authorization covers these: each names a command, a file to copy, or a path rule.
+AUTHORIZED = frozenset(
+    {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
+    | {"copy", "copy_to_cluster", "shared_paths", "protect", "guard_checks"}
+)
+BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
+
+_Text = Annotated[str, Field(min_length=1, max_length=65536, pattern=r"^[^\x00]*$")]
+_Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+_Width = Annotated[int, Field(ge=1, le=MAX_PARALLEL)]
+_Paths = tuple[Annotated[str, AfterValidator(lambda text: Entry.parse(text).text)], ...]
+_Angle = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")]
+
+
+class Settings(BaseModel):
+    """Only the fields that are passed count as given; the others come from files, or are defaults."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+    max_parallel: _Width = 1
+    """Most children at work at once."""
+    host: _Text | None = None
+    """The agent program that edits files: claude-code, pi or codex."""
+    model: _Text | None = None
+    """The executor's model."""
+    effort: _Text | None = None
+    """The executor's reasoning effort."""
+    host_args: tuple[_Text, ...] = ()
+    """More arguments for the executor's program."""
+    host_command: _Text | None = None
+    """Any program as the executor, run by `sh -c`."""
+    host_timeout: _Seconds = 3600
+    """Seconds for one attempt."""
+    reviewer_host: _Text | None = None
+    """The agent program that reviews. By default, the executor's."""
+    reviewer_model: _Text | None = None
+    """The reviewer's model."""
+    reviewer_effort: _Text | None = None
+    """The reviewer's reasoning effort."""
+    reviewer_args: tuple[_Text, ...] = ()
+    """More arguments for the reviewer's program."""
+    reviewer_command: _Text | None = None
+    """Any program as the reviewer, run by `sh -c`."""
+    review_angles: Annotated[tuple[_Angle, ...], Field(max_length=8)] = ("correctness", "tests", "quality")
+    """The angles of a review, beside claimed-intent."""
+    review_directive: _Text | None = None
+    """What reviewers should pay attention to."""
+    qa_failure_limit: Annotated[int, Field(ge=1)] = 2
+    """A child is parked at its Nth failed attempt."""
+    repair_rounds: Annotated[int, Field(ge=0)] = 1
+    """How often a child that the guard turned down goes back to its executor."""
+    max_children: Annotated[int, Field(ge=0)] | None = None
+    """Start no more children than this in this invocation."""
+    max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
+    """Start no further child once this invocation has spent this many US dollars."""
+    max_time: _Seconds | None = None
+    """Stop, resumably, after this many seconds."""
+    max_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 21600
+    """Longest wait for a rate limit to lift, in seconds."""
+    recheck: Literal["affected", "all"] = "affected"
+    """Which landed children's checks the guard reruns on each candidate."""
+    check_jobs: _Width | None = None
+    """Most guard checks at once. By default, max_parallel."""
+    check_cluster: _Text | None = None
+    """The address of a Ray cluster on which checks run."""
+    copy_to_cluster: bool = False
+    """Let `copy` files leave this machine for the cluster's workers."""
+    sandbox: bool = False
+    """Run checks with no network, a bare environment, and nothing writable but their checkout."""
+    lanes_dir: _Text | None = None
+    """Where lanes live: a folder outside the repository. By default, the user's state folder."""
+    reuse_lanes: bool = False
+    """Hand a landed child's worktree to the next child."""
+    allow_dirty: bool = False
+    """Start from HEAD although tracked files have uncommitted changes."""
+    steward: Literal["builtin", "external"] = "builtin"
+    """Who provisions lanes."""
+    setup: _Text | None = None
+    """Installs dependencies in each lane and guard checkout, run by `sh -c`."""
+    setup_timeout: _Seconds = 1800
+    """Seconds for one run of setup."""
+    setup_inputs: _Paths = DEFAULT_SETUP_INPUTS
+    """When one of these files changes, what setup made is wiped and it runs again."""
+    copy_files: Annotated[_Paths, Field(alias="copy")] = ()
+    """Untracked files brought from your checkout into each lane, and never committed."""
+    shared_paths: _Paths = ()
+    """Paths that any task may change. They are merged three-way."""
+    guard_checks: tuple[_Text, ...] = ()
+    """Commands that run on every candidate."""
+    protect: _Paths = ()
+    """Changing or deleting existing lines here needs a review, or `laneway approve`."""
+    notify: _Text | None = None
+    """Runs with the JSON report on its standard input when a child parks and when the batch ends."""
+    carrier: Literal["local", "github"] = "local"
+    """With github, an initiative that has no local file is read from the repository's issues."""
+    close_issues: bool = False
+    """Close a task's GitHub issue once it has landed."""
+
+    def given(self) -> dict[str, object]:
+        """The settings that were passed, under the names that `laneway.toml` uses."""
+        return self.model_dump(mode="json", exclude_unset=True)

@@ -1,0 +1,63 @@
+"""The rules that a repository and its settings lay on every task, whatever its intent says."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernel.intent import Intent
+from kernel.risk import Floor, Risk, raised
+from kernel.scope import Entry, Scope
+
+
+@dataclass(frozen=True)
+class Policy:
+    shared: tuple[str, ...] = ()
+    """Any task may change these. They are merged three-way."""
+    protected: tuple[str, ...] = ()
+    """Changing or deleting existing lines here needs a review or an approval."""
+    forbidden: tuple[str, ...] = ()
+    """In no scope, and not shared either."""
+    floors: tuple[Floor, ...] = ()
+
+    def is_shared(self, path: str) -> bool:
+        return self._shared.covers(path)
+
+    def is_protected(self, path: str) -> bool:
+        return self._protected.covers(path)
+
+    def is_forbidden(self, path: str) -> bool:
+        # On a file system that ignores case, `.IMM/x` is `.imm/x`.
+        return self._forbidden.covers(path.casefold())
+
+    def escapes(self, intent: Intent, changed: Iterable[str]) -> list[str]:
+        """The paths among `changed` that this task may not change."""
+        return [
+            path
+            for path in changed
+            if self.is_forbidden(path) or not (intent.paths.covers(path) or self.is_shared(path))
+        ]
+
+    def claim(self, intent: Intent) -> Scope:
+        """The part of a task's scope that it must have to itself while it works."""
+        claimed = [entry.text for entry in intent.paths.entries if not self._needs_no_claim(entry)]
+        return intent.paths if len(claimed) == len(intent.scope) else Scope(claimed)
+
+    def risk(self, intent: Intent, changed: Iterable[str] = ()) -> Risk:
+        return raised(intent.risk, self.floors, intent.paths, changed)
+
+    def _needs_no_claim(self, entry: Entry) -> bool:
+        if entry.is_glob:
+            return entry.text in self.shared
+        return self.is_shared(entry.path) or self.is_forbidden(entry.path)
+
+    @cached_property
+    def _shared(self) -> Scope:
+        return Scope(self.shared)
+
+    @cached_property
+    def _protected(self) -> Scope:
+        return Scope(self.protected)
+
+    @cached_property
+    def _forbidden(self) -> Scope:
+        return Scope(path.casefold() for path in self.forbidden)

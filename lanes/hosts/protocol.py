@@ -1,0 +1,76 @@
+"""What Laneway asks of an agent program, and what it gets back."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Protocol
+
+from kernel.usage import Session, Usage
+from lanes.supervisor import Supervisor
+
+
+class HostUnavailable(Exception):
+    """No task can be done with this host until a person acts. No child is to blame."""
+
+    def __init__(self, detail: str, remedy: str) -> None:
+        super().__init__(detail)
+        self.remedy = remedy
+
+
+class InvalidChoice(ValueError):
+    """A host, model or effort that cannot be used. The message says what can."""
+
+
+@dataclass(frozen=True)
+class HostChoice:
+    name: str
+    model: str | None = None
+    effort: str | None = None
+    args: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assignment:
+    prompt: Path
+    cwd: Path
+    env: Mapping[str, str]
+    log: Path
+    timeout: float
+    on_activity: Callable[[str], None]
+    """Gets one line that says what the agent is doing now."""
+    session: Session | None = None
+    """The conversation to take up. If the host no longer has it, it starts a new one."""
+
+
+class Ending(StrEnum):
+    DONE = "done"
+    FAILED = "failed"
+    TIMED_OUT = "timed_out"
+    BUSY = "busy"
+    """A passing fault, such as a rate limit."""
+    DENIED = "denied"
+    """A fault that only a person can mend, such as a failed login or an unknown model."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    ending: Ending
+    detail: str = ""
+    """For people: what went wrong, with the end of the output."""
+    answer: str = ""
+    """What `Host.answer` was asked for. Nothing has validated it."""
+    usage: Usage = field(default_factory=Usage)
+    """Of this run alone."""
+    session: Session | None = None
+
+
+class Host(Protocol):
+    name: str
+    reports_cost: bool
+
+    async def execute(self, supervisor: Supervisor, assignment: Assignment) -> Outcome:
+        """Have the agent edit the files in `assignment.cwd`."""
+
+    async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> Outcome:
+        """Have the agent read, change nothing, and reply with JSON that fits the JSON Schema `schema`."""

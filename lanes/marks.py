@@ -1,0 +1,91 @@
+"""Finding and ending processes by a mark in their environment.
+
+Agent CLIs start their tools in new sessions, and daemons leave their parents, so neither a process group
+nor a walk of children finds them all. What they do keep is the environment.
+"""
+
+import contextlib
+import os
+import signal
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import psutil
+
+GRACE_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Mark:
+    """`name` is the batch's, and `value` a path, `/run/job/`. A mark covers those beneath it."""
+
+    name: str
+    value: str = "/"
+
+    def below(self, step: str) -> "Mark":
+        return Mark(self.name, f"{self.value}{step}/")
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {self.name: self.value}
+
+
+def end_marked(mark: Mark, *, session: int | None = None, ignore: Collection[int] = ()) -> None:
+    """End all that bear `mark` or share a session with one that does: TERM, and KILL after a grace period.
+
+    `session` is one more session to end. Process ids in `ignore` are not looked at.
+    """
+    sessions = set() if session is None else {session}
+    kill_at = time.monotonic() + GRACE_SECONDS
+    warned: set[psutil.Process] = set()
+    pause = 0.001
+    # A process that is stuck in the kernel outlasts even KILL, and must not hang the batch.
+    while (victims := _find(mark, sessions, ignore)) and time.monotonic() < kill_at + GRACE_SECONDS:
+        for victim in victims:
+            with contextlib.suppress(psutil.Error):
+                if time.monotonic() >= kill_at:
+                    victim.kill()
+                elif victim not in warned:
+                    warned.add(victim)
+                    victim.terminate()
+                    victim.send_signal(signal.SIGCONT)
+        time.sleep(pause)
+        pause = min(pause * 2, 0.1)
+
+
+def _find(mark: Mark, sessions: set[int], ignore: Collection[int]) -> list[psutil.Process]:
+    """Adds the sessions of marked processes to `sessions`, and returns every live member of those."""
+    own_session = os.getsid(0)
+    members: dict[int, int] = {}
+    seen = set(ignore)
+    # Between the listing and the look at it, a process may fork and exit. Its child is in the next listing.
+    for _ in range(4):
+        vanished = False
+        for pid in set(psutil.pids()) - seen:
+            seen.add(pid)
+            try:
+                members[pid] = os.getsid(pid)
+                if members[pid] not in sessions and members[pid] != own_session and _bears(pid, mark):
+                    sessions.add(members[pid])
+            except (ProcessLookupError, psutil.NoSuchProcess):
+                vanished = True
+            except (PermissionError, psutil.AccessDenied):
+                continue
+        if not vanished:
+            break
+    found = []
+    for pid in (pid for pid, session in members.items() if session in sessions):
+        with contextlib.suppress(psutil.Error):
+            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+                found.append(process)
+    return found
+
+
+def _bears(pid: int, mark: Mark) -> bool:
+    process = psutil.Process(pid)
+    environment = process.environ()
+    if not environment and process.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
+        time.sleep(0.002)  # In the middle of an exec, a process shows no environment.
+        environment = process.environ()
+    return environment.get(mark.name, "").startswith(mark.value)

@@ -1,0 +1,30 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--extended", action="store_true", help="also run the tests marked `extended`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--extended"):
+        skip = pytest.mark.skip(reason="slow, or needs a program that .ci/run installs: pass --extended")
+        for item in items:
+            if item.get_closest_marker("extended"):
+                item.add_marker(skip)
+
+
+@pytest.fixture(autouse=True)
+def bare_environment(monkeypatch, tmp_path_factory):
+    """No test sees the machine's home folder, git configuration, proxies or keys."""
+    for name in set(os.environ) - {"PATH", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTEST_CURRENT_TEST"}:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
