@@ -1,0 +1,76 @@
+"""Files that people wrote: from a path to bytes, text and data, within limits. Everything raises `Fault`."""
+
+import json
+import os
+import re
+import stat
+import tomllib
+from collections import Counter
+from pathlib import Path
+
+from coordinator.readers.faults import Fault, shown
+
+KIB = 1024
+MIB = 1024 * KIB
+
+_TOO_DEEP = "is nested too deeply"
+# tomllib takes quadratic time and memory over the parts of one dotted key.
+_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}""")
+
+
+def read_bytes(path: Path, limit: int) -> bytes:
+    try:
+        # Opening a FIFO would wait for a writer.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise Fault("is not a regular file")
+        with path.open("rb") as file:
+            return within(file.read(limit + 1), limit)
+    except FileNotFoundError:
+        raise Fault("is a link to nothing" if os.path.lexists(path) else "does not exist") from None
+    except OSError as error:
+        raise Fault(f"cannot be read: {error.strerror}") from None
+
+
+def within(data: bytes, limit: int) -> bytes:
+    if len(data) > limit:
+        size = f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
+        raise Fault(f"is larger than the limit of {size}")
+    return data
+
+
+def decode(data: bytes, errors: str = "strict") -> str:
+    if b"\0" in data:
+        raise Fault("has NUL bytes, as UTF-16 files do; save it as UTF-8")
+    try:
+        return data.decode("utf-8-sig", errors)
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise Fault(f"line {line} is not valid UTF-8; save the file as UTF-8") from None
+
+
+def parse_toml(text: str) -> dict[str, object]:
+    if _ENDLESS_KEY.search(text):
+        raise Fault(_TOO_DEEP)
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise Fault(_TOO_DEEP) from None
+    except ValueError as error:
+        raise Fault(f"is not valid TOML: {error}") from None
+
+
+def parse_json(text: str) -> object:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise Fault(_TOO_DEEP) from None
+    except ValueError as error:
+        raise Fault(f"is not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    table = dict(pairs)
+    if len(table) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {shown(key)} is given twice")
+    return table

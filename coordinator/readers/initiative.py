@@ -1,0 +1,79 @@
+"""Finding an initiative's plan by its slug, and reading it from whichever carrier holds it."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Literal
+
+from coordinator.plan import Plan
+from coordinator.readers.faults import Fault, Faults
+from coordinator.readers.fields import check_name
+from coordinator.readers.toml_plan import read_toml_plan
+from coordinator.refusal import Reason, Refusal
+from kernel.risk import Floor
+from lanes.text import listed
+
+FOLDER = "docs/initiatives"
+_SUFFIXES = (".toml", ".md")
+
+
+def check_slug(slug: str) -> None:
+    """Raises `Refusal` unless `slug` is safe in a path and in a git ref."""
+    try:
+        check_name(slug)
+    except Fault as fault:
+        recovery = f"Name the plan by its slug: for {FOLDER}/parser.toml, that is `parser`."
+        raise Refusal(Reason.PLAN_INVALID, f"the slug {fault}", recovery) from None
+
+
+def read_plan(
+    root: Path,
+    slug: str,
+    *,
+    carrier: Literal["local", "github"],
+    floors: tuple[Floor, ...],
+    env: Mapping[str, str],
+    remote_url: Callable[[], str | None],
+) -> Plan:
+    """Raises one `Refusal` with all of the plan's faults."""
+    check_slug(slug)
+    faults = Faults()
+    files = _plan_files(root)
+    source = _source(slug, files)
+    if source is None:
+        raise _not_found(slug, files)
+    plan = read_toml_plan(root, source, slug, faults)
+    if faults or plan is None:
+        raise faults.refusal(
+            Reason.PLAN_INVALID, f"Correct the plan, then check it with `laneway plan {slug}`."
+        )
+    return plan
+
+
+def _plan_files(root: Path) -> list[Path]:
+    try:
+        return sorted(path for path in (root / FOLDER).iterdir() if path.suffix.lower() in _SUFFIXES)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        detail = f"{FOLDER}: cannot be read: {error.strerror}"
+        raise Refusal(Reason.PLAN_INVALID, detail, f"Make {FOLDER} a folder that you can read.") from None
+
+
+def _source(slug: str, files: list[Path]) -> str | None:
+    # Names are compared here, not by the file system, so that a slug means the same on Linux and macOS.
+    alike = [path for path in files if path.stem.lower() == slug.lower()]
+    sources = [f"{FOLDER}/{path.name}" for path in alike]
+    if len(alike) > 1:
+        detail = f"the slug {slug!r} is ambiguous: it could mean {' or '.join(sources)}"
+        raise Refusal(Reason.PLAN_INVALID, detail, "Rename or remove all but one of these files.")
+    return sources[0] if alike and alike[0].stem == slug else None
+
+
+def _not_found(slug: str, files: list[Path]) -> Refusal:
+    slugs = [path.stem for path in files]
+    hint = Faults().hint(slug, slugs) or (f"; the plans here are {listed(slugs)}" if slugs else "")
+    return Refusal(
+        Reason.PLAN_INVALID,
+        f"there is no plan {FOLDER}/{slug}.toml, nor {slug}.md beside it{hint}",
+        f"Check the slug, or write {FOLDER}/{slug}.toml: `laneway init` and `laneway draft` can start one.",
+    )

@@ -1,0 +1,123 @@
+"""Immune-Brain's preferences: settings in a section of the files that instruct agents."""
+
+import difflib
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from coordinator.readers.faults import Fault, Faults, shown
+from coordinator.readers.files import MIB, decode, read_bytes
+from coordinator.settings import MAX_PARALLEL
+
+MAX_INSTRUCTIONS_BYTES = 4 * MIB
+
+_HEADING = re.compile(r"immune\Wbrain\s+preferences", re.IGNORECASE)
+_KEYS = {
+    "initiative carrier default": "carrier",
+    "lane max parallel": "max_parallel",
+    "lane executor host": "host",
+    "lane executor model": "model",
+    "lane executor effort": "effort",
+}
+_CHOICES = {"carrier": ("local", "github"), "host": ("claude-code", "pi", "codex")}
+# Each host's variable for its own folder, that folder's default under the home folder, and the file in it.
+_USER_FILES = (
+    ("CLAUDE_CONFIG_DIR", ".claude", "CLAUDE.md"),
+    ("PI_CODING_AGENT_DIR", ".pi/agent", "AGENTS.md"),
+    ("CODEX_HOME", ".codex", "AGENTS.md"),
+)
+
+
+@dataclass(frozen=True)
+class Preferences:
+    """Those of one level: the repository's files, or the user's."""
+
+    values: dict[str, object] = field(default_factory=dict)
+    disputes: dict[str, str] = field(default_factory=dict)
+    """For each key on which two lines disagree, the fault that names both."""
+
+
+def repository_files(root: Path) -> dict[str, Path]:
+    return {name: root / name for name in ("AGENTS.md", "CLAUDE.md")}
+
+
+def user_files(env: Mapping[str, str]) -> dict[str, Path]:
+    paths = []
+    for variable, default, name in _USER_FILES:
+        if folder := env.get(variable):
+            paths.append(Path(folder, name))
+        elif home := env.get("HOME"):
+            paths.append(Path(home, default, name))
+    return {str(path): path for path in paths}
+
+
+def read_preferences(files: Mapping[str, Path], faults: Faults) -> Preferences:
+    """`files` maps the name that a fault gives a file to its path."""
+    preferences = Preferences()
+    first: dict[str, str] = {}
+    for where, label, text in _directives(files, faults):
+        with faults.at(f"{where}: {label}"):
+            key = _key(label)
+            value = _value(key, text)
+            earlier = preferences.values.setdefault(key, value)
+            if first.setdefault(key, where) != where and earlier != value:
+                preferences.disputes[key] = (
+                    f"{where}: {label}: {shown(value)} disagrees with {shown(earlier)} at {first[key]}"
+                )
+    return preferences
+
+
+def _directives(files: Mapping[str, Path], faults: Faults) -> Iterator[tuple[str, str, str]]:
+    seen = set()
+    for name, path in files.items():
+        # CLAUDE.md is often a link to AGENTS.md. Unlike pathlib, os.path takes a closed folder for no file.
+        if not os.path.isfile(path) or path.resolve() in seen:  # noqa: PTH113
+            continue
+        seen.add(path.resolve())
+        with faults.at(name):
+            # The rest of the file is prose for agents, and a stray byte there is none of Laneway's business.
+            text = decode(read_bytes(path, MAX_INSTRUCTIONS_BYTES), errors="replace")
+            if _HEADING.search(text):
+                yield from ((f"{name}:{number}", label, value) for number, label, value in _section(text))
+
+
+def _section(text: str) -> Iterator[tuple[int, str, str]]:
+    from coordinator.readers.markdown import lines
+
+    level = 0
+    for line in lines(text):
+        if line.level and _HEADING.fullmatch(line.text.strip("#*: ")):
+            level = line.level
+        elif line.level:
+            # A first-level heading may also be a `# comment`, but Markdown says that it ends the section.
+            level = level if line.level > level else 0
+        elif level and (pair := line.labelled()) and _nearest(pair[0]):
+            yield line.number, *pair
+
+
+def _nearest(label: str) -> str | None:
+    """The section also holds preferences that are not Laneway's. Only a near miss is taken for a typo."""
+    return next(iter(difflib.get_close_matches(label, _KEYS, n=1, cutoff=0.85)), None)
+
+
+def _key(label: str) -> str:
+    if label not in _KEYS:
+        raise Fault(f"is not a known preference; did you mean {_nearest(label)!r}?")
+    return _KEYS[label]
+
+
+def _value(key: str, text: str) -> str | int:
+    value = re.split(r"(?:^|\s)#", text, maxsplit=1)[0].strip().strip("`\"'")
+    if key == "max_parallel":
+        if not re.fullmatch(r"[0-9]{1,9}", value) or not 1 <= int(value) <= MAX_PARALLEL:
+            raise Fault(f"must be a whole number from 1 to {MAX_PARALLEL}, not {shown(value)}")
+        return int(value)
+    if choices := _CHOICES.get(key):
+        if value.lower() not in choices:
+            raise Fault(f"must be {' or '.join(choices)}, not {shown(value)}")
+        return value.lower()
+    if not re.fullmatch(r"[^\s<>\ufffd]{1,200}", value):
+        raise Fault(f"must be one word that names the {key}, not {shown(value)}")
+    return value

@@ -1,0 +1,102 @@
+"""Settings, from flags, `laneway.toml` and Immune-Brain's preferences. The first that names a key wins."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+from coordinator.readers.faults import Faults
+from coordinator.readers.files import MIB, decode, parse_toml, read_bytes
+from coordinator.readers.preferences import read_preferences, repository_files, user_files
+from coordinator.readers.schema import Location, dotted, validate
+from coordinator.refusal import Reason
+from coordinator.settings import Settings
+
+SETTINGS_FILE = "laneway.toml"
+MAX_SETTINGS_BYTES = MIB
+
+Layer = Mapping[str, object]
+
+_ONLY_FLAGS = {
+    "yes": "no file can authorize a batch; pass --yes",
+    "approve_digest": "no file can authorize a batch; pass --approve-digest",
+    "lane_offers": "offers hold for one invocation; pass --lane-offers",
+}
+# For the executor and the reviewer: the two ways to name its program, and the keys that depend on it.
+_ROLES = (
+    (("host", "host_command"), ("model", "effort", "host_args")),
+    (("reviewer_host", "reviewer_command"), ("reviewer_model", "reviewer_effort", "reviewer_args")),
+)
+_RECOVERY = "Correct these settings, then run the command again. `laneway run --help` describes them."
+
+
+def parse_flags(given: Layer) -> Settings:
+    """The flags alone. Raises `Refusal`, with faults named as `--flag-name`."""
+    faults = Faults()
+    settings = _checked(given, faults, "", _flag)
+    if faults:
+        raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
+    return settings
+
+
+def read_settings(root: Path, flags: Sequence[Layer], env: Mapping[str, str]) -> Settings:
+    """`flags` are layers, the strongest first. Raises one `Refusal` with the faults of all sources."""
+    faults = Faults()
+    layers = [_checked(given, faults, "", _flag).given() for given in flags]
+    layers.append(_read_file(root / SETTINGS_FILE, faults).given())
+    repository = read_preferences(repository_files(root), faults)
+    user = read_preferences(user_files(env), faults)
+    layers.append(repository.values)
+    # Each host has a user-level file of its own, so these may well differ where something else decides.
+    undecided = merge_layers([*layers, user.values]).keys() - merge_layers(layers).keys()
+    for dispute in [
+        *repository.disputes.values(),
+        *(user.disputes[key] for key in user.disputes if key in undecided),
+    ]:
+        faults.add("", dispute)
+    if faults:
+        raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
+    return Settings.model_validate(merge_layers([*layers, user.values]))
+
+
+def merge_layers(layers: Sequence[Layer]) -> dict[str, object]:
+    """One layer that means the same as `layers`, of which the first is the strongest."""
+    merged: dict[str, object] = {}
+    for layer in layers:
+        masked: set[str] = set()
+        for program, details in _ROLES:
+            chosen, named = ([each.get(key) for key in program] for each in (merged, layer))
+            if any(chosen):
+                masked.update(program)
+                if any(named) and named != chosen:
+                    masked.update(details)
+        merged = {key: value for key, value in layer.items() if key not in masked} | merged
+    return merged
+
+
+def _read_file(path: Path, faults: Faults) -> Settings:
+    if os.path.lexists(path):
+        with faults.at(SETTINGS_FILE):
+            data = parse_toml(decode(read_bytes(path, MAX_SETTINGS_BYTES)))
+            for key in list(data):
+                if why := _ONLY_FLAGS.get(key.replace("-", "_")):
+                    faults.add(SETTINGS_FILE, f"{key}: {why}")
+                    del data[key]
+            return _checked(data, faults, SETTINGS_FILE, dotted)
+    return Settings()
+
+
+def _checked(layer: Layer, faults: Faults, where: str, name: Callable[[Location], str]) -> Settings:
+    """The layer as settings; with faults, no settings."""
+    given = {
+        key: tuple(value) if isinstance(value, list) else value
+        for key, value in layer.items()
+        if value is not None
+    }
+    for (host, command), _ in _ROLES:
+        if host in given and command in given:
+            faults.add(where, f"{name((host,))} and {name((command,))} both name the program; give only one")
+    return validate(Settings, given, faults, where, name) or Settings()
+
+
+def _flag(location: Location) -> str:
+    return "--" + str(location[0]).replace("_", "-")
