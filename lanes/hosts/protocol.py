@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from kernel.usage import Session, Usage
-from lanes.supervisor import Supervisor
+
+if TYPE_CHECKING:  # Reading a log needs these names, but not trio.
+    from lanes.supervisor import Supervisor
 
 
 class HostUnavailable(Exception):
@@ -69,8 +71,8 @@ class Host(Protocol):
     name: str
     reports_cost: bool
 
-    async def execute(self, supervisor: Supervisor, assignment: Assignment) -> Outcome:
+    async def execute(self, supervisor: "Supervisor", assignment: Assignment) -> Outcome:
         """Have the agent edit the files in `assignment.cwd`."""
 
-    async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> Outcome:
+    async def answer(self, supervisor: "Supervisor", assignment: Assignment, schema: str) -> Outcome:
         """Have the agent read, change nothing, and reply with JSON that fits the JSON Schema `schema`."""

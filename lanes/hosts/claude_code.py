@@ -1,0 +1,125 @@
+"""Claude Code, driven by `claude --print --output-format stream-json`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from kernel.usage import Usage
+from lanes.hosts import events
+from lanes.hosts.events import Event, call, count, dollars, text_of
+from lanes.hosts.faults import ending_of
+from lanes.hosts.program import MAX_HOST_DELAY_MS, MAX_HOST_RETRIES, Program, option
+from lanes.hosts.protocol import Ending, HostChoice, InvalidChoice
+
+
+class ClaudeCode(Program):
+    name = "claude-code"
+    executable = "claude"
+    package = "@anthropic-ai/claude-code"
+    efforts = ("low", "medium", "high", "xhigh", "max")
+    reports_cost = True
+    takes_schema = True
+    event_types = frozenset(
+        {"system", "assistant", "user", "result", "stream_event", "rate_limit_event", "tool_progress"}
+    )
+
+    def check(self, choice: HostChoice) -> None:
+        super().check(choice)
+        if any(argument.partition("=")[0] == "--fallback-model" for argument in choice.args):
+            raise InvalidChoice("Laneway never falls back to another model. Remove --fallback-model.")
+
+    def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
+        # The first makes it take itself for a nested session. The second outranks --effort.
+        dropped = {"CLAUDECODE", "CLAUDE_CODE_EFFORT_LEVEL"} if choice.effort else {"CLAUDECODE"}
+        kept = {name: value for name, value in inherited.items() if name not in dropped}
+        return kept | {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}
+
+    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
+        return [
+            *("--permission-mode", "acceptEdits", "--allowedTools", "Bash"),
+            *("--disallowedTools", "EnterWorktree"),  # Work in another worktree would never be delivered.
+            *option("--add-dir", outbox),
+            *option("--resume", session_id),
+            *_common_args(choice),
+        ]
+
+    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
+        return [
+            *("--tools", "Read,Grep,Glob", "--permission-mode", "dontAsk", "--add-dir", str(inbox)),
+            "--restricted",  # Otherwise hooks from the very change under review would run.
+            *("--strict-mcp-config", "--no-session-persistence", "--json-schema", schema.read_text("utf-8")),
+            *_common_args(choice),
+        ]
+
+    def read(self, record: object) -> Iterator[Event]:
+        match record:
+            case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
+                yield events.Began(session_id)
+            case {"type": "system", "subtype": "api_retry", **retry}:
+                yield _retry(retry)
+            case {"type": "system", "subtype": "model_fallback", **fallback}:
+                yield events.Stuck(Ending.DENIED, f"It changed its model. {text_of(fallback.get('content'))}")
+            case {"type": "assistant", "message": {"model": "<synthetic>"}}:
+                pass  # The program's own error in the guise of a reply. The result repeats it.
+            case {"type": "assistant", "message": {"content": list(blocks), **message}}:
+                yield from _reply(blocks, message)
+            case {"type": "user", "message": {"content": list(blocks)}}:
+                for block in blocks:
+                    match block:
+                        case {"type": "tool_result", "content": content}:
+                            yield events.Returned(text_of(content))
+            case {"type": "result", **result}:
+                yield from _result(result)
+
+
+def _common_args(choice: HostChoice) -> list[str]:
+    return [
+        *("--print", "--output-format", "stream-json", "--verbose", "--permission-prompts", "none"),
+        *option("--model", choice.model),
+        *option("--effort", choice.effort),
+        *choice.args,
+    ]
+
+
+def _retry(retry: Mapping[object, object]) -> Event:
+    status = retry.get("error_status")
+    text = f"API error {status} ({retry.get('error')})" if status else "No connection to the API"
+    if count(retry, "attempt") <= MAX_HOST_RETRIES and count(retry, "retry_delay_ms") <= MAX_HOST_DELAY_MS:
+        return events.Noted(f"{text}; retrying")
+    # What the program thinks worth retrying is not the attempt's fault.
+    return events.Stuck(Ending.DENIED if ending_of(text, status) is Ending.DENIED else Ending.BUSY, text)
+
+
+def _reply(blocks: list[object], message: Mapping[object, object]) -> Iterator[Event]:
+    for block in blocks:
+        match block:
+            case {"type": "text", "text": str(text)}:
+                yield events.Said(text)
+            case {"type": "tool_use", "name": str(tool), "input": arguments}:
+                yield call(tool, arguments)
+    usage = message.get("usage")
+    read = count(usage, "input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    yield events.Spent(Usage(None, read, count(usage, "output_tokens")), str(message.get("id")))
+
+
+def _result(result: Mapping[object, object]) -> Iterator[Event]:
+    models = result.get("modelUsage")
+    total = Usage(dollars(result.get("total_cost_usd")))
+    for usage in models.values() if isinstance(models, dict) else ():
+        read = count(usage, "inputTokens", "cacheReadInputTokens", "cacheCreationInputTokens")
+        total += Usage(None, read, count(usage, "outputTokens"))
+    yield events.Totalled(total)
+    denials = result.get("permission_denials")
+    for denial in denials if isinstance(denials, list) else ():
+        match denial:
+            case {"tool_name": str(tool), "tool_input": arguments}:
+                yield events.Refused(call(tool, arguments))
+    match result:
+        # After an API error, the subtype is still "success".
+        case {"is_error": False, "subtype": "success"}:
+            answer = result.get("structured_output")
+            yield events.Concluded(Ending.DONE, "" if answer is None else json.dumps(answer))
+        case _:
+            error = text_of([result.get("result"), result.get("errors")]) or str(result.get("subtype"))
+            yield events.Concluded(ending_of(error, result.get("api_error_status")), error)
+    yield events.Settled()

@@ -1,0 +1,103 @@
+"""Codex, driven by `codex exec --json`. It reports tokens, but no cost."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from kernel.usage import Usage
+from lanes.hosts import events
+from lanes.hosts.events import Event, count
+from lanes.hosts.faults import ending_of
+from lanes.hosts.program import MAX_HOST_RETRIES, Program, option
+from lanes.hosts.protocol import Ending, HostChoice
+
+_RETRY = re.compile(r"Reconnecting\.\.\. (\d{1,6})/\d+ ")
+
+
+class Codex(Program):
+    name = "codex"
+    executable = "codex"
+    package = "@openai/codex"
+    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+    reports_cost = False
+    takes_schema = True
+    event_types = frozenset(
+        {"thread.started", "turn.started", "turn.completed", "turn.failed"}
+        | {"item.started", "item.updated", "item.completed"}
+    )
+
+    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
+        return [
+            *("exec", "--sandbox", "workspace-write"),
+            *option("--add-dir", outbox),
+            *_common_args(choice),
+            *option("resume", session_id),
+            "-",
+        ]
+
+    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
+        return [
+            *("exec", "--sandbox", "read-only", "--ephemeral", "--output-schema", str(schema)),
+            *_common_args(choice),
+            "-",
+        ]
+
+    def read(self, record: object) -> Iterator[Event]:
+        match record:
+            case {"type": "thread.started", "thread_id": str(session_id)}:
+                yield events.Began(session_id)
+            case {"type": "item.started", "item": {"type": "command_execution", "command": str(command)}}:
+                yield events.Called("shell", command)
+            case {"type": "item.completed", "item": item}:
+                yield from _completed(item)
+            case {"type": "error", "message": str(error)}:
+                yield _error(error)
+            case {"type": "turn.completed", **turn}:
+                usage = turn.get("usage")
+                yield events.Totalled(
+                    Usage(None, count(usage, "input_tokens"), count(usage, "output_tokens"))
+                )
+                yield events.Concluded(Ending.DONE)
+                yield events.Settled()
+            case {"type": "turn.failed", "error": {"message": str(error)}}:
+                yield events.Concluded(ending_of(error), error)
+                yield events.Settled()
+
+
+def _common_args(choice: HostChoice) -> list[str]:
+    return [
+        *("--json", "--skip-git-repo-check", "-c", "approval_policy=never"),
+        *option("--model", choice.model),
+        *option("-c", choice.effort and f"model_reasoning_effort={choice.effort}"),
+        *choice.args,
+    ]
+
+
+def _completed(item: object) -> Iterator[Event]:
+    match item:
+        case {"type": "agent_message", "text": str(text)}:
+            yield events.Said(text)
+        case {"type": "command_execution", "status": "declined", "command": str(command)}:
+            yield events.Refused(events.Called("shell", command))
+        case {"type": "command_execution", "aggregated_output": str(output)}:
+            yield events.Returned(output)
+        case {"type": "file_change", "changes": list(changes)}:
+            yield from (events.call("edit", change) for change in changes)
+        case {"type": "mcp_tool_call", "tool": str(tool), "arguments": arguments}:
+            yield events.call(tool, arguments)
+        case {"type": "web_search"}:
+            yield events.call("search", item)
+        case {"type": "error", "message": str(warning)} if warning.startswith("model rerouted"):
+            yield events.Stuck(Ending.DENIED, f"It changed its model. {warning}")
+        case {"type": "error", "message": str(warning)}:
+            yield events.Noted(warning)
+
+
+def _error(error: str) -> Event:
+    if error.startswith("Reconnecting... waiting for network"):  # It would wait for ever.
+        return events.Stuck(Ending.BUSY, error)
+    # Its other retries take seconds, and lead it from WebSockets to HTTPS where only that gets through.
+    retry = _RETRY.match(error)
+    if retry and int(retry[1]) > MAX_HOST_RETRIES and "status 401" in error:
+        return events.Stuck(Ending.DENIED, error)
+    return events.Noted(error)

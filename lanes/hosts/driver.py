@@ -1,0 +1,87 @@
+"""Any agent program that streams JSON lines, as a host."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+from tempfile import TemporaryDirectory
+
+import trio
+
+from kernel.usage import Session
+from lanes.hosts.program import Program
+from lanes.hosts.protocol import Assignment, Ending, HostChoice, Outcome
+from lanes.hosts.stream import Stream
+from lanes.supervisor import Job, Supervisor
+
+_FENCED = re.compile(r"(`{3,})[\w-]*[ \t]*\r?\n(.*)\n[ \t]*\1", re.DOTALL)
+
+
+class ProgramHost:
+    def __init__(self, program: Program, path: Path, choice: HostChoice) -> None:
+        self.name = program.name
+        self.reports_cost = program.reports_cost
+        self._program = program
+        self._path = path
+        self._choice = choice
+
+    async def execute(self, supervisor: Supervisor, assignment: Assignment) -> Outcome:
+        question = assignment.env.get("LANEWAY_QUESTION_FILE")
+        outbox = Path(question).parent if question else None
+        deadline = trio.current_time() + assignment.timeout
+        with _staged(assignment) as staged:
+            if (session := assignment.session) and session.host == self.name:
+                args = self._program.executor_args(self._choice, session.id, outbox)
+                outcome, stream = await self._run(supervisor, staged, args, session)
+                if not stream.never_got_going or outcome.ending in (Ending.DONE, Ending.TIMED_OUT):
+                    return outcome
+            # A session may be lost, damaged, or another account's. The prompt does not depend on it.
+            anew = replace(staged, timeout=max(deadline - trio.current_time(), 0))
+            args = self._program.executor_args(self._choice, None, outbox)
+            outcome, _ = await self._run(supervisor, anew, args, None)
+            return outcome
+
+    async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> Outcome:
+        form = Template(files("lanes.hosts").joinpath("answer_format.md").read_text("utf-8"))
+        appendix = "" if self._program.takes_schema else form.substitute(schema=schema)
+        with _staged(assignment, appendix) as staged:
+            schema_file = staged.prompt.with_name("schema.json")
+            schema_file.write_text(schema, "utf-8")
+            args = self._program.answerer_args(self._choice, schema_file, assignment.prompt.parent)
+            outcome, _ = await self._run(supervisor, staged, args, None)
+        answer = outcome.answer.strip()
+        fenced = _FENCED.fullmatch(answer)
+        return replace(outcome, answer=fenced[2].strip() if fenced else answer, session=None)
+
+    async def _run(
+        self, supervisor: Supervisor, assignment: Assignment, args: list[str], session: Session | None
+    ) -> tuple[Outcome, Stream]:
+        stream = Stream(self._program, self._choice.effort, session, assignment.on_activity)
+        job = Job(
+            [str(self._path), *args],
+            assignment.cwd,
+            self._program.environment(self._choice, assignment.env),
+            assignment.log,
+            assignment.timeout,
+            stdin=assignment.prompt,
+            on_stdout=stream.feed,
+        )
+        ended = None
+        with stream.scope:
+            ended = await supervisor.run(job)
+        return stream.outcome(ended), stream
+
+
+@contextmanager
+def _staged(assignment: Assignment, appendix: str = "") -> Iterator[Assignment]:
+    """The assignment with its prompt as the program is to get it, in a folder of its own."""
+    prompt = assignment.prompt.read_bytes()
+    if prompt.lstrip().startswith(b"/"):  # It would be taken for a slash command.
+        prompt = b"Task:\n\n" + prompt
+    with TemporaryDirectory(dir=assignment.prompt.parent, ignore_cleanup_errors=True) as folder:
+        path = Path(folder, "prompt.md")
+        path.write_bytes(prompt + appendix.encode())
+        yield replace(assignment, prompt=path)

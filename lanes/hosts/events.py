@@ -1,0 +1,142 @@
+"""What a line of an agent program's stream means, in words that all programs share."""
+
+import json
+from dataclasses import dataclass
+
+from kernel.usage import Usage
+from lanes.hosts.protocol import Ending
+
+
+@dataclass(frozen=True)
+class Began:
+    session_id: str
+
+
+@dataclass(frozen=True)
+class Said:
+    text: str
+
+
+@dataclass(frozen=True)
+class Called:
+    tool: str
+    subject: str
+
+    def __str__(self) -> str:
+        return f"{self.tool}: {self.subject}" if self.subject else self.tool
+
+
+@dataclass(frozen=True)
+class Returned:
+    """What a tool gave back."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Noted:
+    """A word from the program rather than the model, such as a retry."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Refused:
+    """A call that the program's permissions did not allow."""
+
+    call: Called
+
+
+@dataclass(frozen=True)
+class Reasoned:
+    """The effort that a reply was really made with."""
+
+    effort: str
+
+
+@dataclass(frozen=True)
+class Spent:
+    """What one reply used. A later report on the same `reply_id` replaces this one."""
+
+    usage: Usage
+    reply_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Totalled:
+    """What the session has used, earlier runs included."""
+
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class Concluded:
+    """The result, unless the agent works on. `text` is the error, or an answer other than its last words."""
+
+    ending: Ending
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Settled:
+    """The program has nothing left to do but exit."""
+
+
+@dataclass(frozen=True)
+class Stuck:
+    """The program would go on, retrying or with another model, and is to be ended now."""
+
+    ending: Ending
+    text: str
+
+
+Event = (
+    Began
+    | Said
+    | Called
+    | Returned
+    | Noted
+    | Refused
+    | Reasoned
+    | Spent
+    | Totalled
+    | Concluded
+    | Settled
+    | Stuck
+)
+
+_SUBJECTS = ("command", "file_path", "pattern", "path", "url", "query", "description")
+
+
+def decode(line: str) -> object:
+    """The JSON value on `line`, or None."""
+    try:
+        return json.loads(line)
+    except (ValueError, RecursionError):
+        return None
+
+
+def call(tool: str, arguments: object) -> Called:
+    """A tool call, with the one argument that best says what it is about."""
+    named = arguments if isinstance(arguments, dict) else {}
+    return Called(tool, next((named[key] for key in _SUBJECTS if isinstance(named.get(key), str)), ""))
+
+
+def text_of(content: object) -> str:
+    """The text in a string, or in a list of content blocks."""
+    match content:
+        case str(text) | {"type": "text", "text": str(text)}:
+            return text
+        case list(blocks):
+            return "\n".join(filter(None, map(text_of, blocks)))
+    return ""
+
+
+def count(fields: object, *names: str) -> int:
+    """The sum of those of the named fields that hold a count."""
+    values = [fields.get(name) for name in names] if isinstance(fields, dict) else []
+    return sum(value for value in values if isinstance(value, int) and value > 0)
+
+
+def dollars(value: object) -> float | None:
+    return float(value) if isinstance(value, int | float) and 0 <= value < 1e9 else None

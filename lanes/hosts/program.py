@@ -1,0 +1,56 @@
+"""What sets one agent program apart from the others: its arguments, and how its stream reads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from lanes.hosts.events import Event
+from lanes.hosts.protocol import HostChoice, InvalidChoice
+
+MAX_HOST_RETRIES = 1
+"""A program may get over a blip, or renew a token, by itself. Longer waits are the batch's."""
+MAX_HOST_DELAY_MS = 10_000
+
+
+class Program(ABC):
+    name: str
+    executable: str
+    package: str
+    """On npm."""
+    efforts: tuple[str, ...]
+    reports_cost: bool
+    takes_schema: bool
+    """If not, the schema of an answer is added to the prompt."""
+    event_types: frozenset[str]
+    """Every `type` in its stream, so that a log can tell its noise from other programs' JSON."""
+
+    def check(self, choice: HostChoice) -> None:
+        """Raises `InvalidChoice` for what the program would ignore or misread."""
+        if choice.effort is not None and choice.effort not in self.efforts:
+            raise InvalidChoice(
+                f"{self.name} has no effort {choice.effort!r}. Use one of: {', '.join(self.efforts)}."
+            )
+        model = choice.model
+        if model is not None and (model.split() != [model] or model[0] == "-" or not model.isprintable()):
+            raise InvalidChoice(
+                f"{model!r} is not a model's name. Use one that `{self.executable} --model` takes."
+            )
+
+    def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
+        return inherited
+
+    @abstractmethod
+    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
+        """The prompt comes on standard input. The agent must be able to write in the folder `outbox`."""
+
+    @abstractmethod
+    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
+        """The prompt comes on standard input. The agent must be able to read in the folder `inbox`."""
+
+    @abstractmethod
+    def read(self, record: object) -> Iterator[Event]:
+        """The meaning of one decoded line. What is not understood means nothing."""
+
+
+def option(flag: str, value: object) -> list[str]:
+    return [] if value is None else [flag, str(value)]

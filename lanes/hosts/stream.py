@@ -1,0 +1,157 @@
+"""Following one run's stream as it comes, and saying at the end how the run went."""
+
+import math
+import re
+from collections.abc import Callable
+
+import trio
+
+from kernel.usage import Session, Usage
+from lanes.hosts import events
+from lanes.hosts.faults import ending_of
+from lanes.hosts.program import Program
+from lanes.hosts.protocol import Ending, Outcome
+from lanes.supervisor import Exit
+from lanes.text import listed, one_line
+
+MAX_LINE_BYTES = 4_000_000
+EXIT_GRACE_SECONDS = 5.0
+_MAX_REFUSALS = 100
+_SESSION_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)  # It comes back as an argument.
+
+
+class Stream:
+    """Run the program inside `scope`, which is cancelled once there is nothing more to wait for."""
+
+    def __init__(
+        self, program: Program, effort: str | None, resumed: Session | None, show: Callable[[str], None]
+    ) -> None:
+        self.scope = trio.CancelScope()
+        self._program = program
+        self._effort = effort
+        self._resumed = resumed
+        self._show = show
+        self._line: bytearray | None = bytearray()  # None while a line that is too long goes by.
+        self._session_id: str | None = None
+        self._worked = False
+        self._last_words = ""
+        self._refused: list[str] = []
+        self._spent = Usage()
+        self._last_reply = events.Spent(Usage())
+        self._total: Usage | None = None
+        self._result: events.Concluded | None = None
+        self._stuck: events.Stuck | None = None
+        self._settled = False
+
+    def feed(self, chunk: bytes) -> None:
+        for index, piece in enumerate(chunk.split(b"\n")):
+            if index:
+                self._end_line()
+            if self._line is not None:
+                self._line += piece
+                if len(self._line) > MAX_LINE_BYTES:
+                    self._line = None
+
+    def outcome(self, ended: Exit | None) -> Outcome:
+        """`ended` is None if `scope` ended the program."""
+        self._end_line()
+        ending, detail = self._judge(ended)
+        if self._refused:
+            detail += f"\nIts permissions denied: {listed(self._refused, 5)}"
+        usage = self._usage()
+        session = self._resumed
+        if self._session_id is not None:
+            session = Session(self._program.name, self._session_id, self._earlier() + usage)
+        answer = (self._result.text or self._last_words) if self._result and ending is Ending.DONE else ""
+        return Outcome(ending, detail.strip(), answer, usage, session)
+
+    @property
+    def never_got_going(self) -> bool:
+        """The model did nothing, and no fault of the API's explains it."""
+        verdict = self._stuck or self._result
+        return not self._worked and (verdict is None or verdict.ending is Ending.FAILED)
+
+    def _end_line(self) -> None:
+        line, self._line = self._line, bytearray()
+        if line:
+            for event in self._program.read(events.decode(line.decode(errors="replace"))):
+                self._take(event)
+
+    def _take(self, event: events.Event) -> None:
+        match event:
+            case events.Began(session_id) if _SESSION_ID.fullmatch(session_id):
+                self._session_id = session_id
+            case events.Said(text):
+                self._work(text)
+                self._last_words = text
+            case events.Called():
+                self._work(str(event))
+                self._last_words = ""
+            case events.Noted(text):
+                self._show(one_line(text[:2000]))
+            case events.Refused(call) if len(self._refused) < _MAX_REFUSALS:
+                self._refused.append(one_line(str(call)[:2000]))
+            case events.Reasoned(effort) if self._effort not in (None, effort):
+                text = f"The model has no effort {self._effort}, and {effort} was used in its place."
+                self._take(events.Stuck(Ending.DENIED, text))
+            case events.Spent(_, reply_id):
+                if reply_id is None or reply_id != self._last_reply.reply_id:
+                    self._spent += self._last_reply.usage
+                self._last_reply = event
+            case events.Totalled(usage):
+                self._total = usage
+            case events.Concluded():
+                self._result = event
+            case events.Settled():
+                self._settled = True
+                self.scope.deadline = min(self.scope.deadline, trio.current_time() + EXIT_GRACE_SECONDS)
+            case events.Stuck():
+                self._stuck = self._stuck or event
+                self.scope.cancel()
+
+    def _work(self, activity: str) -> None:
+        # A background task can wake the agent after its result, which then no longer stands.
+        self._worked, self._result, self._settled = True, None, False
+        self.scope.deadline = math.inf
+        if line := one_line(activity[:2000]):
+            self._show(line)
+
+    def _judge(self, ended: Exit | None) -> tuple[Ending, str]:
+        name = self._program.name
+        verdict = self._stuck or self._result
+        if ended and ended.status is None and not (self._stuck or self._settled):
+            return Ending.TIMED_OUT, f"{name} {ended}."
+        if verdict and verdict.ending is not Ending.DONE:
+            return verdict.ending, f"{name}: {one_line(verdict.text[:20_000], 2000)}"
+        if verdict and not (ended and ended.status):
+            return Ending.DONE, one_line(self._last_words[:20_000], 2000)
+        if ended is None:
+            return Ending.FAILED, f"{name} gave no result."
+        said = "\n".join(line for line in ended.tail.splitlines() if not _is_record(line))
+        detail = f"{name} {ended}{'' if verdict else ' and gave no result'}.\n{said}"
+        if self._worked or (ended.status or 0) <= 0:
+            return Ending.FAILED, detail
+        # A program that turns down its arguments or its login would do so for every task.
+        ending = ending_of(said)
+        return (Ending.DENIED if ending is Ending.FAILED and not self._session_id else ending), detail
+
+    def _earlier(self) -> Usage:
+        resumed = self._resumed
+        return resumed.usage if resumed and resumed.id == self._session_id else Usage()
+
+    def _usage(self) -> Usage:
+        """What a run that was cut short left unreported is in the session's next total, and counts then."""
+        seen = self._spent + self._last_reply.usage
+        if self._total is None:
+            return seen
+        total, earlier = self._total, self._earlier()
+        return Usage(
+            None if total.cost_usd is None else max(total.cost_usd - (earlier.cost_usd or 0), 0),
+            max(total.input_tokens - earlier.input_tokens, seen.input_tokens),
+            max(total.output_tokens - earlier.output_tokens, seen.output_tokens),
+        )
+
+
+def _is_record(line: str) -> bool:
+    """Whether a line of the log's tail, whose first line may be cut, is part of the stream."""
+    return line.startswith(('{"', "…"))
