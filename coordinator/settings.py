@@ -7,7 +7,6 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from kernel.scope import Entry
 
 MAX_PARALLEL = 128
-CLAIMED_INTENT = "claimed-intent"
 
 DEFAULT_SETUP_INPUTS = tuple(
     f"**/{name}"

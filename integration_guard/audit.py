@@ -1,0 +1,78 @@
+"""Holding a commit against the audit record in it, from git alone. Blocking."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from integration_guard.candidate import BATCH_TRAILER, TASK_TRAILER, Batch
+from kernel.audit import PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
+from kernel.digest import digest
+from kernel.risk import Floor
+from lanes.git.objects import diff
+from lanes.git.repository import Commit, Repository
+from lanes.text import listed, one_line
+
+
+class Mismatch(Exception):
+    """A commit is not what its audit record says. The message says how."""
+
+
+@dataclass(frozen=True)
+class Audited:
+    commit: str
+    record: AuditRecord
+    proof: Proof
+
+
+def trailer(commit: Commit, name: str) -> str | None:
+    values = re.findall(rf"^{name}: *(\S+) *$", commit.message, re.MULTILINE | re.IGNORECASE)
+    return values[-1] if values else None
+
+
+def bears_trailer(commit: Commit, batch: Batch) -> bool:
+    return trailer(commit, BATCH_TRAILER) == batch.id
+
+
+def read_audit(repository: Repository, commit: Commit) -> Audited:
+    """The audit files that the trailers of `commit` point to, unverified. Raises `Mismatch`."""
+    folder = audit_folder(trailer(commit, TASK_TRAILER) or "?", trailer(commit, BATCH_TRAILER) or "?")
+    record, proof = (
+        repository.read_file(commit.id, f"{folder}/{name}") for name in (RECORD_FILE, PROOF_FILE)
+    )
+    if record is None or proof is None:
+        raise Mismatch("it has no audit record")
+    try:
+        return Audited(commit.id, decode(AuditRecord, record), decode(Proof, proof))
+    except (ValueError, RecursionError) as error:
+        raise Mismatch(f"its audit record is unreadable: {one_line(str(error))}") from error
+
+
+def verify(repository: Repository, batch: Batch, commit: Commit, floors: Iterable[Floor] = ()) -> Audited:
+    """Raises `Mismatch` unless `commit` is what its records say, and they have the evidence that it needs."""
+    audited = read_audit(repository, commit)
+    record, proof = audited.record, audited.proof
+    claimed = proof.batch_id, proof.initiative, proof.batch_base, record.task_id
+    if claimed != (batch.id, batch.initiative, batch.base, trailer(commit, TASK_TRAILER)):
+        raise Mismatch("its audit record is of another batch or task")
+    if commit.parents != (proof.parent,):
+        raise Mismatch(f"it was checked on top of {proof.parent[:12]}, which is not its parent")
+    if proof.record_hash != digest(record):
+        raise Mismatch("its task record was changed")
+    objects, folder = repository.objects, audit_folder(record.task_id, batch.id)
+    changes = diff(objects, objects.tree_of(proof.parent), objects.tree_of(commit.id))
+    actual = {
+        each for each in changes if each.path not in (f"{folder}/{RECORD_FILE}", f"{folder}/{PROOF_FILE}")
+    }
+    if differing := sorted({each.path for each in actual ^ set(proof.changes(record))}):
+        raise Mismatch(f"its change differs from its record in {listed(differing)}")
+    if any(each.path not in record.shared for each in proof.merged):
+        raise Mismatch("it merges a path that is not shared")
+    if not set(record.checks) <= set(proof.rechecked):
+        raise Mismatch("the guard did not rerun all of its checks")
+    try:
+        shortfalls = record.shortfalls(floors)
+    except ValueError as error:
+        raise Mismatch(f"its audit record is unreadable: {error}") from error
+    if shortfalls:
+        raise Mismatch("; ".join(shortfalls))
+    return audited

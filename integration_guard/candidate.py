@@ -1,0 +1,65 @@
+"""Candidates: a delivery on top of a commit, with its audit record, built with no work tree. Blocking."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from kernel.audit import PROOF_FILE, RECORD_FILE, Proof, audit_folder, encode
+from kernel.descriptor import Descriptor
+from kernel.digest import digest
+from kernel.evidence import Node
+from lanes.delivery import Delivery
+from lanes.git.objects import FILE, edit
+from lanes.git.replay import replay
+from lanes.git.repository import Repository
+from lanes.text import one_line, printable
+
+BATCH_TRAILER = "Immune-Brain-Batch"
+TASK_TRAILER = "Laneway-Task"
+_SUBJECT_WIDTH = 72
+
+
+@dataclass(frozen=True)
+class Batch:
+    id: str
+    initiative: str
+    branch: str
+    base: str
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
+
+
+@dataclass(frozen=True)
+class Conflict:
+    paths: tuple[str, ...]
+
+
+def build(
+    repository: Repository, batch: Batch, delivery: Delivery, parent: str, checks: Sequence[Descriptor]
+) -> str | Conflict:
+    """The candidate commit. Raises `GitError` or `SigningFailed`."""
+    replayed = replay(repository, delivery.snapshot.changes, parent, delivery.audit.shared.__contains__)
+    if replayed.conflicts:
+        return Conflict(replayed.conflicts)
+    rechecked = tuple(map(digest, checks))
+    proof = Proof(
+        batch.id, batch.initiative, batch.base, parent, digest(delivery.audit), rechecked, replayed.merged
+    )
+    folder, objects = audit_folder(delivery.task_id, batch.id), repository.objects
+    audit = {
+        f"{folder}/{RECORD_FILE}": Node(FILE, objects.write_blob(encode(delivery.audit))),
+        f"{folder}/{PROOF_FILE}": Node(FILE, objects.write_blob(encode(proof))),
+    }
+    return repository.commit(
+        edit(objects, replayed.tree, audit, force=True), parent, _message(batch, delivery)
+    )
+
+
+def _message(batch: Batch, delivery: Delivery) -> str:
+    goal = printable(delivery.intent.goal).strip()
+    prefix = f"imm({delivery.task_id}): "
+    start = one_line(goal.partition("\n")[0], max(_SUBJECT_WIDTH - len(prefix), 30))
+    # Quoted, no line of the goal can pass for a trailer, or for the `---` after which git looks for none.
+    body = "" if start == goal else "".join(f"> {line}".rstrip() + "\n" for line in goal.splitlines()) + "\n"
+    return f"{prefix}{start}\n\n{body}{BATCH_TRAILER}: {batch.id}\n{TASK_TRAILER}: {delivery.task_id}\n"

@@ -1,0 +1,68 @@
+"""Running checks on commits fairly: a failure counts only when it repeats, and a pass is not asked twice."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from kernel.descriptor import Descriptor
+from kernel.digest import digest
+from lanes.notices import CheckEnded
+from lanes.verdict import Checker, Verdict
+
+
+@dataclass(frozen=True)
+class FailedCheck:
+    descriptor: Descriptor
+    verdict: Verdict
+
+
+class Examiner:
+    def __init__(self, checker: Checker, logs: Path, notify: Callable[[CheckEnded], None]) -> None:
+        self._checker = checker
+        self._logs = logs
+        self._notify = notify
+        self._passed: dict[str, set[Descriptor]] = {}
+
+    async def examine(self, commit: str, descriptor: Descriptor, task_id: str | None = None) -> Verdict:
+        if descriptor in self._passed.get(commit, ()):
+            return Verdict(passed=True)
+        name = f"{commit[:12]}-{task_id or 'batch'}-{digest(descriptor)[-8:]}"
+        first = verdict = await self._checker.check(commit, descriptor, self._logs / f"{name}.log")
+        if not first.passed:
+            verdict = await self._checker.check(commit, descriptor, self._logs / f"{name}-again.log")
+        if verdict.passed:
+            self._passed.setdefault(commit, set()).add(descriptor)
+        flaky = verdict.passed and not first.passed
+        log = first.log if flaky else verdict.log
+        self._notify(
+            CheckEnded(task_id, str(descriptor), verdict.passed, verdict.seconds, log, commit, flaky)
+        )
+        return verdict
+
+    async def failures(
+        self,
+        commit: str,
+        checks: Iterable[Descriptor],
+        task_id: str | None = None,
+        *,
+        first_only: bool = False,
+    ) -> list[FailedCheck]:
+        """Examine all of `checks` at once. With `first_only`, the first failure ends the others."""
+        order = {descriptor: place for place, descriptor in enumerate(checks)}
+        failed = []
+
+        async def examine(descriptor: Descriptor) -> None:
+            if not (verdict := await self.examine(commit, descriptor, task_id)).passed:
+                failed.append(FailedCheck(descriptor, verdict))
+                if first_only:
+                    nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            for descriptor in order:
+                nursery.start_soon(examine, descriptor)
+        return sorted(failed, key=lambda each: order[each.descriptor])
+
+    def forget(self, commit: str) -> None:
+        self._passed.pop(commit, None)

@@ -1,0 +1,21 @@
+"""What stops the whole batch, since it is no child's fault and only a person can mend it."""
+
+from pathlib import Path
+
+
+class LineageBroken(Exception):
+    def __init__(self, detail: str, head: str) -> None:
+        super().__init__(detail)
+        self.head = head
+        """The last commit that is known to be good."""
+
+
+class BranchCheckedOut(Exception):
+    def __init__(self, branch: str, path: Path) -> None:
+        super().__init__(f"{branch} is checked out at {path}, and is not moved under a work tree.")
+        self.path = path
+
+
+class BaseBroken(Exception):
+    def __init__(self, commit: str, detail: str) -> None:
+        super().__init__(f"A check fails on {commit[:12]} without any waiting child's change.\n{detail}")

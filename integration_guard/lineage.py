@@ -1,0 +1,49 @@
+"""Lineage: what the batch branch holds beyond its recorded head, and whether the batch can go on. Blocking."""
+
+from integration_guard.audit import Audited, Mismatch, bears_trailer, read_audit, verify
+from integration_guard.candidate import BATCH_TRAILER, Batch
+from integration_guard.halts import LineageBroken
+from integration_guard.notices import HeadAdopted
+from lanes.git.repository import AGENT_EMAIL, Repository
+
+
+def trace(repository: Repository, batch: Batch, head: str, tip: str | None) -> list[Audited | HeadAdopted]:
+    """The landings and the persons' commits that lead from `head` to `tip`. Raises `LineageBroken`."""
+    if tip == head:
+        return []
+    if tip is None:
+        raise LineageBroken(f"{batch.branch} was deleted. It was at {head[:12]}.", head)
+    if not repository.is_ancestor(head, tip):
+        raise LineageBroken(
+            f"{batch.branch} is at {tip[:12]}, which does not descend from {head[:12]}.", head
+        )
+    # An agent's commit that a person merged is the person's decision. One on the branch itself is not.
+    for commit in repository.log("--first-parent", f"{head}..{tip}"):
+        if commit.committer_email == AGENT_EMAIL:
+            raise LineageBroken(f"{commit.id[:12]} on {batch.branch} is an agent's unchecked work.", head)
+    steps: list[Audited | HeadAdopted] = []
+    reached = head
+    for commit in repository.log(f"{head}..{tip}"):
+        if bears_trailer(commit, batch):
+            try:
+                audited = verify(repository, batch, commit)
+            except Mismatch as mismatch:
+                detail = f"{commit.id[:12]} on {batch.branch} bears this batch's trailer, but {mismatch}."
+                raise LineageBroken(detail, head) from mismatch
+            steps += (
+                [audited] if audited.proof.parent == reached else [HeadAdopted(audited.proof.parent), audited]
+            )
+            reached = commit.id
+    return steps if reached == tip else [*steps, HeadAdopted(tip)]
+
+
+def identify(repository: Repository, initiative: str, branch: str, tip: str) -> Batch | None:
+    """The batch of `initiative` that the latest of Laneway's commits under `tip` says it belongs to."""
+    for commit in reversed(repository.log(f"--grep=^{BATCH_TRAILER}: ", "--basic-regexp", tip)):
+        try:
+            proof = read_audit(repository, commit).proof
+        except Mismatch:
+            continue
+        if proof.initiative == initiative:
+            return Batch(proof.batch_id, initiative, branch, proof.batch_base)
+    return None

@@ -1,0 +1,70 @@
+"""The train: deliveries in line, each stacked on those ahead and checked at the same time. Pure.
+
+One rule decides everything. A car belongs on the nearest car ahead that has not failed, or else on the
+batch's head, and what is known of a car counts only while it stands where it belongs.
+"""
+
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Load = TypeVar("Load")
+Fault = TypeVar("Fault")
+
+
+@dataclass(eq=False)
+class Car(Generic[Load, Fault]):
+    load: Load
+    parent: str | None = None
+    """What it was built on. None while it is to be built."""
+    commit: str | None = None
+    passed: bool = False
+    fault: Fault | None = None
+
+
+@dataclass(frozen=True)
+class Build(Generic[Load, Fault]):
+    car: Car[Load, Fault]
+    parent: str
+    ahead: tuple[Load, ...]
+    """What `parent` holds that has not landed."""
+
+
+class Train(Generic[Load, Fault]):
+    def __init__(self) -> None:
+        self.cars: list[Car[Load, Fault]] = []
+
+    def join(self, load: Load) -> Car[Load, Fault]:
+        self.cars.append(Car(load))
+        return self.cars[-1]
+
+    def leave(self, car: Car[Load, Fault]) -> None:
+        if car in self.cars:
+            self.cars.remove(car)
+
+    def realign(self, head: str) -> list[Car[Load, Fault]]:
+        """Forget all about the cars that no longer stand where they belong, and return them."""
+        parent: str | None = head
+        stale = []
+        for car in self.cars:
+            if car.parent is not None and car.parent != parent:
+                car.parent, car.commit, car.passed, car.fault = None, None, False, None
+                stale.append(car)
+            if car.fault is None:
+                parent = car.commit
+        return stale
+
+    def decided(self, head: str) -> Car[Load, Fault] | None:
+        """The first car, if it can land or be blamed: it stands on `head`, and has passed or failed there."""
+        first = self.cars[0] if self.cars else None
+        return first if first and first.parent == head and (first.passed or first.fault is not None) else None
+
+    def next_build(self, head: str) -> Build[Load, Fault] | None:
+        """The first car that is to be built. Call `realign` first."""
+        parent, ahead = head, []
+        for car in self.cars:
+            if car.parent is None:
+                return Build(car, parent, tuple(ahead))
+            if car.fault is None and car.commit:
+                parent = car.commit
+                ahead.append(car.load)
+        return None

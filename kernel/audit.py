@@ -1,0 +1,160 @@
+"""Audit records: what a landed commit says about itself, and whether that is enough for what it changes.
+
+They are published with the commit. So they hold hashes in place of commands, goals and reviewers' words,
+any of which may name a path of the machine or a secret.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from kernel.digest import digest, plain
+from kernel.eventlog import from_plain
+from kernel.evidence import (
+    Approval,
+    Binding,
+    Change,
+    QaEvidence,
+    ReviewEvidence,
+    approves_critical,
+    unapproved,
+)
+from kernel.finding import Severity, Status
+from kernel.record import TaskRecord
+from kernel.risk import Floor, Risk, raised
+from kernel.scope import Scope
+
+CLAIMED_INTENT = "claimed-intent"
+RECORD_FILE = "task-record.json"
+PROOF_FILE = "terminal-proof.json"
+
+
+@dataclass(frozen=True)
+class AuditedFinding:
+    id: str
+    anchor: str
+    severity: Severity
+    status: Status
+    acceptance_id: str | None = None
+    waived: bool = False
+
+
+@dataclass(frozen=True)
+class AuditRecord:
+    """What was shown in the lane."""
+
+    task_id: str
+    intent_hash: str
+    scope: tuple[str, ...]
+    checks: tuple[str, ...]
+    risk: Risk
+    attempts: int
+    base: str
+    tree: str
+    changes: tuple[Change, ...]
+    qa: QaEvidence
+    shared: tuple[str, ...] = ()
+    protected: tuple[Change, ...] = ()
+    review: ReviewEvidence | None = None
+    findings: tuple[AuditedFinding, ...] = ()
+    approvals: tuple[Approval, ...] = ()
+
+    @classmethod
+    def of(cls, record: TaskRecord, risk: Risk, shared: Iterable[str]) -> "AuditRecord":
+        """`record` is settled, and `shared` are the shared paths that it changes."""
+        assert record.qa
+        intent, files = record.intent, record.files
+        findings = tuple(
+            AuditedFinding(f.id, f.claim.anchor, f.claim.severity, status, f.claim.acceptance_id, f.waived)
+            for f in record.findings
+            for status in [f.status(record.binding)]
+        )
+        return cls(
+            task_id=intent.task_id,
+            intent_hash=intent.hash,
+            scope=intent.scope,
+            checks=tuple(map(digest, intent.descriptors)),
+            risk=risk,
+            attempts=record.attempts,
+            base=files.base,
+            tree=files.tree,
+            changes=files.changes,
+            qa=record.qa,
+            shared=tuple(shared),
+            protected=record.protected,
+            review=record.review if record.reviewed else None,
+            findings=findings,
+            approvals=record.approvals,
+        )
+
+    def shortfalls(self, floors: Iterable[Floor] = ()) -> list[str]:
+        """What is missing for this change to land. Raises `InvalidScope`."""
+        binding = Binding(self.intent_hash, self.tree, digest(self.changes))
+        scope, paths = Scope(self.scope), [change.path for change in self.changes]
+        risk = raised(self.risk, floors, scope, paths)
+        reviewed = bool(
+            self.review and self.review.binding == binding and CLAIMED_INTENT in self.review.angles
+        )
+        found = [
+            f"{path} is outside its scope"
+            for path in paths
+            if not (scope.covers(path) or path in self.shared)
+        ]
+        if self.qa.binding != binding:
+            found.append("its QA evidence is for another change")
+        if not self.checks or not set(self.checks) <= set(self.qa.passed):
+            found.append("not all of its checks passed")
+        if risk is not Risk.ROUTINE and not reviewed:
+            found.append(f"it is {risk} and has no review of this change")
+        if risk is Risk.CRITICAL and not approves_critical(self.approvals, self.intent_hash):
+            found.append("it is critical and has no approval")
+        if not reviewed and unapproved(self.protected, self.approvals, self.intent_hash):
+            found.append("it changes protected lines with no review or approval")
+        return found + [
+            f"the blocking finding {finding.id} is open"
+            for finding in self.findings
+            if finding.status is Status.OPEN and finding.severity is not Severity.MINOR
+        ]
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What the guard made of it. The commit lands only if every check in `rechecked` passes on it."""
+
+    batch_id: str
+    initiative: str
+    batch_base: str
+    parent: str
+    record_hash: str
+    rechecked: tuple[str, ...]
+    merged: tuple[Change, ...] = ()
+    """The shared paths whose change differs from the record's, since another commit changed them first."""
+
+    def changes(self, record: AuditRecord) -> list[Change]:
+        """All that the commit changes, beside its audit files."""
+        merged = {change.path: change for change in self.merged}
+        changes = (merged.get(change.path, change) for change in record.changes)
+        return [change for change in changes if change.old != change.new]
+
+
+Document = TypeVar("Document", AuditRecord, Proof)
+_CONTRACTS = {AuditRecord: "laneway/task_record/v1", Proof: "laneway/terminal_proof/v1"}
+
+
+def audit_folder(task_id: str, batch_id: str) -> str:
+    return f".imm/audit/{task_id}/{batch_id}"
+
+
+def encode(document: AuditRecord | Proof) -> bytes:
+    fields = plain(document)
+    assert isinstance(fields, dict)
+    return json.dumps({"contract": _CONTRACTS[type(document)], **fields}, indent=2).encode() + b"\n"
+
+
+def decode(kind: type[Document], data: bytes) -> Document:
+    """Raises `ValueError`."""
+    fields = json.loads(data)
+    if not isinstance(fields, dict) or fields.pop("contract", None) != _CONTRACTS[kind]:
+        raise ValueError(f"it is no {_CONTRACTS[kind]}")
+    return from_plain(kind, fields)

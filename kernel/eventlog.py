@@ -1,0 +1,132 @@
+"""An append-only list of events in SQLite: the storage of both the kernel stores and the journal."""
+
+import json
+import sqlite3
+import time
+import zlib
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+from pydantic import TypeAdapter
+
+from kernel.digest import plain
+
+E = TypeVar("E")
+
+_ENVIRONMENT_FAULTS = {
+    sqlite3.SQLITE_FULL,
+    sqlite3.SQLITE_IOERR,
+    sqlite3.SQLITE_CANTOPEN,
+    sqlite3.SQLITE_READONLY,
+    sqlite3.SQLITE_BUSY,
+    sqlite3.SQLITE_PERM,
+}
+
+
+class StoreCorrupt(Exception):
+    """A store cannot be trusted: it is damaged, or a newer Laneway wrote it."""
+
+    def __init__(self, path: Path, fault: str, *, newer: bool = False) -> None:
+        super().__init__(f"{path} {fault}")
+        self.newer = newer
+
+
+@dataclass(frozen=True)
+class Entry(Generic[E]):
+    serial: int
+    at: float
+    """Seconds since the epoch."""
+    event: E
+
+
+class EventLog(Generic[E]):
+    """Every method raises `StoreCorrupt`, or `OSError` where the disk is at fault and the store is not."""
+
+    def __init__(self, path: Path, kinds: Iterable[type[E]], version: int) -> None:
+        """Creates the file if there is none. An event is stored under its class's name."""
+        self.path = path
+        self._kinds = {kind.__name__: kind for kind in kinds}
+        with self._faults():
+            self._db = sqlite3.connect(path, timeout=30, isolation_level=None)
+        try:
+            with self._faults():
+                self._open(version)
+        except BaseException:
+            self._db.close()
+            raise
+
+    def append(self, *events: E) -> list[Entry[E]]:
+        """All of `events` are on disk when this returns, or none is."""
+        entries = []
+        with self._faults(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            for event in events:
+                kind, body, at = type(event).__name__, json.dumps(plain(event)), time.time()
+                row = self._db.execute(
+                    "INSERT INTO events (at, kind, body, checksum) VALUES (?, ?, ?, ?)",
+                    (at, kind, body, _checksum(kind, body)),
+                )
+                entries.append(Entry(row.lastrowid or 0, at, event))
+        return entries
+
+    def read(self, after: int = 0, *, skip: Collection[type[E]] = ()) -> Iterator[Entry[E]]:
+        """The entries whose serial is greater than `after`, but for those of the kinds in `skip`."""
+        with self._faults():
+            rows = self._db.execute("SELECT * FROM events WHERE serial > ? ORDER BY serial", (after,))
+            for expected, (serial, at, kind, body, checksum) in enumerate(rows.fetchall(), after + 1):
+                if serial != expected or checksum != _checksum(kind, body):
+                    raise StoreCorrupt(self.path, f"is damaged at event {expected}")
+                if self._kinds.get(kind) not in skip:
+                    yield Entry(serial, at, self._decode(serial, kind, body))
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _open(self, version: int) -> None:
+        found = self._db.execute("PRAGMA user_version").fetchone()[0]
+        if found > version:
+            raise StoreCorrupt(
+                self.path, f"has format {found}; this Laneway reads up to {version}", newer=True
+            )
+        self._db.execute("PRAGMA synchronous = FULL")
+        if found == 0:
+            self._db.execute("PRAGMA journal_mode = WAL")
+            self._db.executescript(
+                "BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS events (serial INTEGER PRIMARY KEY,"
+                " at REAL NOT NULL, kind TEXT NOT NULL, body TEXT NOT NULL, checksum INTEGER NOT NULL);"
+                f" PRAGMA user_version = {version}; COMMIT"
+            )
+
+    def _decode(self, serial: int, kind: str, body: str) -> E:
+        try:
+            return from_plain(self._kinds[kind], json.loads(body))
+        except (KeyError, ValueError) as error:
+            raise StoreCorrupt(self.path, f"has an unreadable {kind} at event {serial}") from error
+
+    @contextmanager
+    def _faults(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            if getattr(error, "sqlite_errorcode", 0) & 0xFF in _ENVIRONMENT_FAULTS:
+                raise OSError(f"{self.path}: {error}") from error
+            raise StoreCorrupt(self.path, f"is damaged: {error}") from error
+
+
+def from_plain(kind: type[E], data: object) -> E:
+    """The inverse of `plain`. Raises `ValueError`."""
+    value: E = _adapter(kind).validate_python(data)  # type: ignore[arg-type]
+    return value
+
+
+@cache
+def _adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+def _checksum(kind: str, body: str) -> int:
+    return zlib.crc32(f"{kind} {body}".encode())

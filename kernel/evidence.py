@@ -1,0 +1,85 @@
+"""What a lane holds, and what has been shown about it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from kernel.digest import digest
+from kernel.intent import Intent
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a tree holds under one name."""
+
+    mode: int
+    id: str
+
+
+@dataclass(frozen=True)
+class Change:
+    """None stands for no file. A rename is a deletion and an addition."""
+
+    path: str
+    old: Node | None
+    new: Node | None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A lane's files: `commit` has the parent `base`, or is `base` while nothing differs from it."""
+
+    base: str
+    commit: str
+    tree: str
+    changes: tuple[Change, ...] = ()
+
+    @cached_property
+    def paths(self) -> tuple[str, ...]:
+        return tuple(change.path for change in self.changes)
+
+
+@dataclass(frozen=True)
+class Binding:
+    """What a piece of evidence is about. It is stale for any other binding."""
+
+    intent_hash: str
+    tree: str
+    changes_hash: str
+
+    @classmethod
+    def of(cls, intent: Intent, snapshot: Snapshot) -> "Binding":
+        return cls(intent.hash, snapshot.tree, digest(snapshot.changes))
+
+
+@dataclass(frozen=True)
+class QaEvidence:
+    binding: Binding
+    passed: tuple[str, ...]
+    """The hashes of the descriptors that passed."""
+
+
+@dataclass(frozen=True)
+class ReviewEvidence:
+    binding: Binding
+    angles: tuple[str, ...]
+    """Every one of these gave a verdict. What they found is among the record's findings."""
+
+
+@dataclass(frozen=True)
+class Approval:
+    """A person's leave: for a critical task to run, or for exactly these changes to protected files."""
+
+    intent_hash: str
+    critical: bool = False
+    changes: tuple[Change, ...] = ()
+
+
+def approves_critical(approvals: tuple[Approval, ...], intent_hash: str) -> bool:
+    return any(each.critical and each.intent_hash == intent_hash for each in approvals)
+
+
+def unapproved(
+    changes: tuple[Change, ...], approvals: tuple[Approval, ...], intent_hash: str
+) -> list[Change]:
+    approved = {change for each in approvals if each.intent_hash == intent_hash for change in each.changes}
+    return [change for change in changes if change not in approved]

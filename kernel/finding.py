@@ -1,0 +1,107 @@
+"""Findings: what reviewers hold against a change, and when that stops it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from kernel.digest import digest
+from kernel.evidence import Binding
+
+
+class Severity(StrEnum):
+    CRITICAL = "critical"
+    MAJOR = "major"
+    MINOR = "minor"
+
+
+class Status(StrEnum):
+    OPEN = "open"
+    RESOLVED = "resolved"
+    REFUTED = "refuted"
+
+
+@dataclass(frozen=True)
+class Claim:
+    """What a reviewer said."""
+
+    angle: str
+    severity: Severity
+    body: str
+    path: str | None = None
+    line: int | None = None
+    trigger: str = ""
+    caller_chain: tuple[str, ...] = ()
+    violated: str = ""
+    acceptance_id: str | None = None
+
+    @property
+    def is_blocking(self) -> bool:
+        return self.severity is not Severity.MINOR
+
+    @property
+    def anchor(self) -> str:
+        """The same for the same objection, however it is worded or whichever line it points at."""
+        return digest((self.violated, self.caller_chain))
+
+    def __str__(self) -> str:
+        place = self.path if self.line is None else f"{self.path}:{self.line}"
+        return f"{place}: {self.body}" if self.path else self.body
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    claim: Claim
+    review_round: int
+    raised_for: Binding
+    refuted_for: Binding | None = None
+    waived: bool = False
+    closed: bool = False
+    """A later review has replaced it: that one repeated it, or saw other files and did not."""
+
+    def status(self, now: Binding) -> Status:
+        if self.closed or self.waived:
+            return Status.RESOLVED
+        return Status.REFUTED if self.refuted_for == now else Status.OPEN
+
+    def blocks(self, now: Binding) -> bool:
+        return self.claim.is_blocking and self.status(now) is Status.OPEN
+
+
+def after_review(
+    earlier: tuple[Finding, ...], claims: Iterable[Claim], review_round: int, now: Binding
+) -> tuple[Finding, ...]:
+    """The findings after a complete review of `now`.
+
+    An objection to these very files stands although this review is silent on it. Otherwise asking again
+    and again would get anything through.
+    """
+    distinct: dict[object, Claim] = {}
+    for claim in claims:
+        distinct.setdefault(_identity(claim), claim)
+    findings = [
+        replace(each, closed=True) if each.raised_for != now or _identity(each.claim) in distinct else each
+        for each in earlier
+    ]
+    for identity, claim in distinct.items():
+        same = [each for each in earlier if _identity(each.claim) == identity]
+        refuted_for = now if any(each.refuted_for == now for each in same) else None
+        waived = any(each.waived for each in same)
+        findings.append(Finding(f"F{len(findings) + 1}", claim, review_round, now, refuted_for, waived))
+    return tuple(findings)
+
+
+def disputed_items(findings: tuple[Finding, ...], now: Binding, since_round: int) -> list[str]:
+    """The acceptance items against which a second review after `since_round` has an unrefuted objection."""
+    rounds: dict[str | None, set[int]] = {}
+    for each in findings:
+        stood = each.claim.is_blocking and not each.waived and each.refuted_for != each.raised_for
+        if stood and each.review_round > since_round:
+            rounds.setdefault(each.claim.acceptance_id, set()).add(each.review_round)
+    items = {each.claim.acceptance_id for each in findings if each.blocks(now)}
+    return sorted(item for item in items if item and len(rounds.get(item, ())) > 1)
+
+
+def _identity(claim: Claim) -> object:
+    # A minor remark needs no anchor. A refutation holds for one item's check, and carries over to no other.
+    return (claim.anchor, claim.acceptance_id) if claim.is_blocking else (claim.path, claim.line, claim.body)

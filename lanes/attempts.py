@@ -1,0 +1,175 @@
+"""The attempt loop: executor, scope, QA and review, until the task is settled or parked."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from trio.to_thread import run_sync
+
+from kernel import events
+from kernel.descriptor import Descriptor
+from kernel.digest import digest
+from kernel.evidence import QaEvidence
+from kernel.failure import Cause, Failure
+from kernel.record import Phase, TaskRecord
+from lanes import objections
+from lanes.crew import Crew
+from lanes.executor import attempt_folder, execute
+from lanes.lane import Lane
+from lanes.notices import AttemptFailed, CheckEnded, FindingsChanged, FindingSummary, Step, StepEntered
+from lanes.protection import links_out
+from lanes.review import Wave
+from lanes.text import listed
+from lanes.verdict import Checker, Verdict
+
+# Another attempt would not help with these.
+_FOR_A_PERSON = frozenset(
+    {
+        Cause.QUESTION,
+        Cause.CRITICAL_RISK,
+        Cause.PROTECTED_CHANGE,
+        Cause.REVIEW_INCOMPLETE,
+        Cause.REPLAN_REQUIRED,
+    }
+)
+_FAILURES_SHOWN = 3
+
+
+@dataclass(frozen=True)
+class Attempts:
+    lane: Lane
+    crew: Crew
+    folder: Path
+    """For prompts and logs."""
+    scratch: Path
+    """For reviewers' checkouts."""
+    remote: Checker | None = None
+    """Runs QA, if that is not to happen in the lane."""
+
+    @property
+    def record(self) -> TaskRecord:
+        return self.lane.store.record
+
+    async def run(self) -> None:
+        """Goes on from wherever the record is. Raises `HostUnavailable`, `GitError` or `OSError`."""
+        store = self.lane.store
+        if self.record.attempts:
+            await self.lane.snapshot()  # A crash or a person may have left more than the record knows.
+        # Set-up that fails on a lane with changes may be the changes' fault, which the executor can mend.
+        if not self.record.files.changes and (failure := await self._furnish()):
+            store.apply(events.Parked(failure))
+        while self.record.phase in (Phase.WORKING, Phase.JUDGING):
+            if self.record.phase is Phase.WORKING:
+                failure = await self._work()
+            elif not (failure := await self._judge()):
+                store.apply(events.Settled())
+            if failure and failure.cause in _FOR_A_PERSON:
+                store.apply(events.Parked(failure))
+            elif failure:
+                store.apply(events.Failed(failure, self.crew.failure_limit))
+                self.crew.notify(AttemptFailed(self.record.intent.task_id, failure))
+
+    async def _work(self) -> Failure | None:
+        if not (self.record.failure and self.record.failure.cause is Cause.SETUP_FAILED):
+            await self._furnish()  # If this fails, it fails again before QA, and is reported there.
+        if self.crew.pause.is_on:
+            self._enter(Step.WAITING)
+            await self.crew.pause.wait()
+        return await execute(self.lane, self.crew, self.folder)
+
+    async def _judge(self) -> Failure | None:
+        policy = self.lane.policy
+        return (
+            objections.out_of_scope(self.record, policy)
+            or await run_sync(self._inspect_files)
+            or await self._qa()
+            or objections.unapproved_risk(self.record, policy, self.record.files.paths)
+            or await self._review()
+            or objections.open_findings(self.record)
+        )
+
+    def _inspect_files(self) -> Failure | None:
+        if links := links_out(self.lane.workspace.site.repository.objects, self.record.files.changes):
+            return Failure(Cause.SCOPE_ESCAPE, f"Symbolic links that leave the repository: {listed(links)}")
+        if paths := list(self.lane.unresolved()):
+            return Failure(Cause.INTEGRATION_CONFLICT, f"Conflict markers are left in {listed(paths)}")
+        return None
+
+    async def _furnish(self) -> Failure | None:
+        if not await self.lane.needs_furnishing():
+            return None
+        log = self._logs / "setup.log"
+        self._enter(Step.SETUP, log)
+        verdict = await self.lane.furnish(log)
+        return None if verdict.passed else Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
+
+    async def _qa(self) -> Failure | None:
+        if self.record.qa_passed:
+            return None
+        if remote := self.remote:
+            commit = self.record.files.commit
+            return await self._run_checks(lambda descriptor, log: remote.check(commit, descriptor, log))
+        if failure := await self._furnish():
+            return failure
+        workspace, descriptors = self.lane.workspace, self.record.intent.descriptors
+        async with self.lane.undoing():
+            for number, prepare in enumerate(dict.fromkeys(d.prepare for d in descriptors if d.prepare), 1):
+                verdict = await workspace.set_up(prepare, self._logs / f"prepare-{number}.log")
+                if not verdict.passed:
+                    return Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
+            return await self._run_checks(workspace.check)
+
+    async def _run_checks(self, check: Callable[[Descriptor, Path], Awaitable[Verdict]]) -> Failure | None:
+        """All of them, so that the executor hears of every failure at once."""
+        record, failed = self.record, []
+        for number, descriptor in enumerate(record.intent.descriptors, 1):
+            log = self._logs / f"check-{number}.log"
+            self._enter(Step.QA, log)
+            verdict = await check(descriptor, log)
+            ended = CheckEnded(
+                record.intent.task_id, str(descriptor), verdict.passed, verdict.seconds, verdict.log
+            )
+            self.crew.notify(ended)
+            if not verdict.passed:
+                failed.append(verdict)
+        if not failed:
+            passed = tuple(map(digest, record.intent.descriptors))
+            self.lane.store.apply(events.Checked(QaEvidence(record.binding, passed)))
+            return None
+        details = [each.detail for each in failed[:_FAILURES_SHOWN]]
+        details += [each.detail.partition("\n")[0] for each in failed[_FAILURES_SHOWN:]]
+        cause = Cause.SETUP_FAILED if failed[0].setup_failed else Cause.QA_FAILED
+        return Failure(cause, "\n\n".join(details), failed[0].log)
+
+    async def _review(self) -> Failure | None:
+        record, crew = self.record, self.crew
+        unreviewed = objections.need_of_review(record, self.lane.policy)
+        if record.reviewed or not (unreviewed or record.blockers):
+            return None
+        if crew.reviewer is None:
+            return unreviewed
+        self._enter(Step.REVIEW)
+        result = await Wave(
+            self.lane.workspace.site, crew, crew.reviewer, record, self.scratch, self._logs
+        ).run()
+        if isinstance(result, Failure):
+            return result
+        self.lane.store.apply(result)
+        crew.notify(findings_of(self.record))
+        return None
+
+    @property
+    def _logs(self) -> Path:
+        return attempt_folder(self.folder, self.record.attempts)
+
+    def _enter(self, step: Step, log: Path | None = None) -> None:
+        record = self.record
+        self.crew.notify(StepEntered(record.intent.task_id, step, record.attempts, str(log) if log else None))
+
+
+def findings_of(record: TaskRecord) -> FindingsChanged:
+    summaries = (
+        FindingSummary(each.id, each.claim, each.status(record.binding), each.review_round, each.waived)
+        for each in record.findings
+    )
+    return FindingsChanged(record.intent.task_id, tuple(summaries))

@@ -1,0 +1,60 @@
+"""Berths: a range of ports and a temporary folder that nothing else running in the batch has."""
+
+import errno
+import os
+import tempfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanes.git.worktree import delete_tree
+
+PORTS_PER_BERTH = 100
+_PORT_BASES = range(10000, 65400, PORTS_PER_BERTH)
+_FIRST_CHOICES = 160  # Starting among these, a batch of usual width stays below the ephemeral ports.
+
+
+@dataclass(frozen=True)
+class Berth:
+    port_base: int
+    tmp: Path
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {"LANEWAY_PORT_BASE": str(self.port_base), "TMPDIR": str(self.tmp)}
+
+
+class Berths:
+    def __init__(self, folder: Path, first: int) -> None:
+        self._folder = folder
+        self._free = [*_PORT_BASES[first:], *_PORT_BASES[:first]][::-1]
+
+    @contextmanager
+    def take(self) -> Iterator[Berth]:
+        if not self._free:
+            raise OSError(errno.EADDRNOTAVAIL, "No range of ports is left; lower --max-parallel")
+        base = self._free.pop()
+        berth = Berth(base, self._folder / str(base))
+        try:
+            berth.tmp.mkdir(parents=True, exist_ok=True)
+            yield berth
+        finally:
+            with suppress(OSError):
+                delete_tree(berth.tmp)
+            self._free.append(base)
+
+
+@contextmanager
+def open_berths(key: str) -> Iterator[Berths]:
+    """Clears what a killed run with this `key` left, so only one may be open for a key at a time."""
+    # Under the system's folder, since the path of a Unix socket may have only about 100 bytes.
+    prefix = f"laneway-{key}-"
+    for leftover in Path(tempfile.gettempdir()).glob(f"{prefix}*"):
+        with suppress(OSError):
+            if leftover.lstat().st_uid == os.getuid():
+                delete_tree(leftover)
+    with tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True) as folder:
+        # Batches that run side by side start at different ports, most of the time.
+        yield Berths(Path(folder), zlib.crc32(key.encode()) % _FIRST_CHOICES)

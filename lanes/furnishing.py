@@ -1,0 +1,112 @@
+"""What a worktree needs beyond its tracked files, and the inventory of what it was given. Blocking."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from kernel.descriptor import Command
+from kernel.digest import digest
+from kernel.scope import Scope
+from lanes.git.objects import diff
+from lanes.git.repository import Repository
+from lanes.git.worktree import Worktree
+
+
+@dataclass(frozen=True)
+class Furnishing:
+    setup: Command | None = None
+    setup_inputs: tuple[str, ...] = ()
+    copies: tuple[str, ...] = ()
+    """The files to bring from the user's checkout: see `find_copies`."""
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.setup or self.copies)
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self)
+
+    @cached_property
+    def inputs(self) -> Scope:
+        return Scope(self.setup_inputs if self.setup else ())
+
+
+def find_copies(repository: Repository, entries: Iterable[str]) -> tuple[str, ...]:
+    """The untracked files of the user's checkout that the scope entries `entries` cover."""
+    scope = Scope(entries)
+    if not scope.entries:
+        return ()
+    untracked = repository.git.fields("ls-files", "-z", "--others")
+    return tuple(path for path in untracked if scope.covers(path.rstrip("/")))
+
+
+def bring(copies: Iterable[str], checkout: Path, worktree: Path) -> None:
+    for name in copies:
+        source, target = checkout / name, worktree / name
+        if target.is_symlink() or target.exists() or not source.exists():
+            continue
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # Links are followed, or writing to the copy would write to the user's file.
+        if source.is_dir():
+            shutil.copytree(source, target, ignore_dangling_symlinks=True)
+        else:
+            shutil.copy2(source, target)
+
+
+class Inventory:
+    """The files that `setup` and `copy` made in one worktree. They are kept, and never delivered."""
+
+    def __init__(self, worktree: Worktree) -> None:
+        self._worktree = worktree
+        self._file = worktree.git_dir / "laneway-inventory.json"
+        self._furnishing: str | None = None
+        self._tree = ""
+        self.kept: dict[str, list[int] | None] = {}
+        if self._file.exists():
+            self._furnishing, self._tree, self.kept = json.loads(self._file.read_bytes())
+
+    def serves(self, furnishing: Furnishing, tree: str) -> bool:
+        """Whether it was made by `furnishing`, from the same inputs as `tree` has."""
+        if self._furnishing is None:
+            return furnishing.is_empty
+        changes = diff(self._worktree.repository.objects, self._tree, tree)
+        if self._furnishing != furnishing.hash or any(furnishing.inputs.covers(c.path) for c in changes):
+            return False
+        self._tree = tree  # The next comparison is then a short one.
+        return True
+
+    def is_untouched(self) -> bool:
+        return all(self._stamp(path) == stamp for path, stamp in self.kept.items())
+
+    def wipe(self) -> None:
+        self._worktree.delete(self._worktree.untracked() & self.kept.keys())
+        self._file.unlink(missing_ok=True)
+        self._furnishing, self.kept = None, {}
+
+    def record(self, furnishing: Furnishing, tree: str, made: Iterable[str]) -> None:
+        self._furnishing, self._tree = furnishing.hash, tree
+        self.kept = {path: self._stamp(path) for path in made if not _is_project_bytecode(path)}
+        save_json(self._file, [self._furnishing, self._tree, self.kept])
+
+    def _stamp(self, path: str) -> list[int] | None:
+        try:
+            status = (self._worktree.path / path).lstat()
+        except OSError:
+            return None
+        return [] if path.endswith("/") else [status.st_size, status.st_mtime_ns, status.st_mode]
+
+
+def save_json(path: Path, data: object) -> None:
+    """Write all of it or, if killed, none."""
+    draft = path.with_suffix(".new")
+    draft.write_text(json.dumps(data))
+    draft.replace(path)
+
+
+def _is_project_bytecode(path: str) -> bool:
+    # Python trusts it for a source file of the same size and second, which the next commit's may well be.
+    return "__pycache__/" in path and "site-packages/" not in path

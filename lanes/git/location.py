@@ -1,0 +1,44 @@
+"""Finding the repository that a folder belongs to."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanes.git.program import Git, GitError
+
+
+class UnsupportedRepository(Exception):
+    def __init__(self, detail: str, remedy: str) -> None:
+        super().__init__(detail)
+        self.remedy = remedy
+
+
+@dataclass(frozen=True)
+class Location:
+    root: Path
+    """The user's checkout."""
+    common_dir: Path
+
+
+def locate(cwd: Path, env: Mapping[str, str]) -> Location:
+    """Raises `UnsupportedRepository`."""
+    if shutil.which("git", path=env.get("PATH")) is None:
+        raise UnsupportedRepository("There is no git on PATH.", "Install git 2.36 or later.")
+    try:
+        found = Git.at(cwd, env).text(
+            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
+        )
+    except GitError as error:
+        complaint = str(error).partition("failed: ")[2]
+        raise UnsupportedRepository(
+            f"{cwd} is not in a work tree that git can use: {complaint}",
+            "Run this in a checkout of your repository, or make one with `git init` and a first commit.",
+        ) from error
+    lines = found.split("\n")
+    if len(lines) != 2:
+        raise UnsupportedRepository(
+            "git is too old, or the repository's path has a line break.",
+            "Install git 2.36 or later, or move the repository.",
+        )
+    return Location(Path(lines[0]).resolve(), Path(lines[1]).resolve())

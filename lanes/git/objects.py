@@ -1,0 +1,106 @@
+"""The handful of operations on the object database, and what is built from them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Protocol
+
+from kernel.evidence import Change, Node
+
+TREE = 0o040000
+FILE = 0o100644
+EXECUTABLE = 0o100755
+SYMLINK = 0o120000
+SUBMODULE = 0o160000
+
+
+class Objects(Protocol):
+    """Blocking, safe to share between threads, and every method raises `GitError`."""
+
+    def read_blob(self, blob: str) -> bytes: ...
+
+    def write_blob(self, data: bytes) -> str: ...
+
+    def tree_of(self, commit: str) -> str: ...
+
+    def write_commit(self, data: bytes) -> str:
+        """Store a commit that is given in git's own format."""
+
+    def find(self, tree: str, path: str) -> Node | None: ...
+
+    def compare(self, old: str | None, new: str | None) -> list[Change]:
+        """The names directly in two trees that differ. None is the empty tree."""
+
+    def amend(self, tree: str | None, nodes: Mapping[str, Node | None]) -> str | None:
+        """A tree like `tree` with these names set, or removed where the node is None. None if it is empty."""
+
+    def write_empty_tree(self) -> str: ...
+
+
+class PathClash(Exception):
+    """A file stands where a folder is needed, or the other way round."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.path = path
+
+
+def diff(objects: Objects, old: str, new: str) -> tuple[Change, ...]:
+    """The files that differ between two trees, by path."""
+    return tuple(sorted(_diff(objects, old, new, ""), key=lambda change: change.path))
+
+
+def edit(objects: Objects, tree: str, files: Mapping[str, Node | None], *, force: bool = False) -> str:
+    """`tree` with these files set, or deleted where the node is None.
+
+    Raises `PathClash`, unless `force` lets a file replace a folder or a folder a file.
+    """
+    return _edit(objects, tree, files, "", force) or objects.write_empty_tree()
+
+
+def find_file(objects: Objects, tree: str, path: str) -> Node | None:
+    return _file(objects.find(tree, path))
+
+
+def is_regular(node: Node | None) -> bool:
+    return node is not None and node.mode in (FILE, EXECUTABLE)
+
+
+def _file(node: Node | None) -> Node | None:
+    return node if node and node.mode != TREE else None
+
+
+def _folder(node: Node | None) -> str | None:
+    return node.id if node and node.mode == TREE else None
+
+
+def _diff(objects: Objects, old: str | None, new: str | None, prefix: str) -> Iterator[Change]:
+    if old == new:
+        return
+    for each in objects.compare(old, new):
+        if _file(each.old) or _file(each.new):
+            yield Change(prefix + each.path, _file(each.old), _file(each.new))
+        yield from _diff(objects, _folder(each.old), _folder(each.new), f"{prefix}{each.path}/")
+
+
+def _edit(
+    objects: Objects, tree: str | None, files: Mapping[str, Node | None], prefix: str, force: bool
+) -> str | None:
+    here: dict[str, Node | None] = {}
+    below: dict[str, dict[str, Node | None]] = {}
+    for path, node in files.items():
+        name, slash, rest = path.partition("/")
+        if slash:
+            below.setdefault(name, {})[rest] = node
+        else:
+            here[name] = node
+    nodes: dict[str, Node | None] = {}
+    for name in here.keys() | below.keys():
+        present = objects.find(tree, name) if tree else None
+        file, folder = here.get(name, _file(present)), _folder(present)
+        if name in below:
+            folder = _edit(objects, folder, below[name], f"{prefix}{name}/", force)
+        if file and folder and not force:
+            raise PathClash(prefix + name)
+        node = Node(TREE, folder) if folder and not here.get(name) else file
+        if node != present:
+            nodes[name] = node
+    return objects.amend(tree, nodes) if nodes else tree

@@ -1,0 +1,60 @@
+"""Object operations through git's plumbing, for repositories that libgit2 cannot serve."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from kernel.evidence import Change, Node
+from lanes.git.objects import SUBMODULE, TREE
+from lanes.git.program import Git, nul_joined
+
+_TYPES = {TREE: "tree", SUBMODULE: "commit"}
+
+
+class PlumbingObjects:
+    def __init__(self, git: Git) -> None:
+        self._git = git
+        self._entries = lru_cache(maxsize=256)(self._list)
+
+    def read_blob(self, blob: str) -> bytes:
+        return self._git.run("cat-file", "blob", blob).stdout
+
+    def write_blob(self, data: bytes) -> str:
+        return self._git.text("hash-object", "-w", "--stdin", stdin=data)
+
+    def tree_of(self, commit: str) -> str:
+        return self._git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
+
+    def write_commit(self, data: bytes) -> str:
+        return self._git.text("hash-object", "-t", "commit", "-w", "--stdin", stdin=data)
+
+    def find(self, tree: str, path: str) -> Node | None:
+        name, _, rest = path.partition("/")
+        node = self._entries(tree).get(name)
+        if not rest:
+            return node
+        return self.find(node.id, rest) if node and node.mode == TREE else None
+
+    def compare(self, old: str | None, new: str | None) -> list[Change]:
+        before, after = self._entries(old), self._entries(new)
+        names = {name for name, _ in before.items() ^ after.items()}
+        return [Change(name, before.get(name), after.get(name)) for name in names]
+
+    def amend(self, tree: str | None, nodes: Mapping[str, Node | None]) -> str | None:
+        lines = [
+            f"{node.mode:o} {_TYPES.get(node.mode, 'blob')} {node.id}\t{name}"
+            for name, node in {**self._entries(tree), **nodes}.items()
+            if node
+        ]
+        # A partial clone lacks blobs, and need not fetch them to name them.
+        return self._git.text("mktree", "-z", "--missing", stdin=nul_joined(lines)) if lines else None
+
+    def write_empty_tree(self) -> str:
+        return self._git.text("mktree")
+
+    def _list(self, tree: str | None) -> dict[str, Node]:
+        entries = {}
+        for line in self._git.fields("ls-tree", "-z", "--full-tree", tree) if tree else ():
+            details, _, name = line.partition("\t")
+            mode, _, object_id = details.split()
+            entries[name] = Node(int(mode, 8), object_id)
+        return entries

@@ -1,0 +1,191 @@
+"""The user's repository: its objects, refs and history. Blocking: call it off the event loop."""
+
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from lanes.git.location import Location
+from lanes.git.objects import Objects, find_file, is_regular
+from lanes.git.plumbing import PlumbingObjects
+from lanes.git.program import Git, GitError
+
+LANEWAY_NAME = "Laneway"
+LANEWAY_EMAIL = "laneway@laneway.invalid"
+AGENT_EMAIL = "agent@laneway.invalid"
+"""The committer of whatever holds an agent's unchecked work, so that it is never taken for a person's."""
+SIGNING_TIMEOUT = 60.0
+
+_IDENTITY = re.compile(r"(.*) <(.*)> ")
+
+
+class SigningFailed(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Commit:
+    id: str
+    parents: tuple[str, ...]
+    committer_email: str
+    message: str
+
+
+class Repository:
+    """Every method raises `GitError`."""
+
+    def __init__(self, location: Location, env: Mapping[str, str]) -> None:
+        self.root = location.root
+        self.common_dir = location.common_dir
+        self.git = Git.at(self.root, env)
+
+    @cached_property
+    def objects(self) -> Objects:
+        from lanes.git.libgit import LibgitObjects
+
+        # libgit2 cannot fetch what a partial clone lacks, and does not heed core.sharedRepository.
+        special = ("extensions.partialclone", "extensions.objectformat", "core.sharedrepository")
+        if any(key in special or key.endswith(".promisor") for key in self._configuration):
+            return PlumbingObjects(self.git)
+        try:
+            return LibgitObjects(self.common_dir)
+        except GitError:
+            return PlumbingObjects(self.git)
+
+    # Refs
+
+    def resolve(self, name: str) -> str | None:
+        """The commit that `name` stands for, if any."""
+        found = self.git.text(
+            "rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}", ok=(0, 1, 128)
+        )
+        return found or None
+
+    def refs(self, *prefixes: str) -> dict[str, str]:
+        """Full names and commits of the refs at or beneath `prefixes`."""
+        lines = self.git.text("for-each-ref", "--format=%(refname) %(objectname)", *prefixes).splitlines()
+        return {name: commit for name, _, commit in (line.rpartition(" ") for line in lines)}
+
+    def set_ref(self, ref: str, commit: str) -> None:
+        self.git.run("update-ref", "--create-reflog", "-m", "laneway", ref, commit)
+
+    def swap_ref(self, ref: str, new: str, old: str | None) -> bool:
+        """Move `ref` only if it is at `old`, or create it if `old` is None. False if it was elsewhere."""
+        try:
+            self.git.run("-c", "core.fsync=reference", "update-ref", "-m", "laneway", ref, new, old or "")
+        except GitError:
+            if self.resolve(ref) == old:
+                raise
+            return False
+        return True
+
+    def rename_branch(self, old: str, new: str) -> None:
+        self.git.run("branch", "-m", old, new)
+
+    def clear_ref_locks(self, *prefixes: str) -> None:
+        """Remove the locks that a killed git left at or beneath `prefixes`, which nothing else may write."""
+        for prefix in prefixes:
+            for lock in (self.common_dir / f"{prefix}.lock", *(self.common_dir / prefix).rglob("*.lock")):
+                if lock.is_file():
+                    lock.unlink(missing_ok=True)
+
+    def checked_out_at(self, branch: str) -> Path | None:
+        """A work tree that has `branch` checked out."""
+        path = self.git.text("for-each-ref", "--format=%(worktreepath)", f"refs/heads/{branch}")
+        return Path(path) if path else None
+
+    # History
+
+    def is_ancestor(self, ancestor: str, commit: str) -> bool:
+        return self.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128)).returncode == 0
+
+    def log(self, *revisions: str) -> list[Commit]:
+        """The commits that `git log` selects by `revisions`, parents first."""
+        layout = ("-z", "--format=%H%x00%P%x00%ce%x00%B", "--encoding=UTF-8", "--topo-order", "--reverse")
+        fields = self.git.fields("log", *layout, *revisions, "--")
+        rows = (fields[start : start + 4] for start in range(0, len(fields), 4))
+        return [Commit(commit, tuple(parents.split()), email, text) for commit, parents, email, text in rows]
+
+    def read_file(self, commit: str, path: str) -> bytes | None:
+        node = find_file(self.objects, self.objects.tree_of(commit), path)
+        return self.objects.read_blob(node.id) if node and is_regular(node) else None
+
+    def tracked_files(self, commit: str) -> list[str]:
+        return self.git.fields("ls-tree", "-rz", "--name-only", "--full-tree", commit)
+
+    def patch(self, old: str, new: str, *pathspecs: str) -> str:
+        """The difference between two commits, for reading."""
+        output = self.git.run("diff-tree", "-p", "-M", "--no-color", old, new, "--", *pathspecs).stdout
+        return output.decode(errors="replace")
+
+    # Commits
+
+    def commit(self, tree: str, parent: str, message: str) -> str:
+        """A commit in the user's name, signed if they sign theirs. Raises `SigningFailed`."""
+        author, committer = self._identity("AUTHOR"), self._identity("COMMITTER")
+        if not self._signs:
+            return self._write_commit(tree, parent, message, author, committer)
+        git = self.git.using(
+            GIT_AUTHOR_NAME=author[0],
+            GIT_AUTHOR_EMAIL=author[1],
+            GIT_COMMITTER_NAME=committer[0],
+            GIT_COMMITTER_EMAIL=committer[1],
+        )
+        try:
+            done = git.run(
+                "commit-tree", "-S", "-p", parent, tree, stdin=message.encode(), timeout=SIGNING_TIMEOUT
+            )
+        except GitError as error:
+            raise SigningFailed(str(error)) from error
+        return done.stdout.decode().strip()
+
+    def commit_unchecked(self, tree: str, parent: str, message: str) -> str:
+        """A commit of an agent's files, for a lane's branch."""
+        return self._write_commit(
+            tree, parent, message, self._identity("AUTHOR"), (LANEWAY_NAME, AGENT_EMAIL)
+        )
+
+    @cached_property
+    def agent_identity(self) -> dict[str, str]:
+        """The environment under which an agent's own commits can be told from a person's."""
+        name, email = self._identity("AUTHOR")
+        author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email}
+        return {**author, "GIT_COMMITTER_NAME": LANEWAY_NAME, "GIT_COMMITTER_EMAIL": AGENT_EMAIL}
+
+    def _write_commit(
+        self, tree: str, parent: str, message: str, author: tuple[str, str], committer: tuple[str, str]
+    ) -> str:
+        now = f"{int(time.time())} {time.strftime('%z')}"
+        people = f"author {author[0]} <{author[1]}> {now}\ncommitter {committer[0]} <{committer[1]}> {now}"
+        text = f"tree {tree}\nparent {parent}\n{people}\n\n{message}"
+        return self.objects.write_commit(text.encode(errors="surrogateescape"))
+
+    def _identity(self, role: str) -> tuple[str, str]:
+        return self._identities[role]
+
+    @cached_property
+    def _identities(self) -> dict[str, tuple[str, str]]:
+        identities = {}
+        for role in ("AUTHOR", "COMMITTER"):
+            # Left to itself, git would make up an address from the machine's name.
+            line = self.git.text("-c", "user.useConfigOnly=true", "var", f"GIT_{role}_IDENT", ok=(0, 128))
+            found = _IDENTITY.match(line)
+            usable = found and found[2] != AGENT_EMAIL
+            identities[role] = (found[1], found[2]) if found and usable else (LANEWAY_NAME, LANEWAY_EMAIL)
+        return identities
+
+    @cached_property
+    def _signs(self) -> bool:
+        if "commit.gpgsign" not in self._configuration:
+            return False
+        return self.git.text("config", "--type=bool", "commit.gpgsign") == "true"
+
+    @cached_property
+    def _configuration(self) -> dict[str, str]:
+        pairs = (field.partition("\n") for field in self.git.fields("config", "--list", "-z"))
+        return {key: value for key, _, value in pairs}
+
+    def remote_url(self) -> str | None:
+        return self._configuration.get("remote.origin.url")

@@ -1,0 +1,142 @@
+"""A lane: one task's worktree, kept in step with its record through any crash."""
+
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+from trio.to_thread import run_sync
+
+from kernel import events
+from kernel.evidence import Change, Snapshot
+from kernel.policy import Policy
+from kernel.store import TaskStore
+from lanes.berths import Berth
+from lanes.git.objects import diff, is_regular
+from lanes.git.replay import has_conflict_markers, replay
+from lanes.protection import weakens
+from lanes.site import Site
+from lanes.steward import Place, find_filled, provision
+from lanes.verdict import Verdict
+from lanes.workspace import Belongings, Workspace
+
+
+@dataclass(frozen=True)
+class Lane:
+    """Every method raises `GitError` or `OSError`."""
+
+    workspace: Workspace
+    place: Place
+    store: TaskStore
+    policy: Policy
+
+    @classmethod
+    async def open(
+        cls, site: Site, berth: Berth, place: Place, store: TaskStore, policy: Policy, head: str
+    ) -> "Lane":
+        """Provision the lane at `head`, or find it again, and bring it to where its record says it is."""
+        worktree = await run_sync(find_filled, site.repository, place.path)
+        is_new = store.record.snapshot is None
+        was_disturbed = worktree is not None and store.record.disturbed and not is_new
+        if is_new:
+            store.apply(
+                events.Moved(Snapshot(head, head, await run_sync(site.repository.objects.tree_of, head)))
+            )
+        elif worktree is None:
+            store.apply(events.Disturbed())
+        if is_new or worktree is None:
+            worktree = await run_sync(provision, site.repository, place, store.record.files.commit)
+        lane = cls(await run_sync(Workspace, site, worktree, berth, place.branch), place, store, policy)
+        if was_disturbed:
+            await run_sync(lane._pin_strays)
+        if store.record.disturbed:
+            await lane._restore()
+        if store.record.behind:
+            await lane._move_onto(head)
+        return lane
+
+    async def snapshot(self) -> None:
+        """Record the lane's files, as a commit on its branch."""
+        snapshot, protected = await run_sync(self._take_snapshot)
+        if (snapshot, protected) != (self.store.record.snapshot, self.store.record.protected):
+            self.store.apply(events.Snapshotted(snapshot, protected))
+
+    async def needs_furnishing(self) -> bool:
+        inventory, furnishing = self.workspace.inventory, self.workspace.site.furnishing
+        if not await run_sync(inventory.serves, furnishing, self.store.record.files.tree):
+            return True
+        # A lane that another task used may hold what that one installed.
+        return self.store.record.attempts == 0 and not await run_sync(inventory.is_untouched)
+
+    async def furnish(self, log: Path) -> Verdict:
+        """The snapshot must be current."""
+        async with self.undoing():
+            return await self.workspace.furnish(self.store.record.files.commit, log)
+
+    @asynccontextmanager
+    async def undoing(self) -> AsyncIterator[None]:
+        """What is written to the lane inside this block is undone. The snapshot must be current."""
+        await run_sync(Belongings(self.workspace.worktree).note)
+        self.store.apply(events.Disturbed())
+        try:
+            yield
+        finally:
+            with trio.CancelScope(shield=True):
+                await self._restore()
+
+    def unresolved(self) -> Iterator[str]:
+        """The paths that conflicted when the lane was moved, and still have the markers. Blocking."""
+        record, objects = self.store.record, self.workspace.site.repository.objects
+        for change in record.files.changes:
+            is_suspect = change.path in record.conflicts and is_regular(change.new)
+            if is_suspect and change.new and has_conflict_markers(objects.read_blob(change.new.id)):
+                yield change.path
+
+    async def _restore(self) -> None:
+        keep = await run_sync(Belongings(self.workspace.worktree).recall)
+        await run_sync(self.workspace.restore, self.store.record.files.commit, keep)
+        self.store.apply(events.Restored())
+
+    async def _move_onto(self, head: str) -> None:
+        await self.snapshot()
+        record, repository = self.store.record, self.workspace.site.repository
+
+        def move() -> events.Moved:
+            replayed = replay(repository, record.files.changes, head, may_merge=lambda _: True)
+            moved = self._commit(head, replayed.tree)
+            self._pin(record.files.commit, "before-move")
+            self._pin(moved.commit, "after-move")
+            Belongings(self.workspace.worktree).note()
+            return events.Moved(moved, tuple(dict.fromkeys(record.conflicts + replayed.conflicts)))
+
+        self.store.apply(await run_sync(move))
+        await self._restore()
+
+    def _take_snapshot(self) -> tuple[Snapshot, tuple[Change, ...]]:
+        worktree, snapshot = self.workspace.worktree, self.store.record.files
+        tree = worktree.snapshot(snapshot.base, self.workspace.inventory.kept)
+        if tree != snapshot.tree:
+            snapshot = self._commit(snapshot.base, tree)
+        worktree.declare(snapshot.commit, self.place.branch)
+        guarded = (change for change in snapshot.changes if self.policy.is_protected(change.path))
+        return snapshot, tuple(change for change in guarded if weakens(worktree.repository.objects, change))
+
+    def _pin_strays(self) -> None:
+        """What differs now is most likely a check's litter, but may be a person's work since the crash."""
+        known = self.store.record.files
+        tree = self.workspace.worktree.snapshot(known.base, self.workspace.inventory.kept)
+        if tree != known.tree:
+            self._pin(self._commit(known.base, tree).commit, "before-restore")
+
+    def _commit(self, base: str, tree: str) -> Snapshot:
+        repository, record = self.workspace.site.repository, self.store.record
+        changes = diff(repository.objects, repository.objects.tree_of(base), tree)
+        message = f"lane({record.intent.task_id}): the files after attempt {record.attempts}\n"
+        return Snapshot(
+            base, repository.commit_unchecked(tree, base, message) if changes else base, tree, changes
+        )
+
+    def _pin(self, commit: str, label: str) -> None:
+        self.workspace.site.repository.set_ref(f"{self.place.pins}/{time.time_ns()}-{label}", commit)

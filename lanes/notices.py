@@ -1,0 +1,83 @@
+"""What a lane tells whoever watches it. These become events of the batch's journal."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from kernel.failure import Failure
+from kernel.finding import Claim, Status
+from kernel.usage import Usage
+
+
+class Step(StrEnum):
+    PROVISION = "provision"
+    SETUP = "setup"
+    AGENT = "agent"
+    REPAIR = "repair"
+    QA = "qa"
+    REVIEW = "review"
+    WAITING = "waiting"
+    GUARD = "guard"
+
+
+@dataclass(frozen=True)
+class StepEntered:
+    task_id: str
+    step: Step
+    attempt: int
+    log: str | None = None
+
+
+@dataclass(frozen=True)
+class AgentActive:
+    task_id: str
+    activity: str
+
+
+@dataclass(frozen=True)
+class Spent:
+    task_id: str
+    usage: Usage
+
+
+@dataclass(frozen=True)
+class CheckEnded:
+    task_id: str | None
+    """The child for whose sake it ran. None for the base and the final sweep."""
+    command: str
+    passed: bool
+    seconds: float
+    log: str | None
+    commit: str | None = None
+    """None for QA in the lane."""
+    flaky: bool = False
+    """It passed only when it was run once more."""
+
+
+@dataclass(frozen=True)
+class AttemptFailed:
+    task_id: str
+    failure: Failure
+
+
+@dataclass(frozen=True)
+class FindingSummary:
+    id: str
+    claim: Claim
+    status: Status
+    review_round: int
+    waived: bool = False
+
+
+@dataclass(frozen=True)
+class FindingsChanged:
+    task_id: str
+    findings: tuple[FindingSummary, ...]
+
+
+@dataclass(frozen=True)
+class HostsPaused:
+    seconds: float
+    detail: str
+
+
+Notice = StepEntered | AgentActive | Spent | CheckEnded | AttemptFailed | FindingsChanged | HostsPaused

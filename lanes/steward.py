@@ -1,0 +1,83 @@
+"""The steward: making lanes, admitting those that others made, and telling which may go. Blocking."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel.evidence import Snapshot
+from lanes.furnishing import Inventory
+from lanes.git.objects import diff
+from lanes.git.program import GitError
+from lanes.git.repository import Repository
+from lanes.git.worktree import Worktree
+from lanes.text import listed
+from lanes.workspace import Belongings
+
+
+@dataclass(frozen=True)
+class Place:
+    path: Path
+    branch: str
+    pins: str
+    """The refs beneath this one hold whatever the lane held before Laneway replaced it."""
+
+
+def find_filled(repository: Repository, path: Path) -> Worktree | None:
+    """The worktree at `path`, if Laneway has ever finished filling it."""
+    worktree = Worktree.open(repository, path)
+    return worktree if worktree and worktree.is_filled else None
+
+
+def provision(repository: Repository, place: Place, commit: str) -> Worktree:
+    """The worktree at `place`, made if there is none, and ready to be pointed at `commit`."""
+    if earlier := repository.resolve(f"refs/heads/{place.branch}"):
+        elsewhere = repository.checked_out_at(place.branch)
+        if elsewhere and elsewhere.exists() and elsewhere.resolve() != place.path.resolve():
+            raise GitError(f"{place.branch} is checked out at {elsewhere}; switch to another branch there")
+        if earlier != commit:
+            repository.set_ref(f"{place.pins}/{time.time_ns()}-before-provision", earlier)
+    if worktree := Worktree.open(repository, place.path):
+        return worktree
+    if place.path.exists() and any(place.path.iterdir()):
+        # git has forgotten it, but the files may be someone's work.
+        place.path.rename(place.path.with_name(f"{place.path.name}.kept-{time.time_ns()}"))
+    return Worktree.create(repository, place.path, commit)
+
+
+def admit(repository: Repository, path: Path, branch: str, base: str) -> str | None:
+    """Take in a worktree that someone else made, or say why not."""
+    if path.resolve() == repository.root:
+        return f"{path} is your own checkout"
+    worktree = Worktree.open(repository, path)
+    if worktree is None:
+        return f"{path} is no linked worktree of this repository"
+    found_branch, commit = worktree.head()
+    if found_branch != branch:
+        return f"{path} is on {found_branch or 'no branch'}, not on {branch}"
+    if commit != base:
+        return f"{path} is at {commit[:12]}, not at {base[:12]}"
+    if changed := worktree.status():
+        return f"{path} is not clean: {listed(changed)}"
+    worktree.take_over_index()
+    Belongings(worktree).note()
+    return None
+
+
+def why_unreleasable(worktree: Worktree, landed: Snapshot) -> str | None:
+    """None if the lane holds nothing but `landed`, the files that it delivered."""
+    repository = worktree.repository
+    tree = worktree.snapshot(landed.commit, Inventory(worktree).kept, mend=False)
+    if changes := diff(repository.objects, landed.tree, tree):
+        return f"changed since it landed: {listed([change.path for change in changes])}"
+    if worktree.head()[1] != landed.commit:
+        return "has other commits checked out than it landed with"
+    return None
+
+
+def hand_over(repository: Repository, path: Path, landed: Snapshot) -> bool:
+    """Free a landed lane for the next task. False if it has gone, or holds later work."""
+    worktree = find_filled(repository, path)
+    if worktree is None or why_unreleasable(worktree, landed):
+        return False
+    Belongings(worktree).forget()
+    return True

@@ -1,0 +1,23 @@
+"""The seam on which the guard, the final sweep and remote workers sit: `(commit, descriptor) → verdict`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from kernel.descriptor import Descriptor
+
+
+@dataclass(frozen=True)
+class Verdict:
+    passed: bool
+    detail: str = ""
+    """For a failure: the command and how it ended, and on further lines the end of its output."""
+    seconds: float = 0
+    log: str | None = None
+    setup_failed: bool = False
+    """The check never ran, since `setup` or its `prepare` failed."""
+
+
+class Checker(Protocol):
+    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+        """Run one check in a clean checkout of `commit`. Cancelling it ends the check's processes."""

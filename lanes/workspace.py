@@ -1,0 +1,105 @@
+"""A worktree in use: furnished, with a berth, and able to run commands. Lanes and guard checkouts are both."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+from trio.to_thread import run_sync
+
+from kernel.descriptor import Command, Descriptor
+from lanes import sandbox
+from lanes.berths import Berth
+from lanes.environment import repointed
+from lanes.furnishing import Inventory, bring, save_json
+from lanes.git.worktree import Worktree
+from lanes.site import Site
+from lanes.supervisor import Job
+from lanes.text import one_line
+from lanes.verdict import Verdict
+
+
+class Workspace:
+    def __init__(self, site: Site, worktree: Worktree, berth: Berth, branch: str | None = None) -> None:
+        self.site = site
+        self.worktree = worktree
+        self.berth = berth
+        self.branch = branch
+        self.inventory = Inventory(worktree)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**self.site.env, **self._own_environment()}
+
+    def restore(self, commit: str, keep: Collection[str] = ()) -> None:
+        """Hold the files of `commit`, what `setup` and `copy` made, `keep`, and nothing else. Blocking."""
+        self.worktree.point_at(commit, self.branch)
+        self.worktree.delete(self.worktree.untracked().difference(self.inventory.kept, keep))
+
+    async def furnish(self, commit: str, log: Path) -> Verdict:
+        """Run `copy` and `setup` anew on `commit`, which is here. What they do to tracked files is undone."""
+        furnishing, worktree = self.site.furnishing, self.worktree
+        await run_sync(self.inventory.wipe)
+        before = await run_sync(worktree.untracked)
+        await run_sync(bring, furnishing.copies, self.site.repository.root, worktree.path)
+        verdict = await self.set_up(furnishing.setup, log) if furnishing.setup else Verdict(passed=True)
+
+        def take_stock() -> None:
+            worktree.point_at(commit, self.branch)
+            tree = self.site.repository.objects.tree_of(commit)
+            self.inventory.record(furnishing, tree, worktree.untracked() - before)
+
+        if verdict.passed:
+            await run_sync(take_stock)
+        return verdict
+
+    async def set_up(self, command: Command, log: Path) -> Verdict:
+        """Run `setup` or a check's `prepare`. They fetch dependencies, so they are never sandboxed."""
+        return await self._run(command, list(command.argv), self.environment, log, is_setup=True)
+
+    async def check(self, descriptor: Descriptor, log: Path) -> Verdict:
+        """Run a check whose `prepare`, if it has one, has run."""
+        command, tmp = descriptor.command, self.berth.tmp
+        if not self.site.sandbox:
+            return await self._run(command, list(command.argv), self.environment, log)
+        argv = sandbox.sandboxed(
+            command.argv, self.site.env, self.worktree.path, tmp, descriptor.writable_paths
+        )
+        return await self._run(command, argv, sandbox.bare(self.site.env, tmp) | self._own_environment(), log)
+
+    def _own_environment(self) -> dict[str, str]:
+        return (
+            repointed(self.site.env, self.site.repository.root, self.worktree.path) | self.berth.environment
+        )
+
+    async def _run(
+        self, command: Command, argv: list[str], env: dict[str, str], log: Path, *, is_setup: bool = False
+    ) -> Verdict:
+        self.berth.tmp.mkdir(parents=True, exist_ok=True)
+        ended = await self.site.supervisor.run(
+            Job(argv, self.worktree.path / command.cwd, env, log, command.timeout)
+        )
+        flooded = command.max_output_bytes is not None and ended.output_bytes > command.max_output_bytes
+        if ended.status == 0 and not flooded:
+            return Verdict(True, seconds=ended.seconds, log=str(log))
+        ending = f"printed more than {command.max_output_bytes} bytes" if ended.status == 0 else str(ended)
+        detail = (
+            f"The {'set-up' if is_setup else 'check'} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
+        )
+        return Verdict(False, detail.strip(), ended.seconds, str(log), setup_failed=is_setup)
+
+
+class Belongings:
+    """A lane's own ignored files. The list is on disk, so that what a check adds is known after a crash."""
+
+    def __init__(self, worktree: Worktree) -> None:
+        self._worktree = worktree
+        self._file = worktree.git_dir / "laneway-belongings.json"
+
+    def note(self) -> None:
+        save_json(self._file, list(self._worktree.untracked() - Inventory(self._worktree).kept.keys()))
+
+    def recall(self) -> list[str]:
+        return list(json.loads(self._file.read_bytes())) if self._file.exists() else []
+
+    def forget(self) -> None:
+        self._file.unlink(missing_ok=True)
