@@ -1,7 +1,7 @@
 """The kinds of value that several formats share: names, text and paths."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
@@ -16,6 +16,7 @@ MAX_WRITABLE_PATHS = 32
 
 NAME_PATTERN = "[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
 _NAME = re.compile(NAME_PATTERN)
+_SURROGATE = re.compile(r"[\ud800-\udfff]")  # JSON can spell half of a pair.
 
 
 def check_name(name: str) -> str:
@@ -33,6 +34,8 @@ def check_name(name: str) -> str:
 def check_argument(text: str) -> str:
     if "\0" in text:
         raise Fault(f"{shown(text)} has a NUL character")
+    if _SURROGATE.search(text):
+        raise Fault(f"{shown(text)} is not valid Unicode")
     return text
 
 
@@ -44,7 +47,7 @@ def check_text(text: str) -> str:
 
 def literal_path(text: str) -> str:
     """A path from the repository's root, without `./` or a trailing slash. The root itself is `.`."""
-    entry = Entry.parse(text)
+    entry = Entry.parse(check_argument(text))
     if entry.is_glob:
         raise Fault(f"{shown(text)} has a wildcard; give a plain path")
     return entry.path or "."
@@ -52,9 +55,10 @@ def literal_path(text: str) -> str:
 
 Name = Annotated[str, AfterValidator(check_name), Field(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})]
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), AfterValidator(check_text)]
+RiskName = Literal["routine", "material", "critical"]
 LiteralPath = Annotated[str, AfterValidator(literal_path)]
 WritablePaths = Annotated[list[LiteralPath], Field(max_length=MAX_WRITABLE_PATHS)]
 ScopeEntries = Annotated[
-    list[Annotated[str, AfterValidator(lambda text: Entry.parse(text).text)]],
+    list[Annotated[str, AfterValidator(lambda text: Entry.parse(check_argument(text)).text)]],
     Field(min_length=1, max_length=MAX_SCOPE_ENTRIES),
 ]

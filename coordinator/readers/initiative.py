@@ -39,9 +39,21 @@ def read_plan(
     faults = Faults()
     files = _plan_files(root)
     source = _source(slug, files)
+    # Immune-Brain's readers are imported only when needed: httpx takes longer to load than a plan to read.
     if source is None:
-        raise _not_found(slug, files)
-    plan = read_toml_plan(root, source, slug, faults)
+        if carrier == "local":
+            raise _not_found(slug, files)
+        from coordinator.readers.github_plan import read_github_plan
+
+        plan: Plan | None = read_github_plan(
+            root, slug, faults, floors=floors, env=env, remote_url=remote_url
+        )
+    elif source.lower().endswith(".md"):
+        from coordinator.readers.markdown_plan import read_markdown_plan
+
+        plan = read_markdown_plan(root, source, slug, faults)
+    else:
+        plan = read_toml_plan(root, source, slug, faults)
     if faults or plan is None:
         raise faults.refusal(
             Reason.PLAN_INVALID, f"Correct the plan, then check it with `laneway plan {slug}`."

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
+
+from coordinator.readers.faults import Fault
 
 _MARKER = re.compile(r"(?P<hashes>#{1,6})(?:\s+|$)|(?P<bullet>[-*+]|\d+[.)])\s+(?:\[[ xX]\]\s+)?")
 _LABEL = re.compile(r"(?P<emphasis>[*_`]*+)(?P<label>[^:\uff1a]+)[:\uff1a](?P=emphasis)?(?P<value>.*)")
@@ -27,14 +30,17 @@ class Line:
 
 
 def lines(text: str) -> Iterator[Line]:
-    """Each line that is not blank."""
+    """Each line that is not blank. Raises `Fault` if a fence or a comment swallows the sections after it."""
     # Only the blocks matter, and an indented line is a list item more often than it is code.
     parser = MarkdownIt("commonmark").disable(["inline", "code", "reference"])
     hidden: set[int] = set()
-    for token in parser.parse(text):
+    for token in parser.parse(text + "\n"):
         is_comment = token.type == "html_block" and token.content.lstrip().startswith("<!--")
         if token.map and (token.type == "fence" or is_comment):
             hidden.update(range(*token.map))
+            if not _is_closed(token) and "\n## " in f"\n{token.content}":
+                kind = "comment" if is_comment else "code fence"
+                raise Fault(f"the {kind} on line {token.map[0] + 1} is never closed")
     for index, raw in enumerate(re.split(r"\r\n?|\n", text)):
         line = raw.partition("<!--")[0].strip()
         if index in hidden or not line:
@@ -43,3 +49,10 @@ def lines(text: str) -> Iterator[Line]:
             yield Line(index + 1, line[marker.end() :], len(marker["hashes"] or ""), bool(marker["bullet"]))
         else:
             yield Line(index + 1, line)
+
+
+def _is_closed(block: Token) -> bool:
+    if block.type != "fence":
+        return "-->" in block.content
+    start, end = block.map or (0, 0)
+    return end - start == block.content.count("\n") + 2

@@ -22,9 +22,9 @@ _EXPECTED = {
     "tuple_type": "a list",
     "model_type": "a table of keys and values",
     "literal_error": "{expected}",
-    "greater_than": "more than {gt:g}",
-    "greater_than_equal": "at least {ge:g}",
-    "less_than_equal": "at most {le:g}",
+    "greater_than": "more than {gt:.0f}",
+    "greater_than_equal": "at least {ge:.0f}",
+    "less_than_equal": "at most {le:.0f}",
     "string_pattern_mismatch": "text that matches {pattern}",
 }
 _COMPLAINTS = {

@@ -1,7 +1,7 @@
 """Laneway's own plan format: `docs/initiatives/<slug>.toml`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
 
@@ -13,6 +13,7 @@ from coordinator.readers.fields import (
     MAX_TEXT,
     LiteralPath,
     Name,
+    RiskName,
     ScopeEntries,
     Text,
     WritablePaths,
@@ -92,7 +93,7 @@ class TaskTable(Table):
         min_length=1, max_length=MAX_CHECKS, description="The task is done when all of these exit with 0."
     )
     blocked_by: list[str] = Field([], max_length=MAX_TASKS, description="Tasks that must land first.")
-    risk: Literal["routine", "material", "critical"] = Field(
+    risk: RiskName = Field(
         "routine", description="routine: checks alone. material: a review too. critical: an approval first."
     )
     allow_empty: bool = Field(False, description="Let the task land without changing a file.")

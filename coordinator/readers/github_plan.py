@@ -1,0 +1,157 @@
+"""Immune-Brain's GitHub carrier: a parent issue, with one sub-issue for each task."""
+
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from coordinator.plan import Plan
+from coordinator.readers.faults import Fault, Faults, shown
+from coordinator.readers.github import GitHub, GitHubError, connect, find_repository
+from coordinator.readers.slices import Slice, read_tasks
+from coordinator.refusal import Reason, Refusal
+from kernel.risk import Floor
+from lanes.text import listed
+
+_PROTOCOL = "<!-- immune-brain-tracker:v1 -->"
+_MARKER = re.compile(r"<!-- immune-brain:([a-z-]{1,32})=(\S{0,200}) -->")
+
+
+class _Repository(BaseModel):
+    id: int
+
+
+class _Reference(BaseModel):
+    id: int
+    """Unique on all of GitHub, whereas a number is unique only in its repository."""
+    number: int | None = None
+
+
+class _Issue(BaseModel):
+    id: int
+    number: int
+    title: str = ""
+    body: str | None = None
+    pull_request: object = None
+
+    @cached_property
+    def markers(self) -> list[tuple[str, str]]:
+        return _MARKER.findall(self.body or "")
+
+    def values(self, key: str) -> list[str]:
+        return [value for name, value in self.markers if name == key]
+
+    def one(self, key: str) -> str:
+        values = self.values(key)
+        if len(values) != 1:
+            raise Fault(f"must have the marker <!-- immune-brain:{key}=… --> once, not {len(values)} times")
+        return values[0]
+
+    def check_identity(self, kind: str, repository_id: int, slug: str) -> None:
+        if (self.body or "").count(_PROTOCOL) != 1:
+            raise Fault(f"must have the marker {_PROTOCOL} once")
+        for key, wanted in (("kind", kind), ("repo-id", str(repository_id)), ("initiative-id", slug)):
+            if self.one(key) != wanted:
+                raise Fault(f"{key}: must be {wanted!r}, not {shown(self.one(key))}")
+
+
+def read_github_plan(
+    root: Path,
+    slug: str,
+    faults: Faults,
+    *,
+    floors: tuple[Floor, ...],
+    env: Mapping[str, str],
+    remote_url: Callable[[], str | None],
+) -> Plan:
+    """Raises `Refusal` if GitHub cannot be read, or has no one issue for the initiative."""
+    try:
+        repository = find_repository(env, remote_url)
+        with connect(env) as github:
+            tracker = _Tracker(github, repository, slug, faults)
+            parent = tracker.parent()
+            slices = tracker.slices(parent)
+    except GitHubError as error:
+        detail = f"the initiative {slug!r} has no local file, and cannot be read from GitHub: {error}"
+        raise Refusal(Reason.PLAN_INVALID, detail, error.recovery_action) from None
+    tasks, sources = read_tasks(root, slices, floors, faults)
+    return Plan(slug, parent.title or slug, tasks, sources, repository)
+
+
+class _Tracker:
+    def __init__(self, github: GitHub, repository: str, slug: str, faults: Faults) -> None:
+        self._github, self._repository, self._slug, self._faults = github, repository, slug, faults
+        self._repository_id = github.get(f"repos/{repository}", _Repository).id
+        listing = github.pages(f"repos/{repository}/issues", list[_Issue], state="all")
+        # By id, since an issue that is opened meanwhile moves another onto a second page.
+        self._issues = {issue.id: issue for issue in listing if issue.pull_request is None}
+
+    def parent(self) -> _Issue:
+        initiatives = self._of_kind("initiative")
+        parents = [issue for issue in initiatives if self._slug in issue.values("initiative-id")]
+        if not parents:
+            slugs = [slug for issue in initiatives for slug in issue.values("initiative-id")]
+            detail = (
+                f"no issue of {self._repository} is this initiative{self._faults.hint(self._slug, slugs)}"
+            )
+            raise GitHubError(detail, "Check the slug, or publish the initiative with Immune-Brain.")
+        if len(parents) > 1:
+            detail = f"{listed([self._name(issue) for issue in parents])} all claim to be this initiative"
+            raise GitHubError(detail, "Remove the markers from all but one of these issues.")
+        with self._faults.at(self._name(parents[0])):
+            parents[0].check_identity("initiative", self._repository_id, self._slug)
+        return parents[0]
+
+    def slices(self, parent: _Issue) -> list[Slice]:
+        children = self._children(parent)
+        task_ids = {child.id: name for child in children for name in child.values("task-id")}
+        for other in self._of_kind("task"):
+            if other.id not in task_ids:
+                for name in set(other.values("task-id")).intersection(task_ids.values()):
+                    self._faults.add(self._name(other), f"task-id: {shown(name)} is also that of a sub-issue")
+        slices = []
+        for child in children:
+            with self._faults.at(self._name(child)):
+                child.check_identity("task", self._repository_id, self._slug)
+                slices.append(
+                    Slice(
+                        id=child.one("slice-id"),
+                        task_id=child.one("task-id"),
+                        where=self._name(child),
+                        blocked_by=self._blockers(child, task_ids),
+                        issue=child.number,
+                        intent_hash=child.one("intent-hash") if child.values("intent-hash") else None,
+                    )
+                )
+        return slices
+
+    def _children(self, parent: _Issue) -> list[_Issue]:
+        references = self._related(parent, "sub_issues")
+        if not references:
+            self._faults.add(self._name(parent), "has no sub-issues, so the initiative has no task")
+        for each in references:
+            if each.id not in self._issues:
+                self._faults.add(self._name(parent), f"its sub-issue #{each.number} is in another repository")
+        return [self._issues[each.id] for each in references if each.id in self._issues]
+
+    def _blockers(self, child: _Issue, task_ids: Mapping[int, str]) -> tuple[str, ...]:
+        blockers = self._related(child, "dependencies/blocked_by")
+        for each in blockers:
+            if each.id not in task_ids:
+                message = f"is blocked by an issue #{each.number} that is no task of this initiative"
+                self._faults.add(self._name(child), message)
+        # Sorted, because GitHub promises no order and the plan's digest must not change by itself.
+        return tuple(sorted(task_ids[each.id] for each in blockers if each.id in task_ids))
+
+    def _related(self, issue: _Issue, relation: str) -> list[_Reference]:
+        return self._github.pages(
+            f"repos/{self._repository}/issues/{issue.number}/{relation}", list[_Reference]
+        )
+
+    def _of_kind(self, kind: str) -> list[_Issue]:
+        return [issue for issue in self._issues.values() if kind in issue.values("kind")]
+
+    def _name(self, issue: _Issue) -> str:
+        return f"{self._repository}#{issue.number}"
