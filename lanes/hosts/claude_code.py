@@ -1,6 +1,7 @@
 """Claude Code, driven by `claude --print --output-format stream-json`."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -10,6 +11,13 @@ from lanes.hosts.events import Event, call, count, dollars, text_of
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import MAX_HOST_DELAY_MS, MAX_HOST_RETRIES, Program, option
 from lanes.hosts.protocol import Ending, HostChoice, InvalidChoice
+
+# For these older models it lowers or drops any other effort, and nothing in its stream says so.
+_EFFORTS_OF_MODELS = {
+    re.compile(r"claude-(opus|sonnet)-4-6"): ("low", "medium", "high", "max"),
+    re.compile(r"claude-opus-4-5"): ("low", "medium", "high"),
+    re.compile(r"claude-(3|haiku-4-5|sonnet-4-5|(opus|sonnet)-4-([01]|\d{8}))\b"): (),
+}
 
 
 class ClaudeCode(Program):
@@ -27,12 +35,16 @@ class ClaudeCode(Program):
         super().check(choice)
         if any(argument.partition("=")[0] == "--fallback-model" for argument in choice.args):
             raise InvalidChoice("Laneway never falls back to another model. Remove --fallback-model.")
+        for model, efforts in _EFFORTS_OF_MODELS.items():
+            if model.search(choice.model or "") and choice.effort not in (None, *efforts):
+                remedy = f"Use one of: {', '.join(efforts)}." if efforts else "Give no effort."
+                raise InvalidChoice(f"{choice.model} has no effort {choice.effort!r}. {remedy}")
 
     def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
         # The first makes it take itself for a nested session. The second outranks --effort.
         dropped = {"CLAUDECODE", "CLAUDE_CODE_EFFORT_LEVEL"} if choice.effort else {"CLAUDECODE"}
         kept = {name: value for name, value in inherited.items() if name not in dropped}
-        return kept | {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1"}
+        return kept | {"CLAUDE_CODE_NO_MODEL_FALLBACK": "1", "CLAUDE_CODE_DISABLE_LEGACY_MODEL_REMAP": "1"}
 
     def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
         return [
@@ -43,9 +55,9 @@ class ClaudeCode(Program):
             *_common_args(choice),
         ]
 
-    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
         return [
-            *("--tools", "Read,Grep,Glob", "--permission-mode", "dontAsk", "--add-dir", str(inbox)),
+            *("--tools", "Read,Grep,Glob", "--permission-mode", "dontAsk"),
             "--restricted",  # Otherwise hooks from the very change under review would run.
             *("--strict-mcp-config", "--no-session-persistence", "--json-schema", schema.read_text("utf-8")),
             *_common_args(choice),

@@ -18,7 +18,7 @@ class Codex(Program):
     name = "codex"
     executable = "codex"
     package = "@openai/codex"
-    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
+    efforts = ("none", "minimal", "low", "medium", "high", "xhigh", "max", "ultra", "persistent")
     reports_cost = False
     takes_schema = True
     event_types = frozenset(
@@ -29,13 +29,14 @@ class Codex(Program):
     def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
         return [
             *("exec", "--sandbox", "workspace-write"),
+            *("--cd", "."),  # Otherwise a resumed session works where it began, although its lane has moved.
             *option("--add-dir", outbox),
             *_common_args(choice),
             *option("resume", session_id),
             "-",
         ]
 
-    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
         return [
             *("exec", "--sandbox", "read-only", "--ephemeral", "--output-schema", str(schema)),
             *_common_args(choice),

@@ -50,7 +50,7 @@ class ProgramHost:
         with _staged(assignment, appendix) as staged:
             schema_file = staged.prompt.with_name("schema.json")
             schema_file.write_text(schema, "utf-8")
-            args = self._program.answerer_args(self._choice, schema_file, assignment.prompt.parent)
+            args = self._program.answerer_args(self._choice, schema_file)
             outcome, _ = await self._run(supervisor, staged, args, None)
         answer = outcome.answer.strip()
         fenced = _FENCED.fullmatch(answer)

@@ -20,7 +20,7 @@ class Pi(Program):
     takes_schema = False
     event_types = frozenset(
         {"session", "entry_appended", "queue_update", "agent_settled", "message_update"}
-        | {"tool_execution_update"}
+        | {"tool_execution_update", "session_info_changed", "thinking_level_changed"}
         | {
             f"{span}_{edge}"
             for span in ("agent", "turn", "message", "tool_execution", "auto_retry", "compaction")
@@ -40,7 +40,7 @@ class Pi(Program):
     def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
         return [*option("--session-id", session_id), *_common_args(choice)]
 
-    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
         return [
             *("--tools", "read,grep,find,ls", "--no-mcp", "--no-extensions", "--no-approve", "--no-session"),
             *_common_args(choice),

@@ -44,8 +44,8 @@ class Program(ABC):
         """The prompt comes on standard input. The agent must be able to write in the folder `outbox`."""
 
     @abstractmethod
-    def answerer_args(self, choice: HostChoice, schema: Path, inbox: Path) -> list[str]:
-        """The prompt comes on standard input. The agent must be able to read in the folder `inbox`."""
+    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
+        """The agent may only read. `schema` is a file that holds the JSON Schema of its answer."""
 
     @abstractmethod
     def read(self, record: object) -> Iterator[Event]:
