@@ -42,11 +42,13 @@ def end_marked(mark: Mark, *, session: int | None = None, ignore: Collection[int
     pause = 0.001
     # A process that is stuck in the kernel outlasts even KILL, and must not hang the batch.
     while (victims := _find(mark, sessions, ignore)) and time.monotonic() < kill_at + GRACE_SECONDS:
+        # What a process starts while it tidies up gets its TERM only once that process is gone.
+        tidying = not warned.isdisjoint(victims)
         for victim in victims:
             with contextlib.suppress(psutil.Error):
                 if time.monotonic() >= kill_at:
                     victim.kill()
-                elif victim not in warned:
+                elif not tidying:
                     warned.add(victim)
                     victim.terminate()
                     victim.send_signal(signal.SIGCONT)
@@ -74,12 +76,25 @@ def _find(mark: Mark, sessions: set[int], ignore: Collection[int]) -> list[psuti
                 continue
         if not vanished:
             break
+    _add_descendants(sessions, {pid: session for pid, session in members.items() if session != own_session})
     found = []
     for pid in (pid for pid, session in members.items() if session in sessions):
         with contextlib.suppress(psutil.Error):
             if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
     return found
+
+
+def _add_descendants(sessions: set[int], members: dict[int, int]) -> None:
+    """A child that left both its session and its environment is still known by its parent."""
+    if sessions.isdisjoint(members.values()):
+        return
+    parents: dict[int, int | None] = {}
+    for leader in set(members.values()) - sessions:
+        with contextlib.suppress(psutil.Error):
+            parents[leader] = members.get(psutil.Process(leader).ppid())
+    while more := {session for session, parent in parents.items() if parent in sessions} - sessions:
+        sessions |= more
 
 
 def _bears(pid: int, mark: Mark) -> bool:

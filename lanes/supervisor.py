@@ -20,6 +20,7 @@ from lanes.capped_log import CappedLog
 from lanes.marks import Mark, end_marked
 
 _NOT_STARTED = 127
+_MACHINE_FAULTS = (errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
 _LOW_DISK_BYTES = 1_000_000
 # Within this time no process id comes round again, so one that was in use before a job is not the job's.
 _FRESH_PIDS_SECONDS = 5.0
@@ -61,7 +62,7 @@ class Supervisor:
     async def run(self, job: Job) -> Exit:
         """Run `job` to its end, its deadline or its cancellation, and then end all that it started.
 
-        Raises `OSError` if the job failed on a full disk, which is no fault of the job's.
+        Raises `OSError` for what is no fault of the job's: a full disk, or no room for another process.
         """
         mark = self.mark.below(str(next(self._serials)))
         started = trio.current_time()
@@ -107,13 +108,23 @@ async def _run(job: Job, mark: Mark, log: CappedLog) -> int | None:
     try:
         with trio.CancelScope(shield=True):
             process = await _start(job, mark)
-    except (FileNotFoundError, PermissionError, NotADirectoryError) as error:
+    except (OSError, ValueError) as error:  # ValueError: a NUL in an argument.
+        if isinstance(error, OSError) and error.errno in _MACHINE_FAULTS:
+            raise
         log.write(f"could not start {job.argv[0]}: {error}\n".encode(errors="replace"))
         return _NOT_STARTED
     status = None
-    async with trio.open_nursery() as pumps:
-        pumps.start_soon(_pump, process.stdout, log, job.on_stdout)
-        pumps.start_soon(_pump, process.stderr, log, None)
+    # Also a cancelled job is heard out: with its pipes closed, SIGPIPE would cut short its tidying up.
+    pumping = trio.CancelScope(shield=True)
+
+    async def pump_both() -> None:
+        with pumping:
+            async with trio.open_nursery() as pumps:
+                pumps.start_soon(_pump, process.stdout, log, job.on_stdout)
+                pumps.start_soon(_pump, process.stderr, log, None)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(pump_both)
         try:
             # The process decides when the job is over. Its pipes may close before that, or stay open after.
             with trio.move_on_after(job.timeout):
@@ -123,7 +134,7 @@ async def _run(job: Job, mark: Mark, log: CappedLog) -> int | None:
             with trio.CancelScope(shield=True):
                 await trio.to_thread.run_sync(partial(end_marked, mark, session=process.pid, ignore=ignore))
                 await process.wait()
-            pumps.cancel_scope.relative_deadline = _DRAIN_SECONDS
+            pumping.deadline = trio.current_time() + _DRAIN_SECONDS
     return status
 
 

@@ -11,7 +11,6 @@ from tempfile import TemporaryDirectory
 
 import trio
 
-from kernel.usage import Session
 from lanes.hosts.program import Program
 from lanes.hosts.protocol import Assignment, Ending, HostChoice, Outcome
 from lanes.hosts.stream import Stream
@@ -35,13 +34,13 @@ class ProgramHost:
         with _staged(assignment) as staged:
             if (session := assignment.session) and session.host == self.name:
                 args = self._program.executor_args(self._choice, session.id, outbox)
-                outcome, stream = await self._run(supervisor, staged, args, session)
+                outcome, stream = await self._run(supervisor, staged, args)
                 if not stream.never_got_going or outcome.ending in (Ending.DONE, Ending.TIMED_OUT):
                     return outcome
             # A session may be lost, damaged, or another account's. The prompt does not depend on it.
-            anew = replace(staged, timeout=max(deadline - trio.current_time(), 0))
+            anew = replace(staged, session=None, timeout=max(deadline - trio.current_time(), 0))
             args = self._program.executor_args(self._choice, None, outbox)
-            outcome, _ = await self._run(supervisor, anew, args, None)
+            outcome, _ = await self._run(supervisor, anew, args)
             return outcome
 
     async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> Outcome:
@@ -51,15 +50,15 @@ class ProgramHost:
             schema_file = staged.prompt.with_name("schema.json")
             schema_file.write_text(schema, "utf-8")
             args = self._program.answerer_args(self._choice, schema_file)
-            outcome, _ = await self._run(supervisor, staged, args, None)
+            outcome, _ = await self._run(supervisor, replace(staged, session=None), args)
         answer = outcome.answer.strip()
         fenced = _FENCED.fullmatch(answer)
         return replace(outcome, answer=fenced[2].strip() if fenced else answer, session=None)
 
     async def _run(
-        self, supervisor: Supervisor, assignment: Assignment, args: list[str], session: Session | None
+        self, supervisor: Supervisor, assignment: Assignment, args: list[str]
     ) -> tuple[Outcome, Stream]:
-        stream = Stream(self._program, self._choice.effort, session, assignment.on_activity)
+        stream = Stream(self._program, self._choice.effort, assignment)
         job = Job(
             [str(self._path), *args],
             assignment.cwd,

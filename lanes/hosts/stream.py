@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Callable
 
 import trio
 
@@ -10,7 +9,7 @@ from kernel.usage import Session, Usage
 from lanes.hosts import events
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import Program
-from lanes.hosts.protocol import Ending, Outcome
+from lanes.hosts.protocol import Assignment, Ending, Outcome
 from lanes.supervisor import Exit
 from lanes.text import listed, one_line
 
@@ -23,14 +22,13 @@ _SESSION_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)  # It comes back as an ar
 class Stream:
     """Run the program inside `scope`, which is cancelled once there is nothing more to wait for."""
 
-    def __init__(
-        self, program: Program, effort: str | None, resumed: Session | None, show: Callable[[str], None]
-    ) -> None:
+    def __init__(self, program: Program, effort: str | None, assignment: Assignment) -> None:
         self.scope = trio.CancelScope()
         self._program = program
         self._effort = effort
-        self._resumed = resumed
-        self._show = show
+        self._resumed = assignment.session
+        self._show = assignment.on_activity
+        self._deadline = trio.current_time() + assignment.timeout
         self._line: bytearray | None = bytearray()  # None while a line that is too long goes by.
         self._session_id: str | None = None
         self._worked = False
@@ -103,7 +101,7 @@ class Stream:
             case events.Concluded():
                 self._result = event
             case events.Settled():
-                self._settled = True
+                self._settled = trio.current_time() < self._deadline  # Later, it only answers TERM.
                 self.scope.deadline = min(self.scope.deadline, trio.current_time() + EXIT_GRACE_SECONDS)
             case events.Stuck():
                 self._stuck = self._stuck or event
