@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field
 
-from kernel.scope import Entry
+from coordinator.readers.fields import ScopeEntry
+from coordinator.readers.fields import Text as _Text
 
 MAX_PARALLEL = 128
 
@@ -26,10 +27,9 @@ AUTHORIZED = frozenset(
 )
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
 
-_Text = Annotated[str, Field(min_length=1, max_length=65536, pattern=r"^[^\x00]*$")]
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Width = Annotated[int, Field(ge=1, le=MAX_PARALLEL)]
-_Paths = tuple[Annotated[str, AfterValidator(lambda text: Entry.parse(text).text)], ...]
+_Paths = tuple[ScopeEntry, ...]
 _Angle = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9-]{0,63}$")]
 
 

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +14,10 @@ MAX_ENTRY_LENGTH = 1024
 MAX_ENTRY_WILDCARDS = 32
 
 _WILDCARD = re.compile(r"[*?]")
+_ROOTED = re.compile(r"(~|[A-Za-z]:)?/")
 _ANY_SEGMENTS = "**"
+
+_Pattern = tuple[str, ...]
 
 
 class InvalidScope(ValueError):
@@ -46,15 +51,18 @@ class Entry:
         return "/".join(_segments(self.text))
 
     @cached_property
-    def folded(self) -> tuple[str, ...]:
-        return tuple(map(_fold, self.segments))
+    def foldings(self) -> frozenset[_Pattern]:
+        """The segments without letter case. `ß` is one letter to `?`, and `ss` to some file systems."""
+        if self.text.isascii():
+            return frozenset({tuple(map(str.lower, self.segments))})
+        return frozenset(tuple(map(fold, self.segments)) for fold in (_fold_each_letter, _fold_fully))
 
     def covers(self, path: str) -> bool:
         return fits(self.segments, _compose(path).split("/"), _ANY_SEGMENTS, _segment_fits)
 
     def overlaps(self, other: "Entry") -> bool:
         """Exact, except that letter case and Unicode composition are ignored, as some file systems do."""
-        return meet(self.folded, other.folded, _ANY_SEGMENTS, _segments_meet)
+        return any(_patterns_meet(a, b) for a in self.foldings for b in other.foldings)
 
 
 class Scope:
@@ -80,30 +88,103 @@ class Scope:
 def overlap_masks(scopes: Sequence[Scope]) -> list[int]:
     """For each scope, the others that it overlaps: bit `n` stands for `scopes[n]`.
 
-    Two entries can meet only if the text before one's first wildcard starts the other's. In sorted order
-    those are the entries on a stack, so that a large plan is not compared pair by pair.
+    A large plan is not compared pair by pair. Most entries are plain paths, which are looked up in a tree.
     """
-    owners: dict[tuple[str, ...], int] = {}
+    tree = _PathTree()
+    globs: dict[_Pattern, int] = defaultdict(int)
     for index, scope in enumerate(scopes):
         for entry in scope.entries:
-            owners[entry.folded] = owners.get(entry.folded, 0) | 1 << index
-    reach = dict(owners)
-    stack: list[tuple[str, tuple[str, ...]]] = []
-    for lead, pattern in sorted((_lead(pattern), pattern) for pattern in owners):
+            for pattern in entry.foldings:
+                if entry.is_glob:
+                    globs[pattern] |= 1 << index
+                else:
+                    tree.add(pattern[:-1], 1 << index)
+    reach = _reach_among(globs)
+    # A glob finds the paths that it reaches, but they do not find it, so they are told.
+    finders: dict[int, int] = defaultdict(int)
+    for pattern, owners in globs.items():
+        found = tree.reached_by(pattern)
+        reach[pattern] |= found
+        finders[found] |= owners
+    masks = [0] * len(scopes)
+    for found, owners in finders.items():
+        for index in _bits(found):
+            masks[index] |= owners
+    for index, scope in enumerate(scopes):
+        for entry in scope.entries:
+            for pattern in entry.foldings:
+                masks[index] |= reach[pattern] if entry.is_glob else tree.reached_by(pattern)
+    return [mask & ~(1 << index) for index, mask in enumerate(masks)]
+
+
+class _PathTree:
+    """Plain paths by segment, with the masks of the scopes that name them."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, _PathTree] = {}
+        self._here = self._here_or_beneath = 0
+
+    def add(self, path: Sequence[str], owner: int) -> None:
+        node = self
+        for name in path:
+            node._here_or_beneath |= owner
+            node = node._children.get(name) or node._children.setdefault(name, _PathTree())
+        node._here_or_beneath |= owner
+        node._here |= owner
+
+    def reached_by(self, pattern: _Pattern) -> int:
+        mask, level = self._here, [self]
+        for segment in pattern:
+            if segment == _ANY_SEGMENTS:
+                # Each path may be a folder, in which the rest of the pattern can match.
+                for node in level:
+                    mask |= node._here_or_beneath
+                break
+            if _WILDCARD.search(segment):
+                level = [child for node in level for child in node._matching(segment)]
+            else:
+                level = [node._children[segment] for node in level if segment in node._children]
+            for node in level:
+                mask |= node._here
+        return mask
+
+    def _matching(self, segment: str) -> Iterator["_PathTree"]:
+        start, *_, end = _WILDCARD.split(segment)
+        for index in range(bisect_left(self._names, start), len(self._names)):
+            name = self._names[index]
+            if not name.startswith(start):
+                return
+            if name.endswith(end) and (segment == "*" or _segment_fits(segment, name)):
+                yield self._children[name]
+
+    @cached_property
+    def _names(self) -> list[str]:
+        return sorted(self._children)
+
+
+def _reach_among(globs: dict[_Pattern, int]) -> dict[_Pattern, int]:
+    """For each glob, the owners of the globs that it meets.
+
+    Two can meet only if the text before one's first wildcard starts the other's. In sorted order those are
+    the ones on a stack.
+    """
+    reach = dict(globs)
+    stack: list[tuple[str, str, _Pattern]] = []
+    for lead, end, pattern in sorted((*_fixed_ends(pattern), pattern) for pattern in globs):
         while stack and not lead.startswith(stack[-1][0]):
             stack.pop()
-        for _, other in stack:
-            if meet(pattern, other, _ANY_SEGMENTS, _segments_meet):
-                reach[pattern] |= owners[other]
-                reach[other] |= owners[pattern]
-        stack.append((lead, pattern))
-    masks = []
-    for index, scope in enumerate(scopes):
-        mask = 0
-        for entry in scope.entries:
-            mask |= reach[entry.folded]
-        masks.append(mask & ~(1 << index))
-    return masks
+        for _, other_end, other in stack:
+            if (end.endswith(other_end) or other_end.endswith(end)) and _patterns_meet(pattern, other):
+                reach[pattern] |= globs[other]
+                reach[other] |= globs[pattern]
+        stack.append((lead, end, pattern))
+    return reach
+
+
+def _bits(mask: int) -> Iterator[int]:
+    while mask:
+        yield (index := mask.bit_length() - 1)
+        mask ^= 1 << index
 
 
 def _fault(text: str) -> str | None:
@@ -118,7 +199,7 @@ def _fault(text: str) -> str | None:
         return "has a backslash; separate folders with /"
     if not text.isprintable() and any(unicodedata.category(character) == "Cc" for character in text):
         return "has a control character"
-    if text.startswith(("/", "~/")) or ".." in parts:
+    if _ROOTED.match(text) or ".." in parts:
         return "leaves the repository; give a path from its root"
     if ".git" in map(str.lower, parts):
         return "is inside .git"
@@ -129,19 +210,26 @@ def _segments(text: str) -> list[str]:
     return [part for part in _compose(text).split("/") if part not in ("", ".")]
 
 
-def _lead(pattern: tuple[str, ...]) -> str:
-    return _WILDCARD.split("/".join(pattern), maxsplit=1)[0]
+def _fixed_ends(glob: _Pattern) -> tuple[str, str]:
+    """The text before the first wildcard, and after the last. Beside `**`, a slash may not be there."""
+    lead, *_, end = _WILDCARD.split("/".join(glob))
+    return lead.removesuffix("/"), end.removeprefix("/")
 
 
 def _compose(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
-def _fold(text: str) -> str:
-    # One character stays one character, or `?` would mean something else after folding.
-    if text.isascii():
-        return text.lower()
+def _fold_each_letter(text: str) -> str:
     return "".join(folded if len(folded := each.casefold()) == 1 else each.lower()[0] for each in text)
+
+
+def _fold_fully(text: str) -> str:
+    return _compose(unicodedata.normalize("NFD", text).casefold())
+
+
+def _patterns_meet(a: _Pattern, b: _Pattern) -> bool:
+    return meet(a, b, _ANY_SEGMENTS, _segments_meet)
 
 
 def _segment_fits(pattern: str, name: str) -> bool:

@@ -45,9 +45,17 @@ def check_text(text: str) -> str:
     return check_argument(text)
 
 
+def _entry(text: str) -> Entry:
+    entry = Entry.parse(check_argument(text))
+    # It would match nothing, and a rule that matches nothing protects nothing.
+    if text != text.strip():
+        raise Fault(f"{shown(text)} starts or ends with a space")
+    return entry
+
+
 def literal_path(text: str) -> str:
     """A path from the repository's root, without `./` or a trailing slash. The root itself is `.`."""
-    entry = Entry.parse(check_argument(text))
+    entry = _entry(text)
     if entry.is_glob:
         raise Fault(f"{shown(text)} has a wildcard; give a plain path")
     return entry.path or "."
@@ -58,7 +66,5 @@ Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), AfterValidator(c
 RiskName = Literal["routine", "material", "critical"]
 LiteralPath = Annotated[str, AfterValidator(literal_path)]
 WritablePaths = Annotated[list[LiteralPath], Field(max_length=MAX_WRITABLE_PATHS)]
-ScopeEntries = Annotated[
-    list[Annotated[str, AfterValidator(lambda text: Entry.parse(check_argument(text)).text)]],
-    Field(min_length=1, max_length=MAX_SCOPE_ENTRIES),
-]
+ScopeEntry = Annotated[str, AfterValidator(lambda text: _entry(text).text)]
+ScopeEntries = Annotated[list[ScopeEntry], Field(min_length=1, max_length=MAX_SCOPE_ENTRIES)]

@@ -5,6 +5,7 @@ import os
 import re
 import stat
 import tomllib
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -56,7 +57,7 @@ def parse_toml(text: str) -> dict[str, object]:
     except RecursionError:
         raise Fault(_TOO_DEEP) from None
     except ValueError as error:
-        raise Fault(f"is not valid TOML: {error}") from None
+        raise Fault(f"is not valid TOML: {error}{_culprit(text, str(error))}") from None
 
 
 def parse_json(text: str) -> object:
@@ -66,6 +67,16 @@ def parse_json(text: str) -> object:
         raise Fault(_TOO_DEEP) from None
     except ValueError as error:
         raise Fault(f"is not valid JSON: {error}") from None
+
+
+def _culprit(text: str, error: str) -> str:
+    """Name a pasted curly quote or no-break space, which looks right where the error points."""
+    if place := re.search(r"at line (\d+), column (\d+)\)$", error):
+        line, column = map(int, place.groups())
+        character = text.split("\n")[line - 1][column - 1 : column]
+        if not character.isascii():
+            return f"; found {character!r} ({unicodedata.name(character, 'unnamed').lower()})"
+    return ""
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:

@@ -83,7 +83,9 @@ def _source(slug: str, files: list[Path]) -> str | None:
 
 def _not_found(slug: str, files: list[Path]) -> Refusal:
     slugs = [path.stem for path in files]
-    hint = Faults().hint(slug, slugs) or (f"; the plans here are {listed(slugs)}" if slugs else "")
+    hint = Faults().hint(slug.removesuffix(".toml").removesuffix(".md"), slugs) or (
+        f"; the plans here are {listed(slugs)}" if slugs else ""
+    )
     return Refusal(
         Reason.PLAN_INVALID,
         f"there is no plan {FOLDER}/{slug}.toml, nor {slug}.md beside it{hint}",

@@ -3,8 +3,8 @@
 import difflib
 import os
 import re
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.readers.faults import Fault, Faults, shown
@@ -31,12 +31,16 @@ _USER_FILES = (
 
 
 @dataclass(frozen=True)
-class Preferences:
-    """Those of one level: the repository's files, or the user's."""
+class Preference:
+    file: str
+    line: int
+    label: str
+    value: str | int
 
-    values: dict[str, object] = field(default_factory=dict)
-    disputes: dict[str, str] = field(default_factory=dict)
-    """For each key on which two lines disagree, the fault that names both."""
+    @property
+    def key(self) -> str:
+        """The setting that it stands for."""
+        return _KEYS[self.label]
 
 
 def repository_files(root: Path) -> dict[str, Path]:
@@ -53,23 +57,29 @@ def user_files(env: Mapping[str, str]) -> dict[str, Path]:
     return {str(path): path for path in paths}
 
 
-def read_preferences(files: Mapping[str, Path], faults: Faults) -> Preferences:
+def read_preferences(files: Mapping[str, Path], faults: Faults) -> list[Preference]:
     """`files` maps the name that a fault gives a file to its path."""
-    preferences = Preferences()
-    first: dict[str, str] = {}
-    for where, label, text in _directives(files, faults):
-        with faults.at(f"{where}: {label}"):
-            key = _key(label)
-            value = _value(key, text)
-            earlier = preferences.values.setdefault(key, value)
-            if first.setdefault(key, where) != where and earlier != value:
-                preferences.disputes[key] = (
-                    f"{where}: {label}: {shown(value)} disagrees with {shown(earlier)} at {first[key]}"
-                )
+    preferences = []
+    for file, line, label, text in _directives(files, faults):
+        with faults.at(f"{file}:{line}: {label}"):
+            preferences.append(Preference(file, line, label, _value(_key(label), text)))
     return preferences
 
 
-def _directives(files: Mapping[str, Path], faults: Faults) -> Iterator[tuple[str, str, str]]:
+def agreed(preferences: Iterable[Preference], faults: Faults) -> dict[str, object]:
+    """The settings of one level. Where two lines disagree, neither is guessed to be right."""
+    first: dict[str, Preference] = {}
+    for each in preferences:
+        earlier = first.setdefault(each.key, each)
+        if earlier.value != each.value:
+            faults.add(
+                f"{each.file}:{each.line}: {each.label}",
+                f"{shown(each.value)} disagrees with {shown(earlier.value)} at {earlier.file}:{earlier.line}",
+            )
+    return {key: each.value for key, each in first.items()}
+
+
+def _directives(files: Mapping[str, Path], faults: Faults) -> Iterator[tuple[str, int, str, str]]:
     seen = set()
     for name, path in files.items():
         # CLAUDE.md is often a link to AGENTS.md. Unlike pathlib, os.path takes a closed folder for no file.
@@ -80,7 +90,7 @@ def _directives(files: Mapping[str, Path], faults: Faults) -> Iterator[tuple[str
             # The rest of the file is prose for agents, and a stray byte there is none of Laneway's business.
             text = decode(read_bytes(path, MAX_INSTRUCTIONS_BYTES), errors="replace")
             if _HEADING.search(text):
-                yield from ((f"{name}:{number}", label, value) for number, label, value in _section(text))
+                yield from ((name, *directive) for directive in _section(text))
 
 
 def _section(text: str) -> Iterator[tuple[int, str, str]]:

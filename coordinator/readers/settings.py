@@ -6,7 +6,7 @@ from pathlib import Path
 
 from coordinator.readers.faults import Faults
 from coordinator.readers.files import MIB, decode, parse_toml, read_bytes
-from coordinator.readers.preferences import read_preferences, repository_files, user_files
+from coordinator.readers.preferences import Preference, agreed, read_preferences, repository_files, user_files
 from coordinator.readers.schema import Location, dotted, validate
 from coordinator.refusal import Reason
 from coordinator.settings import Settings
@@ -43,19 +43,11 @@ def read_settings(root: Path, flags: Sequence[Layer], env: Mapping[str, str]) ->
     faults = Faults()
     layers = [_checked(given, faults, "", _flag).given() for given in flags]
     layers.append(_read_file(root / SETTINGS_FILE, faults).given())
-    repository = read_preferences(repository_files(root), faults)
-    user = read_preferences(user_files(env), faults)
-    layers.append(repository.values)
-    # Each host has a user-level file of its own, so these may well differ where something else decides.
-    undecided = merge_layers([*layers, user.values]).keys() - merge_layers(layers).keys()
-    for dispute in [
-        *repository.disputes.values(),
-        *(user.disputes[key] for key in user.disputes if key in undecided),
-    ]:
-        faults.add("", dispute)
+    layers.append(agreed(read_preferences(repository_files(root), faults), faults))
+    layers.append(agreed(_in_force(read_preferences(user_files(env), faults), merge_layers(layers)), faults))
     if faults:
         raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
-    return Settings.model_validate(merge_layers([*layers, user.values]))
+    return Settings.model_validate(merge_layers(layers))
 
 
 def merge_layers(layers: Sequence[Layer]) -> dict[str, object]:
@@ -71,6 +63,15 @@ def merge_layers(layers: Sequence[Layer]) -> dict[str, object]:
                     masked.update(details)
         merged = {key: value for key, value in layer.items() if key not in masked} | merged
     return merged
+
+
+def _in_force(preferences: list[Preference], stronger: Layer) -> list[Preference]:
+    """Each host has a user-level file of its own, so these may well differ where something else decides."""
+    files: dict[str, dict[str, object]] = {}
+    for each in preferences:
+        files.setdefault(each.file, {})[each.key] = each.value
+    keys = {file: merge_layers([stronger, layer]).keys() - stronger.keys() for file, layer in files.items()}
+    return [each for each in preferences if each.key in keys[each.file]]
 
 
 def _read_file(path: Path, faults: Faults) -> Settings:

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from coordinator.readers.faults import Fault, Faults, shown
-from coordinator.readers.fields import MAX_CHECKS, RiskName, ScopeEntries, Text, check_name
+from coordinator.readers.fields import MAX_CHECKS, RiskName, ScopeEntries, Text, check_name, check_text
 from coordinator.readers.files import KIB, decode, parse_json, read_bytes
 from coordinator.readers.graph import repeated
 from coordinator.readers.schema import Table, validate
@@ -31,7 +31,7 @@ class _Item(Table):
 class _TaskIntent(Table):
     contract: Literal["assurance_kernel/task_intent/v1"]
     task_id: str
-    goal: Annotated[Text, Field(max_length=2000)]
+    goal: Annotated[str, Field(max_length=2000), AfterValidator(check_text)]
     acceptance: list[_Item] = Field(min_length=1, max_length=MAX_CHECKS)
     scope_hint: ScopeEntries
     risk: RiskName

@@ -1,0 +1,251 @@
+from types import SimpleNamespace
+
+import pytest
+
+from coordinator.readers import github as client
+from coordinator.readers.faults import Faults
+from coordinator.readers.task_intent import read_intent
+from coordinator.refusal import Reason
+from kernel.risk import Floor, Risk
+from tests.support.github import REPOSITORY, TOKEN, fake_github, markers
+from tests.support.plans import read, refused, write, write_intent
+
+NOW = 1_800_000_000
+
+
+@pytest.fixture
+def github(tmp_path):
+    """Issue 1 is the initiative, 2 its task a, and 3 its task b, which waits for a."""
+    with fake_github() as github:
+        github.parent = github.initiative("demo", title="Better errors")
+        github.task(github.parent, "b", blocked_by=[github.task(github.parent, "a")])
+        for name in "abc":
+            write_intent(tmp_path, name)
+        yield github
+
+
+@pytest.fixture(autouse=True)
+def pauses(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(client, "time", SimpleNamespace(sleep=pauses.append, time=lambda: NOW))
+    return pauses
+
+
+@pytest.fixture
+def plan(tmp_path, github):
+    return lambda slug="demo", **options: read(tmp_path, slug, carrier="github", env=github.env, **options)
+
+
+@pytest.fixture
+def refusal(plan):
+    return lambda *args, **options: refused(Reason.PLAN_INVALID, plan, *args, **options)
+
+
+def test_an_initiative_is_found_among_pages_of_other_issues(github, plan):
+    github.issues[1]["state"] = "closed"
+    github.issue(markers("initiative", "demo"), pull_request={"url": "…"})
+    github.task(github.initiative("other"), "c")
+    for _ in range(220):
+        github.issue(None)
+    found = plan()
+    assert [(task.id, task.blocked_by, task.issue) for task in found.tasks] == [
+        ("a", (), 2),
+        ("b", ("a",), 3),
+    ]
+    assert (found.title, found.github_repository) == ("Better errors", REPOSITORY)
+    assert found.sources == ("docs/plans/a.intent.json", "docs/plans/b.intent.json")
+    assert len(github.requests) == 1 + 3 + 1 + 2
+    assert {(each.method, each.headers["Authorization"]) for each in github.requests} == {
+        ("GET", f"Bearer {TOKEN}")
+    }
+
+
+def test_a_local_file_comes_before_github(tmp_path, github, plan):
+    write(tmp_path, "docs/initiatives/demo.md", "## S1: x\nTasks:\n- c")
+    assert ([task.id for task in plan().tasks], github.requests) == (["c"], [])
+
+
+def test_an_intent_hash_binds_the_file_with_or_without_its_floor(tmp_path, github, plan, refusal):
+    floors = (Floor(Risk.MATERIAL, ("c.txt",)),)
+    file = read_intent(tmp_path, "c", Faults(), "")
+    issue = github.task(github.parent, "c", intent_hash=file.hash())
+    assert len(plan(floors=floors).tasks) == 3
+    issue["body"] = issue["body"].replace(file.hash(), file.hash(floors))
+    assert len(plan(floors=floors).tasks) == 3
+    write_intent(tmp_path, "c", goal="Something else.")
+    assert refusal(floors=floors).detail.startswith(f"{REPOSITORY}#4: task 'c': intent-hash: the issue has")
+
+
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda g: g.initiative("demo"), "#4, octo/widgets#1 all claim to be this initiative"),
+        (lambda g: g.relations.clear(), "#1: has no sub-issues"),
+        (
+            lambda g: g.issues[0].update(body=markers("initiative", "demo", repo_id=7)),
+            "#1: repo-id: must be '4242'",
+        ),
+        (lambda g: g.relate(g.parent, "sub_issues", g.issue("By hand.")), "#4: must have the marker"),
+        (lambda g: g.relate(g.parent, "sub_issues", {"id": 1, "number": 2}), "#2 is in another repository"),
+        (
+            lambda g: g.task(g.parent, "c", slice_id=None),
+            "#4: must have the marker <!-- immune-brain:slice-id",
+        ),
+        (
+            lambda g: g.task(g.parent, "c", slice_id="S-a"),
+            "#4: the slice id 'S-a' is also used at octo/widgets#2",
+        ),
+        (lambda g: g.task(g.parent, "c", initiative_id="x"), "#4: initiative-id: must be 'demo', not 'x'"),
+        (lambda g: g.task(g.parent, "a", slice_id="S9"), "#4: task 'a': id: 'a' is used twice"),
+        (lambda g: g.task(g.initiative("other"), "a"), "#5: task-id: 'a' is also that of a sub-issue"),
+        (
+            lambda g: g.task(g.parent, "c", [{"id": 1, "number": 2}]),
+            "#4: is blocked by an issue #2 that is no task",
+        ),
+        (lambda g: g.relate(g.issues[1], "dependencies/blocked_by", g.issues[2]), "cycle: a -> b -> a"),
+        (
+            lambda g: g.issues[2].update(body=g.issues[2]["body"] + "<!-- immune-brain:task-id=c -->"),
+            "not 2 times",
+        ),
+    ],
+)
+def test_a_missing_or_repeated_identity_is_refused(github, refusal, change, fault):
+    change(github)
+    assert fault in refusal().detail
+
+
+def test_an_unknown_initiative_gets_a_suggestion(refusal):
+    assert refusal("demos").detail.endswith("is this initiative; did you mean 'demo'?")
+
+
+@pytest.mark.parametrize(
+    ("reply", "waits"),
+    [
+        ((429, {}, {"Retry-After": 7}), [7]),
+        ((403, {}, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": NOW + 20}), [21]),
+        ((403, {"message": "You have exceeded a secondary rate limit."}), [60]),
+        ((502, b"<html>"), [1]),
+        ((None,), [1]),
+        ((204,), []),
+    ],
+)
+def test_a_passing_fault_is_waited_out(github, plan, pauses, reply, waits):
+    github.answer_next(*reply, ending="2/dependencies/blocked_by")
+    assert ([task.blocked_by for task in plan().tasks], pauses) == ([(), ("a",)], waits)
+
+
+@pytest.mark.parametrize(
+    ("reply", "requests", "detail", "recovery"),
+    [
+        ((401, {"message": "Bad credentials"}), 1, "401: Bad credentials", "GH_TOKEN"),
+        (
+            (403, {"message": "Resource not accessible"}, {"X-RateLimit-Remaining": 9}),
+            1,
+            "403: Resource",
+            "GH_TOKEN",
+        ),
+        ((404, b""), 1, "404: Not Found", "If it is private"),
+        ((410, {"message": "Issues are disabled"}), 1, "410: Issues are disabled", "Turn on"),
+        (
+            (403, {}, {"X-RateLimit-Remaining": 0, "X-RateLimit-Reset": NOW + 1800}),
+            1,
+            "rate limit",
+            "in 30 min",
+        ),
+        ((429, {}, {"Retry-After": 1}), 3, "rate limit", "in 1 min"),
+        ((503, b"<html>"), 3, "503: Service Unavailable", "again"),
+        ((None,), 3, "no answer from 127.0.0.1", "network"),
+        ((200, b""), 1, "it is empty", "GITHUB_API_URL"),
+        ((200, b"<html>Sign in"), 1, "Invalid JSON", "GITHUB_API_URL"),
+    ],
+)
+def test_a_lasting_fault_is_refused_with_the_next_step(github, refusal, reply, requests, detail, recovery):
+    github.answer_next(*reply, times=9)
+    found = refusal()
+    assert detail in found.detail and recovery in found.recovery_action
+    assert len(github.requests) == requests
+
+
+def test_a_renamed_repository_is_followed(github, plan):
+    github.answer_next(301, {}, {"Location": f"{github.url}/repositories/4242"})
+    assert len(plan().tasks) == 2
+    assert github.requests[1].headers["Authorization"] == f"Bearer {TOKEN}"
+
+
+@pytest.mark.parametrize(
+    ("status", "header", "form"), [(200, "Link", '<{}>; rel="next"'), (302, "Location", "{}")]
+)
+def test_no_link_or_redirect_leads_to_another_server(github, refusal, status, header, form):
+    with fake_github() as other:
+        github.answer_next(status, [], {header: form.format(other.url)}, ending="/issues")
+        assert "does not follow" in refusal().detail
+        assert other.requests == []
+
+
+def test_pages_that_never_end_are_given_up(github, refusal, monkeypatch):
+    monkeypatch.setattr(client, "MAX_PAGES", 3)
+    github.answer_next(200, [], {"Link": '<issues>; rel="next"'}, ending="/issues", times=9)
+    assert "more than 3 pages" in refusal().detail
+
+
+@pytest.mark.parametrize(
+    ("tokens", "sent"),
+    [({"GH_TOKEN": "a\n", "GITHUB_TOKEN": "b"}, "Bearer a"), ({"GITHUB_TOKEN": "b"}, "Bearer b"), ({}, None)],
+)
+def test_which_token_is_sent(github, plan, tokens, sent):
+    github.env |= {"GH_TOKEN": ""} | tokens
+    plan()
+    assert github.requests[0].headers["Authorization"] == sent
+
+
+def test_a_malformed_token_is_neither_sent_nor_shown(github, refusal):
+    github.env["GH_TOKEN"] = "secret\nsecret"
+    assert "secret" not in refusal().detail and github.requests == []
+
+
+@pytest.mark.parametrize("url", ["http://ghe.example/api/v3", "ghe.example", "https://", "https://a:b:c"])
+def test_an_api_that_would_expose_the_token_gets_no_client(url):
+    with pytest.raises(client.GitHubError, match="GITHUB_API_URL"), client.connect({"GITHUB_API_URL": url}):
+        pass
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "https://github.com/octo/widgets.js",
+        "https://me:secret@GitHub.com/octo/widgets.js.git/",
+        "git@github.com:octo/widgets.js.git",
+        "ssh://git@ssh.github.com:443/octo/widgets.js.git",
+    ],
+)
+def test_the_repository_comes_from_origin(url):
+    assert client.find_repository({}, lambda: url) == "octo/widgets.js"
+    assert client.find_repository({"GITHUB_REPOSITORY": "a/b"}, lambda: url) == "a/b"
+
+
+@pytest.mark.parametrize(
+    "url", [None, "/srv/a/b.git", "https://me:secret@ghe.example/a/b", "git@github.com:a/.."]
+)
+def test_an_origin_elsewhere_is_not_taken_for_github(url):
+    with pytest.raises(client.GitHubError) as caught:
+        client.find_repository({}, lambda: url)
+    assert "GITHUB_REPOSITORY" in caught.value.recovery_action and "secret" not in str(caught.value)
+
+
+def test_closing_an_issue_names_the_commit_once_and_leaves_the_plan_as_it_was(github, plan):
+    before = plan()
+    for _ in range(2):
+        client.close_issue(REPOSITORY, 2, "abc123", github.env)
+    issue = github.issues[1]
+    assert (issue["state"], issue["state_reason"]) == ("closed", "completed")
+    assert issue["said"] == ["Landed on the batch branch as abc123."]
+    assert plan() == before
+
+
+@pytest.mark.parametrize(
+    ("status", "ending", "detail"), [(403, "", "#2 was not closed"), (502, "comments", "without a comment")]
+)
+def test_a_failure_to_close_says_how_far_it_got(github, status, ending, detail):
+    github.answer_next(status, ending=ending)
+    assert detail in refused(Reason.IO_ERROR, client.close_issue, REPOSITORY, 2, "abc", github.env).detail
+    assert "said" not in github.issues[1]
