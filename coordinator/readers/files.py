@@ -16,7 +16,8 @@ MIB = 1024 * KIB
 
 _TOO_DEEP = "is nested too deeply"
 # tomllib takes quadratic time and memory over the parts of one dotted key.
-_ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){200}""")
+_MAX_KEY_PARTS = 200
+_KEY_PARTS = re.compile(rf"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){{2,{_MAX_KEY_PARTS}}}""")
 
 
 def read_bytes(path: Path, limit: int) -> bytes:
@@ -50,7 +51,7 @@ def decode(data: bytes, errors: str = "strict") -> str:
 
 
 def parse_toml(text: str) -> dict[str, object]:
-    if _ENDLESS_KEY.search(text):
+    if any(run[0].count(".") >= _MAX_KEY_PARTS for run in _KEY_PARTS.finditer(text)):
         raise Fault(_TOO_DEEP)
     try:
         return tomllib.loads(text)

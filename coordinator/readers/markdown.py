@@ -9,6 +9,8 @@ from markdown_it.token import Token
 
 from coordinator.readers.faults import Fault
 
+MAX_LINES = 50_000
+
 _MARKER = re.compile(r"(?P<hashes>#{1,6})(?:\s+|$)|(?P<bullet>[-*+]|\d+[.)])\s+(?:\[[ xX]\]\s+)?")
 _LABEL = re.compile(r"(?P<emphasis>[*_`]*+)(?P<label>[^:\uff1a]+)[:\uff1a](?P=emphasis)?(?P<value>.*)")
 
@@ -30,7 +32,10 @@ class Line:
 
 
 def lines(text: str) -> Iterator[Line]:
-    """Each line that is not blank. Raises `Fault` if a fence or a comment swallows the sections after it."""
+    """Each line that is not blank. Raises `Fault`, as when an open fence swallows the sections after it."""
+    raw_lines = re.split(r"\r\n?|\n", text.rstrip())
+    if len(raw_lines) > MAX_LINES:
+        raise Fault(f"has more than the limit of {MAX_LINES} lines")
     # Only the blocks matter, and an indented line is a list item more often than it is code.
     parser = MarkdownIt("commonmark").disable(["inline", "code", "reference"])
     hidden: set[int] = set()
@@ -41,7 +46,7 @@ def lines(text: str) -> Iterator[Line]:
             if not _is_closed(token) and "\n## " in f"\n{token.content}":
                 kind = "comment" if is_comment else "code fence"
                 raise Fault(f"the {kind} on line {token.map[0] + 1} is never closed")
-    for index, raw in enumerate(re.split(r"\r\n?|\n", text)):
+    for index, raw in enumerate(raw_lines):
         line = raw.partition("<!--")[0].strip()
         if index in hidden or not line:
             continue

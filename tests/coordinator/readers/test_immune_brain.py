@@ -88,6 +88,7 @@ def test_how_the_files_were_saved_changes_nothing(root, saved):
 @pytest.mark.parametrize(
     ("text", "fault"),
     [
+        pytest.param("- a\n" * 50_001, ": has more than the limit of 50000 lines", id="many-lines"),
         ("# Only a title", ": has no slice"),
         ("## S1: x\nTasks: a", ":1: slice 'S1' has no task"),
         ("## S1: x\nTasks:\n- a\n## S2 - y\nTasks:\n- b", ":1: slice 'S1' has the tasks a, b"),
