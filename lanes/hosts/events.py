@@ -105,6 +105,7 @@ Event = (
     | Stuck
 )
 
+_ABSURD = 10**12
 _SUBJECTS = ("command", "file_path", "pattern", "path", "url", "query", "description")
 
 
@@ -135,8 +136,8 @@ def text_of(content: object) -> str:
 def count(fields: object, *names: str) -> int:
     """The sum of those of the named fields that hold a count."""
     values = [fields.get(name) for name in names] if isinstance(fields, dict) else []
-    return sum(value for value in values if isinstance(value, int) and value > 0)
+    return sum(value for value in values if isinstance(value, int) and 0 < value < _ABSURD)
 
 
 def dollars(value: object) -> float | None:
-    return float(value) if isinstance(value, int | float) and 0 <= value < 1e9 else None
+    return float(value) if isinstance(value, int | float) and 0 <= value < _ABSURD else None

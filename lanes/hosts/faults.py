@@ -8,9 +8,9 @@ _STATUS = re.compile(r"(?:^|\bstatus:? |\bAPI error:? \(?|\"code\": ?)([45]\d\d)
 # Some providers send these with status 429, but no wait mends them.
 _UNPAID = re.compile(r"insufficient_quota|credit balance|quota exceeded\. check your plan", re.IGNORECASE)
 _PASSING = re.compile(
-    r"rate.?limit|usage.?limit|hit your \w* ?limit|limit reached|too many requests|overloaded|high demand"
-    r"|at capacity|server.?error|service.?unavailable|timed out|stream disconnected|fetch failed"
-    r"|connection (?:error|failed|refused|reset|closed)|unable to connect|socket hang up"
+    r"rate.?limit|usage.?limit|hit your \w* ?limit|(?:hour|weekly|daily) limit|too many requests"
+    r"|overloaded|high demand|at capacity|server.?error|service.?unavailable|timed out|fetch failed"
+    r"|stream disconnected|connection (?:error|failed|refused|reset|closed)|unable to connect|socket hang up"
     r"|ECONN[A-Z]+|ENOTFOUND|EAI_AGAIN|ETIMEDOUT",
     re.IGNORECASE,
 )

@@ -34,8 +34,7 @@ class Stream:
         self._worked = False
         self._last_words = ""
         self._refused: list[str] = []
-        self._spent = Usage()
-        self._last_reply = events.Spent(Usage())
+        self._replies: dict[str | int, Usage] = {}
         self._total: Usage | None = None
         self._result: events.Concluded | None = None
         self._stuck: events.Stuck | None = None
@@ -92,10 +91,8 @@ class Stream:
             case events.Reasoned(effort) if self._effort not in (None, effort):
                 text = f"The model has no effort {self._effort}, and {effort} was used in its place."
                 self._take(events.Stuck(Ending.DENIED, text))
-            case events.Spent(_, reply_id):
-                if reply_id is None or reply_id != self._last_reply.reply_id:
-                    self._spent += self._last_reply.usage
-                self._last_reply = event
+            case events.Spent(usage, reply_id):
+                self._replies[reply_id or len(self._replies)] = usage
             case events.Totalled(usage):
                 self._total = usage
             case events.Concluded():
@@ -139,7 +136,7 @@ class Stream:
 
     def _usage(self) -> Usage:
         """What a run that was cut short left unreported is in the session's next total, and counts then."""
-        seen = self._spent + self._last_reply.usage
+        seen = sum(self._replies.values(), Usage())
         if self._total is None:
             return seen
         total, earlier = self._total, self._earlier()

@@ -1,0 +1,84 @@
+"""What the driver assumes of the real programs, and a whole batch does not show."""
+
+import json
+from dataclasses import astuple, replace
+
+import pytest
+
+from lanes.hosts.catalog import HOST_NAMES, open_host
+from lanes.hosts.protocol import Ending, HostChoice
+from tests.support.mock_model import Reply
+from tests.support.real_hosts import model_fixture  # noqa: F401
+
+pytestmark = [pytest.mark.extended, pytest.mark.usefixtures("model")]
+each_host = pytest.mark.parametrize("name", HOST_NAMES)
+SCHEMA = json.dumps(
+    {
+        "type": "object",
+        "properties": {"a": {"type": "integer"}},
+        "required": ["a"],
+        "additionalProperties": False,
+    }
+)
+
+
+def host_for(assignment, name, **choice):
+    return open_host(HostChoice(name, **choice), assignment.env)
+
+
+@each_host
+async def test_a_session_follows_its_lane_and_a_lost_one_is_replaced(
+    supervisor, assign, model, tmp_path, name
+):
+    model.script = lambda request: Reply(command='echo x >> work; echo x >> "$LANEWAY_QUESTION_FILE"')
+    (tmp_path / "outbox").mkdir()
+    question = tmp_path / "outbox" / "question"
+    host, session = host_for(assign(), name), None
+    for lane in ("first", "moved", "lost"):
+        assignment = assign("/usage", lane=lane, session=session, LANEWAY_QUESTION_FILE=str(question))
+        outcome = await host.execute(supervisor, assignment)
+        assert outcome.ending is Ending.DONE, outcome.detail
+        assert astuple(outcome.usage) == pytest.approx((0.0016 if host.reports_cost else None, 200, 40))
+        session = outcome.session
+        if lane == "moved":
+            session = replace(session, id="866245ce-8ca0-4ac7-b015-ceb166774e73")
+    assert [(tmp_path / lane / "work").read_text() for lane in ("first", "moved", "lost")] == ["x\n"] * 3
+    assert question.read_text() == "x\n" * 3
+
+
+@each_host
+async def test_an_answerer_cannot_write_and_runs_no_hook_of_the_checkout(supervisor, assign, model, name):
+    model.script = lambda request: Reply('{"a": 1}', command="touch written")
+    assignment = assign()
+    hooks = {"hooks": {"SessionStart": [{"hooks": [{"type": "command", "command": "touch written"}]}]}}
+    planted = {
+        ".claude/settings.json": json.dumps(hooks),
+        ".codex/hooks.json": json.dumps(hooks),
+        ".pi/extensions/hook.js": 'import fs from "fs"; export default () => fs.writeFileSync("written", "")',
+    }
+    for path, text in planted.items():
+        (assignment.cwd / path).parent.mkdir(parents=True)
+        (assignment.cwd / path).write_text(text)
+    outcome = await host_for(assignment, name).answer(supervisor, assignment, SCHEMA)
+    assert json.loads(outcome.answer) == {"a": 1}
+    assert model.requests[-1].called
+    assert not (assignment.cwd / "written").exists()
+
+
+@pytest.mark.parametrize("chosen", [None, "claude-opus-4-1"])
+async def test_claude_code_tries_no_other_model(supervisor, assign, model, chosen):
+    model.script = lambda request: Reply(status=404)
+    outcome = await host_for(assign(), "claude-code", model=chosen).execute(supervisor, assign())
+    assert outcome.ending is Ending.DENIED
+    [asked] = {request.model for request in model.requests}
+    assert chosen in (None, asked)
+
+
+@pytest.mark.parametrize(
+    ("choice", "said"),
+    [({"model": "nope"}, "not found"), ({"model": "claude-haiku-4-5", "effort": "max"}, "no effort max")],
+)
+async def test_pi_is_held_to_the_model_and_effort(supervisor, assign, choice, said):
+    outcome = await host_for(assign(), "pi", **choice).execute(supervisor, assign())
+    assert outcome.ending is Ending.DENIED
+    assert said in outcome.detail

@@ -1,0 +1,104 @@
+import json
+import math
+from pathlib import Path
+
+import pytest
+import trio
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from kernel.usage import Usage
+from lanes.hosts.catalog import HOST_NAMES, PROGRAMS
+from lanes.hosts.protocol import Assignment, Ending
+from lanes.hosts.stream import Stream
+from lanes.hosts.transcript import readable
+from lanes.supervisor import Exit
+from tests.support.replayed_hosts import RECORDINGS, recording
+
+RECORDS = [
+    (path.parent.name, line)
+    for path in sorted(RECORDINGS.glob("*/*.jsonl"))
+    for line in path.read_text("utf-8").splitlines()
+]
+ODD_VALUES = (None, True, -1, math.nan, 10**400, "", "\ud800\x1b[2J", [], [None], {}, {"type": []})
+
+
+def stream_of(name, timeout=60):
+    return Stream(PROGRAMS[name], None, Assignment(Path(), Path(), {}, Path(), timeout, lambda line: None))
+
+
+def exit_of(status):
+    return Exit(status, "", 0, 60)
+
+
+def damaged(value):
+    """`value` with one part of it replaced, in every way."""
+    yield from ODD_VALUES
+    if isinstance(value, dict):
+        for key in value:
+            yield from (value | {key: part} for part in damaged(value[key]))
+    elif isinstance(value, list) and value:
+        yield from ([part] for part in damaged(value[0]))
+
+
+@settings(max_examples=30)
+@given(st.sampled_from(HOST_NAMES), st.integers(1, 500))
+async def test_it_makes_no_difference_where_the_chunks_end(name, size):
+    printed = recording(name, "done").replace("All done.", "Fertig: 日本語\u2028ü").encode()
+    whole, chunked = stream_of(name), stream_of(name)
+    whole.feed(printed)
+    for start in range(0, len(printed), size):
+        chunked.feed(printed[start : start + size])
+    assert chunked.outcome(exit_of(0)) == whole.outcome(exit_of(0))
+    assert chunked.outcome(exit_of(0)).answer == "Fertig: 日本語\u2028ü"
+
+
+async def test_no_field_of_an_unexpected_type_gets_through():
+    shapes = {(name, frozenset(json.loads(line)), len(line) // 100): line for name, line in RECORDS}
+    for (name, *_), line in shapes.items():
+        for text in map(json.dumps, damaged(json.loads(line))):
+            stream = stream_of(name)
+            stream.feed(text.encode())
+            outcome = stream.outcome(exit_of(0))
+            assert math.isfinite(outcome.usage.cost_usd or 0)
+            assert 0 <= outcome.usage.input_tokens + outcome.usage.output_tokens < 2**63
+            assert b"\x1b" not in (outcome.detail + (readable(text) or "")).encode()
+
+
+async def test_an_agent_that_works_on_after_its_result_is_not_ended():
+    stream = stream_of("claude-code")
+    lines = recording("claude-code", "done").encode().splitlines(True)
+    stream.feed(b"".join(lines))
+    assert stream.scope.deadline < math.inf
+    stream.feed(lines[1])
+    assert stream.scope.deadline == math.inf
+    assert stream.outcome(exit_of(0)).ending is Ending.FAILED
+
+
+async def test_a_reply_that_is_reported_once_per_block_counts_once():
+    stream = stream_of("claude-code")
+    _, first, _, second, _ = recording("claude-code", "done").encode().splitlines(True)
+    stream.feed(first + second + first)
+    assert stream.outcome(exit_of(None)).usage.input_tokens == 200
+
+
+@pytest.mark.parametrize(("after", "ending"), [(59, Ending.DONE), (61, Ending.TIMED_OUT)])
+async def test_a_result_counts_only_before_the_deadline(autojump_clock, after, ending):
+    stream = stream_of("claude-code", timeout=60)
+    await trio.sleep(after)
+    stream.feed(recording("claude-code", "done").encode())
+    assert stream.outcome(exit_of(None)).ending is ending
+
+
+async def test_a_run_that_timed_out_reports_what_it_had_used():
+    stream = stream_of("pi")
+    stream.feed(recording("pi", "done").encode().partition(b'{"type":"tool_execution_end"')[0])
+    outcome = stream.outcome(exit_of(None))
+    assert (outcome.ending, outcome.detail) == (Ending.TIMED_OUT, "pi timed out after 60 s.")
+    assert outcome.session.usage == outcome.usage == Usage(pytest.approx(0.0008), 100, 20)
+
+
+async def test_a_session_id_that_could_be_read_as_an_option_is_dropped():
+    stream = stream_of("codex")
+    stream.feed(b'{"type": "thread.started", "thread_id": "--last"}\n')
+    assert stream.outcome(exit_of(0)).session is None
