@@ -55,10 +55,14 @@ class ClaudeCode(Program):
             *_common_args(choice),
         ]
 
-    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
+        folder = env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude")
+        settings = Path(folder, "settings.json")
         return [
             *("--tools", "Read,Grep,Glob", "--permission-mode", "dontAsk"),
             "--restricted",  # Otherwise hooks from the very change under review would run.
+            # That also drops the user's own settings, which may hold the login, the gateway and the model.
+            *option("--settings", settings if settings.is_file() else None),
             *("--strict-mcp-config", "--no-session-persistence", "--json-schema", schema.read_text("utf-8")),
             *_common_args(choice),
         ]

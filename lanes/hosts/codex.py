@@ -1,7 +1,7 @@
 """Codex, driven by `codex exec --json`. It reports tokens, but no cost."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kernel.usage import Usage
@@ -36,7 +36,7 @@ class Codex(Program):
             "-",
         ]
 
-    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         return [
             *("exec", "--sandbox", "read-only", "--ephemeral", "--output-schema", str(schema)),
             *_common_args(choice),

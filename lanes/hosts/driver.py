@@ -49,7 +49,7 @@ class ProgramHost:
         with _staged(assignment, appendix) as staged:
             schema_file = staged.prompt.with_name("schema.json")
             schema_file.write_text(schema, "utf-8")
-            args = self._program.answerer_args(self._choice, schema_file)
+            args = self._program.answerer_args(self._choice, schema_file, assignment.env)
             outcome, _ = await self._run(supervisor, replace(staged, session=None), args)
         answer = outcome.answer.strip()
         fenced = _FENCED.fullmatch(answer)

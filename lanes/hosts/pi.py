@@ -40,7 +40,7 @@ class Pi(Program):
     def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
         return [*option("--session-id", session_id), *_common_args(choice)]
 
-    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         return [
             *("--tools", "read,grep,find,ls", "--no-mcp", "--no-extensions", "--no-approve", "--no-session"),
             *_common_args(choice),

@@ -44,7 +44,7 @@ class Program(ABC):
         """The prompt comes on standard input. The agent must be able to write in the folder `outbox`."""
 
     @abstractmethod
-    def answerer_args(self, choice: HostChoice, schema: Path) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         """The agent may only read. `schema` is a file that holds the JSON Schema of its answer."""
 
     @abstractmethod

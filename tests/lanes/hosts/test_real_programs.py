@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import astuple, replace
+from pathlib import Path
 
 import pytest
 
@@ -63,6 +64,17 @@ async def test_an_answerer_cannot_write_and_runs_no_hook_of_the_checkout(supervi
     assert json.loads(outcome.answer) == {"a": 1}
     assert model.requests[-1].called
     assert not (assignment.cwd / "written").exists()
+
+
+async def test_claude_code_answers_with_the_users_own_login_and_model(supervisor, assign, model, monkeypatch):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    settings = Path.home() / ".claude" / "settings.json"
+    settings.parent.mkdir()
+    settings.write_text(json.dumps({"env": {"ANTHROPIC_API_KEY": "dummy"}, "model": "claude-sonnet-5"}))
+    model.script = lambda request: Reply('{"a": 1}')
+    outcome = await host_for(assign(), "claude-code").answer(supervisor, assign(), SCHEMA)
+    assert outcome.ending is Ending.DONE, outcome.detail
+    assert {request.model for request in model.requests} == {"claude-sonnet-5"}
 
 
 @pytest.mark.parametrize("chosen", [None, "claude-opus-4-1"])
