@@ -50,13 +50,14 @@ class Reason(StrEnum):
     IO_ERROR = "io_error"
     BUDGET_REACHED = "budget_reached"
     INVALID_REQUEST = "invalid_request"
+    INTERNAL_ERROR = "internal_error"
 
 
 class Refusal(Exception):
     """Laneway will not or cannot go on. With the state `rejected`, nothing was written."""
 
     def __init__(
-        self, reason: Reason, detail: str, recovery_action: str, *, state: State = State.REJECTED
+        self, reason: Reason | None, detail: str, recovery_action: str, *, state: State = State.REJECTED
     ) -> None:
         super().__init__(detail)
         self.reason = reason

@@ -45,7 +45,7 @@ class Guard:
         """Held while the branch and the ledger may disagree."""
 
     async def integrate(self, delivery: Delivery) -> Failure | None:
-        """Land `delivery`, or say why not. Cancelling takes it out of the train, unless it is just landing."""
+        """Land `delivery`, or say why not. Cancelled, it leaves the train, unless it is just landing."""
         ticket = _Ticket(delivery)
         car = self._train.join(ticket)
         self._changed.set()

@@ -33,7 +33,7 @@ class Ledger:
     def checks_for(
         self, intent: Intent, base: str, changed: Sequence[str], ahead: Sequence[Intent] = ()
     ) -> tuple[Descriptor, ...]:
-        """The checks for a change that was made on `base`, and is to land after `ahead`. Its own come first."""
+        """The checks for a change made on `base` that is to land after `ahead`. Its own come first."""
         before = [*self._landed, *ahead]
         seen = 0 if self._recheck_all else self._landed_by.get(base, 0)
         touched = [each for each in before[:seen] if any(map(each.paths.covers, changed))]

@@ -1,4 +1,4 @@
-"""Lineage: what the batch branch holds beyond its recorded head, and whether the batch can go on. Blocking."""
+"""Lineage: what the batch branch holds beyond its recorded head, and who put it there. Blocking."""
 
 from integration_guard.audit import Audited, Mismatch, bears_trailer, read_audit, verify
 from integration_guard.candidate import BATCH_TRAILER, Batch

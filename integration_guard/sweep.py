@@ -21,7 +21,7 @@ async def sweep(examiner: Examiner, ledger: Ledger) -> Breakage | None:
 
 async def _bisect(examiner: Examiner, ledger: Ledger, descriptor: Descriptor) -> str:
     heads = ledger.heads
-    # It passed when it landed, but whatever has changed outside the repository since may have broken it there.
+    # It passed when it landed, but a change outside the repository may have broken it there too.
     good, bad = ledger.first_head_with(descriptor) - 1, len(heads) - 1
     while bad - good > 1:
         middle = (good + bad) // 2

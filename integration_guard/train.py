@@ -60,7 +60,8 @@ class Train(Generic[Load, Fault]):
 
     def next_build(self, head: str) -> Build[Load, Fault] | None:
         """The first car that is to be built. Call `realign` first."""
-        parent, ahead = head, []
+        parent = head
+        ahead: list[Load] = []
         for car in self.cars:
             if car.parent is None:
                 return Build(car, parent, tuple(ahead))

@@ -1,4 +1,4 @@
-"""Turns at shared paths, so that a child which repairs a conflict is not overtaken and made to conflict again."""
+"""Turns at shared paths, so that a child which repairs a conflict is not overtaken into another."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager

@@ -4,7 +4,7 @@ import json
 import sqlite3
 import time
 import zlib
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -73,15 +73,14 @@ class EventLog(Generic[E]):
                 entries.append(Entry(row.lastrowid or 0, at, event))
         return entries
 
-    def read(self, after: int = 0, *, skip: Collection[type[E]] = ()) -> Iterator[Entry[E]]:
-        """The entries whose serial is greater than `after`, but for those of the kinds in `skip`."""
+    def read(self, after: int = 0) -> Iterator[Entry[E]]:
+        """The entries whose serial is greater than `after`."""
         with self._faults():
             rows = self._db.execute("SELECT * FROM events WHERE serial > ? ORDER BY serial", (after,))
             for expected, (serial, at, kind, body, checksum) in enumerate(rows.fetchall(), after + 1):
                 if serial != expected or checksum != _checksum(kind, body):
                     raise StoreCorrupt(self.path, f"is damaged at event {expected}")
-                if self._kinds.get(kind) not in skip:
-                    yield Entry(serial, at, self._decode(serial, kind, body))
+                yield Entry(serial, at, self._decode(serial, kind, body))
 
     def close(self) -> None:
         self._db.close()

@@ -84,6 +84,11 @@ class Settled:
 
 
 @dataclass(frozen=True)
+class Unsettled:
+    """The rules have changed since the task settled, so its files are to be judged again."""
+
+
+@dataclass(frozen=True)
 class Evicted:
     """The guard turned the delivery down. The task is parked if it has had `rounds` repairs."""
 
@@ -130,6 +135,7 @@ Event = (
     | Failed
     | Parked
     | Settled
+    | Unsettled
     | Evicted
     | Decided
 )

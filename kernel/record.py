@@ -122,6 +122,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             if record.disturbed or not record.qa_passed or record.blockers:
                 raise InvalidTransition("Settled without fresh evidence")
             return replace(record, phase=Phase.SETTLED, failure=None, conflicts=())
+        case events.Unsettled():
+            return replace(record, phase=Phase.JUDGING)
         case events.Evicted(failure, rounds):
             if record.repairs >= rounds:
                 return replace(record, phase=Phase.PARKED, failure=failure)
@@ -144,6 +146,7 @@ _ALLOWED_IN: dict[type[Event], tuple[Phase, ...]] = {
     events.Reviewed: (Phase.JUDGING,),
     events.Failed: _AT_WORK,
     events.Settled: (Phase.JUDGING,),
+    events.Unsettled: (Phase.SETTLED,),
     events.Evicted: (Phase.SETTLED,),
 }
 

@@ -31,6 +31,11 @@ class Mark:
         return {self.name: self.value}
 
 
+def batch_mark(key: str) -> Mark:
+    """Covers the processes of every run of one batch. `key` is letters and digits."""
+    return Mark(f"LANEWAY_MARK_{key.upper()}")
+
+
 def end_marked(mark: Mark, *, session: int | None = None, ignore: Collection[int] = ()) -> None:
     """End all that bear `mark` or share a session with one that does: TERM, and KILL after a grace period.
 

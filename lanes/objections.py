@@ -57,5 +57,6 @@ def _described(finding: Finding) -> str:
     against = f", against {claim.acceptance_id}" if claim.acceptance_id else ""
     return (
         f"{finding.id} ({claim.severity}{against}) {claim}\n"
-        f"  trigger: {claim.trigger}\n  through: {' > '.join(claim.caller_chain)}\n  violates: {claim.violated}"
+        f"  trigger: {claim.trigger}\n  through: {' > '.join(claim.caller_chain)}\n"
+        f"  violates: {claim.violated}"
     )

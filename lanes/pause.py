@@ -25,7 +25,7 @@ class Pause:
         return trio.current_time() < self._until
 
     async def wait(self) -> None:
-        while self.is_on:
+        while self.is_on:  # noqa: ASYNC110  Another pause may have begun by the time this one ends.
             await trio.sleep_until(self._until)
 
     def heed(self, outcome: Outcome) -> None:

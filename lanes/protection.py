@@ -31,7 +31,7 @@ def weakens(objects: Objects, change: Change) -> bool:
 
 
 def links_out(objects: Objects, changes: Iterable[Change]) -> list[str]:
-    """New symbolic links that lead out of the repository. A check could pass on what only this machine has."""
+    """New symbolic links out of the repository, by which a check could lean on this machine."""
     found = []
     for change in changes:
         if change.new and change.new.mode == SYMLINK:

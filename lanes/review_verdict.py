@@ -5,6 +5,7 @@ from collections.abc import Collection
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic.config import JsonDict
 
 from kernel.finding import Claim, Severity
 from lanes.text import one_line, printable
@@ -14,12 +15,13 @@ class UnreadableVerdict(ValueError):
     pass
 
 
-def _require_every_key(schema: dict[str, object]) -> None:
+def _require_every_key(schema: JsonDict) -> None:
     """Models that are held to a schema accept only one in which nothing is optional."""
     properties = schema["properties"]
     assert isinstance(properties, dict)
     schema["required"] = list(properties)
     for each in properties.values():
+        assert isinstance(each, dict)
         each.pop("default", None)
 
 

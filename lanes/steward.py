@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from kernel.evidence import Snapshot
 from lanes.furnishing import Inventory
 from lanes.git.objects import diff
 from lanes.git.program import GitError
@@ -63,18 +62,18 @@ def admit(repository: Repository, path: Path, branch: str, base: str) -> str | N
     return None
 
 
-def why_unreleasable(worktree: Worktree, landed: Snapshot) -> str | None:
-    """None if the lane holds nothing but `landed`, the files that it delivered."""
+def why_unreleasable(worktree: Worktree, landed: str) -> str | None:
+    """None if the lane holds nothing but `landed`, the commit that it delivered."""
     repository = worktree.repository
-    tree = worktree.snapshot(landed.commit, Inventory(worktree).kept, mend=False)
-    if changes := diff(repository.objects, landed.tree, tree):
+    tree = worktree.snapshot(landed, Inventory(worktree).kept, mend=False)
+    if changes := diff(repository.objects, repository.objects.tree_of(landed), tree):
         return f"changed since it landed: {listed([change.path for change in changes])}"
-    if worktree.head()[1] != landed.commit:
+    if worktree.head()[1] != landed:
         return "has other commits checked out than it landed with"
     return None
 
 
-def hand_over(repository: Repository, path: Path, landed: Snapshot) -> bool:
+def hand_over(repository: Repository, path: Path, landed: str) -> bool:
     """Free a landed lane for the next task. False if it has gone, or holds later work."""
     worktree = find_filled(repository, path)
     if worktree is None or why_unreleasable(worktree, landed):

@@ -17,7 +17,7 @@ import psutil
 import trio
 
 from lanes.capped_log import CappedLog
-from lanes.marks import Mark, end_marked
+from lanes.marks import Mark, batch_mark, end_marked
 
 _NOT_STARTED = 127
 _MACHINE_FAULTS = (errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
@@ -79,7 +79,7 @@ async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
 
     `key` is letters and digits. A watchdog ends this one's processes if Laneway is killed.
     """
-    everything = Mark(f"LANEWAY_MARK_{key.upper()}")
+    everything = batch_mark(key)
     await trio.to_thread.run_sync(end_marked, everything)
     mark = everything.below(secrets.token_hex(4))
     watchdog = await trio.lowlevel.open_process(

@@ -1,4 +1,4 @@
-"""A worktree in use: furnished, with a berth, and able to run commands. Lanes and guard checkouts are both."""
+"""A worktree in use: furnished, with a berth, and able to run commands. A lane or a guard checkout."""
 
 import json
 from collections.abc import Collection

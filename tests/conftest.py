@@ -1,7 +1,10 @@
+import contextlib
 import os
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.project import Project
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -28,3 +31,9 @@ def bare_environment(monkeypatch, tmp_path_factory):
         monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path_factory.mktemp("home")))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+@pytest.fixture
+def project(tmp_path):
+    with contextlib.closing(Project(tmp_path)) as made:
+        yield made

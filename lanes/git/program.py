@@ -37,6 +37,10 @@ class GitError(Exception):
         return any(sign in str(self) for sign in ("No space left", "quota exceeded", "Out of diskspace"))
 
 
+class SigningFailed(Exception):
+    """The repository asks for signed commits, and the signer failed or did not answer."""
+
+
 def without_repository(env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in env.items() if name not in _LOCATING}
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from lanes.git.location import Location
 from lanes.git.objects import Objects, find_file, is_regular
 from lanes.git.plumbing import PlumbingObjects
-from lanes.git.program import Git, GitError
+from lanes.git.program import Git, GitError, SigningFailed
 
 LANEWAY_NAME = "Laneway"
 LANEWAY_EMAIL = "laneway@laneway.invalid"
@@ -19,10 +19,6 @@ AGENT_EMAIL = "agent@laneway.invalid"
 SIGNING_TIMEOUT = 60.0
 
 _IDENTITY = re.compile(r"(.*) <(.*)> ")
-
-
-class SigningFailed(Exception):
-    pass
 
 
 @dataclass(frozen=True)

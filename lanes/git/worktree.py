@@ -107,13 +107,17 @@ class Worktree:
             entries = (f"{FILE:o} {blob}\t{folder}.laneway-way-in" for folder in nested)
             self._git.run(*_WHOLE, "update-index", "-z", "--index-info", stdin=nul_joined(entries))
             paths = self._differing()
-        if wanted := [path for path in paths if path not in leave_out or paths[path]]:
-            # Deletions go first, since a new file may stand where a deleted one's folder was.
-            gone = [path for path in wanted if paths[path] == "R"]
-            present = [path for path in wanted if paths[path] != "R"]
-            for group, options in ((gone, ["--force-remove"]), (present, ["--add", "--remove", "--replace"])):
-                if group:
-                    self._git.run(*_WHOLE, "update-index", *options, "-z", "--stdin", stdin=nul_joined(group))
+        new = {path for path, how in paths.items() if not how and path not in leave_out}
+        # What lies beneath a new symbolic link is gone, whatever is found through the link.
+        gone = {path for path, how in paths.items() if how == "R" or not new.isdisjoint(_folders_of(path))}
+        changed = [path for path, how in paths.items() if how and path not in gone]
+        # In this order, a new file can stand where an old one, or its folder, was.
+        for group, options in (
+            (gone, ["--force-remove"]),
+            ([*changed, *new], ["--add", "--remove", "--replace"]),
+        ):
+            if group:
+                self._git.run(*_WHOLE, "update-index", *options, "-z", "--stdin", stdin=nul_joined(group))
         return self._git.text(*_WHOLE, "write-tree")
 
     def has_modified_files(self) -> bool:
@@ -203,6 +207,11 @@ def delete_tree(path: Path) -> None:
         for child in path.iterdir():
             delete_tree(child)
         path.rmdir()
+
+
+def _folders_of(path: str) -> Iterator[str]:
+    while path := path.rpartition("/")[0]:
+        yield path
 
 
 def _registered_path(git_dir: Path) -> Path | None:

@@ -1,0 +1,13 @@
+#!/usr/bin/env bash
+# The Debian packages that the extended tests run.
+set -euo pipefail
+
+missing=()
+for pair in bwrap:bubblewrap git-lfs:git-lfs ip:iproute2 tmux:tmux chromium:chromium ssh-keygen:openssh-client; do
+  command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
+done
+if [ "${#missing[@]}" -gt 0 ]; then
+  as_root=$([ "$(id -u)" = 0 ] || echo sudo)
+  $as_root apt-get update -qq
+  $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+fi

@@ -1,0 +1,76 @@
+"""How a command ends: one handler turns every error into a message, or JSON, and an exit status."""
+
+import sys
+import tempfile
+import traceback
+from contextlib import suppress
+
+import click
+
+from coordinator.refusal import Reason, Refusal, State
+from lanes.text import printable
+
+json_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
+)
+_SLUG = "laneway.slug"
+
+
+def _remember_slug(context: click.Context, _: click.Parameter, slug: str | None) -> str | None:
+    context.ensure_object(dict)[_SLUG] = slug
+    return slug
+
+
+slug_argument = click.argument("slug", callback=_remember_slug)
+optional_slug_argument = click.argument("slug", required=False, callback=_remember_slug)
+
+
+def say(text: str) -> None:
+    """Progress, on standard error. A terminal that has gone must not end a batch."""
+    with suppress(OSError):
+        click.echo(printable(text), err=True)
+
+
+def show(text: str) -> None:
+    """A result, on standard output."""
+    click.echo(printable(text))
+
+
+def run_program(command: click.Command, name: str) -> int:
+    """The exit status is what the command returns, or 0."""
+    seen: dict[str, str | None] = {}
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+    try:
+        return int(command.main(prog_name=name, standalone_mode=False, obj=seen, **settings) or 0)  # type: ignore[call-overload]
+    except click.exceptions.NoArgsIsHelpError as error:
+        say(error.format_message())
+        return State.REJECTED.exit_status
+    except click.ClickException as error:
+        context = error.ctx if isinstance(error, click.UsageError) else None
+        action = f"{context.command_path if context else name} --help"
+        refusal = Refusal(Reason.SETTINGS_INVALID, error.format_message(), action)
+    except (click.Abort, KeyboardInterrupt):
+        refusal = Refusal(None, "Interrupted.", "Run the same command again.", state=State.INTERRUPTED)
+    except Exception as error:
+        from coordinator.errors import explain
+
+        refusal = explain(error, seen.get(_SLUG) or "SLUG") or _unexpected(error)
+    if "--json" in sys.argv[1:]:
+        from coordinator.report import refusal_report
+
+        click.echo(refusal_report(refusal, seen.get(_SLUG)).to_json())
+    say(f"{name}: {refusal.detail}\nNext: {refusal.recovery_action}")
+    return refusal.state.exit_status
+
+
+def _unexpected(error: Exception) -> Refusal:
+    action = "Run the same command again; no work is lost. If it repeats, report it"
+    with (
+        suppress(OSError),
+        tempfile.NamedTemporaryFile("w", prefix="laneway-error-", suffix=".log", delete=False) as log,
+    ):
+        log.write(printable("".join(traceback.format_exception(error))))
+        action += f" with {log.name}"
+    while isinstance(error, ExceptionGroup):
+        error = error.exceptions[0]
+    return Refusal(Reason.INTERNAL_ERROR, f"A fault in Laneway: {error!r}", f"{action}.", state=State.FAILED)

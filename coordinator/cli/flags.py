@@ -1,0 +1,69 @@
+"""The flags that are settings. They are made from `Settings`, so that the two cannot drift apart."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Literal, TypeVar, get_args, get_origin
+
+import click
+from pydantic.fields import FieldInfo
+
+from coordinator.readers.settings import parse_flags
+from coordinator.settings import Settings
+
+F = TypeVar("F", bound=Callable[..., object])
+
+_METAVARS = {
+    "SECONDS": ("host_timeout", "max_time", "max_wait", "setup_timeout"),
+    "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "notify"),
+    "PATH": ("copy", "shared_paths", "protect", "setup_inputs"),
+    "NAME": (
+        "host",
+        "model",
+        "effort",
+        "reviewer_host",
+        "reviewer_model",
+        "reviewer_effort",
+        "review_angles",
+    ),
+    "ARG": ("host_args", "reviewer_args"),
+    "USD": ("max_cost",),
+    "DIR": ("lanes_dir",),
+    "ADDRESS": ("check_cluster",),
+}
+
+
+def setting_flags(command: F) -> F:
+    """Adds a flag for each setting. The command gets them as keyword arguments, for `given_settings`."""
+    for name, field in reversed(Settings.model_fields.items()):
+        _option(field.alias or name, field)(command)
+    return command
+
+
+def given_settings(flags: Mapping[str, object]) -> Settings:
+    """Raises `Refusal`."""
+    given = {key: value for key, value in flags.items() if value not in (None, ())}
+    return parse_flags(
+        {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
+    )
+
+
+def _option(key: str, field: FieldInfo) -> Callable[[F], F]:
+    flag, text = f"--{key.replace('_', '-')}", field.description or ""
+    metavar = next((metavar for metavar, keys in _METAVARS.items() if key in keys), None)
+    kinds = set(_leaves(field.annotation))
+    if bool in kinds:
+        return click.option(f"{flag}/--no-{flag[2:]}", key, default=None, help=text)
+    if get_origin(field.annotation) is tuple:
+        return click.option(flag, key, multiple=True, metavar=metavar, help=f"{text} May be repeated.")
+    if field.default is not None:
+        text += f"  [default: {field.default}]"
+    if get_origin(field.annotation) is Literal:
+        return click.option(flag, key, type=click.Choice(get_args(field.annotation)), help=text)
+    kind = int if int in kinds else float if float in kinds else str
+    return click.option(flag, key, type=kind, metavar=metavar or ("N" if kind is int else None), help=text)
+
+
+def _leaves(annotation: object) -> Iterator[object]:
+    if isinstance(annotation, type):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _leaves(argument)

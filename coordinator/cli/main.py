@@ -1,0 +1,56 @@
+"""The three programs. A command's module is imported only when it runs, so that each starts fast."""
+
+import importlib
+import sys
+from collections.abc import Mapping
+
+import click
+
+from coordinator.cli.endings import run_program
+
+# name: (module and attribute, summary)
+_LANEWAY = {
+    "run": ("run:run", "Start a batch, or resume it."),
+    "plan": ("plan:plan", "Validate a plan, and show what can run together."),
+    "status": ("status:status", "Show where a batch stands."),
+    "logs": ("logs:logs", "Show what a child's agent and checks printed."),
+    "retry": ("people:retry", "Make a parked child runnable again."),
+    "approve": ("people:approve", "Let a critical child run, or a protected change land."),
+    "skip": ("people:skip", "Give up a child and its dependents."),
+    "stop": ("people:stop", "Stop a running batch."),
+    "abandon": ("people:abandon", "Retire a batch, so that its name can start anew."),
+}
+
+
+class LazyGroup(click.Group):
+    def __init__(self, name: str, table: Mapping[str, tuple[str, str]], help: str) -> None:
+        super().__init__(name, help=help)
+        self._table = table
+        click.version_option(package_name="laneway", message="%(prog)s %(version)s")(self)
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self._table)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(self._table[cmd_name][0]) if cmd_name in self._table else None
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in self._table.items()])
+
+
+def _load(reference: str) -> click.Command:
+    module, _, attribute = reference.partition(":")
+    command: click.Command = getattr(importlib.import_module(f"coordinator.cli.{module}"), attribute)
+    return command
+
+
+def laneway() -> None:
+    summary = (
+        "Hand a plan of coding tasks to AI agents, and get back one branch on which every commit was checked."
+    )
+    sys.exit(run_program(LazyGroup("laneway", _LANEWAY, summary), "laneway"))
+
+
+def start_unattended_batch() -> None:
+    sys.exit(run_program(_load("run:run"), "start_unattended_batch"))

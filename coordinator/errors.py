@@ -1,0 +1,76 @@
+"""The one place where what the lower packages raise is put into words, with the way on."""
+
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from coordinator.refusal import Reason, Refusal, State
+from coordinator.report import run_command
+from integration_guard.halts import BaseBroken, BranchCheckedOut, LineageBroken
+from kernel.eventlog import StoreCorrupt
+from lanes.git.location import UnsupportedRepository
+from lanes.git.program import GitError, SigningFailed
+from lanes.hosts.protocol import HostUnavailable
+
+
+def explain(error: BaseException, slug: str) -> Refusal | None:
+    """None for an error that nobody expected, which is a fault of Laneway's."""
+    again, branch, stopped = f"`{run_command(slug)}`", f"imm-batch/{slug}", State.NEEDS_HUMAN
+    match error:
+        case BaseExceptionGroup():
+            found = [explain(each, slug) for each in error.exceptions]
+            return None if None in found else found[0]
+        case Refusal():
+            return error
+        case UnsupportedRepository():
+            return Refusal(Reason.REPOSITORY_UNSUPPORTED, str(error), error.remedy)
+        case LineageBroken():
+            action = (
+                f"Keep what you need from {branch}, put it back with `git branch -f {branch} {error.head}`,"
+                f" and run {again}. Or start anew after `laneway abandon {slug}`."
+            )
+            return Refusal(Reason.LINEAGE_BROKEN, str(error), action, state=stopped)
+        case BranchCheckedOut():
+            leave = f"git -C {shlex.quote(str(error.path))} switch --detach"
+            action = f"Leave the branch, say with `{leave}`, and run {again}."
+            if not error.path.exists():
+                action = f"That folder has gone: run `git worktree prune`, and then {again}."
+            return Refusal(Reason.BRANCH_CHECKED_OUT, str(error), action, state=stopped)
+        case BaseBroken():
+            action = (
+                f"Commit a fix to {branch} (or to HEAD, if no child has started), or correct guard_checks;"
+                f" then run {again}."
+            )
+            return Refusal(Reason.BASE_BROKEN, str(error), action, state=stopped)
+        case HostUnavailable():
+            action = f"{error.remedy.rstrip('.')}. Then run {again}."
+            return Refusal(Reason.HOST_UNAVAILABLE, str(error), action, state=stopped)
+        case StoreCorrupt():
+            first = "Upgrade Laneway, or start" if error.newer else "Start"
+            action = f"{first} anew after `laneway abandon {slug}`, which keeps every branch and lane."
+            return Refusal(Reason.STATE_CORRUPT, str(error), action, state=State.FAILED)
+        case SigningFailed():
+            action = (
+                f"Make `git commit -S` work with no prompt, or turn commit.gpgsign off; then run {again}."
+            )
+            return Refusal(
+                Reason.IO_ERROR, f"A commit could not be signed: {error}", action, state=State.FAILED
+            )
+        case OSError() | GitError():
+            action = (
+                f"Free some disk space, or mend what the message names; then run {again}. No work is lost."
+            )
+            return Refusal(Reason.IO_ERROR, str(error), action, state=State.FAILED)
+    return None
+
+
+@contextmanager
+def refusing(slug: str = "SLUG") -> Iterator[None]:
+    """Inside this block, every expected error becomes a `Refusal`."""
+    try:
+        yield
+    except Exception as error:
+        refusal = explain(error, slug)
+        if refusal is None or refusal is error:
+            raise
+        raise refusal from error

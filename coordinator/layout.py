@@ -1,0 +1,80 @@
+"""Where the things of one batch are, and what they are called."""
+
+import hashlib
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from lanes.git.location import Location
+
+ABANDONED = "imm-abandoned"
+
+
+@dataclass(frozen=True)
+class Layout:
+    location: Location
+    slug: str
+
+    @property
+    def branch(self) -> str:
+        return f"imm-batch/{self.slug}"
+
+    @property
+    def lane_branches(self) -> str:
+        return f"imm-lane/{self.slug}"
+
+    def lane_branch(self, task_id: str) -> str:
+        return f"{self.lane_branches}/{task_id}"
+
+    def pins(self, task_id: str) -> str:
+        return f"refs/laneway/{self.slug}/{task_id}"
+
+    @property
+    def state(self) -> Path:
+        return state_root(self.location) / self.slug
+
+    @property
+    def journal(self) -> Path:
+        return self.state / "journal.sqlite"
+
+    @property
+    def lock(self) -> Path:
+        return self.state / "runner.lock"
+
+    @property
+    def doorbells(self) -> Path:
+        return self.state / "doorbells"
+
+    @property
+    def guard_logs(self) -> Path:
+        return self.state / "guard"
+
+    def task_folder(self, task_id: str) -> Path:
+        return self.state / "tasks" / task_id
+
+    def store(self, task_id: str) -> Path:
+        return self.task_folder(task_id) / "kernel.sqlite"
+
+    @property
+    def key(self) -> str:
+        """Tells this batch's processes and temporary folders from all others on the machine."""
+        return _short_hash(self.state)
+
+    def lanes_folder(self, lanes_dir: Path, batch_id: str) -> Path:
+        """Under `lanes_dir`, which many repositories and batches share."""
+        name = re.sub(r"[^A-Za-z0-9._-]+", "-", self.location.root.name).strip(".-")[:40] or "repository"
+        return lanes_dir / f"{name}-{_short_hash(self.location.common_dir)}" / f"{self.slug}-{batch_id}"
+
+
+def state_root(location: Location) -> Path:
+    return location.common_dir / "laneway"
+
+
+def scratch_folder(lanes_folder: Path) -> Path:
+    """For the guard's and the reviewers' checkouts. No task's id starts like this."""
+    return lanes_folder / "_scratch"
+
+
+def _short_hash(path: Path) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:10]

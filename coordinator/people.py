@@ -1,0 +1,84 @@
+"""What a person can do to a batch, while it runs or between runs. Each raises `Refusal`."""
+
+from pathlib import Path
+
+from coordinator.batches import child_named, current_report, open_batch
+from coordinator.events import ChildSkipped, PersonDecided, StopRequested
+from coordinator.journal import Journal
+from coordinator.lock import has_runner, wait_for_runner
+from coordinator.refusal import Reason, Refusal
+from coordinator.report import Report
+from coordinator.state import ChildState
+from kernel.events import Decision, Verb
+from kernel.failure import Cause
+from kernel.risk import Risk
+
+MAX_NOTE_LENGTH = 20_000
+_APPROVABLE = (Cause.CRITICAL_RISK, Cause.PROTECTED_CHANGE)
+
+
+def retry(slug: str, task_id: str | None = None, *, note: str = "", cwd: Path | None = None) -> Report:
+    """Make a parked or skipped child runnable again, or with no `task_id` every parked one.
+
+    `note` reaches the executor's prompt.
+    """
+    if len(note) > MAX_NOTE_LENGTH:
+        raise _unfit(
+            f"A note may have {MAX_NOTE_LENGTH} characters.", "Put the rest into a file, and name that."
+        )
+    with open_batch(slug, cwd) as journal:
+        children = journal.state.children
+        if task_id is None:
+            chosen = [each for each, child in children.items() if child.own_state is ChildState.NEEDS_HUMAN]
+            if not chosen:
+                raise _unfit("No child is parked.", f"laneway status {slug}")
+        elif child_named(journal.state, task_id).own_state in (ChildState.NEEDS_HUMAN, ChildState.SKIPPED):
+            chosen = [task_id]
+        else:
+            raise _not_now(
+                journal, task_id, "a parked or skipped child can be retried; one that it blocks follows it"
+            )
+        journal.append(*(PersonDecided(each, Decision(Verb.RETRY, note), unparks=True) for each in chosen))
+        return current_report(journal)
+
+
+def skip(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
+    """Give up a child and its dependents. If it is at work it is stopped. Its lane stays."""
+    with open_batch(slug, cwd) as journal:
+        if child_named(journal.state, task_id).commit:
+            raise _not_now(journal, task_id, "a child that has not landed can be skipped")
+        journal.append(ChildSkipped(task_id))
+        return current_report(journal)
+
+
+def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
+    """Let a critical child run, or let the change to protected lines land for which a child is parked."""
+    with open_batch(slug, cwd) as journal:
+        child = child_named(journal.state, task_id)
+        waits = (
+            child.own_state is ChildState.NEEDS_HUMAN and child.failure and child.failure.cause in _APPROVABLE
+        )
+        will_wait = child.own_state is ChildState.PENDING and child.task.intent.risk is Risk.CRITICAL
+        if not (waits or will_wait):
+            raise _not_now(journal, task_id, "a critical child, or a protected change, needs approval")
+        decision = Decision(Verb.APPROVE, intent_hash=child.task.intent.hash)
+        journal.append(PersonDecided(task_id, decision, unparks=True))
+        return current_report(journal)
+
+
+def stop(slug: str, *, cwd: Path | None = None) -> Report:
+    """Stop the batch if it is running, and wait until its agents and checks have ended."""
+    with open_batch(slug, cwd) as journal:
+        if has_runner(journal.layout):
+            journal.append(StopRequested())
+            wait_for_runner(journal.layout)
+        return current_report(journal)
+
+
+def _not_now(journal: Journal, task_id: str, rule: str) -> Refusal:
+    state = journal.state.standings()[task_id]
+    return _unfit(f"{task_id} is {state}. Only {rule}.", f"laneway status {journal.layout.slug}")
+
+
+def _unfit(detail: str, action: str) -> Refusal:
+    return Refusal(Reason.INVALID_REQUEST, detail, action)

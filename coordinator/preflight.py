@@ -1,0 +1,165 @@
+"""Every reason to refuse a run, looked for before anything is written. Blocking."""
+
+import os
+from contextlib import suppress
+
+from coordinator.lock import batch_active, has_runner
+from coordinator.proposal import SETTINGS_FILE, Proposal
+from coordinator.refusal import Reason, Refusal, State
+from coordinator.staffing import Staff, hire
+from coordinator.state import DONE
+from integration_guard.audit import Audited
+from integration_guard.halts import LineageBroken
+from integration_guard.lineage import trace
+from lanes.git.checkout import uncommitted
+from lanes.sandbox import why_no_sandbox
+from lanes.text import listed
+
+
+def is_finished(proposal: Proposal) -> bool:
+    """Whether the batch is complete and nothing has changed since. Its branch may have been deleted."""
+    recorded = proposal.recorded
+    if not (
+        recorded and recorded.ending and recorded.ending.state is State.COMPLETED and proposal.is_authorized
+    ):
+        return False
+    return proposal.tip in (recorded.head, None) and all(
+        each in DONE for each in recorded.standings().values()
+    )
+
+
+def starts_at_head(proposal: Proposal) -> bool:
+    """A new batch does. So does one whose base was broken before any child started: it holds nothing."""
+    recorded = proposal.recorded
+    if recorded is None:
+        return proposal.batch is None
+    return (
+        recorded.ending is not None
+        and recorded.ending.reason is Reason.BASE_BROKEN
+        and proposal.tip == recorded.base_head != proposal.head
+        and not any(
+            child.lane or child.attempts or child.requested_base for child in recorded.children.values()
+        )
+    )
+
+
+def preflight(proposal: Proposal) -> dict[str, Staff]:
+    """The hosts of each task that has not landed. Raises `Refusal`."""
+    if has_runner(proposal.layout):
+        raise batch_active(proposal.layout.slug)
+    _check_lanes_dir(proposal)
+    if proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
+        action = "Install bubblewrap on a Linux that allows user namespaces, or pass --no-sandbox."
+        raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
+    if proposal.recorded is None:
+        _check_branch_names(proposal)
+    if starts_at_head(proposal):
+        _check_clean(proposal)
+    landed = _landed(proposal)
+    check_landed_unchanged(proposal, landed)
+    tasks = (task for task in proposal.plan.tasks if task.id not in landed)
+    return hire(proposal.settings, tasks, proposal.policy, proposal.env)
+
+
+def authorize(proposal: Proposal, *, yes: bool, digest: str | None, head: str | None) -> None:
+    """Raises `Refusal` unless this plan was authorized before, or is now."""
+    slug = proposal.layout.slug
+    action = f"Read it with `laneway plan {slug}`, then pass --approve-digest {proposal.digest} or --yes."
+    if digest is not None and digest != proposal.digest:
+        detail = (
+            f"The plan and its settings have the digest {proposal.digest}, not the one that was approved."
+        )
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, action)
+    if head is not None and head != proposal.head and starts_at_head(proposal):
+        detail = f"HEAD has moved from {head[:12]} to {proposal.head[:12]} since the plan was shown."
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, "Run the same command again.")
+    if yes or digest or proposal.is_authorized:
+        return
+    if proposal.recorded:
+        raise Refusal(
+            Reason.PLAN_CHANGED, "The plan or its settings have changed since they were authorized.", action
+        )
+    raise Refusal(Reason.NOT_AUTHORIZED, f"Nobody has authorized the plan {slug}.", action)
+
+
+def check_landed_unchanged(proposal: Proposal, landed: dict[str, str]) -> None:
+    """`landed` has the intent's hash for each landed task."""
+    planned = {task.id: task.intent.hash for task in proposal.plan.tasks}
+    if edited := [task_id for task_id, intent_hash in landed.items() if planned.get(task_id) != intent_hash]:
+        raise Refusal(
+            Reason.PLAN_CHANGED,
+            f"These tasks have landed, and the plan now changes or drops them: {listed(edited)}",
+            "Put them back as they were and add a task for the change (`supersedes` retires their checks),"
+            f" or start anew after `laneway abandon {proposal.layout.slug}`.",
+        )
+
+
+def _landed(proposal: Proposal) -> dict[str, str]:
+    recorded, batch, tip = proposal.recorded, proposal.batch, proposal.tip
+    if recorded is None and tip is None:
+        return {}
+    if batch is None:
+        raise _branch_exists(proposal, "It has no commit of Laneway's for this plan.")
+    landed = {i: c.task.intent.hash for i, c in recorded.children.items() if c.commit} if recorded else {}
+    try:
+        steps = trace(proposal.repository, batch, recorded.head if recorded else batch.base, tip)
+    except LineageBroken as error:
+        if recorded:
+            return landed  # The run reports it, with the batch's children.
+        hint = (
+            ""
+            if proposal.repository.resolve(batch.base)
+            else " If this clone is shallow, `git fetch --unshallow`."
+        )
+        raise _branch_exists(proposal, f"{error}{hint}") from error
+    return landed | {
+        step.record.task_id: step.record.intent_hash for step in steps if isinstance(step, Audited)
+    }
+
+
+def _branch_exists(proposal: Proposal, why: str) -> Refusal:
+    layout = proposal.layout
+    return Refusal(
+        Reason.BRANCH_EXISTS,
+        f"The branch {layout.branch} exists, and cannot be resumed. {why}",
+        f"Rename it, as `laneway abandon {layout.slug}` does, or give the plan another name.",
+    )
+
+
+def _check_branch_names(proposal: Proposal) -> None:
+    """git keeps branches as files, so one cannot be called what another has as its folder."""
+    layout = proposal.layout
+    folders = ("refs/heads/imm-batch", "refs/heads/imm-lane", f"refs/heads/{layout.lane_branches}")
+    for ref in proposal.repository.refs(*folders):
+        if ref in folders or ref.startswith(f"refs/heads/{layout.branch}/"):
+            name = ref.removeprefix("refs/heads/")
+            detail = f"The branch {name} is in the way of this batch's branches."
+            raise Refusal(Reason.BRANCH_EXISTS, detail, "Rename it with `git branch -m`.")
+
+
+def _check_clean(proposal: Proposal) -> None:
+    if proposal.settings.allow_dirty:
+        return
+    exempt = {*proposal.plan.sources, SETTINGS_FILE}
+    if dirty := [path for path in uncommitted(proposal.repository) if path not in exempt]:
+        raise Refusal(
+            Reason.DIRTY_TREE,
+            f"Lanes start from HEAD, and would not have the uncommitted changes in {listed(dirty)}",
+            "Commit or stash them, or pass --allow-dirty to start without them.",
+        )
+
+
+def _check_lanes_dir(proposal: Proposal) -> None:
+    folder, location = proposal.lanes_dir, proposal.layout.location
+    action = "Pass --lanes-dir with a folder outside the repository that you can write to."
+    # From a linked worktree, the main checkout is as little a place for lanes as this one.
+    main = location.common_dir.parent if location.common_dir.name == ".git" else location.root
+    if folder.is_relative_to(location.root) or folder.is_relative_to(main):
+        raise Refusal(
+            Reason.SETTINGS_INVALID, f"The lanes' folder {folder} is inside the repository.", action
+        )
+    with suppress(OSError):
+        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        if existing.is_dir() and os.access(existing, os.W_OK):
+            return
+    raise Refusal(Reason.SETTINGS_INVALID, f"The lanes' folder {folder} cannot be made or written.", action)

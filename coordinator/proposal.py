@@ -1,0 +1,144 @@
+"""A proposal: the plan and the settings as they would run, and what the repository has of the batch.
+
+Making one writes nothing. Blocking.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from coordinator.journal import read_state
+from coordinator.layout import ABANDONED, Layout
+from coordinator.plan import Plan
+from coordinator.readers.initiative import check_slug, read_plan
+from coordinator.readers.rules import read_floors, read_no_touch
+from coordinator.readers.settings import merge_layers, read_settings
+from coordinator.refusal import Reason, Refusal
+from coordinator.settings import AUTHORIZED, BUDGETS, Settings
+from coordinator.state import BatchState
+from integration_guard.candidate import Batch
+from integration_guard.lineage import identify
+from kernel.descriptor import Command, Descriptor
+from kernel.digest import digest
+from kernel.policy import Policy
+from lanes.furnishing import Furnishing, find_copies
+from lanes.git.location import locate
+from lanes.git.repository import Repository
+
+SETTINGS_FILE = "laneway.toml"
+
+
+@dataclass(frozen=True)
+class Proposal:
+    layout: Layout
+    repository: Repository
+    env: Mapping[str, str]
+    settings: Settings
+    flags: Mapping[str, object]
+    """Those that a resumed batch keeps."""
+    plan: Plan
+    policy: Policy
+    head: str
+    """Of the user's checkout."""
+    recorded: BatchState | None
+    batch: Batch | None
+    """The batch to resume, from `recorded` or else from its branch. None for a new one, at `head`."""
+    tip: str | None
+    """Of the batch branch. With no local branch and no state, of origin's."""
+
+    @cached_property
+    def digest(self) -> str:
+        """What an authorization is for. Defaults are left out, so that a new setting changes no digest."""
+        tasks = [replace(task, issue=None) for task in self.plan.tasks]
+        return digest(
+            (self.plan.slug, tasks, self.settings.model_dump(include=set(_AUTHORIZED), exclude_defaults=True))
+        )
+
+    @property
+    def is_authorized(self) -> bool:
+        return self.recorded is not None and self.recorded.digest == self.digest
+
+    @property
+    def guard_checks(self) -> tuple[Descriptor, ...]:
+        return tuple(Descriptor(Command.shell(script)) for script in self.settings.guard_checks)
+
+    @cached_property
+    def furnishing(self) -> Furnishing:
+        settings = self.settings
+        setup = Command.shell(settings.setup, timeout=settings.setup_timeout) if settings.setup else None
+        return Furnishing(setup, settings.setup_inputs, find_copies(self.repository, settings.copy_files))
+
+    @cached_property
+    def lanes_dir(self) -> Path:
+        if self.settings.lanes_dir:
+            return (self.repository.root / Path(self.settings.lanes_dir).expanduser()).resolve()
+        from platformdirs import user_state_path
+
+        return (user_state_path("laneway") / "lanes").resolve()
+
+
+_AUTHORIZED = [name for name, field in Settings.model_fields.items() if (field.alias or name) in AUTHORIZED]
+
+
+def make_proposal(slug: str, flags: Settings, cwd: Path, env: Mapping[str, str]) -> Proposal:
+    """Raises `Refusal`, or what `errors.explain` knows."""
+    check_slug(slug)
+    layout = Layout(locate(cwd, env), slug)
+    repository = Repository(layout.location, env)
+    head = repository.resolve("HEAD")
+    if head is None:
+        raise Refusal(
+            Reason.REPOSITORY_UNSUPPORTED,
+            "The repository has no commit yet, and lanes start from one.",
+            "Make one: `git add -A && git commit -m 'Start'`.",
+        )
+    recorded = read_state(layout)
+    layers = _flag_layers(flags, cwd, recorded)
+    settings = read_settings(repository.root, layers, env)
+    batch, tip = _find_batch(repository, layout, recorded, head)
+    read_at_base = partial(
+        repository.read_file, batch.base if batch and repository.resolve(batch.base) else head
+    )
+    floors = read_floors(read_at_base)
+    plan = read_plan(
+        repository.root,
+        slug,
+        carrier=settings.carrier,
+        floors=floors,
+        env=env,
+        remote_url=repository.remote_url,
+    )
+    forbidden = (*plan.sources, SETTINGS_FILE, ".imm", *read_no_touch(read_at_base))
+    policy = Policy(settings.shared_paths, settings.protect, forbidden, floors)
+    kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
+    return Proposal(layout, repository, env, settings, kept, plan, policy, head, recorded, batch, tip)
+
+
+def _flag_layers(flags: Settings, cwd: Path, recorded: BatchState | None) -> list[Mapping[str, object]]:
+    given = flags.given()
+    if flags.lanes_dir:
+        given["lanes_dir"] = str(cwd / Path(flags.lanes_dir).expanduser())
+    if recorded is None or recorded.run is None:
+        return [given]
+    return [given, {**json.loads(recorded.run.flags), "max_parallel": recorded.run.max_parallel}]
+
+
+def _find_batch(
+    repository: Repository, layout: Layout, recorded: BatchState | None, head: str
+) -> tuple[Batch | None, str | None]:
+    tip = repository.resolve(f"refs/heads/{layout.branch}")
+    if recorded:
+        return Batch(recorded.batch_id, layout.slug, layout.branch, recorded.base_head), tip
+    if tip:
+        return identify(repository, layout.slug, layout.branch, tip), tip
+    remote = repository.resolve(f"refs/remotes/origin/{layout.branch}")
+    if remote is None:
+        return None, None
+    abandoned = repository.refs(f"refs/heads/{ABANDONED}/{layout.slug}/*/batch").values()
+    if any(repository.is_ancestor(remote, commit) for commit in abandoned):
+        return None, None
+    batch = identify(repository, layout.slug, layout.branch, remote)
+    # A run that landed nothing leaves a branch with nothing on it to resume.
+    return (None, None) if batch is None and repository.is_ancestor(remote, head) else (batch, remote)

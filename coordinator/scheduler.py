@@ -1,0 +1,83 @@
+"""The scheduler: which children may start now. Pure."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from graphlib import TopologicalSorter
+
+from coordinator.plan import Task
+from coordinator.state import AT_WORK, ChildState
+from kernel.policy import Policy
+from kernel.scope import overlap_masks
+
+
+@dataclass(frozen=True)
+class Clash:
+    """Why a task cannot run beside `other`: an entry of its scope, and one of the other's."""
+
+    other: str
+    entry: str
+    other_entry: str
+
+
+class Scheduler:
+    def __init__(self, tasks: Sequence[Task], policy: Policy) -> None:
+        self._tasks = {task.id: task for task in tasks}
+        self._ids = list(self._tasks)
+        self._claims = {task.id: policy.claim(task.intent) for task in tasks}
+        self._bits = {task.id: 1 << index for index, task in enumerate(tasks)}
+        self._overlaps = dict(zip(self._ids, overlap_masks(list(self._claims.values())), strict=True))
+        self.chains = _chain_lengths(tasks)
+        """For each task, the most tasks that must still run one after another, itself included."""
+        self._by_priority = sorted(tasks, key=lambda task: -self.chains[task.id])
+
+    def pick(
+        self,
+        standings: Mapping[str, ChildState],
+        running: Collection[str],
+        slots: int,
+        may_start: Callable[[str], bool] = lambda _: True,
+    ) -> list[str]:
+        """The children to start beside `running`, so that at most `slots` run.
+
+        Those that an earlier run left at work go first, then the longest chain, then the plan's order.
+        """
+        held = sum(self._bits[task_id] for task_id in running)
+        picked: list[str] = []
+        for states in (AT_WORK, (ChildState.PENDING,)):
+            for task in self._by_priority:
+                if len(running) + len(picked) >= slots:
+                    return picked
+                if (
+                    standings[task.id] in states
+                    and not held & (self._overlaps[task.id] | self._bits[task.id])
+                    and not self.missing_dependencies(task.id, standings)
+                    and may_start(task.id)
+                ):
+                    picked.append(task.id)
+                    held |= self._bits[task.id]
+        return picked
+
+    def missing_dependencies(self, task_id: str, standings: Mapping[str, ChildState]) -> list[str]:
+        return [
+            each for each in self._tasks[task_id].blocked_by if standings[each] is not ChildState.COMMITTED
+        ]
+
+    def overlapping(self, task_id: str) -> list[str]:
+        """The tasks whose scopes overlap this one's, in the plan's order."""
+        bits = f"{self._overlaps[task_id]:b}"[::-1]
+        return [other for other, bit in zip(self._ids, bits, strict=False) if bit == "1"]
+
+    def clash(self, task_id: str, other: str) -> Clash | None:
+        if not self._overlaps[task_id] & self._bits[other]:
+            return None
+        entries = self._claims[task_id].overlap(self._claims[other])
+        return Clash(other, entries[0].text, entries[1].text) if entries else None
+
+
+def _chain_lengths(tasks: Sequence[Task]) -> dict[str, int]:
+    blockers = {task.id: task.blocked_by for task in tasks}
+    lengths = dict.fromkeys(blockers, 1)
+    for task_id in reversed(list(TopologicalSorter(blockers).static_order())):
+        for blocker in blockers[task_id]:
+            lengths[blocker] = max(lengths[blocker], lengths[task_id] + 1)
+    return lengths

@@ -1,0 +1,122 @@
+"""Choosing the executor and the reviewer of each task from the settings and the plan."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from coordinator.plan import Task
+from coordinator.refusal import Reason, Refusal
+from coordinator.settings import Settings
+from kernel.policy import Policy
+from kernel.risk import Risk
+from lanes.hosts.catalog import HOST_NAMES, check_choice, open_host
+from lanes.hosts.command import CommandHost
+from lanes.hosts.protocol import Host, HostChoice, HostUnavailable, InvalidChoice
+from lanes.text import listed
+
+Choice = HostChoice | str | None
+"""A program by name, a command, or nothing."""
+
+
+@dataclass(frozen=True)
+class Staff:
+    executor: Host
+    reviewer: Host | None
+
+
+def check_choices(settings: Settings, tasks: Iterable[Task]) -> None:
+    """Refuse a host, model or effort that could never work. Needs no program."""
+    for task in (None, *tasks):
+        for choice in (_executor(settings, task), _reviewer(settings, task)):
+            try:
+                if isinstance(choice, HostChoice):
+                    check_choice(choice)
+            except InvalidChoice as error:
+                raise _invalid(f"{_about(task)}{error}", "Correct it, and run this again.") from error
+
+
+def hire(
+    settings: Settings, tasks: Iterable[Task], policy: Policy, env: Mapping[str, str]
+) -> dict[str, Staff]:
+    """The hosts of each task. Raises `Refusal`."""
+    tasks = list(tasks)
+    check_choices(settings, tasks)
+    if any(_executor(settings, task) is None for task in tasks):
+        raise _no_host()
+    if unreviewed := [
+        task.id
+        for task in tasks
+        if _reviewer(settings, task) is None and policy.risk(task.intent) is not Risk.ROUTINE
+    ]:
+        raise _invalid(
+            f"No reviewer is set, and the risk of these tasks needs a review: {listed(unreviewed)}",
+            "Pass --reviewer-host or --reviewer-command, or set one of them in laneway.toml.",
+        )
+    pairs = {task.id: (_executor(settings, task), _reviewer(settings, task)) for task in tasks}
+    hosts = {
+        choice: _open(choice, env) for choice in {each for pair in pairs.values() for each in pair} if choice
+    }
+    return {
+        task_id: Staff(hosts[executor], hosts[reviewer] if reviewer else None)
+        for task_id, (executor, reviewer) in pairs.items()
+        if executor
+    }
+
+
+def default_executor(settings: Settings, env: Mapping[str, str]) -> Host:
+    """Raises `Refusal`."""
+    check_choices(settings, ())
+    if not (choice := _executor(settings, None)):
+        raise _no_host()
+    return _open(choice, env)
+
+
+def _executor(settings: Settings, task: Task | None) -> Choice:
+    own_host, model, effort = (task.host, task.model, task.effort) if task else (None, None, None)
+    if own_host and own_host != settings.host:
+        return HostChoice(own_host, model, effort)
+    model, effort = model or settings.model, effort or settings.effort
+    if settings.host:
+        return HostChoice(settings.host, model, effort, settings.host_args)
+    if settings.host_command and (model or effort or settings.host_args):
+        raise _invalid(
+            f"{_about(task)}A model, an effort or host_args is set, and a host command takes none.",
+            "Name a host instead, or put them into the command.",
+        )
+    return settings.host_command
+
+
+def _reviewer(settings: Settings, task: Task | None) -> Choice:
+    if settings.reviewer_command:
+        return settings.reviewer_command
+    executor = _executor(settings, task)
+    like = executor if isinstance(executor, HostChoice) else None
+    if settings.reviewer_host and not (like and like.name == settings.reviewer_host):
+        like = HostChoice(settings.reviewer_host)
+    if like is None:
+        return None
+    model, effort = settings.reviewer_model or like.model, settings.reviewer_effort or like.effort
+    return HostChoice(like.name, model, effort, settings.reviewer_args)
+
+
+def _open(choice: HostChoice | str, env: Mapping[str, str]) -> Host:
+    if isinstance(choice, str):
+        return CommandHost(choice)
+    try:
+        return open_host(choice, env)
+    except HostUnavailable as error:
+        raise Refusal(Reason.HOST_UNAVAILABLE, str(error), error.remedy) from error
+
+
+def _about(task: Task | None) -> str:
+    return f"Task {task.id}: " if task else ""
+
+
+def _no_host() -> Refusal:
+    names = "|".join(HOST_NAMES)
+    return _invalid(
+        "No host is set.", f"Pass --host {names} or --host-command CMD, or set one in laneway.toml."
+    )
+
+
+def _invalid(detail: str, action: str) -> Refusal:
+    return Refusal(Reason.SETTINGS_INVALID, detail, action)
