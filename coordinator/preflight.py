@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from pathlib import Path
 
 from coordinator.lock import batch_active, has_runner
 from coordinator.proposal import SETTINGS_FILE, Proposal
@@ -12,6 +13,7 @@ from integration_guard.audit import Audited
 from integration_guard.halts import LineageBroken
 from integration_guard.lineage import trace
 from lanes.git.checkout import uncommitted
+from lanes.git.location import Location
 from lanes.sandbox import why_no_sandbox
 from lanes.text import listed
 
@@ -47,7 +49,7 @@ def preflight(proposal: Proposal) -> dict[str, Staff]:
     """The hosts of each task that has not landed. Raises `Refusal`."""
     if has_runner(proposal.layout):
         raise batch_active(proposal.layout.slug)
-    _check_lanes_dir(proposal)
+    check_lanes_dir(proposal.lanes_dir, proposal.layout.location)
     if proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
         action = "Install bubblewrap on a Linux that allows user namespaces, or pass --no-sandbox."
         raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
@@ -149,8 +151,8 @@ def _check_clean(proposal: Proposal) -> None:
         )
 
 
-def _check_lanes_dir(proposal: Proposal) -> None:
-    folder, location = proposal.lanes_dir, proposal.layout.location
+def check_lanes_dir(folder: Path, location: Location) -> None:
+    """Raises `Refusal`."""
     action = "Pass --lanes-dir with a folder outside the repository that you can write to."
     # From a linked worktree, the main checkout is as little a place for lanes as this one.
     main = location.common_dir.parent if location.common_dir.name == ".git" else location.root

@@ -72,11 +72,26 @@ class Proposal:
 
     @cached_property
     def lanes_dir(self) -> Path:
-        if self.settings.lanes_dir:
-            return (self.repository.root / Path(self.settings.lanes_dir).expanduser()).resolve()
-        from platformdirs import user_state_path
+        return lanes_dir_of(self.settings, self.repository.root)
 
-        return (user_state_path("laneway") / "lanes").resolve()
+
+def lanes_dir_of(settings: Settings, root: Path) -> Path:
+    if settings.lanes_dir:
+        return (root / Path(settings.lanes_dir).expanduser()).resolve()
+    from platformdirs import user_state_path
+
+    return (user_state_path("laneway") / "lanes").resolve()
+
+
+def head_of(repository: Repository) -> str:
+    """Raises `Refusal`."""
+    if head := repository.resolve("HEAD"):
+        return head
+    raise Refusal(
+        Reason.REPOSITORY_UNSUPPORTED,
+        "The repository has no commit yet, and lanes start from one.",
+        "Make one: `git add -A && git commit -m 'Start'`.",
+    )
 
 
 _AUTHORIZED = [name for name, field in Settings.model_fields.items() if (field.alias or name) in AUTHORIZED]
@@ -87,13 +102,7 @@ def make_proposal(slug: str, flags: Settings, cwd: Path, env: Mapping[str, str])
     check_slug(slug)
     layout = Layout(locate(cwd, env), slug)
     repository = Repository(layout.location, env)
-    head = repository.resolve("HEAD")
-    if head is None:
-        raise Refusal(
-            Reason.REPOSITORY_UNSUPPORTED,
-            "The repository has no commit yet, and lanes start from one.",
-            "Make one: `git add -A && git commit -m 'Start'`.",
-        )
+    head = head_of(repository)
     recorded = read_state(layout)
     layers = _flag_layers(flags, cwd, recorded)
     settings = read_settings(repository.root, layers, env)

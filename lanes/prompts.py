@@ -16,15 +16,21 @@ def fenced(text: str) -> str:
     return f"{fence}\n{text.rstrip()}\n{fence}"
 
 
-_TEMPLATES = Environment(
-    loader=PackageLoader("lanes"),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-    auto_reload=False,
-)
-_TEMPLATES.filters["fenced"] = fenced
+def templates_in(package: str) -> Environment:
+    """The plain-text templates in the folder `templates/` of `package`."""
+    templates = Environment(
+        loader=PackageLoader(package),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    templates.filters["fenced"] = fenced
+    return templates
+
+
+_TEMPLATES = templates_in("lanes")
 
 
 def executor_prompt(record: TaskRecord, policy: Policy, lane: Path, guard_checks: Sequence[str]) -> str:

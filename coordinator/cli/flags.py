@@ -33,9 +33,17 @@ _METAVARS = {
 
 def setting_flags(command: F) -> F:
     """Adds a flag for each setting. The command gets them as keyword arguments, for `given_settings`."""
-    for name, field in reversed(Settings.model_fields.items()):
-        _option(field.alias or name, field)(command)
-    return command
+    return some_setting_flags(*Settings.model_fields)(command)
+
+
+def some_setting_flags(*names: str) -> Callable[[F], F]:
+    def add(command: F) -> F:
+        for name in reversed(names):
+            field = Settings.model_fields[name]
+            _option(field.alias or name, field)(command)
+        return command
+
+    return add
 
 
 def given_settings(flags: Mapping[str, object]) -> Settings:

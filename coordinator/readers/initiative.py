@@ -37,7 +37,7 @@ def read_plan(
     """Raises one `Refusal` with all of the plan's faults."""
     check_slug(slug)
     faults = Faults()
-    files = _plan_files(root)
+    files = plan_files(root)
     source = _source(slug, files)
     # Immune-Brain's readers are imported only when needed: httpx takes longer to load than a plan to read.
     if source is None:
@@ -61,7 +61,7 @@ def read_plan(
     return plan
 
 
-def _plan_files(root: Path) -> list[Path]:
+def plan_files(root: Path) -> list[Path]:
     try:
         return sorted(path for path in (root / FOLDER).iterdir() if path.suffix.lower() in _SUFFIXES)
     except (FileNotFoundError, NotADirectoryError):
