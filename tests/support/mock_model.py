@@ -49,7 +49,9 @@ def new_id(prefix):
 
 def parse(body):
     prompt, called, resumed = [], set(), False
+    effort = (body.get("output_config") or body.get("reasoning") or {}).get("effort")
     for item in body.get("messages") or body["input"]:
+        effort = item.get("output_config", {}).get("effort", effort)  # A message may set its turn's.
         content = item.get("content") or []
         blocks = [{"text": content}] if isinstance(content, str) else content
         calls = {
@@ -61,7 +63,6 @@ def parse(body):
             prompt, called, resumed = [], set(), True
         elif item.get("role") == "user":
             prompt += [block["text"] for block in blocks if "text" in block]
-    effort = (body.get("output_config") or body.get("reasoning") or {}).get("effort")
     return Request("\n".join(prompt), frozenset(called), resumed, body["model"], effort, body)
 
 

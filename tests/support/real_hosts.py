@@ -28,7 +28,7 @@ wire_api = "responses"
 """
 
 
-def point_at(model, home):
+def point_at(model, home, path):
     """Writes the programs' settings into the fresh folder `home`, and returns the variables they need."""
     missing = [name for name in ("claude", "pi", "codex", "bun", "node") if not (PROGRAMS / name).exists()]
     if missing:
@@ -41,7 +41,7 @@ def point_at(model, home):
         (home / name).parent.mkdir(parents=True)
         (home / name).write_text(text)
     return {
-        "PATH": f"{PROGRAMS}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{PROGRAMS}{os.pathsep}{path}",
         "ANTHROPIC_BASE_URL": model.url,
         "HTTPS_PROXY": model.url,
         "NO_PROXY": "127.0.0.1",
@@ -60,7 +60,7 @@ def point_at(model, home):
 def model_fixture(bare_environment, monkeypatch):
     """The mock model. The test's emptied environment finds the private programs, and they find the mock."""
     with serving_model() as model:
-        for name, value in point_at(model, Path.home()).items():
+        for name, value in point_at(model, Path.home(), os.environ["PATH"]).items():
             monkeypatch.setenv(name, value)
         yield model
     assert not model.turned_back, "a program tried to reach beyond loopback"
