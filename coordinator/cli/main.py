@@ -19,6 +19,7 @@ _LANEWAY = {
     "skip": ("people:skip", "Give up a child and its dependents."),
     "stop": ("people:stop", "Stop a running batch."),
     "abandon": ("people:abandon", "Retire a batch, so that its name can start anew."),
+    "demo": ("demo:demo", "Try Laneway with scripted agents. Needs no account."),
 }
 
 

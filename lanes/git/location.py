@@ -21,10 +21,15 @@ class Location:
     common_dir: Path
 
 
-def locate(cwd: Path, env: Mapping[str, str]) -> Location:
+def require_git(env: Mapping[str, str]) -> None:
     """Raises `UnsupportedRepository`."""
     if shutil.which("git", path=env.get("PATH")) is None:
         raise UnsupportedRepository("There is no git on PATH.", "Install git 2.36 or later.")
+
+
+def locate(cwd: Path, env: Mapping[str, str]) -> Location:
+    """Raises `UnsupportedRepository`."""
+    require_git(env)
     try:
         found = Git.at(cwd, env).text(
             "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"

@@ -1,0 +1,60 @@
+"""The demo's script, and the agent that follows it: `python -I -m coordinator.demo.script PACE`."""
+
+import os
+import subprocess
+import sys
+import time
+import tomllib
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+SLUG = "expenses"
+
+
+@dataclass(frozen=True)
+class Step:
+    say: str
+    after: str | None = None
+    path: str | None = None
+    old: str | None = None
+    new: str = ""
+
+    def perform(self, pace: float) -> None:
+        print(self.say, flush=True)
+        time.sleep(pace)
+        while self.after and not _has_landed(self.after):
+            time.sleep(0.1)
+        if self.path:
+            file = Path(self.path)
+            file.write_text(file.read_text().replace(self.old, self.new) if self.old else self.new)
+
+
+@dataclass(frozen=True)
+class Script:
+    files: dict[str, str]
+    attempts: dict[str, list[list[Step]]]
+
+    @classmethod
+    def load(cls) -> "Script":
+        data = tomllib.loads(files("coordinator.demo").joinpath("script.toml").read_text())
+        attempts = {
+            task_id: [[Step(**step) for step in attempt["steps"]] for attempt in each]
+            for task_id, each in data["attempts"].items()
+        }
+        return cls(data["files"], attempts)
+
+
+def _has_landed(task_id: str) -> bool:
+    log = ["git", "log", "--format=%s", f"imm-batch/{SLUG}", "--"]
+    return f"imm({task_id}):" in subprocess.run(log, capture_output=True, text=True, check=True).stdout
+
+
+def main() -> None:
+    attempts = Script.load().attempts[os.environ["LANEWAY_TASK_ID"]]
+    for step in attempts[min(int(os.environ["LANEWAY_ATTEMPT"]), len(attempts)) - 1]:
+        step.perform(pace=float(sys.argv[1]))
+
+
+if __name__ == "__main__":
+    main()

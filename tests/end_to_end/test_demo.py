@@ -1,0 +1,41 @@
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_guard_catches_the_bad_merge_and_the_program_works(project):
+    project.write(
+        {".gitconfig": "[commit]\ngpgsign = true\n[gpg]\nprogram = false\n"}, Path(project.env["HOME"])
+    )
+    folder = project.folder / "my démo"
+
+    ran = project.call("laneway", "demo", "--fast", "--dir", folder, cwd=project.folder)
+
+    assert ran.status == 0, ran.stderr
+    assert "are scripts" in ran.stderr
+    assert "The guard kept `budgets` off the branch" in ran.stdout
+    assert "module 'money' has no attribute 'fmt'" in ran.stdout
+    project.git("switch", "--quiet", "imm-batch/expenses", cwd=folder / "expenses")
+    printed = project.call(sys.executable, "main.py", "expenses.csv", cwd=folder / "expenses").stdout
+    assert printed == "travel    $40.00\nfood      $19.75\nfood is $4.75 over budget\n"
+
+    again = project.call("laneway", "demo", "--dir", folder)
+    assert (again.status, "is not an empty folder" in again.stderr) == (2, True)
+
+
+@pytest.mark.extended
+def test_the_wheel_has_every_file_of_the_packages(tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    packages = ("coordinator", "integration_guard", "kernel", "lanes")
+    files = (path for name in packages for path in (ROOT / name).rglob("*") if path.is_file())
+
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        packed = {name for name in wheel.namelist() if ".dist-info/" not in name}
+
+    assert packed == {str(path.relative_to(ROOT)) for path in files if "__pycache__" not in path.parts}
