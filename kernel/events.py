@@ -45,6 +45,8 @@ class AttemptEnded:
     finished: bool
     """Whether the executor says that the files are ready."""
     session: Session | None = None
+    remark: str = ""
+    """Its last words. They decide nothing, but may tell a person why it changed no file."""
 
 
 @dataclass(frozen=True)

@@ -44,6 +44,7 @@ class TaskRecord:
     failure: Failure | None = None
     notes: tuple[str, ...] = ()
     session: Session | None = None
+    remark: str = ""
     qa: QaEvidence | None = None
     review: ReviewEvidence | None = None
     review_rounds: int = 0
@@ -102,9 +103,9 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, disturbed=False)
         case events.AttemptStarted():
             return replace(record, attempts=record.attempts + 1, qa=None, review=None)
-        case events.AttemptEnded(finished, session):
+        case events.AttemptEnded(finished, session, remark):
             phase = Phase.JUDGING if finished else Phase.WORKING
-            return replace(record, phase=phase, session=session or record.session)
+            return replace(record, phase=phase, session=session or record.session, remark=remark)
         case events.Snapshotted(snapshot, protected):
             return replace(record, snapshot=snapshot, protected=protected)
         case events.Checked(evidence):

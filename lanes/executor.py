@@ -53,7 +53,8 @@ async def execute(lane: Lane, crew: Crew, folder: Path) -> Failure | None:
     try:
         outcome = await crew.executor.execute(workspace.site.supervisor, assignment)
         question = _read_question(question_file)
-        store.apply(events.AttemptEnded(outcome.ending is Ending.DONE and not question, outcome.session))
+        finished = outcome.ending is Ending.DONE and not question
+        store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))
         crew.notify(Spent(task_id, outcome.usage))
     finally:
         # Also when the batch is stopped, so that the lane's branch has the half-done work.

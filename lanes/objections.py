@@ -13,7 +13,9 @@ def out_of_scope(record: TaskRecord, policy: Policy) -> Failure | None:
     if escapes := policy.escapes(record.intent, record.files.paths):
         return Failure(Cause.SCOPE_ESCAPE, f"Changed outside the task's scope: {listed(escapes, 50)}")
     if not record.files.changes and not record.intent.allow_empty:
-        return Failure(Cause.NO_CHANGES, "No file was changed. Ignored files do not count.")
+        return Failure(
+            Cause.NO_CHANGES, f"No file was changed. Ignored files do not count.\n{record.remark}".strip()
+        )
     return None
 
 

@@ -65,7 +65,7 @@ def test_each_failure_parks_its_child_and_the_rest_lands(project):
     project.add("fails", checks=["echo the answer was $((6 * 7)); false"])
     project.add("waits", blocked_by=["fails"])
     project.add("crashes", "echo out of ideas; exit 3")
-    project.add("idles", "true", checks=["true"])
+    project.add("idles", "echo I may not edit", checks=["true"])
     project.add("strays", "echo x > strays.txt; git mv README.md elsewhere.md")
     project.add(
         "meddles", "echo x > meddles.txt; mkdir -p .imm; echo x > .imm/x", scope=["meddles.txt", ".imm"]
@@ -90,6 +90,7 @@ def test_each_failure_parks_its_child_and_the_rest_lands(project):
     }
     assert ran.json["recovery_action"] == "laneway retry work --all"
     assert "the answer was 42" in ran["fails"]["detail"]
+    assert "I may not edit" in ran["idles"]["detail"]
     assert "out of ideas" in ran["crashes"]["detail"]
     assert "README.md, elsewhere.md" in ran["strays"]["detail"]
     assert project.files() == {".gitignore", "README.md", "fine.txt"}
