@@ -25,7 +25,8 @@ class Scheduler:
         self._ids = list(self._tasks)
         self._claims = {task.id: policy.claim(task.intent) for task in tasks}
         self._bits = {task.id: 1 << index for index, task in enumerate(tasks)}
-        self._overlaps = dict(zip(self._ids, overlap_masks(list(self._claims.values())), strict=True))
+        self.overlaps = dict(zip(self._ids, overlap_masks(list(self._claims.values())), strict=True))
+        """For each task, the `mask` of those whose scopes overlap its own."""
         self.chains = _chain_lengths(tasks)
         """For each task, the most tasks that must still run one after another, itself included."""
         self._by_priority = sorted(tasks, key=lambda task: -self.chains[task.id])
@@ -41,7 +42,7 @@ class Scheduler:
 
         Those that an earlier run left at work go first, then the longest chain, then the plan's order.
         """
-        held = sum(self._bits[task_id] for task_id in running)
+        held = self.mask(running)
         picked: list[str] = []
         for states in (AT_WORK, (ChildState.PENDING,)):
             for task in self._by_priority:
@@ -49,7 +50,7 @@ class Scheduler:
                     return picked
                 if (
                     standings[task.id] in states
-                    and not held & (self._overlaps[task.id] | self._bits[task.id])
+                    and not held & (self.overlaps[task.id] | self._bits[task.id])
                     and not self.missing_dependencies(task.id, standings)
                     and may_start(task.id)
                 ):
@@ -62,13 +63,39 @@ class Scheduler:
             each for each in self._tasks[task_id].blocked_by if standings[each] is not ChildState.COMMITTED
         ]
 
-    def overlapping(self, task_id: str) -> list[str]:
-        """The tasks whose scopes overlap this one's, in the plan's order."""
-        bits = f"{self._overlaps[task_id]:b}"[::-1]
-        return [other for other, bit in zip(self._ids, bits, strict=False) if bit == "1"]
+    def mask(self, task_ids: Collection[str]) -> int:
+        """A set of tasks as a number: bit `n` stands for the plan's task `n`."""
+        return sum(self._bits[task_id] for task_id in task_ids)
+
+    def rounds(self, slots: int) -> list[list[str]]:
+        """What `pick` would start, round by round, if every task took equally long and landed.
+
+        A task's priority is below its dependencies', so one pass can give each the first round with room.
+        """
+        rounds: list[list[str]] = []
+        held: list[int] = []
+        placed: dict[str, int] = {}
+        tried: dict[tuple[int, int], int] = {}  # Rounds only fill up, so like tasks need not try them again.
+        first_open = 0
+        for task in self._by_priority:
+            rivals = self.overlaps[task.id]
+            earliest = max((placed[each] + 1 for each in task.blocked_by), default=0)
+            kind = (rivals | self._bits[task.id], earliest)
+            number = max(tried.get(kind, earliest), first_open)
+            while number < len(rounds) and (held[number] & rivals or len(rounds[number]) == slots):
+                number += 1
+            if number == len(rounds):
+                rounds.append([])
+                held.append(0)
+            rounds[number].append(task.id)
+            held[number] |= self._bits[task.id]
+            placed[task.id] = tried[kind] = number
+            while first_open < len(rounds) and len(rounds[first_open]) == slots:
+                first_open += 1
+        return rounds
 
     def clash(self, task_id: str, other: str) -> Clash | None:
-        if not self._overlaps[task_id] & self._bits[other]:
+        if not self.overlaps[task_id] & self._bits[other]:
             return None
         entries = self._claims[task_id].overlap(self._claims[other])
         return Clash(other, entries[0].text, entries[1].text) if entries else None

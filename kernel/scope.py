@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
 from kernel.wildcards import fits, meet
 
@@ -57,6 +58,12 @@ class Entry:
             return frozenset({tuple(map(str.lower, self.segments))})
         return frozenset(tuple(map(fold, self.segments)) for fold in (_fold_each_letter, _fold_fully))
 
+    @cached_property
+    def lead(self) -> str:
+        """What all its foldings start with. Two entries overlap only if one's lead starts the other's."""
+        pattern, *others = self.foldings
+        return "" if others else _fixed_ends(pattern)[0]
+
     def covers(self, path: str) -> bool:
         return fits(self.segments, _compose(path).split("/"), _ANY_SEGMENTS, _segment_fits)
 
@@ -82,7 +89,10 @@ class Scope:
 
     def overlap(self, other: "Scope") -> tuple[Entry, Entry] | None:
         """An entry of each scope under which one path can fall, or None if the scopes are disjoint."""
-        return next(((a, b) for a in self.entries for b in other.entries if a.overlaps(b)), None)
+        for a, b in product(self.entries, other.entries):
+            if (a.lead.startswith(b.lead) or b.lead.startswith(a.lead)) and a.overlaps(b):
+                return a, b
+        return None
 
 
 def overlap_masks(scopes: Sequence[Scope]) -> list[int]:

@@ -1,27 +1,41 @@
 """`laneway plan`."""
 
+import dataclasses
 import json
 import os
+import sys
 from pathlib import Path
 
 import click
 
 from coordinator.cli.endings import json_option, show, slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.faces.ink import wants_colour
+from coordinator.faces.mermaid import mermaid
+from coordinator.faces.outlook import outlook_of
 from coordinator.faces.plan_text import plan_text
 from coordinator.proposal import make_proposal
 from coordinator.staffing import check_choices
 
 
-@click.command(epilog="Example: laneway plan parser")
+@click.command(epilog="Example: laneway plan parser --max-parallel 4")
 @slug_argument
+@click.option("--mermaid", "as_mermaid", is_flag=True, help="Print only the dependency graph, for Mermaid.")
 @json_option
 @setting_flags
-def plan(slug: str, as_json: bool, **flags: object) -> None:
-    """Validate a plan, and show its digest and what can run together. Writes nothing."""
+def plan(slug: str, as_mermaid: bool, as_json: bool, **flags: object) -> None:
+    """Validate a plan, and show its digest, what can run together and why the rest cannot.
+
+    It needs no host, and writes nothing to the repository.
+    """
+    if as_mermaid and as_json:
+        raise click.UsageError("--mermaid and --json both want standard output. Pass one of them.")
     proposal = make_proposal(slug, given_settings(flags), Path.cwd(), os.environ)
     check_choices(proposal.settings, proposal.plan.tasks)
-    children = [{"task_id": task.id} for task in proposal.plan.tasks]
-    show(
-        json.dumps({"plan_digest": proposal.digest, "children": children}) if as_json else plan_text(proposal)
-    )
+    if as_json:
+        show(json.dumps(dataclasses.asdict(outlook_of(proposal)), indent=2))
+    elif as_mermaid:
+        clashes = {child.task_id: child.clashes for child in outlook_of(proposal).children}
+        show(mermaid(proposal.plan.tasks, clashes=clashes))
+    else:
+        click.echo(plan_text(proposal, colour=wants_colour(sys.stdout)))

@@ -1,0 +1,49 @@
+"""The dependency graph, laid out for drawing. Each task hangs under its deepest dependency."""
+
+from collections.abc import Iterator, Sequence
+from graphlib import TopologicalSorter
+
+from coordinator.plan import Task
+
+
+class Graph:
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.blockers = {task.id: task.blocked_by for task in tasks}
+        self.depths: dict[str, int] = {}
+        """With dependencies first."""
+        for task_id in TopologicalSorter(self.blockers).static_order():
+            self.depths[task_id] = max((self.depths[each] + 1 for each in self.blockers[task_id]), default=0)
+        self.parents = {
+            task.id: max(task.blocked_by, key=self.depths.__getitem__) for task in tasks if task.blocked_by
+        }
+        self.beneath: dict[str, list[str]] = {task.id: [] for task in tasks}
+        for task_id, parent in self.parents.items():
+            self.beneath[parent].append(task_id)
+        linked = {each for task in tasks for each in task.blocked_by} | self.parents.keys()
+        self.loose = [task.id for task in tasks if task.id not in linked]
+        """Those that need no task, and that no task needs."""
+        self.roots = [task.id for task in tasks if task.id in linked and not task.blocked_by]
+
+    def walk(self, root: str) -> Iterator[str]:
+        """`root` and all that hangs under it, depth first. A chain may be deeper than Python's stack."""
+        stack = [root]
+        while stack:
+            yield (task_id := stack.pop())
+            stack += reversed(self.beneath[task_id])
+
+    def islands(self) -> list[list[str]]:
+        """The roots, grouped by the connected part of the graph that they belong to."""
+        neighbours = {task_id: list(blockers) for task_id, blockers in self.blockers.items()}
+        for task_id, blockers in self.blockers.items():
+            for blocker in blockers:
+                neighbours[blocker].append(task_id)
+        first_roots: dict[str, str] = {}
+        islands: dict[str, list[str]] = {}
+        for root in self.roots:
+            stack = [root]
+            while stack:
+                if (task_id := stack.pop()) not in first_roots:
+                    first_roots[task_id] = root
+                    stack += neighbours[task_id]
+            islands.setdefault(first_roots[root], []).append(root)
+        return list(islands.values())

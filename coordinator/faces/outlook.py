@@ -1,0 +1,174 @@
+"""What to expect of a plan: what can run together, and why the rest cannot. This is `plan --json`."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Literal
+
+from coordinator.faces.graph import Graph
+from coordinator.faces.typos import Speller
+from coordinator.plan import Task
+from coordinator.preflight import starts_at_head
+from coordinator.proposal import Proposal
+from coordinator.scheduler import Clash, Scheduler
+from coordinator.settings import AUTHORIZED
+from kernel.risk import Risk
+from kernel.scope import Entry
+
+CLASHES_NAMED = 3
+_BOTTLENECKS_NAMED = 5
+_CHOICES = frozenset({"host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"})
+
+Standing = Literal["landed", "new", "changed"]
+
+
+@dataclass(frozen=True)
+class Prospect:
+    task_id: str
+    goal: str
+    scope: tuple[str, ...]
+    checks: tuple[str, ...]
+    risk: Risk
+    """With the repository's floors applied."""
+    blocked_by: tuple[str, ...]
+    standing: Standing | None
+    """Against the plan that the batch has been running."""
+    round: int
+    clashes: tuple[Clash, ...]
+    """The first few tasks that go before it for the sake of a path, and for no dependency."""
+    clash_count: int
+
+
+@dataclass(frozen=True)
+class Parallelism:
+    max_parallel: int
+    rounds: int
+    """With `max_parallel` slots, if every task took equally long."""
+    fewest_rounds: int
+    """With a slot for every task."""
+    widest: int
+    longest_chain: int
+
+
+@dataclass(frozen=True)
+class Bottleneck:
+    path: str
+    delayed_tasks: int
+
+
+@dataclass(frozen=True)
+class Outlook:
+    initiative: str
+    title: str
+    plan_digest: str
+    base_head: str
+    settings: Mapping[str, object]
+    """Those that the digest covers, and the choice of agents, where they differ from the defaults."""
+    children: tuple[Prospect, ...]
+    rounds: Sequence[Sequence[str]]
+    parallelism: Parallelism
+    bottlenecks: tuple[Bottleneck, ...]
+    warnings: tuple[str, ...]
+
+
+def outlook_of(proposal: Proposal) -> Outlook:
+    """Blocking."""
+    plan, slots = proposal.plan, proposal.settings.max_parallel
+    scheduler = Scheduler(plan.tasks, proposal.policy)
+    rounds = scheduler.rounds(len(plan.tasks))
+    rivalry = _Rivalry(plan.tasks, scheduler, rounds)
+    children = tuple(_prospect(proposal, task, rivalry) for task in plan.tasks)
+    base = proposal.batch.base if proposal.batch and not starts_at_head(proposal) else proposal.head
+    chosen = proposal.settings.model_dump(mode="json", exclude_defaults=True)
+    widest, longest = max(map(len, rounds)), max(scheduler.chains.values())
+    return Outlook(
+        initiative=plan.slug,
+        title=plan.title,
+        plan_digest=proposal.digest,
+        base_head=base,
+        settings={key: value for key, value in chosen.items() if key in AUTHORIZED | _CHOICES},
+        children=children,
+        rounds=rounds,
+        parallelism=Parallelism(slots, len(scheduler.rounds(slots)), len(rounds), widest, longest),
+        bottlenecks=_bottlenecks(children, rivalry.round_of),
+        warnings=tuple(_warnings(proposal, children)),
+    )
+
+
+class _Rivalry:
+    """Sets of tasks are the scheduler's masks, so that a large plan is not compared pair by pair."""
+
+    def __init__(self, tasks: Sequence[Task], scheduler: Scheduler, rounds: list[list[str]]) -> None:
+        self._scheduler = scheduler
+        self._ids = [task.id for task in tasks]
+        self.round_of = {task_id: number for number, each in enumerate(rounds, 1) for task_id in each}
+        self._in_round = [0, *map(scheduler.mask, rounds)]
+        self._until_round = [0]
+        for mask in self._in_round[1:]:
+            self._until_round.append(self._until_round[-1] | mask)
+        graph = Graph(tasks)
+        self._ancestors: dict[str, int] = {}
+        for task_id in graph.depths:
+            self._ancestors[task_id] = scheduler.mask(graph.blockers[task_id])
+            for blocker in graph.blockers[task_id]:
+                self._ancestors[task_id] |= self._ancestors[blocker]
+
+    def clashes(self, task_id: str) -> tuple[tuple[Clash, ...], int]:
+        """Those of the round just before come first, since they are why it is no earlier."""
+        before = self.round_of[task_id] - 1
+        rivals = self._scheduler.overlaps[task_id] & self._until_round[before] & ~self._ancestors[task_id]
+        latest = rivals & self._in_round[before]
+        others = islice(chain(self._named(latest), self._named(rivals ^ latest)), CLASHES_NAMED)
+        found = (self._scheduler.clash(task_id, other) for other in others)
+        return tuple(filter(None, found)), rivals.bit_count()
+
+    def _named(self, mask: int) -> Iterator[str]:
+        while mask:
+            yield self._ids[(lowest := mask & -mask).bit_length() - 1]
+            mask ^= lowest
+
+
+def _prospect(proposal: Proposal, task: Task, rivalry: _Rivalry) -> Prospect:
+    intent = task.intent
+    return Prospect(
+        task.id,
+        intent.goal,
+        intent.scope,
+        tuple(map(str, intent.descriptors)),
+        proposal.policy.risk(intent),
+        task.blocked_by,
+        _standing(proposal, task),
+        rivalry.round_of[task.id],
+        *rivalry.clashes(task.id),
+    )
+
+
+def _standing(proposal: Proposal, task: Task) -> Standing | None:
+    if proposal.recorded is None:
+        return None
+    if (child := proposal.recorded.children.get(task.id)) is None:
+        return "new"
+    return "changed" if child.task != task else "landed" if child.commit else None
+
+
+def _bottlenecks(children: Sequence[Prospect], round_of: Mapping[str, int]) -> tuple[Bottleneck, ...]:
+    delays: Counter[str] = Counter()
+    for child in children:
+        if child.clashes and child.round > 1 + max(map(round_of.__getitem__, child.blocked_by), default=0):
+            delays[min(child.clashes[0].other_entry, child.clashes[0].entry, key=_narrowness)] += 1
+    return tuple(Bottleneck(*each) for each in delays.most_common(_BOTTLENECKS_NAMED))
+
+
+def _narrowness(text: str) -> int:
+    """Of two entries that overlap, the one that spells out less takes in more."""
+    path = Entry.parse(text).path
+    return len(path) - path.count("*") - path.count("?")
+
+
+def _warnings(proposal: Proposal, children: Sequence[Prospect]) -> Iterator[str]:
+    resumed = proposal.tip if proposal.batch and not starts_at_head(proposal) else None
+    speller = Speller(proposal.repository.tracked_files(resumed or proposal.head))
+    for task, child in zip(proposal.plan.tasks, children, strict=True):
+        if child.standing != "landed":
+            yield from (f"{task.id}: {doubt}" for doubt in speller.doubts(task.intent))
