@@ -1,6 +1,8 @@
 """Lodging: which worktree a child gets, from the built-in steward or from an external one."""
 
-from collections.abc import Iterable, Mapping
+import fcntl
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,6 +10,7 @@ from trio.to_thread import run_sync
 
 from coordinator.events import LaneAssigned, LaneRequested, OfferRefused, Warned
 from coordinator.journal import Journal
+from coordinator.layout import Layout
 from coordinator.state import Child, ChildState
 from kernel.store import read_record
 from lanes.git.program import GitError
@@ -31,12 +34,11 @@ class Lodging:
         return not self.is_external or needs_none or bool(child.lane and Path(child.lane).is_dir())
 
     async def place_of(self, child: Child) -> Place:
-        task_id, layout = child.task.id, self.journal.layout
-        if child.lane is None:
-            path = (await self._spare_lane() if self.reuses else None) or str(self.folder / task_id)
-            self.journal.append(LaneAssigned(task_id, path))
+        task_id = child.task.id
+        if child.lane is None and not (self.reuses and await self._take_spare_lane(task_id)):
+            self.journal.append(LaneAssigned(task_id, str(self.folder / task_id)))
         assert child.lane
-        return Place(Path(child.lane), layout.lane_branch(task_id), layout.pins(task_id))
+        return place_at(self.journal.layout, task_id, Path(child.lane))
 
     def request(self, task_ids: Iterable[str], head: str) -> None:
         """Ask the external steward for these children's lanes. A request that is open stays as it is."""
@@ -61,13 +63,32 @@ class Lodging:
             elif child.lane is None and child.commit is None:
                 self.journal.append(OfferRefused(task_id, "no lane has been asked for yet"))
 
-    async def _spare_lane(self) -> str | None:
+    async def _take_spare_lane(self, task_id: str) -> bool:
         for child in list(self.journal.state.children.values()):
             if child.commit and child.lane and child.delivered and child.task.id not in self._claimed:
                 self._claimed.add(child.task.id)
                 lane = Path(child.lane)
-                if lane.parent == self.folder and await run_sync(
-                    hand_over, self.repository, lane, child.delivered
-                ):
-                    return child.lane
-        return None
+                with suppress(BlockingIOError), custody(self.journal.layout, child.task.id, wait=False):
+                    if lane.parent == self.folder and await run_sync(
+                        hand_over, self.repository, lane, child.delivered
+                    ):
+                        self.journal.append(LaneAssigned(task_id, str(lane)))
+                        return True
+        return False
+
+
+def place_at(layout: Layout, task_id: str, path: Path) -> Place:
+    return Place(path, layout.lane_branch(task_id), layout.pins(task_id))
+
+
+@contextmanager
+def custody(layout: Layout, task_id: str, *, wait: bool = True) -> Iterator[None]:
+    """Keeps `lane-steward` and the runner from releasing and reusing one child's lane at the same time.
+
+    Without `wait`, raises `BlockingIOError` if another process has it.
+    """
+    folder = layout.task_folder(task_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lane.lock").open("ab") as file:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        yield

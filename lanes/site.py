@@ -3,8 +3,10 @@
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import cached_property
 
 from lanes.berths import Berths, open_berths
+from lanes.environment import Repointing
 from lanes.furnishing import Furnishing
 from lanes.git.location import Location
 from lanes.git.program import without_repository
@@ -21,6 +23,10 @@ class Site:
     """The user's, less what locates their repository."""
     furnishing: Furnishing
     sandbox: bool
+
+    @cached_property
+    def repointing(self) -> Repointing:
+        return Repointing.of(self.env, self.repository.checkouts)
 
 
 @asynccontextmanager

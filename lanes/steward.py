@@ -1,14 +1,13 @@
-"""The steward: making lanes, admitting those that others made, and telling which may go. Blocking."""
+"""The steward: making lanes, admitting those that others made, and handing them on. Blocking."""
 
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanes.furnishing import Inventory
-from lanes.git.objects import diff
 from lanes.git.program import GitError
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
+from lanes.release import later_work
 from lanes.text import listed
 from lanes.workspace import Belongings
 
@@ -62,21 +61,13 @@ def admit(repository: Repository, path: Path, branch: str, base: str) -> str | N
     return None
 
 
-def why_unreleasable(worktree: Worktree, landed: str) -> str | None:
-    """None if the lane holds nothing but `landed`, the commit that it delivered."""
-    repository = worktree.repository
-    tree = worktree.snapshot(landed, Inventory(worktree).kept, mend=False)
-    if changes := diff(repository.objects, repository.objects.tree_of(landed), tree):
-        return f"changed since it landed: {listed([change.path for change in changes])}"
-    if worktree.head()[1] != landed:
-        return "has other commits checked out than it landed with"
-    return None
-
-
 def hand_over(repository: Repository, path: Path, landed: str) -> bool:
     """Free a landed lane for the next task. False if it has gone, or holds later work."""
     worktree = find_filled(repository, path)
-    if worktree is None or why_unreleasable(worktree, landed):
-        return False
+    try:
+        if worktree is None or later_work(worktree, landed):
+            return False
+    except GitError:
+        return False  # What is wrong with this lane is no reason to park the next task.
     Belongings(worktree).forget()
     return True

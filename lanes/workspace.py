@@ -9,7 +9,6 @@ from trio.to_thread import run_sync
 from kernel.descriptor import Command, Descriptor
 from lanes import sandbox
 from lanes.berths import Berth
-from lanes.environment import repointed
 from lanes.furnishing import Inventory, bring, save_json
 from lanes.git.worktree import Worktree
 from lanes.site import Site
@@ -67,9 +66,7 @@ class Workspace:
         return await self._run(command, argv, sandbox.bare(self.site.env, tmp) | self._own_environment(), log)
 
     def _own_environment(self) -> dict[str, str]:
-        return (
-            repointed(self.site.env, self.site.repository.root, self.worktree.path) | self.berth.environment
-        )
+        return self.site.repointing.at(self.worktree) | self.berth.environment
 
     async def _run(
         self, command: Command, argv: list[str], env: dict[str, str], log: Path, *, is_setup: bool = False

@@ -21,6 +21,11 @@ _LANEWAY = {
     "abandon": ("people:abandon", "Retire a batch, so that its name can start anew."),
     "demo": ("demo:demo", "Try Laneway with scripted agents. Needs no account."),
 }
+_STEWARD = {
+    "provision": ("steward:provision", "Make the lanes that a batch has asked for."),
+    "list": ("steward:list_", "Show a batch's lanes, and which are safe to release."),
+    "release": ("steward:release", "Remove the lanes whose work has landed."),
+}
 
 
 class LazyGroup(click.Group):
@@ -51,6 +56,11 @@ def laneway() -> None:
         "Hand a plan of coding tasks to AI agents, and get back one branch on which every commit was checked."
     )
     sys.exit(run_program(LazyGroup("laneway", _LANEWAY, summary), "laneway"))
+
+
+def lane_steward() -> None:
+    summary = "Make, list and remove the worktrees in which a batch's tasks are done."
+    sys.exit(run_program(LazyGroup("lane-steward", _STEWARD, summary), "lane-steward"))
 
 
 def start_unattended_batch() -> None:

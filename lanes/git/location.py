@@ -20,6 +20,12 @@ class Location:
     """The user's checkout."""
     common_dir: Path
 
+    @property
+    def checkouts(self) -> tuple[Path, ...]:
+        """`root` and, if that is a linked worktree, the main checkout."""
+        main = self.common_dir.parent if self.common_dir.name == ".git" else self.root
+        return tuple(dict.fromkeys((self.root, main)))
+
 
 def require_git(env: Mapping[str, str]) -> None:
     """Raises `UnsupportedRepository`."""

@@ -35,6 +35,7 @@ class Repository:
     def __init__(self, location: Location, env: Mapping[str, str]) -> None:
         self.root = location.root
         self.common_dir = location.common_dir
+        self.checkouts = location.checkouts
         self.git = Git.at(self.root, env)
 
     @cached_property

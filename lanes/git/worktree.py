@@ -6,6 +6,7 @@ changes nothing about what Laneway sees.
 
 import fcntl
 import os
+import re
 import shutil
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +19,9 @@ from lanes.git.repository import Repository
 TOOL_CACHES = (
     *("__pycache__", ".pytest_cache", ".mypy_cache", ".ruff_cache", ".hypothesis", ".tox", ".nox", ".venv"),
     *("*.egg-info", "node_modules", ".eslintcache", ".parcel-cache", ".turbo", ".gradle", ".DS_Store"),
+)
+_IN_TOOL_CACHE = re.compile(
+    "(?:^|/)(?:{})(?:/|$)".format("|".join(map(re.escape, TOOL_CACHES)).replace(r"\*", "[^/]*"))
 )
 _HALF_DONE = (
     *("index.lock", "HEAD.lock", "laneway-index.lock", "MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG"),
@@ -64,6 +68,13 @@ class Worktree:
     @property
     def is_filled(self) -> bool:
         return self._index.exists()
+
+    @property
+    def lock_reason(self) -> str | None:
+        """None unless someone ran `git worktree lock`. A killed `git worktree add` leaves a lock too."""
+        lock = self.git_dir / "locked"
+        reason = lock.read_text(errors="replace").strip() if lock.exists() else None
+        return None if reason == "initializing" else reason
 
     def take_over_index(self) -> None:
         """Start Laneway's index for a worktree whose files someone else checked out."""
@@ -159,6 +170,9 @@ class Worktree:
         lines = self._theirs.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
         return [line[3:] for line in lines]
 
+    def staged(self) -> list[str]:
+        return self._theirs.fields("diff-index", "-z", "--cached", "--name-only", "HEAD", "--")
+
     def remove(self) -> None:
         """Delete the worktree, whatever it holds."""
         delete_tree(self.path)
@@ -193,6 +207,10 @@ def worktrees_under(repository: Repository, folder: Path) -> list[Worktree]:
     return [
         Worktree(repository, path, git_dir) for git_dir, path in places if path and inside in path.parents
     ]
+
+
+def is_tool_cache(path: str) -> bool:
+    return _IN_TOOL_CACHE.search(path) is not None
 
 
 def delete_tree(path: Path) -> None:

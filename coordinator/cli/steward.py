@@ -1,0 +1,65 @@
+"""`lane-steward provision`, `list` and `release`."""
+
+import dataclasses
+import json
+from collections.abc import Sequence
+
+import click
+from rich.filesize import decimal
+
+from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.stewardship import LaneReport, Offer, list_lanes, provision_lanes, release_lanes
+
+_tasks_argument = click.argument("tasks", nargs=-1, metavar="[TASK]...")
+
+
+@click.command(epilog="Example: lane-steward provision parser --json > offers.json")
+@slug_argument
+@_tasks_argument
+@json_option
+def provision(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
+    """Make the lanes that a run with `--steward external` has asked for, and print the offers."""
+    offers = provision_lanes(slug, tasks)
+    lines = "\n".join(f"{offer.task_id}  {offer.path}" for offer in offers)
+    show(_as_json(offers) if as_json else lines or f"{slug} is waiting for no lane.")
+
+
+@click.command("list", epilog="Example: lane-steward list parser")
+@slug_argument
+@_tasks_argument
+@json_option
+def list_(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
+    """Show each lane's state and disk use, and whether it is safe to release."""
+    lanes = list_lanes(slug, tasks)
+    show(_as_json(lanes) if as_json else _table(lanes))
+
+
+@click.command(epilog="Example: lane-steward release parser")
+@slug_argument
+@_tasks_argument
+@json_option
+def release(slug: str, tasks: tuple[str, ...], as_json: bool) -> int:
+    """Remove the lanes whose work has landed and that have not changed since. Branches stay.
+
+    Exits 1 if the lane of a TASK that you named has to stay.
+    """
+    lanes = release_lanes(slug, tasks)
+    show(_as_json(lanes) if as_json else _table(lanes))
+    return int(bool(tasks) and not all(lane.released for lane in lanes))
+
+
+def _as_json(rows: Sequence[Offer | LaneReport]) -> str:
+    return json.dumps([dataclasses.asdict(row) for row in rows], indent=2)
+
+
+def _table(lanes: Sequence[LaneReport]) -> str:
+    width = max((len(lane.task_id) for lane in lanes), default=0)
+    lines = []
+    for lane in lanes:
+        verdict = (
+            "released" if lane.released else f"stays: {lane.detail}" if lane.detail else "safe to release"
+        )
+        lines.append(f"{lane.task_id:{width}}  {lane.state:11}  {decimal(lane.disk_bytes):>9}  {verdict}")
+        if not lane.released:
+            lines.append(f"{'':{width}}  {lane.path}")
+    return "\n".join(lines) or "No lanes."

@@ -1,0 +1,87 @@
+"""Releasing lanes: telling whether one holds anything but what it landed, and removing it. Blocking."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from lanes.furnishing import Inventory
+from lanes.git.objects import diff
+from lanes.git.program import GitError
+from lanes.git.repository import Repository
+from lanes.git.worktree import Worktree, delete_tree, is_tool_cache, worktrees_under
+from lanes.text import listed, one_line
+
+
+def later_work(worktree: Worktree, landed: str) -> str | None:
+    """None if nobody has claimed the lane, and git would find nothing in it but the commit `landed`."""
+    repository = worktree.repository
+    if worktree.path.resolve() == repository.root:
+        return "this command was started inside it"
+    if (reason := worktree.lock_reason) is not None:
+        return f"it is locked ({one_line(reason) or 'no reason given'}): see `git worktree unlock`"
+    tree = worktree.snapshot(landed, Inventory(worktree).kept, mend=False)
+    if changes := diff(repository.objects, repository.objects.tree_of(landed), tree):
+        return f"changed since it landed: {listed([change.path for change in changes])}"
+    if worktree.head()[1] != landed:
+        return "it has other commits checked out than it landed with"
+    if staged := worktree.staged():
+        return f"staged since it landed: {listed(staged)}"
+    return None
+
+
+def why_kept(repository: Repository, path: Path, landed: str, landed_at: float) -> str | None:
+    """None if nothing is lost by removing the lane that delivered the commit `landed`."""
+    worktree = Worktree.open(repository, path)
+    if worktree is None:
+        if os.path.lexists(path):
+            return "git no longer knows it as a worktree"
+        is_locked = any(each.lock_reason is not None for each in _registered(repository, path))
+        return "it is locked, and its folder is away: see `git worktree unlock`" if is_locked else None
+    try:
+        return later_work(worktree, landed) or _later_ignored_files(worktree, landed_at)
+    except (GitError, OSError) as error:
+        return f"it cannot be read: {one_line(str(error))}"
+
+
+def remove(repository: Repository, path: Path) -> None:
+    """Delete the lane and what git keeps for it. Killed half-way, the next call finishes the job."""
+    # Half deleted under its own name, it would look like later work for ever.
+    doomed = path.with_name(f".{path.name}.released")
+    delete_tree(doomed)
+    registered = _registered(repository, path)
+    if path.exists():
+        path.resolve().rename(doomed)
+    delete_tree(doomed)
+    for worktree in registered:
+        worktree.remove()
+
+
+def tidy(lanes_folder: Path) -> None:
+    """Remove the batch's folder and the repository's, if they are empty."""
+    with suppress(OSError):
+        lanes_folder.rmdir()
+    with suppress(OSError):
+        lanes_folder.parent.rmdir()
+
+
+def disk_use(repository: Repository, path: Path) -> int:
+    """Bytes in the lane and in what git keeps for it. A file with several names counts once."""
+    blocks = {}
+    for top in (path, *(each.git_dir for each in _registered(repository, path))):
+        for folder, _, names in os.walk(top):
+            for name in (".", *names):
+                with suppress(OSError):  # An agent may be at work here.
+                    status = os.lstat(f"{folder}/{name}")
+                    blocks[status.st_dev, status.st_ino] = status.st_blocks
+    return 512 * sum(blocks.values())
+
+
+def _later_ignored_files(worktree: Worktree, landed_at: float) -> str | None:
+    files = (name for name in worktree.untracked() if not name.endswith("/") and not is_tool_cache(name))
+    later = sorted(name for name in files if (worktree.path / name).lstat().st_ctime > landed_at)
+    return f"ignored files were written since it landed: {listed(later)}" if later else None
+
+
+def _registered(repository: Repository, path: Path) -> list[Worktree]:
+    real = path.resolve()
+    return [each for each in worktrees_under(repository, real.parent) if each.path == real]
