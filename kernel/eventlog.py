@@ -5,7 +5,7 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -47,10 +47,15 @@ class EventLog(Generic[E]):
     """Every method raises `StoreCorrupt`, or `OSError` where the disk is at fault and the store is not."""
 
     def __init__(self, path: Path, kinds: Iterable[type[E]], version: int) -> None:
-        """Creates the file if there is none. An event is stored under its class's name."""
+        """Creates the file if there is none, which only one process may do at a time.
+
+        An event is stored under its class's name.
+        """
         self.path = path
         self._kinds = {kind.__name__: kind for kind in kinds}
         with self._faults():
+            if not path.exists():
+                _create(path, version)
             self._db = sqlite3.connect(path, timeout=30, isolation_level=None)
         try:
             with self._faults():
@@ -91,19 +96,16 @@ class EventLog(Generic[E]):
             raise StoreCorrupt(
                 self.path, f"has format {found}; this Laneway reads up to {version}", newer=True
             )
+        if found < 1:
+            raise StoreCorrupt(self.path, "is empty, or no store of Laneway's")
         self._db.execute("PRAGMA synchronous = FULL")
-        if found == 0:
-            self._db.execute("PRAGMA journal_mode = WAL")
-            self._db.executescript(
-                "BEGIN IMMEDIATE; CREATE TABLE IF NOT EXISTS events (serial INTEGER PRIMARY KEY,"
-                " at REAL NOT NULL, kind TEXT NOT NULL, body TEXT NOT NULL, checksum INTEGER NOT NULL);"
-                f" PRAGMA user_version = {version}; COMMIT"
-            )
 
     def _decode(self, serial: int, kind: str, body: str) -> E:
+        if kind not in self._kinds:
+            raise StoreCorrupt(self.path, f"has a {kind}, which this Laneway does not know", newer=True)
         try:
             return from_plain(self._kinds[kind], json.loads(body))
-        except (KeyError, ValueError) as error:
+        except ValueError as error:
             raise StoreCorrupt(self.path, f"has an unreadable {kind} at event {serial}") from error
 
     @contextmanager
@@ -114,6 +116,21 @@ class EventLog(Generic[E]):
             if getattr(error, "sqlite_errorcode", 0) & 0xFF in _ENVIRONMENT_FAULTS:
                 raise OSError(f"{self.path}: {error}") from error
             raise StoreCorrupt(self.path, f"is damaged: {error}") from error
+
+
+def _create(path: Path, version: int) -> None:
+    """The file appears whole. So no reader meets it half made, and an empty one is known to be damaged."""
+    draft = path.with_name(f"{path.name}.new")
+    # SQLite would replay the write-ahead log of a deleted store into its successor.
+    for leftover in (draft, *(Path(f"{each}-{end}") for each in (draft, path) for end in ("wal", "shm"))):
+        leftover.unlink(missing_ok=True)
+    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        db.executescript(
+            "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE events (serial INTEGER PRIMARY KEY,"
+            " at REAL NOT NULL, kind TEXT NOT NULL, body TEXT NOT NULL, checksum INTEGER NOT NULL);"
+            f" PRAGMA user_version = {version}; COMMIT; PRAGMA journal_mode = WAL"
+        )
+    draft.rename(path)
 
 
 def from_plain(kind: type[E], data: object) -> E:
