@@ -4,7 +4,10 @@ import errno
 from collections.abc import Callable
 from contextlib import AsyncExitStack, closing
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
+
+import trio
 
 from coordinator.events import ChildEvicted, ChildParked, ChildSettled
 from coordinator.journal import Journal
@@ -58,7 +61,7 @@ class Children:
     async def run(self, child: Child) -> None:
         """Goes on from wherever the child's record is."""
         with closing(self._open_store(child)) as store:
-            while store.record.phase is not Phase.PARKED:
+            while self._brought_up_to_date(child, store).phase is not Phase.PARKED:
                 if await self._round(child, store):
                     return
             assert store.record.failure
@@ -104,20 +107,34 @@ class Children:
             except (GitError, OSError) as error:
                 if error.disk_is_full if isinstance(error, GitError) else error.errno not in _LANE_ERRORS:
                     raise
+                await trio.lowlevel.checkpoint()  # A signal that stops the batch may have ended git too.
                 store.apply(events.Parked(Failure(cause, f"Its lane cannot be used.\n{error}")))
 
     def _open_store(self, child: Child) -> TaskStore:
         path = self.journal.layout.store(child.task.id)
-        if child.attempts and not (path.exists() and path.stat().st_size):
+        if child.attempts and not path.exists():
             raise StoreCorrupt(path, "has gone, and with it what the lane's files are based on")
-        store = TaskStore(path, child.task.intent)
+        return TaskStore(path, child.task.intent)
+
+    def _brought_up_to_date(self, child: Child, store: TaskStore) -> TaskRecord:
+        """The record, once it has heard what people decided and what they changed in the plan."""
         if unheard := [each for each in child.decisions if each.serial > store.record.serial]:
             store.apply(*unheard)
             if store.record.findings:
                 self.journal.append(findings_of(store.record))
         if store.record.phase is Phase.SETTLED and self._rules_have_changed(store.record):
             store.apply(events.Unsettled())
-        return store
+        if self._lacks_a_dependency(child, store.record):
+            store.apply(events.Outdated())
+        return store.record
+
+    def _lacks_a_dependency(self, child: Child, record: TaskRecord) -> bool:
+        if record.snapshot is None or record.behind:
+            return False
+        state, base = self.journal.state, record.snapshot.base
+        since_base = takewhile(lambda step: step.commit != base, reversed(state.line))
+        needed = {state.children[each].commit for each in child.task.blocked_by}
+        return any(step.commit in needed for step in since_base)
 
     def _rules_have_changed(self, record: TaskRecord) -> bool:
         """Whether settings that were authorized since it settled ask something else of its change."""
@@ -126,8 +143,8 @@ class Children:
         return bool(out_of_scope(record, self.policy)) or not protected.issuperset(guarded)
 
     def _contested(self, record: TaskRecord) -> list[str]:
-        """The shared paths of a child that is about to repair a conflict."""
-        if record.behind and record.failure and record.failure.cause is Cause.INTEGRATION_CONFLICT:
+        """The shared paths of a child that is repairing a conflict."""
+        if record.failure and record.failure.cause is Cause.INTEGRATION_CONFLICT:
             return list(filter(self.policy.is_shared, record.files.paths))
         return []
 

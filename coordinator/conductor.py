@@ -74,7 +74,8 @@ class _Run:
         journal, slug = self.journal, self.batch.initiative
         before = await run_sync(checkout.stamps, self.site.repository)
         try:
-            ending = await until_stopped(self._work, journal, signals, self.proposal.settings.max_time)
+            max_time, earlier = self.proposal.settings.max_time, self.proposal.recorded
+            ending = await until_stopped(self._work, journal, signals, max_time, earlier)
         except Exception as error:
             if (refusal := explain(error, slug)) is None:
                 raise

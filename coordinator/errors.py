@@ -38,8 +38,8 @@ def explain(error: BaseException, slug: str) -> Refusal | None:
             return Refusal(Reason.BRANCH_CHECKED_OUT, str(error), action, state=stopped)
         case BaseBroken():
             action = (
-                f"Commit a fix to {branch} (or to HEAD, if no child has started), or correct guard_checks;"
-                f" then run {again}."
+                f"{how_to_commit(branch)}, or to HEAD if no child has started, and run {again}."
+                f" Or correct guard_checks or setup, and run `{run_command(slug)} --yes`."
             )
             return Refusal(Reason.BASE_BROKEN, str(error), action, state=stopped)
         case HostUnavailable():
@@ -62,6 +62,10 @@ def explain(error: BaseException, slug: str) -> Refusal | None:
             )
             return Refusal(Reason.IO_ERROR, str(error), action, state=State.FAILED)
     return None
+
+
+def how_to_commit(branch: str) -> str:
+    return f"Commit a fix to the batch (`git switch {branch}`, commit, `git switch -`)"
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from coordinator.events import BatchOpened, Event, PlanAuthorized, RunStarted
 from coordinator.journal import Journal
 from coordinator.preflight import check_landed_unchanged, starts_at_head
 from coordinator.proposal import Proposal
-from coordinator.state import DONE
+from coordinator.refusal import Reason, Refusal
+from coordinator.state import DONE, BatchState
 from integration_guard.audit import Audited
 from integration_guard.candidate import Batch
 from integration_guard.halts import BranchCheckedOut
@@ -23,6 +24,10 @@ from lanes.git.repository import Repository
 async def begin(journal: Journal, proposal: Proposal, repository: Repository) -> Batch:
     """Record that this run has started, with what was authorized. The runner's lock must be held."""
     state, layout, settings = journal.state, proposal.layout, proposal.settings
+    read = proposal.recorded or BatchState()
+    if (state.batch_id, state.digest) != (read.batch_id, read.digest):
+        detail = "Another command changed the batch while this one was starting."
+        raise Refusal(Reason.BATCH_ACTIVE, detail, "Run the same command again.")
     ref = f"refs/heads/{layout.branch}"
     if state.run and not state.ending:
         await run_sync(repository.clear_ref_locks, ref, f"refs/heads/{layout.lane_branches}", layout.pins(""))

@@ -8,12 +8,13 @@ from coordinator.journal import Journal
 from coordinator.lock import has_runner, wait_for_runner
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report
-from coordinator.state import ChildState
+from coordinator.state import BatchState, ChildState
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from kernel.risk import Risk
 
 MAX_NOTE_LENGTH = 20_000
+_RETRYABLE = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED)
 _APPROVABLE = (Cause.CRITICAL_RISK, Cause.PROTECTED_CHANGE)
 
 
@@ -32,12 +33,13 @@ def retry(slug: str, task_id: str | None = None, *, note: str = "", cwd: Path | 
             chosen = [each for each, child in children.items() if child.own_state is ChildState.NEEDS_HUMAN]
             if not chosen:
                 raise _unfit("No child is parked.", f"laneway status {slug}")
-        elif child_named(journal.state, task_id).own_state in (ChildState.NEEDS_HUMAN, ChildState.SKIPPED):
+        elif child_named(journal.state, task_id).own_state in _RETRYABLE:
             chosen = [task_id]
+        elif cause := _held_up_by(journal.state, task_id):
+            detail = f"{task_id} waits for {cause}, and runs once that has landed."
+            raise _unfit(detail, f"laneway retry {slug} {cause}")
         else:
-            raise _not_now(
-                journal, task_id, "a parked or skipped child can be retried; one that it blocks follows it"
-            )
+            raise _not_now(journal, task_id, "a parked or skipped child can be retried")
         journal.append(*(PersonDecided(each, Decision(Verb.RETRY, note), unparks=True) for each in chosen))
         return current_report(journal)
 
@@ -73,6 +75,17 @@ def stop(slug: str, *, cwd: Path | None = None) -> Report:
             journal.append(StopRequested())
             wait_for_runner(journal.layout)
         return current_report(journal)
+
+
+def _held_up_by(state: BatchState, task_id: str) -> str | None:
+    """A parked or skipped child that this one depends on, however indirectly."""
+    standings, child = state.standings(), state.children[task_id]
+    if standings[task_id] not in (ChildState.SKIPPED_BLOCKED, ChildState.SKIPPED):
+        return None
+    stuck = (ChildState.SKIPPED_BLOCKED, *_RETRYABLE)
+    while child.own_state not in _RETRYABLE:
+        child = next(state.children[each] for each in child.task.blocked_by if standings[each] in stuck)
+    return child.task.id
 
 
 def _not_now(journal: Journal, task_id: str, rule: str) -> Refusal:

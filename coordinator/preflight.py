@@ -2,11 +2,14 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from coordinator.lock import batch_active, has_runner
+from coordinator.plan import Plan
 from coordinator.proposal import SETTINGS_FILE, Proposal
 from coordinator.refusal import Reason, Refusal, State
+from coordinator.report import run_command
 from coordinator.staffing import Staff, hire
 from coordinator.state import DONE
 from integration_guard.audit import Audited
@@ -38,7 +41,10 @@ def starts_at_head(proposal: Proposal) -> bool:
     return (
         recorded.ending is not None
         and recorded.ending.reason is Reason.BASE_BROKEN
-        and proposal.tip == recorded.base_head != proposal.head
+        and proposal.head != recorded.base_head
+        # The branch is at HEAD already if a run was killed between moving it and recording that.
+        and proposal.tip in (recorded.base_head, proposal.head)
+        and not recorded.line
         and not any(
             child.lane or child.attempts or child.requested_base for child in recorded.children.values()
         )
@@ -78,10 +84,24 @@ def authorize(proposal: Proposal, *, yes: bool, digest: str | None, head: str | 
     if yes or digest or proposal.is_authorized:
         return
     if proposal.recorded:
-        raise Refusal(
-            Reason.PLAN_CHANGED, "The plan or its settings have changed since they were authorized.", action
-        )
+        raise Refusal(Reason.PLAN_CHANGED, _what_changed(proposal.recorded.plan, proposal.plan), action)
     raise Refusal(Reason.NOT_AUTHORIZED, f"Nobody has authorized the plan {slug}.", action)
+
+
+def _what_changed(authorized: Plan, plan: Plan) -> str:
+    old, new = ({task.id: replace(task, issue=None) for task in each.tasks} for each in (authorized, plan))
+    groups = {
+        "New": [each for each in new if each not in old],
+        "Edited": [each for each in new if old.get(each, new[each]) != new[each]],
+        "Removed": [each for each in old if each not in new],
+    }
+    if changes := [f"{label}: {listed(ids)}." for label, ids in groups.items() if ids]:
+        return " ".join(["The plan has changed since it was authorized.", *changes])
+    if list(old) != list(new):
+        return "The order of the plan's tasks has changed since it was authorized."
+    return (
+        "A setting that names a command, a file to copy or a path rule has changed since it was authorized."
+    )
 
 
 def check_landed_unchanged(proposal: Proposal, landed: dict[str, str]) -> None:
@@ -108,12 +128,7 @@ def _landed(proposal: Proposal) -> dict[str, str]:
     except LineageBroken as error:
         if recorded:
             return landed  # The run reports it, with the batch's children.
-        hint = (
-            ""
-            if proposal.repository.resolve(batch.base)
-            else " If this clone is shallow, `git fetch --unshallow`."
-        )
-        raise _branch_exists(proposal, f"{error}{hint}") from error
+        raise _branch_exists(proposal, str(error)) from error
     return landed | {
         step.record.task_id: step.record.intent_hash for step in steps if isinstance(step, Audited)
     }
@@ -121,10 +136,16 @@ def _landed(proposal: Proposal) -> dict[str, str]:
 
 def _branch_exists(proposal: Proposal, why: str) -> Refusal:
     layout = proposal.layout
+    if (layout.location.common_dir / "shallow").exists():
+        return Refusal(
+            Reason.BRANCH_EXISTS,
+            f"The branch {layout.branch} exists, and this shallow clone has too little of it to resume it.",
+            f"git fetch --unshallow && {run_command(layout.slug)} --yes",
+        )
     return Refusal(
         Reason.BRANCH_EXISTS,
         f"The branch {layout.branch} exists, and cannot be resumed. {why}",
-        f"Rename it, as `laneway abandon {layout.slug}` does, or give the plan another name.",
+        f"Put it aside with `laneway abandon {layout.slug}`, or give the plan another name.",
     )
 
 
@@ -136,7 +157,7 @@ def _check_branch_names(proposal: Proposal) -> None:
         if ref in folders or ref.startswith(f"refs/heads/{layout.branch}/"):
             name = ref.removeprefix("refs/heads/")
             detail = f"The branch {name} is in the way of this batch's branches."
-            raise Refusal(Reason.BRANCH_EXISTS, detail, "Rename it with `git branch -m`.")
+            raise Refusal(Reason.BRANCH_EXISTS, detail, f"Rename it: `git branch -m {name} NEW-NAME`.")
 
 
 def _check_clean(proposal: Proposal) -> None:

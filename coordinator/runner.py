@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import trio
 
 from coordinator.child import Children
+from coordinator.errors import how_to_commit
 from coordinator.events import (
     ChildSkipped,
     ChildStarted,
@@ -19,10 +20,11 @@ from coordinator.refusal import Reason, State
 from coordinator.report import run_command
 from coordinator.scheduler import Scheduler
 from coordinator.settings import Settings
-from coordinator.state import DONE, BatchState, ChildState
+from coordinator.state import DONE, BatchState
 from integration_guard.examiner import Examiner
 from integration_guard.halts import BaseBroken
 from integration_guard.ledger import Ledger
+from integration_guard.notices import ChildLanded
 from integration_guard.sweep import Breakage, sweep
 from kernel.digest import digest
 from kernel.eventlog import Entry
@@ -60,7 +62,7 @@ class Runner:
                     lodging.request([each for each in ready if not lodging.can_lodge(each)], head)
                     ending = self._awaiting(ready)
                 # A person may have acted in the meantime.
-                if not self._changed.is_set() and await guard.head() == head:
+                if await guard.head() == head and not self._has_news():
                     nursery.cancel_scope.cancel()
                     return ending
         raise AssertionError("unreachable")
@@ -69,9 +71,6 @@ class Runner:
         while True:
             self._changed = trio.Event()
             standings, slots = self.journal.state.standings(), self.settings.max_parallel
-            for task_id, scope in self._running.items():
-                if standings[task_id] is ChildState.SKIPPED:
-                    scope.cancel()
             for task_id in self.scheduler.pick(
                 standings, self._running, slots, self.children.lodging.can_lodge
             ):
@@ -91,8 +90,16 @@ class Runner:
         self._changed.set()
 
     def _hear(self, entry: Entry[Event], state: BatchState) -> None:
-        if isinstance(entry.event, PersonDecided | ChildSkipped):
+        event = entry.event
+        # A child that is skipped and retried while its first delivery lands must not deliver again.
+        if isinstance(event, ChildSkipped | ChildLanded) and event.task_id in self._running:
+            self._running[event.task_id].cancel()
+        if isinstance(event, PersonDecided | ChildSkipped):
             self._changed.set()
+
+    def _has_news(self) -> bool:
+        self.journal.catch_up()
+        return self._changed.is_set()
 
     def _ready(self) -> list[str]:
         return self.scheduler.pick(self.journal.state.standings(), (), self.settings.max_parallel)
@@ -126,13 +133,20 @@ class Runner:
     def _broken(self, breakage: Breakage) -> RunEnded:
         state, first = self.journal.state, breakage.failed[0]
         by = next((i for i, child in state.children.items() if child.commit == breakage.culprit), None)
-        detail = (
-            f"{breakage.culprit[:12]} ({by or 'no task of this plan'}) broke a check.\n{first.verdict.detail}"
-        )
+        commit = f"{breakage.culprit[:12]} ({by or 'no task of this plan'})"
+        detail = f"{commit} broke a check.\n{first.verdict.detail}"
+        if not breakage.passed_before:
+            detail = (
+                f"A check fails even on {commit}, the first commit that is to pass it."
+                f" The cause may lie outside the repository.\n{first.verdict.detail}"
+            )
         if others := [f"`{each.descriptor}`" for each in breakage.failed[1:]]:
             detail += f"\nThese fail too: {listed(others, 5)}"
         branch = self.journal.layout.branch
-        action = f"Commit a fix to {branch}, or add a task to the plan; then run `{self._again}`."
+        action = (
+            f"{how_to_commit(branch)} and run `{self._again}`."
+            f" Or add a task to the plan that mends or supersedes the check, and run `{self._again} --yes`."
+        )
         return RunEnded(State.NEEDS_HUMAN, Reason.FINAL_CHECK_FAILED, detail, action)
 
     def _conclusion(self) -> RunEnded:

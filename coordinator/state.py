@@ -28,6 +28,7 @@ class ChildState(StrEnum):
 AT_WORK = (ChildState.ENROLLED, ChildState.SETTLED)
 """A child in one of these states holds a slot and its scope."""
 DONE = (ChildState.COMMITTED, ChildState.SKIPPED)
+_STUCK = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED)
 
 
 @dataclass
@@ -68,6 +69,8 @@ class BatchState:
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
         self.paused_until = 0.0
+        self.stop_requests = 0
+        self._last_decision = 0
         self._order: list[str] = []
         self._lane_holders: dict[str, Child] = {}
 
@@ -85,10 +88,7 @@ class BatchState:
                 before = {found[each] for each in child.task.blocked_by}
                 if ChildState.SKIPPED in before:
                     state = ChildState.SKIPPED
-                elif state is ChildState.PENDING and before & {
-                    ChildState.NEEDS_HUMAN,
-                    ChildState.SKIPPED_BLOCKED,
-                }:
+                elif state in (ChildState.PENDING, *AT_WORK) and not before.isdisjoint(_STUCK):
                     state = ChildState.SKIPPED_BLOCKED
             found[task_id] = state
         return found
@@ -103,6 +103,8 @@ class BatchState:
                 self.run, self.ending, self.run_usage, self.paused_until = event, None, Usage(), 0
             case events.RunEnded():
                 self.ending = event
+            case events.StopRequested():
+                self.stop_requests += 1
             case events.SweepPassed():
                 self.swept = event
             case HeadAdopted():
@@ -128,7 +130,9 @@ class BatchState:
             case events.ChildSkipped():
                 self._move(child, ChildState.SKIPPED)
             case events.PersonDecided(_, decision, unparks):
-                child.decisions.append(Decided(entry.serial, decision))
+                # By the clock, since a kernel store may outlive its journal, and ignores an old serial.
+                self._last_decision = max(self._last_decision + 1, int(entry.at * 1e6))
+                child.decisions.append(Decided(self._last_decision, decision))
                 if unparks and child.own_state in (ChildState.NEEDS_HUMAN, ChildState.SKIPPED):
                     child.own_state, child.failure = ChildState.PENDING, None
             case events.LaneRequested(_, base_head):

@@ -2,16 +2,15 @@
 
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import trio
 
-from coordinator.events import Event, RunEnded, StopRequested
+from coordinator.events import RunEnded
 from coordinator.journal import Journal
 from coordinator.refusal import Reason, State
 from coordinator.report import run_command
 from coordinator.state import BatchState
-from kernel.eventlog import Entry
 
 
 @contextmanager
@@ -22,8 +21,13 @@ def stop_signals(wanted: bool) -> Iterator[AsyncIterator[int] | None]:
         return
     # Under nohup, a hang-up is meant to change nothing.
     hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
-    with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM, *hang_up) as signals:
-        yield signals
+    numbers = (signal.SIGINT, signal.SIGTERM, *hang_up)
+    with ExitStack() as handlers:
+        # As it closes, the receiver passes on the signals that nobody took. They must not end the program.
+        for number in numbers:
+            handlers.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        with trio.open_signal_receiver(*numbers) as signals:
+            yield signals
 
 
 def interrupted(slug: str, by: str) -> RunEnded:
@@ -35,16 +39,20 @@ async def until_stopped(
     journal: Journal,
     signals: AsyncIterator[int] | None,
     max_time: float | None,
+    earlier: BatchState | None,
 ) -> RunEnded:
-    """Do `work`, and meanwhile take in what people append to the journal. The first ending counts."""
+    """Do `work`, and meanwhile take in what people append to the journal. The first ending counts.
+
+    `earlier` was read before the runner's lock was taken, so every `laneway stop` since is for this run.
+    """
     slug, endings = journal.layout.slug, []
 
     def end(ending: RunEnded) -> None:
         endings.append(ending)
         nursery.cancel_scope.cancel()
 
-    def hear(entry: Entry[Event], state: BatchState) -> None:
-        if isinstance(entry.event, StopRequested):
+    def heed_stop(*_: object) -> None:
+        if journal.state.stop_requests > (earlier.stop_requests if earlier else 0):
             end(interrupted(slug, "`laneway stop`"))
 
     async def follow_journal() -> None:
@@ -62,7 +70,8 @@ async def until_stopped(
         end(RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, detail, run_command(slug)))
 
     async with trio.open_nursery() as nursery:
-        journal.listeners.append(hear)
+        journal.listeners.append(heed_stop)
+        heed_stop()
         nursery.start_soon(follow_journal)
         if signals:
             nursery.start_soon(await_signal, signals)

@@ -91,6 +91,11 @@ class Unsettled:
 
 
 @dataclass(frozen=True)
+class Outdated:
+    """The task has come to depend on one that its lane lacks, so the lane is to be moved."""
+
+
+@dataclass(frozen=True)
 class Evicted:
     """The guard turned the delivery down. The task is parked if it has had `rounds` repairs."""
 
@@ -138,6 +143,7 @@ Event = (
     | Parked
     | Settled
     | Unsettled
+    | Outdated
     | Evicted
     | Decided
 )

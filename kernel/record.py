@@ -125,6 +125,9 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, phase=Phase.SETTLED, failure=None, conflicts=())
         case events.Unsettled():
             return replace(record, phase=Phase.JUDGING)
+        case events.Outdated():
+            phase = Phase.JUDGING if record.phase is Phase.SETTLED else record.phase
+            return replace(record, phase=phase, behind=True)
         case events.Evicted(failure, rounds):
             if record.repairs >= rounds:
                 return replace(record, phase=Phase.PARKED, failure=failure)
@@ -167,7 +170,8 @@ def _decided(record: TaskRecord, decision: Decision) -> TaskRecord:
     cause = record.failure.cause if record.phase is Phase.PARKED and record.failure else None
     match decision.verb:
         case Verb.RETRY:
-            if cause is None:
+            # A task that was skipped at work goes on where it was, unless it is told something.
+            if cause is None and not decision.note:
                 return record
             notes = (*record.notes, decision.note) if decision.note else record.notes
             # It was the reviewer that failed, so the executor has nothing to do unless it is told something.

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import trio
 from trio.to_thread import run_sync
 
 from kernel import events
@@ -66,6 +67,8 @@ class Attempts:
             if failure and failure.cause in _FOR_A_PERSON:
                 store.apply(events.Parked(failure))
             elif failure:
+                # A shutdown signals agents and checks as well as Laneway, and is no fault of the task's.
+                await trio.lowlevel.checkpoint()
                 store.apply(events.Failed(failure, self.crew.failure_limit))
                 self.crew.notify(AttemptFailed(self.record.intent.task_id, failure))
 
@@ -75,13 +78,16 @@ class Attempts:
         if self.crew.pause.is_on:
             self._enter(Step.WAITING)
             await self.crew.pause.wait()
-        return await execute(self.lane, self.crew, self.folder)
+        failure = self.record.failure
+        if failure and failure.cause is Cause.SCOPE_ESCAPE:
+            # The scope may have been widened since, and then the executor must not be told to undo its work.
+            failure = await run_sync(self._inspect_files)
+        return await execute(self.lane, self.crew, self.folder, failure)
 
     async def _judge(self) -> Failure | None:
         policy = self.lane.policy
         return (
-            objections.out_of_scope(self.record, policy)
-            or await run_sync(self._inspect_files)
+            await run_sync(self._inspect_files)
             or await self._qa()
             or objections.unapproved_risk(self.record, policy, self.record.files.paths)
             or await self._review()
@@ -89,6 +95,8 @@ class Attempts:
         )
 
     def _inspect_files(self) -> Failure | None:
+        if failure := objections.out_of_scope(self.record, self.lane.policy):
+            return failure
         if links := links_out(self.lane.workspace.site.repository.objects, self.record.files.changes):
             return Failure(Cause.SCOPE_ESCAPE, f"Symbolic links that leave the repository: {listed(links)}")
         if paths := list(self.lane.unresolved()):

@@ -1,5 +1,6 @@
 """One start of the executor in a lane."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import trio
@@ -23,7 +24,7 @@ def attempt_folder(folder: Path, attempt: int) -> Path:
     return folder / f"attempt-{attempt}"
 
 
-async def execute(lane: Lane, crew: Crew, folder: Path) -> Failure | None:
+async def execute(lane: Lane, crew: Crew, folder: Path, to_mend: Failure | None) -> Failure | None:
     """Run the executor and take the snapshot. The task is then JUDGING, unless the host failed or was busy.
 
     Raises `HostUnavailable`.
@@ -34,7 +35,7 @@ async def execute(lane: Lane, crew: Crew, folder: Path) -> Failure | None:
     logs = attempt_folder(folder, record.attempts)
     logs.mkdir(parents=True, exist_ok=True)
     prompt, log = logs / "prompt.md", logs / "executor.log"
-    text = executor_prompt(record, lane.policy, lane.place.path, crew.guard_checks)
+    text = executor_prompt(replace(record, failure=to_mend), lane.policy, lane.place.path, crew.guard_checks)
     prompt.write_bytes(text.encode(errors="replace"))
     # In TMPDIR, since an agent's own sandbox may let it write nowhere else outside the lane.
     question_file = workspace.berth.tmp / f"laneway-question-{record.attempts}.txt"

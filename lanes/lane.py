@@ -39,7 +39,9 @@ class Lane:
         """Provision the lane at `head`, or find it again, and bring it to where its record says it is."""
         worktree = await run_sync(find_filled, site.repository, place.path)
         is_new = store.record.snapshot is None
-        was_disturbed = worktree is not None and store.record.disturbed and not is_new
+        # A new record finds a lane of the task's own name if the batch's state was lost, and its lanes not.
+        is_own = place.path.name == store.record.intent.task_id
+        may_hold_work = worktree is not None and (is_own if is_new else store.record.disturbed)
         if is_new:
             store.apply(
                 events.Moved(Snapshot(head, head, await run_sync(site.repository.objects.tree_of, head)))
@@ -49,7 +51,7 @@ class Lane:
         if is_new or worktree is None:
             worktree = await run_sync(provision, site.repository, place, store.record.files.commit)
         lane = cls(await run_sync(Workspace, site, worktree, berth, place.branch), place, store, policy)
-        if was_disturbed:
+        if may_hold_work:
             await run_sync(lane._pin_strays)
         if store.record.disturbed:
             await lane._restore()
