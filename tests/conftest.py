@@ -4,6 +4,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.preloaded import PreloadedProject
 from tests.support.project import Project
 
 settings.register_profile(
@@ -14,6 +15,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--extended", action="store_true", help="also run the tests marked `extended`")
+    parser.addoption("--every-crash-point", action="store_true", help="crash at every step, not at a sample")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -34,6 +36,7 @@ def bare_environment(monkeypatch, tmp_path_factory):
 
 
 @pytest.fixture
-def project(tmp_path):
-    with contextlib.closing(Project(tmp_path)) as made:
+def project(request, tmp_path):
+    kind = PreloadedProject if request.node.get_closest_marker("preloaded") else Project
+    with contextlib.closing(kind(tmp_path)) as made:
         yield made

@@ -188,9 +188,7 @@ class Project:
         done = subprocess.run(
             argv, cwd=cwd or self.root, env=self.env, input=stdin, capture_output=True, text=True, timeout=240
         )
-        assert "A fault in Laneway" not in done.stderr, self._fault_logs()
-        assert "Traceback (most recent call last)" not in done.stderr, done.stderr
-        return Ran(done.returncode, done.stdout, done.stderr)
+        return self._faultless(Ran(done.returncode, done.stdout, done.stderr))
 
     def laneway(self, command, *args, **options):
         """`laneway COMMAND work ARGS`. `command` may be two words."""
@@ -231,6 +229,11 @@ class Project:
                 if process.environ().get("FLAGS") == str(self.flags):
                     found.append(process)
         return found
+
+    def _faultless(self, ran):
+        assert "A fault in Laneway" not in ran.stderr, self._fault_logs()
+        assert "Traceback (most recent call last)" not in ran.stderr, ran.stderr
+        return ran
 
     def _fault_logs(self):
         return "\n".join(log.read_text() for log in (self.folder / "tmp").glob("laneway-error-*.log"))

@@ -1,0 +1,81 @@
+"""Instruments a coordinator from outside, to list its durable steps or to act at one of them.
+
+A step is a write to the journal or a kernel store, or a git command that may change something. Children
+work at the same time, so a step is known by what it does for whom, and by how often that has happened.
+"""
+
+import itertools
+import os
+import signal
+import threading
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kernel.eventlog import EventLog
+from lanes.git.program import Git
+
+_READ_ONLY = {
+    *("rev-parse", "for-each-ref", "ls-files", "ls-tree", "status", "config", "var", "log", "rev-list"),
+    *("merge-base", "merge-file", "check-attr", "diff-tree", "cat-file", "version", "--version"),
+}
+
+
+def kill_self():
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+@dataclass(frozen=True)
+class Tripwire:
+    """Call it in the coordinator's process. A point reads `before store b Moved #2`."""
+
+    point: str | None = None
+    action: Callable[[], None] = kill_self
+    survey: Path | None = None
+    """Gets a line for each point that is passed."""
+
+    def __call__(self):
+        counts, lock = Counter(), threading.Lock()
+
+        def reach(moment, step):
+            with lock:
+                counts[moment, step] += 1
+                point = f"{moment} {step} #{counts[moment, step]}"
+                if self.survey:
+                    with self.survey.open("a") as file:
+                        print(point, file=file)
+            if point == self.point:
+                self.action()
+
+        def wrap(owner, method, describe):
+            original = getattr(owner, method)
+
+            def wrapped(self, *args, **options):
+                if step := describe(self, args):
+                    reach("before", step)
+                result = original(self, *args, **options)
+                if step:
+                    reach("after", step)
+                return result
+
+            setattr(owner, method, wrapped)
+
+        wrap(EventLog, "append", _write)
+        wrap(Git, "run", _mutation)
+
+
+def _write(log, events):
+    if not events:
+        return None
+    kinds = "+".join(type(event).__name__ for event in events)
+    if log.path.name == "journal.sqlite":
+        return f"journal {getattr(events[0], 'task_id', None) or 'batch'} {kinds}"
+    return f"store {log.path.parent.name} {kinds}"
+
+
+def _mutation(git, args):
+    verb = next(arg for before, arg in itertools.pairwise(("", *args)) if "-c" not in (before, arg))
+    if verb in _READ_ONLY:
+        return None
+    return f"git {'guard' if '_scratch' in git.cwd.parts else git.cwd.name} {verb}"

@@ -1,0 +1,17 @@
+"""What the fork server imports and builds once, so that no command has to."""
+
+import contextlib
+import importlib
+from typing import get_args
+
+import coordinator.events
+import kernel.events
+from kernel.audit import AuditRecord, Proof
+from kernel.eventlog import from_plain
+
+for module in ("coordinator.cli.run", "coordinator.cli.main", "lanes.git.libgit", "pytest"):
+    importlib.import_module(module)
+
+for kind in (*get_args(coordinator.events.Event), *get_args(kernel.events.Event), AuditRecord, Proof):
+    with contextlib.suppress(ValueError):
+        from_plain(kind, {})
