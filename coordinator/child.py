@@ -138,8 +138,10 @@ class Children:
 
     def _rules_have_changed(self, record: TaskRecord) -> bool:
         """Whether settings that were authorized since it settled ask something else of its change."""
+        if record.reviewed and not record.reviewed_from(self.crew_of(record.intent.task_id).angles):
+            return True
         protected = {change.path for change in record.protected}
-        guarded = (c.path for c in record.files.changes if c.old and self.policy.is_protected(c.path))
+        guarded = filter(self.policy.is_protected, record.files.paths)
         return bool(out_of_scope(record, self.policy)) or not protected.issuperset(guarded)
 
     def _contested(self, record: TaskRecord) -> list[str]:

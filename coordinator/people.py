@@ -1,21 +1,26 @@
 """What a person can do to a batch, while it runs or between runs. Each raises `Refusal`."""
 
+import os
+from functools import partial
 from pathlib import Path
 
 from coordinator.batches import child_named, current_report, open_batch
+from coordinator.decisions import decide, foreseen
 from coordinator.events import ChildSkipped, PersonDecided, StopRequested
 from coordinator.journal import Journal
 from coordinator.lock import has_runner, wait_for_runner
+from coordinator.readers.rules import read_floors
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report
-from coordinator.state import BatchState, ChildState
+from coordinator.state import DONE, BatchState, ChildState
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
-from kernel.risk import Risk
+from kernel.intent import Intent
+from kernel.risk import Risk, raised
+from lanes.git.repository import Repository
 
 MAX_NOTE_LENGTH = 20_000
 _RETRYABLE = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED)
-_APPROVABLE = (Cause.CRITICAL_RISK, Cause.PROTECTED_CHANGE)
 
 
 def retry(slug: str, task_id: str | None = None, *, note: str = "", cwd: Path | None = None) -> Report:
@@ -54,17 +59,22 @@ def skip(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
 
 
 def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
-    """Let a critical child run, or let the change to protected lines land for which a child is parked."""
+    """Let a critical child run, or let the change to protected lines land for which a child is parked.
+
+    It holds for the task as it was last authorized, and for a protected change only as it is now.
+    """
     with open_batch(slug, cwd) as journal:
         child = child_named(journal.state, task_id)
-        waits = (
-            child.own_state is ChildState.NEEDS_HUMAN and child.failure and child.failure.cause in _APPROVABLE
-        )
-        will_wait = child.own_state is ChildState.PENDING and child.task.intent.risk is Risk.CRITICAL
-        if not (waits or will_wait):
+        cause, intent = child.failure and child.failure.cause, child.task.intent
+        if child.own_state in DONE:
+            raise _not_now(journal, task_id, "a child that is still to land can be approved")
+        if cause is Cause.PROTECTED_CHANGE:
+            changes = foreseen(journal, child).protected
+        elif cause is Cause.CRITICAL_RISK or _is_critical(journal, intent):
+            changes = ()
+        else:
             raise _not_now(journal, task_id, "a critical child, or a protected change, needs approval")
-        decision = Decision(Verb.APPROVE, intent_hash=child.task.intent.hash)
-        journal.append(PersonDecided(task_id, decision, unparks=True))
+        decide(journal, child, Decision(Verb.APPROVE, intent_hash=intent.hash, changes=changes))
         return current_report(journal)
 
 
@@ -86,6 +96,12 @@ def _held_up_by(state: BatchState, task_id: str) -> str | None:
     while child.own_state not in _RETRYABLE:
         child = next(state.children[each] for each in child.task.blocked_by if standings[each] in stuck)
     return child.task.id
+
+
+def _is_critical(journal: Journal, intent: Intent) -> bool:
+    repository = Repository(journal.layout.location, os.environ)
+    floors = read_floors(partial(repository.read_file, journal.state.base_head))
+    return raised(intent.risk, floors, intent.paths) is Risk.CRITICAL
 
 
 def _not_now(journal: Journal, task_id: str, rule: str) -> Refusal:

@@ -1,16 +1,17 @@
 """Holding a commit against the audit record in it, from git alone. Blocking."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from integration_guard.candidate import BATCH_TRAILER, TASK_TRAILER, Batch
 from kernel.audit import PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
 from kernel.digest import digest
-from kernel.risk import Floor
+from kernel.policy import Policy
 from lanes.git.objects import diff
 from lanes.git.repository import Commit, Repository
 from lanes.text import listed, one_line
+
+_NO_RULES = Policy()
 
 
 class Mismatch(Exception):
@@ -47,7 +48,7 @@ def read_audit(repository: Repository, commit: Commit) -> Audited:
         raise Mismatch(f"its audit record is unreadable: {one_line(str(error))}") from error
 
 
-def verify(repository: Repository, batch: Batch, commit: Commit, floors: Iterable[Floor] = ()) -> Audited:
+def verify(repository: Repository, batch: Batch, commit: Commit, rules: Policy = _NO_RULES) -> Audited:
     """Raises `Mismatch` unless `commit` is what its records say, and they have the evidence that it needs."""
     audited = read_audit(repository, commit)
     record, proof = audited.record, audited.proof
@@ -70,7 +71,7 @@ def verify(repository: Repository, batch: Batch, commit: Commit, floors: Iterabl
     if not set(record.checks) <= set(proof.rechecked):
         raise Mismatch("the guard did not rerun all of its checks")
     try:
-        shortfalls = record.shortfalls(floors)
+        shortfalls = record.shortfalls(rules)
     except ValueError as error:
         raise Mismatch(f"its audit record is unreadable: {error}") from error
     if shortfalls:

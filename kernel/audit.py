@@ -21,11 +21,13 @@ from kernel.evidence import (
     unapproved,
 )
 from kernel.finding import Severity, Status
+from kernel.policy import Policy
 from kernel.record import TaskRecord
-from kernel.risk import Floor, Risk, raised
+from kernel.risk import Risk, raised
 from kernel.scope import Scope
 
 CLAIMED_INTENT = "claimed-intent"
+AUDIT_ROOT = ".imm/audit"
 RECORD_FILE = "task-record.json"
 PROOF_FILE = "terminal-proof.json"
 
@@ -88,18 +90,21 @@ class AuditRecord:
             approvals=record.approvals,
         )
 
-    def shortfalls(self, floors: Iterable[Floor] = ()) -> list[str]:
-        """What is missing for this change to land. Raises `InvalidScope`."""
+    def shortfalls(self, rules: Policy) -> list[str]:
+        """What is missing for this change to land, under the floors and forbidden paths of `rules`.
+
+        Raises `InvalidScope`.
+        """
         binding = Binding(self.intent_hash, self.tree, digest(self.changes))
         scope, paths = Scope(self.scope), [change.path for change in self.changes]
-        risk = raised(self.risk, floors, scope, paths)
+        risk = raised(self.risk, rules.floors, scope, paths)
         reviewed = bool(
             self.review and self.review.binding == binding and CLAIMED_INTENT in self.review.angles
         )
         found = [
             f"{path} is outside its scope"
             for path in paths
-            if not (scope.covers(path) or path in self.shared)
+            if rules.is_forbidden(path) or not (scope.covers(path) or path in self.shared)
         ]
         if self.qa.binding != binding:
             found.append("its QA evidence is for another change")
@@ -143,7 +148,7 @@ _CONTRACTS = {AuditRecord: "laneway/task_record/v1", Proof: "laneway/terminal_pr
 
 
 def audit_folder(task_id: str, batch_id: str) -> str:
-    return f".imm/audit/{task_id}/{batch_id}"
+    return f"{AUDIT_ROOT}/{task_id}/{batch_id}"
 
 
 def encode(document: AuditRecord | Proof) -> bytes:

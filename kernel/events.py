@@ -65,6 +65,8 @@ class Checked:
 class Reviewed:
     evidence: ReviewEvidence
     claims: tuple[Claim, ...]
+    complete: bool = True
+    """If an angle gave no verdict, there is no evidence, but what the others found is kept."""
 
 
 @dataclass(frozen=True)
@@ -119,6 +121,8 @@ class Decision:
     """For a refutation: what the check passed on."""
     intent_hash: str | None = None
     """For an approval: the intent that the person saw."""
+    changes: tuple[Change, ...] = ()
+    """For an approval: the changes to protected lines. Without any, it is for the task's critical risk."""
 
 
 @dataclass(frozen=True)

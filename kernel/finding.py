@@ -43,6 +43,13 @@ class Claim:
         """The same for the same objection, however it is worded or whichever line it points at."""
         return digest((self.violated, self.caller_chain))
 
+    @property
+    def identity(self) -> object:
+        """A minor remark needs no anchor. A refutation holds for one item's check, and for no other."""
+        if self.is_blocking:
+            return self.violated, self.caller_chain, self.acceptance_id
+        return self.path, self.line, self.body
+
     def __str__(self) -> str:
         place = self.path if self.line is None else f"{self.path}:{self.line}"
         return f"{place}: {self.body}" if self.path else self.body
@@ -69,26 +76,47 @@ class Finding:
 
 
 def after_review(
-    earlier: tuple[Finding, ...], claims: Iterable[Claim], review_round: int, now: Binding
+    earlier: tuple[Finding, ...], claims: Iterable[Claim], review_round: int, now: Binding, *, complete: bool
 ) -> tuple[Finding, ...]:
-    """The findings after a complete review of `now`.
+    """The findings after a review of `now`. Only a complete one closes those that other files earned.
 
     An objection to these very files stands although this review is silent on it. Otherwise asking again
     and again would get anything through.
     """
     distinct: dict[object, Claim] = {}
     for claim in claims:
-        distinct.setdefault(_identity(claim), claim)
-    findings = [
-        replace(each, closed=True) if each.raised_for != now or _identity(each.claim) in distinct else each
-        for each in earlier
-    ]
+        distinct.setdefault(claim.identity, claim)
+    findings = list(earlier)
     for identity, claim in distinct.items():
-        same = [each for each in earlier if _identity(each.claim) == identity]
+        same = [each for each in earlier if each.claim.identity == identity]
         refuted_for = now if any(each.refuted_for == now for each in same) else None
         waived = any(each.waived for each in same)
         findings.append(Finding(f"F{len(findings) + 1}", claim, review_round, now, refuted_for, waived))
-    return tuple(findings)
+    latest = {each.claim.identity: each for each in findings if each.raised_for == now}
+    return tuple(
+        replace(each, closed=heir is not each if heir else complete or each.closed)
+        for each in findings
+        for heir in [latest.get(each.claim.identity)]
+    )
+
+
+def after_waiver(findings: tuple[Finding, ...], finding_id: str | None) -> tuple[Finding, ...]:
+    """A waiver is for the objection, in whichever review it is raised."""
+    same = _same_as(findings, finding_id)
+    return tuple(replace(each, waived=True) if each.id in same else each for each in findings)
+
+
+def after_refutation(
+    findings: tuple[Finding, ...], finding_id: str | None, passed_on: Binding | None
+) -> tuple[Finding, ...]:
+    """The check of the finding's item has passed. A finding against no item has no such check."""
+    same = _same_as(findings, finding_id)
+    return tuple(
+        replace(each, refuted_for=passed_on)
+        if each.id in same and each.claim.acceptance_id and (each.id == finding_id or not each.closed)
+        else each
+        for each in findings
+    )
 
 
 def disputed_items(findings: tuple[Finding, ...], now: Binding, since_round: int) -> list[str]:
@@ -102,6 +130,7 @@ def disputed_items(findings: tuple[Finding, ...], now: Binding, since_round: int
     return sorted(item for item in items if item and len(rounds.get(item, ())) > 1)
 
 
-def _identity(claim: Claim) -> object:
-    # A minor remark needs no anchor. A refutation holds for one item's check, and carries over to no other.
-    return (claim.anchor, claim.acceptance_id) if claim.is_blocking else (claim.path, claim.line, claim.body)
+def _same_as(findings: tuple[Finding, ...], finding_id: str | None) -> set[str]:
+    """A review may have repeated a finding under a new id since a person read it."""
+    identities = [each.claim.identity for each in findings if each.id == finding_id]
+    return {each.id for each in findings if each.claim.identity in identities}

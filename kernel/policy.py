@@ -11,6 +11,8 @@ from kernel.scope import Entry, Scope
 
 @dataclass(frozen=True)
 class Policy:
+    """The rules that hold a task back ignore letter case: on some file systems, `.IMM/x` is `.imm/x`."""
+
     shared: tuple[str, ...] = ()
     """Any task may change these. They are merged three-way."""
     protected: tuple[str, ...] = ()
@@ -23,10 +25,9 @@ class Policy:
         return self._shared.covers(path)
 
     def is_protected(self, path: str) -> bool:
-        return self._protected.covers(path)
+        return self._protected.covers(path.casefold())
 
     def is_forbidden(self, path: str) -> bool:
-        # On a file system that ignores case, `.IMM/x` is `.imm/x`.
         return self._forbidden.covers(path.casefold())
 
     def escapes(self, intent: Intent, changed: Iterable[str]) -> list[str]:
@@ -36,6 +37,11 @@ class Policy:
             for path in changed
             if self.is_forbidden(path) or not (intent.paths.covers(path) or self.is_shared(path))
         ]
+
+    def withheld(self, intent: Intent) -> list[str]:
+        """The forbidden paths that this task's scope, or a shared path, seems to grant."""
+        granted = Scope((*intent.scope, *self.shared))
+        return [path for path in self.forbidden if granted.overlap(Scope([path]))]
 
     def claim(self, intent: Intent) -> Scope:
         """The part of a task's scope that it must have to itself while it works."""
@@ -56,7 +62,7 @@ class Policy:
 
     @cached_property
     def _protected(self) -> Scope:
-        return Scope(self.protected)
+        return Scope(path.casefold() for path in self.protected)
 
     @cached_property
     def _forbidden(self) -> Scope:

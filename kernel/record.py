@@ -1,5 +1,6 @@
 """One task's truth, and the rules `(record, event) → record` by which it changes."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -10,7 +11,7 @@ from kernel.digest import digest
 from kernel.events import Decision, Event, Verb
 from kernel.evidence import Approval, Binding, Change, QaEvidence, ReviewEvidence, Snapshot
 from kernel.failure import Cause, Failure
-from kernel.finding import Finding, after_review, disputed_items
+from kernel.finding import Finding, after_refutation, after_review, after_waiver, disputed_items
 from kernel.intent import Intent
 from kernel.usage import Session
 
@@ -74,6 +75,9 @@ class TaskRecord:
     def reviewed(self) -> bool:
         return self.review is not None and self.review.binding == self.binding
 
+    def reviewed_from(self, angles: Iterable[str]) -> bool:
+        return self.review is not None and self.reviewed and set(angles) <= set(self.review.angles)
+
     @property
     def blockers(self) -> list[Finding]:
         return [finding for finding in self.findings if finding.blocks(self.binding)]
@@ -110,9 +114,11 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, snapshot=snapshot, protected=protected)
         case events.Checked(evidence):
             return replace(record, qa=evidence)
-        case events.Reviewed(review, claims):
+        case events.Reviewed(review, claims, complete):
             number = record.review_rounds + 1
-            findings = after_review(record.findings, claims, number, review.binding)
+            findings = after_review(record.findings, claims, number, review.binding, complete=complete)
+            if not complete:
+                return replace(record, findings=findings)
             return replace(record, review=review, review_rounds=number, findings=findings)
         case events.Failed(failure, limit):
             phase = Phase.PARKED if record.failures + 1 >= limit else Phase.WORKING
@@ -156,8 +162,11 @@ _ALLOWED_IN: dict[type[Event], tuple[Phase, ...]] = {
 
 
 def _anew(record: TaskRecord) -> TaskRecord:
+    # The executor is told of the last failure, and a missing approval is none that it can mend.
+    awaited_approval = record.failure and record.failure.cause is Cause.CRITICAL_RISK
     return replace(
         record,
+        failure=None if awaited_approval else record.failure,
         phase=Phase.WORKING,
         behind=record.snapshot is not None,
         failures=0,
@@ -178,31 +187,31 @@ def _decided(record: TaskRecord, decision: Decision) -> TaskRecord:
             review_again = cause is Cause.REVIEW_INCOMPLETE and not decision.note
             return replace(_anew(record), notes=notes, phase=Phase.JUDGING if review_again else Phase.WORKING)
         case Verb.APPROVE:
-            return _approved(record, decision.intent_hash or record.intent.hash, cause)
-        case Verb.WAIVE | Verb.REFUTE:
-            record = replace(record, findings=tuple(_answered(each, decision) for each in record.findings))
-            if cause in (Cause.REVIEW_BLOCKED, Cause.REPLAN_REQUIRED) and not record.blockers:
-                return replace(record, phase=Phase.JUDGING, failure=None)
-            return record
+            return _approved(record, decision, cause)
+        case Verb.WAIVE:
+            return _answered(record, after_waiver(record.findings, decision.finding_id), cause)
+        case Verb.REFUTE:
+            findings = after_refutation(record.findings, decision.finding_id, decision.binding)
+            return _answered(record, findings, cause)
 
 
-def _approved(record: TaskRecord, intent_hash: str, cause: Cause | None) -> TaskRecord:
-    if cause is Cause.PROTECTED_CHANGE:
-        approval = Approval(intent_hash, changes=record.protected)
-    else:
-        approval = Approval(intent_hash, critical=True)
-    record = replace(record, approvals=(*record.approvals, approval))
-    if cause not in (Cause.PROTECTED_CHANGE, Cause.CRITICAL_RISK):
+def _approved(record: TaskRecord, decision: Decision, cause: Cause | None) -> TaskRecord:
+    approval = Approval(decision.intent_hash or record.intent.hash, not decision.changes, decision.changes)
+    if approval not in record.approvals:
+        record = replace(record, approvals=(*record.approvals, approval))
+    if cause is not (Cause.CRITICAL_RISK if approval.critical else Cause.PROTECTED_CHANGE):
         return record
     # A task is parked for its change once QA has passed, and for its intent before the executor runs.
-    if record.qa is not None:
-        return replace(record, phase=Phase.JUDGING, failure=None)
-    return replace(_anew(record), failure=None)
+    return _anew(record) if record.qa is None else _judged_again(record)
 
 
-def _answered(finding: Finding, decision: Decision) -> Finding:
-    if finding.id != decision.finding_id:
-        return finding
-    if decision.verb is Verb.WAIVE:
-        return replace(finding, waived=True)
-    return replace(finding, refuted_for=decision.binding) if finding.claim.acceptance_id else finding
+def _answered(record: TaskRecord, findings: tuple[Finding, ...], cause: Cause | None) -> TaskRecord:
+    record = replace(record, findings=findings)
+    if cause in (Cause.REVIEW_BLOCKED, Cause.REPLAN_REQUIRED) and not record.blockers:
+        return _judged_again(record)
+    return record
+
+
+def _judged_again(record: TaskRecord) -> TaskRecord:
+    """The lane stays on its base, since the decision is about the files as they are."""
+    return replace(record, phase=Phase.JUDGING, failure=None, failures=0)

@@ -28,7 +28,8 @@ class Floor:
         if scope.overlap(Scope(self.paths)):
             return True
         # A shared path is changed without being in scope, so `paths` is held against the change as well.
-        return any(map(Scope(self.paths + self.changed_only).covers, changed))
+        prefixes = Scope(map(str.casefold, self.paths + self.changed_only))
+        return any(prefixes.covers(path.casefold()) for path in changed)
 
 
 def raised(risk: Risk, floors: Iterable[Floor], scope: Scope, changed: Iterable[str] = ()) -> Risk:

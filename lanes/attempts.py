@@ -152,19 +152,16 @@ class Attempts:
     async def _review(self) -> Failure | None:
         record, crew = self.record, self.crew
         unreviewed = objections.need_of_review(record, self.lane.policy)
-        if record.reviewed or not (unreviewed or record.blockers):
+        if record.reviewed_from(crew.angles) or not (unreviewed or record.blockers):
             return None
         if crew.reviewer is None:
-            return unreviewed
+            return None if record.reviewed else unreviewed
         self._enter(Step.REVIEW)
-        result = await Wave(
-            self.lane.workspace.site, crew, crew.reviewer, record, self.scratch, self._logs
-        ).run()
-        if isinstance(result, Failure):
-            return result
-        self.lane.store.apply(result)
+        wave = Wave(self.lane.workspace.site, crew, crew.reviewer, record, self.scratch, self._logs)
+        reviewed, failure = await wave.run()
+        self.lane.store.apply(reviewed)
         crew.notify(findings_of(self.record))
-        return None
+        return failure
 
     @property
     def _logs(self) -> Path:

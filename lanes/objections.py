@@ -2,7 +2,7 @@
 
 from kernel.evidence import approves_critical, unapproved
 from kernel.failure import Cause, Failure
-from kernel.finding import Finding
+from kernel.finding import Claim
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from kernel.risk import Risk
@@ -24,10 +24,15 @@ def unapproved_risk(record: TaskRecord, policy: Policy, changed: tuple[str, ...]
     if policy.risk(intent, changed) is not Risk.CRITICAL or approves_critical(record.approvals, intent.hash):
         return None
     if changed:
-        return Failure(
-            Cause.CRITICAL_RISK, "Its change falls under a critical risk floor, and needs approval."
-        )
-    return Failure(Cause.CRITICAL_RISK, "It is a critical task, and does not start without approval.")
+        paths = listed([path for path in changed if policy.risk(intent, [path]) is Risk.CRITICAL])
+        detail = f"It needs approval, since a critical risk floor covers its change to {paths}"
+    elif intent.risk is Risk.CRITICAL:
+        detail = "It is a critical task, and does not start without approval."
+    else:
+        detail = "A critical risk floor lies in its scope, so it does not start without approval."
+    if any(each.critical for each in record.approvals):
+        detail += "\nThe task has been edited since it was approved."
+    return Failure(Cause.CRITICAL_RISK, detail)
 
 
 def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
@@ -46,7 +51,7 @@ def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
 def open_findings(record: TaskRecord) -> Failure | None:
     if not (blockers := record.blockers):
         return None
-    findings = "\n".join(map(_described, blockers))
+    findings = "\n".join(described(each.id, each.claim) for each in blockers)
     if items := record.disputed_items:
         return Failure(Cause.REPLAN_REQUIRED, f"A second review objects to {listed(items)}.\n{findings}")
     return Failure(
@@ -54,11 +59,11 @@ def open_findings(record: TaskRecord) -> Failure | None:
     )
 
 
-def _described(finding: Finding) -> str:
-    claim = finding.claim
+def described(label: str, claim: Claim) -> str:
     against = f", against {claim.acceptance_id}" if claim.acceptance_id else ""
-    return (
-        f"{finding.id} ({claim.severity}{against}) {claim}\n"
-        f"  trigger: {claim.trigger}\n  through: {' > '.join(claim.caller_chain)}\n"
-        f"  violates: {claim.violated}"
-    )
+    # Indented, no line of a reviewer's can pass for another finding, or for Laneway's own words.
+    lines = [f"{label} ({claim.severity}{against}) {claim}"]
+    if claim.is_blocking:
+        chain = " > ".join(claim.caller_chain)
+        lines += [f"trigger: {claim.trigger}", f"through: {chain}", f"violates: {claim.violated}"]
+    return "\n  ".join(line.replace("\n", "\n    ") for line in lines)

@@ -1,7 +1,9 @@
 """The review wave: every angle at once, each in a throw-away checkout of its own."""
 
 import itertools
+import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -13,6 +15,7 @@ from kernel.failure import Cause, Failure
 from kernel.finding import Claim
 from kernel.record import TaskRecord
 from lanes.crew import Crew
+from lanes.git.program import GitError
 from lanes.hosts.protocol import Assignment, Ending, Host, Outcome
 from lanes.notices import AgentActive, Spent
 from lanes.prompts import reviewer_prompt
@@ -21,8 +24,7 @@ from lanes.scratch import scratch_checkout
 from lanes.site import Site
 
 MAX_INLINE_DIFF = 100_000
-DIFF_FILE = "LANEWAY_REVIEW.diff"
-_TRIES = 2
+_FILE_DIFF = re.compile(r"^(?=diff --git )", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,52 +36,63 @@ class Wave:
     scratch: Path
     logs: Path
 
-    async def run(self) -> Reviewed | Failure:
-        """A verdict from every angle, or else no evidence at all. Raises `HostUnavailable`."""
+    async def run(self) -> tuple[Reviewed, Failure | None]:
+        """What the reviewers found, and why that is no evidence, if it is none. Raises `HostUnavailable`."""
         files = self.record.files
-        diff = await run_sync(self.site.repository.patch, files.base, files.commit)
-        results: dict[str, list[Claim] | Failure] = {}
+        patch = await run_sync(partial(self.site.repository.patch, files.base, files.commit, as_text=True))
+        diff = "".join(map(_legible, _FILE_DIFF.split(patch)))
+        verdicts: dict[str, list[Claim]] = {}
+        failures: dict[str, Failure] = {}
 
         async def review(angle: str) -> None:
-            results[angle] = await self._review(angle, diff)
+            if isinstance(result := await self._review(angle, diff), Failure):
+                failures[angle] = result
+            else:
+                verdicts[angle] = result
 
         async with trio.open_nursery() as nursery:
             for angle in self.crew.angles:
                 nursery.start_soon(review, angle)
-        claims: list[Claim] = []
-        for angle in self.crew.angles:
-            if isinstance(result := results[angle], Failure):
-                return result
-            claims += result
-        return Reviewed(ReviewEvidence(self.record.binding, self.crew.angles), tuple(claims))
+        angles = tuple(angle for angle in self.crew.angles if angle in verdicts)
+        claims = tuple(claim for angle in angles for claim in verdicts[angle])
+        failure = next((failures[angle] for angle in self.crew.angles if angle in failures), None)
+        return Reviewed(ReviewEvidence(self.record.binding, angles), claims, failure is None), failure
 
     async def _review(self, angle: str, diff: str) -> list[Claim] | Failure:
-        items = {item.id for item in self.record.intent.acceptance}
-        for _ in range(_TRIES):
+        summary = f"The review from the angle {angle} gave no verdict."
+        try:
             outcome, log = await self._ask(angle, diff)
-            fault = outcome.detail
-            if outcome.ending is Ending.DONE:
-                try:
-                    return read_verdict(outcome.answer, angle, items)
-                except UnreadableVerdict as error:
-                    fault = str(error)
-        return Failure(
-            Cause.REVIEW_INCOMPLETE, f"The review from the angle {angle} gave no verdict.\n{fault}", str(log)
-        )
+            # Only silence is asked about again. Words that are no verdict may have been an objection.
+            if outcome.ending is not Ending.TIMED_OUT and not outcome.answer.strip():
+                outcome, log = await self._ask(angle, diff)
+        except GitError as error:
+            if error.disk_is_full:
+                raise
+            return Failure(Cause.REVIEW_INCOMPLETE, f"{summary}\nThe change cannot be checked out: {error}")
+        fault = outcome.detail
+        if outcome.ending is Ending.DONE:
+            try:
+                return read_verdict(
+                    outcome.answer, angle, {item.id for item in self.record.intent.acceptance}
+                )
+            except UnreadableVerdict as error:
+                fault = str(error)
+        return Failure(Cause.REVIEW_INCOMPLETE, f"{summary}\n{fault}", str(log))
 
     async def _ask(self, angle: str, diff: str) -> tuple[Outcome, Path]:
         crew, record, task_id = self.crew, self.record, self.record.intent.task_id
         inline = diff if len(diff) <= MAX_INLINE_DIFF else None
         self.logs.mkdir(parents=True, exist_ok=True)
         prompt = self.logs / f"review-{angle}.md"
-        text = reviewer_prompt(record, angle, crew.directive, diff=inline, diff_file=DIFF_FILE)
+        # Named after the tree, it is no file of that tree.
+        diff_file = f"laneway-review-{record.files.tree[:12]}.diff"
+        text = reviewer_prompt(record, angle, crew.directive, diff=inline, diff_file=diff_file)
         prompt.write_bytes(text.encode(errors="replace"))
         path = self.scratch / f"review-{task_id}" / angle
         async with scratch_checkout(self.site, path, record.files.commit) as checkout:
             if inline is None:
-                (path / DIFF_FILE).unlink(missing_ok=True)
-                (path / DIFF_FILE).write_bytes(diff.encode())
-            env = checkout.environment | self.site.repository.agent_identity
+                (path / diff_file).write_bytes(diff.encode())
+            env = checkout.environment | await run_sync(lambda: self.site.repository.agent_identity)
             env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_ATTEMPT": str(record.attempts)}
             env |= {"LANEWAY_PROMPT_FILE": str(prompt), "LANEWAY_REVIEW_ANGLE": angle}
 
@@ -96,3 +109,10 @@ class Wave:
                 crew.pause.heed(outcome)
                 if outcome.ending is not Ending.BUSY:
                     return outcome, log
+
+
+def _legible(file_diff: str) -> str:
+    """Only a file's bytes decide that it is binary. One NUL in a comment does not hide a source file."""
+    if "\0" in file_diff and "\N{REPLACEMENT CHARACTER}" in file_diff:
+        return file_diff.partition("\n@@ ")[0] + "\nThis file is binary, or was, and is not shown.\n"
+    return file_diff.replace("\0", "\N{SYMBOL FOR NULL}")

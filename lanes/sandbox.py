@@ -1,8 +1,10 @@
 """Running a check under bubblewrap: no network, a bare environment, and little that is writable."""
 
+import os
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 _ISOLATION = (
@@ -15,11 +17,15 @@ _PASSED_ON = ("PATH", "LANG", "LC_ALL", "TZ")
 
 def why_no_sandbox(env: Mapping[str, str]) -> str | None:
     """None if the sandbox can be enforced on this machine."""
-    program = shutil.which("bwrap", path=env.get("PATH"))
+    program = _program(env)
     if program is None:
         return "bubblewrap (bwrap) is not on PATH"
-    trial = subprocess.run([program, *_ISOLATION, "true"], capture_output=True, text=True, env=env)
-    return None if trial.returncode == 0 else f"bubblewrap cannot start: {trial.stderr.strip()}"
+    try:
+        trial = subprocess.run([program, *_ISOLATION, "true"], capture_output=True, env=env)
+    except OSError as error:
+        return f"bubblewrap cannot start: {error}"
+    complaint = trial.stderr.decode(errors="replace").strip()
+    return None if trial.returncode == 0 else f"bubblewrap cannot start: {complaint}"
 
 
 def bare(env: Mapping[str, str], tmp: Path) -> dict[str, str]:
@@ -31,12 +37,34 @@ def sandboxed(
 ) -> list[str]:
     """`argv` as it is run in the sandbox. `env` is the user's, so that no checkout supplies `bwrap`."""
     checkout = checkout.resolve()
-    folders = [checkout] if writable is None else [(checkout / path).resolve() for path in writable]
-    mounts = ["--ro-bind", str(checkout), str(checkout), "--bind", str(tmp), str(tmp)]
-    for folder in folders:
-        if folder.is_relative_to(checkout):  # A link that leads out of it grants nothing.
-            if not folder.exists():
-                folder.mkdir(parents=True)
-            mounts += ["--bind", str(folder), str(folder)]
-    program = shutil.which("bwrap", path=env.get("PATH")) or "bwrap"
-    return [program, *_ISOLATION, *mounts, "--remount-ro", "/run", "--", *argv]
+    mounts = ["--ro-bind", str(checkout), str(checkout)]
+    for path in (tmp.resolve(), *_granted(checkout, ["."] if writable is None else writable)):
+        mounts += ["--bind", str(path), str(path)]
+    # Through the shell, a program that is not there ends with 127, as it does outside the sandbox.
+    start = ("/bin/sh", "-c", 'exec "$@"', "sh")
+    return [
+        _program(env) or "/usr/bin/bwrap",
+        *_ISOLATION,
+        *mounts,
+        "--remount-ro",
+        "/run",
+        "--",
+        *start,
+        *argv,
+    ]
+
+
+def _granted(checkout: Path, writable: Sequence[str]) -> Iterator[Path]:
+    """A link that leads out of the checkout grants nothing, nor does a path that cannot be made."""
+    for name in writable:
+        path = Path(os.path.realpath(checkout / name))
+        if path.is_relative_to(checkout):
+            with suppress(OSError):
+                path.mkdir(parents=True)
+            if path.exists():
+                yield path
+
+
+def _program(env: Mapping[str, str]) -> str | None:
+    found = shutil.which("bwrap", path=env.get("PATH"))
+    return found and str(Path(found).absolute())

@@ -16,6 +16,8 @@ class Verdict:
     log: str | None = None
     setup_failed: bool = False
     """The check never ran, since `setup` or its `prepare` failed."""
+    not_started: bool = False
+    """Its program or its folder is not there, or cannot be run."""
 
 
 class Checker(Protocol):

@@ -82,7 +82,8 @@ class Workspace:
         detail = (
             f"The {'set-up' if is_setup else 'check'} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
         )
-        return Verdict(False, detail.strip(), ended.seconds, str(log), setup_failed=is_setup)
+        not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
+        return Verdict(False, detail.strip(), ended.seconds, str(log), is_setup, not_started)
 
 
 class Belongings:

@@ -68,7 +68,7 @@ def _file(node: Node | None) -> Node | None:
     return node if node and node.mode != TREE else None
 
 
-def _folder(node: Node | None) -> str | None:
+def folder_id(node: Node | None) -> str | None:
     return node.id if node and node.mode == TREE else None
 
 
@@ -78,7 +78,7 @@ def _diff(objects: Objects, old: str | None, new: str | None, prefix: str) -> It
     for each in objects.compare(old, new):
         if _file(each.old) or _file(each.new):
             yield Change(prefix + each.path, _file(each.old), _file(each.new))
-        yield from _diff(objects, _folder(each.old), _folder(each.new), f"{prefix}{each.path}/")
+        yield from _diff(objects, folder_id(each.old), folder_id(each.new), f"{prefix}{each.path}/")
 
 
 def _edit(
@@ -95,7 +95,7 @@ def _edit(
     nodes: dict[str, Node | None] = {}
     for name in here.keys() | below.keys():
         present = objects.find(tree, name) if tree else None
-        file, folder = here.get(name, _file(present)), _folder(present)
+        file, folder = here.get(name, _file(present)), folder_id(present)
         if name in below:
             folder = _edit(objects, folder, below[name], f"{prefix}{name}/", force)
         if file and folder and not force:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -98,10 +98,10 @@ class Repository:
     def is_ancestor(self, ancestor: str, commit: str) -> bool:
         return self.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128)).returncode == 0
 
-    def log(self, *revisions: str) -> list[Commit]:
-        """The commits that `git log` selects by `revisions`, parents first."""
+    def log(self, *revisions: str, paths: Iterable[str] = ()) -> list[Commit]:
+        """The commits that `git log` selects by `revisions` and `paths`, parents first."""
         layout = ("-z", "--format=%H%x00%P%x00%ce%x00%B", "--encoding=UTF-8", "--topo-order", "--reverse")
-        fields = self.git.fields("log", *layout, *revisions, "--")
+        fields = self.git.fields("log", *layout, *revisions, "--", *paths)
         rows = (fields[start : start + 4] for start in range(0, len(fields), 4))
         return [Commit(commit, tuple(parents.split()), email, text) for commit, parents, email, text in rows]
 
@@ -112,9 +112,10 @@ class Repository:
     def tracked_files(self, commit: str) -> list[str]:
         return self.git.fields("ls-tree", "-rz", "--name-only", "--full-tree", commit)
 
-    def patch(self, old: str, new: str, *pathspecs: str) -> str:
-        """The difference between two commits, for reading."""
-        output = self.git.run("diff-tree", "-p", "-M", "--no-color", old, new, "--", *pathspecs).stdout
+    def patch(self, old: str, new: str, *pathspecs: str, as_text: bool = False) -> str:
+        """The difference between two commits, for reading. `as_text` shows what git would call binary."""
+        options = ("-p", "-M", "--no-color", "--ignore-submodules=none", *(["--text"] if as_text else []))
+        output = self.git.run("diff-tree", *options, old, new, "--", *pathspecs).stdout
         return output.decode(errors="replace")
 
     # Commits
