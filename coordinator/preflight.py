@@ -55,10 +55,7 @@ def preflight(proposal: Proposal) -> dict[str, Staff]:
     """The hosts of each task that has not landed. Raises `Refusal`."""
     if has_runner(proposal.layout):
         raise batch_active(proposal.layout.slug)
-    check_lanes_dir(proposal.lanes_dir, proposal.layout.location)
-    if proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
-        action = "Install bubblewrap on a Linux that allows user namespaces, or pass --no-sandbox."
-        raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
+    check_site(proposal)
     if proposal.recorded is None:
         _check_branch_names(proposal)
     if starts_at_head(proposal):
@@ -67,6 +64,14 @@ def preflight(proposal: Proposal) -> dict[str, Staff]:
     check_landed_unchanged(proposal, landed)
     tasks = (task for task in proposal.plan.tasks if task.id not in landed)
     return hire(proposal.settings, tasks, proposal.policy, proposal.env)
+
+
+def check_site(proposal: Proposal) -> None:
+    """Raises `Refusal` unless checks can run on this machine as the settings ask."""
+    check_lanes_dir(proposal.lanes_dir, proposal.layout.location)
+    if proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
+        action = "Install bubblewrap on a Linux that allows user namespaces, or pass --no-sandbox."
+        raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
 
 
 def authorize(proposal: Proposal, *, yes: bool, digest: str | None, head: str | None) -> None:

@@ -28,6 +28,7 @@ from lanes.git.location import locate
 from lanes.git.repository import Repository
 
 SETTINGS_FILE = "laneway.toml"
+NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def make_proposal(slug: str, flags: Settings, cwd: Path, env: Mapping[str, str])
         env=env,
         remote_url=repository.remote_url,
     )
-    forbidden = (*plan.sources, SETTINGS_FILE, ".imm", *read_no_touch(read_at_base))
+    forbidden = (*plan.sources, *NEVER_IN_SCOPE, *read_no_touch(read_at_base))
     policy = Policy(settings.shared_paths, settings.protect, forbidden, floors)
     kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
     return Proposal(layout, repository, env, settings, kept, plan, policy, head, recorded, batch, tip)

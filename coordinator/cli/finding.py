@@ -1,0 +1,74 @@
+"""`laneway finding list`, `refute` and `waive`."""
+
+import dataclasses
+import json
+import textwrap
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import click
+
+from coordinator import findings
+from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.trials import until_signal
+from coordinator.findings import FindingReport, TaskFindings
+from lanes.objections import described
+
+
+@click.group(epilog="Example: laneway finding list parser")
+def finding() -> None:
+    """List what reviewers found, and refute or waive it."""
+
+
+@finding.command("list", epilog="Example: laneway finding list parser cli-carets")
+@slug_argument
+@click.argument("task", required=False)
+@json_option
+def list_(slug: str, task: str | None, as_json: bool) -> None:
+    """Show the findings of TASK, or of every child, and the commands that answer them."""
+    _show(findings.list_findings(slug, task), as_json)
+
+
+@finding.command(epilog="Example: laneway finding refute parser cli-carets F1")
+@slug_argument
+@click.argument("task")
+@click.argument("finding_id", metavar="ID")
+@json_option
+def refute(slug: str, task: str, finding_id: str, as_json: bool) -> None:
+    """Run the check of the item that a finding is against. A pass refutes it, until the files change."""
+    _show([until_signal(partial(findings.refute, slug, task, finding_id))], as_json)
+
+
+@finding.command(epilog="Example: laneway finding waive parser cli-carets F1 F3")
+@slug_argument
+@click.argument("task")
+@click.argument("finding_ids", metavar="ID...", nargs=-1, required=True)
+@json_option
+def waive(slug: str, task: str, finding_ids: tuple[str, ...], as_json: bool) -> None:
+    """Let a child land in spite of these findings. Its audit record says that they were waived."""
+    _show([findings.waive(slug, task, finding_ids)], as_json)
+
+
+def _show(tasks: Sequence[TaskFindings], as_json: bool) -> None:
+    if as_json:
+        show(json.dumps({"children": [dataclasses.asdict(task) for task in tasks]}, indent=2))
+    else:
+        show("\n\n".join("\n".join(_lines(task)) for task in tasks) or "No review has found anything.")
+
+
+def _lines(task: TaskFindings) -> Iterator[str]:
+    yield f"{task.task_id}: {task.reason or task.state}{'' if task.findings else ', with no finding'}"
+    for each in task.findings:
+        text = described(f"{each.id} {_standing(each)}", each.claim)
+        commands = (("Refute it", each.refute_command), ("Waive it", each.waive_command))
+        text += "".join(f"\n  {verb}: {command}" for verb, command in commands if command)
+        yield textwrap.indent(text, "  ")
+    if task.recovery_action:
+        has_choice = any(each.waive_command for each in task.findings)
+        yield f"{'Or have the executor go on' if has_choice else 'Next'}: {task.recovery_action}"
+
+
+def _standing(each: FindingReport) -> str:
+    word = "waived" if each.waived else "blocks" if each.blocks else each.status
+    pending = ", not yet taken in by the runner" if each.pending else ""
+    return f"[{word}{pending}; review {each.review_round}, {each.claim.angle}]"
