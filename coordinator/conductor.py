@@ -8,6 +8,7 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
+from coordinator.checkers import open_checkers
 from coordinator.child import Children
 from coordinator.errors import explain
 from coordinator.events import RunEnded, Warned
@@ -29,7 +30,6 @@ from integration_guard.branch import Branch
 from integration_guard.candidate import Batch
 from integration_guard.examiner import Examiner
 from integration_guard.guard import Guard
-from integration_guard.pool import open_pool
 from integration_guard.turns import Turns
 from kernel.audit import CLAIMED_INTENT
 from lanes.crew import Crew
@@ -113,8 +113,8 @@ class _Run:
             )
 
         scratch = scratch_folder(folder)
-        async with open_pool(site, scratch, settings.check_jobs or settings.max_parallel) as checker:
-            examiner = Examiner(checker, proposal.layout.guard_logs, journal.append)
+        async with open_checkers(proposal, site, scratch, proposal.layout.guard_logs) as checkers:
+            examiner = Examiner(checkers.clean, proposal.layout.guard_logs, journal.append)
             guard = Guard(Branch(repository, self.batch), ledger, examiner, journal.append)
             children = Children(
                 journal,
@@ -126,7 +126,7 @@ class _Run:
                 crew_of,
                 settings.repair_rounds,
                 scratch,
-                None,
+                checkers.remote,
             )
             scheduler = Scheduler(proposal.plan.tasks, proposal.policy)
             async with trio.open_nursery() as nursery:

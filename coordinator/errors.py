@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.report import run_command
-from integration_guard.halts import BaseBroken, BranchCheckedOut, LineageBroken
+from integration_guard.halts import BaseBroken, BranchCheckedOut, ClusterUnavailable, LineageBroken
 from kernel.eventlog import StoreCorrupt
 from lanes.git.location import UnsupportedRepository
 from lanes.git.program import GitError, SigningFailed
@@ -45,6 +45,9 @@ def explain(error: BaseException, slug: str) -> Refusal | None:
         case HostUnavailable():
             action = f"{error.remedy.rstrip('.')}. Then run {again}."
             return Refusal(Reason.HOST_UNAVAILABLE, str(error), action, state=stopped)
+        case ClusterUnavailable():
+            action = f"{error.remedy}. Then run {again}. With `--check-cluster local`, checks run here."
+            return Refusal(Reason.CLUSTER_UNAVAILABLE, error.detail, action, state=stopped)
         case StoreCorrupt():
             first = "Upgrade Laneway, or start" if error.newer else "Start"
             action = f"{first} anew after `laneway abandon {slug}`, which keeps every branch and lane."

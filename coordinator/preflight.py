@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from coordinator.checkers import check_cluster_settings
 from coordinator.lock import batch_active, has_runner
 from coordinator.plan import Plan
 from coordinator.proposal import SETTINGS_FILE, Proposal
@@ -67,9 +68,11 @@ def preflight(proposal: Proposal) -> dict[str, Staff]:
 
 
 def check_site(proposal: Proposal) -> None:
-    """Raises `Refusal` unless checks can run on this machine as the settings ask."""
+    """Raises `Refusal` unless checks can run as the settings ask."""
     check_lanes_dir(proposal.lanes_dir, proposal.layout.location)
-    if proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
+    if proposal.settings.cluster:
+        check_cluster_settings(proposal, proposal.settings.cluster)  # Its workers try the sandbox.
+    elif proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
         action = "Install bubblewrap on a Linux that allows user namespaces, or pass --no-sandbox."
         raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
 

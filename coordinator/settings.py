@@ -89,7 +89,9 @@ class Settings(BaseModel):
     check_jobs: _Width | None = None
     """Most guard checks at once. By default, max_parallel."""
     check_cluster: _Text | None = None
-    """The address of a Ray cluster on which checks run."""
+    """HOST:PORT of a Ray cluster on which checks run, or `local` for this machine."""
+    cluster_wait: _Seconds = 60
+    """Longest wait for a cluster that is silent or has lost its nodes, in seconds."""
     copy_to_cluster: bool = False
     """Let `copy` files leave this machine for the cluster's workers."""
     sandbox: bool = False
@@ -122,6 +124,11 @@ class Settings(BaseModel):
     """With github, an initiative that has no local file is read from the repository's issues."""
     close_issues: bool = False
     """Close a task's GitHub issue once it has landed."""
+
+    @property
+    def cluster(self) -> str | None:
+        """`local` is how a flag takes back an address that a file, or an earlier run, has given."""
+        return None if self.check_cluster == "local" else self.check_cluster
 
     def given(self) -> dict[str, object]:
         """The settings that were passed, under the names that `laneway.toml` uses."""

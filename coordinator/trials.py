@@ -9,10 +9,10 @@ from pathlib import Path
 
 from trio.to_thread import run_sync
 
+from coordinator.checkers import open_checkers
 from coordinator.layout import scratch_folder
 from coordinator.preflight import check_site
 from coordinator.proposal import Proposal
-from integration_guard.pool import open_pool
 from kernel.descriptor import Command, Descriptor
 from kernel.digest import digest
 from lanes.git.worktree import delete_tree
@@ -44,10 +44,10 @@ async def open_trial(proposal: Proposal) -> AsyncIterator[Trial]:
         key, logs = f"{layout.key}t{folder.name}", folder / "logs"
         async with (
             open_site(layout.location, proposal.env, key, furnishing, sandbox=settings.sandbox) as site,
-            open_pool(site, scratch_folder(folder), settings.check_jobs or settings.max_parallel) as pool,
+            open_checkers(proposal, site, scratch_folder(folder), folder) as checkers,
         ):
             await run_sync(delete_tree, logs)
-            yield Trial(pool, logs)
+            yield Trial(checkers.clean, logs)
 
 
 @contextmanager

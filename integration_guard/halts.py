@@ -19,3 +19,12 @@ class BranchCheckedOut(Exception):
 class BaseBroken(Exception):
     def __init__(self, commit: str, detail: str) -> None:
         super().__init__(f"A check fails on {commit[:12]} without any waiting child's change.\n{detail}")
+
+
+class ClusterUnavailable(Exception):
+    """Checks cannot run on the cluster. That says nothing about any of them."""
+
+    def __init__(self, detail: str, remedy: str) -> None:
+        super().__init__(detail, remedy)  # Both, so that it can be pickled.
+        self.detail = detail
+        self.remedy = remedy

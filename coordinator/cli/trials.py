@@ -13,7 +13,16 @@ from coordinator.stopping import stop_signals
 T = TypeVar("T")
 
 trial_flags = some_setting_flags(
-    "setup", "setup_timeout", "copy_files", "guard_checks", "sandbox", "check_jobs", "lanes_dir"
+    "setup",
+    "setup_timeout",
+    "copy_files",
+    "guard_checks",
+    "sandbox",
+    "check_jobs",
+    "lanes_dir",
+    "check_cluster",
+    "cluster_wait",
+    "copy_to_cluster",
 )
 
 

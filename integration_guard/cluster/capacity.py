@@ -1,0 +1,38 @@
+"""What a check asks for, and whether any node has that much. Pure."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from kernel.descriptor import Descriptor
+from lanes.text import listed, one_line
+
+MB = 2**20
+_LEAST_CPUS = 0.001  # Ray cannot count much finer.
+
+
+@dataclass(frozen=True, order=True)
+class Room:
+    cpus: float
+    memory_mb: int
+
+    @classmethod
+    def wanted_by(cls, descriptor: Descriptor) -> "Room":
+        return cls(max(descriptor.cpus or 1, _LEAST_CPUS), descriptor.memory_mb or 0)
+
+    def holds(self, other: "Room") -> bool:
+        return self.cpus >= other.cpus and self.memory_mb >= other.memory_mb
+
+    def __str__(self) -> str:
+        cpus = f"{self.cpus:g} CPU{'' if self.cpus == 1 else 's'}"
+        return f"{cpus} with {self.memory_mb} MB" if self.memory_mb else cpus
+
+
+def why_no_room(descriptor: Descriptor, nodes: Collection[Room]) -> str | None:
+    """None if one of `nodes` could run the check, were it idle."""
+    wanted = Room.wanted_by(descriptor)
+    if any(node.holds(wanted) for node in nodes):
+        return None
+    if not nodes:
+        return "The cluster has no node with a CPU."
+    sizes = listed([str(node) for node in sorted(set(nodes), reverse=True)], 5)
+    return f"The check `{one_line(str(descriptor))}` asks for {wanted}, and the cluster's nodes have {sizes}."

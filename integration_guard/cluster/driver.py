@@ -1,0 +1,81 @@
+"""The Ray driver: a child process of the coordinator's, whose standard input is the line between them."""
+
+import os
+import sys
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+import ray
+import trio
+
+from integration_guard.cluster.charter import Charter
+from integration_guard.cluster.dispatch import Dispatch
+from integration_guard.cluster.fleet import Fleet
+from integration_guard.cluster.line import Answer, Ask, FromDriver, Line, Pulse, ToDriver, Withdraw
+from integration_guard.cluster.station import Kit
+from integration_guard.halts import ClusterUnavailable
+from lanes.git.program import GitError
+from lanes.git.repository import Repository
+from lanes.text import one_line
+
+_PULSE_SECONDS = 0.5
+
+
+def main() -> None:
+    connection: Connection[FromDriver, ToDriver] = Connection(sys.stdin.fileno())
+    charter = connection.recv()
+    assert isinstance(charter, Charter)
+    repository = Repository(charter.location, os.environ)
+    try:
+        _join(charter.address)
+        fleet = Fleet(Kit.of(repository, charter.furnishing, sandbox=charter.sandbox))
+        trio.run(fleet.muster, charter.checks)
+    except (ClusterUnavailable, GitError, OSError) as error:
+        connection.send(error)
+        return
+    trio.run(_serve, Line(connection), fleet, Dispatch(fleet, repository, charter.patience))
+
+
+def _join(address: str) -> None:
+    try:
+        ray.init(address, log_to_driver=False)
+    except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
+        raise ClusterUnavailable(
+            f"Ray cannot connect to {address}: {one_line(str(error.__cause__ or error), 600)}",
+            f"Make this machine a node, with `ray start --address={address} --num-cpus=0` and the"
+            " cluster's versions of Ray and Python",
+        ) from error
+
+
+async def _serve(line: Line[FromDriver, ToDriver], fleet: Fleet, dispatch: Dispatch) -> None:
+    running: dict[int, trio.CancelScope] = {}
+
+    async def pulse() -> NoReturn:
+        while True:
+            line.say(Pulse())
+            await trio.sleep(_PULSE_SECONDS)
+            await fleet.survey()
+
+    async def answer(ask: Ask) -> None:
+        with running[ask.number]:
+            try:
+                line.say(Answer(ask.number, await dispatch.check(ask.commit, ask.descriptor, ask.log)))
+            except (ClusterUnavailable, GitError, OSError) as error:
+                line.say(Answer(ask.number, error))
+        del running[ask.number]
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(line.deliver)
+        nursery.start_soon(pulse)
+        while isinstance(message := await line.hear(), Ask | Withdraw):
+            if isinstance(message, Ask):
+                running[message.number] = trio.CancelScope()
+                nursery.start_soon(answer, message)
+            elif message.number in running:
+                running[message.number].cancel()
+        nursery.cancel_scope.cancel()
+    await fleet.disband()
+
+
+if __name__ == "__main__":
+    main()

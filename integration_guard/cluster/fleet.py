@@ -1,0 +1,136 @@
+"""The cluster's nodes, as the driver knows them, and Laneway's worker on each."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, TypeVar, cast
+
+import ray
+import trio
+from ray.actor import ActorHandle
+from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from trio.to_thread import run_sync
+
+from integration_guard.cluster.capacity import MB, Room, why_no_room
+from integration_guard.cluster.edition import edition
+from integration_guard.cluster.station import Kit
+from integration_guard.cluster.worker import Worker
+from integration_guard.halts import ClusterUnavailable
+from kernel.descriptor import Descriptor
+from lanes.text import one_line
+
+T = TypeVar("T")
+
+NEEDS_ROOM = "Add a node that is large enough, or lower the check's `cpus` or `memory_mb`"
+
+
+@dataclass(frozen=True)
+class _Node:
+    name: str
+    room: Room
+
+
+class Fleet:
+    def __init__(self, kit: Kit) -> None:
+        self._kit = ray.put(kit)
+        self._nodes: dict[str, _Node] = {}
+        self._workers: dict[str, ActorHandle[Any]] = {}
+        self._enlisting: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
+
+    async def survey(self) -> None:
+        """Ask the head which nodes can run checks. It returns only when the head answers."""
+        while True:
+            with suppress(RayError):
+                listing = await run_sync(ray.nodes, abandon_on_cancel=True)
+                break
+            await trio.sleep(1)
+        self._nodes = {
+            node["NodeID"]: _Node(node["NodeName"], Room(has["CPU"], int(has.get("memory", 0) // MB)))
+            for node in listing
+            if node["Alive"] and (has := node["Resources"]).get("CPU")
+        }
+
+    def why_no_room(self, descriptor: Descriptor) -> str | None:
+        return why_no_room(descriptor, [node.room for node in self._nodes.values()])
+
+    async def muster(self, checks: Iterable[Descriptor]) -> None:
+        """Raises `ClusterUnavailable` if a check fits nowhere, or a node is unfit."""
+        await self.survey()
+        if why := next(filter(None, map(self.why_no_room, checks)), None):
+            raise ClusterUnavailable(why, NEEDS_ROOM)
+
+        async def enlist(node_id: str) -> None:
+            with suppress(RayError):  # It is lost, and its share goes to the others.
+                await self.enlist(node_id)
+
+        try:
+            async with trio.open_nursery() as nursery:
+                for node_id in self._nodes:
+                    nursery.start_soon(enlist, node_id)
+        except* ClusterUnavailable as unfit:
+            first = unfit.exceptions[0]
+        else:
+            return
+        raise first
+
+    async def enlist(self, node_id: str) -> None:
+        """See that the node has a worker. Raises `ClusterUnavailable` if it is unfit, `RayError` if lost."""
+        async with self._enlisting[node_id]:
+            if node_id in self._workers:
+                with suppress(RayError):
+                    await self._vet(node_id)
+                    return
+            here = NodeAffinitySchedulingStrategy(node_id, soft=False)
+            kind = ray.remote(Worker).options(name=node_id, num_cpus=0, scheduling_strategy=here)
+            self._workers[node_id] = cast("ActorHandle[Any]", kind.remote())
+            await self._vet(node_id)
+
+    def cancel(self, ticket: int) -> None:
+        for worker in self._workers.values():
+            worker.cancel.remote(ticket)
+
+    async def disband(self) -> None:
+        closings: list[ray.ObjectRef[None]] = [worker.close.remote() for worker in self._workers.values()]
+        for closing in closings:
+            with suppress(RayError):
+                await result_of(closing)
+
+    async def _vet(self, node_id: str) -> None:
+        worker = self._workers[node_id]
+        name = self._nodes[node_id].name if node_id in self._nodes else node_id[:12]
+        install = "Install this same Laneway, with the extra `ray`, on every node, and start Ray from it"
+        try:
+            theirs: str = await result_of(worker.edition.remote())
+        except RayError as error:
+            # Ray tells of a class that it cannot import only in words.
+            if "failed to import" not in str(error):
+                raise
+            detail = f"The node {name} cannot load Laneway {edition()}: {last_words(error)}"
+            raise ClusterUnavailable(detail, install) from error
+        if theirs != edition():
+            detail = f"The node {name} has Laneway {theirs}, and this machine has {edition()}."
+            raise ClusterUnavailable(detail, install)
+        if why := await result_of(worker.open.remote(self._kit)):
+            detail = f"The node {name} cannot run checks: {why}"
+            raise ClusterUnavailable(detail, "Mend that node, or take it out of the cluster")
+
+
+async def result_of(reference: "ray.ObjectRef[T]") -> T:
+    """Raises `RayError`."""
+    future, done, token = reference.future(), trio.Event(), trio.lowlevel.current_trio_token()
+
+    def wake(_: object) -> None:
+        with suppress(trio.RunFinishedError):
+            token.run_sync_soon(done.set)
+
+    future.add_done_callback(wake)
+    await done.wait()
+    result: T = future.result()
+    return result
+
+
+def last_words(error: RayError) -> str:
+    """Without the remote traceback that leads up to them."""
+    return one_line(str(error).strip().rpartition("\n")[2], 400)

@@ -1,0 +1,154 @@
+"""A node's part in one run: a mirror of the repository, and on it the same pool as for local checks."""
+
+import secrets
+import subprocess
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+from trio.to_thread import run_sync
+
+from integration_guard.pool import Pool, open_pool
+from kernel.descriptor import Descriptor
+from lanes.furnishing import Furnishing
+from lanes.git.packs import Mirror, object_format
+from lanes.git.program import GitError
+from lanes.git.repository import Repository
+from lanes.sandbox import why_no_sandbox
+from lanes.site import open_site
+from lanes.verdict import Verdict
+
+_MAX_CHECKOUTS = 512  # Ray decides how many checks run at once. There are ports for no more than these.
+
+
+class Unfit(Exception):
+    """This machine cannot run the checks as it is asked to."""
+
+
+@dataclass(frozen=True)
+class Kit:
+    """All that a node is told of a run, beside commits and checks."""
+
+    object_format: str
+    furnishing: Furnishing
+    sandbox: bool
+    copies: Mapping[Path, tuple[int, bytes]]
+    """The mode and content of each `copy` file."""
+
+    @classmethod
+    def of(cls, repository: Repository, furnishing: Furnishing, *, sandbox: bool) -> "Kit":
+        named = (repository.root / name for name in furnishing.copies)
+        files = (path for each in named for path in (each, *each.rglob("*")) if path.is_file())
+        copies = {
+            path.relative_to(repository.root): (path.stat().st_mode, path.read_bytes()) for path in files
+        }
+        return cls(object_format(repository), furnishing, sandbox, copies)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    verdict: Verdict
+    log: bytes
+
+
+class Station:
+    def __init__(self, mirror: Mirror, pool: Pool, logs: Path) -> None:
+        self.mirror = mirror
+        self._pool = pool
+        self._logs = logs
+        self._running: dict[int, trio.CancelScope] = {}
+        self._cancelled: set[int] = set()
+        self._ended = trio.Event()
+
+    async def check(self, ticket: int, commit: str, descriptor: Descriptor) -> Outcome | None:
+        """None if it was cancelled. Raises `GitError` or `OSError` where the machine is at fault."""
+        if ticket in self._cancelled:
+            return None
+        log = self._logs / f"{ticket}.log"
+        self._running[ticket] = trio.CancelScope()
+        try:
+            with self._running[ticket]:
+                verdict = await self._pool.check(commit, descriptor, log)
+                return Outcome(verdict, await run_sync(log.read_bytes) if verdict.log else b"")
+            return None
+        finally:
+            del self._running[ticket]
+            self._ended.set()
+            log.unlink(missing_ok=True)
+
+    def cancel(self, ticket: int) -> None:
+        """It may overtake its check."""
+        self._cancelled.add(ticket)
+        if ticket in self._running:
+            self._running[ticket].cancel()
+
+    async def drain(self) -> None:
+        """End every check."""
+        while self._running:
+            for ticket in self._running:
+                self.cancel(ticket)
+            self._ended = trio.Event()
+            await self._ended.wait()
+
+
+@asynccontextmanager
+async def open_station(kit: Kit, env: Mapping[str, str]) -> AsyncIterator[Station]:
+    """Raises `Unfit`. Nothing of it stays behind, even if this process is killed."""
+    async with AsyncExitStack() as opened:
+        try:
+            await run_sync(_try_machine, kit, env)
+            key = secrets.token_hex(5)
+            folder = await opened.enter_async_context(_tended_folder(key))
+            mirror = await run_sync(_make_mirror, kit, folder / "mirror", env)
+            site = await opened.enter_async_context(
+                open_site(mirror.location, env, key, kit.furnishing, sandbox=kit.sandbox)
+            )
+            pool = await opened.enter_async_context(open_pool(site, folder / "checkouts", _MAX_CHECKOUTS))
+        except (GitError, OSError) as error:
+            raise Unfit(str(error)) from error
+        station = Station(mirror, pool, folder / "logs")
+        opened.push_async_callback(station.drain)
+        yield station
+
+
+def _try_machine(kit: Kit, env: Mapping[str, str]) -> None:
+    # Where SIGCHLD is ignored, as one of Ray's options has it, every check would seem to pass.
+    if subprocess.run(["sh", "-c", "exit 1"], env=env).returncode != 1:
+        raise Unfit("exit statuses cannot be read there, since Ray's workers ignore SIGCHLD")
+    if kit.sandbox and (why := why_no_sandbox(env)):
+        raise Unfit(f"the sandbox cannot be enforced: {why}")
+
+
+def _make_mirror(kit: Kit, root: Path, env: Mapping[str, str]) -> Mirror:
+    mirror = Mirror(root, kit.object_format, env)
+    for name, (mode, content) in kit.copies.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+        (root / name).chmod(mode)
+    return mirror
+
+
+@asynccontextmanager
+async def _tended_folder(key: str) -> AsyncIterator[Path]:
+    folder = await trio.Path(tempfile.mkdtemp(prefix="laneway-worker-")).resolve()
+    janitor = await trio.lowlevel.open_process(
+        [sys.executable, "-I", "-m", "integration_guard.cluster.janitor", key, str(folder)],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        start_new_session=True,
+    )
+    assert janitor.stdin and janitor.stdout
+    async with janitor.stdout:
+        try:
+            await janitor.wait()
+            yield Path(folder)
+        finally:
+            with trio.CancelScope(shield=True):
+                await janitor.stdin.aclose()
+                await janitor.stdout.receive_some()  # It ends when the janitor has finished.

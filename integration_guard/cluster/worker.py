@@ -1,0 +1,111 @@
+"""What Ray runs on a node: a task for each check, which holds its CPUs and memory, and one actor.
+
+Ray places the tasks. Its task processes come and go, so the warm checkouts belong to the actor.
+"""
+
+import asyncio
+import os
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+import ray
+from anyio.from_thread import start_blocking_portal
+
+from integration_guard.cluster.edition import edition
+from integration_guard.cluster.station import Kit, Outcome, Station, Unfit, open_station
+from kernel.descriptor import Descriptor
+from lanes.git.packs import Pack
+
+_SETTLING_SECONDS = 0.25
+# Kept from checks: the cluster's token, and what Ray sets for its own workers. `nproc` heeds the last.
+_RAYS_OWN = ("RAY_", "PYTHONBREAKPOINT", "OMP_NUM_THREADS")
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A commit in the object store, with the parcel of its basis. A worker fetches only those it lacks."""
+
+    commit: str
+    contents: "ray.ObjectRef[tuple[Pack, Parcel | None]]"
+
+
+@dataclass(frozen=True)
+class Order:
+    ticket: int
+    commit: str
+    descriptor: Descriptor
+    parcels: tuple[Parcel, ...]
+
+
+@dataclass(frozen=True)
+class Vacancy:
+    """The node has no worker that is ready: it has just joined, or has lost it."""
+
+    node_id: str
+
+
+def attend(order: Order) -> Outcome | Vacancy:
+    node_id = ray.get_runtime_context().get_node_id()
+    try:
+        worker = ray.get_actor(node_id)
+    except ValueError:
+        return Vacancy(node_id)
+    # While a task waits in `ray.get`, Ray gives its CPUs to another.
+    outcome: Outcome | None = worker.check.remote(order).future().result()
+    if outcome and not outcome.verdict.passed:
+        # A node that goes down may end the check a moment before it ends the worker.
+        time.sleep(_SETTLING_SECONDS)
+        worker.edition.remote().future().result()
+    return outcome or Vacancy(node_id)
+
+
+class Worker:
+    """Ray's actors run on asyncio, so the station runs on trio in a thread beside it."""
+
+    def __init__(self) -> None:
+        self._opened = ExitStack()
+        self._portal = self._opened.enter_context(start_blocking_portal("trio"))
+        self._station: Station | None = None
+        self._receiving = asyncio.Lock()
+
+    async def edition(self) -> str:
+        """Every version of Laneway must keep this method as it is."""
+        return edition()
+
+    async def open(self, kit: Kit) -> str | None:
+        """Why this node is unfit, if it is."""
+        env = {name: value for name, value in os.environ.items() if not name.startswith(_RAYS_OWN)}
+        try:
+            self._station = self._station or self._opened.enter_context(
+                self._portal.wrap_async_context_manager(open_station(kit, env))
+            )
+        except Unfit as error:
+            return str(error)
+        return None
+
+    async def check(self, order: Order) -> Outcome | None:
+        """None if it is not open, or the order was cancelled."""
+        if (station := self._station) is None:
+            return None
+        async with self._receiving:
+            for parcel in order.parcels:
+                await self._receive(station, parcel)
+        running = self._portal.start_task_soon(station.check, order.ticket, order.commit, order.descriptor)
+        return await asyncio.wrap_future(running)
+
+    async def cancel(self, ticket: int) -> None:
+        if self._station:
+            self._portal.call(self._station.cancel, ticket)
+
+    async def close(self) -> None:
+        self._station = None
+        self._opened.close()
+
+    async def _receive(self, station: Station, parcel: Parcel | None) -> None:
+        lacking = []
+        while parcel and parcel.commit not in station.mirror:
+            pack, parcel = await parcel.contents
+            lacking.append(pack)
+        for pack in reversed(lacking):
+            await asyncio.to_thread(station.mirror.add, pack)
