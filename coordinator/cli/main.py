@@ -22,6 +22,11 @@ _LANEWAY = {
     "skip": ("people:skip", "Give up a child and its dependents."),
     "stop": ("people:stop", "Stop a running batch."),
     "abandon": ("people:abandon", "Retire a batch, so that its name can start anew."),
+    "init": ("init:init", "Write a laneway.toml for this repository, and an example plan."),
+    "doctor": ("doctor:doctor", "Check that a batch can run here."),
+    "draft": ("draft:draft", "Have an agent draft a plan."),
+    "skill": ("skill:skill", "Teach your own agent to write plans."),
+    "mcp": ("mcp:mcp", "Let your own agent start and follow batches."),
     "demo": ("demo:demo", "Try Laneway with scripted agents. Needs no account."),
 }
 _STEWARD = {

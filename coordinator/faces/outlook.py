@@ -19,6 +19,7 @@ from kernel.scope import Entry
 CLASHES_NAMED = 3
 _BOTTLENECKS_NAMED = 5
 _CHOICES = frozenset({"host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"})
+SHOWN_SETTINGS = AUTHORIZED | _CHOICES
 
 Standing = Literal["landed", "new", "changed"]
 
@@ -87,7 +88,7 @@ def outlook_of(proposal: Proposal) -> Outlook:
         title=plan.title,
         plan_digest=proposal.digest,
         base_head=base,
-        settings={key: value for key, value in chosen.items() if key in AUTHORIZED | _CHOICES},
+        settings={key: value for key, value in chosen.items() if key in SHOWN_SETTINGS},
         children=children,
         rounds=rounds,
         parallelism=Parallelism(slots, len(scheduler.rounds(slots)), len(rounds), widest, longest),

@@ -1,0 +1,50 @@
+"""`laneway doctor`."""
+
+import dataclasses
+import json
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from coordinator.cli.endings import json_option, show
+from coordinator.cli.flags import given_settings, some_setting_flags
+from coordinator.doctor import Diagnosis, Health, diagnose
+from coordinator.faces.ink import Ink, Line, Tone, render, wants_colour
+
+_TONES = {Health.OK: Tone.GOOD, Health.WARNING: Tone.WARY, Health.FAULT: Tone.BAD}
+
+
+@click.command(epilog="Example: laneway doctor --host pi --sandbox")
+@json_option
+@some_setting_flags(
+    *("host", "model", "effort", "host_command", "reviewer_host"),
+    *("max_parallel", "check_jobs", "sandbox", "lanes_dir"),
+)
+def doctor(as_json: bool, **flags: object) -> int:
+    """Check git, the repository, the settings, the hosts, the sandbox, editable installs and the disk.
+
+    It asks an agent program only for its version, and writes nothing. Exits with 1 if it finds a fault.
+    """
+    diagnoses = []
+    for diagnosis in diagnose(given_settings(flags), Path.cwd(), os.environ):
+        diagnoses.append(diagnosis)
+        if not as_json:
+            click.echo(render(_lines(diagnosis), colour=wants_colour(sys.stdout)))
+    is_ok = all(each.health is not Health.FAULT for each in diagnoses)
+    if as_json:
+        show(json.dumps({"ok": is_ok, "diagnoses": list(map(dataclasses.asdict, diagnoses))}, indent=2))
+    return 0 if is_ok else 1
+
+
+def _lines(diagnosis: Diagnosis) -> Iterator[Line]:
+    label = [
+        Ink(f"{diagnosis.health:9}", _TONES[diagnosis.health]),
+        Ink(f"{diagnosis.topic:12}", Tone.STRONG),
+    ]
+    first, *more = diagnosis.detail.splitlines()
+    yield [*label, first]
+    for line in [*more, *([f"Remedy: {diagnosis.remedy}"] if diagnosis.remedy else [])]:
+        yield [" " * sum(len(ink.text) for ink in label), line]

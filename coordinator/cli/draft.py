@@ -1,0 +1,65 @@
+"""`laneway draft`."""
+
+import io
+import json
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from coordinator.cli.endings import json_option, say, show, slug_argument
+from coordinator.cli.flags import given_settings, some_setting_flags
+from coordinator.drafting.drafter import Drafted, draft_plan
+from coordinator.readers.fields import MAX_TEXT
+from lanes.text import one_line
+
+
+@click.command(epilog="Example: laneway draft parser 'Give every parse error a line, a column and a caret.'")
+@slug_argument
+@click.argument("request")
+@click.option(
+    "--tries",
+    type=click.IntRange(1),
+    default=3,
+    metavar="N",
+    help="How often the agent may answer before Laneway gives up.  [default: 3]",
+)
+@json_option
+@some_setting_flags("host", "model", "effort", "host_args", "host_command", "host_timeout", "max_wait")
+def draft(slug: str, request: str, tries: int, as_json: bool, **flags: object) -> None:
+    """Have an agent read the repository and write the plan docs/initiatives/SLUG.toml.
+
+    REQUEST says what you want; with `-` it is read from standard input. No task or check is run.
+    """
+    if request == "-":
+        request = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
+    drafted = draft_plan(slug, request, given_settings(flags), Path.cwd(), os.environ, tries=tries, say=say)
+    show(_as_json(drafted) if as_json else _as_text(drafted))
+
+
+def _as_json(drafted: Drafted) -> str:
+    plan = drafted.draft.plan
+    document = {
+        "initiative": plan.slug,
+        "path": str(drafted.path),
+        "title": plan.title,
+        "children": [{"task_id": task.id} for task in plan.tasks],
+        "notes": drafted.draft.notes,
+        "tries": drafted.tries,
+        "cost_usd": drafted.usage.cost_usd,
+    }
+    return json.dumps(document, indent=2)
+
+
+def _as_text(drafted: Drafted) -> str:
+    plan, cost = drafted.draft.plan, drafted.usage.cost_usd
+    width = max(len(task.id) for task in plan.tasks)
+    return "\n".join(
+        [
+            f"Wrote {os.path.relpath(drafted.path)}: {plan.title}" + (f" (${cost:.2f})" if cost else ""),
+            *(f"  {t.id:{width}}  {one_line(t.intent.goal.splitlines()[0], 80)}" for t in plan.tasks),
+            *(f"Note: {note}" for note in drafted.draft.notes),
+            f"Next: read the file, above all its checks. `laneway plan {plan.slug} --rehearse` tries them.",
+        ]
+    )

@@ -1,0 +1,39 @@
+"""`laneway mcp`."""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import click
+import trio
+
+from coordinator.cli.endings import say
+from coordinator.refusal import Reason, Refusal
+
+
+@click.command(epilog="Example: claude mcp add laneway -- laneway mcp")
+@click.option(
+    "-C",
+    "--repository",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The repository to serve. By default, that of the working directory.",
+)
+def mcp(repository: Path | None) -> None:
+    """Serve the Model Context Protocol on standard input and output, so that your agent can run batches.
+
+    A batch starts only when you confirm it in the agent's own dialog.
+    """
+    if find_spec("mcp") is None:
+        raise Refusal(
+            Reason.SETTINGS_INVALID,
+            "The MCP server needs the package `mcp`, which is an optional extra.",
+            "Install Laneway again with it. In Laneway's source folder: uv tool install --force '.[mcp]'",
+        )
+    from coordinator.mcp.server import Server
+
+    if repository:
+        os.chdir(repository)
+    if sys.stdin.isatty():
+        say("This is for an agent to start: `claude mcp add laneway -- laneway mcp`. Ctrl-D ends it.")
+    trio.run(Server().run_stdio_async)

@@ -1,0 +1,191 @@
+"""What would keep a batch from running well here, each with its remedy. Writes nothing. Blocking."""
+
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from coordinator.errors import refusing
+from coordinator.preflight import check_lanes_dir
+from coordinator.proposal import head_of, lanes_dir_of
+from coordinator.readers.settings import SETTINGS_FILE, read_settings
+from coordinator.refusal import Refusal
+from coordinator.settings import Settings
+from coordinator.staffing import check_choices
+from coordinator.starter.first_files import installed_hosts
+from lanes.environment import editable_installs
+from lanes.git.checkout import uncommitted
+from lanes.git.location import locate, require_git
+from lanes.git.program import Git
+from lanes.git.repository import Repository
+from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, open_host
+from lanes.hosts.protocol import HostChoice, HostUnavailable
+from lanes.sandbox import why_no_sandbox
+from lanes.text import listed, one_line
+
+OLDEST_GIT = (2, 36)
+VERSION_SECONDS = 30
+_MB = 10**6
+_LOW_DISK = 1000 * _MB
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAULT = "fault"
+    """A run would be refused, or would fail."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    topic: str
+    health: Health
+    detail: str
+    remedy: str | None = None
+
+
+def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Diagnosis]:
+    """Stops early if git, the repository or the settings are unusable, since the rest depends on them."""
+    topic = "git"
+    try:
+        with refusing():
+            require_git(env)
+            yield _git(Git.at(cwd, env))
+            topic = "repository"
+            repository = Repository(location := locate(cwd, env), env)
+            head = head_of(repository)
+            yield _checkout(repository, head)
+            topic = "settings"
+            settings = read_settings(location.root, [flags.given()], env)
+            check_choices(settings, ())
+            yield _settings(location.root)
+            yield from _hosts(settings, env)
+            yield _sandbox(settings, env)
+            yield _imports(settings, location.root, env)
+            topic = "disk"
+            lanes_dir = lanes_dir_of(settings, location.root)
+            check_lanes_dir(lanes_dir, location)
+            yield _disk(settings, repository, head, lanes_dir)
+    except Refusal as refusal:
+        yield Diagnosis(topic, Health.FAULT, refusal.detail, refusal.recovery_action)
+
+
+def _git(git: Git) -> Diagnosis:
+    version = git.text("version")
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+        remedy = f"Install git {'.'.join(map(str, OLDEST_GIT))} or later."
+        return Diagnosis("git", Health.FAULT, f"{version} is too old.", remedy)
+    return Diagnosis("git", Health.OK, version)
+
+
+def _checkout(repository: Repository, head: str) -> Diagnosis:
+    if dirty := [path for path in uncommitted(repository) if path != SETTINGS_FILE]:
+        detail = f"Lanes start from HEAD, without the uncommitted changes in {listed(dirty, 5)}"
+        remedy = "Commit or stash them before a new batch, or pass --allow-dirty."
+        return Diagnosis("repository", Health.WARNING, detail, remedy)
+    return Diagnosis("repository", Health.OK, f"{repository.root} at {head[:12]}")
+
+
+def _settings(root: Path) -> Diagnosis:
+    if (root / SETTINGS_FILE).exists():
+        return Diagnosis("settings", Health.OK, f"{SETTINGS_FILE} is valid.")
+    return Diagnosis(
+        "settings", Health.WARNING, f"There is no {SETTINGS_FILE}.", "Write one: `laneway init`."
+    )
+
+
+def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
+    installed = installed_hosts(env)
+    if settings.host:
+        yield _program("host", settings.host, env)
+    elif settings.host_command:
+        yield Diagnosis("host", Health.OK, f"A command, not tried: {one_line(settings.host_command)}")
+    elif installed:
+        detail = f"No host is set. These are on PATH: {listed(list(installed))}"
+        yield Diagnosis(
+            "host", Health.FAULT, detail, f'Put host = "{next(iter(installed))}" in {SETTINGS_FILE}.'
+        )
+    else:
+        packages = listed([program.package for program in PROGRAMS.values()])
+        remedy = f"Install one with `npm install -g` ({packages}), log in, and set `host` in {SETTINGS_FILE}."
+        yield Diagnosis(
+            "host", Health.FAULT, f"No host is set, and none of {listed([*HOST_NAMES])} is on PATH.", remedy
+        )
+    if settings.reviewer_host not in (None, settings.host):
+        yield _program("reviewer", str(settings.reviewer_host), env)
+
+
+def _program(topic: str, name: str, env: Mapping[str, str]) -> Diagnosis:
+    try:
+        open_host(HostChoice(name), env)
+    except HostUnavailable as error:
+        return Diagnosis(topic, Health.FAULT, str(error), error.remedy)
+    path = installed_hosts(env)[name]
+    try:
+        ran = subprocess.run(
+            [path, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=env,
+            errors="replace",
+            timeout=VERSION_SECONDS,
+        )
+        if ran.returncode == 0:
+            return Diagnosis(
+                topic, Health.OK, f"{name}: {one_line(ran.stdout, 60)}. Its login was not tried."
+            )
+        fault = f"exited with {ran.returncode}: {one_line(ran.stderr or ran.stdout, 400)}"
+    except subprocess.TimeoutExpired:
+        fault = f"did not finish within {VERSION_SECONDS} s."
+    except OSError as error:
+        fault = f"cannot be started: {error.strerror}"
+    remedy = f"Mend what it names, or install it anew with `npm install -g {PROGRAMS[name].package}`."
+    return Diagnosis(topic, Health.FAULT, f"`{path} --version` {fault}", remedy)
+
+
+def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:
+    why = why_no_sandbox(env)
+    if why is None:
+        return Diagnosis(
+            "sandbox", Health.OK, "On." if settings.sandbox else "Off. --sandbox would work here."
+        )
+    remedy = "Install bubblewrap, on a Linux that allows user namespaces."
+    if settings.sandbox:
+        return Diagnosis(
+            "sandbox", Health.FAULT, f"It cannot be enforced: {why}", f"{remedy} Or turn it off."
+        )
+    return Diagnosis("sandbox", Health.OK, f"Off. --sandbox would be refused: {why}", remedy)
+
+
+def _imports(settings: Settings, root: Path, env: Mapping[str, str]) -> Diagnosis:
+    folders = editable_installs(env, root)
+    if not folders:
+        return Diagnosis("imports", Health.OK, "No editable install leads into your checkout.")
+    detail = (
+        f"Your Python environment has an editable install of {listed(list(map(str, folders)), 5)}."
+        " A check that uses it still finds a module there that its lane has deleted, and may pass wrongly."
+    )
+    remedy = 'Give each lane an environment of its own, such as setup = "uv sync", and use that in checks.'
+    if settings.setup:
+        remedy = "Make sure that checks use what `setup` installs: `uv run pytest` or `.venv/bin/pytest`."
+    return Diagnosis("imports", Health.WARNING, detail, remedy)
+
+
+def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path) -> Diagnosis:
+    # Sizes come from the checkout, since asking git would fetch all that a partial clone lacks.
+    files = (repository.root / path for path in repository.tracked_files(head))
+    size = sum(path.lstat().st_size for path in files if path.exists())
+    checkouts = settings.max_parallel + (settings.check_jobs or settings.max_parallel)
+    existing = next(path for path in (lanes_dir, *lanes_dir.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    detail = (
+        f"{free // _MB:,} MB free in {lanes_dir}. {checkouts} checkouts at once take"
+        f" {-(-size * checkouts // _MB):,} MB, and what `setup` installs."
+    )
+    if free >= size * checkouts + _LOW_DISK:
+        return Diagnosis("disk", Health.OK, detail)
+    remedy = "Free some space (`lane-steward release SLUG` removes landed lanes), or set lanes_dir."
+    return Diagnosis("disk", Health.FAULT if free < size * checkouts else Health.WARNING, detail, remedy)

@@ -1,0 +1,143 @@
+"""An agent's answer: the form that it must fit, the plan file made from it, and what is wrong with that."""
+
+import json
+import re
+import textwrap
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomlkit
+from pydantic import ConfigDict, Field
+from tomlkit.items import Array, Item
+
+from coordinator.plan import Plan
+from coordinator.readers.faults import Faults, shown
+from coordinator.readers.fields import RiskName
+from coordinator.readers.files import parse_json
+from coordinator.readers.schema import Table, validate
+from coordinator.readers.toml_plan import read_toml_plan
+from coordinator.refusal import Reason
+from kernel.policy import Policy
+from lanes.text import one_line, printable
+
+_WIDTH = 100
+_NEVER_FAILS = re.compile(r"(?:.*(?:\|\||;)\s*)?(?:true|:|exit 0)|echo(?: [^;&|\n]*)?", re.DOTALL)
+
+
+class _Part(Table):
+    # Models that are held to a schema accept only one with no optional key and no default.
+    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+
+
+class _Check(_Part):
+    run: str
+    assertion: str = Field(default_factory=str)
+    timeout: int | None = Field(default_factory=lambda: None)
+
+
+class _Task(_Part):
+    id: str
+    goal: str
+    scope: list[str]
+    checks: list[_Check]
+    blocked_by: list[str] = Field(default_factory=list)
+    supersedes: list[str] = Field(default_factory=list)
+    risk: RiskName = Field(default_factory=lambda: "routine")  # type: ignore[assignment]
+
+
+class _Answer(_Part):
+    title: str
+    tasks: list[_Task]
+    notes: list[str] = Field(default_factory=list)
+
+
+SCHEMA = json.dumps(_Answer.model_json_schema(mode="serialization"))
+
+
+@dataclass(frozen=True)
+class Draft:
+    text: str
+    """Of the plan's file."""
+    plan: Plan
+    notes: tuple[str, ...]
+
+
+def read_answer(answer: str, file: Path, policy: Policy) -> Draft:
+    """The plan is written to the scratch file `file`, to be read. Raises `Refusal` with all faults."""
+    faults = Faults()
+    with faults.at("the reply"):
+        if parsed := validate(_Answer, parse_json(answer), faults, "the reply"):
+            notes = tuple(line for note in parsed.notes if (line := one_line(note, 2000)))
+            text = _plan_text(parsed, notes)
+            file.write_text(text, "utf-8")
+            if plan := read_toml_plan(file.parent, file.name, file.stem, faults):
+                _judge(plan, policy, faults)
+                if not faults:
+                    return Draft(text, plan, notes)
+    raise faults.refusal(Reason.PLAN_INVALID, "")
+
+
+def _judge(plan: Plan, policy: Policy, faults: Faults) -> None:
+    """What a person may write on purpose, and an agent may not."""
+    for task in plan.tasks:
+        where = f"{plan.sources[0]}: task {shown(task.id)}"
+        for entry in task.intent.paths.entries:
+            if set(entry.segments) <= {"*", "**"} and "**" in entry.segments:
+                faults.add(where, f"scope: {shown(entry.text)} is too wide; name the files or their folders")
+            elif not entry.is_glob and policy.is_forbidden(entry.path):
+                faults.add(where, f"scope: no task may change {shown(entry.text)}")
+        for check in map(str, task.intent.descriptors):
+            if _NEVER_FAILS.fullmatch(check.strip()):
+                faults.add(where, f"checks: {shown(check)} passes whether or not the task is done")
+
+
+def _plan_text(answer: _Answer, notes: tuple[str, ...]) -> str:
+    document = tomlkit.document()
+    for note in notes:
+        for line in textwrap.wrap(note, _WIDTH - 2, initial_indent="Note: ", break_on_hyphens=False):
+            document.add(tomlkit.comment(line))
+    if notes:
+        document.add(tomlkit.nl())
+    document["title"] = _string(one_line(answer.title))
+    document["task"] = [_task_table(task) for task in answer.tasks]
+    return tomlkit.dumps(document)
+
+
+def _task_table(task: _Task) -> dict[str, object]:
+    table: dict[str, object] = {
+        "id": _string(task.id),
+        "goal": _string(task.goal),
+        "scope": _array(list(map(_string, task.scope))),
+        "checks": _array(list(map(_check, task.checks))),
+    }
+    for key, names in (("blocked_by", task.blocked_by), ("supersedes", task.supersedes)):
+        if names:
+            table[key] = _array(list(map(_string, names)))
+    if task.risk != "routine":
+        table["risk"] = task.risk
+    return table
+
+
+def _check(check: _Check) -> Item:
+    table = tomlkit.inline_table()
+    table["run"] = run = _string(check.run)
+    if check.assertion.strip():
+        table["assertion"] = _string(one_line(check.assertion, 2000))
+    if check.timeout is not None:
+        table["timeout"] = check.timeout
+    return table if len(table) > 1 else run
+
+
+def _array(items: list[Item]) -> Array:
+    array = tomlkit.array()
+    array.extend(items)
+    return array.multiline(len(array.as_string()) > _WIDTH - len("blocked_by = "))
+
+
+def _string(text: str) -> Item:
+    """With the quotes that need the fewest escapes, since a person is to read it."""
+    text = printable(text).strip()
+    if "\n" in text:
+        # TOML drops a line break that follows the opening quotes.
+        return tomlkit.value(tomlkit.string(text, multiline=True).as_string().replace('"""', '"""\n', 1))
+    return tomlkit.string(text, literal="'" not in text and bool({'"', "\\"} & set(text)))

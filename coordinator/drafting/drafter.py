@@ -1,0 +1,189 @@
+"""Drafting: a host reads the repository and proposes a plan, until the plan reader accepts one."""
+
+import itertools
+import secrets
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import trio
+
+from coordinator.drafting.answer import SCHEMA, Draft, read_answer
+from coordinator.drafting.guidance import Rejected, draft_prompt
+from coordinator.new_files import write_new
+from coordinator.proposal import head_of
+from coordinator.readers.faults import Fault
+from coordinator.readers.fields import MAX_TEXT, check_text
+from coordinator.readers.initiative import FOLDER, check_slug, plan_files
+from coordinator.readers.rules import read_no_touch
+from coordinator.readers.settings import SETTINGS_FILE, read_settings
+from coordinator.refusal import Reason, Refusal, State
+from coordinator.settings import Settings
+from coordinator.staffing import default_executor
+from coordinator.stopping import stop_signals
+from kernel.policy import Policy
+from kernel.usage import Usage
+from lanes.furnishing import Furnishing
+from lanes.git.checkout import uncommitted
+from lanes.git.location import Location, locate
+from lanes.git.repository import Repository
+from lanes.git.worktree import delete_tree
+from lanes.hosts.protocol import Assignment, Ending, Host, HostUnavailable, Outcome
+from lanes.pause import Pause
+from lanes.scratch import scratch_checkout
+from lanes.site import open_site
+from lanes.text import listed, one_line
+from lanes.workspace import Workspace
+
+_MAX_QUOTED_ANSWER = 200_000
+
+
+@dataclass(frozen=True)
+class Drafted:
+    path: Path
+    draft: Draft
+    tries: int
+    usage: Usage
+
+
+def draft_plan(
+    slug: str,
+    request: str,
+    flags: Settings,
+    cwd: Path,
+    env: Mapping[str, str],
+    *,
+    tries: int,
+    say: Callable[[str], None],
+) -> Drafted:
+    """Writes the plan `slug`, and runs none of it. Raises `Refusal`, or what `errors.explain` knows."""
+    check_slug(slug)
+    _check_request(request)
+    location = locate(cwd, env)
+    if taken := [path.name for path in plan_files(location.root) if path.stem.lower() == slug.lower()]:
+        raise _exists(f"{FOLDER}/{taken[0]}", "Choose another slug, or remove that file.")
+    repository = Repository(location, env)
+    head = head_of(repository)
+    settings = read_settings(location.root, [flags.given()], env)
+    host = default_executor(settings, env)
+    no_touch = read_no_touch(partial(repository.read_file, head))
+    if unseen := [path for path in uncommitted(repository) if path != SETTINGS_FILE]:
+        say(f"warning: The agent reads HEAD, without the uncommitted changes in {listed(unseen)}")
+    desk = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
+    drafter = _Drafter(slug, request, settings, no_touch, host, desk, tries, say)
+    draft = trio.run(drafter.run, location, env, head)
+    path = location.root / FOLDER / f"{slug}.toml"
+    try:
+        if not write_new(path, draft.text):
+            raise _exists(f"{FOLDER}/{path.name}", "")
+    except Refusal as refusal:
+        refusal.recovery_action = f"The draft is in {drafter.file}. Move it to where you want it."
+        raise
+    delete_tree(desk)
+    return Drafted(path, draft, drafter.tried, drafter.usage)
+
+
+@dataclass
+class _Drafter:
+    slug: str
+    request: str
+    settings: Settings
+    no_touch: tuple[str, ...]
+    host: Host
+    desk: Path
+    """Holds the checkout, the prompts and the logs. It is left to be looked at if there is no plan."""
+    tries: int
+    say: Callable[[str], None]
+    tried: int = 0
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def file(self) -> Path:
+        return self.desk / f"{self.slug}.toml"
+
+    async def run(self, location: Location, env: Mapping[str, str], head: str) -> Draft:
+        result: Draft | Refusal = Refusal(None, "Interrupted.", "Run this again.", state=State.INTERRUPTED)
+
+        async def work() -> None:
+            nonlocal result
+            async with (
+                open_site(location, env, secrets.token_hex(5), Furnishing(), sandbox=False) as site,
+                scratch_checkout(site, self.desk / "checkout", head) as checkout,
+            ):
+                result = await self._until_valid(checkout)
+            nursery.cancel_scope.cancel()
+
+        with stop_signals(True) as signals:
+            assert signals
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(work)
+                await anext(signals)
+                nursery.cancel_scope.cancel()
+        if isinstance(result, Refusal):
+            raise result
+        return result
+
+    async def _until_valid(self, checkout: Workspace) -> Draft | Refusal:
+        pause = Pause(self.settings.max_wait, lambda p: self.say(f"Pausing {p.seconds:g} s: {p.detail}"))
+        policy = Policy(forbidden=(f"{FOLDER}/{self.file.name}", SETTINGS_FILE, ".imm", *self.no_touch))
+        rejected = None
+        while True:
+            self.tried += 1
+            self.say(f"Asking {self.host.name} for a plan, try {self.tried} of {self.tries}")
+            try:
+                outcome = await self._ask(checkout, pause, rejected)
+            except HostUnavailable as error:
+                action = f"{error.remedy.rstrip('.')}. Then run this again."
+                return Refusal(Reason.HOST_UNAVAILABLE, str(error), action, state=State.NEEDS_HUMAN)
+            faults = outcome.detail
+            if outcome.ending is Ending.DONE:
+                try:
+                    return read_answer(outcome.answer, self.file, policy)
+                except Refusal as refusal:
+                    faults = refusal.detail
+                    rejected = Rejected(outcome.answer[:_MAX_QUOTED_ANSWER], faults)
+            if self.tried == self.tries:
+                return Refusal(
+                    Reason.PLAN_INVALID,
+                    f"{self.host.name} gave no valid plan. Its last try:\n{faults}",
+                    f"Run this again, perhaps with more --tries. Its prompts and logs are in {self.desk}",
+                    state=State.FAILED,
+                )
+            self.say(faults)
+
+    async def _ask(self, checkout: Workspace, pause: Pause, rejected: Rejected | None) -> Outcome:
+        prompt = self.desk / f"prompt-{self.tried}.md"
+        text = draft_prompt(self.request, self.settings, self.no_touch, rejected)
+        prompt.write_bytes(text.encode(errors="replace"))
+        env = checkout.environment | checkout.site.repository.agent_identity
+        env |= {"LANEWAY_ATTEMPT": str(self.tried), "LANEWAY_PROMPT_FILE": str(prompt)}
+        for start in itertools.count(1):
+            await pause.wait()
+            log = self.desk / f"agent-{self.tried}-{start}.log"
+            assignment = Assignment(
+                prompt, checkout.worktree.path, env, log, self.settings.host_timeout, self._on_activity
+            )
+            outcome = await self.host.answer(checkout.site.supervisor, assignment, SCHEMA)
+            self.usage += outcome.usage
+            pause.heed(outcome)
+            if outcome.ending is not Ending.BUSY:
+                break
+        return outcome
+
+    def _on_activity(self, activity: str) -> None:
+        self.say(f"  {one_line(activity, 100)}")
+
+
+def _check_request(request: str) -> None:
+    try:
+        if len(check_text(request)) > MAX_TEXT:
+            raise Fault(f"is longer than the limit of {MAX_TEXT} characters")
+    except Fault as fault:
+        action = "Say what you want in a few sentences. For more, commit a document and name it."
+        raise Refusal(Reason.INVALID_REQUEST, f"The request {fault}.", action) from None
+
+
+def _exists(name: str, action: str) -> Refusal:
+    return Refusal(Reason.INVALID_REQUEST, f"{name} exists, and is never overwritten.", action)

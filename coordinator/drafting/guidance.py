@@ -1,0 +1,35 @@
+"""The planning guidance. One text goes into both the prompt for a draft and the skill."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from coordinator.settings import Settings
+from lanes.prompts import templates_in
+
+_TEMPLATES = templates_in("coordinator.drafting")
+
+
+@dataclass(frozen=True)
+class Rejected:
+    answer: str
+    faults: str
+
+
+def draft_prompt(request: str, settings: Settings, no_touch: Sequence[str], rejected: Rejected | None) -> str:
+    return _TEMPLATES.get_template("draft.md").render(
+        request=request, settings=settings, no_touch=no_touch, rejected=rejected
+    )
+
+
+def skill_text() -> str:
+    return _TEMPLATES.get_template("SKILL.md").render()
+
+
+def skill_paths(root: Path | None, env: Mapping[str, str]) -> list[Path]:
+    """Where Claude Code, and where Pi and Codex, find the skill: in a repository, or else for the user."""
+    if root:
+        folders = [root / ".claude", root / ".agents"]
+    else:
+        folders = [Path(env.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude"), Path.home() / ".agents"]
+    return [folder / "skills/laneway/SKILL.md" for folder in folders]

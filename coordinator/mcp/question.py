@@ -1,0 +1,60 @@
+"""The question that a person must answer before an agent's call starts a batch. Asking writes nothing."""
+
+import json
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+from coordinator.faces.outlook import SHOWN_SETTINGS
+from coordinator.faces.plan_text import plan_text
+from coordinator.mcp.detached import Order
+from coordinator.preflight import is_finished, preflight
+from coordinator.proposal import make_proposal
+from coordinator.refusal import Reason, Refusal
+from coordinator.report import run_command
+from coordinator.settings import Settings
+from lanes.prompts import templates_in
+from lanes.text import printable
+
+MAX_QUESTION_LENGTH = 200_000
+
+TEMPLATES = templates_in("coordinator.mcp")
+
+
+@dataclass(frozen=True)
+class Question:
+    text: str
+    order: Order
+    """What a yes sets off."""
+
+
+def question_about(slug: str, flags: Settings, cwd: Path) -> Question | None:
+    """None if the batch is complete. Raises `Refusal` if it would not start whatever the answer. Blocking."""
+    proposal = make_proposal(slug, flags, cwd, dict(os.environ))
+    if is_finished(proposal):
+        return None
+    preflight(proposal)
+    order = Order(slug=slug, flags=flags, cwd=cwd, digest=proposal.digest, head=proposal.head)
+    chosen = proposal.settings.model_dump(mode="json", exclude_defaults=True)
+    text = TEMPLATES.get_template("question.md").render(
+        slug=slug,
+        root=printable(str(proposal.repository.root)),
+        is_resumed=proposal.batch is not None,
+        plan=plan_text(proposal),
+        limits=[f"{key} = {json.dumps(value)}" for key, value in chosen.items() if key not in SHOWN_SETTINGS],
+    )
+    if len(text) > MAX_QUESTION_LENGTH:
+        raise cannot_ask(order, f"The plan is longer than the {MAX_QUESTION_LENGTH} characters of a dialog.")
+    return Question(text.strip(), order)
+
+
+def cannot_ask(order: Order, why: str) -> Refusal:
+    flags = (part for key, value in order.flags.given().items() for part in (_flag(key), str(value)))
+    command = f"{run_command(order.slug)} {shlex.join(flags)}".strip()
+    action = f"Ask the user to run `{command}` in a terminal, which shows the plan and asks them."
+    return Refusal(Reason.NOT_AUTHORIZED, f"{why} Nothing was started.", action)
+
+
+def _flag(key: str) -> str:
+    return f"--{key.replace('_', '-')}"

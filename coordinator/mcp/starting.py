@@ -1,0 +1,86 @@
+"""The tool that starts a batch. The consent comes from the client's dialog, which no argument can fill in."""
+
+from pathlib import Path
+from typing import Annotated
+
+from mcp.server.mcpserver import AcceptedElicitation, Context, Elicit, ElicitationResult, Resolve
+from pydantic import BaseModel, Field, StrictBool
+from trio.to_thread import run_sync
+
+from coordinator.mcp.detached import launch
+from coordinator.mcp.question import Question, cannot_ask, question_about
+from coordinator.readers.settings import parse_flags
+from coordinator.refusal import Reason, Refusal
+from coordinator.report import Report
+from coordinator.settings import Settings
+from coordinator.status import status
+
+Slug = Annotated[str, Field(description="The plan's name: `parser` for docs/initiatives/parser.toml.")]
+
+
+class Consent(BaseModel):
+    # It has no default, so that a client which accepts without showing the form has not said yes.
+    start: StrictBool = Field(title="Run it unattended")
+
+
+def _question(
+    slug: str,
+    host: str | None,
+    model: str | None,
+    effort: str | None,
+    max_parallel: int | None,
+    max_children: int | None,
+    max_cost: float | None,
+    max_time: float | None,
+) -> Question | None:
+    agent = {"host": host, "model": model, "effort": effort, "max_parallel": max_parallel}
+    budgets = {"max_children": max_children, "max_cost": max_cost, "max_time": max_time}
+    return question_about(slug, parse_flags(agent | budgets), Path.cwd())
+
+
+_Asked = Annotated[Question | None, Resolve(_question)]
+
+
+def _ask(question: _Asked, context: Context) -> Elicit[Consent] | None:
+    if question is None:
+        return None
+    dialogs = context.client_capabilities.elicitation if context.client_capabilities else None
+    if dialogs is None or (dialogs.url is not None and dialogs.form is None):
+        raise cannot_ask(question.order, "This client cannot ask the user to confirm (MCP elicitation).")
+    return Elicit(question.text, Consent)
+
+
+def _like_flag(name: str) -> object:
+    return Field(description=Settings.model_fields[name].description)
+
+
+async def start_unattended_batch(
+    slug: Slug,
+    question: _Asked,
+    answer: Annotated[ElicitationResult[Consent], Resolve(_ask)],
+    host: Annotated[str | None, _like_flag("host")] = None,
+    model: Annotated[str | None, _like_flag("model")] = None,
+    effort: Annotated[str | None, _like_flag("effort")] = None,
+    max_parallel: Annotated[int | None, _like_flag("max_parallel")] = None,
+    max_children: Annotated[int | None, _like_flag("max_children")] = None,
+    max_cost: Annotated[float | None, _like_flag("max_cost")] = None,
+    max_time: Annotated[float | None, _like_flag("max_time")] = None,
+) -> Report:
+    """Start a batch, or resume it. The user is shown its tasks and commands, and must confirm.
+
+    Returns as soon as it is under way; follow it with wait_for_change. What you leave out comes from
+    laneway.toml. If the user declines, do not call this again unless they ask you to.
+    """
+    if question is None:
+        return await run_sync(status, slug)
+    if not (isinstance(answer, AcceptedElicitation) and answer.data.start):
+        did = "dismissed the question" if answer.action == "cancel" else "declined"
+        raise Refusal(
+            Reason.NOT_AUTHORIZED, f"The user {did}. Nothing was started.", "Ask them what they want."
+        )
+    # The digest leaves out settings such as the host and the sandbox, which were shown too.
+    order = question.order
+    if await run_sync(question_about, slug, order.flags, order.cwd) != question:
+        detail = "The plan, its settings or HEAD changed while the user was being asked. Nothing was started."
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, "Call start_unattended_batch again.")
+    return await launch(order)

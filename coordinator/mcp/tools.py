@@ -1,0 +1,95 @@
+"""The tools that read a batch or steer it. Their docstrings are what the calling agent reads."""
+
+import os
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from mcp.server.mcpserver import Context
+from pydantic import Field
+
+from coordinator import people
+from coordinator.batches import child_named, open_batch
+from coordinator.faces.outlook import Outlook, outlook_of
+from coordinator.mcp.starting import Slug
+from coordinator.mcp.waiting import News, next_change
+from coordinator.proposal import make_proposal
+from coordinator.refusal import Reason, Refusal
+from coordinator.report import Report
+from coordinator.settings import Settings
+from coordinator.staffing import check_choices
+from coordinator.state import ChildState
+from coordinator.status import all_statuses
+from coordinator.status import status as read_status
+from lanes.hosts.transcript import readable
+from lanes.text import printable
+
+MAX_LOG_CHARACTERS = 60_000
+
+
+@dataclass(frozen=True)
+class Batches:
+    batches: list[Report]
+
+
+def plan(slug: Slug) -> Outlook:
+    """Validate a plan. Gives all of its faults, or else its tasks, its digest and what can run together."""
+    proposal = make_proposal(slug, Settings(), Path.cwd(), os.environ)
+    check_choices(proposal.settings, proposal.plan.tasks)
+    return outlook_of(proposal)
+
+
+def status(slug: Annotated[str | None, Field(description="Leave it out for every batch.")] = None) -> Batches:
+    """Where a batch stands: each task's state, why any is parked, and the command that moves it on."""
+    return Batches(all_statuses() if slug is None else [read_status(slug)])
+
+
+async def wait_for_change(
+    context: Context,
+    slug: Slug,
+    cursor: Annotated[int, Field(ge=0, description="From the last result, so that you miss nothing.")] = 0,
+    seconds: Annotated[
+        float, Field(ge=0, le=86_400, description="Longest wait. Some clients allow 60.")
+    ] = 50,
+) -> News:
+    """Wait until a task lands or is parked, a person acts on one, or the batch is no longer running.
+
+    Call it again with the `cursor` that it returns, for as long as `report.state` is `running`.
+    """
+    return await next_change(
+        slug, Path.cwd(), cursor, seconds, lambda count, line: context.report_progress(count, None, line)
+    )
+
+
+def logs(slug: Slug, task: str, lines: Annotated[int, Field(ge=1, le=2000)] = 200) -> str:
+    """The last lines that a task's agent, checks and reviewers printed."""
+    last: deque[str] = deque(maxlen=lines)
+    with open_batch(slug, None) as journal:
+        child_named(journal.state, task)
+        for log in sorted(journal.layout.task_folder(task).glob("*/*.log"), key=lambda p: p.stat().st_mtime):
+            last.append(f"==> {log.parent.name}/{log.name}")
+            last.extend(filter(None, map(readable, log.read_text(errors="replace").splitlines())))
+    return printable("\n".join(last))[-MAX_LOG_CHARACTERS:] or f"{task} has no logs yet."
+
+
+def retry(
+    slug: Slug,
+    task: Annotated[str | None, Field(description="Leave it out for every parked task.")] = None,
+    note: Annotated[str, Field(description="For the task's agent: what to do, or the user's answer.")] = "",
+) -> Report:
+    """Make a parked task runnable again, with the files that it has. This approves and waives nothing.
+
+    A running batch takes it up. Otherwise call start_unattended_batch next.
+    """
+    if any(
+        child.task_id == task and child.state is ChildState.SKIPPED for child in read_status(slug).children
+    ):
+        action = f"If they want it back, they can run `laneway retry {slug} {task}`."
+        raise Refusal(Reason.NOT_AUTHORIZED, f"The user has given up {task}.", action)
+    return people.retry(slug, task, note=note)
+
+
+def stop(slug: Slug) -> Report:
+    """Stop a running batch, and wait until its agents have ended. No work is lost, and it can be resumed."""
+    return people.stop(slug)

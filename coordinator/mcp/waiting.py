@@ -1,0 +1,75 @@
+"""Waiting for a batch's next change, without polling."""
+
+import threading
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+
+from coordinator import events
+from coordinator.batches import current_report, open_batch
+from coordinator.doorbell import ring
+from coordinator.faces.progress import progress_line
+from coordinator.layout import Layout
+from coordinator.lock import wait_for_runner
+from coordinator.refusal import State
+from coordinator.report import Report
+from coordinator.state import BatchState
+from integration_guard.notices import ChildLanded
+from kernel.eventlog import Entry
+
+MAX_LINES = 100
+_CHANGES = (ChildLanded, events.ChildParked, events.ChildSkipped, events.PersonDecided)
+
+_watched: set[Layout] = set()
+
+
+@dataclass(frozen=True)
+class News:
+    cursor: int
+    timed_out: bool
+    progress: list[str]
+    """The last lines of what has happened since the cursor that was given."""
+    report: Report
+
+
+async def next_change(
+    slug: str, cwd: Path, cursor: int, seconds: float, on_progress: Callable[[int, str], Awaitable[None]]
+) -> News:
+    """Until a child has landed, parked or been decided on after `cursor`, or no runner is left."""
+    lines: list[str] = []
+    latest, told, has_changed = 0, 0, False
+
+    def hear(entry: Entry[events.Event], state: BatchState) -> None:
+        nonlocal latest, has_changed
+        latest = entry.serial
+        if entry.serial > cursor:
+            has_changed |= isinstance(entry.event, _CHANGES)
+            lines.extend(filter(None, [progress_line(entry, state)]))
+
+    with open_batch(slug, cwd, hear) as journal, journal.doorbell() as doorbell:
+        cursor = min(cursor, latest)  # It may be that of an abandoned batch.
+        with trio.move_on_after(seconds) as timer:
+            while (report := current_report(journal)).state is State.RUNNING and not has_changed:
+                _ring_when_runner_goes(journal.layout)
+                if len(lines) > told:
+                    told = len(lines)
+                    await on_progress(told, lines[-1])
+                await doorbell.wait()
+    return News(latest, timer.cancelled_caught, lines[-MAX_LINES:], report)
+
+
+def _ring_when_runner_goes(layout: Layout) -> None:
+    """A killed runner rings nothing. A wait for its lock cannot be cancelled, so calls share a thread."""
+
+    def watch() -> None:
+        try:
+            wait_for_runner(layout)
+        finally:
+            _watched.remove(layout)
+            ring(layout.doorbells)
+
+    if layout not in _watched:
+        _watched.add(layout)
+        threading.Thread(target=watch, daemon=True).start()

@@ -1,0 +1,28 @@
+"""Writing into the user's checkout, for the commands that are asked to. Nothing is ever overwritten."""
+
+import os
+from pathlib import Path
+
+from coordinator.refusal import Reason, Refusal, State
+
+
+def write_new(path: Path, text: str) -> bool:
+    """False if something is at `path` already, be it a link to nothing. Raises `Refusal`."""
+    if os.path.lexists(path):
+        return False
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(exist_ok=False)
+        try:
+            path.write_text(text, "utf-8")
+        except OSError:
+            path.unlink()  # The next try would keep half a file.
+            raise
+    except OSError as error:
+        raise Refusal(
+            Reason.IO_ERROR,
+            f"{path} cannot be written: {error}",
+            "Mend what the message names, and run this again.",
+            state=State.FAILED,
+        ) from error
+    return True

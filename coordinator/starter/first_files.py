@@ -1,0 +1,87 @@
+"""The files that get a repository going: its settings, and an example plan."""
+
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import tomlkit
+
+from coordinator.new_files import write_new
+from coordinator.readers.initiative import FOLDER, plan_files
+from coordinator.readers.settings import SETTINGS_FILE, read_settings
+from coordinator.starter.toolchains import Survey, Toolchain
+from lanes.git.location import locate
+from lanes.git.program import Git
+from lanes.hosts.catalog import PROGRAMS
+from lanes.prompts import templates_in
+
+EXAMPLE = "example"
+_CHANGELOGS = ("CHANGELOG.md", "CHANGELOG.rst", "CHANGELOG", "CHANGES.md", "CHANGES.rst")
+
+_TEMPLATES = templates_in("coordinator.starter")
+_TEMPLATES.filters["toml"] = lambda value: tomlkit.item(value).as_string()
+
+
+@dataclass(frozen=True)
+class FirstFiles:
+    root: str
+    written: tuple[str, ...]
+    kept: tuple[str, ...]
+    """They were there already."""
+    toolchains: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+
+def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
+    """Raises `Refusal`, or what `errors.explain` knows."""
+    root = locate(cwd, env).root
+    survey = Survey(root, set(Git.at(root, env).fields("ls-files", "-z")))
+    toolchains = survey.toolchains()
+    examples = [f"{FOLDER}/{path.name}" for path in plan_files(root) if path.stem.lower() == EXAMPLE]
+    outcomes, warnings = {}, []
+    # Settings that are kept are not read: they may be what the user is about to mend.
+    is_new = not (root / SETTINGS_FILE).is_symlink() and not (root / SETTINGS_FILE).exists()
+    outcomes[SETTINGS_FILE] = is_new and write_new(root / SETTINGS_FILE, _settings(survey, toolchains, env))
+    if outcomes[SETTINGS_FILE]:
+        unfitted = survey.unfitted or (
+            [] if toolchains else ["No manifest that Laneway knows is at the root"]
+        )
+        warnings = [f"{why}. Set `setup` and `guard_checks` in {SETTINGS_FILE} yourself." for why in unfitted]
+    example = examples[0] if examples else f"{FOLDER}/{EXAMPLE}.toml"
+    outcomes[example] = write_new(root / example, _example(toolchains))
+    return FirstFiles(
+        root=str(root),
+        written=tuple(name for name, is_written in outcomes.items() if is_written),
+        kept=tuple(name for name, is_written in outcomes.items() if not is_written),
+        toolchains=tuple(toolchain.name for toolchain in toolchains),
+        warnings=tuple(warnings),
+    )
+
+
+def installed_hosts(env: Mapping[str, str]) -> dict[str, str]:
+    """The name and path of each agent program on PATH."""
+    found = {name: shutil.which(each.executable, path=env.get("PATH")) for name, each in PROGRAMS.items()}
+    return {name: path for name, path in found.items() if path}
+
+
+def _settings(survey: Survey, toolchains: list[Toolchain], env: Mapping[str, str]) -> str:
+    # laneway.toml would override what the user's Immune-Brain preferences have chosen.
+    preferred = read_settings(survey.root, [], env).model_fields_set
+    return _TEMPLATES.get_template("laneway.toml.jinja").render(
+        toolchains=toolchains,
+        host=None if preferred & {"host", "host_command"} else next(iter(installed_hosts(env)), None),
+        has_width="max_parallel" in preferred,
+        guard_checks=[check for toolchain in toolchains for check in toolchain.guard_checks],
+        changelogs=[name for name in _CHANGELOGS if name in survey.tracked],
+    )
+
+
+def _example(toolchains: list[Toolchain]) -> str:
+    one_test, one_test_file = next(
+        ((each.one_test, each.one_test_file) for each in toolchains),
+        ("sh tests/feature.sh", "tests/feature.sh"),
+    )
+    return _TEMPLATES.get_template("example.toml.jinja").render(
+        one_test=one_test, one_test_file=one_test_file
+    )

@@ -1,0 +1,140 @@
+"""Toolchains: how a repository is installed and tested, told from the files at its root."""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import TypeVar
+
+from coordinator.readers.faults import Fault
+from coordinator.readers.files import MIB, decode, parse_json, parse_toml, read_bytes
+
+T = TypeVar("T")
+
+_MAX_MANIFEST_BYTES = 4 * MIB
+_FOR_TESTS = ("dev", "test", "tests", "testing")
+_REQUIREMENTS = re.compile(r"requirements([-_.](dev|tests?))?\.txt|(dev|test)[-_]requirements\.txt")
+_PYTHON_TESTS = ("test_*.py", "*_test.py")
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    setup: str
+    guard_checks: tuple[str, ...]
+    """Only those that the repository is set up for."""
+    one_test: str
+    """A command that runs `one_test_file` alone, as an example."""
+    one_test_file: str
+
+
+@dataclass(frozen=True)
+class Survey:
+    root: Path
+    tracked: Collection[str]
+    """A lock file counts only if it is tracked, since no lane has it otherwise."""
+    unfitted: list[str] = field(default_factory=list)
+
+    def toolchains(self) -> list[Toolchain]:
+        """A manifest that cannot be read, or a package manager that is not known, is added to `unfitted`."""
+        found: list[Toolchain] = []
+        for look in (self._python, self._node, self._cargo, self._go):
+            try:
+                found += look()
+            except Fault as fault:
+                self.unfitted.append(str(fault))
+        return found
+
+    def _python(self) -> Iterator[Toolchain]:
+        requirements = sorted(path.name for path in self.root.iterdir() if _REQUIREMENTS.fullmatch(path.name))
+        if not (requirements or self._has("pyproject.toml", "setup.py")):
+            return
+        self._refuse("poetry.lock", "pdm.lock", "Pipfile.lock")
+        manifest = self._read("pyproject.toml", parse_toml) if self._has("pyproject.toml") else {}
+        tables = _at(manifest, "dependency-groups"), _at(manifest, "project", "optional-dependencies")
+        groups, extras = ({name: each[name] for name in _FOR_TESTS if name in each} for each in tables)
+        wanted = [*groups.values(), *extras.values(), _at(manifest, "project").get("dependencies")]
+        if self._has("uv.lock") or "uv" in _at(manifest, "tool"):
+            wanted.append(_at(manifest, "tool", "uv").get("dev-dependencies"))
+            words = ["uv sync --locked" if "uv.lock" in self.tracked else "uv sync"]
+            words += [f"--group {name}" for name in groups if name != "dev"]
+            words += [f"--extra {name}" for name in extras]
+            yield self._with_python_checks("uv", " ".join(words), "uv run --no-sync ", _packages(wanted))
+            return
+        wanted += [self._read(name, str.splitlines) for name in requirements]
+        targets = [*(f"-r {name}" for name in requirements), *(f"--group {name}" for name in groups)]
+        if self._has("setup.py") or manifest.keys() & {"project", "build-system"}:
+            targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
+        steps = ["python3 -m venv .venv"]
+        if groups:
+            steps.append(".venv/bin/pip install -q 'pip>=25.1'")  # The first that has --group.
+        if targets:
+            steps.append(f".venv/bin/pip install -q {' '.join(targets)}")
+        yield self._with_python_checks("pip", " && ".join(steps), ".venv/bin/", _packages(wanted))
+
+    def _with_python_checks(self, name: str, setup: str, prefix: str, packages: set[str]) -> Toolchain:
+        has_pytest = any(package.partition("-")[0] == "pytest" for package in packages)
+        has_tests = any(fnmatchcase(Path(path).name, each) for path in self.tracked for each in _PYTHON_TESTS)
+        test = f"{prefix}python -m {'pytest -q' if has_pytest else 'unittest'}"
+        checks = [f"{prefix}ruff check ."] * ("ruff" in packages) + [test] * (has_pytest and has_tests)
+        return Toolchain(name, setup, tuple(checks), f"{test} tests/test_feature.py", "tests/test_feature.py")
+
+    def _node(self) -> Iterator[Toolchain]:
+        if not self._has("package.json"):
+            return
+        self._refuse("yarn.lock", "bun.lock", "bun.lockb")
+        manifest = _at(self._read("package.json", parse_json))
+        declared = str(manifest.get("packageManager")).partition("@")[0]
+        if declared == "pnpm" or self._has("pnpm-lock.yaml", "pnpm-workspace.yaml"):
+            name, setup = "pnpm", "pnpm install" + " --frozen-lockfile" * ("pnpm-lock.yaml" in self.tracked)
+        elif "package-lock.json" in self.tracked or "npm-shrinkwrap.json" in self.tracked:
+            name, setup = "npm", "npm ci"
+        else:
+            name, setup = "npm", "npm install --no-package-lock"
+        scripts = _at(manifest, "scripts")
+        checks = tuple(
+            f"{name} run {script}"
+            for script in ("lint", "typecheck", "test")
+            if script in scripts and "no test specified" not in str(scripts[script])  # As `npm init` has it.
+        )
+        one_test = f"{name} test{' --' * (name == 'npm')} test/feature.test.js"
+        yield Toolchain(name, setup, checks, one_test, "test/feature.test.js")
+
+    def _cargo(self) -> Iterator[Toolchain]:
+        if self._has("Cargo.toml"):
+            setup = "cargo fetch" + " --locked" * ("Cargo.lock" in self.tracked)
+            checks = ("cargo test --workspace",)
+            yield Toolchain("cargo", setup, checks, "cargo test --test feature", "tests/feature.rs")
+
+    def _go(self) -> Iterator[Toolchain]:
+        if self._has("go.mod"):
+            one_test = "test -f feature/feature_test.go && go test ./feature"
+            checks = ("go vet ./...", "go test ./...")
+            yield Toolchain("go", "go mod download", checks, one_test, "feature/feature_test.go")
+
+    def _has(self, *names: str) -> bool:
+        return any((self.root / name).exists() for name in names)
+
+    def _refuse(self, *locks: str) -> None:
+        if found := next(filter(self._has, locks), None):
+            raise Fault(f"{found}: Laneway has no ready settings for this package manager")
+
+    def _read(self, name: str, parse: Callable[[str], T]) -> T:
+        try:
+            return parse(decode(read_bytes(self.root / name, _MAX_MANIFEST_BYTES)))
+        except Fault as fault:
+            raise Fault(f"{name}: {fault}") from None
+
+
+def _at(table: object, *keys: str) -> dict[str, object]:
+    """The table that `keys` lead to. It is for the tool itself to complain of anything else there."""
+    if not isinstance(table, dict):
+        return {}
+    return _at(table.get(keys[0]), *keys[1:]) if keys else table
+
+
+def _packages(lists: list[object]) -> set[str]:
+    """The names in lists of Python requirements."""
+    lines = (line for each in lists if isinstance(each, list) for line in each if isinstance(line, str))
+    return {found[1].lower() for line in lines if (found := re.match(r"\s*([\w.-]+)", line))}

@@ -1,0 +1,132 @@
+import json
+import re
+import tomllib
+
+import pytest
+
+from coordinator.readers.settings import read_settings
+from coordinator.settings import Settings
+from coordinator.starter.first_files import write_first_files
+from coordinator.starter.toolchains import Survey
+
+EXAMPLE = "docs/initiatives/example.toml"
+PYPROJECT = """\
+[project]
+name = "x"
+optional-dependencies = { test = ["PyTest>=8"], gpu = ["torch"] }
+[dependency-groups]
+dev = ["ruff", { include-group = "docs" }]
+"""
+PACKAGE = json.dumps({"scripts": {"test": "vitest", "lint": "eslint .", "deploy": "x"}})
+VENV = "python3 -m venv .venv && .venv/bin/pip install -q"
+
+
+def survey(folder, files, untracked=()):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
+    return Survey(folder, set(files) - set(untracked))
+
+
+@pytest.mark.parametrize(
+    ("files", "setup", "checks"),
+    [
+        (
+            {"pyproject.toml": PYPROJECT, "uv.lock": "", "tests/test_x.py": ""},
+            "uv sync --locked --extra test",
+            ["uv run --no-sync ruff check .", "uv run --no-sync python -m pytest -q"],
+        ),
+        ({"pyproject.toml": "[tool.uv]\ndev-dependencies = ['pytest']"}, "uv sync", []),
+        (
+            {"pyproject.toml": PYPROJECT},
+            f"{VENV} 'pip>=25.1' && .venv/bin/pip install -q --group dev -e '.[test]'",
+            [".venv/bin/ruff check ."],
+        ),
+        (
+            {"requirements.txt": "# ruff\n", "requirements-dev.txt": "\ufeffpytest-cov\r\n", "x_test.py": ""},
+            f"{VENV} -r requirements-dev.txt -r requirements.txt",
+            [".venv/bin/python -m pytest -q"],
+        ),
+        ({"setup.py": ""}, f"{VENV} -e .", []),
+        ({"package.json": PACKAGE, "package-lock.json": ""}, "npm ci", ["npm run lint", "npm run test"]),
+        (
+            {"package.json": '\ufeff{"scripts":\r\n{"test": "echo no test specified && exit 1"}}'},
+            "npm install --no-package-lock",
+            [],
+        ),
+        (
+            {"package.json": PACKAGE, "pnpm-lock.yaml": ""},
+            "pnpm install --frozen-lockfile",
+            ["pnpm run lint", "pnpm run test"],
+        ),
+        ({"package.json": '{"packageManager": "pnpm@9.1.0", "scripts": 1}'}, "pnpm install", []),
+        ({"Cargo.toml": "", "Cargo.lock": ""}, "cargo fetch --locked", ["cargo test --workspace"]),
+        ({"go.mod": ""}, "go mod download", ["go vet ./...", "go test ./..."]),
+    ],
+)
+def test_toolchains(tmp_path, files, setup, checks):
+    [toolchain] = survey(tmp_path, files).toolchains()
+    assert (toolchain.setup, list(toolchain.guard_checks)) == (setup, checks)
+
+
+def test_no_command_relies_on_a_lock_file_that_lanes_lack(tmp_path):
+    locks = dict.fromkeys(["uv.lock", "package-lock.json", "Cargo.lock"], "")
+    files = {"pyproject.toml": "", "package.json": "{}", "Cargo.toml": ""}
+    found = survey(tmp_path, files | locks, untracked=locks).toolchains()
+    assert [each.setup for each in found] == ["uv sync", "npm install --no-package-lock", "cargo fetch"]
+
+
+@pytest.mark.parametrize(
+    ("files", "why"),
+    [
+        ({"package.json": "{,}"}, "package.json: is not valid JSON"),
+        ({"requirements.txt": "pytest".encode("utf-16")}, "requirements.txt: has NUL bytes"),
+        ({"package.json": "{}", "yarn.lock": ""}, "yarn.lock: Laneway has no ready settings"),
+        ({"pyproject.toml": "", "poetry.lock": ""}, "poetry.lock: Laneway has no ready settings"),
+    ],
+)
+def test_what_cannot_be_fitted_is_named_and_the_rest_is_fitted(tmp_path, files, why):
+    found = survey(tmp_path, files | {"go.mod": ""})
+    assert [each.name for each in found.toolchains()] == ["go"]
+    assert [each[: len(why)] for each in found.unfitted] == [why]
+
+
+def test_the_files_are_accepted_from_any_folder(project):
+    project.commit({"go.mod": "", "package.json": PACKAGE, "CHANGELOG.md": "", "src/x.go": ""})
+    ran = project.call("laneway", "init", "--json", cwd=project.root / "src")
+    assert (ran.json["written"], ran.json["toolchains"]) == (["laneway.toml", EXAMPLE], ["npm", "go"])
+    plan = project.call("laneway", "plan", "example", "--json").json
+    assert (plan["rounds"], plan["warnings"]) == ([["layout", "testing"], ["index"]], [])
+    assert plan["settings"]["setup"] == "npm install --no-package-lock && go mod download"
+    assert plan["settings"]["shared_paths"] == ["CHANGELOG.md"]
+
+
+def test_what_is_commented_out_is_valid_too(project):
+    assert "No manifest" in write_first_files(project.root, project.env).warnings[0]
+    settings, example = (
+        tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", (project.root / name).read_text()))
+        for name in ("laneway.toml", EXAMPLE)
+    )
+    assert len(Settings.model_validate(settings).model_fields_set) == 8
+    assert example["task"][-1]["checks"] == ["sh tests/feature.sh"]
+
+
+def test_nothing_is_overwritten(project):
+    (project.root / "laneway.toml").symlink_to(project.folder / "nowhere")
+    project.write({"docs/initiatives/Example.md": "Mine."})
+    files = write_first_files(project.root, project.env)
+    assert (files.written, files.kept) == ((), ("laneway.toml", "docs/initiatives/Example.md"))
+    assert not (project.folder / "nowhere").exists()
+    assert (project.root / "docs/initiatives/Example.md").read_text() == "Mine."
+
+
+def test_an_installed_host_is_chosen_unless_the_user_has_chosen(project):
+    project.write({"bin/claude": ""}, project.folder)
+    (project.folder / "bin/claude").chmod(0o755)
+    env = project.env | {"PATH": f"{project.folder}/bin:{project.env['PATH']}"}
+    write_first_files(project.root, env)
+    assert read_settings(project.root, [], env).host == "claude-code"
+    (project.root / "laneway.toml").unlink()
+    project.write({"AGENTS.md": "## Immune-Brain Preferences\n\n- Lane Executor Host: pi\n"})
+    write_first_files(project.root, env)
+    assert read_settings(project.root, [], env).host == "pi"
