@@ -147,7 +147,7 @@ def _child_report(slug: str, child: Child, standings: Mapping[str, ChildState]) 
     reason, detail, log, action = None, None, None, None
     if state is ChildState.NEEDS_HUMAN and child.failure:
         reason, detail, log = child.failure.cause, child.failure.detail, child.failure.log
-        action = _way_on(slug, task_id, reason)
+        action = way_on(slug, task_id, reason)
     elif state is ChildState.SKIPPED_BLOCKED:
         missing = [each for each in child.task.blocked_by if standings[each] is not ChildState.COMMITTED]
         reason, detail = Cause.DEPENDENCY_NOT_COMMITTED, f"It needs {listed(missing)}."
@@ -168,7 +168,7 @@ def _child_report(slug: str, child: Child, standings: Mapping[str, ChildState]) 
     )
 
 
-def _way_on(slug: str, task_id: str, cause: Cause) -> str:
+def way_on(slug: str, task_id: str, cause: Cause) -> str:
     match cause:
         case Cause.CRITICAL_RISK | Cause.PROTECTED_CHANGE:
             return f"laneway approve {slug} {task_id}"

@@ -1,12 +1,15 @@
 """How a command ends: one handler turns every error into a message, or JSON, and an exit status."""
 
+import io
 import sys
 import tempfile
 import traceback
 from contextlib import suppress
+from functools import partial
 
 import click
 
+from coordinator.faces.outlet import offer
 from coordinator.refusal import Reason, Refusal, State
 from lanes.text import printable
 
@@ -21,14 +24,25 @@ def _remember_slug(context: click.Context, _: click.Parameter, slug: str | None)
     return slug
 
 
-slug_argument = click.argument("slug", callback=_remember_slug)
-optional_slug_argument = click.argument("slug", required=False, callback=_remember_slug)
+def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    from coordinator.cli import suggestions
+
+    if parameter.name == "slug":
+        return suggestions.slugs(start)
+    return suggestions.task_ids(context.params["slug"] or "", start)
+
+
+slug_argument = click.argument("slug", callback=_remember_slug, shell_complete=_complete)
+optional_slug_argument = click.argument(
+    "slug", required=False, callback=_remember_slug, shell_complete=_complete
+)
+task_argument = partial(click.argument, shell_complete=_complete)
+"""Like `click.argument`, for one that names a child of the batch SLUG."""
 
 
 def say(text: str) -> None:
     """Progress, on standard error. A terminal that has gone must not end a batch."""
-    with suppress(OSError):
-        click.echo(printable(text), err=True)
+    offer(sys.stderr, f"{printable(text)}\n")
 
 
 def show(text: str) -> None:
@@ -38,6 +52,8 @@ def show(text: str) -> None:
 
 def run_program(command: click.Command, name: str) -> int:
     """The exit status is what the command returns, or 0."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal may lack characters that a goal or a path has.
     seen: dict[str, str | None] = {}
     settings = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
     try:

@@ -1,23 +1,55 @@
 """`laneway logs`."""
 
+import json
+import sys
+
 import click
 
 from coordinator.batches import child_named, open_batch
-from coordinator.cli.endings import show, slug_argument
-from lanes.hosts.transcript import readable
+from coordinator.cli.endings import json_option, say, slug_argument, task_argument
+from coordinator.faces.history import History, Trail
+from coordinator.faces.ink import Ink, Tone, render, wants_colour
+from coordinator.faces.logs import Log, Reader, logs_of, transcript
+from coordinator.faces.outlet import send
 
 
-@click.command(epilog="Example: laneway logs parser cli-carets")
+@click.command(epilog="Example: laneway logs parser cli-carets -f")
 @slug_argument
-@click.argument("task")
-def logs(slug: str, task: str) -> None:
-    """Show what a child's agent, checks and reviewers printed, attempt by attempt."""
-    with open_batch(slug, None) as journal:
+@task_argument("task")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the child lands or parks, or the run ends.")
+@json_option
+def logs(slug: str, task: str, follow: bool, as_json: bool) -> None:
+    """Show what a child's agent, checks and reviewers printed, and the guard's checks of its change."""
+    if follow and as_json:
+        raise click.UsageError("--json is one document, which cannot follow. Try `laneway status --events`.")
+    history = History()
+    with open_batch(slug, None, history.hear) as journal:
         child_named(journal.state, task)
-        for log in sorted(
-            journal.layout.task_folder(task).glob("*/*.log"), key=lambda path: path.stat().st_mtime
-        ):
-            show(f"==> {log.parent.name}/{log.name}")
-            for line in log.read_text(errors="replace").splitlines():
-                if (text := readable(line)) is not None:
-                    show(text)
+        trail, colour = history.trails[task], wants_colour(sys.stdout)
+        try:
+            if as_json:
+                _write_json(task, logs_of(journal.layout, task), trail)
+                return
+            for item in transcript(journal, task, trail, follow=follow):
+                if isinstance(item, Log):
+                    print(render([[Ink(f"==> {item.title(trail)}", Tone.BUSY)]], colour=colour), flush=follow)
+                else:
+                    print(item, flush=follow)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            send(sys.stdout, "\n")  # `head` or a pager has seen enough, which is no fault.
+        if not logs_of(journal.layout, task):
+            say(f"{task} has no logs: nothing has run for it in this clone.")
+
+
+def _write_json(task: str, found: list[Log], trail: Trail) -> None:
+    """Piece by piece, since a child's logs together can be far larger than one."""
+    write = sys.stdout.write
+    write(f'{{"task_id": {json.dumps(task)}, "logs": [')
+    for number, log in enumerate(found):
+        about = {"kind": log.kind, "attempt": log.attempt, "title": log.title(trail), "path": str(log.path)}
+        write(f'{"," * bool(number)}\n  {json.dumps(about)[:-1]}, "text": "')
+        for line in Reader().lines(log):
+            write(json.dumps(f"{line}\n")[1:-1])
+        write('"}')
+    print("\n]}", flush=True)

@@ -3,10 +3,14 @@
 import importlib
 import sys
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import click
 
 from coordinator.cli.endings import run_program
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
 
 # name: (module and attribute, summary)
 _LANEWAY = {
@@ -38,9 +42,9 @@ _STEWARD = {
 
 class LazyGroup(click.Group):
     def __init__(self, name: str, table: Mapping[str, tuple[str, str]], help: str) -> None:
-        super().__init__(name, help=help)
+        super().__init__(name, help=help, epilog=f"Example: {name} {next(iter(table))} parser")
         self._table = table
-        click.version_option(package_name="laneway", message="%(prog)s %(version)s")(self)
+        _with_version(self)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self._table)
@@ -51,6 +55,18 @@ class LazyGroup(click.Group):
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         with formatter.section("Commands"):
             formatter.write_dl([(name, summary) for name, (_, summary) in self._table.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
+        """From the table. click would load every command for its summary, at each press of Tab."""
+        from click.shell_completion import CompletionItem
+
+        names = [name for name in self._table if name.startswith(incomplete)]
+        options = click.Command.shell_complete(self, ctx, incomplete)
+        return [*(CompletionItem(name, help=self._table[name][1]) for name in names), *options]
+
+
+def _with_version(command: click.Command) -> click.Command:
+    return click.version_option(package_name="laneway", message="%(prog)s %(version)s")(command)
 
 
 def _load(reference: str) -> click.Command:
@@ -72,4 +88,4 @@ def lane_steward() -> None:
 
 
 def start_unattended_batch() -> None:
-    sys.exit(run_program(_load("run:run"), "start_unattended_batch"))
+    sys.exit(run_program(_with_version(_load("run:run")), "start_unattended_batch"))

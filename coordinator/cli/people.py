@@ -6,7 +6,7 @@ import json
 import click
 
 from coordinator import people
-from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.endings import json_option, show, slug_argument, task_argument
 from coordinator.refusal import State
 from coordinator.report import Report, run_command
 
@@ -21,7 +21,7 @@ def confirm(report: Report, done: str, as_json: bool) -> None:
 
 @click.command(epilog="Example: laneway retry parser cli-carets --note 'Columns count from 1.'")
 @slug_argument
-@click.argument("task", required=False)
+@task_argument("task", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every parked child.")
 @click.option("--note", default="", help="Reaches the executor's prompt.")
 @json_option
@@ -34,7 +34,7 @@ def retry(slug: str, task: str | None, everything: bool, note: str, as_json: boo
 
 @click.command(epilog="Example: laneway approve parser migrate-schema")
 @slug_argument
-@click.argument("task")
+@task_argument("task")
 @json_option
 def approve(slug: str, task: str, as_json: bool) -> None:
     """Let a critical child run, or let a child's change to protected lines land."""
@@ -43,7 +43,7 @@ def approve(slug: str, task: str, as_json: bool) -> None:
 
 @click.command(epilog="Example: laneway skip parser cli-carets")
 @slug_argument
-@click.argument("task")
+@task_argument("task")
 @json_option
 def skip(slug: str, task: str, as_json: bool) -> None:
     """Give up a child and its dependents. Its lane stays, and `retry` takes it up again."""

@@ -8,13 +8,18 @@ from pathlib import Path
 import click
 import trio
 
-from coordinator.api import Reason, Refusal, run_batch
-from coordinator.cli.endings import json_option, say, show, slug_argument
+from coordinator.api import Reason, Refusal, Report, Settings, run_batch
+from coordinator.batches import open_batch
+from coordinator.cli.endings import json_option, say, slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
-from coordinator.faces.plan_text import plan_text
-from coordinator.faces.progress import progress_line
+from coordinator.cli.watching import events_option, may_be_live, refuse_both, with_events
+from coordinator.faces.following import with_progress
+from coordinator.faces.history import History
+from coordinator.faces.ink import wants_colour
+from coordinator.faces.outlet import send
 from coordinator.faces.summary import summary
-from coordinator.proposal import make_proposal
+from coordinator.journal import Listener
+from coordinator.proposal import Proposal, make_proposal
 
 
 @click.command(epilog="Example: start_unattended_batch parser --max-parallel 4 --host claude-code")
@@ -22,34 +27,63 @@ from coordinator.proposal import make_proposal
 @click.option("--yes", is_flag=True, help="Authorize the plan without a prompt, whatever it is.")
 @click.option("--approve-digest", metavar="DIGEST", help="Authorize only the plan with this digest.")
 @click.option("--lane-offers", type=Path, metavar="FILE", help="The lanes that an external steward has made.")
+@events_option
 @json_option
 @setting_flags
 def run(
-    slug: str, yes: bool, approve_digest: str | None, lane_offers: Path | None, as_json: bool, **flags: object
+    slug: str,
+    yes: bool,
+    approve_digest: str | None,
+    lane_offers: Path | None,
+    events: bool,
+    as_json: bool,
+    **flags: object,
 ) -> int:
     """Start the batch for the plan docs/initiatives/SLUG.toml, or resume it."""
+    refuse_both(events, as_json)
     settings = given_settings(flags)
-    start = partial(
-        run_batch,
-        slug,
-        settings,
-        lane_offers=lane_offers,
-        on_event=lambda entry, state: say(line) if (line := progress_line(entry, state)) else None,
-        stop_on_signals=True,
-    )
+
+    async def start(digest: str | None, head: str | None, listener: Listener) -> Report:
+        return await run_batch(
+            slug,
+            settings,
+            yes=yes,
+            approve_digest=digest,
+            approve_head=head,
+            lane_offers=lane_offers,
+            on_event=with_events(listener) if events else listener,
+            stop_on_signals=True,
+        )
+
+    watched = partial(with_progress, history=History(), may_be_live=may_be_live(events))
     try:
-        report = trio.run(partial(start, yes=yes, approve_digest=approve_digest))
+        report: Report = trio.run(watched, partial(start, approve_digest, None))
     except Refusal as refusal:
         can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (yes or approve_digest)
         if not (can_ask and refusal.reason in (Reason.NOT_AUTHORIZED, Reason.PLAN_CHANGED)):
             raise
-        proposal = make_proposal(slug, settings, Path.cwd(), os.environ)
-        say(plan_text(proposal))
-        if not click.confirm("Run it unattended?", err=True):
-            raise Refusal(
-                Reason.NOT_AUTHORIZED, "You declined.", "Change the plan, and run this again."
-            ) from None
+        shown = _ask(slug, settings)
         # Everything is read again, and must still be what was shown.
-        report = trio.run(partial(start, approve_digest=proposal.digest, approve_head=proposal.head))
-    show(report.to_json() if as_json else summary(report))
+        report = trio.run(watched, partial(start, shown.digest, shown.head))
+    if as_json:
+        send(sys.stdout, f"{report.to_json()}\n")
+    elif not events:
+        _sum_up(slug, report)
     return report.exit_status
+
+
+def _ask(slug: str, settings: Settings) -> Proposal:
+    from coordinator.faces.plan_text import plan_text
+
+    proposal = make_proposal(slug, settings, Path.cwd(), os.environ)
+    click.echo(plan_text(proposal, colour=wants_colour(sys.stderr)), err=True)
+    say("")
+    if not click.confirm("Run it unattended?", err=True):
+        raise Refusal(Reason.NOT_AUTHORIZED, "You declined.", "Change the plan, and run this again.")
+    return proposal
+
+
+def _sum_up(slug: str, report: Report) -> None:
+    history = History()  # From the journal's start: earlier runs are part of the batch.
+    with open_batch(slug, None, history.hear):
+        send(sys.stdout, f"\n{summary(report, history, colour=wants_colour(sys.stdout))}\n")

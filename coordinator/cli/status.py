@@ -1,25 +1,65 @@
-"""`laneway status`."""
+"""`laneway status`. Unless it watches, it loads neither trio nor rich."""
 
 import dataclasses
 import json
+import sys
+import time
+from functools import partial
 
 import click
 
+from coordinator.batches import current_report, open_batch
 from coordinator.cli.endings import json_option, optional_slug_argument, show
+from coordinator.cli.watching import events_option, may_be_live, refuse_both, with_events
+from coordinator.faces.history import History
+from coordinator.faces.ink import render, wants_colour
+from coordinator.faces.outlet import send
 from coordinator.faces.summary import headline, summary
+from coordinator.journal import Journal, Listener
+from coordinator.refusal import State
 from coordinator.status import all_statuses
-from coordinator.status import status as read_status
 
 
-@click.command(epilog="Example: laneway status parser --json")
+@click.command(epilog="Example: laneway status parser --watch")
 @optional_slug_argument
+@click.option("--watch", is_flag=True, help="Show the live view until the run ends. Ctrl-C ends only this.")
+@events_option
 @json_option
-def status(slug: str | None, as_json: bool) -> None:
+def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
     """Show where the batch SLUG stands, or list the repository's batches."""
-    if slug:
-        report = read_status(slug)
-        show(report.to_json() if as_json else summary(report))
-    elif as_json:
-        show(json.dumps({"batches": [dataclasses.asdict(report) for report in all_statuses()]}, indent=2))
+    refuse_both(events, as_json)
+    if slug is None:
+        if watch or events:
+            raise click.UsageError("--watch and --events need a SLUG. `laneway status` lists the batches.")
+        _list_batches(as_json)
+        return
+    history = History()
+    with open_batch(slug, None, with_events(history.hear) if events else history.hear) as journal:
+        if watch and current_report(journal).state is State.RUNNING:
+            _watch(journal, history, events)
+        report = current_report(journal)
+    if report.state is State.RUNNING:
+        history.advance(time.time())
+    if not events:
+        text = report.to_json() if as_json else summary(report, history, colour=wants_colour(sys.stdout))
+        send(sys.stdout, f"{text}\n")
+
+
+def _list_batches(as_json: bool) -> None:
+    reports = all_statuses()
+    if as_json:
+        show(json.dumps({"batches": [dataclasses.asdict(report) for report in reports]}, indent=2))
     else:
-        show("\n".join(map(headline, all_statuses())) or "No batch has been started in this repository.")
+        text = render(map(headline, reports), colour=wants_colour(sys.stdout))
+        click.echo(text or "No batch has been started in this repository.")
+
+
+def _watch(journal: Journal, history: History, events: bool) -> None:
+    import trio
+
+    from coordinator.faces.following import follow, with_progress
+
+    async def work(listener: Listener) -> None:
+        await follow(journal, with_events(listener) if events else listener)
+
+    trio.run(partial(with_progress, work, history, may_be_live=may_be_live(events)))

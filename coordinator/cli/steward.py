@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import click
 from rich.filesize import decimal
 
-from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.endings import json_option, show, slug_argument, task_argument
 from coordinator.stewardship import LaneReport, Offer, list_lanes, provision_lanes, release_lanes
 
-_tasks_argument = click.argument("tasks", nargs=-1, metavar="[TASK]...")
+_tasks_argument = task_argument("tasks", nargs=-1, metavar="[TASK]...")
 
 
 @click.command(epilog="Example: lane-steward provision parser --json > offers.json")

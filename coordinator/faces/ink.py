@@ -1,7 +1,8 @@
 """Lines for a terminal. They become text in one place, which is where what users wrote is made harmless."""
 
 import os
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple, TextIO
 
@@ -39,6 +40,20 @@ def render(lines: Iterable[Line], *, colour: bool = False) -> str:
     return "\n".join(
         "".join(_styled(ink) if colour else ink.text for ink in inks(line)).rstrip() for line in lines
     )
+
+
+def wrapped(line: Line, width: int, indent: int) -> Iterator[Line]:
+    """Broken between words, with the further lines indented. Not for a command that is to be copied."""
+    row: list[Ink] = []
+    used = 0
+    for text, tone in inks(line):
+        for word in re.findall(r"\s*\S+|\s+", text):
+            if used + len(word) > width and used > indent and word.strip():
+                yield row
+                row, used = [Ink(" " * indent + word.lstrip(), tone)], indent + len(word.lstrip())
+            else:
+                row, used = [*row, Ink(word, tone)], used + len(word)
+    yield row
 
 
 def is_capable(stream: TextIO) -> bool:

@@ -11,9 +11,9 @@ from coordinator.faces.figures import count
 from coordinator.faces.graph import Graph
 from coordinator.faces.ink import Ink, Line, Tone, render
 from coordinator.faces.outlook import Outlook, Prospect, outlook_of
+from coordinator.faces.waits import describe_clash
 from coordinator.plan import Task
 from coordinator.proposal import Proposal
-from coordinator.scheduler import Clash
 from coordinator.settings import MAX_PARALLEL
 from kernel.descriptor import DEFAULT_TIMEOUT
 from kernel.intent import Acceptance
@@ -46,12 +46,6 @@ def plan_text(proposal: Proposal, *, colour: bool = False) -> str:
         _terms(outlook, proposal.layout.branch),
     ]
     return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
-
-
-def describe_clash(clash: Clash) -> str:
-    if clash.entry == clash.other_entry:
-        return f"{clash.other}, which also has {clash.entry}"
-    return f"{clash.other}, whose {clash.other_entry} overlaps {clash.entry}"
 
 
 def _visible(text: str) -> str:

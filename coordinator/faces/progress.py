@@ -1,9 +1,12 @@
-"""One plain line for each event that a person would want to see."""
+"""One timestamped line for each event that a person would want to see."""
 
 import time
 
 from coordinator import events
 from coordinator.events import Event
+from coordinator.faces.figures import count
+from coordinator.faces.ink import Ink, Line, Tone, render
+from coordinator.refusal import State
 from coordinator.state import BatchState
 from integration_guard.notices import CandidateBuilt, ChildLanded, HeadAdopted
 from kernel.eventlog import Entry
@@ -12,49 +15,65 @@ from lanes.text import one_line
 
 
 def progress_line(entry: Entry[Event], state: BatchState) -> str | None:
-    text = _describe(entry.event, state)
-    if text is None:
-        return None
+    news = _news(entry.event) or _routine(entry.event, state)
+    return render([_stamped(entry, news)]) if news else None
+
+
+def lasting_line(entry: Entry[Event]) -> Line | None:
+    """Only what is worth keeping above the live view, which shows the rest while it holds."""
+    news = _news(entry.event)
+    return _stamped(entry, news) if news else None
+
+
+def _stamped(entry: Entry[Event], news: Ink) -> Line:
     subject = getattr(entry.event, "task_id", None) or "batch"
-    return f"{time.strftime('%H:%M:%S', time.localtime(entry.at))} {subject}: {one_line(text, 2000)}"
+    stamp = Ink(time.strftime("%H:%M:%S ", time.localtime(entry.at)), Tone.FAINT)
+    return [stamp, f"{subject}: ", Ink(one_line(news.text, 2000), news.tone)]
 
 
-def _describe(event: Event, state: BatchState) -> str | None:
+def _news(event: Event) -> Ink | None:
+    match event:
+        case AttemptFailed(_, failure):
+            return Ink(f"attempt failed ({failure.cause}): {failure.summary}", Tone.WARY)
+        case CheckEnded(flaky=True):
+            return Ink(f"flaky check, passed only the second time: {event.command}", Tone.WARY)
+        case events.ChildEvicted(_, failure):
+            return Ink(f"turned down by the guard: {failure.summary}", Tone.WARY)
+        case ChildLanded(_, commit):
+            return Ink(f"landed as {commit[:12]}", Tone.GOOD)
+        case events.ChildParked(_, failure):
+            return Ink(f"parked ({failure.cause}): {failure.summary}", Tone.BAD)
+        case events.ChildSkipped():
+            return Ink("skipped")
+        case events.PersonDecided(_, decision):
+            return Ink(f"a person decided: {decision.verb}")
+        case events.OfferRefused(_, detail):
+            return Ink(f"offered lane refused: {detail}", Tone.WARY)
+        case HeadAdopted(commit):
+            return Ink(f"adopted a person's commit {commit[:12]}")
+        case HostsPaused(seconds, detail):
+            return Ink(f"hosts pause for {seconds:g} s: {detail}", Tone.WARY)
+        case events.Warned(text):
+            return Ink(f"warning: {text}", Tone.WARY)
+        case events.RunEnded(ending, reason):
+            tone = Tone.GOOD if ending is State.COMPLETED else Tone.WARY
+            return Ink(f"{ending} ({reason})" if reason else ending, tone)
+    return None
+
+
+def _routine(event: Event, state: BatchState) -> Ink | None:
     match event:
         case events.RunStarted(max_parallel):
-            return f"{len(state.children)} tasks from {state.head[:12]}, at most {max_parallel} at once"
+            tasks = count(len(state.children), "task")
+            return Ink(f"{tasks} from {state.head[:12]}, at most {max_parallel} at once")
         case StepEntered(_, step, attempt) if step in (Step.AGENT, Step.REPAIR):
-            return f"{step} started, attempt {attempt}"
+            return Ink(f"{step} started, attempt {attempt}")
         case StepEntered(_, step) if step in (Step.SETUP, Step.REVIEW):
-            return f"{step} started"
-        case AttemptFailed(_, failure):
-            return f"attempt failed ({failure.cause}): {failure.summary}"
+            return Ink(f"{step} started")
         case events.ChildSettled():
-            return "passed in its lane"
+            return Ink("passed in its lane")
         case CandidateBuilt(_, commit, _, checks):
-            return f"guard runs {checks} check{'s' * (checks != 1)} on {commit[:12]}"
-        case CheckEnded(flaky=True):
-            return f"flaky check, passed only the second time: {event.command}"
-        case events.ChildEvicted(_, failure):
-            return f"turned down by the guard: {failure.summary}"
-        case ChildLanded(_, commit):
-            return f"landed as {commit[:12]}"
-        case events.ChildParked(_, failure):
-            return f"parked ({failure.cause}): {failure.summary}"
-        case events.ChildSkipped():
-            return "skipped"
-        case events.PersonDecided(_, decision):
-            return f"a person decided: {decision.verb}"
-        case events.OfferRefused(_, detail):
-            return f"offered lane refused: {detail}"
-        case HeadAdopted(commit):
-            return f"adopted a person's commit {commit[:12]}"
-        case HostsPaused(seconds, detail):
-            return f"hosts pause for {seconds:g} s: {detail}"
+            return Ink(f"guard runs {count(checks, 'check')} on {commit[:12]}")
         case events.SweepStarted(commit, checks):
-            return f"final sweep of {checks} check{'s' * (checks != 1)} on {commit[:12]}"
-        case events.Warned(text):
-            return f"warning: {text}"
-        case events.RunEnded(ending, reason):
-            return f"{ending} ({reason})" if reason else str(ending)
+            return Ink(f"final sweep of {count(checks, 'check')} on {commit[:12]}")
     return None

@@ -1,32 +1,151 @@
-"""A report as plain text."""
+"""Where a batch stands, as text. The verdict comes last, which is what a terminal leaves in sight."""
 
-import textwrap
+import time
+from collections.abc import Iterable, Iterator, Sequence
 
-from coordinator.report import ChildReport, Report
-from coordinator.state import ChildState
+from coordinator.faces.board import Board
+from coordinator.faces.figures import count, dollars, duration
+from coordinator.faces.history import History
+from coordinator.faces.ink import Ink, Line, Tone, render, wrapped
+from coordinator.faces.outcomes import Outcome, tally, verdict
+from coordinator.refusal import Reason, State
+from coordinator.report import ChildReport, Report, run_command
+from lanes.text import listed, one_line
 
-_DETAIL_LINES = 12
-
-
-def headline(report: Report) -> str:
-    landed = sum(child.state is ChildState.COMMITTED for child in report.children)
-    state = f"{report.state} ({report.reason})" if report.reason else report.state
-    progress = f", {landed} of {len(report.children)} landed on {report.branch}" if report.branch else ""
-    return f"{report.initiative}: {state}{progress}"
-
-
-def summary(report: Report) -> str:
-    width = max((len(child.task_id) for child in report.children), default=0)
-    lines = [headline(report)]
-    lines += [f"  {c.task_id:{width}}  {c.state}  {(c.commit or '')[:12]}".rstrip() for c in report.children]
-    lines += [f"\n{_parked(child)}" for child in report.children if child.state is ChildState.NEEDS_HUMAN]
-    lines += [f"\n{report.detail}"] if report.detail else []
-    lines += [f"Next: {report.recovery_action}"] if report.recovery_action else []
-    return "\n".join(lines)
+_WIDTH = 80
+_ROWS = 12
+_OUTPUT_LINES = 24
+"""Shared among the parked children, each of which gets at least two."""
+_ACTIVITY_LINES = 24
 
 
-def _parked(child: ChildReport) -> str:
+def headline(report: Report) -> Line:
+    facts = [tally(child.state for child in report.children)] if report.children else []
+    facts += [dollars(report.cost_usd)] if report.cost_usd is not None else []
+    return [
+        Ink(f"{report.initiative}: ", Tone.STRONG),
+        verdict(report),
+        "".join(f", {each}" for each in facts),
+    ]
+
+
+def summary(report: Report, history: History, *, colour: bool = False) -> str:
+    groups: dict[Outcome, list[ChildReport]] = {outcome: [] for outcome in Outcome}
+    for child in report.children:
+        groups[Outcome.of(child.state)].append(child)
+    parked, is_running = groups[Outcome.PARKED], report.state is State.RUNNING
+    idle = [Outcome.BLOCKED, Outcome.SKIPPED, *(() if is_running else (Outcome.UNFINISHED, Outcome.WAITING))]
+    sections: list[Iterable[Line]] = [
+        _landed(groups[Outcome.LANDED], history),
+        _catches(history),
+        _warnings(history),
+        Board(history).activity(time.time(), _ACTIVITY_LINES) if is_running else (),
+        *(_parked(child, min(max(_OUTPUT_LINES // len(parked), 2), 12)) for child in parked),
+        (line for outcome in idle for line in _idle(outcome, groups[outcome])),
+        _ending(report, history),
+    ]
+    return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+
+
+def time_taken(history: History) -> str:
+    runs = f" in {len(history.run_starts)} runs" if len(history.run_starts) > 1 else ""
+    saved = history.seconds_saved
+    saving = f", about {duration(saved)} less than one task at a time" if saved >= 1 else ""
+    return f"{duration(history.seconds)}{runs}{saving}"
+
+
+def _prose(*line: str | Ink) -> Iterator[Line]:
+    return wrapped(line, _WIDTH, 4)
+
+
+def _fact(label: str, text: str) -> Line:
+    return [Ink(f"  {label:6}", Tone.FAINT), text]
+
+
+def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]:
+    if not children:
+        return
+    places = {step.commit: place for place, step in enumerate(history.state.line)}
+    latest = sorted(children, key=lambda child: places.get(child.commit or "", 0))[-_ROWS:]
+    more = f" {len(children):,}, of which the last {_ROWS}" if len(children) > _ROWS else ""
+    yield [Ink("Landed", Tone.GOOD), Ink(more, Tone.FAINT)]
+    width = max(len(child.task_id) for child in latest)
+    has_costs = any(child.cost_usd is not None for child in latest)
+    for child in latest:
+        cost = f"{dollars(child.cost_usd):>7}" if has_costs else ""
+        seconds = history.seconds_of(child.task_id)
+        figures = f"  {(child.commit or '')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
+        goal = history.state.children[child.task_id].task.intent.goal
+        room = max(_WIDTH - 2 - width - len(figures), 20)
+        yield [f"  {child.task_id:{width}}", Ink(figures, Tone.FAINT), one_line(goal, room)]
+
+
+def _catches(history: History) -> Iterator[Line]:
+    catches = history.catches()
+    if catches:
+        yield [Ink("Turned down by the guard", Tone.WARY)]
+    for task_id, setback in catches[:_ROWS]:
+        child = history.state.children.get(task_id)
+        fate = Ink(" Repaired, and landed." if child and child.commit else "", Tone.GOOD)
+        yield from _prose(f"  {task_id}: {one_line(setback.failure.summary, 300).removesuffix('.')}.", fate)
+    if len(catches) > _ROWS:
+        yield [Ink(f"  and {len(catches) - _ROWS:,} more", Tone.FAINT)]
+
+
+def _warnings(history: History) -> Iterator[Line]:
+    cautions = history.cautions()
+    for text in cautions[:_ROWS]:
+        yield from _prose(Ink("warning: ", Tone.WARY), one_line(text, 2000))
+    if len(cautions) > _ROWS:
+        yield [
+            Ink(f"and {count(len(cautions) - _ROWS, 'more warning')}: `laneway report` has them", Tone.WARY)
+        ]
+
+
+def _parked(child: ChildReport, output_lines: int) -> Iterator[Line]:
     first, *output = (child.detail or "").splitlines() or [""]
+    tries = f", after {count(child.attempts, 'attempt')}" if child.attempts else ""
+    spent = f", {dollars(child.cost_usd)}" if child.cost_usd is not None else ""
+    yield [Ink(child.task_id, Tone.STRONG), Ink(f" is parked ({child.reason})", Tone.BAD), tries, spent]
+    yield from _prose(f"  {one_line(first, 2000)}")
+    output = [line for line in output if line.strip()]
+    if len(output) > output_lines:
+        yield [Ink("  │ …", Tone.FAINT)]
+    for line in output[-output_lines:]:
+        yield [Ink("  │ ", Tone.FAINT), line[:400]]
     facts = {"lane": child.lane, "log": child.log, "next": child.recovery_action}
-    body = [first, *output[-_DETAIL_LINES:], *(f"{name}: {value}" for name, value in facts.items() if value)]
-    return f"{child.task_id} is parked ({child.reason})\n" + textwrap.indent("\n".join(body), "  ")
+    yield from (_fact(label, text) for label, text in facts.items() if text)
+
+
+def _idle(outcome: Outcome, children: Sequence[ChildReport]) -> Iterator[Line]:
+    if not children:
+        return
+    tone = Tone.WARY if outcome is Outcome.BLOCKED else Tone.STRONG
+    explained = [child for child in children if child.detail][: _ROWS // 2]
+    rest = [child.task_id for child in children if child not in explained]
+    yield [Ink(outcome.capitalize(), tone), Ink(f" {len(children):,}", Tone.FAINT)]
+    yield from ([f"  {child.task_id}: {one_line(child.detail or '', 400)}"] for child in explained)
+    if rest:
+        yield [f"  {listed(rest, 5)}"]
+
+
+def _ending(report: Report, history: History) -> Iterator[Line]:
+    slug, branch = report.initiative or "", report.branch
+    yield headline(report)
+    if report.detail and report.reason is not Reason.CHILDREN_PARKED:
+        yield from ([f"  {line}"] for line in report.detail.splitlines())
+    yield _fact("time", time_taken(history))
+    if report.state is State.RUNNING:
+        yield _fact("watch", f"laneway status {slug} --watch")
+        return
+    yield _fact("read", f"laneway report {slug} -o report.html")
+    if report.head != report.base_head:
+        yield _fact("look", f"git log -p {(report.base_head or '')[:12]}..{branch} -- :/ ':/!.imm'")
+    if report.state is State.COMPLETED and report.head != report.base_head:
+        yield _fact("merge", f"git merge {branch}")
+    if report.state is State.COMPLETED and report.releasable_lanes:
+        yield _fact("tidy", f"lane-steward release {slug}")
+    if action := report.recovery_action:
+        again = run_command(slug)
+        then = f", and then {again}" if report.reason is Reason.CHILDREN_PARKED and action != again else ""
+        yield [Ink("Next: ", Tone.STRONG), action, Ink(then, Tone.FAINT)]

@@ -1,0 +1,39 @@
+"""What `run` and `status` share: `--events`, and when the live view has the terminal to itself."""
+
+import os
+import sys
+from contextlib import suppress
+
+import click
+
+from coordinator.events import Event
+from coordinator.faces.event_lines import event_line
+from coordinator.faces.outlet import offer
+from coordinator.journal import Listener
+from coordinator.state import BatchState
+from kernel.eventlog import Entry
+
+events_option = click.option(
+    "--events", is_flag=True, help="Print each event as a line of JSON, and nothing else."
+)
+
+
+def refuse_both(events: bool, as_json: bool) -> None:
+    if events and as_json:
+        raise click.UsageError("--events and --json both want standard output. Pass one of them.")
+
+
+def with_events(listener: Listener) -> Listener:
+    def hear(entry: Entry[Event], state: BatchState) -> None:
+        offer(sys.stdout, event_line(entry))
+        listener(entry, state)
+
+    return hear
+
+
+def may_be_live(events: bool) -> bool:
+    """Not between lines of events, nor from a job in the background, over what is being typed."""
+    with suppress(OSError):
+        if os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
+            return False
+    return not (events and sys.stdout.isatty())

@@ -1,0 +1,68 @@
+"""Showing a batch's progress while it runs, in this process or in another."""
+
+import sys
+from collections.abc import Awaitable, Callable
+from contextlib import closing
+from functools import partial
+from typing import NoReturn, TypeVar
+
+import trio
+
+from coordinator.events import Event
+from coordinator.faces.history import History
+from coordinator.faces.ink import is_capable
+from coordinator.faces.outlet import offer
+from coordinator.faces.progress import progress_line
+from coordinator.journal import Journal, Listener
+from coordinator.lock import wait_for_runner
+from coordinator.state import BatchState
+from kernel.eventlog import Entry
+
+T = TypeVar("T")
+
+
+async def with_progress(
+    work: Callable[[Listener], Awaitable[T]], history: History, *, may_be_live: bool = True
+) -> T:
+    """Do `work`, and show on standard error what it tells its listener: live on a terminal, else as lines."""
+    if may_be_live and is_capable(sys.stderr):
+        from coordinator.faces.live import LiveView
+
+        with closing(LiveView(sys.stderr, history)) as view:
+            return await _alongside(partial(work, view.hear), view.run)
+
+    def hear(entry: Entry[Event], state: BatchState) -> None:
+        history.hear(entry, state)
+        if line := progress_line(entry, state):
+            offer(sys.stderr, f"{line}\n")
+
+    return await work(hear)
+
+
+async def follow(journal: Journal, listener: Listener) -> None:
+    """Pass on what another process appends, until the batch has no runner, however that one ends."""
+
+    async def answer_doorbell() -> NoReturn:
+        with journal.doorbell() as doorbell:
+            while True:
+                journal.catch_up()
+                await doorbell.wait()
+
+    journal.listeners[:] = [listener]
+    runner_gone = partial(trio.to_thread.run_sync, wait_for_runner, journal.layout, abandon_on_cancel=True)
+    await _alongside(runner_gone, answer_doorbell)
+    journal.catch_up()
+
+
+async def _alongside(work: Callable[[], Awaitable[T]], companion: Callable[[], Awaitable[NoReturn]]) -> T:
+    """A lone error is raised as it is, not in a group, so that a refusal or Ctrl-C is still taken for one."""
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(companion)
+            result = await work()
+            nursery.cancel_scope.cancel()
+    except BaseExceptionGroup as group:
+        if len(group.exceptions) > 1:
+            raise
+        raise group.exceptions[0] from group.exceptions[0].__cause__
+    return result

@@ -1,0 +1,153 @@
+"""How a batch got to where it stands. Times are on the batch's own clock, which stops between runs."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+
+from coordinator import events
+from coordinator.events import Event
+from coordinator.state import BatchState
+from integration_guard.notices import ChildLanded
+from kernel.eventlog import Entry
+from kernel.failure import Failure
+from lanes.notices import AttemptFailed, CheckEnded, FindingsChanged, Step, StepEntered
+
+# These may come long after a runner was killed, so they are no sign that it still ran.
+_FROM_OTHERS = (
+    *(events.BatchOpened, events.PlanAuthorized, events.RunStarted, events.LaneReleased),
+    *(events.PersonDecided, events.ChildSkipped, events.StopRequested, FindingsChanged),
+)
+
+
+@dataclass
+class Span:
+    step: Step
+    attempt: int
+    start: float
+    end: float | None = None
+    failed: bool = False
+    is_rework: bool = False
+    """It came after the guard had turned the child down."""
+    checks_ended: int = 0
+    check_seconds: float = 0
+    """Both count the child's own checks alone."""
+
+
+@dataclass(frozen=True)
+class Setback:
+    attempt: int
+    failure: Failure
+    by_guard: bool
+
+
+@dataclass
+class Trail:
+    """One child's way."""
+
+    spans: list[Span] = field(default_factory=list)
+    checks: list[CheckEnded] = field(default_factory=list)
+    setbacks: list[Setback] = field(default_factory=list)
+
+
+class History:
+    """Give `hear` to a journal as a listener."""
+
+    def __init__(self) -> None:
+        self.state = BatchState()
+        self.trails: dict[str, Trail] = defaultdict(Trail)
+        self._warnings: list[str] = []
+        self._flaky: list[CheckEnded] = []
+        self.run_starts: list[float] = []
+        self.began_at = 0.0
+        """In seconds since the epoch."""
+        self.seconds = 0.0
+        self._clock_at: float | None = None
+        self._open: dict[str, Span] = {}
+        self._turned_down: set[str] = set()
+        self._outside_lanes = 0.0
+
+    def hear(self, entry: Entry[Event], state: BatchState) -> None:
+        self.state, event = state, entry.event
+        if not isinstance(event, _FROM_OTHERS):
+            self.advance(entry.at)
+        match event:
+            case events.RunStarted():
+                self._close(*self._open)
+                self._clock_at, self.began_at = entry.at, self.began_at or entry.at
+                self.run_starts.append(self.seconds)
+            case events.RunEnded():
+                self._close(*self._open)
+                self._clock_at = None
+            case StepEntered():
+                self._enter(event)
+            case CheckEnded():
+                self._note_check(event)
+            case AttemptFailed(task_id, failure) | events.ChildEvicted(task_id, failure):
+                setback = Setback(
+                    state.children[task_id].attempts, failure, type(event) is events.ChildEvicted
+                )
+                self.trails[task_id].setbacks.append(setback)
+                self._turned_down.update([task_id] if setback.by_guard else [])
+                self._close(task_id, failed=True)
+            case events.ChildParked(task_id):
+                self._close(task_id, failed=True)
+            case ChildLanded(task_id) | events.ChildSkipped(task_id):
+                self._close(task_id)
+            case events.Warned(text) if text not in self._warnings:
+                self._warnings.append(text)
+
+    def advance(self, now: float) -> None:
+        """Bring the clock up to `now`, if a run is under way."""
+        if self._clock_at is not None and (passed := now - self._clock_at) > 0:
+            self.seconds, self._clock_at = self.seconds + passed, now
+            self._outside_lanes += 0 if self._open else passed
+
+    def catches(self) -> list[tuple[str, Setback]]:
+        """What passed in a child's lane, and was kept off the branch."""
+        return [(i, each) for i, trail in self.trails.items() for each in trail.setbacks if each.by_guard]
+
+    def cautions(self) -> list[str]:
+        flaky = dict.fromkeys(each.command for each in self._flaky)
+        return [*self._warnings, *(f"A flaky check passed only the second time: {each}" for each in flaky)]
+
+    def length(self, span: Span) -> float:
+        return (self.seconds if span.end is None else span.end) - span.start
+
+    def seconds_of(self, task_id: str) -> float:
+        return sum(map(self.length, self.trails[task_id].spans))
+
+    @property
+    def serial_seconds(self) -> float:
+        """An estimate for one child at a time. What only working side by side may cause is left out."""
+        spans = (span for trail in self.trails.values() for span in trail.spans)
+        return self._outside_lanes + sum(
+            min(self.length(span), span.check_seconds) if span.step is Step.GUARD else self.length(span)
+            for span in spans
+            if span.step is not Step.WAITING and not span.is_rework
+        )
+
+    @property
+    def seconds_saved(self) -> float:
+        return max(self.serial_seconds - self.seconds, 0)
+
+    def _enter(self, event: StepEntered) -> None:
+        task_id, span = event.task_id, self._open.get(event.task_id)
+        if span is None or (span.step, span.attempt) != (event.step, event.attempt):
+            self._close(task_id)
+            span = Span(event.step, event.attempt, self.seconds, is_rework=task_id in self._turned_down)
+            self._open[task_id] = span
+            self.trails[task_id].spans.append(span)
+
+    def _note_check(self, event: CheckEnded) -> None:
+        if event.flaky:
+            self._flaky.append(event)
+        if event.task_id:
+            self.trails[event.task_id].checks.append(event)
+            intent = self.state.children[event.task_id].task.intent
+            if (span := self._open.get(event.task_id)) and event.command in map(str, intent.descriptors):
+                span.checks_ended += 1
+                span.check_seconds += event.seconds
+
+    def _close(self, *task_ids: str, failed: bool = False) -> None:
+        for task_id in task_ids:
+            if span := self._open.pop(task_id, None):
+                span.end, span.failed = self.seconds, failed
