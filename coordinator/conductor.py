@@ -92,6 +92,7 @@ class _Run:
         proposal, journal, site = self.proposal, self.journal, self.site
         settings, repository = proposal.settings, site.repository
         ledger = await reconcile(journal, proposal, repository, self.batch)
+        await run_sync(repository.try_signing, proposal.head)  # Before any agent is paid.
         journal.append(*map(Warned, await run_sync(warnings_before, proposal, self.staff)))
         folder = proposal.layout.lanes_folder(proposal.lanes_dir, self.batch.id)
         lodging = Lodging(journal, repository, folder, settings.steward == "external", settings.reuse_lanes)

@@ -16,6 +16,7 @@ from coordinator.state import DONE
 from integration_guard.audit import Audited
 from integration_guard.halts import LineageBroken
 from integration_guard.lineage import trace
+from lanes.environment import links_into, modules_above
 from lanes.git.checkout import uncommitted
 from lanes.git.location import Location
 from lanes.sandbox import why_no_sandbox
@@ -183,12 +184,17 @@ def _check_clean(proposal: Proposal) -> None:
 def check_lanes_dir(folder: Path, location: Location) -> None:
     """Raises `Refusal`."""
     action = "Pass --lanes-dir with a folder outside the repository that you can write to."
-    # From a linked worktree, the main checkout is as little a place for lanes as this one.
-    main = location.common_dir.parent if location.common_dir.name == ".git" else location.root
-    if folder.is_relative_to(location.root) or folder.is_relative_to(main):
+    if any(map(folder.is_relative_to, location.checkouts)):
         raise Refusal(
             Reason.SETTINGS_INVALID, f"The lanes' folder {folder} is inside the repository.", action
         )
+    if links := [
+        str(link) for each in modules_above(folder) for link in links_into(each, location.checkouts)
+    ]:
+        detail = (
+            f"From the lanes' folder {folder}, Node would load your checkout's code through {listed(links)}."
+        )
+        raise Refusal(Reason.SETTINGS_INVALID, detail, "Pass --lanes-dir with a folder elsewhere.")
     with suppress(OSError):
         existing = next(path for path in (folder, *folder.parents) if path.exists())
         if existing.is_dir() and os.access(existing, os.W_OK):

@@ -23,7 +23,8 @@ from integration_guard.lineage import identify
 from kernel.descriptor import Command, Descriptor
 from kernel.digest import digest
 from kernel.policy import Policy
-from lanes.furnishing import Furnishing, find_copies
+from lanes.copies import find_copies, version_of
+from lanes.furnishing import Furnishing
 from lanes.git.location import locate
 from lanes.git.repository import Repository
 
@@ -69,7 +70,8 @@ class Proposal:
     def furnishing(self) -> Furnishing:
         settings = self.settings
         setup = Command.shell(settings.setup, timeout=settings.setup_timeout) if settings.setup else None
-        return Furnishing(setup, settings.setup_inputs, find_copies(self.repository, settings.copy_files))
+        copies = find_copies(self.repository, settings.copy_files)
+        return Furnishing(setup, settings.setup_inputs, copies, version_of(copies, self.repository.root))
 
     @cached_property
     def lanes_dir(self) -> Path:

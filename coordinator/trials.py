@@ -15,7 +15,7 @@ from coordinator.preflight import check_site
 from coordinator.proposal import Proposal
 from kernel.descriptor import Command, Descriptor
 from kernel.digest import digest
-from lanes.git.worktree import delete_tree
+from lanes.git.files import delete_tree
 from lanes.site import open_site
 from lanes.verdict import Checker, Verdict
 

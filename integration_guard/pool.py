@@ -10,8 +10,9 @@ import trio
 from trio.to_thread import run_sync
 
 from kernel.descriptor import Command, Descriptor
+from lanes.git.files import delete_tree
 from lanes.git.program import GitError
-from lanes.git.worktree import Worktree, delete_tree
+from lanes.git.worktree import Worktree
 from lanes.scratch import clear_scratch
 from lanes.site import Site
 from lanes.verdict import Verdict

@@ -99,6 +99,12 @@ class Attempts:
             return failure
         if links := links_out(self.lane.workspace.site.repository.objects, self.record.files.changes):
             return Failure(Cause.SCOPE_ESCAPE, f"Symbolic links that leave the repository: {listed(links)}")
+        if paths := list(self.lane.undeliverable()):
+            detail = (
+                f"Edits inside a submodule cannot be delivered: {listed(paths)}. They belong to another"
+                " repository. A task may only move a submodule to a commit that its remote has."
+            )
+            return Failure(Cause.SCOPE_ESCAPE, detail)
         if paths := list(self.lane.unresolved()):
             return Failure(Cause.INTEGRATION_CONFLICT, f"Conflict markers are left in {listed(paths)}")
         return None

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanes.git.worktree import delete_tree
+from lanes.git.files import delete_tree
 
 PORTS_PER_BERTH = 100
 _PORT_BASES = range(10000, 65400, PORTS_PER_BERTH)

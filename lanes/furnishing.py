@@ -1,7 +1,6 @@
 """What a worktree needs beyond its tracked files, and the inventory of what it was given. Blocking."""
 
 import json
-import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,8 +9,8 @@ from pathlib import Path
 from kernel.descriptor import Command
 from kernel.digest import digest
 from kernel.scope import Scope
+from lanes.git.files import folders_of
 from lanes.git.objects import diff
-from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
 
 
@@ -21,6 +20,7 @@ class Furnishing:
     setup_inputs: tuple[str, ...] = ()
     copies: tuple[str, ...] = ()
     """The files to bring from the user's checkout: see `find_copies`."""
+    copies_version: str = ""
 
     @property
     def is_empty(self) -> bool:
@@ -33,28 +33,6 @@ class Furnishing:
     @cached_property
     def inputs(self) -> Scope:
         return Scope(self.setup_inputs if self.setup else ())
-
-
-def find_copies(repository: Repository, entries: Iterable[str]) -> tuple[str, ...]:
-    """The untracked files of the user's checkout that the scope entries `entries` cover."""
-    scope = Scope(entries)
-    if not scope.entries:
-        return ()
-    untracked = repository.git.fields("ls-files", "-z", "--others")
-    return tuple(path for path in untracked if scope.covers(path.rstrip("/")))
-
-
-def bring(copies: Iterable[str], checkout: Path, worktree: Path) -> None:
-    for name in copies:
-        source, target = checkout / name, worktree / name
-        if target.is_symlink() or target.exists() or not source.exists():
-            continue
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # Links are followed, or writing to the copy would write to the user's file.
-        if source.is_dir():
-            shutil.copytree(source, target, ignore_dangling_symlinks=True)
-        else:
-            shutil.copy2(source, target)
 
 
 class Inventory:
@@ -83,13 +61,19 @@ class Inventory:
         return all(self._stamp(path) == stamp for path, stamp in self.kept.items())
 
     def wipe(self) -> None:
-        self._worktree.delete(self._worktree.untracked() & self.kept.keys())
+        """Delete them with what was added to their folders, so that no half of an environment stays."""
+
+        def was_made(path: str) -> bool:
+            return path in self.kept or any(f"{folder}/" in self.kept for folder in folders_of(path))
+
+        if self.kept:
+            self._worktree.delete(filter(was_made, self._worktree.untracked()))
         self._file.unlink(missing_ok=True)
         self._furnishing, self.kept = None, {}
 
     def record(self, furnishing: Furnishing, tree: str, made: Iterable[str]) -> None:
         self._furnishing, self._tree = furnishing.hash, tree
-        self.kept = {path: self._stamp(path) for path in made if not _is_project_bytecode(path)}
+        self.kept = {path: self._stamp(path) for path in made if not is_project_bytecode(path)}
         save_json(self._file, [self._furnishing, self._tree, self.kept])
 
     def _stamp(self, path: str) -> list[int] | None:
@@ -107,6 +91,6 @@ def save_json(path: Path, data: object) -> None:
     draft.replace(path)
 
 
-def _is_project_bytecode(path: str) -> bool:
+def is_project_bytecode(path: str) -> bool:
     # Python trusts it for a source file of the same size and second, which the next commit's may well be.
     return "__pycache__/" in path and "site-packages/" not in path

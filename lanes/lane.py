@@ -14,8 +14,9 @@ from kernel.evidence import Change, Snapshot
 from kernel.policy import Policy
 from kernel.store import TaskStore
 from lanes.berths import Berth
-from lanes.git.objects import diff, is_regular
+from lanes.git.objects import SUBMODULE, diff, is_regular
 from lanes.git.replay import has_conflict_markers, replay
+from lanes.git.submodules import declared, has_unpublished
 from lanes.protection import weakens
 from lanes.site import Site
 from lanes.steward import Place, find_filled, provision
@@ -95,6 +96,19 @@ class Lane:
             is_suspect = change.path in record.conflicts and is_regular(change.new)
             if is_suspect and change.new and has_conflict_markers(objects.read_blob(change.new.id)):
                 yield change.path
+
+    def undeliverable(self) -> Iterator[str]:
+        """The submodules whose files or commits exist only in this lane. Blocking."""
+        worktree = self.workspace.worktree
+        for change in self.store.record.files.changes:
+            if change.new and change.new.mode == SUBMODULE:
+                inner = worktree.submodules().get(change.path)
+                if inner and has_unpublished(inner.repository.git, change.new.id):
+                    yield change.path
+            elif change.old and change.old.mode == SUBMODULE:
+                names = declared(worktree.repository.git, worktree.path)
+                if change.path in names and (worktree.path / change.path).exists():
+                    yield change.path
 
     async def _restore(self) -> None:
         keep = await run_sync(Belongings(self.workspace.worktree).recall)

@@ -1,14 +1,17 @@
 """Releasing lanes: telling whether one holds anything but what it landed, and removing it. Blocking."""
 
 import os
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from lanes.furnishing import Inventory
+from lanes.git.files import delete_tree
 from lanes.git.objects import diff
 from lanes.git.program import GitError
 from lanes.git.repository import Repository
-from lanes.git.worktree import Worktree, delete_tree, is_tool_cache, worktrees_under
+from lanes.git.submodules import has_unpublished
+from lanes.git.worktree import Worktree, is_tool_cache, worktrees_under
 from lanes.text import listed, one_line
 
 
@@ -26,6 +29,8 @@ def later_work(worktree: Worktree, landed: str) -> str | None:
         return "it has other commits checked out than it landed with"
     if staged := worktree.staged():
         return f"staged since it landed: {listed(staged)}"
+    if paths := list(_submodules_with_commits(worktree)):
+        return f"these submodules have commits or stashes that exist nowhere else: {listed(paths)}"
     return None
 
 
@@ -74,6 +79,14 @@ def disk_use(repository: Repository, path: Path) -> int:
                     status = os.lstat(f"{folder}/{name}")
                     blocks[status.st_dev, status.st_ino] = status.st_blocks
     return 512 * sum(blocks.values())
+
+
+def _submodules_with_commits(worktree: Worktree) -> Iterator[str]:
+    """A submodule's repository goes with the lane, unlike the lane's branches."""
+    for path, inner in worktree.submodules().items():
+        if has_unpublished(inner.repository.git, "--branches", "--glob=refs/stash*", "^HEAD"):
+            yield path
+        yield from (f"{path}/{each}" for each in _submodules_with_commits(inner))
 
 
 def _later_ignored_files(worktree: Worktree, landed_at: float) -> str | None:

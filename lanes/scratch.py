@@ -7,8 +7,9 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
+from lanes.git.files import delete_tree
 from lanes.git.repository import Repository
-from lanes.git.worktree import Worktree, delete_tree, worktrees_under
+from lanes.git.worktree import Worktree, worktrees_under
 from lanes.site import Site
 from lanes.workspace import Workspace
 

@@ -9,7 +9,8 @@ from trio.to_thread import run_sync
 from kernel.descriptor import Command, Descriptor
 from lanes import sandbox
 from lanes.berths import Berth
-from lanes.furnishing import Inventory, bring, save_json
+from lanes.copies import bring
+from lanes.furnishing import Inventory, is_project_bytecode, save_json
 from lanes.git.worktree import Worktree
 from lanes.site import Site
 from lanes.supervisor import Job
@@ -94,7 +95,11 @@ class Belongings:
         self._file = worktree.git_dir / "laneway-belongings.json"
 
     def note(self) -> None:
-        save_json(self._file, list(self._worktree.untracked() - Inventory(self._worktree).kept.keys()))
+        """Bytecode is deleted instead: a check would run it in place of the agent's last edit."""
+        own = self._worktree.untracked() - Inventory(self._worktree).kept.keys()
+        bytecode = set(filter(is_project_bytecode, own))
+        self._worktree.delete(bytecode)
+        save_json(self._file, list(own - bytecode))
 
     def recall(self) -> list[str]:
         return list(json.loads(self._file.read_bytes())) if self._file.exists() else []

@@ -27,9 +27,9 @@ from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.furnishing import Furnishing
 from lanes.git.checkout import uncommitted
+from lanes.git.files import delete_tree
 from lanes.git.location import Location, locate
 from lanes.git.repository import Repository
-from lanes.git.worktree import delete_tree
 from lanes.hosts.protocol import Assignment, Ending, Host, HostUnavailable, Outcome
 from lanes.pause import Pause
 from lanes.scratch import scratch_checkout

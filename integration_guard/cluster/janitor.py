@@ -14,7 +14,7 @@ def main() -> None:
         return  # What goes on is nobody's child.
     sys.stdin.buffer.read()
     from lanes.berths import open_berths
-    from lanes.git.worktree import delete_tree
+    from lanes.git.files import delete_tree
     from lanes.marks import batch_mark, end_marked
 
     key, folder = sys.argv[1:]

@@ -1,6 +1,8 @@
 """Looking at the user's checkout, which Laneway never writes."""
 
 import os
+import zlib
+from contextlib import suppress
 
 from lanes.git.repository import Repository
 
@@ -13,7 +15,7 @@ def uncommitted(repository: Repository) -> list[str]:
 
 
 def stamps(repository: Repository) -> dict[str, Stamp]:
-    """Size and time of each file that differs from HEAD or is untracked, for `changed_between`."""
+    """For `changed_between`: the files that differ from HEAD or are untracked, and git's shared settings."""
     found: dict[str, Stamp] = {}
     for path in _status(repository, "--untracked-files=all"):
         try:
@@ -21,6 +23,13 @@ def stamps(repository: Repository) -> dict[str, Stamp]:
             found[path] = status.st_size, status.st_mtime_ns
         except OSError:
             found[path] = None
+    # An agent's `git config` in its lane, or a `setup` that installs hooks, writes these.
+    shared = [repository.common_dir / name for name in ("config", "info/exclude", "info/attributes")]
+    for file in (*shared, *repository.common_dir.glob("hooks/*")):
+        if file.suffix != ".sample":
+            with suppress(OSError):
+                content = file.read_bytes()
+                found[os.path.relpath(file, repository.root)] = len(content), zlib.crc32(content)
     return found
 
 

@@ -10,6 +10,7 @@ import pygit2
 from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
 
 from kernel.evidence import Change, Node
+from lanes.git.objects import TREE
 from lanes.git.program import GitError
 
 
@@ -54,6 +55,8 @@ class LibgitObjects:
 
     def amend(self, tree: str | None, nodes: Mapping[str, Node | None]) -> str | None:
         with self._turn():
+            if not all(map(str.isprintable, nodes)):
+                return self._amend_bytes(tree, nodes)
             builder = (
                 self._repository.TreeBuilder(self._tree(tree)) if tree else self._repository.TreeBuilder()
             )
@@ -67,6 +70,19 @@ class LibgitObjects:
     def write_empty_tree(self) -> str:
         with self._turn():
             return str(self._repository.TreeBuilder().write())
+
+    def _amend_bytes(self, tree: str | None, nodes: Mapping[str, Node | None]) -> str | None:
+        """pygit2's builder takes only names that are UTF-8."""
+        entries = {name: _node(entry) for name, entry in self._entries(tree).items()}
+        entries |= {os.fsencode(name): node for name, node in nodes.items()}
+        # git sorts a folder as if its name ended in a slash.
+        rows = {
+            name + b"/" * (node.mode == TREE): b"%o %s\0%s" % (node.mode, name, bytes.fromhex(node.id))
+            for name, node in entries.items()
+            if node
+        }
+        data = b"".join(rows[key] for key in sorted(rows))
+        return str(self._repository.odb.write(ObjectType.TREE, data)) if data else None
 
     def _tree(self, tree: str) -> pygit2.Tree:
         return self._repository[tree].peel(pygit2.Tree)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from lanes.git.program import Git, GitError
 
+OLDEST_GIT = "2.31"
+
 
 class UnsupportedRepository(Exception):
     def __init__(self, detail: str, remedy: str) -> None:
@@ -30,7 +32,7 @@ class Location:
 def require_git(env: Mapping[str, str]) -> None:
     """Raises `UnsupportedRepository`."""
     if shutil.which("git", path=env.get("PATH")) is None:
-        raise UnsupportedRepository("There is no git on PATH.", "Install git 2.36 or later.")
+        raise UnsupportedRepository("There is no git on PATH.", f"Install git {OLDEST_GIT} or later.")
 
 
 def locate(cwd: Path, env: Mapping[str, str]) -> Location:
@@ -47,9 +49,9 @@ def locate(cwd: Path, env: Mapping[str, str]) -> Location:
             "Run this in a checkout of your repository, or make one with `git init` and a first commit.",
         ) from error
     lines = found.split("\n")
+    if lines[0].startswith("--"):  # git echoes an option that it does not know, and this is the newest one.
+        version = Git.at(cwd, env).text("--version")
+        raise UnsupportedRepository(f"{version} is too old.", f"Install git {OLDEST_GIT} or later.")
     if len(lines) != 2:
-        raise UnsupportedRepository(
-            "git is too old, or the repository's path has a line break.",
-            "Install git 2.36 or later, or move the repository.",
-        )
+        raise UnsupportedRepository("The repository's path has a line break.", "Move or rename its folder.")
     return Location(Path(lines[0]).resolve(), Path(lines[1]).resolve())

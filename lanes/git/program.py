@@ -27,6 +27,9 @@ _CONFIGURATION = (
     "core.safecrlf=false",
     "submodule.recurse=false",
     "log.showSignature=false",
+    "i18n.commitEncoding=UTF-8",
+    # With reftable all refs share one lock, for which git would wait only 100 ms.
+    "reftable.lockTimeout=30000",
 )
 _OPTIONS = tuple(part for setting in _CONFIGURATION for part in ("-c", setting))
 
@@ -77,10 +80,10 @@ class Git:
                 output, errors = process.communicate(stdin, timeout)
             except subprocess.TimeoutExpired:
                 os.killpg(process.pid, signal.SIGKILL)
-                raise GitError(f"`git {args[0]}` did not finish within {timeout:g} s") from None
+                raise GitError(f"`git {_command(args)}` did not finish within {timeout:g} s") from None
         if process.returncode not in ok:
             complaint = errors.decode(errors="replace").strip()[-2000:] or f"exit status {process.returncode}"
-            raise GitError(f"`git {' '.join(args)[:200]}` failed: {complaint}")
+            raise GitError(f"`git {_command(args)}` failed: {complaint}")
         return subprocess.CompletedProcess(args, process.returncode, output, errors)
 
     def text(self, *args: str, stdin: bytes = b"", ok: Collection[int] = (0,)) -> str:
@@ -89,6 +92,12 @@ class Git:
     def fields(self, *args: str, stdin: bytes = b"") -> list[str]:
         """The output of a command that ends each field with NUL."""
         return os.fsdecode(self.run(*args, stdin=stdin).stdout).split("\0")[:-1]
+
+
+def _command(args: tuple[str, ...]) -> str:
+    while args[0] == "-c":
+        args = args[2:]
+    return " ".join(args)[:200]
 
 
 def nul_joined(fields: Iterable[str]) -> bytes:

@@ -66,7 +66,7 @@ def _merge(
     objects = repository.objects
     with tempfile.TemporaryDirectory(prefix="laneway-merge-") as folder:
         driver = _merge_driver(repository, tree, change.path, Path(folder))
-        if driver in ("unset", "binary"):
+        if driver in ("unset", "binary", "lfs"):
             return change.new, False
         sides = {THEIRS: present, "base": change.old, OURS: change.new}
         if driver != "union":  # A union keeps the order of its sides, and what landed first comes first.

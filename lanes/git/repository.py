@@ -1,8 +1,10 @@
 """The user's repository: its objects, refs and history. Blocking: call it off the event loop."""
 
+import codecs
 import re
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -50,6 +52,28 @@ class Repository:
             return LibgitObjects(self.common_dir)
         except GitError:
             return PlumbingObjects(self.git)
+
+    @cached_property
+    def ignored_patterns(self) -> bytes:
+        """The user's own and `info/exclude`. All lanes share these, so what an agent adds must not count."""
+        env = self.git.env
+        default = Path(env.get("XDG_CONFIG_HOME") or Path(env.get("HOME", "/"), ".config"), "git/ignore")
+        own = (
+            self.root / self._configured("core.excludesfile", "path")
+            if "core.excludesfile" in self._configuration
+            else default
+        )
+        patterns = b""
+        for path in (own, self.common_dir / "info/exclude"):
+            with suppress(OSError):
+                patterns += path.read_bytes().removeprefix(codecs.BOM_UTF8) + b"\n"
+        return patterns
+
+    def inner(self, root: Path, git_dir: Path) -> "Repository":
+        """That of a submodule, whatever has become of its `.git` file."""
+        made = Repository(Location(root, git_dir), self.git.env)
+        made.git = made.git.using(GIT_DIR=str(git_dir), GIT_WORK_TREE=str(root))
+        return made
 
     # Refs
 
@@ -139,6 +163,11 @@ class Repository:
             raise SigningFailed(str(error)) from error
         return done.stdout.decode().strip()
 
+    def try_signing(self, commit: str) -> None:
+        """Sign a commit that nothing will refer to, if the user signs theirs. Raises `SigningFailed`."""
+        if self._signs:
+            self.commit(self.objects.tree_of(commit), commit, "A trial of the signer\n")
+
     def commit_unchecked(self, tree: str, parent: str, message: str) -> str:
         """A commit of an agent's files, for a lane's branch."""
         return self._write_commit(
@@ -176,14 +205,20 @@ class Repository:
 
     @cached_property
     def _signs(self) -> bool:
-        if "commit.gpgsign" not in self._configuration:
-            return False
-        return self.git.text("config", "--type=bool", "commit.gpgsign") == "true"
+        return (
+            "commit.gpgsign" in self._configuration and self._configured("commit.gpgsign", "bool") == "true"
+        )
+
+    def _configured(self, key: str, kind: str) -> str:
+        return self.git.text("config", f"--type={kind}", key)
 
     @cached_property
     def _configuration(self) -> dict[str, str]:
         pairs = (field.partition("\n") for field in self.git.fields("config", "--list", "-z"))
         return {key: value for key, _, value in pairs}
+
+    def has_filter(self, name: str) -> bool:
+        return any(f"filter.{name}.{key}" in self._configuration for key in ("clean", "process"))
 
     def remote_url(self) -> str | None:
         return self._configuration.get("remote.origin.url")

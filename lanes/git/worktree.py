@@ -4,16 +4,19 @@ Laneway keeps an index of its own in each. Whatever an agent does to the real on
 changes nothing about what Laneway sees.
 """
 
-import fcntl
 import os
 import re
 import shutil
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
-from lanes.git.objects import FILE, find_file
+from lanes.git import submodules
+from lanes.git.files import beneath, delete_tree, folders_of, is_real_folder, is_verbatim, open_up
+from lanes.git.location import Location
+from lanes.git.mending import WHOLE, leave_sparse_checkout, mend_worktree
+from lanes.git.objects import FILE, SUBMODULE, find_file
 from lanes.git.program import Git, GitError, nul_joined
+from lanes.git.registry import git_dir_of, registered_path, registry_lock
 from lanes.git.repository import Repository
 
 TOOL_CACHES = (
@@ -23,47 +26,42 @@ TOOL_CACHES = (
 _IN_TOOL_CACHE = re.compile(
     "(?:^|/)(?:{})(?:/|$)".format("|".join(map(re.escape, TOOL_CACHES)).replace(r"\*", "[^/]*"))
 )
-_HALF_DONE = (
-    *("index.lock", "HEAD.lock", "laneway-index.lock", "MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG"),
-    *("CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "rebase-merge", "rebase-apply", "sequencer"),
-)
-# A check must see the whole tree, and a file outside a sparse cone must not look deleted.
-_WHOLE = ("-c", "core.sparseCheckout=false", "-c", "index.sparse=false")
 
 
 class Worktree:
     """Every method raises `GitError` or `OSError`."""
 
-    def __init__(self, repository: Repository, path: Path, git_dir: Path) -> None:
+    def __init__(
+        self, repository: Repository, path: Path, git_dir: Path, lenders: Sequence[Location] = ()
+    ) -> None:
         self.repository = repository
         self.path = path
         self.git_dir = git_dir
         self._index = git_dir / "laneway-index"
         self._theirs = Git(path, repository.git.env).using(GIT_DIR=str(git_dir), GIT_WORK_TREE=str(path))
         self._git = self._theirs.using(GIT_INDEX_FILE=str(self._index))
+        self._lenders = lenders or [Location(root, repository.common_dir) for root in repository.checkouts]
+        self._ignored = os.fsencode("\n".join([*TOOL_CACHES, ""])) + repository.ignored_patterns
 
     @classmethod
     def create(cls, repository: Repository, path: Path, commit: str) -> "Worktree":
         """A worktree with no files yet: `point_at` brings them."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        with _registry_lock(repository):
+        with registry_lock(repository.common_dir):
             # Forced twice, it takes the place of one whose folder has gone, or that a crash left locked.
             add = ("worktree", "add", "--force", "--force", "--no-checkout", "--detach")
-            repository.git.run(*_WHOLE, *add, str(path), commit)
+            repository.git.run(*WHOLE, *add, str(path), commit)
         made = cls.open(repository, path)
         if made is None:
             raise GitError(f"git made no worktree at {path}")
+        leave_sparse_checkout(made._theirs, made.git_dir)
         return made
 
     @classmethod
     def open(cls, repository: Repository, path: Path) -> "Worktree | None":
         """None unless `path` is the root of a linked worktree of `repository`."""
-        if not path.is_dir():
-            return None
-        for git_dir in _likely_git_dirs(repository, path):
-            if _registered_path(git_dir) == path.resolve() and (git_dir / "commondir").exists():
-                return cls(repository, path, git_dir)
-        return None
+        git_dir = git_dir_of(repository.common_dir, path) if path.is_dir() else None
+        return cls(repository, path, git_dir) if git_dir else None
 
     @property
     def is_filled(self) -> bool:
@@ -78,18 +76,17 @@ class Worktree:
 
     def take_over_index(self) -> None:
         """Start Laneway's index for a worktree whose files someone else checked out."""
-        self._git.run(*_WHOLE, "read-tree", "--reset", "-u", "HEAD")
+        self._mend()
+        self._on_files("read-tree", "--reset", "-u", "HEAD")
 
     def point_at(self, commit: str, branch: str | None = None) -> None:
         """Make the tracked files those of `commit`, and HEAD too: through `branch`, or else detached."""
         self._mend()
-        self._git.run(*_WHOLE, "read-tree", "--reset", "-u", commit)
+        self._on_files("read-tree", "--reset", "-u", commit)
         self.declare(commit, branch)
-        objects = self.repository.objects
-        if find_file(objects, objects.tree_of(commit), ".gitmodules"):
-            # `--init` would write the repository's shared configuration.
-            update = ("submodule", "update", "--force", "--recursive", "--checkout")
-            self._theirs.run("-c", "submodule.active=.", *update)
+        for path, (name, pinned) in self._gitlinks().items():
+            if name:
+                self._fill_submodule(name, path, pinned)
 
     def declare(self, commit: str, branch: str | None) -> None:
         """Set HEAD and the real index to `commit`, whose files are here already."""
@@ -110,43 +107,43 @@ class Worktree:
         """
         if mend:
             self._mend()
-        self._git.run(*_WHOLE, "read-tree", "--reset", base)
+        self._git.run(*WHOLE, "read-tree", "--reset", base)
+        gitlinks = self._snapshot_submodules(leave_out, mend)
         paths = self._differing()
-        while nested := [path for path in paths if path.endswith("/") and path not in leave_out]:
-            # git does not look into a repository that an agent made, unless the index has a path in it.
-            blob = self.repository.objects.write_blob(b"")
-            entries = (f"{FILE:o} {blob}\t{folder}.laneway-way-in" for folder in nested)
-            self._git.run(*_WHOLE, "update-index", "-z", "--index-info", stdin=nul_joined(entries))
+        while self._clear_the_view(paths, leave_out, gitlinks):
             paths = self._differing()
         new = {path for path, how in paths.items() if not how and path not in leave_out}
         # What lies beneath a new symbolic link is gone, whatever is found through the link.
-        gone = {path for path, how in paths.items() if how == "R" or not new.isdisjoint(_folders_of(path))}
-        changed = [path for path, how in paths.items() if how and path not in gone]
+        gone = {path for path, how in paths.items() if how == "R" or not new.isdisjoint(folders_of(path))}
+        changed = [path for path, how in paths.items() if how and path not in gone and path not in gitlinks]
+        if changed:
+            # A file that was committed with other line ends than its attributes ask for looks changed.
+            objects = self.repository.objects
+            tree = objects.tree_of(base)
+            changed = [
+                path for path in changed if not is_verbatim(self.path / path, find_file(objects, tree, path))
+            ]
         # In this order, a new file can stand where an old one, or its folder, was.
-        for group, options in (
-            (gone, ["--force-remove"]),
-            ([*changed, *new], ["--add", "--remove", "--replace"]),
-        ):
-            if group:
-                self._git.run(*_WHOLE, "update-index", *options, "-z", "--stdin", stdin=nul_joined(group))
-        return self._git.text(*_WHOLE, "write-tree")
+        self._update_index(gone, "--force-remove")
+        self._update_index([*changed, *new], "--add", "--remove", "--replace")
+        return self._git.text(*WHOLE, "write-tree")
+
+    def submodules(self) -> dict[str, "Worktree"]:
+        """Those that are checked out, by path."""
+        found = ((path, self._submodule(name, path)) for path, (name, _) in self._gitlinks().items() if name)
+        return {path: each for path, each in found if each.git_dir.exists() and is_real_folder(each.path)}
 
     def has_modified_files(self) -> bool:
-        return bool(self._git.fields(*_WHOLE, "ls-files", "-z", "--modified"))
+        inner = (each.has_modified_files() for each in self.submodules().values())
+        return bool(self._on_files("ls-files", "-z", "--modified")) or any(inner)
 
     def untracked(self) -> set[str]:
         """All that is here and not tracked, ignored or not. A folder ends in a slash."""
-        found = set(self._git.fields(*_WHOLE, "ls-files", "-z", "--others", "--directory"))
-        folders = [path for path in found if path.endswith("/")]
-        while folders:
-            folder = folders.pop()
-            with os.scandir(self.path / folder) as entries:
-                for entry in entries:
-                    if entry.is_dir(follow_symlinks=False):
-                        folders.append(f"{folder}{entry.name}/")
-                        found.add(folders[-1])
-                    else:
-                        found.add(folder + entry.name)
+        found = set(self._on_files("ls-files", "-z", "--others", "--directory"))
+        for folder in [path for path in found if path.endswith("/")]:
+            found.update(beneath(self.path, folder))
+        for path, each in self.submodules().items():
+            found.update(f"{path}/{name}" for name in each.untracked())
         return found
 
     def delete(self, paths: Iterable[str]) -> None:
@@ -167,8 +164,11 @@ class Worktree:
 
     def status(self) -> list[str]:
         """The paths that `git status` shows a person here."""
-        lines = self._theirs.fields("status", "--porcelain", "-z", "--no-renames", "--untracked-files=normal")
-        return [line[3:] for line in lines]
+        everything = ("--untracked-files=normal", "--ignore-submodules=none")
+        return [
+            line[3:]
+            for line in self._theirs.fields("status", "--porcelain", "-z", "--no-renames", *everything)
+        ]
 
     def staged(self) -> list[str]:
         return self._theirs.fields("diff-index", "-z", "--cached", "--name-only", "HEAD", "--")
@@ -176,33 +176,138 @@ class Worktree:
     def remove(self) -> None:
         """Delete the worktree, whatever it holds."""
         delete_tree(self.path)
-        with _registry_lock(self.repository):
+        with registry_lock(self.repository.common_dir):
             delete_tree(self.git_dir)
+
+    def _on_files(self, *args: str, stdin: bytes = b"") -> list[str]:
+        """Run git on the files and Laneway's index, and return its fields."""
+        # The repository's setting describes the user's file system. Believed here, it could lose a file.
+        case = ("-c", f"core.ignoreCase={os.path.lexists(self.path / '.GIT')}")
+        done = self._git.run(*WHOLE, *case, *args, stdin=stdin, ok=(0, 128))
+        # git passes over a folder that it may not read, with only a warning.
+        if done.returncode or b"Permission denied" in done.stderr:
+            open_up(self.path)
+            done = self._git.run(*WHOLE, *case, *args, stdin=stdin)
+        return os.fsdecode(done.stdout).split("\0")[:-1]
+
+    def _update_index(self, lines: Collection[str], *options: str) -> None:
+        if lines:
+            source = [] if "--index-info" in options else ["--stdin"]
+            self._on_files("update-index", "-z", *options, *source, stdin=nul_joined(lines))
 
     def _differing(self) -> dict[str, str]:
         """The paths that differ from Laneway's index: R if removed, C if changed, and empty if new."""
-        caches = (f"--exclude={pattern}" for pattern in TOOL_CACHES)
-        listing = ("ls-files", "-z", "-t", "--deleted", "--modified", "--others", "--exclude-standard")
+        (ignored := self.git_dir / "laneway-exclude").write_bytes(self._ignored)
+        rules = (f"--exclude-from={ignored}", "--exclude-per-directory=.gitignore")
         paths: dict[str, str] = {}
-        for line in self._git.fields(*_WHOLE, *listing, *caches):
+        for line in self._on_files("ls-files", "-z", "-t", "--deleted", "--modified", "--others", *rules):
             paths.setdefault(line[2:], line[0].strip("?"))
         return paths
+
+    def _clear_the_view(
+        self, paths: dict[str, str], leave_out: Collection[str], gitlinks: Collection[str]
+    ) -> bool:
+        """Change the index where it keeps git from seeing plain files. False if there is no such place."""
+        # A folder or a pipe that has taken a file's place.
+        changed = (path for path, how in paths.items() if how == "C" and path not in gitlinks)
+        odd = [
+            path for path in changed if not ((self.path / path).is_symlink() or (self.path / path).is_file())
+        ]
+        self._update_index(odd, "--force-remove")
+        # git does not look into a repository that an agent made, unless the index has a path in it.
+        if nested := [path for path in paths if path.endswith("/") and path not in leave_out]:
+            blob = self.repository.objects.write_blob(b"")
+            self._update_index(
+                [f"{FILE:o} {blob}\t{folder}.laneway-way-in" for folder in nested], "--index-info"
+            )
+        return bool(odd or nested)
+
+    # Submodules
+
+    def _gitlinks(self) -> dict[str, tuple[str | None, str]]:
+        """For each submodule in Laneway's index: its name, if `.gitmodules` gives one, and its commit."""
+        if not (self._has_submodules and self.is_filled):
+            return {}
+        names, entries = (
+            submodules.declared(self._git, self.path),
+            self._git.fields(*WHOLE, "ls-files", "-zs"),
+        )
+        found = (entry.partition("\t") for entry in entries if entry.startswith(f"{SUBMODULE:o}"))
+        return {path: (names.get(path), details.split()[1]) for details, _, path in found}
+
+    @property
+    def _has_submodules(self) -> bool:
+        return (self.path / ".gitmodules").is_file() or (self.git_dir / "modules").exists()
+
+    def _submodule(self, name: str, path: str) -> "Worktree":
+        root, git_dir = self.path / path, self.git_dir / "modules" / name
+        lenders = submodules.lenders_for(self._lenders, name, path) or [Location(root, git_dir)]
+        return Worktree(self.repository.inner(root, git_dir), root, git_dir, lenders)
+
+    def _fill_submodule(self, name: str, path: str, commit: str) -> None:
+        git_dir = self.git_dir / "modules" / name
+        if not git_dir.exists() and (lenders := submodules.lenders_for(self._lenders, name, path)):
+            submodules.borrow(self._theirs, lenders, git_dir, self.path / path)
+        inner = self._submodule(name, path)
+        if git_dir.exists():
+            inner._mend()
+        if not (git_dir.exists() and inner.repository.resolve(commit)):
+            submodules.fetch(self._theirs, path, is_cloned=git_dir.exists())
+        if git_dir.exists():
+            inner.point_at(commit)
+
+    def _snapshot_submodules(self, leave_out: Collection[str], mend: bool) -> set[str]:
+        """Enter in the index the commit that each submodule's files amount to. Returns their paths."""
+        if not self._has_submodules:
+            return set()
+        pinned = {path: commit for path, (_, commit) in self._gitlinks().items()}
+        names, commits, dissolved = submodules.declared(self._git, self.path), {}, []
+        for path in pinned.keys() | names.keys():
+            root = self.path / path
+            if root.resolve() != self.path.resolve() / path or ".." in Path(path).parts or not root.is_dir():
+                continue
+            inner = self._submodule(names[path], path) if path in names else None
+            if inner and mend and not inner.git_dir.exists() and is_real_folder(root / ".git"):
+                inner.git_dir.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(root / ".git", inner.git_dir)
+            if inner and inner.git_dir.exists() and any(root.iterdir()):
+                kept = {name.removeprefix(f"{path}/") for name in leave_out if name.startswith(f"{path}/")}
+                commits[path] = inner._commit_of_files(pinned.get(path), kept, mend)
+            elif path in pinned and any(name not in leave_out for name in beneath(self.path, f"{path}/")):
+                dissolved.append(path)  # With no repository behind it, it is a folder like any other.
+        self._update_index(dissolved, "--force-remove")
+        moved = [f"{SUBMODULE:o} {new}\t{path}" for path, new in commits.items() if new != pinned.get(path)]
+        self._update_index(moved, "--index-info")
+        return set(commits)
+
+    def _commit_of_files(self, pinned: str | None, leave_out: Collection[str], mend: bool) -> str:
+        """Of a submodule. Edits become a commit, so that they are neither overlooked nor lost."""
+        repository = self.repository
+        head = repository.resolve("HEAD") or pinned
+        if head is None:
+            raise GitError(f"the submodule {self.path} has no commit")
+        tree = self.snapshot(head, leave_out, mend=mend)
+        was_edited = pinned and head != pinned and submodules.has_unpublished(repository.git, f"{head}^!")
+        if pinned and was_edited and tree == repository.objects.tree_of(pinned):
+            head = pinned
+        elif tree != repository.objects.tree_of(head):
+            head = repository.commit_unchecked(tree, head, "Edits that were made in a lane\n")
+        if mend:
+            if head != pinned:
+                repository.set_ref(f"refs/laneway/{head}", head)
+            self.declare(head, None)
+        return head
 
     def _head_file_is(self, text: str) -> bool:
         return (self.git_dir / "HEAD").read_bytes() == os.fsencode(text + "\n")
 
     def _mend(self) -> None:
-        """Undo what a killed git or a careless agent left. Nothing else runs here at this time."""
-        for name in set(_HALF_DONE).intersection(os.listdir(self.git_dir)):  # noqa: PTH208
-            delete_tree(self.git_dir / name)
-        if _linked_git_dir(self.path) != self.git_dir.resolve():
-            delete_tree(self.path / ".git")
-            (self.path / ".git").write_bytes(os.fsencode(f"gitdir: {self.git_dir}\n"))
+        mend_worktree(self._theirs, self.git_dir)
 
 
 def worktrees_under(repository: Repository, folder: Path) -> list[Worktree]:
     """The worktrees that git knows of beneath `folder`, whether or not they are still there."""
-    places = ((git_dir, _registered_path(git_dir)) for git_dir in repository.common_dir.glob("worktrees/*"))
+    places = ((git_dir, registered_path(git_dir)) for git_dir in repository.common_dir.glob("worktrees/*"))
     inside = folder.resolve()
     return [
         Worktree(repository, path, git_dir) for git_dir, path in places if path and inside in path.parents
@@ -211,56 +316,3 @@ def worktrees_under(repository: Repository, folder: Path) -> list[Worktree]:
 
 def is_tool_cache(path: str) -> bool:
     return _IN_TOOL_CACHE.search(path) is not None
-
-
-def delete_tree(path: Path) -> None:
-    """Delete a file or a folder, if it is there, read-only folders included."""
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    try:
-        shutil.rmtree(path)
-    except PermissionError:
-        path.chmod(0o700)
-        for child in path.iterdir():
-            delete_tree(child)
-        path.rmdir()
-
-
-def _folders_of(path: str) -> Iterator[str]:
-    while path := path.rpartition("/")[0]:
-        yield path
-
-
-def _registered_path(git_dir: Path) -> Path | None:
-    try:
-        link = os.fsdecode((git_dir / "gitdir").read_bytes())
-    except OSError:
-        return None
-    return (git_dir / link.rstrip("\n")).parent.resolve()
-
-
-def _linked_git_dir(path: Path) -> Path | None:
-    try:
-        link = os.fsdecode((path / ".git").read_bytes())
-    except OSError:
-        return None
-    return (path / link.removeprefix("gitdir: ").rstrip("\n")).resolve()
-
-
-def _likely_git_dirs(repository: Repository, path: Path) -> Iterator[Path]:
-    registry = repository.common_dir / "worktrees"
-    if (linked := _linked_git_dir(path)) and linked.parent == registry.resolve():
-        yield linked
-    yield from registry.glob("*")  # An agent may have deleted the link.
-
-
-@contextmanager
-def _registry_lock(repository: Repository) -> Iterator[None]:
-    """git fails now and then when worktrees are added at the same time, by this process or another."""
-    descriptor = os.open(repository.common_dir, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

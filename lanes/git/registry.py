@@ -1,0 +1,43 @@
+"""git's registry of linked worktrees: the folders in `worktrees/` of the common directory. Blocking."""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from lanes.git.files import linked_git_dir
+
+
+def git_dir_of(common_dir: Path, path: Path) -> Path | None:
+    """None unless `path` is the root of a linked worktree."""
+    for git_dir in _likely_git_dirs(common_dir, path):
+        if registered_path(git_dir) == path.resolve() and (git_dir / "commondir").exists():
+            return git_dir
+    return None
+
+
+def registered_path(git_dir: Path) -> Path | None:
+    try:
+        link = os.fsdecode((git_dir / "gitdir").read_bytes())
+    except OSError:
+        return None
+    return (git_dir / link.rstrip("\n")).parent.resolve()
+
+
+@contextmanager
+def registry_lock(common_dir: Path) -> Iterator[None]:
+    """git fails now and then when worktrees are added at the same time, by this process or another."""
+    descriptor = os.open(common_dir, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _likely_git_dirs(common_dir: Path, path: Path) -> Iterator[Path]:
+    registry = common_dir / "worktrees"
+    if (linked := linked_git_dir(path)) and linked.parent == registry.resolve():
+        yield linked
+    yield from registry.glob("*")  # An agent may have deleted the link.

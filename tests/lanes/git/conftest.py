@@ -1,0 +1,17 @@
+import contextlib
+
+import pytest
+
+from tests.support.project import Project
+from tests.support.worktrees import path_with_git
+
+_OTHER_GITS = [pytest.param(which, marks=pytest.mark.extended) for which in ("oldest", "newest")]
+
+
+@pytest.fixture(params=["installed", *_OTHER_GITS])
+def project(request, monkeypatch, tmp_path):
+    """Each test here runs on every git that Laneway claims to support."""
+    if request.param != "installed":
+        monkeypatch.setenv("PATH", path_with_git(request.param))
+    with contextlib.closing(Project(tmp_path)) as made:
+        yield made
