@@ -10,6 +10,7 @@ import click
 
 from coordinator.cli.endings import json_option, show, slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.rehearsal import rehearsal_text, run_rehearsal
 from coordinator.faces.ink import wants_colour
 from coordinator.faces.mermaid import mermaid
 from coordinator.faces.outlook import outlook_of
@@ -21,21 +22,28 @@ from coordinator.staffing import check_choices
 @click.command(epilog="Example: laneway plan parser --max-parallel 4")
 @slug_argument
 @click.option("--mermaid", "as_mermaid", is_flag=True, help="Print only the dependency graph, for Mermaid.")
+@click.option(
+    "--rehearse", is_flag=True, help="Also run setup and every check on the base, in a scratch checkout."
+)
 @json_option
 @setting_flags
-def plan(slug: str, as_mermaid: bool, as_json: bool, **flags: object) -> None:
+def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: object) -> None:
     """Validate a plan, and show its digest, what can run together and why the rest cannot.
 
     It needs no host, and writes nothing to the repository.
     """
-    if as_mermaid and as_json:
-        raise click.UsageError("--mermaid and --json both want standard output. Pass one of them.")
+    if as_mermaid and (as_json or rehearse):
+        other = "--json" if as_json else "--rehearse"
+        raise click.UsageError(f"--mermaid and {other} both want standard output. Pass one of them.")
     proposal = make_proposal(slug, given_settings(flags), Path.cwd(), os.environ)
     check_choices(proposal.settings, proposal.plan.tasks)
     if as_json:
-        show(json.dumps(dataclasses.asdict(outlook_of(proposal)), indent=2))
+        rehearsal = dataclasses.asdict(run_rehearsal(proposal)) if rehearse else None
+        show(json.dumps(dataclasses.asdict(outlook_of(proposal)) | {"rehearsal": rehearsal}, indent=2))
     elif as_mermaid:
         clashes = {child.task_id: child.clashes for child in outlook_of(proposal).children}
         show(mermaid(proposal.plan.tasks, clashes=clashes))
     else:
         click.echo(plan_text(proposal, colour=wants_colour(sys.stdout)))
+        if rehearse:
+            show(rehearsal_text(run_rehearsal(proposal)))

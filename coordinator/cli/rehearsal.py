@@ -1,4 +1,4 @@
-"""`laneway plan --rehearse`. It is apart from `plan`, which starts faster without it."""
+"""`laneway plan --rehearse`."""
 
 from functools import partial
 

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from lanes.git import submodules
@@ -178,6 +179,8 @@ class Worktree:
         delete_tree(self.path)
         with registry_lock(self.repository.common_dir):
             delete_tree(self.git_dir)
+            with suppress(OSError):
+                self.git_dir.parent.rmdir()  # With the last worktree, as git does.
 
     def _on_files(self, *args: str, stdin: bytes = b"") -> list[str]:
         """Run git on the files and Laneway's index, and return its fields."""

@@ -1,0 +1,60 @@
+import pytest
+
+pytestmark = pytest.mark.preloaded
+
+
+def contents(folder):
+    return {path: path.is_dir() or path.read_bytes() for path in folder.rglob("*")}
+
+
+def test_a_rehearsal_points_out_what_cannot_start_or_proves_nothing_and_leaves_nothing(project):
+    project.commit({"script.sh": "true\n"})
+    project.configure(setup="touch deps", guard_checks=["test -f deps", "echo untidy; false"])
+    tally = 'echo >> "$FLAGS/tally"; touch litter'
+    project.add("sound", checks=["test -f litter", tally])
+    project.add("vacuous", checks=[tally])
+    absent = [
+        "no-such-program",
+        {"run": ["no-such-program"]},
+        "./script.sh",
+        {"run": "true", "cwd": "absent"},
+    ]
+    project.add("typos", checks=absent)
+    project.add("good")
+    project.write({"good.txt": "only in the user's checkout"})
+    before = contents(project.root)
+
+    ran = project.laneway("plan", "--rehearse", "--json")
+    rehearsal = ran.json["rehearsal"]
+    assert (ran.status, rehearsal["base"]) == (0, project.git("rev-parse", "HEAD"))
+    assert [(each["task_id"], each["outcome"]) for each in rehearsal["checks"]] == [
+        *((None, "passes"), (None, "fails")),
+        *(("sound", "fails"), ("sound", "passes"), ("vacuous", "passes")),
+        *[("typos", "cannot_start")] * 4,
+        ("good", "fails"),
+    ]
+    guard, sound, vacuous, *typos = rehearsal["warnings"]
+    assert "would stop" in guard and "only that nothing broke" in sound and "nothing shows" in vacuous
+    assert len(typos) == 4 and (project.flags / "tally").read_text() == "\n"
+
+    text = project.laneway("plan", "--rehearse").stdout
+    for expected in (
+        ran.json["plan_digest"],
+        f"Warning: {vacuous}",
+        "    untidy",
+        "no-such-program: not found",
+    ):
+        assert expected in text
+    assert contents(project.root) == before
+    assert not list((project.folder / "tmp").iterdir()) and not project.processes()
+
+
+def test_a_failing_setup_is_met_once_and_only_a_rehearsal_runs_anything(project):
+    project.add("a", checks=["true", "false"])
+    project.configure(setup='echo >> "$FLAGS/tally"; echo no registry; exit 3')
+    assert project.laneway("plan", "--json").json["rehearsal"] is None
+    rehearsal = project.laneway("plan", "--rehearse", "--json").json["rehearsal"]
+    assert "exited with 3.\nno registry" in rehearsal["setup_failure"]
+    assert (rehearsal["checks"], (project.flags / "tally").read_text()) == ([], "\n")
+    inside = project.laneway("plan", "--rehearse", "--json", "--lanes-dir", "lanes")
+    assert inside.ending == (2, "settings_invalid") and not (project.root / "lanes").exists()
