@@ -15,7 +15,6 @@ from coordinator.refusal import Reason, Refusal
 from integration_guard.trail import Link, Standing, batch_of, follow
 from kernel.policy import Policy
 from lanes.git.repository import Repository
-from lanes.text import one_line
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,12 +44,13 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
         report = partial(
             AuditReport, initiative=slug, ref=ref, head=tip, batch_id=batch.id, base_head=batch.base
         )
-        if repository.resolve(batch.base) != batch.base or not repository.is_ancestor(batch.base, tip):
+        if not repository.is_ancestor(batch.base, tip):
             if (repository.common_dir / "shallow").exists():
                 detail = "This clone is shallow, and does not reach back to the batch's base."
                 raise Refusal(Reason.REPOSITORY_UNSUPPORTED, detail, "git fetch --unshallow")
-            base = one_line(batch.base[:12])
-            return report(detail=f"It does not descend from {base}, which its records name as the base.")
+            return report(
+                detail=f"It does not descend from {batch.base[:12]}, the base that its records name."
+            )
         read = partial(repository.read_file, batch.base)
         rules = Policy(forbidden=(*NEVER_IN_SCOPE, *read_no_touch(read)), floors=read_floors(read))
         links = tuple(follow(repository, batch, tip, rules))

@@ -70,7 +70,7 @@ def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
             raise _not_now(journal, task_id, "a child that is still to land can be approved")
         if cause is Cause.PROTECTED_CHANGE:
             changes = foreseen(journal, child).protected
-        elif cause is Cause.CRITICAL_RISK or _is_critical(journal, intent):
+        elif cause is Cause.CRITICAL_RISK or (cause is None and _is_critical(journal, intent)):
             changes = ()
         else:
             raise _not_now(journal, task_id, "a critical child, or a protected change, needs approval")

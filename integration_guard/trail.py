@@ -38,7 +38,7 @@ class Link:
 def batch_of(repository: Repository, initiative: str, branch: str, tip: str) -> Batch | None:
     """The batch of `initiative` whose audit record was written last under `tip`, whatever trailers say."""
     objects = repository.objects
-    for commit in reversed(repository.log(tip, paths=[AUDIT_ROOT])):
+    for commit in reversed(repository.log("--full-history", "--no-merges", tip, paths=[AUDIT_ROOT])):
         parent = commit.parents[0] if commit.parents else None
         for _, old, new in _changed_folders(objects, _root(objects, parent), _root(objects, commit.id)):
             for _, _, run in _changed_folders(objects, old, new):

@@ -5,6 +5,7 @@ any of which may name a path of the machine or a secret.
 """
 
 import json
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TypeVar
@@ -30,6 +31,8 @@ CLAIMED_INTENT = "claimed-intent"
 AUDIT_ROOT = ".imm/audit"
 RECORD_FILE = "task-record.json"
 PROOF_FILE = "terminal-proof.json"
+_BATCH_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
+_COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -162,4 +165,11 @@ def decode(kind: type[Document], data: bytes) -> Document:
     fields = json.loads(data)
     if not isinstance(fields, dict) or fields.pop("contract", None) != _CONTRACTS[kind]:
         raise ValueError(f"it is no {_CONTRACTS[kind]}")
-    return from_plain(kind, fields)
+    document = from_plain(kind, fields)
+    # These become arguments of git and parts of paths, and anyone may have written the file.
+    if isinstance(document, Proof) and not (
+        _BATCH_ID.fullmatch(document.batch_id)
+        and all(map(_COMMIT.fullmatch, (document.batch_base, document.parent)))
+    ):
+        raise ValueError("it names no batch or no commit")
+    return document

@@ -25,7 +25,7 @@ def unapproved_risk(record: TaskRecord, policy: Policy, changed: tuple[str, ...]
         return None
     if changed:
         paths = listed([path for path in changed if policy.risk(intent, [path]) is Risk.CRITICAL])
-        detail = f"It needs approval, since a critical risk floor covers its change to {paths}"
+        detail = f"A critical risk floor covers its change to {paths}\n{_how_to_see(record)}"
     elif intent.risk is Risk.CRITICAL:
         detail = "It is a critical task, and does not start without approval."
     else:
@@ -39,11 +39,15 @@ def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
     """What the task is parked for, if it needs a review and there is no reviewer."""
     risk = policy.risk(record.intent, record.files.paths)
     if risk is not Risk.ROUTINE:
-        return Failure(Cause.REVIEW_INCOMPLETE, f"Its change makes it {risk}, and no reviewer is set.")
+        way_on = "After the retry, run with --reviewer-host or --reviewer-command."
+        return Failure(
+            Cause.REVIEW_INCOMPLETE, f"Its change makes it {risk}, and no reviewer is set.\n{way_on}"
+        )
     if changes := unapproved(record.protected, record.approvals, record.intent.hash):
         paths = listed([change.path for change in changes])
         return Failure(
-            Cause.PROTECTED_CHANGE, f"It changes, deletes or switches off protected lines in {paths}"
+            Cause.PROTECTED_CHANGE,
+            f"It changes, deletes or switches off protected lines in {paths}\n{_how_to_see(record)}",
         )
     return None
 
@@ -57,6 +61,10 @@ def open_findings(record: TaskRecord) -> Failure | None:
     return Failure(
         Cause.REVIEW_BLOCKED, f"The review objects: {listed([f.id for f in blockers])}.\n{findings}"
     )
+
+
+def _how_to_see(record: TaskRecord) -> str:
+    return f"See the change with `git show {record.files.commit[:12]}`."
 
 
 def described(label: str, claim: Claim) -> str:

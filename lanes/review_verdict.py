@@ -55,6 +55,12 @@ class _Verdict(BaseModel):
 SCHEMA = json.dumps(_Verdict.model_json_schema())
 
 
+def _refuse_repeats(pairs: list[tuple[str, object]]) -> None:
+    """Of two equal keys the last would win, and an empty `findings` would erase a full one."""
+    if len(dict(pairs)) < len(pairs):
+        raise UnreadableVerdict("Its answer is no verdict: it has one key twice.")
+
+
 def read_verdict(answer: str, angle: str, acceptance_ids: Collection[str]) -> list[Claim]:
     """Raises `UnreadableVerdict`."""
     try:
@@ -63,6 +69,7 @@ def read_verdict(answer: str, angle: str, acceptance_ids: Collection[str]) -> li
         first = error.errors()[0]
         fault = f"{'.'.join(map(str, first['loc']))} {first['msg']}".strip()
         raise UnreadableVerdict(f"Its answer is no verdict ({fault}): {one_line(answer, 400)!r}") from error
+    json.loads(answer, object_pairs_hook=_refuse_repeats)
     return [
         Claim(
             angle,
