@@ -1,0 +1,159 @@
+"""The workloads. Each takes the number of runs, and alternates between Laneway and its baselines."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
+
+import psutil
+
+from benchmarks import baselines, graphs
+from benchmarks.bench import TRIVIAL_AGENT, Task, Timing, Unsound, open_bench, trivial_tasks
+from benchmarks.figures import Figure
+
+_QUICK_REPEATS = 5
+"""Commands that take under a second are run this many times more often."""
+_WAITING_SECONDS = 5
+
+
+def guard(runs: int) -> Iterator[Figure]:
+    count = 16
+    tasks = [
+        replace(task, checks=[f'echo >> "$BENCH/tally"; sleep 0.5; {task.checks[0]}'])
+        for task in trivial_tasks(count)
+    ]
+    rechecks = count * (count + 1) // 2
+
+    def train() -> float:
+        with open_bench() as bench:
+            timing = bench.run_batch(tasks, count)
+            if (ran := len((bench.folder / "tally").read_text())) != count + rechecks:
+                raise Unsound(f"{ran} checks ran, not {count} in the lanes and {rechecks} in the guard")
+            return timing.seconds
+
+    ours = [train() for _ in range(runs)]
+    with ThreadPoolExecutor(runs) as threads:  # They only sleep, for over a minute each.
+        theirs = list(threads.map(baselines.serial_guard, [tasks] * runs))
+    yield Figure("Guard: 16 tasks, 16 lanes", ours, f"a serial guard, {rechecks} checks", theirs, 1 / 8)
+
+
+def makespan(runs: int) -> Iterator[Figure]:
+    lanes = 8
+    tasks, seconds = graphs.random_plan(40)
+    cases = " ".join(f"{task_id}) sleep {time};;" for task_id, time in seconds.items())
+    run = partial(_run_batch, lanes=lanes, agent=f"case $LANEWAY_TASK_ID in {cases} esac; {TRIVIAL_AGENT}")
+    rolling, waves = _alternate(runs, lambda: run(tasks).seconds, lambda: run(graphs.in_waves(tasks)).seconds)
+    figure = partial(Figure, "Makespan: 40 tasks, 8 lanes", rolling)
+    yield figure("the lower bound", [graphs.lower_bound(tasks, seconds, lanes)], 1.15)
+    yield figure("the best schedule found", [graphs.best_schedule(tasks, seconds, lanes)])
+    yield figure("the same plan in waves", waves)
+
+
+def overhead(runs: int) -> Iterator[Figure]:
+    tasks, lanes = trivial_tasks(32), 4
+    ours, ralphy, loop = _alternate(
+        runs,
+        lambda: _run_batch(tasks, lanes).seconds,
+        lambda: baselines.ralphy(tasks, lanes),
+        lambda: baselines.shell_loop(tasks),
+    )
+    figure = partial(Figure, "Overhead: 32 tasks, 4 lanes", ours)
+    yield figure(f"{baselines.RALPHY}, no checks", ralphy, 1)
+    yield figure("a shell loop of git commands", loop)
+
+
+def scale(runs: int) -> Iterator[Figure]:
+    few, many, peaks = [], [], []
+    for _ in range(runs):
+        few.append(_run_batch(trivial_tasks(100), 8, "--reuse-lanes").seconds / 100)
+        timing = _run_batch(trivial_tasks(1000), 8, "--reuse-lanes")
+        many.append(timing.seconds / 1000)
+        peaks.append(timing.peak_megabytes)
+    yield Figure("Scale: 1,000 tasks, 8 lanes, per task", many, "100 tasks, per task", few, 1.5)
+    yield Figure("Scale: the coordinator's peak memory", peaks, "the limit", [200], 1, "MB")
+
+
+def large(runs: int) -> Iterator[Figure]:
+    tasks, ours, theirs = trivial_tasks(24), [], []
+    with open_bench(files=50_000) as bench:
+        for run in range(runs):
+            place = str(bench.folder / f"worktree-{run}")
+            theirs.append(bench.time("git", "worktree", "add", "--quiet", "--detach", place).seconds)
+            ours.append(bench.run_batch(tasks, 4, "--reuse-lanes", slug=f"run-{run}").seconds / len(tasks))
+    yield Figure("50,000 files: 24 tasks, 4 lanes, per task", ours, "one `git worktree add`", theirs, 1)
+
+
+def planning(runs: int) -> Iterator[Figure]:
+    def scope(n: int) -> list[str]:
+        files = [f"src/m{n}/f{k}.py" for k in range(14)]
+        globs = [f"docs/m{n}/**/*.md", f"tests/test_m{n}_*.py", f"web/*/m{n}.ts"]
+        return [*files, *globs, f"tests/m{n}/", f"data/m{n}", f"shared/s{n // 4}.py"]
+
+    with open_bench() as bench:
+        for count in (100, 1000):
+            tasks = enumerate(trivial_tasks(count))
+            wide = (replace(t, scope=scope(n), blocked_by=[f"t{n // 2}"] if n % 3 else []) for n, t in tasks)
+            bench.write_plan(f"of-{count}", wide)
+        few, many = _alternate(
+            runs,
+            lambda: bench.time("laneway", "plan", "of-100").seconds,
+            lambda: bench.time("laneway", "plan", "of-1000").seconds,
+        )
+    yield Figure("`laneway plan`: 1,000 tasks of 20 entries", many, "100 tasks", few, 15)
+
+
+def startup(runs: int) -> Iterator[Figure]:
+    imports = "import trio, pydantic, pygit2"
+    with open_bench() as bench:
+        bench.run_batch(trivial_tasks(8), 4)
+        helps, statuses, python = _alternate(
+            runs * _QUICK_REPEATS,
+            lambda: bench.time("laneway", "--help").seconds,
+            lambda: bench.time("laneway", "status", "bench").seconds,
+            lambda: bench.time(sys.executable, "-c", imports).seconds,
+        )
+    yield Figure("`laneway --help`", helps, f"`{imports}`", python, 0.6)
+    yield Figure("`laneway status`: 8 tasks", statuses, f"`{imports}`", python, 1.2)
+
+
+def waiting(runs: int) -> Iterator[Figure]:
+    lanes, spent = 32, []
+    with open_bench() as bench:
+        bench.write_plan("bench", trivial_tasks(lanes))
+        agent = ': > "$BENCH/$LANEWAY_TASK_ID.asleep"; exec sleep 3600'
+        with bench.start(*bench.run_command("bench", lanes, agent)) as runner:
+            try:
+                while len(list(bench.folder.glob("*.asleep"))) < lanes:
+                    if runner.poll() is not None:
+                        raise Unsound(f"The batch ended early:\n{bench.last_output()}")
+                    time.sleep(0.1)
+                for _ in range(runs):
+                    before = _cpu_seconds(runner.pid)
+                    time.sleep(_WAITING_SECONDS)
+                    spent.append(_cpu_seconds(runner.pid) - before)
+            finally:
+                runner.terminate()
+    yield Figure("Waiting on 32 lanes: the coordinator's CPU", spent, "one core", [_WAITING_SECONDS], 0.01)
+
+
+WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
+    each.__name__: each for each in (guard, makespan, overhead, scale, large, planning, startup, waiting)
+}
+
+
+def _run_batch(tasks: Sequence[Task], lanes: int, *flags: str, agent: str = TRIVIAL_AGENT) -> Timing:
+    with open_bench() as bench:
+        return bench.run_batch(tasks, lanes, *flags, agent=agent)
+
+
+def _alternate(runs: int, *contenders: Callable[[], float]) -> list[Sequence[float]]:
+    """Each contender's values. Taking turns, they share whatever else the machine is doing."""
+    rounds = [[contender() for contender in contenders] for _ in range(runs)]
+    return list(zip(*rounds, strict=True))
+
+
+def _cpu_seconds(pid: int) -> float:
+    times = psutil.Process(pid).cpu_times()
+    return times.user + times.system
