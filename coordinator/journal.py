@@ -8,9 +8,13 @@ from coordinator.doorbell import Doorbell, open_doorbell, ring
 from coordinator.events import Event
 from coordinator.layout import Layout
 from coordinator.state import BatchState
+from integration_guard.notices import CandidateBuilt
 from kernel.eventlog import Entry, EventLog
+from lanes.notices import AgentActive, CheckEnded, StepEntered
 
 FORMAT_VERSION = 1
+# Most of a batch's events are these. No decision rests on them, so none is worth a wait for the disk.
+_PROGRESS = (StepEntered, AgentActive, CheckEnded, CandidateBuilt)
 
 Listener = Callable[[Entry[Event], BatchState], None]
 """Gets each new entry, and the state with that entry applied."""
@@ -24,12 +28,14 @@ class Journal:
         self.layout = layout
         self.state = BatchState()
         self.listeners: list[Listener] = []
-        self._log: EventLog[Event] = EventLog(layout.journal, get_args(Event), FORMAT_VERSION)
+        self._log: EventLog[Event] = EventLog(
+            layout.journal, get_args(Event), FORMAT_VERSION, fleeting=_PROGRESS
+        )
         self._serial = 0
         self._doorbell: Doorbell | None = None
 
     def append(self, *events: Event) -> None:
-        """All of `events` are on disk when this returns, or none is."""
+        """All of `events` are stored when this returns, or none is."""
         entries = self._log.append(*events)
         ring(self.layout.doorbells, but=self._doorbell)
         if entries and entries[0].serial == self._serial + 1:

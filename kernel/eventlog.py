@@ -46,12 +46,16 @@ class Entry(Generic[E]):
 class EventLog(Generic[E]):
     """Every method raises `StoreCorrupt`, or `OSError` where the disk is at fault and the store is not."""
 
-    def __init__(self, path: Path, kinds: Iterable[type[E]], version: int) -> None:
+    def __init__(
+        self, path: Path, kinds: Iterable[type[E]], version: int, *, fleeting: tuple[type, ...] = ()
+    ) -> None:
         """Creates the file if there is none, which only one process may do at a time.
 
-        An event is stored under its class's name.
+        An event is stored under its class's name. Those of the kinds in `fleeting` outlive the process like
+        any other, but a power cut only once an event of another kind has followed them.
         """
         self.path = path
+        self._fleeting = fleeting
         self._kinds = {kind.__name__: kind for kind in kinds}
         with self._faults():
             if not path.exists():
@@ -65,9 +69,11 @@ class EventLog(Generic[E]):
             raise
 
     def append(self, *events: E) -> list[Entry[E]]:
-        """All of `events` are on disk when this returns, or none is."""
+        """All of `events` are stored when this returns, or none is."""
         entries = []
         with self._faults(), self._db:
+            can_wait = all(isinstance(event, self._fleeting) for event in events)
+            self._db.execute(f"PRAGMA synchronous = {'NORMAL' if can_wait else 'FULL'}")
             self._db.execute("BEGIN IMMEDIATE")
             for event in events:
                 kind, body, at = type(event).__name__, json.dumps(plain(event)), time.time()
