@@ -25,8 +25,11 @@ class Examiner:
         self._notify = notify
         self._passed: dict[str, set[Descriptor]] = {}
 
-    async def examine(self, commit: str, descriptor: Descriptor, task_id: str | None = None) -> Verdict:
-        if descriptor in self._passed.get(commit, ()):
+    async def examine(
+        self, commit: str, descriptor: Descriptor, task_id: str | None = None, *, afresh: bool = False
+    ) -> Verdict:
+        """With `afresh`, an earlier pass does not count."""
+        if not afresh and descriptor in self._passed.get(commit, ()):
             return Verdict(passed=True)
         name = f"{commit[:12]}-{task_id or 'batch'}-{digest(descriptor)[-8:]}"
         first = verdict = await self._checker.check(commit, descriptor, self._logs / f"{name}.log")
@@ -34,6 +37,8 @@ class Examiner:
             verdict = await self._checker.check(commit, descriptor, self._logs / f"{name}-again.log")
         if verdict.passed:
             self._passed.setdefault(commit, set()).add(descriptor)
+        else:
+            self._passed.get(commit, set()).discard(descriptor)
         flaky = verdict.passed and not first.passed
         log = first.log if flaky else verdict.log
         self._notify(

@@ -22,6 +22,7 @@ from lanes.text import listed
 @dataclass(eq=False)
 class _Ticket:
     delivery: Delivery
+    candidate: str | None = None
     checking: trio.CancelScope = field(default_factory=trio.CancelScope)
     done: trio.Event = field(default_factory=trio.Event)
     eviction: Failure | None = None
@@ -45,16 +46,23 @@ class Guard:
         """Held while the branch and the ledger may disagree."""
 
     async def integrate(self, delivery: Delivery) -> Failure | None:
-        """Land `delivery`, or say why not. Cancelled, it leaves the train, unless it is just landing."""
+        """Land `delivery`, or say why not. Cancelled, it leaves the train.
+
+        A landing that is under way cannot be called back, and is told of before the cancellation is raised.
+        """
         ticket = _Ticket(delivery)
         car = self._train.join(ticket)
         self._changed.set()
         try:
             await ticket.done.wait()
         finally:
-            ticket.checking.cancel()
             self._train.leave(car)
             self._changed.set()
+            if not ticket.done.is_set():
+                with trio.CancelScope(shield=True):
+                    async with self._moving:
+                        pass
+            self._discard_candidate(ticket)
         return ticket.eviction
 
     async def head(self) -> str:
@@ -71,7 +79,7 @@ class Guard:
             while True:
                 head = self._ledger.head
                 for stale in self._train.realign(head):
-                    stale.load.checking.cancel()
+                    self._discard_candidate(stale.load)
                 if car := self._train.decided(head):
                     await (self._land(car) if car.passed else self._blame(car))
                 elif build := self._train.next_build(head):
@@ -95,7 +103,7 @@ class Guard:
             detail = f"It conflicts with what landed since its lane began, in {listed(list(built.paths))}"
             car.fault = Failure(Cause.INTEGRATION_CONFLICT, detail)
             return
-        car.commit = built
+        car.commit = car.load.candidate = built
         car.load.checking = trio.CancelScope()
         self._notify(CandidateBuilt(delivery.task_id, built, build.parent, len(checks)))
         nursery.start_soon(self._check, car, car.load.checking, built, build.parent, checks)
@@ -118,7 +126,8 @@ class Guard:
         descriptor, verdict = failures[0].descriptor, failures[0].verdict
         is_own = descriptor in delivery.intent.descriptors
         if not is_own or verdict.setup_failed:
-            before = await self._examiner.examine(parent, descriptor, delivery.task_id)
+            # Afresh, since what broke it may lie outside the repository, and be newer than the parent's pass.
+            before = await self._examiner.examine(parent, descriptor, delivery.task_id, afresh=True)
             # Its own check is meant to fail without it, and so may that check's `prepare`.
             if not before.passed and (not is_own or (before.setup_failed and not descriptor.prepare)):
                 return BaseBroken(parent, before.detail)
@@ -156,6 +165,11 @@ class Guard:
         self._examiner.forget(self._ledger.head)
         self._ledger.advance(step.commit, delivery.intent if delivery else None)
         self._notify(step)
+
+    def _discard_candidate(self, ticket: _Ticket) -> None:
+        ticket.checking.cancel()
+        if ticket.candidate and ticket.candidate != self._ledger.head:
+            self._examiner.forget(ticket.candidate)
 
     def _release(self, car: _Car) -> None:
         self._train.leave(car)

@@ -9,10 +9,12 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
+from integration_guard.lending import Lender, Slot
 from kernel.descriptor import Command, Descriptor
 from lanes.git.files import delete_tree
 from lanes.git.program import GitError
 from lanes.git.worktree import Worktree
+from lanes.imprint import Imprint
 from lanes.scratch import clear_scratch
 from lanes.site import Site
 from lanes.verdict import Verdict
@@ -22,6 +24,8 @@ from lanes.workspace import Workspace
 @dataclass
 class _Checkout:
     workspace: Workspace
+    imprint: Imprint
+    """Taken when it is clean and furnished, at `commit`."""
     commit: str | None = None
     prepared: Command | None = None
     """The `prepare` that has run on `commit`, and made the files in `prepared_files`."""
@@ -33,52 +37,66 @@ class Pool:
         self._site = site
         self._folder = folder
         self._berths = berths
-        self._turns = trio.Semaphore(size)  # First come, first served: so is the train.
-        self._idle: list[_Checkout] = []
+        self._lender = Lender(size)
+        self._checkouts: dict[Slot, _Checkout] = {}
         self._numbers = itertools.count(1)
 
     async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
         """Raises `GitError` or `OSError` where the machine is at fault."""
-        async with self._turns:
-            checkout = self._take_idle(commit) or await self._make(commit)
+        async with self._lender.borrow(commit) as slot:
+            checkout = await self._checkout_in(slot, commit)
             try:
-                verdict = await self._make_ready(checkout, commit, descriptor.prepare, log)
-                return await checkout.workspace.check(descriptor, log) if verdict.passed else verdict
-            finally:
-                self._idle.append(checkout)
+                furnished = await run_sync(self._clean, checkout, commit, descriptor.prepare)
+            except GitError as error:
+                if error.disk_is_full:
+                    raise
+                # The commit may be at fault: it can name a submodule's commit that only its lane has.
+                return Verdict(False, f"{commit[:12]} cannot be checked out.\n{error}", setup_failed=True)
+            self._lender.arrived(slot)
+            verdict = await self._equip(checkout, commit, descriptor.prepare, log, furnished)
+            return await checkout.workspace.check(descriptor, log) if verdict.passed else verdict
 
-    def _take_idle(self, commit: str) -> _Checkout | None:
-        if not self._idle:
-            return None
-        checkout = next((each for each in self._idle if each.commit == commit), self._idle[-1])
-        self._idle.remove(checkout)
-        return checkout
-
-    async def _make(self, commit: str) -> _Checkout:
+    async def _checkout_in(self, slot: Slot, commit: str) -> _Checkout:
+        old = self._checkouts.get(slot)
+        # A check may delete the very folder that it runs in.
+        if old and old.workspace.worktree.path.is_dir() and old.workspace.worktree.git_dir.is_dir():
+            return old
         path = self._folder / f"check-{next(self._numbers)}"
         worktree = await run_sync(Worktree.create, self._site.repository, path, commit)
-        return _Checkout(
-            Workspace(self._site, worktree, self._berths.enter_context(self._site.berths.take()))
-        )
+        berth = old.workspace.berth if old else self._berths.enter_context(self._site.berths.take())
+        self._checkouts[slot] = _Checkout(Workspace(self._site, worktree, berth), Imprint(worktree))
+        return self._checkouts[slot]
 
-    async def _make_ready(
-        self, checkout: _Checkout, commit: str, prepare: Command | None, log: Path
-    ) -> Verdict:
-        workspace = checkout.workspace
-        if (checkout.commit, checkout.prepared) != (commit, prepare):
+    def _clean(self, checkout: _Checkout, commit: str, prepare: Command | None) -> bool:
+        """Leave no trace of the last check. False if the checkout needs furnishing."""
+        workspace, imprint = checkout.workspace, checkout.imprint
+        delete_tree(workspace.berth.tmp)
+        stays = (checkout.commit, checkout.prepared) == (commit, prepare)
+        if stays and imprint.revert():
+            return True
+        imprint.void()
+        if not stays:
             checkout.commit, checkout.prepared, checkout.prepared_files = commit, None, ()
-        try:
-            furnished = await run_sync(self._clean, checkout, commit)
-        except GitError as error:
-            if error.disk_is_full:
-                raise
-            # The commit may be at fault: it can name a submodule's commit that only its lane has.
-            return Verdict(False, f"{commit[:12]} cannot be checked out.\n{error}", setup_failed=True)
-        if not furnished:
+        workspace.restore(commit, checkout.prepared_files)
+        tree = self._site.repository.objects.tree_of(commit)
+        if not (
+            workspace.inventory.serves(self._site.furnishing, tree) and workspace.inventory.is_untouched()
+        ):
+            return False
+        imprint.take()
+        return True
+
+    async def _equip(
+        self, checkout: _Checkout, commit: str, prepare: Command | None, log: Path, is_furnished: bool
+    ) -> Verdict:
+        """Run `setup` and `prepare`, where they are due."""
+        workspace = checkout.workspace
+        if not is_furnished:
             checkout.prepared, checkout.prepared_files = None, ()
             if not (verdict := await workspace.furnish(commit, log)).passed:
                 return verdict
         if prepare and checkout.prepared is None:
+            checkout.imprint.void()
             if not (verdict := await workspace.set_up(prepare, log)).passed:
                 return verdict
             # What it did to tracked files is lost when the checkout is cleaned, so then it must run again.
@@ -86,14 +104,6 @@ class Pool:
                 checkout.prepared_files = await run_sync(workspace.worktree.untracked)
                 checkout.prepared = prepare
         return Verdict(passed=True)
-
-    def _clean(self, checkout: _Checkout, commit: str) -> bool:
-        """Leave no trace of the last check. False if the checkout needs furnishing."""
-        workspace = checkout.workspace
-        delete_tree(workspace.berth.tmp)
-        workspace.restore(commit, checkout.prepared_files)
-        tree = self._site.repository.objects.tree_of(commit)
-        return workspace.inventory.serves(self._site.furnishing, tree) and workspace.inventory.is_untouched()
 
 
 @asynccontextmanager
@@ -105,4 +115,7 @@ async def open_pool(site: Site, folder: Path, size: int) -> AsyncIterator[Pool]:
             yield Pool(site, folder, size, berths)
         finally:
             with trio.CancelScope(shield=True):
+                async with trio.open_nursery() as nursery:  # Side by side, since each may be large.
+                    for checkout in await trio.Path(folder).glob("check-*"):
+                        nursery.start_soon(run_sync, delete_tree, Path(checkout))
                 await run_sync(clear_scratch, site.repository, folder)

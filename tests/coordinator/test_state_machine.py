@@ -1,0 +1,147 @@
+"""Random plans, faults, people and orders of finishing. Most of the assertions are in the `World`."""
+
+import queue
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import trio
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from trio.testing import wait_all_tasks_blocked
+
+from coordinator.events import ChildSkipped, PersonDecided
+from coordinator.refusal import Reason, State
+from coordinator.state import DONE, ChildState
+from integration_guard.halts import BaseBroken
+from kernel.events import Decision, Verb
+from tests.support.simulation import LINT, Job, World
+
+IDS = "abcdef"
+RETRY = Decision(Verb.RETRY)
+MOST_GATES = 3000
+"""Far more than any plan here needs, so that a run which goes round in circles is told from a long one."""
+
+places = st.integers(0, 30)
+rarely = st.sampled_from([False, False, False, True])
+breakage = st.one_of(st.just(frozenset()), st.frozensets(st.sampled_from([*IDS, LINT]), max_size=3))
+
+
+@st.composite
+def plans(draw):
+    jobs = []
+    for place, task_id in enumerate(IDS[: draw(st.integers(3, len(IDS)))]):
+        after = (IDS[draw(st.integers(0, place - 1))],) if place and draw(rarely) else ()
+        folder = draw(st.sampled_from([task_id, task_id, task_id, "x", "x/y", "x/z"]))
+        jobs.append(Job(task_id, folder, after, after if draw(rarely) else (), draw(breakage), draw(rarely)))
+    return jobs
+
+
+class Batch(RuleBasedStateMachine):
+    """Hypothesis cannot await, so trio runs in a thread, and is at rest whenever a rule has returned."""
+
+    world = None
+
+    @initialize(jobs=plans(), slots=st.sampled_from([4, 6, 2, 1]), recheck_all=rarely, slow_git=st.booleans())
+    def start(self, **choices):
+        self.actions, self.done, self.thread = queue.SimpleQueue(), queue.SimpleQueue(), ThreadPoolExecutor(1)
+        self.life = self.thread.submit(trio.run, self._live, choices)
+        self.life.add_done_callback(self.done.put)
+        self._wait()
+
+    @rule(place=places, goes_wrong=rarely)
+    def one_thing_ends(self, place, goes_wrong):
+        self._open(place, goes_wrong)
+
+    @rule(order=st.lists(places, min_size=2, max_size=6))
+    def several_things_end(self, order):
+        for place in order:
+            self._open(place)
+
+    @rule(first=places, second=places)
+    def two_things_end_in_one_instant(self, first, second):
+        if gates := list(self.world.gates):
+            self._do(lambda: [gates[place % len(gates)].opened.set() for place in (first, second)])
+
+    @rule()
+    def all_agents_deliver(self):
+        while agents := [place for place, gate in enumerate(self.world.gates) if gate.kind == "agent"]:
+            self._open(agents[0])
+
+    @rule(deed=st.sampled_from(["commit", "skip", "retry"]), place=places, breaks=breakage, harms=rarely)
+    def a_person_acts(self, deed, place, breaks, harms):
+        world = self.world
+        task_id = IDS[place % len(world.jobs)]
+        if deed == "commit":
+            self._do(lambda: world.commit_as_a_person(breaks if harms else frozenset()))
+        else:
+            event = ChildSkipped(task_id) if deed == "skip" else PersonDecided(task_id, RETRY, unparks=True)
+            self._do(lambda: world.journal.append(event))
+
+    @invariant()
+    def it_has_ended_or_waits_for_something(self):
+        assert self.world.ending or self.world.gates, "the run hangs"
+
+    def teardown(self):
+        if self.world is None:
+            return
+        try:
+            if not self.life.done():
+                self._finish()
+        finally:
+            self.actions.put(None)
+            self.thread.shutdown()
+
+    def _finish(self):
+        world = self.world
+        for _ in range(MOST_GATES):
+            if not world.gates:
+                break
+            self._open(0)
+        assert world.ending, "the run does not end"
+        standings, head = world.journal.state.standings(), world.commits[world.journal.state.head]
+        assert {i for i, each in standings.items() if each is ChildState.COMMITTED} == set(head.tasks)
+        assert head.tasks == world.commits[world.tip].tasks
+        if world.ending is BaseBroken:
+            return
+        assert set(standings.values()) <= {*DONE, ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED}
+        assert world.journal.state.head == world.tip
+        if not all(map(head.passes, world.live_checks(world.tip))):
+            assert world.ending.reason is Reason.FINAL_CHECK_FAILED
+        else:
+            is_complete = set(standings.values()) <= set(DONE)
+            assert world.ending.state is (State.COMPLETED if is_complete else State.NEEDS_HUMAN)
+
+    def _open(self, place, goes_wrong=False):
+        if gates := self.world.gates:
+            gate = gates[place % len(gates)]
+            gate.goes_wrong = goes_wrong
+            self._do(gate.opened.set)
+
+    def _do(self, action):
+        if not self.world.ending:
+            self.actions.put(action)
+            self._wait()
+
+    def _wait(self):
+        if ended := self.done.get():
+            ended.result()
+
+    async def _live(self, choices):
+        self.world = World(**choices)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self.world.run_batch)
+            while True:
+                await wait_all_tasks_blocked()
+                self.done.put(None)
+                if (action := self.actions.get()) is None:
+                    break
+                action()
+            for gate in self.world.gates:
+                gate.opened.set()
+            nursery.cancel_scope.cancel()
+
+
+@pytest.mark.parametrize("examples", [100, pytest.param(700, marks=pytest.mark.extended)])
+def test_the_promises_hold_in_any_order_of_events(examples):
+    run_state_machine_as_test(Batch, settings=settings(max_examples=examples, stateful_step_count=30))

@@ -1,0 +1,146 @@
+from contextlib import asynccontextmanager
+
+import pytest
+import trio
+
+from integration_guard.pool import open_pool
+from kernel.descriptor import Command
+from lanes.furnishing import Furnishing
+from lanes.git.program import Git
+from tests.support.yard import check, commit_on, site_of, until
+
+FILES = {"kept": "one\n", "src/deep/file": "deep\n", ".gitignore": "*.log\nbuilt/\n"}
+# All that a check could notice of what another did.
+SURVEY = (
+    "find . -name .git -prune -o -print | sort; find . -type f -perm -u+x; cat kept src/deep/file;"
+    ' git status --porcelain --branch; git rev-parse HEAD; git rev-parse -q --verify MERGE_HEAD; ls "$TMPDIR"'
+)
+MISCHIEF = [
+    "true",
+    "echo new > stray; mkdir -p built/x empty; echo log > src/deep/a.log; chmod a-w built/x",
+    "echo two > kept",
+    'cp -p kept "$TMPDIR/old"; echo two > kept; touch -r "$TMPDIR/old" kept',
+    'ln kept "$TMPDIR/link"; echo two > "$TMPDIR/link"',
+    "chmod +x kept",
+    "rm -r src",
+    'mv src "$TMPDIR/src"; ln -s "$TMPDIR/src" src',
+    "git init --quiet src/inner",
+    "git rm --quiet --cached kept",
+    "git commit --quiet --allow-empty --message Mine",
+    "git switch --quiet --force-create mine",
+    'git rev-parse HEAD > "$(git rev-parse --git-dir)/MERGE_HEAD"',
+    "rm .git",
+    'rm -r "$PWD"',
+]
+
+
+class Desk:
+    def __init__(self, project, site, pool):
+        self.project, self.repository, self.pool = project, site.repository, pool
+        self.first = commit_on(site.repository, project.git("rev-parse", "HEAD"), FILES)
+        self.runs = 0
+
+    def commit(self, files):
+        return commit_on(self.repository, self.first, files)
+
+    async def verdict(self, script, commit=None, prepare=None):
+        self.runs += 1
+        log = self.project.folder / f"logs/{self.runs}.log"
+        return await self.pool.check(commit or self.first, check(script, prepare), log)
+
+    async def output(self, script, commit=None, prepare=None):
+        verdict = await self.verdict(script, commit, prepare)
+        assert verdict.passed, verdict.detail
+        return await trio.Path(verdict.log).read_text()
+
+
+@asynccontextmanager
+async def open_desk(project, size=1, furnishing=None):
+    async with site_of(project, furnishing) as site, open_pool(site, project.folder / "pool", size) as pool:
+        yield Desk(project, site, pool)
+
+
+@pytest.mark.parametrize("moves", [False, True], ids=["same-commit", "next-commit"])
+async def test_no_check_finds_a_trace_of_the_one_before(project, moves):
+    async with open_desk(project) as desk:
+        commit = desk.commit({"more": "more\n"}) if moves else desk.first
+        clean = await desk.output(SURVEY, commit)
+        for script in MISCHIEF:
+            await desk.output(script)
+            assert await desk.output(SURVEY, commit) == clean, script
+
+
+async def test_checks_that_only_add_files_cost_no_git_process(project, monkeypatch):
+    async with open_desk(project) as desk:
+        await desk.output("true")
+        monkeypatch.delattr(Git, "run")
+        for _ in range(3):
+            await desk.output("mkdir src/cache; touch src/cache/x")
+
+
+async def test_nothing_is_deleted_through_a_link_that_replaced_a_folder(project):
+    outside = project.folder / "outside"
+    (outside / "deep").mkdir(parents=True)
+    project.commit({"src/deep/file": "deep\n"})
+    with_folder = project.git("rev-parse", "HEAD")
+    project.git("rm", "-r", "--quiet", "src")
+    (project.root / "src").symlink_to(outside)
+    project.git("add", "src")
+    project.git("commit", "--quiet", "--message", "Link")
+    with_link = project.git("rev-parse", "HEAD")
+    project.git("reset", "--quiet", "--hard", with_folder)
+    async with open_desk(project) as desk:
+        await desk.output("true", with_folder)
+        await desk.output("touch src/deep/precious", with_link)
+        await desk.output("test -f src/deep/precious", with_link)
+
+
+async def test_setup_runs_again_only_for_new_inputs_or_spoiled_results(project):
+    setup = Command.shell('echo >> "$FLAGS/starts-of-setup"; mkdir built; cp kept built/copy')
+    async with open_desk(project, furnishing=Furnishing(setup, ("kept",))) as desk:
+        steps = [
+            ("cat built/copy", desk.first, "one\n", 1),
+            ("cat built/copy; touch built/extra", desk.first, "one\n", 1),
+            ("ls built", desk.first, "copy\n", 1),
+            ("cat built/copy; echo spoiled > built/copy", desk.commit({"other": "x"}), "one\n", 1),
+            ("cat built/copy", desk.first, "one\n", 2),
+            ("cat built/copy", desk.commit({"kept": "two\n"}), "two\n", 3),
+        ]
+        for script, commit, output, setups in steps:
+            assert (await desk.output(script, commit), project.starts("setup")) == (output, setups)
+
+
+async def test_a_prepare_runs_once_for_a_commit_and_its_files_serve_no_other_check(project):
+    prepare = 'echo >> "$FLAGS/starts-of-prepare"; cp kept made'
+    async with open_desk(project) as desk:
+        assert [await desk.output("cat made", prepare=prepare) for _ in range(3)] == ["one\n"] * 3
+        assert project.starts("prepare") == 1
+        assert await desk.output("cat made", desk.commit({"kept": "two\n"}), prepare) == "two\n"
+        await desk.output("test ! -e made", desk.commit({"kept": "two\n"}))
+        failed = await desk.verdict("true", prepare="touch half; false")
+        assert (failed.passed, failed.setup_failed) == (False, True)
+        await desk.output("test ! -e half")
+
+
+async def test_checks_run_side_by_side_up_to_the_limit_and_leave_nothing(project):
+    async with open_desk(project, size=2) as desk, trio.open_nursery() as nursery:
+        script = project.shell('echo "$PWD $LANEWAY_PORT_BASE" >> "$FLAGS/places"; wait_for go')
+        places = project.flags / "places"
+        for _ in range(5):
+            nursery.start_soon(desk.output, script)
+        await until(lambda: places.exists() and len(places.read_text().splitlines()) >= 2)
+        project.raise_flag("go")
+    lines = places.read_text().splitlines()
+    assert (len(lines), len(set(lines)), len(set(" ".join(lines).split()))) == (5, 2, 4)
+    assert not (project.folder / "pool").exists()
+    assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+async def test_a_cancelled_check_is_ended_and_its_checkout_serves_the_next(project):
+    async with open_desk(project) as desk:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(desk.output, project.shell("echo two > kept; raise begun; exec sleep 600"))
+            await until((project.flags / "begun").exists)
+            nursery.cancel_scope.cancel()
+        assert project.processes() == []
+        assert await desk.output("cat kept") == "one\n"

@@ -1,0 +1,220 @@
+"""A batch with the real runner, scheduler, state, guard, ledger and examiner, and no git, agent or process.
+
+Whatever would take time stops at a gate, and a test opens the gates in any order. The world knows what each
+check really says of each commit, and asserts the promises at the moment at which they could be broken.
+"""
+
+import itertools
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+
+import trio
+
+from coordinator import events
+from coordinator.plan import Plan, Task
+from coordinator.runner import Runner
+from coordinator.scheduler import Scheduler
+from coordinator.settings import Settings
+from coordinator.state import BatchState
+from integration_guard.candidate import Conflict
+from integration_guard.examiner import Examiner
+from integration_guard.guard import Guard
+from integration_guard.halts import BaseBroken
+from integration_guard.ledger import Ledger
+from kernel.eventlog import Entry
+from kernel.evidence import Change, Snapshot
+from kernel.failure import Cause, Failure
+from kernel.policy import Policy
+from lanes.verdict import Verdict
+from tests.support.yard import check, intent
+
+LINT = "lint"
+"""The guard check. Every other check is named after its task, and wants that task's change."""
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str
+    folder: str
+    """Its scope. The folders `x` and `x/y` overlap."""
+    after: tuple[str, ...] = ()
+    supersedes: tuple[str, ...] = ()
+    breaks: frozenset[str] = frozenset()
+    """The checks that fail wherever its change is, until it is repaired."""
+    edits_news: bool = False
+    """Two such changes conflict, unless one was made on top of the other."""
+
+
+@dataclass(frozen=True)
+class Commit:
+    tasks: tuple[str, ...] = ()
+    broken: frozenset[str] = frozenset()
+    parent: str | None = None
+    delivery: object = None
+
+    def passes(self, name):
+        return name not in self.broken and (name == LINT or name in self.tasks)
+
+
+@dataclass(eq=False)
+class Gate:
+    kind: str
+    opened: trio.Event = field(default_factory=trio.Event)
+    goes_wrong: bool = False
+
+
+class MemoryJournal:
+    def __init__(self):
+        self.state, self.listeners, self._serials = BatchState(), [], itertools.count(1)
+        self.layout = SimpleNamespace(slug="work", branch="imm-batch/work")
+
+    def append(self, *news):
+        for entry in [Entry(next(self._serials), 0, event) for event in news]:
+            self.state.apply(entry)
+            for listener in self.listeners:
+                listener(entry, self.state)
+
+    def catch_up(self):
+        """No other process writes to it."""
+
+
+class World:
+    """It stands in for the runner's `Children`, the guard's `Branch` and the examiner's `Checker`."""
+
+    def __init__(self, jobs, slots, recheck_all, slow_git):
+        self.jobs, self._slots = {job.id: job for job in jobs}, slots
+        self._recheck_all, self._slow_git = recheck_all, slow_git
+        self.commits, self.tip, self.gates = {"0": Commit()}, "0", []
+        self.at_work, self.ending = set(), None
+        self._passed, self._conflicts = set(), []
+        tasks = tuple(Task(intent(j.id, scope=[j.folder], supersedes=j.supersedes), j.after) for j in jobs)
+        self.journal = journal = MemoryJournal()
+        journal.append(events.BatchOpened("b1", "0"), events.PlanAuthorized(Plan("work", "", tasks), ""))
+        self.ledger = Ledger("0", [check(LINT)], recheck_all=recheck_all)
+        examiner = Examiner(self, Path(), journal.append)
+        self.guard = Guard(self, self.ledger, examiner, journal.append)
+        self.lodging = SimpleNamespace(can_lodge=lambda _: True, request=lambda *_: None)
+        settings, scheduler = Settings(max_parallel=slots), Scheduler(tasks, Policy())
+        self._runner = Runner(journal, settings, scheduler, self, self.ledger, examiner)
+
+    async def run_batch(self):
+        try:
+            self.ending = await self._runner.run()
+        except* BaseBroken:
+            self.ending = BaseBroken
+            assert self.commits[self.ledger.head].broken, "it stopped although no check fails on the head"
+
+    def commit_as_a_person(self, breaks):
+        """It mends whatever was broken before."""
+        self.tip = self._add(Commit(self.commits[self.tip].tasks, breaks, self.tip))
+
+    def live_checks(self, commit):
+        tasks = self.commits[commit].tasks
+        return {LINT, *tasks} - {old for each in tasks for old in self.jobs[each].supersedes}
+
+    # Children
+
+    async def run(self, child):
+        job = self.jobs[child.task.id]
+        assert not any(_overlap(job, self.jobs[each]) for each in self.at_work), "overlapping children run"
+        assert len(self.at_work) < self._slots, "too many children run"
+        self.at_work.add(job.id)
+        try:
+            failure = await self._round(child, job.breaks)
+            if failure and failure.cause is not Cause.QA_FAILED:
+                self.journal.append(events.ChildEvicted(job.id, failure))
+                failure = await self._round(child, frozenset())
+            if failure:
+                self.journal.append(events.ChildParked(job.id, failure))
+        finally:
+            self.at_work.remove(job.id)
+
+    async def _round(self, child, breaks):
+        job, base = self.jobs[child.task.id], await self.guard.head()
+        assert set(job.after) <= set(self.commits[base].tasks), "a dependent started early"
+        if await self._gate("agent"):
+            return Failure(Cause.QA_FAILED, "")
+        snapshot = Snapshot(base, "", "", (Change(f"{job.folder}/{job.id}", None, None),))
+        delivery = SimpleNamespace(task_id=job.id, intent=child.task.intent, snapshot=snapshot, breaks=breaks)
+        self.journal.append(events.ChildSettled(job.id, ""))
+        if failure := await self.guard.integrate(delivery):
+            assert self._is_at_fault(delivery), (
+                "a child was blamed, but not for a fault of its own on the head"
+            )
+        return failure
+
+    def _is_at_fault(self, delivery):
+        head = self.commits[self.tip]
+        return (delivery, self.tip) in self._conflicts or any(
+            not commit.passes(name) and (name == delivery.task_id or head.passes(name))
+            for commit_id, commit in self.commits.items()
+            if commit.delivery is delivery and commit.parent == self.tip
+            for name in self._due(commit_id)
+        )
+
+    # The branch
+
+    async def build(self, delivery, parent, checks):
+        await self._git()
+        under, job = self.commits[parent], self.jobs[delivery.task_id]
+        unseen = set(under.tasks) - set(self.commits[delivery.snapshot.base].tasks)
+        if job.edits_news and any(self.jobs[each].edits_news for each in unseen):
+            self._conflicts.append((delivery, parent))
+            return Conflict(("NEWS",))
+        return self._add(Commit((*under.tasks, job.id), under.broken | delivery.breaks, parent, delivery))
+
+    async def moved_to(self, head):
+        await self._git()
+        return None if self.tip == head else self.tip
+
+    async def wait_until_free(self):
+        await self._git()
+
+    async def fast_forward(self, head, commit):
+        await self._git()
+        if self.tip != head:
+            return False
+        landing = self.commits[commit]
+        assert landing.parent == self.tip, "that is no fast-forward"
+        assert len(set(landing.tasks)) == len(landing.tasks), "a child landed twice"
+        assert landing.tasks[-1] in self.at_work, "a child landed after it had given up its scope"
+        assert {(commit, name) for name in self._due(commit)} <= self._passed, "it landed unchecked"
+        self.tip = commit
+        return True
+
+    def _due(self, commit):
+        delivery = self.commits[commit].delivery
+        seen = () if self._recheck_all else self.commits[delivery.snapshot.base].tasks
+        path = delivery.snapshot.paths[0]
+        return self.live_checks(commit) - {t for t in seen if not path.startswith(f"{self.jobs[t].folder}/")}
+
+    # The checker
+
+    async def check(self, commit, descriptor, log):
+        flakes = await self._gate("check") and not log.stem.endswith("again")
+        if passed := self.commits[commit].passes(str(descriptor)) and not flakes:
+            self._passed.add((commit, str(descriptor)))
+        return Verdict(passed)
+
+    async def _git(self):
+        await trio.lowlevel.checkpoint()
+        if self._slow_git:
+            with trio.CancelScope(shield=True):  # As the thread that runs git is.
+                await self._gate("git")
+
+    async def _gate(self, kind):
+        self.gates.append(gate := Gate(kind))
+        try:
+            await gate.opened.wait()
+        finally:
+            self.gates.remove(gate)
+        return gate.goes_wrong
+
+    def _add(self, commit):
+        self.commits[commit_id := str(len(self.commits))] = commit
+        return commit_id
+
+
+def _overlap(one, other):
+    return f"{one.folder}/".startswith(f"{other.folder}/") or f"{other.folder}/".startswith(f"{one.folder}/")
