@@ -49,8 +49,10 @@ def explain(error: BaseException, slug: str) -> Refusal | None:
             action = f"{error.remedy}. Then run {again}. With `--check-cluster local`, checks run here."
             return Refusal(Reason.CLUSTER_UNAVAILABLE, error.detail, action, state=stopped)
         case StoreCorrupt():
-            first = "Upgrade Laneway, or start" if error.newer else "Start"
-            action = f"{first} anew after `laneway abandon {slug}`, which keeps every branch and lane."
+            action = (
+                f"{'Upgrade Laneway, or run' if error.newer else 'Run'} `laneway abandon {slug}`."
+                " It keeps every branch and lane, and says how to carry on from what has landed."
+            )
             return Refusal(Reason.STATE_CORRUPT, str(error), action, state=State.FAILED)
         case SigningFailed():
             action = (

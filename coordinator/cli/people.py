@@ -69,4 +69,6 @@ def abandon(slug: str, as_json: bool) -> None:
     abandoned = abandon(slug)
     lines = [f"{old} is now {new}" for old, new in abandoned.branches.items()]
     lines.append(f"Its journal and logs are in {abandoned.state}\n{slug} can start anew.")
+    if kept := abandoned.branches.get(branch := f"imm-batch/{slug}"):
+        lines.append(f"To carry on from what has landed instead, first run: git branch {branch} {kept}")
     show(json.dumps(dataclasses.asdict(abandoned), indent=2) if as_json else "\n".join(lines))

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from kernel.eventlog import EventLog
 from lanes.git.program import Git
+from tests.support.project import eventually
 
 _READ_ONLY = {
     *("rev-parse", "for-each-ref", "ls-files", "ls-tree", "status", "config", "var", "log", "rev-list"),
@@ -24,6 +25,12 @@ _READ_ONLY = {
 
 def kill_self():
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def hold(flags):
+    """Raise the flag `held`, and wait for `released`."""
+    (flags / "held").touch()
+    eventually((flags / "released").exists, "the flag released")
 
 
 @dataclass(frozen=True)
