@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import secrets
-import shutil
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -17,11 +16,11 @@ import psutil
 import trio
 
 from lanes.capped_log import CappedLog
+from lanes.disk import is_full
 from lanes.marks import Mark, batch_mark, end_marked
 
 _NOT_STARTED = 127
 _MACHINE_FAULTS = (errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
-_LOW_DISK_BYTES = 1_000_000
 # Within this time no process id comes round again, so one that was in use before a job is not the job's.
 _FRESH_PIDS_SECONDS = 5.0
 _DRAIN_SECONDS = 2.0
@@ -68,7 +67,7 @@ class Supervisor:
         started = trio.current_time()
         with CappedLog(job.log) as log:
             status = await _run(job, mark, log)
-        if status != 0 and job.cwd.exists() and shutil.disk_usage(job.cwd).free < _LOW_DISK_BYTES:
+        if status != 0 and is_full(job.cwd):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(job.cwd))
         return Exit(status, log.tail, log.size, trio.current_time() - started)
 

@@ -7,6 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from lanes.disk import is_full
+
 # Those of `git rev-parse --local-env-vars` that locate a repository. A hook exports them, and they would
 # turn every git command in a lane, Laneway's or an agent's, on the user's checkout.
 _LOCATING = frozenset(
@@ -83,6 +85,8 @@ class Git:
                 raise GitError(f"`git {_command(args)}` did not finish within {timeout:g} s") from None
         if process.returncode not in ok:
             complaint = errors.decode(errors="replace").strip()[-2000:] or f"exit status {process.returncode}"
+            if full := next(filter(is_full, (self.cwd, Path(self.env.get("GIT_DIR", self.cwd)))), None):
+                complaint += f"\nNo space left on the disk of {full}"
             raise GitError(f"`git {_command(args)}` failed: {complaint}")
         return subprocess.CompletedProcess(args, process.returncode, output, errors)
 

@@ -5,6 +5,7 @@ Run as `python -m tests.support.full_disk FOLDER repository|lanes COUNT` in a mo
 
 import contextlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -42,7 +43,8 @@ def fill_and_resume(folder, disk, point):
         checkout = checkout_of(project)
         first = project.finish(project.spawn(*FLAGS, prepare=Tripwire(point, partial(fill, filler))))
         filler.unlink(missing_ok=True)
-        print(point, first.ending, first.json["detail"], first.stderr, sep="\n", file=sys.stderr)
+        print(point, first.ending, first.json["detail"], file=sys.stderr)
+        assert {"a", "b"}.isdisjoint(re.findall(r"(\w+): parked", first.stderr)), first.stderr
         assert first.ending in ((1, "io_error"), (3, "children_parked"))
         assert first.status != 1 or "Free some disk space" in first.json["recovery_action"]
         assert_promises_kept(project, project.run(*FLAGS), checkout)
