@@ -5,8 +5,11 @@ import multiprocessing
 import os
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
+from kernel.usage import Usage
+from lanes.hosts.command import CommandHost
 from tests.support.project import PATIENCE, Project, Ran
 
 _PROGRAMS = ("laneway", "start_unattended_batch")
@@ -28,6 +31,16 @@ def _become(argv, cwd, env, outputs, prepare):
     if prepare:
         prepare()
     getattr(main, argv[0])()
+
+
+def price_each_attempt(dollars):
+    """As `prepare`: a host command then reports a cost, as the agent programs do."""
+    execute = CommandHost.execute
+
+    async def priced(*args):
+        return replace(await execute(*args), usage=Usage(dollars))
+
+    CommandHost.execute = priced
 
 
 class PreloadedProject(Project):
