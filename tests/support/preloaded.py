@@ -26,7 +26,7 @@ def _become(argv, cwd, env, outputs, prepare):
     os.environ.update(env)
     tempfile.tempdir = None
     for descriptor, path in enumerate(outputs, 1):
-        os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
+        os.dup2(os.open(path, os.O_WRONLY), descriptor)
     sys.argv = argv
     if prepare:
         prepare()
@@ -58,6 +58,8 @@ class PreloadedProject(Project):
         """Start one of Laneway's programs, which first calls `prepare`. `finish` waits for it."""
         number = next(self._numbers)
         outputs = [self.folder / f"command-{number}.{end}" for end in ("out", "err")]
+        for path in outputs:
+            path.touch()
         arguments = list(map(str, argv)), cwd or self.root, self.env, outputs, prepare
         process = _FORKS.Process(target=_become, args=arguments)
         process.start()
@@ -66,6 +68,10 @@ class PreloadedProject(Project):
 
     def spawn(self, *flags, prepare=None):
         return self.start(*self.run_argv(*flags), prepare=prepare)
+
+    def progress(self, runner):
+        """What it has printed to standard error so far."""
+        return self._outputs[runner][1].read_text()
 
     def finish(self, runner):
         runner.join(PATIENCE * 2)

@@ -1,0 +1,52 @@
+"""Stores that an earlier release wrote still open, and mean what they meant."""
+
+import shutil
+from contextlib import closing
+from typing import get_args
+
+import pytest
+
+from coordinator import events, journal
+from coordinator.api import status
+from kernel import events as task_events
+from kernel import store
+from kernel.eventlog import EventLog
+from kernel.record import Phase
+from tests.support import specimens
+
+
+@pytest.mark.parametrize(
+    ("fixture", "union", "version", "expected"),
+    [
+        (specimens.JOURNAL, events.Event, journal.FORMAT_VERSION, specimens.BATCH_EVENTS),
+        (specimens.STORE, task_events.Event, store.FORMAT_VERSION, specimens.TASK_EVENTS),
+    ],
+    ids=["journal", "kernel"],
+)
+def test_the_fixture_holds_every_kind_of_event(tmp_path, fixture, union, version, expected):
+    shutil.copy(fixture, tmp_path / "copy")
+    with closing(EventLog(tmp_path / "copy", get_args(union), version)) as log:
+        stored = tuple(entry.event for entry in log.read())
+    assert set(map(type, stored)) == set(get_args(union)), specimens.__doc__
+    assert stored == expected
+
+
+def test_a_journal_of_format_1(project):
+    project.state.mkdir(parents=True)
+    shutil.copy(specimens.FIXTURES / "journal-1.sqlite", project.state / "journal.sqlite")
+    report = status("work", cwd=project.root)
+    assert (report.state, report.head, report.cost_usd) == ("budget_stopped", specimens.ADOPTED, 0.25)
+    assert [(each.state, each.commit) for each in report.children] == [
+        ("committed", specimens.LANDED),
+        ("skipped", None),
+    ]
+
+
+def test_a_kernel_store_of_format_1(tmp_path):
+    shutil.copy(specimens.FIXTURES / "kernel-1.sqlite", tmp_path / "copy")
+    record = store.read_record(tmp_path / "copy")
+    assert (record.phase, record.attempts, record.repairs) == (Phase.WORKING, 2, 1)
+    assert (record.notes, record.files) == (("Count from 1.",), specimens.SNAPSHOT)
+    # The stored evidence is bound by hashes, so this fails if a release computes them otherwise.
+    assert record.qa_passed
+    assert record.reviewed

@@ -1,0 +1,108 @@
+"""One event of every kind, and the stored fixtures that later releases must still open.
+
+After adding a kind of event, add it here and run `uv run python -m tests.support.specimens`. That rewrites
+the fixtures of the current format. A change that old stores cannot survive needs a new format instead.
+"""
+
+from contextlib import closing
+from pathlib import Path
+from typing import get_args
+
+from coordinator import events as batch
+from coordinator import journal
+from coordinator.plan import Plan, Task
+from coordinator.refusal import Reason, State
+from integration_guard import notices as guard
+from kernel import events as task
+from kernel import store
+from kernel.descriptor import Command, Descriptor
+from kernel.digest import digest
+from kernel.eventlog import EventLog
+from kernel.evidence import Binding, Change, Node, QaEvidence, ReviewEvidence, Snapshot
+from kernel.failure import Cause, Failure
+from kernel.finding import Claim, Severity, Status
+from kernel.intent import Acceptance, Intent
+from kernel.risk import Risk
+from kernel.usage import Session, Usage
+from lanes import notices as lane
+
+FIXTURES = Path(__file__).parent.parent / "fixtures"
+JOURNAL = FIXTURES / f"journal-{journal.FORMAT_VERSION}.sqlite"
+STORE = FIXTURES / f"kernel-{store.FORMAT_VERSION}.sqlite"
+
+BASE, DELIVERED, LANDED, ADOPTED, TREE, BLOB = (digit * 40 for digit in "123456")
+CHECK = Descriptor(Command(("pytest", "-q"), "lexer", 60, 1000), Command.shell("make"), ("out",), 2, 512)
+INTENT = Intent("a", "Count columns.", ("a.py",), (Acceptance("A1", CHECK, "They count."),), Risk.MATERIAL)
+OTHER = Intent("b", "Print carets.", ("b/",), (Acceptance("A1", CHECK),), allow_empty=True, supersedes=("a",))
+CHANGE = Change("a.py", None, Node(0o100644, BLOB))
+SNAPSHOT = Snapshot(BASE, DELIVERED, TREE, (CHANGE,))
+BINDING = Binding.of(INTENT, SNAPSHOT)
+FAILURE = Failure(Cause.QA_FAILED, "The check failed.\nZoë's test", "/logs/check-1.log")
+CLAIM = Claim("tests", Severity.MINOR, "Tabs are untested.", "a.py", 3, "A tab.", ("lex",), "Columns.", "A1")
+USAGE = Usage(0.25, 1000, 100)
+RETRY = task.Decision(task.Verb.RETRY, "Count from 1.")
+PLAN = Plan("work", "Work", (Task(INTENT), Task(OTHER, ("a",), "pi", "m", "high", 7)), ("work.toml",), "o/r")
+
+TASK_EVENTS = (
+    task.Enrolled(INTENT),
+    task.Moved(Snapshot(BASE, BASE, TREE), ("a.py",)),
+    task.Restored(),
+    task.AttemptStarted(),
+    task.Failed(FAILURE, 2),
+    task.Parked(FAILURE),
+    task.Decided(1, RETRY),
+    task.AttemptStarted(),
+    task.AttemptEnded(True, Session("pi", "session", USAGE)),
+    task.Snapshotted(SNAPSHOT, (CHANGE,)),
+    task.Disturbed(),
+    task.Checked(QaEvidence(BINDING, (digest(CHECK),))),
+    task.Restored(),
+    task.Reviewed(ReviewEvidence(BINDING, ("claimed-intent",)), (CLAIM,)),
+    task.Settled(),
+    task.Unsettled(),
+    task.Outdated(),
+    task.Settled(),
+    task.Evicted(FAILURE, 1),
+)
+
+BATCH_EVENTS = (
+    batch.BatchOpened("20260101-0a1b2c3d", BASE),
+    batch.PlanAuthorized(PLAN, "sha256:0", ("CHANGES",)),
+    batch.RunStarted(2, '{"host": "pi"}', "/lanes", True),
+    batch.Warned("Mind the gap."),
+    batch.LaneRequested("a", BASE),
+    batch.OfferRefused("a", "it is not clean"),
+    batch.LaneAssigned("a", "/lanes/a"),
+    batch.ChildStarted("a"),
+    lane.StepEntered("a", lane.Step.AGENT, 1, "/logs/executor.log"),
+    lane.AgentActive("a", "Reading a.py"),
+    lane.HostsPaused(1.5, "Rate limit."),
+    lane.Spent("a", USAGE),
+    lane.AttemptFailed("a", FAILURE),
+    batch.ChildParked("a", FAILURE),
+    batch.PersonDecided("a", RETRY, True),
+    lane.FindingsChanged("a", (lane.FindingSummary("F1", CLAIM, Status.OPEN, 1),)),
+    batch.ChildEvicted("a", FAILURE),
+    batch.ChildSettled("a", DELIVERED),
+    guard.CandidateBuilt("a", LANDED, BASE, 1),
+    lane.CheckEnded("a", "pytest -q", True, 0.5, "/logs/guard.log", LANDED, True),
+    guard.ChildLanded("a", LANDED),
+    batch.LaneReleased("a"),
+    guard.HeadAdopted(ADOPTED),
+    batch.ChildSkipped("b"),
+    batch.SweepStarted(ADOPTED, 1),
+    batch.SweepPassed(ADOPTED, "sha256:1"),
+    batch.StopRequested(),
+    batch.RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, "Time is up.", "start_unattended_batch work"),
+)
+
+
+def write(path, union, version, events):
+    path.unlink(missing_ok=True)
+    with closing(EventLog(path, get_args(union), version)) as log:
+        log.append(*events)
+
+
+if __name__ == "__main__":
+    write(JOURNAL, batch.Event, journal.FORMAT_VERSION, BATCH_EVENTS)
+    write(STORE, task.Event, store.FORMAT_VERSION, TASK_EVENTS)
