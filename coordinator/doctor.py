@@ -16,7 +16,7 @@ from coordinator.refusal import Refusal
 from coordinator.settings import Settings
 from coordinator.staffing import check_choices
 from coordinator.starter.first_files import installed_hosts
-from lanes.environment import editable_installs
+from coordinator.warnings import Hazard, hazards
 from lanes.git.checkout import uncommitted
 from lanes.git.location import locate, require_git
 from lanes.git.program import Git
@@ -64,9 +64,9 @@ def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Dia
             yield _settings(location.root)
             yield from _hosts(settings, env)
             yield _sandbox(settings, env)
-            yield _imports(settings, location.root, env)
             topic = "disk"
             lanes_dir = lanes_dir_of(settings, location.root)
+            yield from _surroundings(list(hazards(repository, head, lanes_dir, env)))
             check_lanes_dir(lanes_dir, location)
             yield _disk(settings, repository, head, lanes_dir)
     except Refusal as refusal:
@@ -147,6 +147,8 @@ def _program(topic: str, name: str, env: Mapping[str, str]) -> Diagnosis:
 
 
 def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:
+    if settings.cluster:
+        return Diagnosis("sandbox", Health.OK, f"Not tried: checks run on the cluster {settings.cluster}.")
     why = why_no_sandbox(env)
     if why is None:
         return Diagnosis(
@@ -160,18 +162,10 @@ def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:
     return Diagnosis("sandbox", Health.OK, f"Off. --sandbox would be refused: {why}", remedy)
 
 
-def _imports(settings: Settings, root: Path, env: Mapping[str, str]) -> Diagnosis:
-    folders = editable_installs(env, root)
-    if not folders:
-        return Diagnosis("imports", Health.OK, "No editable install leads into your checkout.")
-    detail = (
-        f"Your Python environment has an editable install of {listed(list(map(str, folders)), 5)}."
-        " A check that uses it still finds a module there that its lane has deleted, and may pass wrongly."
-    )
-    remedy = 'Give each lane an environment of its own, such as setup = "uv sync", and use that in checks.'
-    if settings.setup:
-        remedy = "Make sure that checks use what `setup` installs: `uv run pytest` or `.venv/bin/pytest`."
-    return Diagnosis("imports", Health.WARNING, detail, remedy)
+def _surroundings(found: list[Hazard]) -> Iterator[Diagnosis]:
+    if all(hazard.topic != "imports" for hazard in found):
+        yield Diagnosis("imports", Health.OK, "No editable install leads into your checkout.")
+    yield from (Diagnosis(each.topic, Health.WARNING, each.detail, each.remedy) for each in found)
 
 
 def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path) -> Diagnosis:

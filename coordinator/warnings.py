@@ -2,11 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 from coordinator.proposal import Proposal
 from coordinator.staffing import Staff
 from kernel.scope import Scope
 from lanes.environment import editable_installs, modules_above
+from lanes.git.repository import Repository
 from lanes.text import listed
 
 _USES_LFS = re.compile(rb"^[^#\n]*\sfilter=lfs\b", re.MULTILINE)
@@ -23,27 +27,39 @@ def warnings_before(proposal: Proposal, staff: Mapping[str, Staff]) -> list[str]
         )
     if idle := [entry for entry in settings.copy_files if not any(map(Scope([entry]).covers, copies))]:
         found.append(f"`copy` finds no untracked file for {listed(idle)}")
-    return found + list(_about_surroundings(proposal))
+    around = hazards(proposal.repository, proposal.head, proposal.lanes_dir, proposal.env)
+    return found + [f"{hazard.detail} {hazard.remedy}" for hazard in around]
 
 
-def _about_surroundings(proposal: Proposal) -> Iterator[str]:
-    repository = proposal.repository
-    if folders := [
-        str(path) for root in repository.checkouts for path in editable_installs(proposal.env, root)
-    ]:
-        yield (
+@dataclass(frozen=True)
+class Hazard:
+    topic: Literal["imports", "lfs"]
+    detail: str
+    remedy: str
+
+
+def hazards(repository: Repository, head: str, lanes_dir: Path, env: Mapping[str, str]) -> Iterator[Hazard]:
+    """What in the surroundings can make a lane differ from a fresh clone, whatever the plan is."""
+    if folders := [str(path) for root in repository.checkouts for path in editable_installs(env, root)]:
+        yield Hazard(
+            "imports",
             f"Your Python environment imports from your checkout: {listed(folders)}. Checks look in their"
-            " lane first, but still find a module there that a task has deleted. Give each lane an"
-            ' environment of its own, as with setup = "uv sync" and checks that start with `uv run`.'
+            " lane first, but still find a module there that a task has deleted.",
+            'Give each lane an environment of its own, as with setup = "uv sync" and checks that start with'
+            " `uv run`.",
         )
-    if (repository.root / "package.json").exists() and (modules := modules_above(proposal.lanes_dir)):
-        yield (
+    if (repository.root / "package.json").exists() and (modules := modules_above(lanes_dir)):
+        yield Hazard(
+            "imports",
             f"Node finds the packages in {listed(list(map(str, modules)))} from every lane, so a check can"
-            " pass without a dependency that it needs. Pass --lanes-dir with a folder elsewhere."
+            " pass without a dependency that it needs.",
+            "Pass --lanes-dir with a folder elsewhere.",
         )
-    attributes = repository.read_file(proposal.head, ".gitattributes") or b""
+    attributes = repository.read_file(head, ".gitattributes") or b""
     if _USES_LFS.search(attributes) and not repository.has_filter("lfs"):
-        yield (
+        yield Hazard(
+            "lfs",
             "The repository uses Git LFS, which is not set up here. Lanes get pointers in place of its"
-            " files, and new ones are committed whole. Run `git lfs install`."
+            " files, and new ones are committed whole.",
+            "Run `git lfs install`.",
         )

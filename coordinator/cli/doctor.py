@@ -3,7 +3,9 @@
 import dataclasses
 import json
 import os
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -44,7 +46,10 @@ def _lines(diagnosis: Diagnosis) -> Iterator[Line]:
         Ink(f"{diagnosis.health:9}", _TONES[diagnosis.health]),
         Ink(f"{diagnosis.topic:12}", Tone.STRONG),
     ]
-    first, *more = diagnosis.detail.splitlines()
+    indent = " " * sum(len(ink.text) for ink in label)
+    width = max(shutil.get_terminal_size().columns - len(indent), 40) if sys.stdout.isatty() else sys.maxsize
+    wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
+    text = f"{diagnosis.detail}\nRemedy: {diagnosis.remedy}" if diagnosis.remedy else diagnosis.detail
+    first, *more = (line for paragraph in text.splitlines() for line in wrapper.wrap(paragraph))
     yield [*label, first]
-    for line in [*more, *([f"Remedy: {diagnosis.remedy}"] if diagnosis.remedy else [])]:
-        yield [" " * sum(len(ink.text) for ink in label), line]
+    yield from ([indent, line] for line in more)

@@ -22,8 +22,9 @@ from lanes.text import one_line
     "--tries",
     type=click.IntRange(1),
     default=3,
+    show_default=True,
     metavar="N",
-    help="How often the agent may answer before Laneway gives up.  [default: 3]",
+    help="How often the agent may answer before Laneway gives up.",
 )
 @json_option
 @some_setting_flags("host", "model", "effort", "host_args", "host_command", "host_timeout", "max_wait")

@@ -1,6 +1,7 @@
 """`laneway mcp`."""
 
 import os
+import signal
 import sys
 from importlib.util import find_spec
 from pathlib import Path
@@ -35,5 +36,7 @@ def mcp(repository: Path | None) -> None:
     if repository:
         os.chdir(repository)
     if sys.stdin.isatty():
-        say("This is for an agent to start: `claude mcp add laneway -- laneway mcp`. Ctrl-D ends it.")
+        say("This is for an agent to start: `claude mcp add laneway -- laneway mcp`. Ctrl-C ends it.")
+    # The SDK reads in a thread that no exception can interrupt, and the server has nothing to tidy up.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     trio.run(Server().run_stdio_async)

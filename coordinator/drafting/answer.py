@@ -21,6 +21,7 @@ from kernel.policy import Policy
 from lanes.text import one_line, printable
 
 _WIDTH = 100
+_FOLD = re.compile(rf"(?=.{{{_WIDTH + 1}}}).{{,{_WIDTH - 3}}}\S (?=\S)")
 _NEVER_FAILS = re.compile(r"(?:.*(?:\|\||;)\s*)?(?:true|:|exit 0)|echo(?: [^;&|\n]*)?", re.DOTALL)
 
 
@@ -106,7 +107,7 @@ def _plan_text(answer: _Answer, notes: tuple[str, ...]) -> str:
 def _task_table(task: _Task) -> dict[str, object]:
     table: dict[str, object] = {
         "id": _string(task.id),
-        "goal": _string(task.goal),
+        "goal": _string(task.goal, fold=True),
         "scope": _array(list(map(_string, task.scope))),
         "checks": _array(list(map(_check, task.checks))),
     }
@@ -134,10 +135,11 @@ def _array(items: list[Item]) -> Array:
     return array.multiline(len(array.as_string()) > _WIDTH - len("blocked_by = "))
 
 
-def _string(text: str) -> Item:
+def _string(text: str, *, fold: bool = False) -> Item:
     """With the quotes that need the fewest escapes, since a person is to read it."""
     text = printable(text).strip()
-    if "\n" in text:
-        # TOML drops a line break that follows the opening quotes.
-        return tomlkit.value(tomlkit.string(text, multiline=True).as_string().replace('"""', '"""\n', 1))
+    if "\n" in text or (fold and len(text) > _WIDTH):
+        # TOML drops a line break that follows the opening quotes, or a backslash.
+        quoted = tomlkit.string(text, multiline=True).as_string().replace('"""', '"""\n', 1)
+        return tomlkit.value(_FOLD.sub("\\g<0>\\\\\n", quoted) if fold else quoted)
     return tomlkit.string(text, literal="'" not in text and bool({'"', "\\"} & set(text)))

@@ -173,7 +173,7 @@ class _Drafter:
         return outcome
 
     def _on_activity(self, activity: str) -> None:
-        self.say(f"  {one_line(activity, 100)}")
+        self.say(f"  {one_line(activity, 78)}")
 
 
 def _check_request(request: str) -> None:

@@ -52,7 +52,7 @@ def question_about(slug: str, flags: Settings, cwd: Path) -> Question | None:
 def cannot_ask(order: Order, why: str) -> Refusal:
     flags = (part for key, value in order.flags.given().items() for part in (_flag(key), str(value)))
     command = f"{run_command(order.slug)} {shlex.join(flags)}".strip()
-    action = f"Ask the user to run `{command}` in a terminal, which shows the plan and asks them."
+    action = f"If the user wants it, they can run `{command}` in a terminal, which asks them there."
     return Refusal(Reason.NOT_AUTHORIZED, f"{why} Nothing was started.", action)
 
 

@@ -73,10 +73,11 @@ async def start_unattended_batch(
     """
     if question is None:
         return await run_sync(status, slug)
+    if answer.action == "cancel":
+        raise cannot_ask(question.order, "The question was dismissed, or this session has nobody to ask.")
     if not (isinstance(answer, AcceptedElicitation) and answer.data.start):
-        did = "dismissed the question" if answer.action == "cancel" else "declined"
         raise Refusal(
-            Reason.NOT_AUTHORIZED, f"The user {did}. Nothing was started.", "Ask them what they want."
+            Reason.NOT_AUTHORIZED, "The user declined. Nothing was started.", "Ask them what they want."
         )
     # The digest leaves out settings such as the host and the sandbox, which were shown too.
     order = question.order

@@ -11,6 +11,8 @@ from pydantic import Field
 
 from coordinator import people
 from coordinator.batches import child_named, open_batch
+from coordinator.faces.history import History
+from coordinator.faces.logs import Log, transcript
 from coordinator.faces.outlook import Outlook, outlook_of
 from coordinator.mcp.starting import Slug
 from coordinator.mcp.waiting import News, next_change
@@ -22,8 +24,6 @@ from coordinator.staffing import check_choices
 from coordinator.state import ChildState
 from coordinator.status import all_statuses
 from coordinator.status import status as read_status
-from lanes.hosts.transcript import readable
-from lanes.text import printable
 
 MAX_LOG_CHARACTERS = 60_000
 
@@ -62,15 +62,20 @@ async def wait_for_change(
     )
 
 
-def logs(slug: Slug, task: str, lines: Annotated[int, Field(ge=1, le=2000)] = 200) -> str:
+def logs(slug: Slug, task: str, lines: Annotated[int, Field(ge=1, le=1000)] = 200) -> str:
     """The last lines that a task's agent, checks and reviewers printed."""
-    last: deque[str] = deque(maxlen=lines)
-    with open_batch(slug, None) as journal:
+    history = History()
+    with open_batch(slug, None, history.hear) as journal:
         child_named(journal.state, task)
-        for log in sorted(journal.layout.task_folder(task).glob("*/*.log"), key=lambda p: p.stat().st_mtime):
-            last.append(f"==> {log.parent.name}/{log.name}")
-            last.extend(filter(None, map(readable, log.read_text(errors="replace").splitlines())))
-    return printable("\n".join(last))[-MAX_LOG_CHARACTERS:] or f"{task} has no logs yet."
+        trail = history.trails[task]
+        last = deque(
+            (
+                f"==> {item.title(trail)}" if isinstance(item, Log) else item[:MAX_LOG_CHARACTERS]
+                for item in transcript(journal, task, trail, follow=False)
+            ),
+            maxlen=lines,
+        )
+    return "\n".join(last)[-MAX_LOG_CHARACTERS:] or f"{task} has no logs yet."
 
 
 def retry(

@@ -110,4 +110,4 @@ def test_an_editable_install_of_the_checkout(machine):
     assert complaints(machine) == {}
     [packages] = venv.glob("lib/*/site-packages")
     (packages / "_app.pth").write_text(f"{machine.root}/src\n")
-    only(complaints(machine), "imports", "warning", "editable install")
+    only(complaints(machine), "imports", "warning", "imports from your checkout")

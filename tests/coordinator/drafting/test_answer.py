@@ -29,7 +29,12 @@ def test_the_file_is_as_a_person_would_write_it(read):
         {"run": 'grep -q "b" b.py', "assertion": "", "timeout": None},
         {"run": "pytest -q tests/test_b.py", "assertion": "Lines and columns are right.", "timeout": 900},
     ]
-    second = {"id": "b", "goal": "Do more.\n\nIn detail.", "checks": checks, "blocked_by": ["a"]}
+    second = {
+        "id": "b",
+        "goal": "Do more.\n\n" + "In detail. " * 10 + "Yes.",
+        "checks": checks,
+        "blocked_by": ["a"],
+    }
     draft = read({"blocked_by": [], "risk": "routine"}, second | {"risk": "material"}, notes=["One\nline."])
     assert draft.text == (
         """\
@@ -48,7 +53,8 @@ id = "b"
 goal = \"""
 Do more.
 
-In detail.\"""
+In detail. In detail. In detail. In detail. In detail. In detail. In detail. In detail. In detail. \\
+In detail. Yes.\"""
 scope = ["a.py"]
 checks = [
     'grep -q "b" b.py',
@@ -58,12 +64,14 @@ blocked_by = ["a"]
 risk = "material"
 """
     )
-    assert draft.plan.tasks[1].intent.goal == "Do more.\n\nIn detail."
+    assert draft.plan.tasks[1].intent.goal == "Do more.\n\n" + "In detail. " * 10 + "Yes."
 
 
 @settings(max_examples=150)
 @given(
-    st.lists(st.sampled_from([*"\"'\\\n\r\t #=x\x1b\0é\u2028\ud800", '"""', "'''", "[[task]]"])).map("".join)
+    st.lists(
+        st.sampled_from([*"\"'\\\n\r\t #=x\x1b\0é\u2028\ud800", '"""', "'''", "[[task]]", "word " * 19])
+    ).map("".join)
 )
 def test_an_agents_text_stays_text(read, text):
     text = f"x{text}"

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import asynccontextmanager
 
@@ -290,3 +291,11 @@ def test_without_the_sdk_the_command_says_how_to_get_it(project):
     ran = project.call(sys.executable, "-I", "-c", program, "mcp")
     assert (ran.status, ran.stdout) == (2, "")
     assert "[mcp]" in ran.stderr
+
+
+def test_ctrl_c_ends_a_server_that_waits_for_input(project):
+    with subprocess.Popen(["laneway", "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
+        os.write(server.stdin.fileno(), b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')
+        assert b'"id":1' in server.stdout.readline()
+        server.send_signal(signal.SIGINT)
+        assert server.wait(PATIENCE) == -signal.SIGINT
