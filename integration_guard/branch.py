@@ -28,13 +28,15 @@ class Branch:
 
     async def moved_to(self, head: str) -> str | None:
         """Where a person's commits have taken the branch from `head`, if anywhere. Raises `LineageBroken`."""
-        tip = await run_sync(self.repository.resolve, self.batch.ref)
+        tip = await run_sync(self.repository.objects.read_ref, self.batch.ref)
+        if tip == head:
+            return None
         for step in await run_sync(trace, self.repository, self.batch, head, tip):
             if isinstance(step, Audited):
                 raise LineageBroken(
                     f"{step.commit[:12]} on {self.batch.branch} was not landed by this run.", head
                 )
-        return None if tip == head else tip
+        return tip
 
     async def wait_until_free(self) -> None:
         """Raises `BranchCheckedOut`. git announces no checkout, so this has to look again."""

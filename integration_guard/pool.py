@@ -20,6 +20,9 @@ from lanes.site import Site
 from lanes.verdict import Verdict
 from lanes.workspace import Workspace
 
+_IMPRINT_LIMIT = 20_000
+"""For more files than this git is as quick, and does not hold Python's lock while it looks."""
+
 
 @dataclass
 class _Checkout:
@@ -64,7 +67,9 @@ class Pool:
         path = self._folder / f"check-{next(self._numbers)}"
         worktree = await run_sync(Worktree.create, self._site.repository, path, commit)
         berth = old.workspace.berth if old else self._berths.enter_context(self._site.berths.take())
-        self._checkouts[slot] = _Checkout(Workspace(self._site, worktree, berth), Imprint(worktree))
+        self._checkouts[slot] = _Checkout(
+            Workspace(self._site, worktree, berth), Imprint(worktree, _IMPRINT_LIMIT)
+        )
         return self._checkouts[slot]
 
     def _clean(self, checkout: _Checkout, commit: str, prepare: Command | None) -> bool:
@@ -72,12 +77,13 @@ class Pool:
         workspace, imprint = checkout.workspace, checkout.imprint
         delete_tree(workspace.berth.tmp)
         stays = (checkout.commit, checkout.prepared) == (commit, prepare)
-        if stays and imprint.revert():
+        if (is_intact := imprint.revert()) and stays:
             return True
         imprint.void()
+        is_clean = is_intact and not checkout.prepared_files
         if not stays:
             checkout.commit, checkout.prepared, checkout.prepared_files = commit, None, ()
-        workspace.restore(commit, checkout.prepared_files)
+        workspace.restore(commit, checkout.prepared_files, is_clean=is_clean)
         tree = self._site.repository.objects.tree_of(commit)
         if not (
             workspace.inventory.serves(self._site.furnishing, tree) and workspace.inventory.is_untouched()

@@ -12,13 +12,13 @@ from pathlib import Path
 from lanes.git.files import delete_tree
 from lanes.git.worktree import Worktree
 
-MAX_ENTRIES = 20_000
-"""For more than this git is as quick, and leaves Python's one thread of execution to others."""
 _CLOCK_TRIES = 12
 
 
 class Imprint:
-    def __init__(self, worktree: Worktree) -> None:
+    def __init__(self, worktree: Worktree, limit: int) -> None:
+        """A worktree with more than `limit` files and folders leaves no imprint."""
+        self._limit = limit
         self._tops = (worktree.path, worktree.git_dir)
         self._times: dict[bytes, int] = {}
         self._folders: dict[bytes, int] = {}
@@ -90,7 +90,7 @@ class Imprint:
             if stat.S_ISDIR(status.st_mode):
                 self._folders[path] = status.st_mode
                 pending += self._unknown_in(path)
-            if len(self._times) + len(pending) > MAX_ENTRIES:
+            if len(self._times) + len(pending) > self._limit:
                 self._times, self._folders, self._is_too_large = {}, {}, True
                 return
 

@@ -17,11 +17,15 @@ from lanes.berths import Berth
 from lanes.git.objects import SUBMODULE, diff, is_regular
 from lanes.git.replay import has_conflict_markers, replay
 from lanes.git.submodules import declared, has_unpublished
+from lanes.imprint import Imprint
 from lanes.protection import weakens
 from lanes.site import Site
 from lanes.steward import Place, find_filled, provision
 from lanes.verdict import Verdict
 from lanes.workspace import Belongings, Workspace
+
+_IMPRINT_LIMIT = 1000
+"""It serves only once, so with more files than this, taking it costs more than it saves."""
 
 
 @dataclass(frozen=True)
@@ -75,19 +79,16 @@ class Lane:
 
     async def furnish(self, log: Path) -> Verdict:
         """The snapshot must be current."""
-        async with self.undoing():
+        async with self._disturbed():
             return await self.workspace.furnish(self.store.record.files.commit, log)
 
     @asynccontextmanager
     async def undoing(self) -> AsyncIterator[None]:
         """What is written to the lane inside this block is undone. The snapshot must be current."""
-        await run_sync(Belongings(self.workspace.worktree).note)
-        self.store.apply(events.Disturbed())
-        try:
+        imprint = Imprint(self.workspace.worktree, _IMPRINT_LIMIT)
+        async with self._disturbed(imprint):
+            await run_sync(imprint.take)
             yield
-        finally:
-            with trio.CancelScope(shield=True):
-                await self._restore()
 
     def unresolved(self) -> Iterator[str]:
         """The paths that conflicted when the lane was moved, and still have the markers. Blocking."""
@@ -109,6 +110,19 @@ class Lane:
                 names = declared(worktree.repository.git, worktree.path)
                 if change.path in names and (worktree.path / change.path).exists():
                     yield change.path
+
+    @asynccontextmanager
+    async def _disturbed(self, imprint: Imprint | None = None) -> AsyncIterator[None]:
+        await run_sync(Belongings(self.workspace.worktree).note)
+        self.store.apply(events.Disturbed())
+        try:
+            yield
+        finally:
+            with trio.CancelScope(shield=True):
+                if imprint is not None and await run_sync(imprint.revert):
+                    self.store.apply(events.Restored())
+                else:
+                    await self._restore()
 
     async def _restore(self) -> None:
         keep = await run_sync(Belongings(self.workspace.worktree).recall)

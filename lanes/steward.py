@@ -28,7 +28,7 @@ def find_filled(repository: Repository, path: Path) -> Worktree | None:
 
 def provision(repository: Repository, place: Place, commit: str) -> Worktree:
     """The worktree at `place`, made if there is none, and ready to be pointed at `commit`."""
-    if earlier := repository.resolve(f"refs/heads/{place.branch}"):
+    if earlier := repository.objects.read_ref(f"refs/heads/{place.branch}"):
         elsewhere = repository.checked_out_at(place.branch)
         if elsewhere and elsewhere.exists() and elsewhere.resolve() != place.path.resolve():
             raise GitError(f"{place.branch} is checked out at {elsewhere}; switch to another branch there")

@@ -30,10 +30,17 @@ class Workspace:
     def environment(self) -> dict[str, str]:
         return {**self.site.env, **self._own_environment()}
 
-    def restore(self, commit: str, keep: Collection[str] = ()) -> None:
-        """Hold the files of `commit`, what `setup` and `copy` made, `keep`, and nothing else. Blocking."""
-        self.worktree.point_at(commit, self.branch)
-        self.worktree.delete(self.worktree.untracked().difference(self.inventory.kept, keep))
+    def restore(self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False) -> None:
+        """Hold the files of `commit`, what `setup` and `copy` made, `keep`, and nothing else. Blocking.
+
+        `is_clean` vouches that nothing has been written here since the last call, and that it kept nothing.
+        """
+        worktree = self.worktree
+        is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
+        worktree.point_at(commit, self.branch, is_clean=is_clean)
+        # git leaves the files of a submodule that has gone.
+        if not (is_empty or is_clean) or worktree.has_submodules:
+            worktree.delete(worktree.untracked().difference(self.inventory.kept, keep))
 
     async def furnish(self, commit: str, log: Path) -> Verdict:
         """Run `copy` and `setup` anew on `commit`, which is here. What they do to tracked files is undone."""

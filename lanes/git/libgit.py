@@ -1,6 +1,8 @@
 """Object operations through pygit2: the fast path."""
 
 import os
+import re
+import stat
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -10,8 +12,10 @@ import pygit2
 from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
 
 from kernel.evidence import Change, Node
-from lanes.git.objects import TREE
+from lanes.git.objects import EXECUTABLE, FILE, TREE
 from lanes.git.program import GitError
+
+_ROW = re.compile(rb"[^\0]+\0.{20}", re.DOTALL)
 
 
 class LibgitObjects:
@@ -34,6 +38,11 @@ class LibgitObjects:
         with self._turn():
             return str(self._repository[commit].peel(pygit2.Commit).tree_id)
 
+    def read_ref(self, ref: str) -> str | None:
+        with self._turn():
+            found = self._repository.references.get(ref)
+            return None if found is None else str(found.resolve().target)
+
     def write_commit(self, data: bytes) -> str:
         with self._turn():
             return str(self._repository.odb.write(ObjectType.COMMIT, data))
@@ -49,9 +58,10 @@ class LibgitObjects:
 
     def compare(self, old: str | None, new: str | None) -> list[Change]:
         with self._turn():
-            before, after = self._entries(old), self._entries(new)
-        names = {name for name, _ in before.items() ^ after.items()}
-        return [Change(os.fsdecode(name), _node(before.get(name)), _node(after.get(name))) for name in names]
+            before, after = set(self._rows(old)), set(self._rows(new))
+        gone, come = dict(map(_entry, before - after)), dict(map(_entry, after - before))
+        names = (name for name in gone | come if gone.get(name) != come.get(name))
+        return [Change(os.fsdecode(name), gone.get(name), come.get(name)) for name in names]
 
     def amend(self, tree: str | None, nodes: Mapping[str, Node | None]) -> str | None:
         with self._turn():
@@ -73,7 +83,7 @@ class LibgitObjects:
 
     def _amend_bytes(self, tree: str | None, nodes: Mapping[str, Node | None]) -> str | None:
         """pygit2's builder takes only names that are UTF-8."""
-        entries = {name: _node(entry) for name, entry in self._entries(tree).items()}
+        entries: dict[bytes, Node | None] = dict(map(_entry, self._rows(tree)))
         entries |= {os.fsencode(name): node for name, node in nodes.items()}
         # git sorts a folder as if its name ended in a slash.
         rows = {
@@ -87,9 +97,9 @@ class LibgitObjects:
     def _tree(self, tree: str) -> pygit2.Tree:
         return self._repository[tree].peel(pygit2.Tree)
 
-    def _entries(self, tree: str | None) -> dict[bytes, tuple[int, pygit2.Oid]]:
-        entries = self._tree(tree) if tree else ()
-        return {entry.raw_name or b"": (entry.filemode, entry.id) for entry in entries}
+    def _rows(self, tree: str | None) -> list[bytes]:
+        """A tree's entries as git stores them. pygit2 would make an object of each, at ten times the cost."""
+        return _ROW.findall(self._repository.odb.read(tree)[1]) if tree else []
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -101,5 +111,9 @@ class LibgitObjects:
                 raise GitError(f"cannot use the object database: {error}") from error
 
 
-def _node(entry: tuple[int, pygit2.Oid] | None) -> Node | None:
-    return Node(int(entry[0]), str(entry[1])) if entry else None
+def _entry(row: bytes) -> tuple[bytes, Node]:
+    digits, _, name = row[:-21].partition(b" ")
+    mode = int(digits, 8)
+    if stat.S_ISREG(mode):  # Early gits stored more of a file's permissions.
+        mode = EXECUTABLE if mode & stat.S_IXUSR else FILE
+    return name, Node(mode, row[-20:].hex())

@@ -21,6 +21,9 @@ class Objects(Protocol):
 
     def tree_of(self, commit: str) -> str: ...
 
+    def read_ref(self, ref: str) -> str | None:
+        """What the ref with this full name points to, if it exists."""
+
     def write_commit(self, data: bytes) -> str:
         """Store a commit that is given in git's own format."""
 

@@ -24,6 +24,9 @@ class PlumbingObjects:
     def tree_of(self, commit: str) -> str:
         return self._git.text("rev-parse", "--verify", f"{commit}^{{tree}}")
 
+    def read_ref(self, ref: str) -> str | None:
+        return self._git.text("rev-parse", "-q", "--verify", "--end-of-options", ref, ok=(0, 1)) or None
+
     def write_commit(self, data: bytes) -> str:
         return self._git.text("hash-object", "-t", "commit", "-w", "--stdin", stdin=data)
 

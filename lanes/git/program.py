@@ -26,6 +26,7 @@ _CONFIGURATION = (
     "core.trustctime=true",
     "core.checkStat=default",
     "core.splitIndex=false",
+    "index.skipHash=false",
     "core.safecrlf=false",
     "submodule.recurse=false",
     "log.showSignature=false",

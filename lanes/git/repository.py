@@ -13,6 +13,7 @@ from lanes.git.location import Location
 from lanes.git.objects import Objects, find_file, is_regular
 from lanes.git.plumbing import PlumbingObjects
 from lanes.git.program import Git, GitError, SigningFailed
+from lanes.git.shortcuts import IndexTrees
 
 LANEWAY_NAME = "Laneway"
 LANEWAY_EMAIL = "laneway@laneway.invalid"
@@ -39,6 +40,7 @@ class Repository:
         self.common_dir = location.common_dir
         self.checkouts = location.checkouts
         self.git = Git.at(self.root, env)
+        self.index_trees = IndexTrees()
 
     @cached_property
     def objects(self) -> Objects:

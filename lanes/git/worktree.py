@@ -11,11 +11,12 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from lanes.git import submodules
+from lanes.git import shortcuts, submodules
 from lanes.git.files import beneath, delete_tree, folders_of, is_real_folder, is_verbatim, open_up
 from lanes.git.location import Location
 from lanes.git.mending import WHOLE, leave_sparse_checkout, mend_worktree
 from lanes.git.objects import FILE, SUBMODULE, find_file
+from lanes.git.plumbing import PlumbingObjects
 from lanes.git.program import Git, GitError, nul_joined
 from lanes.git.registry import git_dir_of, registered_path, registry_lock
 from lanes.git.repository import Repository
@@ -80,10 +81,19 @@ class Worktree:
         self._mend()
         self._on_files("read-tree", "--reset", "-u", "HEAD")
 
-    def point_at(self, commit: str, branch: str | None = None) -> None:
-        """Make the tracked files those of `commit`, and HEAD too: through `branch`, or else detached."""
+    def point_at(self, commit: str, branch: str | None = None, *, is_clean: bool = False) -> None:
+        """Make the tracked files those of `commit`, and HEAD too: through `branch`, or else detached.
+
+        `is_clean` vouches that no tracked file has been touched since the last call.
+        """
         self._mend()
-        self._on_files("read-tree", "--reset", "-u", commit)
+        objects, index_trees = self.repository.objects, self.repository.index_trees
+        old, new = index_trees.recall(self._index), objects.tree_of(commit)
+        if not (old and self._can_move_by_parts() and (is_clean or not self._touched())):
+            self._on_files("read-tree", "--reset", "-u", commit)
+        elif old != new:
+            self._on_files("read-tree", "--reset", "-u", *shortcuts.differing_parts(objects, old, new))
+        index_trees.note(self._index, new)
         self.declare(commit, branch)
         for path, (name, pinned) in self._gitlinks().items():
             if name:
@@ -93,10 +103,9 @@ class Worktree:
         """Set HEAD and the real index to `commit`, whose files are here already."""
         if branch:
             self._git.run("update-ref", "--create-reflog", "-m", "laneway", f"refs/heads/{branch}", commit)
-            if not self._head_file_is(f"ref: refs/heads/{branch}"):
-                self._git.run("symbolic-ref", "HEAD", f"refs/heads/{branch}")
-        elif not self._head_file_is(commit):
-            self._git.run("update-ref", "--no-deref", "HEAD", commit)
+            self._set_head(f"ref: refs/heads/{branch}", "symbolic-ref", "HEAD", f"refs/heads/{branch}")
+        else:
+            self._set_head(commit, "update-ref", "--no-deref", "HEAD", commit)
         # With its time kept, git still knows which entries are too recent to be trusted.
         shutil.copy2(self._index, self.git_dir / "index.lock")
         (self.git_dir / "index.lock").replace(self.git_dir / "index")
@@ -108,7 +117,11 @@ class Worktree:
         """
         if mend:
             self._mend()
-        self._git.run(*WHOLE, "read-tree", "--reset", base)
+        objects, index_trees = self.repository.objects, self.repository.index_trees
+        tree = objects.tree_of(base)
+        if index_trees.recall(self._index) != tree:
+            self._git.run(*WHOLE, "read-tree", "--reset", base)
+            index_trees.note(self._index, tree)
         gitlinks = self._snapshot_submodules(leave_out, mend)
         paths = self._differing()
         while self._clear_the_view(paths, leave_out, gitlinks):
@@ -117,17 +130,14 @@ class Worktree:
         # What lies beneath a new symbolic link is gone, whatever is found through the link.
         gone = {path for path, how in paths.items() if how == "R" or not new.isdisjoint(folders_of(path))}
         changed = [path for path, how in paths.items() if how and path not in gone and path not in gitlinks]
-        if changed:
-            # A file that was committed with other line ends than its attributes ask for looks changed.
-            objects = self.repository.objects
-            tree = objects.tree_of(base)
-            changed = [
-                path for path in changed if not is_verbatim(self.path / path, find_file(objects, tree, path))
-            ]
+        # A file that was committed with other line ends than its attributes ask for looks changed.
+        changed = [p for p in changed if not is_verbatim(self.path / p, find_file(objects, tree, p))]
         # In this order, a new file can stand where an old one, or its folder, was.
         self._update_index(gone, "--force-remove")
         self._update_index([*changed, *new], "--add", "--remove", "--replace")
-        return self._git.text(*WHOLE, "write-tree")
+        tree = index_trees.recall(self._index) or self._git.text(*WHOLE, "write-tree")
+        index_trees.note(self._index, tree)
+        return tree
 
     def submodules(self) -> dict[str, "Worktree"]:
         """Those that are checked out, by path."""
@@ -193,6 +203,15 @@ class Worktree:
             done = self._git.run(*WHOLE, *case, *args, stdin=stdin)
         return os.fsdecode(done.stdout).split("\0")[:-1]
 
+    def _can_move_by_parts(self) -> bool:
+        # Through git's plumbing, finding the parts would cost a process for each folder.
+        is_quick = not isinstance(self.repository.objects, PlumbingObjects)
+        return is_quick and self._index.stat().st_size > shortcuts.LARGE_INDEX_BYTES
+
+    def _touched(self) -> list[str]:
+        """The tracked files that may not be as git wrote them."""
+        return self._on_files("diff-files", "-z", "--name-only", "--ignore-submodules=dirty")
+
     def _update_index(self, lines: Collection[str], *options: str) -> None:
         if lines:
             source = [] if "--index-info" in options else ["--stdin"]
@@ -229,7 +248,7 @@ class Worktree:
 
     def _gitlinks(self) -> dict[str, tuple[str | None, str]]:
         """For each submodule in Laneway's index: its name, if `.gitmodules` gives one, and its commit."""
-        if not (self._has_submodules and self.is_filled):
+        if not (self.has_submodules and self.is_filled):
             return {}
         names, entries = (
             submodules.declared(self._git, self.path),
@@ -239,7 +258,7 @@ class Worktree:
         return {path: (names.get(path), details.split()[1]) for details, _, path in found}
 
     @property
-    def _has_submodules(self) -> bool:
+    def has_submodules(self) -> bool:
         return (self.path / ".gitmodules").is_file() or (self.git_dir / "modules").exists()
 
     def _submodule(self, name: str, path: str) -> "Worktree":
@@ -261,7 +280,7 @@ class Worktree:
 
     def _snapshot_submodules(self, leave_out: Collection[str], mend: bool) -> set[str]:
         """Enter in the index the commit that each submodule's files amount to. Returns their paths."""
-        if not self._has_submodules:
+        if not self.has_submodules:
             return set()
         pinned = {path: commit for path, (_, commit) in self._gitlinks().items()}
         names, commits, dissolved = submodules.declared(self._git, self.path), {}, []
@@ -301,8 +320,14 @@ class Worktree:
             self.declare(head, None)
         return head
 
-    def _head_file_is(self, text: str) -> bool:
-        return (self.git_dir / "HEAD").read_bytes() == os.fsencode(text + "\n")
+    def _set_head(self, text: str, *command: str) -> None:
+        """`text` is what git's `command` would write to the file HEAD, where refs are files."""
+        head, line = self.git_dir / "HEAD", os.fsencode(text + "\n")
+        if (self.repository.common_dir / "reftable").exists():
+            self._git.run(*command)
+        elif head.read_bytes() != line:
+            (self.git_dir / "HEAD.lock").write_bytes(line)
+            (self.git_dir / "HEAD.lock").replace(head)
 
     def _mend(self) -> None:
         mend_worktree(self._theirs, self.git_dir)

@@ -19,7 +19,8 @@ from tests.support.project import eventually
 
 _READ_ONLY = {
     *("rev-parse", "for-each-ref", "ls-files", "ls-tree", "status", "config", "var", "log", "rev-list"),
-    *("merge-base", "merge-file", "check-attr", "diff-tree", "cat-file", "version", "--version"),
+    *("merge-base", "merge-file", "check-attr", "diff-tree", "diff-files", "cat-file"),
+    *("version", "--version"),
 }
 
 

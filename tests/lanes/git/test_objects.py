@@ -83,3 +83,15 @@ def test_a_missing_object_is_an_error_of_git(scene):
     for use in (objects.read_blob, objects.tree_of, lambda each: objects.find(each, "a")):
         with pytest.raises(GitError):
             use(missing)
+
+
+def test_a_ref_is_read_whether_it_is_loose_or_packed(scene):
+    project, objects, _ = scene
+    head = project.git("rev-parse", "HEAD")
+    assert objects.read_ref("refs/heads/some/ref") is None
+    project.git("branch", "some/ref")
+    assert (objects.read_ref("refs/heads/some/ref"), objects.read_ref("refs/heads/some")) == (head, None)
+    project.git("pack-refs", "--all")
+    assert objects.read_ref("refs/heads/some/ref") == head
+    project.git("branch", "--delete", "some/ref")
+    assert objects.read_ref("refs/heads/some/ref") is None
