@@ -18,6 +18,7 @@ _LANEWAY = {
     "plan": ("plan:plan", "Validate a plan, and show what can run together."),
     "status": ("status:status", "Show where a batch stands."),
     "logs": ("logs:logs", "Show what a child's agent and checks printed."),
+    "report": ("report:report", "Write up a batch as a page, as Markdown or as JUnit XML."),
     "retry": ("people:retry", "Make a parked child runnable again."),
     "approve": ("people:approve", "Let a critical child run, or a protected change land."),
     "finding": ("finding:finding", "List what reviewers found, and refute or waive it."),
@@ -32,6 +33,8 @@ _LANEWAY = {
     "skill": ("skill:skill", "Teach your own agent to write plans."),
     "mcp": ("mcp:mcp", "Let your own agent start and follow batches."),
     "demo": ("demo:demo", "Try Laneway with scripted agents. Needs no account."),
+    "schema": ("schema:schema", "Print the JSON Schema of a plan, the settings or the report."),
+    "completion": ("completion:completion", "Print the completion script for bash, zsh or fish."),
 }
 _STEWARD = {
     "provision": ("steward:provision", "Make the lanes that a batch has asked for."),

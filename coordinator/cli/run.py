@@ -20,6 +20,7 @@ from coordinator.faces.outlet import send
 from coordinator.faces.summary import summary
 from coordinator.journal import Listener
 from coordinator.proposal import Proposal, make_proposal
+from lanes.git.program import Git
 
 
 @click.command(epilog="Example: start_unattended_batch parser --max-parallel 4 --host claude-code")
@@ -69,6 +70,8 @@ def run(
         send(sys.stdout, f"{report.to_json()}\n")
     elif not events:
         _sum_up(slug, report)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        _add_to_step_summary(slug, report, Path(path))
     return report.exit_status
 
 
@@ -87,3 +90,17 @@ def _sum_up(slug: str, report: Report) -> None:
     history = History()  # From the journal's start: earlier runs are part of the batch.
     with open_batch(slug, None, history.hear):
         send(sys.stdout, f"\n{summary(report, history, colour=wants_colour(sys.stdout))}\n")
+
+
+def _add_to_step_summary(slug: str, report: Report, path: Path) -> None:
+    """A failure here is said, and leaves the exit status to the batch."""
+    from coordinator.faces.documents import markdown
+    from coordinator.faces.story import story_of
+
+    history = History()
+    try:
+        with open_batch(slug, None, history.hear) as journal, path.open("ab") as file:
+            git = Git.at(journal.layout.location.root, os.environ)
+            file.write(f"\n{markdown(story_of(journal.layout, git, report, history))}".encode())
+    except Refusal as refusal:
+        say(f"warning: GITHUB_STEP_SUMMARY did not get the report: {refusal.detail}")

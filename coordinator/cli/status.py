@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import sys
-import time
 from functools import partial
 
 import click
@@ -14,7 +13,7 @@ from coordinator.cli.watching import events_option, may_be_live, refuse_both, wi
 from coordinator.faces.history import History
 from coordinator.faces.ink import render, wants_colour
 from coordinator.faces.outlet import send
-from coordinator.faces.summary import headline, summary
+from coordinator.faces.summary import headline, report_now, summary
 from coordinator.journal import Journal, Listener
 from coordinator.refusal import State
 from coordinator.status import all_statuses
@@ -37,9 +36,7 @@ def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
     with open_batch(slug, None, with_events(history.hear) if events else history.hear) as journal:
         if watch and current_report(journal).state is State.RUNNING:
             _watch(journal, history, events)
-        report = current_report(journal)
-    if report.state is State.RUNNING:
-        history.advance(time.time())
+        report = report_now(journal, history)
     if not events:
         text = report.to_json() if as_json else summary(report, history, colour=wants_colour(sys.stdout))
         send(sys.stdout, f"{text}\n")

@@ -100,12 +100,12 @@ class Board:
             yield Ink(glyph * (share + 1), tone)
 
     def _notices(self, now: float) -> Iterator[Line]:
-        state, counts = self._history.state, self._counts
+        state = self._history.state
         if state.paused_until > now:
             yield [
                 Ink(f"The host is busy: no agent starts for {stopwatch(state.paused_until - now)}", Tone.WARY)
             ]
-        if state.line and not (state.ending or counts[Outcome.UNFINISHED] or counts[Outcome.WAITING]):
+        if self._history.is_sweeping:
             yield [Ink("Final sweep: ", Tone.BUSY), f"every check on {state.head[:12]}"]
 
     def _activity(self, now: float) -> list[_Section]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from coordinator import events
 from coordinator.events import Event
 from coordinator.state import BatchState
-from integration_guard.notices import ChildLanded
+from integration_guard.notices import CandidateBuilt, ChildLanded
 from kernel.eventlog import Entry
 from kernel.failure import Failure
 from lanes.notices import AttemptFailed, CheckEnded, FindingsChanged, Step, StepEntered
@@ -15,6 +15,13 @@ from lanes.notices import AttemptFailed, CheckEnded, FindingsChanged, Step, Step
 _FROM_OTHERS = (
     *(events.BatchOpened, events.PlanAuthorized, events.RunStarted, events.LaneReleased),
     *(events.PersonDecided, events.ChildSkipped, events.StopRequested, FindingsChanged),
+)
+_AFTER_SWEEP = (
+    events.SweepPassed,
+    events.SweepStarted,
+    events.ChildStarted,
+    events.RunEnded,
+    events.RunStarted,
 )
 
 
@@ -46,6 +53,7 @@ class Trail:
     spans: list[Span] = field(default_factory=list)
     checks: list[CheckEnded] = field(default_factory=list)
     setbacks: list[Setback] = field(default_factory=list)
+    candidates: set[str] = field(default_factory=set)
 
 
 class History:
@@ -56,6 +64,7 @@ class History:
         self.trails: dict[str, Trail] = defaultdict(Trail)
         self._warnings: list[str] = []
         self._flaky: list[CheckEnded] = []
+        self.sweeps: list[Span] = []
         self.run_starts: list[float] = []
         self.began_at = 0.0
         """In seconds since the epoch."""
@@ -69,7 +78,11 @@ class History:
         self.state, event = state, entry.event
         if not isinstance(event, _FROM_OTHERS):
             self.advance(entry.at)
+        if self.is_sweeping and isinstance(event, _AFTER_SWEEP):
+            self.sweeps[-1].end = self.seconds
         match event:
+            case events.SweepStarted():
+                self.sweeps.append(Span(Step.GUARD, 0, self.seconds))
             case events.RunStarted():
                 self._close(*self._open)
                 self._clock_at, self.began_at = entry.at, self.began_at or entry.at
@@ -79,6 +92,8 @@ class History:
                 self._clock_at = None
             case StepEntered():
                 self._enter(event)
+            case CandidateBuilt(task_id, commit):
+                self.trails[task_id].candidates.add(commit)
             case CheckEnded():
                 self._note_check(event)
             case AttemptFailed(task_id, failure) | events.ChildEvicted(task_id, failure):
@@ -101,6 +116,10 @@ class History:
             self.seconds, self._clock_at = self.seconds + passed, now
             self._outside_lanes += 0 if self._open else passed
 
+    @property
+    def is_sweeping(self) -> bool:
+        return bool(self.sweeps) and self.sweeps[-1].end is None
+
     def catches(self) -> list[tuple[str, Setback]]:
         """What passed in a child's lane, and was kept off the branch."""
         return [(i, each) for i, trail in self.trails.items() for each in trail.setbacks if each.by_guard]
@@ -118,12 +137,16 @@ class History:
     @property
     def serial_seconds(self) -> float:
         """An estimate for one child at a time. What only working side by side may cause is left out."""
-        spans = (span for trail in self.trails.values() for span in trail.spans)
-        return self._outside_lanes + sum(
-            min(self.length(span), span.check_seconds) if span.step is Step.GUARD else self.length(span)
-            for span in spans
-            if span.step is not Step.WAITING and not span.is_rework
-        )
+        spans = [span for trail in self.trails.values() for span in trail.spans if not span.is_rework]
+        total = self._outside_lanes
+        # Lanes that are made at the same moment hold one another up.
+        provision = min((self.length(span) for span in spans if span.step is Step.PROVISION), default=0)
+        for span in spans:
+            if span.step in (Step.QA, Step.GUARD):
+                total += min(self.length(span), span.check_seconds)
+            elif span.step is not Step.WAITING:
+                total += provision if span.step is Step.PROVISION else self.length(span)
+        return total
 
     @property
     def seconds_saved(self) -> float:

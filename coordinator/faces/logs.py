@@ -30,12 +30,20 @@ class Log:
 
     def title(self, trail: Trail) -> str:
         place = "guard" if self.attempt is None else f"attempt {self.attempt}"
-        check = next((each for each in reversed(trail.checks) if each.log == str(self.path)), None)
+        check = next(
+            (each for each in reversed(trail.checks) if _first_run(each.log) == _first_run(self.path)), None
+        )
         if check is None:
             return f"{place}: {self.path.stem}"
-        result = "flaky" if check.flaky else "passed" if check.passed else "failed"
+        is_rerun = _first_run(self.path) != str(self.path)
+        result = "passed" if check.passed and (is_rerun or not check.flaky) else "failed"
         where = f" on {check.commit[:12]}" if check.commit else ""
-        return f"{place}: `{one_line(check.command)}` {result}{where}"
+        return f"{place}: `{one_line(check.command)}` {result}{where}{', the second time' * is_rerun}"
+
+
+def _first_run(log: Path | str | None) -> str:
+    """The guard runs a failed check once more, into a log of its own."""
+    return re.sub(r"-again(?=\.log$)", "", str(log))
 
 
 def logs_of(layout: Layout, task_id: str) -> list[Log]:

@@ -3,13 +3,16 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
+from coordinator.batches import current_report
 from coordinator.faces.board import Board
 from coordinator.faces.figures import count, dollars, duration
 from coordinator.faces.history import History
 from coordinator.faces.ink import Ink, Line, Tone, render, wrapped
 from coordinator.faces.outcomes import Outcome, tally, verdict
+from coordinator.journal import Journal
 from coordinator.refusal import Reason, State
 from coordinator.report import ChildReport, Report, run_command
+from kernel.failure import Cause
 from lanes.text import listed, one_line
 
 _WIDTH = 80
@@ -17,6 +20,14 @@ _ROWS = 12
 _OUTPUT_LINES = 24
 """Shared among the parked children, each of which gets at least two."""
 _ACTIVITY_LINES = 24
+
+
+def report_now(journal: Journal, history: History) -> Report:
+    """With `history`, which listens to `journal`, brought up to the same moment."""
+    report = current_report(journal)
+    if report.state is State.RUNNING:
+        history.advance(time.time())
+    return report
 
 
 def headline(report: Report) -> Line:
@@ -109,10 +120,12 @@ def _parked(child: ChildReport, output_lines: int) -> Iterator[Line]:
     yield [Ink(child.task_id, Tone.STRONG), Ink(f" is parked ({child.reason})", Tone.BAD), tries, spent]
     yield from _prose(f"  {one_line(first, 2000)}")
     output = [line for line in output if line.strip()]
+    if child.reason is Cause.QUESTION:
+        output_lines = len(output)  # Unlike a log, it cannot be answered from its end.
     if len(output) > output_lines:
         yield [Ink("  │ …", Tone.FAINT)]
     for line in output[-output_lines:]:
-        yield [Ink("  │ ", Tone.FAINT), line[:400]]
+        yield [Ink("  │ ", Tone.FAINT), line if child.reason is Cause.QUESTION else line[:400]]
     facts = {"lane": child.lane, "log": child.log, "next": child.recovery_action}
     yield from (_fact(label, text) for label, text in facts.items() if text)
 

@@ -1,0 +1,12 @@
+"""`laneway schema`."""
+
+import click
+
+from coordinator.faces.schemas import NAMES, schema_text
+
+
+@click.command(epilog="Example: laneway schema plan > plan.schema.json")
+@click.argument("name", type=click.Choice(NAMES))
+def schema(name: str) -> None:
+    """Print the JSON Schema of a plan, of laneway.toml, or of the report that --json prints."""
+    click.echo(schema_text(name), nl=False)

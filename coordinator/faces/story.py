@@ -1,0 +1,138 @@
+"""All that a written report tells of a batch, whatever its format."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from coordinator.faces.history import History, Trail
+from coordinator.faces.outcomes import Outcome
+from coordinator.layout import Layout
+from coordinator.report import ChildReport, Report
+from coordinator.state import Child
+from kernel.eventlog import StoreCorrupt
+from kernel.finding import Status
+from kernel.store import read_record
+from kernel.usage import Usage
+from lanes.git.diffstat import FileStat, stats_of
+from lanes.git.program import Git
+from lanes.notices import CheckEnded, FindingSummary
+
+_LINE_WIDTH = 400
+
+
+@dataclass(frozen=True)
+class CheckResult:
+    command: str
+    is_own: bool
+    in_lane: CheckEnded | None
+    in_guard: CheckEnded | None
+
+
+@dataclass(frozen=True)
+class Chapter:
+    """One child's."""
+
+    report: ChildReport
+    child: Child
+    trail: Trail
+    seconds: float
+    commit: str | None
+    """With its change: the one that landed, or else the last snapshot of its lane."""
+    files: list[FileStat]
+
+    @property
+    def id(self) -> str:
+        return self.report.task_id
+
+    @property
+    def goal(self) -> str:
+        return self.child.task.intent.goal
+
+    @property
+    def outcome(self) -> Outcome:
+        return Outcome.of(self.report.state)
+
+    @property
+    def added(self) -> int:
+        return sum(file.added for file in self.files)
+
+    @property
+    def removed(self) -> int:
+        return sum(file.removed for file in self.files)
+
+    @cached_property
+    def checks(self) -> list[CheckResult]:
+        """The latest results: of its own checks, and of the others that the guard ran on its candidates."""
+        in_lane = {each.command: each for each in self.trail.checks if each.commit is None}
+        in_guard = {each.command: each for each in self.trail.checks if each.commit in self.trail.candidates}
+        own = [str(descriptor) for descriptor in self.child.task.intent.descriptors]
+        return [
+            CheckResult(command, command in own, in_lane.get(command), in_guard.get(command))
+            for command in dict.fromkeys([*own, *in_guard])
+        ]
+
+
+@dataclass(frozen=True)
+class Story:
+    report: Report
+    history: History
+    chapters: list[Chapter]
+    """Those that want a person first, and those that landed last, in the order of their commits."""
+
+    @property
+    def title(self) -> str:
+        return self.history.state.plan.title
+
+    @property
+    def usage(self) -> Usage:
+        return sum((chapter.child.usage for chapter in self.chapters), Usage())
+
+    def standing_findings(self) -> list[tuple[str, FindingSummary]]:
+        """What a reviewer said that nobody has mended or refuted."""
+        found = ((chapter.id, each) for chapter in self.chapters for each in chapter.child.findings)
+        return [(task_id, each) for task_id, each in found if each.waived or each.status is Status.OPEN]
+
+    def having(self, *outcomes: str) -> list[Chapter]:
+        return [chapter for chapter in self.chapters if chapter.outcome in outcomes]
+
+
+def story_of(layout: Layout, git: Git, report: Report, history: History) -> Story:
+    """Raises `GitError` or `OSError`. Blocking."""
+    state = history.state
+    commits = dict(_commits(layout, state.children))
+    stats = stats_of(git, list(commits.values()))
+    chapters = []
+    for child in report.children:
+        task_id, commit = child.task_id, commits.get(child.task_id)
+        files = [each for each in stats.get(commit or "", []) if not each.path.startswith(".imm/audit/")]
+        trail, seconds = history.trails[task_id], history.seconds_of(task_id)
+        chapters.append(Chapter(child, state.children[task_id], trail, seconds, commit, files))
+    ranks = {outcome: rank for rank, outcome in enumerate(Outcome)}
+    places = {step.commit: place for place, step in enumerate(state.line)}
+    chapters.sort(key=lambda chapter: (ranks[chapter.outcome], places.get(chapter.report.commit or "", 0)))
+    return Story(report, history, chapters)
+
+
+def excerpt(detail: str, lines: int) -> str:
+    """A failure's first line, which sums it up, and the end of what follows."""
+    first, *rest = detail.splitlines() or [""]
+    if len(rest) > lines:
+        rest = [f"[{len(rest) - lines:,} lines left out]", *rest[-lines:]]
+    return "\n".join([shortened(first, 5 * _LINE_WIDTH), *map(shortened, rest)])
+
+
+def shortened(line: str, width: int = _LINE_WIDTH) -> str:
+    return line if len(line) <= width else f"{line[:width]}…"
+
+
+def _commits(layout: Layout, children: Mapping[str, Child]) -> Iterator[tuple[str, str]]:
+    for task_id, child in children.items():
+        if child.commit:
+            yield task_id, child.commit
+        elif child.attempts:
+            # One child's damaged store costs the report only that child's diff.
+            with suppress(StoreCorrupt):
+                record = read_record(layout.store(task_id))
+                if record and record.snapshot and record.snapshot.changes:
+                    yield task_id, record.snapshot.commit

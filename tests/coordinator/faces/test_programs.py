@@ -1,0 +1,85 @@
+"""Help, versions and completion, for the three programs."""
+
+import shlex
+import subprocess
+import sys
+from importlib.metadata import version
+
+import click
+import pytest
+
+from coordinator.cli import main
+from tests.support.terminal import open_terminal
+
+PROGRAMS = ("laneway", "start_unattended_batch", "lane-steward")
+
+
+def commands_in(group):
+    yield group
+    for name in group.list_commands(None) if isinstance(group, click.Group) else ():
+        yield from commands_in(group.get_command(None, name))
+
+
+@pytest.mark.parametrize(("name", "table"), [("laneway", main._LANEWAY), ("lane-steward", main._STEWARD)])
+def test_every_help_has_an_example_whose_flags_exist(name, table):
+    for command in commands_in(main.LazyGroup(name, table, "")):
+        assert "Example: " in (command.epilog or ""), command.name
+        example = command.epilog.partition("Example: ")[2].partition("\n")[0]
+        if not isinstance(command, click.Group) and example.startswith(PROGRAMS):
+            flags = {word for word in shlex.split(example) if word.startswith("-")}
+            assert flags <= {flag for each in command.params for flag in each.opts}, example
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_each_program_tells_its_version(project, program):
+    ran = project.call(program, "--version")
+    assert (ran.status, ran.stdout) == (0, f"{program} {version('laneway')}\n")
+
+
+def test_status_loads_nothing_heavy():
+    script = "import sys, coordinator.cli.main, coordinator.cli.status; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
+    assert not {"trio", "rich", "pygit2", "jinja2"} & set(loaded.split())
+
+
+@pytest.fixture
+def started(project):
+    project.add("lexer")
+    project.add("parser")
+    project.write({"docs/initiatives/wider.toml": "", "docs/initiatives/w$(id).toml": ""})
+    project.run("--max-children", 0)
+    return project
+
+
+def test_bash_completes_commands_slugs_and_tasks(started):
+    script = """
+        eval "$(laneway completion bash)"
+        offer() {
+            COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)) COMPREPLY=()
+            "$(complete -p "$1" | awk '{print $(NF-1)}')" "$1"
+            echo "${COMPREPLY[*]}"
+        }
+        offer laneway sta
+        offer start_unattended_batch w
+        offer laneway retry work ""
+        offer lane-steward release work p
+        cd / && offer laneway logs ""
+    """
+    ran = started.call("bash", "-c", script)
+    assert (ran.stdout.splitlines(), ran.stderr) == (
+        ["status", "wider work", "lexer parser", "parser", ""],
+        "",
+    )
+
+
+@pytest.mark.extended
+def test_fish_and_zsh_complete_too(started):
+    script = "laneway completion fish | source; complete -C 'laneway sta'; complete -C 'laneway logs work l'"
+    offered = started.call("fish", "--no-config", "-c", script).stdout.splitlines()
+    assert offered == ["status\tShow where a batch stands.", "lexer"]
+    with open_terminal(started.root, started.env) as terminal:
+        terminal.type("exec zsh -f")
+        terminal.type('autoload -U compinit; compinit -uD; eval "$(laneway completion zsh)"; echo ready$?')
+        terminal.wait_for("ready0")
+        terminal.press("laneway logs work pa", "Tab")
+        terminal.wait_for("laneway logs work parser")

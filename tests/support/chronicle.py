@@ -1,0 +1,101 @@
+"""A batch that only ever ran on paper: events at chosen times, for what the faces make of them."""
+
+from pathlib import Path
+
+from coordinator import events
+from coordinator.faces.history import History
+from coordinator.faces.story import Chapter, Story
+from coordinator.layout import Layout
+from coordinator.plan import Plan, Task
+from coordinator.refusal import Reason, State
+from coordinator.report import batch_report
+from coordinator.state import BatchState
+from integration_guard.notices import CandidateBuilt, ChildLanded
+from kernel.descriptor import Command, Descriptor
+from kernel.digest import digest
+from kernel.eventlog import Entry
+from kernel.failure import Cause, Failure
+from kernel.intent import Acceptance, Intent
+from kernel.usage import Usage
+from lanes.git.location import Location
+from lanes.notices import CheckEnded, Spent, Step, StepEntered
+
+DAWN = 1_800_000_000.0
+CHECK = "make test"
+
+
+def task(task_id, *blocked_by, scope=None, goal="Do the work."):
+    acceptance = (Acceptance("A1", Descriptor(Command.shell(CHECK))),)
+    return Task(Intent(task_id, goal, (scope or f"{task_id}.txt",), acceptance), blocked_by)
+
+
+def commit_of(task_id):
+    return digest(task_id)[-40:]
+
+
+class Chronicle:
+    def __init__(self, tasks, slots=4, title="Some work"):
+        self.state, self.history, self.entries, self.now = BatchState(), History(), [], DAWN
+        self.run_started = events.RunStarted(slots, "{}", "/lanes")
+        plan = events.PlanAuthorized(Plan("work", title, tuple(tasks)), "sha256:0")
+        self.tell(events.BatchOpened("batch-1", "b" * 40), plan, self.run_started)
+
+    def tell(self, *told, after=0):
+        self.now += after
+        for event in told:
+            self.entries.append(entry := Entry(len(self.entries) + 1, self.now, event))
+            self.state.apply(entry)
+            self.history.hear(entry, self.state)
+
+    def start(self, *task_ids):
+        for each in task_ids:
+            self.tell(events.ChildStarted(each), events.LaneAssigned(each, f"/lanes/{each}"))
+            self.tell(StepEntered(each, Step.AGENT, 1))
+
+    def settle(self, task_id, after=0):
+        commit = commit_of(task_id)
+        self.tell(Spent(task_id, Usage(0.25, 1000, 100)), events.ChildSettled(task_id, commit), after=after)
+        self.tell(StepEntered(task_id, Step.GUARD, 1), CandidateBuilt(task_id, commit, self.state.head, 1))
+
+    def land(self, task_id, after=0):
+        passed = CheckEnded(task_id, CHECK, True, after, None, commit_of(task_id))
+        self.tell(passed, ChildLanded(task_id, commit_of(task_id)), after=after)
+
+    def park(self, task_id, detail="It failed.\nthe end of its output", cause=Cause.QA_FAILED, after=0):
+        self.tell(events.ChildParked(task_id, Failure(cause, detail, f"/logs/{task_id}.log")), after=after)
+
+    def end(self, state=State.NEEDS_HUMAN, reason=Reason.CHILDREN_PARKED, detail=None):
+        self.tell(events.RunEnded(state, reason, detail))
+
+    @property
+    def report(self):
+        layout = Layout(Location(Path("/repo"), Path("/repo/.git")), "work")
+        return batch_report(layout, self.state, is_running=self.state.ending is None)
+
+    @property
+    def story(self):
+        """With no diffs, since there is no repository."""
+        report, history = self.report, self.history
+        chapters = [
+            Chapter(each, self.state.children[i], history.trails[i], history.seconds_of(i), None, [])
+            for each in report.children
+            for i in [each.task_id]
+        ]
+        return Story(report, history, chapters)
+
+
+def large_batch(size, **failure):
+    """Finished. Every fifth task needs the one before it, and every fiftieth is parked."""
+    names = [f"port-module-{number}" for number in range(size)]
+    batch = Chronicle([task(name, *names[n - 1 : n] * (n % 5 == 4)) for n, name in enumerate(names)], slots=8)
+    runnable = [name for number, name in enumerate(names) if number % 50 != 4]
+    for first in range(0, len(runnable), 8):
+        batch.start(*(wave := runnable[first : first + 8]))
+        for name in wave:
+            if names.index(name) % 50 == 3:
+                batch.park(name, after=5, **failure)
+            else:
+                batch.settle(name, after=20)
+                batch.land(name, after=2)
+    batch.end()
+    return batch
