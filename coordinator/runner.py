@@ -24,7 +24,6 @@ from coordinator.state import DONE, BatchState
 from integration_guard.examiner import Examiner
 from integration_guard.halts import BaseBroken
 from integration_guard.ledger import Ledger
-from integration_guard.notices import ChildLanded
 from integration_guard.sweep import Breakage, sweep
 from kernel.digest import digest
 from kernel.eventlog import Entry
@@ -91,8 +90,7 @@ class Runner:
 
     def _hear(self, entry: Entry[Event], state: BatchState) -> None:
         event = entry.event
-        # A child that is skipped and retried while its first delivery lands must not deliver again.
-        if isinstance(event, ChildSkipped | ChildLanded) and event.task_id in self._running:
+        if isinstance(event, ChildSkipped) and event.task_id in self._running:
             self._running[event.task_id].cancel()
         if isinstance(event, PersonDecided | ChildSkipped):
             self._changed.set()
