@@ -72,9 +72,10 @@ class Inventory:
         self._furnishing, self.kept = None, {}
 
     def record(self, furnishing: Furnishing, tree: str, made: Iterable[str]) -> None:
-        self._furnishing, self._tree = furnishing.hash, tree
-        self.kept = {path: self._stamp(path) for path in made if not is_project_bytecode(path)}
-        save_json(self._file, [self._furnishing, self._tree, self.kept])
+        kept = {path: self._stamp(path) for path in made if not is_project_bytecode(path)}
+        # Saved first: files that are kept without a record would pass for the executor's in the next run.
+        save_json(self._file, [furnishing.hash, tree, kept])
+        self._furnishing, self._tree, self.kept = furnishing.hash, tree, kept
 
     def _stamp(self, path: str) -> list[int] | None:
         try:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cases import extended
 from tests.support.project import BRANCH
 
 pytestmark = pytest.mark.preloaded
@@ -35,10 +36,10 @@ def execute(path, statement):
     ("store", "damage", "words"),
     [
         (JOURNAL, lambda path: path.write_bytes(b"garbage" * 1000), "is damaged"),
-        (JOURNAL, lambda path: os.truncate(path, path.stat().st_size // 2), "is damaged"),
+        extended(JOURNAL, lambda path: os.truncate(path, path.stat().st_size // 2), "is damaged"),
         (JOURNAL, lambda path: execute(path, "PRAGMA user_version = 2"), "Upgrade Laneway"),
-        (STORE, lambda path: os.truncate(path, 0), "is empty"),
-        (STORE, lambda path: execute(path, "PRAGMA user_version = 2"), "Upgrade Laneway"),
+        extended(STORE, lambda path: os.truncate(path, 0), "is empty"),
+        extended(STORE, lambda path: execute(path, "PRAGMA user_version = 2"), "Upgrade Laneway"),
         (STORE, Path.unlink, "has gone"),
     ],
 )
@@ -86,6 +87,17 @@ def test_a_lock_that_a_killed_git_left_is_cleared(project):
     for name in (f"refs/heads/{BRANCH}", "refs/heads/imm-lane/work/a", "worktrees/a/laneway-index"):
         (project.root / ".git" / f"{name}.lock").touch()
     assert project.run().status == 0
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+def test_what_setup_made_just_as_the_disk_filled_up_is_not_taken_for_the_agents(project):
+    draft = project.root / ".git/worktrees/a/laneway-inventory.new"
+    project.configure(setup=project.shell(f"echo > installed; raised freed || ln -s /dev/full {draft}"))
+    project.add("a")
+    assert project.run().ending == (1, "io_error")
+    draft.unlink()
+    project.raise_flag("freed")
+    assert project.run().outcomes == {"a": "committed"}
 
 
 @pytest.mark.extended
