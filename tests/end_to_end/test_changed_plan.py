@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cases import extended
+
 pytestmark = pytest.mark.preloaded
 
 
@@ -68,7 +70,7 @@ def test_a_landed_task_can_be_neither_edited_nor_dropped(project):
     assert project.status().json == first.json
 
 
-@pytest.mark.parametrize("step", ["agent", "guard"])
+@pytest.mark.parametrize("step", [extended("agent"), "guard"])
 def test_a_new_dependency_moves_the_lane_onto_it(project, step):
     stall = "raised stopped || { raise busy; sleep 600; }"
     project.add(

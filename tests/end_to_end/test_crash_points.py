@@ -5,11 +5,12 @@ CI takes a seeded sample of the steps. `--every-crash-point` takes them all.
 
 import shutil
 import signal
+from functools import partial
 
 import pytest
 
 from tests.support.small_batch import FLAGS, assert_promises_kept, checkout_of, small_batch, survey
-from tests.support.tripwire import Tripwire
+from tests.support.tripwire import Tripwire, signal_self
 
 
 @pytest.fixture(scope="module")
@@ -17,12 +18,14 @@ def points(tmp_path_factory):
     return survey(tmp_path_factory.mktemp("survey"))
 
 
-def crash_and_resume(folder, point):
+def crash_and_resume(folder, point, number):
     """False if the run never came to `point`: how often the guard cleans a checkout depends on timing."""
     with small_batch(folder) as project:
         checkout = checkout_of(project)
-        if project.finish(project.spawn(*FLAGS, prepare=Tripwire(point))).status != -signal.SIGKILL:
+        first = project.finish(project.spawn(*FLAGS, prepare=Tripwire(point, partial(signal_self, number))))
+        if first.status == 3:
             return False
+        assert first.status == (-number if number == signal.SIGKILL else 130), first.stderr
         try:
             assert_promises_kept(project, project.run(*FLAGS), checkout)
         except AssertionError as error:
@@ -32,12 +35,12 @@ def crash_and_resume(folder, point):
     return True
 
 
-def crash_at_each(folder, points):
+def crash_at_each(folder, points, number=signal.SIGKILL):
     """The points that were never reached."""
     return [
         point
-        for number, point in enumerate(points)
-        if not any(crash_and_resume(folder / f"{number}-{attempt}", point) for attempt in range(2))
+        for place, point in enumerate(points)
+        if not any(crash_and_resume(folder / f"{place}-{attempt}", point, number) for attempt in range(2))
     ]
 
 
@@ -51,6 +54,11 @@ def test_the_windows_around_a_landing_and_a_repair(tmp_path):
 def test_a_sample_of_the_steps(tmp_path, points, kind):
     sample = [point for point in points if point.split()[1] == kind][:8]
     assert len(crash_at_each(tmp_path, sample)) < len(sample) / 2
+
+
+@pytest.mark.extended
+def test_a_sample_of_the_steps_with_sigterm(tmp_path, points):
+    assert len(crash_at_each(tmp_path, points[-8:], signal.SIGTERM)) < 4
 
 
 @pytest.mark.timeout(0)

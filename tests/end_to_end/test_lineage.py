@@ -6,11 +6,12 @@ import shutil
 
 import pytest
 
+from tests.support.cases import extended
 from tests.support.project import BRANCH
 
 pytestmark = pytest.mark.preloaded
 
-both_times = pytest.mark.parametrize("when", ["between runs", "during a run"])
+both_times = pytest.mark.parametrize("when", [extended("between runs"), "during a run"])
 
 
 def interfere(project, when, deed):
@@ -75,7 +76,8 @@ def forge(project):
 
 @both_times
 @pytest.mark.parametrize(
-    ("deed", "words"), [(reset, "does not descend"), (delete, "was deleted"), (forge, "has no audit record")]
+    ("deed", "words"),
+    [(reset, "does not descend"), extended(delete, "was deleted"), (forge, "has no audit record")],
 )
 def test_a_broken_lineage_moves_nothing_and_says_how_to_mend_it(project, when, deed, words):
     left = []
@@ -104,7 +106,7 @@ def test_an_agent_cannot_land_its_own_commit(project):
 
 
 # During a run, the guard first waits some seconds for the person to leave.
-@pytest.mark.parametrize("when", ["between runs", pytest.param("during a run", marks=pytest.mark.extended)])
+@pytest.mark.parametrize("when", ["between runs", extended("during a run")])
 def test_a_checked_out_branch_is_not_moved_under_its_work_tree(project, when):
     ran = interfere(project, when, lambda project: project.git("switch", "--quiet", BRANCH))
     assert ran.ending == (3, "batch_branch_checked_out")

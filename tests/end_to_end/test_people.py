@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.cases import extended
 from tests.support.project import BRANCH, eventually
 from tests.support.tripwire import Tripwire, hold
 
@@ -110,7 +111,7 @@ def test_a_skip_ends_a_running_agent_and_a_later_note_reaches_the_next(project):
     assert (project.run().status, project.read("a.txt")) == (0, "teal")
 
 
-@pytest.mark.parametrize("retried", [False, True])
+@pytest.mark.parametrize("retried", [extended(False), True])
 def test_a_child_that_is_skipped_as_it_lands_lands_once(project, retried):
     project.add("a", "true", allow_empty=True, checks=["true"])
     runner = project.spawn(prepare=Tripwire("after git repo update-ref #2", partial(hold, project.flags)))

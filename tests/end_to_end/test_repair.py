@@ -4,6 +4,7 @@ import signal
 
 import pytest
 
+from tests.support.cases import extended
 from tests.support.project import BRANCH
 from tests.support.tripwire import Tripwire
 
@@ -44,6 +45,7 @@ def test_with_no_repair_round_it_parks_and_a_retry_moves_its_lane(project):
     assert (project.run().status, project.read("caller.txt")) == (0, "new")
 
 
+@pytest.mark.extended
 def test_repair_rounds_are_counted_apart_and_start_anew_on_retry(project):
     project.commit({".gitignore": "ignored\n"})
     project.add("a", "echo > a.txt; echo > ignored", checks=["test -f ignored"])
@@ -92,7 +94,7 @@ def broken_base(project):
     assert "test -f fixed" in ran.json["detail"]
 
 
-@pytest.mark.parametrize("way", ["HEAD", "HEAD, amended", "the batch", "guard_checks"])
+@pytest.mark.parametrize("way", ["HEAD", extended("HEAD, amended"), "the batch", extended("guard_checks")])
 def test_a_broken_base_costs_nothing_and_has_ways_out(project, way):
     broken_base(project)
     if way == "the batch":
@@ -132,7 +134,7 @@ def distant_breakage(project, **keys):
     project.add("z", blocked_by=["culprit"])
 
 
-@pytest.mark.parametrize("way", ["a person's commit", "one more task"])
+@pytest.mark.parametrize("way", [extended("a person's commit"), "one more task"])
 def test_the_sweep_names_the_culprit_and_the_way_on_is_forward(project, way):
     distant_breakage(project)
     ran = project.run()

@@ -11,8 +11,9 @@ import pytest
 from coordinator.journal import read_state
 from coordinator.layout import Layout
 from lanes.git.location import Location
+from tests.support.cases import extended
 from tests.support.project import BRANCH, SLUG, eventually
-from tests.support.tripwire import Tripwire, hold
+from tests.support.tripwire import Tripwire, hold, signal_self
 
 pytestmark = pytest.mark.preloaded
 
@@ -37,7 +38,7 @@ def assert_carries_on(project):
     assert (ran.status, project.read("a.txt")) == (0, "first\nsecond")
 
 
-@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("name", ["SIGINT", extended("SIGTERM"), extended("SIGHUP")])
 def test_a_signal_ends_everything_and_costs_no_attempt(project, name):
     runner = busy_runner(project)
     os.kill(runner.pid, signal.Signals[name])
@@ -62,7 +63,7 @@ def test_a_second_signal_does_not_cut_off_the_report(project):
 
 def test_a_shutdown_that_ends_the_agent_first_costs_no_attempt(project):
     project.add("a", "if [ -f a.txt ]; then echo second >> a.txt; else echo first > a.txt; kill $$; fi")
-    shutdown = Tripwire("before store a AttemptEnded #1", partial(signal.raise_signal, signal.SIGTERM))
+    shutdown = Tripwire("before store a AttemptEnded #1", partial(signal_self, signal.SIGTERM))
     assert project.finish(project.spawn("--qa-failure-limit", 1, prepare=shutdown)).status == 130
     assert_carries_on(project)
 
@@ -162,7 +163,7 @@ def test_a_finished_batch_stays_finished_after_its_merge(project):
     assert project.run(yes=False).json == first.json
 
 
-@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("pruned", [False, extended(True)])
 def test_a_deleted_lane_comes_back_with_its_files(project, pruned):
     runner = busy_runner(project)
     runner.terminate()
@@ -190,7 +191,9 @@ def clone_half_done(project, *options, colleague=False):
     return first
 
 
-@pytest.mark.parametrize("branch", ["local", "origin's", "origin's, with a person's commit"])
+@pytest.mark.parametrize(
+    "branch", [extended("local"), extended("origin's"), "origin's, with a person's commit"]
+)
 def test_a_fresh_clone_carries_on(project, branch):
     first = clone_half_done(project, colleague="person" in branch)
     tip = project.git("rev-parse", f"origin/{BRANCH}")
@@ -203,7 +206,7 @@ def test_a_fresh_clone_carries_on(project, branch):
     assert [project.starts(each) for each in "abc"] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("colleague", [False, True])
+@pytest.mark.parametrize("colleague", [False, extended(True)])
 def test_a_shallow_clone_is_told_to_deepen(project, colleague):
     clone_half_done(project, "--depth=1", "--no-single-branch", colleague=colleague)
     refused = project.run()

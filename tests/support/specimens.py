@@ -1,7 +1,7 @@
 """One event of every kind, and the stored fixtures that later releases must still open.
 
 After adding a kind of event, add it here and run `uv run python -m tests.support.specimens`. That rewrites
-the fixtures of the current format. A change that old stores cannot survive needs a new format instead.
+the fixtures of the current format: if that has been released, raise `FORMAT_VERSION` first.
 """
 
 from contextlib import closing

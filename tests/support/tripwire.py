@@ -24,8 +24,8 @@ _READ_ONLY = {
 }
 
 
-def kill_self():
-    os.kill(os.getpid(), signal.SIGKILL)
+def signal_self(number=signal.SIGKILL):
+    os.kill(os.getpid(), number)
 
 
 def hold(flags):
@@ -39,7 +39,7 @@ class Tripwire:
     """Call it in the coordinator's process. A point reads `before store b Moved #2`."""
 
     point: str | None = None
-    action: Callable[[], None] = kill_self
+    action: Callable[[], None] = signal_self
     survey: Path | None = None
     """Gets a line for each point that is passed."""
 
