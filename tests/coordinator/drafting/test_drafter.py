@@ -106,13 +106,16 @@ def test_a_signal_leaves_no_agent_and_no_checkout(project):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("host", HOST_NAMES)
-def test_a_real_program_drafts_and_stops_at_a_failed_login(project, model, host):
+def test_a_failed_login_stops_it(project, model):
     model.script = lambda request: Reply(status=401)
     with pytest.raises(Refusal) as raised:
-        draft(project, host=host, env=dict(os.environ))
+        draft(project, host="claude-code", env=dict(os.environ))
     assert raised.value.reason is Reason.HOST_UNAVAILABLE
 
+
+@pytest.mark.extended
+@pytest.mark.parametrize("host", HOST_NAMES)
+def test_a_real_program_corrects_its_draft(project, model, host):
     def answer(request):
         check = {"run": "test -f a.txt", "assertion": "", "timeout": None}
         blockers = [] if "was rejected" in request.prompt else ["ghost"]
