@@ -2,12 +2,20 @@
 
 import queue
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 import trio
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 from trio.testing import wait_all_tasks_blocked
 
 from coordinator.events import ChildSkipped, PersonDecided
@@ -77,6 +85,15 @@ class Batch(RuleBasedStateMachine):
         else:
             event = ChildSkipped(task_id) if deed == "skip" else PersonDecided(task_id, RETRY, unparks=True)
             self._do(lambda: world.journal.append(event))
+
+    @precondition(lambda self: self.world.slow_git)
+    @rule()
+    def a_child_is_skipped_as_it_lands(self):
+        for _ in range(20):
+            if landing := [gate.kind for gate in self.world.gates if gate.kind.startswith("landing")]:
+                self._do(partial(self.world.journal.append, ChildSkipped(landing[0].split()[1])))
+                return
+            self._open(0)
 
     @invariant()
     def it_has_ended_or_waits_for_something(self):

@@ -84,7 +84,7 @@ class World:
 
     def __init__(self, jobs, slots, recheck_all, slow_git):
         self.jobs, self._slots = {job.id: job for job in jobs}, slots
-        self._recheck_all, self._slow_git = recheck_all, slow_git
+        self._recheck_all, self.slow_git = recheck_all, slow_git
         self.commits, self.tip, self.gates = {"0": Commit()}, "0", []
         self.at_work, self.ending = set(), None
         self._passed, self._conflicts = set(), []
@@ -172,7 +172,7 @@ class World:
         await self._git()
 
     async def fast_forward(self, head, commit):
-        await self._git()
+        await self._git(f"landing {self.commits[commit].tasks[-1]}")
         if self.tip != head:
             return False
         landing = self.commits[commit]
@@ -197,11 +197,11 @@ class World:
             self._passed.add((commit, str(descriptor)))
         return Verdict(passed)
 
-    async def _git(self):
+    async def _git(self, kind="git"):
         await trio.lowlevel.checkpoint()
-        if self._slow_git:
+        if self.slow_git:
             with trio.CancelScope(shield=True):  # As the thread that runs git is.
-                await self._gate("git")
+                await self._gate(kind)
 
     async def _gate(self, kind):
         self.gates.append(gate := Gate(kind))
