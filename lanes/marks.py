@@ -8,12 +8,15 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Collection
+from collections.abc import Iterable
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
 GRACE_SECONDS = 3.0
+_LAST_PID = Path("/proc/sys/kernel/ns_last_pid")
+_FEW_PIDS = 300
 
 
 @dataclass(frozen=True)
@@ -36,17 +39,17 @@ def batch_mark(key: str) -> Mark:
     return Mark(f"LANEWAY_MARK_{key.upper()}")
 
 
-def end_marked(mark: Mark, *, session: int | None = None, ignore: Collection[int] = ()) -> None:
+def end_marked(mark: Mark, *, session: int | None = None, since: int | None = None) -> None:
     """End all that bear `mark` or share a session with one that does: TERM, and KILL after a grace period.
 
-    `session` is one more session to end. Process ids in `ignore` are not looked at.
+    `session` is one more session to end. Processes that are older than the process `since` need no look.
     """
     sessions = set() if session is None else {session}
     kill_at = time.monotonic() + GRACE_SECONDS
     warned: set[psutil.Process] = set()
     pause = 0.001
     # A process that is stuck in the kernel outlasts even KILL, and must not hang the batch.
-    while (victims := _find(mark, sessions, ignore)) and time.monotonic() < kill_at + GRACE_SECONDS:
+    while (victims := _find(mark, sessions, since)) and time.monotonic() < kill_at + GRACE_SECONDS:
         # What a process starts while it tidies up gets its TERM only once that process is gone.
         tidying = not warned.isdisjoint(victims)
         for victim in victims:
@@ -61,15 +64,15 @@ def end_marked(mark: Mark, *, session: int | None = None, ignore: Collection[int
         pause = min(pause * 2, 0.1)
 
 
-def _find(mark: Mark, sessions: set[int], ignore: Collection[int]) -> list[psutil.Process]:
+def _find(mark: Mark, sessions: set[int], since: int | None) -> list[psutil.Process]:
     """Adds the sessions of marked processes to `sessions`, and returns every live member of those."""
     own_session = os.getsid(0)
     members: dict[int, int] = {}
-    seen = set(ignore)
+    seen: set[int] = set()
     # Between the listing and the look at it, a process may fork and exit. Its child is in the next listing.
     for _ in range(4):
         vanished = False
-        for pid in set(psutil.pids()) - seen:
+        for pid in sorted(set(_pids(since)) - seen):
             seen.add(pid)
             try:
                 members[pid] = os.getsid(pid)
@@ -85,9 +88,19 @@ def _find(mark: Mark, sessions: set[int], ignore: Collection[int]) -> list[psuti
     found = []
     for pid in (pid for pid, session in members.items() if session in sessions):
         with contextlib.suppress(psutil.Error):
-            if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
+            # An id may be a thread's, whose process is not to be signalled twice.
+            if psutil.pid_exists(pid) and (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
     return found
+
+
+def _pids(since: int | None) -> Iterable[int]:
+    """Linux hands out ids in order. So after a short job a few may be new, and the rest need no listing."""
+    with contextlib.suppress(OSError):
+        if since is not None and since <= (last := int(_LAST_PID.read_bytes())):
+            is_few = last - since < _FEW_PIDS
+            return range(since, last + 1) if is_few else [pid for pid in psutil.pids() if pid >= since]
+    return psutil.pids()
 
 
 def _add_descendants(sessions: set[int], members: dict[int, int]) -> None:

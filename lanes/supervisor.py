@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import psutil
 import trio
 
 from lanes.capped_log import CappedLog
@@ -21,7 +20,7 @@ from lanes.marks import Mark, batch_mark, end_marked
 
 _NOT_STARTED = 127
 _MACHINE_FAULTS = (errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOSPC)
-# Within this time no process id comes round again, so one that was in use before a job is not the job's.
+# Within this time no process id comes round again, so one that is below a job's own is not the job's.
 _FRESH_PIDS_SECONDS = 5.0
 _DRAIN_SECONDS = 2.0
 
@@ -101,7 +100,6 @@ async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
 
 
 async def _run(job: Job, mark: Mark, log: CappedLog) -> int | None:
-    older = set(psutil.pids())
     started = trio.current_time()
     await trio.lowlevel.checkpoint_if_cancelled()
     try:
@@ -129,9 +127,9 @@ async def _run(job: Job, mark: Mark, log: CappedLog) -> int | None:
             with trio.move_on_after(job.timeout):
                 status = await process.wait()
         finally:
-            ignore = older if trio.current_time() - started < _FRESH_PIDS_SECONDS else set()
+            since = process.pid if trio.current_time() - started < _FRESH_PIDS_SECONDS else None
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(partial(end_marked, mark, session=process.pid, ignore=ignore))
+                await trio.to_thread.run_sync(partial(end_marked, mark, session=process.pid, since=since))
                 await process.wait()
             pumping.deadline = trio.current_time() + _DRAIN_SECONDS
     return status

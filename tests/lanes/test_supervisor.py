@@ -166,6 +166,15 @@ async def test_a_daemon_of_a_long_job_is_ended(running, job, witness, monkeypatc
     assert witness.survivors == []
 
 
+async def test_a_daemon_with_threads_gets_one_term(running, job, monkeypatch):
+    ended, terminate = [], psutil.Process.terminate
+    monkeypatch.setattr(psutil.Process, "terminate", lambda each: (ended.append(each.pid), terminate(each)))
+    threads = "import threading as t; [t.Timer(300, id).start() for _ in range(3)]; open('up', 'w')"
+    script = f"{shlex.join([sys.executable, '-ISc', threads])} & until [ -e up ]; do sleep 0.01; done"
+    await running.run(job(script))
+    assert len(ended) == 1
+
+
 async def test_a_child_in_a_new_session_with_no_environment_is_ended(running, job, witness):
     parent = (
         "import subprocess as s; child = s.Popen(['/bin/sleep', '300'], env={}, start_new_session=True)\n"
