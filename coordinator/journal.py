@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager
 from typing import get_args
 
 from coordinator.doorbell import Doorbell, open_doorbell, ring
-from coordinator.events import Event
+from coordinator.events import ChildStarted, Event
 from coordinator.layout import Layout
 from coordinator.state import BatchState
 from integration_guard.notices import CandidateBuilt
@@ -14,7 +14,7 @@ from lanes.notices import AgentActive, CheckEnded, StepEntered
 
 FORMAT_VERSION = 1
 # Most of a batch's events are these. No decision rests on them, so none is worth a wait for the disk.
-_PROGRESS = (StepEntered, AgentActive, CheckEnded, CandidateBuilt)
+_PROGRESS = (ChildStarted, StepEntered, AgentActive, CheckEnded, CandidateBuilt)
 
 Listener = Callable[[Entry[Event], BatchState], None]
 """Gets each new entry, and the state with that entry applied."""

@@ -12,6 +12,9 @@ from dataclasses import dataclass
 
 import trio
 
+_QUICK_SECONDS = 0.1
+"""A check that takes less is quick, however cheap a move is. Such times are mostly noise."""
+
 
 @dataclass(eq=False)
 class Slot:
@@ -32,7 +35,8 @@ class Lender:
         self._lines: defaultdict[str, trio.StrictFIFOLock] = defaultdict(trio.StrictFIFOLock)
         """Only the first who waits for each commit looks for a slot, so that a long line costs nothing."""
         self._changed = trio.Event()
-        self._move_seconds = 0.0
+        self._patience = _QUICK_SECONDS
+        """How long the last move took, or the least that is worth parallel work."""
         self._check_seconds = math.inf
 
     @asynccontextmanager
@@ -50,7 +54,7 @@ class Lender:
     def arrived(self, slot: Slot) -> None:
         slot.arrived_at = trio.current_time()
         if slot.had_to_move and slot.lent_at is not None:
-            self._move_seconds = slot.arrived_at - slot.lent_at
+            self._patience = max(slot.arrived_at - slot.lent_at, _QUICK_SECONDS)
         self._announce()
 
     async def _take(self, commit: str) -> Slot:
@@ -85,10 +89,11 @@ class Lender:
 
     def _worth_waiting_until(self, commit: str) -> float:
         """A check that has already run for as long as a move takes is no quick one after all."""
-        if self._waiting[commit] * self._check_seconds >= self._move_seconds * len(self._slots):
+        turns = max(1, self._waiting[commit] / len(self._slots) / 2)  # A long line is better spread.
+        if turns * self._check_seconds >= self._patience:
             return -math.inf
         arrivals = (s.arrived_at for s in self._slots if s.commit == commit and s.lent_at is not None)
-        return min(arrivals, default=-math.inf) + self._move_seconds
+        return min(arrivals, default=-math.inf) + self._patience
 
     def _announce(self) -> None:
         self._changed.set()

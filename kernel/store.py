@@ -4,11 +4,13 @@ from pathlib import Path
 from typing import get_args
 
 from kernel.eventlog import EventLog, StoreCorrupt
-from kernel.events import Enrolled, Event
+from kernel.events import AttemptEnded, Checked, Enrolled, Event, Restored, Snapshotted
 from kernel.intent import Intent
 from kernel.record import InvalidTransition, TaskRecord, apply
 
 FORMAT_VERSION = 1
+# No file of the lane is written on the strength of these alone, so a power cut may take the last of them.
+_RESULTS = (Enrolled, Restored, AttemptEnded, Snapshotted, Checked)
 
 
 class TaskStore:
@@ -50,7 +52,7 @@ def read_record(path: Path) -> TaskRecord | None:
 
 
 def _open(path: Path) -> EventLog[Event]:
-    return EventLog(path, get_args(Event), FORMAT_VERSION)
+    return EventLog(path, get_args(Event), FORMAT_VERSION, fleeting=_RESULTS)
 
 
 def _replay(log: EventLog[Event]) -> TaskRecord | None:

@@ -1,8 +1,9 @@
 """The three programs. A command's module is imported only when it runs, so that each starts fast."""
 
+import gc
 import importlib
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 import click
@@ -78,17 +79,25 @@ def _load(reference: str) -> click.Command:
     return command
 
 
+def _exit_with(load: Callable[[], click.Command], name: str) -> None:
+    # Imports make many objects and no garbage. The collector would search them often, and again at the exit.
+    gc.set_threshold(50_000)
+    status = run_program(load(), name)
+    gc.freeze()
+    sys.exit(status)
+
+
 def laneway() -> None:
     summary = (
         "Hand a plan of coding tasks to AI agents, and get back one branch on which every commit was checked."
     )
-    sys.exit(run_program(LazyGroup("laneway", _LANEWAY, summary), "laneway"))
+    _exit_with(lambda: LazyGroup("laneway", _LANEWAY, summary), "laneway")
 
 
 def lane_steward() -> None:
     summary = "Make, list and remove the worktrees in which a batch's tasks are done."
-    sys.exit(run_program(LazyGroup("lane-steward", _STEWARD, summary), "lane-steward"))
+    _exit_with(lambda: LazyGroup("lane-steward", _STEWARD, summary), "lane-steward")
 
 
 def start_unattended_batch() -> None:
-    sys.exit(run_program(_with_version(_load("run:run")), "start_unattended_batch"))
+    _exit_with(lambda: _with_version(_load("run:run")), "start_unattended_batch")
