@@ -82,7 +82,7 @@ def _warnings(checks: tuple[Rehearsed, ...]) -> tuple[str, ...]:
                 f"{task_id}: {command} cannot start. It never will, unless a task adds what it needs."
             )
         elif check.outcome is Outcome.PASSES:
-            meaning = "it shows only that nothing broke"
+            meaning = "shows only that nothing broke"
             if task_id not in held_to_something:
                 meaning = "does every check of this task: nothing shows that it gets done"
             warnings.append(f"{task_id}: {command} already passes, and so {meaning}.")

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from coordinator.proposal import Proposal
+from coordinator.readers.rules import FLOORS_FILE, NO_TOUCH_FILE
 from coordinator.staffing import Staff
 from kernel.scope import Scope
 from lanes.environment import editable_installs, modules_above
@@ -27,8 +28,21 @@ def warnings_before(proposal: Proposal, staff: Mapping[str, Staff]) -> list[str]
         )
     if idle := [entry for entry in settings.copy_files if not any(map(Scope([entry]).covers, copies))]:
         found.append(f"`copy` finds no untracked file for {listed(idle)}")
+    found += _about_rules(proposal)
     around = hazards(proposal.repository, proposal.head, proposal.lanes_dir, proposal.env)
     return found + [f"{hazard.detail} {hazard.remedy}" for hazard in around]
+
+
+def _about_rules(proposal: Proposal) -> Iterator[str]:
+    """A file of rules that was never committed would otherwise seem to be in force."""
+    repository, base = proposal.repository, proposal.batch.base if proposal.batch else proposal.head
+    for name in (FLOORS_FILE, NO_TOUCH_FILE):
+        path = repository.root / name
+        if path.is_file() and path.read_bytes().split() != (repository.read_file(base, name) or b"").split():
+            yield (
+                f"{name} is not in force as your checkout has it. It is read from the batch's base,"
+                f" {base[:12]}, where it must be committed as a plain file."
+            )
 
 
 @dataclass(frozen=True)

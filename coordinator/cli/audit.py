@@ -28,7 +28,7 @@ def audit() -> None:
 @click.argument("ref", required=False)
 @json_option
 def verify(slug: str, ref: str | None, as_json: bool) -> int:
-    """Hold each commit of the batch against its audit record, from git alone.
+    """Hold each commit against its audit record, from git alone.
 
     REF is by default the batch's branch, or origin's. Exits with 0 if no commit is at fault, and else with 1.
     """

@@ -25,7 +25,7 @@ def finding() -> None:
 @click.argument("task", required=False)
 @json_option
 def list_(slug: str, task: str | None, as_json: bool) -> None:
-    """Show the findings of TASK, or of every child, and the commands that answer them."""
+    """Show findings, and the commands that answer them. Without TASK, those of every child."""
     _show(findings.list_findings(slug, task), as_json)
 
 

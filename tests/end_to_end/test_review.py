@@ -2,7 +2,13 @@ import shlex
 
 import pytest
 
+from coordinator import staffing
+from coordinator.plan import Task
+from coordinator.settings import Settings
+from kernel.policy import Policy
+from lanes.hosts.protocol import HostChoice
 from tests.support.project import eventually
+from tests.support.records import INTENT
 from tests.support.reviewers import CLEAN, finding, objects, reviewer, reviews
 
 pytestmark = pytest.mark.preloaded
@@ -52,6 +58,21 @@ def test_a_missing_or_unreadable_verdict_is_never_a_pass(project):
 
     project.laneway("retry", "prose")
     assert (project.run(*reviewer(project)).outcomes["prose"], project.starts("prose")) == ("committed", 1)
+
+
+def test_the_reviewer_can_be_another_program_or_model_than_the_executor(monkeypatch):
+    monkeypatch.setattr(staffing, "open_host", lambda choice, env: choice)
+
+    def hired(**given):
+        settings = Settings(host="claude-code", model="large", host_args=("--edit",), **given)
+        staff = staffing.hire(settings, [Task(INTENT)], Policy(), {})[INTENT.task_id]
+        assert staff.executor == HostChoice("claude-code", "large", None, ("--edit",))
+        return staff.reviewer
+
+    assert hired() == HostChoice("claude-code", "large")
+    assert hired(reviewer_model="small") == HostChoice("claude-code", "small")
+    assert hired(reviewer_host="codex") == HostChoice("codex")
+    assert hired(reviewer_command="./review").command == "./review"
 
 
 def test_a_reviewer_that_never_ends_is_ended(project):

@@ -25,6 +25,7 @@ def test_floors_and_no_touch_come_from_the_base_and_only_raise(project):
     add(project, "vendor", "src/vendor")
     ran = project.run("--allow-dirty", "--qa-failure-limit", 1)
     assert list(ran.outcomes.values()) == ["committed", "review_incomplete", "critical_risk", "scope_escape"]
+    assert ran.stderr.count("is not in force as your checkout has it") == 2
     assert "its change to ops/keys/a\n" in ran["keys"]["detail"]
 
     assert project.laneway("approve", "keys").status == project.laneway("retry", "raised").status == 0
@@ -46,7 +47,8 @@ def test_a_critical_task_is_approved_before_it_starts_or_while_the_batch_runs(pr
     add(project, "late", "billing")
     project.add("routine", "eventually landed late; echo x > routine.txt")
     flags = (*reviewer(project), *ONE_ANGLE, "--max-parallel", 2)
-    assert project.run(*flags, "--max-children", 0).status == 4
+    opened = project.run(*flags, "--max-children", 0)
+    assert opened.status == 4 and "not in force" not in opened.stderr
     statuses = [project.laneway("approve", each).status for each in ("planned", "floored", "routine")]
     assert statuses == [0, 0, 2]
 
