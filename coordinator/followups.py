@@ -47,11 +47,15 @@ class _Followups:
         about = (
             {"LANEWAY_EVENT": "parked", "LANEWAY_TASK_ID": task_id} if task_id else {"LANEWAY_EVENT": "ended"}
         )
-        with self.site.berths.take() as berth:
-            (stdin := berth.tmp / "report.json").write_text(report)
-            log, root = self.journal.layout.state / "notify.log", self.site.repository.root
-            job = Job(["sh", "-c", command], root, {**self.site.env, **about}, log, NOTIFY_TIMEOUT, stdin)
-            ended = await self.site.supervisor.run(job)
+        log, root = self.journal.layout.state / "notify.log", self.site.repository.root
+        try:
+            with self.site.berths.take() as berth:
+                (stdin := berth.tmp / "report.json").write_text(report)
+                job = Job(["sh", "-c", command], root, {**self.site.env, **about}, log, NOTIFY_TIMEOUT, stdin)
+                ended = await self.site.supervisor.run(job)
+        except OSError as error:
+            self.journal.append(Warned(f"The notify command could not be run: {error}"))
+            return
         if ended.status != 0:
             self.journal.append(Warned(f"The notify command {ended}. {ended.tail}".strip()))
 
@@ -61,9 +65,7 @@ class _Followups:
         try:
             await run_sync(close_issue, repository, issue, commit, self.site.env)
         except Refusal as refusal:
-            self.journal.append(
-                Warned(f"Issue {issue} stays open, although its task landed. {refusal.detail}")
-            )
+            self.journal.append(Warned(f"The task of issue {issue} has landed, but {refusal.detail}"))
 
 
 @asynccontextmanager

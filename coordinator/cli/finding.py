@@ -9,7 +9,7 @@ from functools import partial
 import click
 
 from coordinator import findings
-from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.endings import json_option, show, slug_argument, task_argument
 from coordinator.cli.trials import until_signal
 from coordinator.findings import FindingReport, TaskFindings
 from lanes.objections import described
@@ -22,7 +22,7 @@ def finding() -> None:
 
 @finding.command("list", epilog="Example: laneway finding list parser cli-carets")
 @slug_argument
-@click.argument("task", required=False)
+@task_argument("task", required=False)
 @json_option
 def list_(slug: str, task: str | None, as_json: bool) -> None:
     """Show findings, and the commands that answer them. Without TASK, those of every child."""
@@ -31,7 +31,7 @@ def list_(slug: str, task: str | None, as_json: bool) -> None:
 
 @finding.command(epilog="Example: laneway finding refute parser cli-carets F1")
 @slug_argument
-@click.argument("task")
+@task_argument("task")
 @click.argument("finding_id", metavar="ID")
 @json_option
 def refute(slug: str, task: str, finding_id: str, as_json: bool) -> None:
@@ -41,7 +41,7 @@ def refute(slug: str, task: str, finding_id: str, as_json: bool) -> None:
 
 @finding.command(epilog="Example: laneway finding waive parser cli-carets F1 F3")
 @slug_argument
-@click.argument("task")
+@task_argument("task")
 @click.argument("finding_ids", metavar="ID...", nargs=-1, required=True)
 @json_option
 def waive(slug: str, task: str, finding_ids: tuple[str, ...], as_json: bool) -> None:
