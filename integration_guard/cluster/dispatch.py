@@ -20,7 +20,7 @@ from lanes.git.repository import Repository
 from lanes.text import one_line
 from lanes.verdict import Verdict
 
-MAX_LOSSES = 5
+MAX_LOSSES = 8
 _PAUSE_SECONDS = 1.0
 
 
@@ -66,23 +66,23 @@ class Dispatch:
         return tuple(self._parcels[each] for each in wanted)
 
     async def _persist(self, commit: str, descriptor: Descriptor, parcels: tuple[Parcel, ...]) -> Outcome:
-        losses = 0
-        while True:
+        losses: list[RayError | str] = []
+        while len(losses) < MAX_LOSSES:
+            order = Order(next(self._tickets), commit, descriptor, parcels, self._fleet.names)
             try:
-                reply = await self._try(Order(next(self._tickets), commit, descriptor, parcels))
+                reply = await self._try(order)
                 if isinstance(reply, Outcome):
                     return reply
+                losses += [reply.loss] if reply.loss else []
                 await self._fleet.enlist(reply.node_id)
             except RayError as error:
-                losses += 1
-                print(f"Lost `{descriptor}` on {commit[:12]}: {error}", flush=True)
-                if losses == MAX_LOSSES:
-                    raise ClusterUnavailable(
-                        f"The check `{one_line(str(descriptor))}` lost its worker {losses} times,"
-                        f" the last time with: {last_words(error)}",
-                        "See that the nodes have enough disk and memory; `memory_mb` reserves some",
-                    ) from error
+                losses.append(error)
                 await trio.sleep(_PAUSE_SECONDS)
+        raise ClusterUnavailable(
+            f"The check `{one_line(str(descriptor))}` lost its worker {len(losses)} times,"
+            f" the last time with: {last_words(losses[-1])}",
+            "See that the nodes have enough disk and memory; `memory_mb` reserves some",
+        )
 
     async def _try(self, order: Order) -> Outcome | Vacancy:
         room = Room.wanted_by(order.descriptor)

@@ -1,5 +1,6 @@
 """The cluster's nodes, as the driver knows them, and Laneway's worker on each."""
 
+import secrets
 from collections import defaultdict
 from collections.abc import Iterable
 from contextlib import suppress
@@ -37,6 +38,8 @@ class Fleet:
         self._kit = ray.put(kit)
         self._nodes: dict[str, _Node] = {}
         self._workers: dict[str, ActorHandle[Any]] = {}
+        self.names: dict[str, str] = {}
+        """Of the workers that were found fit, by their nodes."""
         self._enlisting: defaultdict[str, trio.Lock] = defaultdict(trio.Lock)
 
     async def survey(self) -> None:
@@ -78,14 +81,17 @@ class Fleet:
     async def enlist(self, node_id: str) -> None:
         """See that the node has a worker. Raises `ClusterUnavailable` if it is unfit, `RayError` if lost."""
         async with self._enlisting[node_id]:
-            if node_id in self._workers:
+            if node_id in self.names:
                 with suppress(RayError):
                     await self._vet(node_id)
                     return
+                self.names = {node: name for node, name in self.names.items() if node != node_id}
             here = NodeAffinitySchedulingStrategy(node_id, soft=False)
-            kind = ray.remote(Worker).options(name=node_id, num_cpus=0, scheduling_strategy=here)
+            name = secrets.token_hex(8)  # Ray's task processes remember a name's actor, even a dead one.
+            kind = ray.remote(Worker).options(name=name, num_cpus=0, scheduling_strategy=here)
             self._workers[node_id] = cast("ActorHandle[Any]", kind.remote())
             await self._vet(node_id)
+            self.names = self.names | {node_id: name}
 
     def cancel(self, ticket: int) -> None:
         for worker in self._workers.values():
@@ -131,6 +137,6 @@ async def result_of(reference: "ray.ObjectRef[T]") -> T:
     return result
 
 
-def last_words(error: RayError) -> str:
+def last_words(error: RayError | str) -> str:
     """Without the remote traceback that leads up to them."""
     return one_line(str(error).strip().rpartition("\n")[2], 400)

@@ -6,11 +6,13 @@ Ray places the tasks. Its task processes come and go, so the warm checkouts belo
 import asyncio
 import os
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import ray
 from anyio.from_thread import start_blocking_portal
+from ray.exceptions import RayActorError
 
 from integration_guard.cluster.edition import edition
 from integration_guard.cluster.station import Kit, Outcome, Station, Unfit, open_station
@@ -36,6 +38,8 @@ class Order:
     commit: str
     descriptor: Descriptor
     parcels: tuple[Parcel, ...]
+    workers: Mapping[str, str]
+    """The name of the actor on each node."""
 
 
 @dataclass(frozen=True)
@@ -43,20 +47,24 @@ class Vacancy:
     """The node has no worker that is ready: it has just joined, or has lost it."""
 
     node_id: str
+    loss: str | None = None
 
 
 def attend(order: Order) -> Outcome | Vacancy:
     node_id = ray.get_runtime_context().get_node_id()
     try:
-        worker = ray.get_actor(node_id)
-    except ValueError:
+        worker = ray.get_actor(order.workers[node_id])
+    except (KeyError, ValueError):
         return Vacancy(node_id)
-    # While a task waits in `ray.get`, Ray gives its CPUs to another.
-    outcome: Outcome | None = worker.check.remote(order).future().result()
-    if outcome and not outcome.verdict.passed:
-        # A node that goes down may end the check a moment before it ends the worker.
-        time.sleep(_SETTLING_SECONDS)
-        worker.edition.remote().future().result()
+    try:
+        # While a task waits in `ray.get`, Ray gives its CPUs to another.
+        outcome: Outcome | None = worker.check.remote(order).future().result()
+        if outcome and not outcome.verdict.passed:
+            # A node that goes down may end the check a moment before it ends the worker.
+            time.sleep(_SETTLING_SECONDS)
+            worker.edition.remote().future().result()
+    except RayActorError as error:
+        return Vacancy(node_id, str(error))
     return outcome or Vacancy(node_id)
 
 

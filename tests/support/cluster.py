@@ -34,12 +34,13 @@ _SETTINGS = {
 
 
 class Node:
-    """Checks that run here have `$NODE`, its name, and `$TMPDIR` beneath `folder`."""
+    """Checks that run here have its name as `$NODE`, and their checkouts beneath `folder`."""
 
     def __init__(self, cluster, name, options, env):
         self.name = name
         self.folder = cluster.folder / name
-        self.folder.mkdir()
+        self.folder.mkdir(exist_ok=True)
+        self._cluster = cluster
         self._mark = secrets.token_hex(8)
         own = {"NODE": name, "HOME": str(self.folder), "TMPDIR": str(self.folder), _MARK: self._mark}
         # Ray's workers overwrite their environment with their title, unless they are told not to.
@@ -67,7 +68,7 @@ class Node:
         """What Laneway has on this node's disk."""
         return list(self.folder.glob("laneway-*"))
 
-    def send_signal(self, number):
+    def _send_signal(self, number):
         processes = self.processes()
         for process in processes:
             with contextlib.suppress(psutil.Error):
@@ -76,8 +77,9 @@ class Node:
 
     def kill(self):
         """As if its power were cut."""
-        self.send_signal(signal.SIGSTOP)
-        eventually(lambda: not self.send_signal(signal.SIGKILL), f"the end of {self.name}")
+        self._send_signal(signal.SIGSTOP)
+        eventually(lambda: not self._send_signal(signal.SIGKILL), f"the end of {self.name}")
+        del self._cluster.nodes[self.name]
 
 
 class Cluster:
@@ -85,6 +87,7 @@ class Cluster:
         # Not under pytest's folders, whose paths are too long for Ray's Unix sockets.
         self.folder = Path(tempfile.mkdtemp(prefix="ray-"))
         self.nodes = {}
+        self._started = 0
         as_root = [] if os.getuid() == 0 else ["--map-root-user"]
         self._namespace = subprocess.Popen(
             ["unshare", "--net", *as_root, "sh", "-c", "ip link set lo up && echo up && read _"],
@@ -96,14 +99,23 @@ class Cluster:
         token = ["env", "RAY_AUTH_MODE=token", f"RAY_AUTH_TOKEN={secrets.token_hex(16)}"]
         self.inside = ["nsenter", f"--target={self._namespace.pid}", "--net", *as_user, *token]
 
-    def start_head(self):
-        """It has no CPUs, and stands for the coordinator's machine too."""
-        options = ["--head", "--port=6379", "--num-cpus=0", "--include-dashboard=false", "--no-monitor"]
-        return self._start("head", [*options, f"--temp-dir={self.folder / 'ray'}"], {})
+    @property
+    def workers(self):
+        return [node for name, node in self.nodes.items() if name != "head"]
 
-    def start_worker(self, name, cpus, env=None):
+    def restore(self, workers, cpus):
+        """Start what it takes to have a head and `workers` workers."""
+        if "head" not in self.nodes:
+            self._kill_nodes()
+            # It has no CPUs, and stands for the coordinator's machine too.
+            options = ["--head", "--port=6379", "--num-cpus=0", "--include-dashboard=false", "--no-monitor"]
+            self._start("head", [*options, f"--temp-dir={self.folder / 'ray'}"], {})
+        while len(self.workers) < workers:
+            self.start_worker(cpus)
+
+    def start_worker(self, cpus, env=None):
         options = [f"--address={ADDRESS}", f"--num-cpus={cpus}", f"--memory={1000 * 2**20}"]
-        return self._start(name, options, env or {})
+        return self._start(f"worker{self._started}", options, env or {})
 
     def loopback_bytes(self):
         """All that the cluster's processes have sent one another over the network."""
@@ -111,13 +123,17 @@ class Cluster:
         return next(int(line.split(":")[1].split()[0]) for line in lines if line.strip().startswith("lo:"))
 
     def close(self):
-        for node in self.nodes.values():
-            node.kill()
+        self._kill_nodes()
         self._namespace.communicate()
         shutil.rmtree(self.folder, ignore_errors=True)
 
+    def _kill_nodes(self):
+        for node in list(self.nodes.values()):
+            node.kill()
+
     def _start(self, name, options, env):
-        first = 20000 + 500 * len(self.nodes)  # Nodes that share a machine must not share ports.
+        first = 20000 + 500 * self._started  # Nodes that share a machine must not share ports.
+        self._started += 1
         ports = [f"--min-worker-port={first}", f"--max-worker-port={first + 499}"]
         self.nodes[name] = Node(self, name, [*options, *ports], env)
         self.nodes[name].start()

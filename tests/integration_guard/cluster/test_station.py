@@ -1,0 +1,121 @@
+"""A node's part, with no Ray."""
+
+import subprocess
+import sys
+import tempfile
+
+import psutil
+import pytest
+import trio
+
+from integration_guard.cluster.station import Kit, Unfit, open_station
+from kernel.descriptor import Command, Descriptor
+from lanes.furnishing import Furnishing
+from lanes.git.location import locate
+from lanes.git.packs import Packer
+from lanes.git.repository import Repository
+from tests.support.project import eventually
+
+
+@pytest.fixture
+def repository(project, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", project.env["TMPDIR"])
+    monkeypatch.setenv("TMPDIR", project.env["TMPDIR"])
+    return Repository(locate(project.root, project.env), project.env)
+
+
+def check(script):
+    return Descriptor(Command.shell(script))
+
+
+def leftovers(project):
+    return list((project.folder / "tmp").iterdir()) + project.processes()
+
+
+async def test_it_checks_what_it_is_sent_with_the_copy_files_and_one_setup(project, repository):
+    project.write({"keys/tool": "#!/bin/sh\necho secret\n"})
+    (project.root / "keys/tool").chmod(0o700)
+    furnishing = Furnishing(Command.shell('echo >> "$FLAGS/setups"'), copies=("keys/tool",))
+    kit, packer, outcomes = Kit.of(repository, furnishing, sandbox=False), Packer(repository), []
+    (project.root / "keys/tool").unlink()
+
+    async with open_station(kit, project.env) as station:
+        for ticket, status in enumerate("03"):
+            project.commit({"status": status})
+            commit = repository.resolve("HEAD")
+            station.mirror.add(packer.pack(commit))
+            outcomes.append(await station.check(ticket, commit, check("keys/tool; exit $(cat status)")))
+
+    assert [(each.verdict.passed, each.log) for each in outcomes] == [
+        (True, b"secret\n"),
+        (False, b"secret\n"),
+    ]
+    assert (project.flags / "setups").read_text() == "\n"
+    assert not leftovers(project)
+
+
+async def test_a_check_that_is_cancelled_or_drained_has_no_verdict(project, repository):
+    commit, outcomes = repository.resolve("HEAD"), {}
+
+    async def run(ticket):
+        script = project.shell(f"raise {ticket}; wait_for never")
+        outcomes[ticket] = await station.check(ticket, commit, check(script))
+
+    kit = Kit.of(repository, Furnishing(), sandbox=False)
+    async with trio.open_nursery() as nursery, open_station(kit, project.env) as station:
+        station.mirror.add(Packer(repository).pack(commit))
+        station.cancel(0)
+        for ticket in range(3):
+            nursery.start_soon(run, ticket)
+        await trio.to_thread.run_sync(project.wait_for, "1", "2")
+        station.cancel(1)
+        await trio.to_thread.run_sync(eventually, lambda: 1 in outcomes)
+        assert 2 not in outcomes
+
+    assert outcomes == {0: None, 1: None, 2: None}
+    assert not (project.flags / "0").exists()
+    assert not leftovers(project)
+
+
+async def test_a_machine_with_no_git_or_no_sandbox_is_unfit(project, repository, tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/sh").symlink_to("/bin/sh")
+    for sandbox, why in ((True, "bwrap"), (False, "git")):
+        kit = Kit.of(repository, Furnishing(), sandbox=sandbox)
+        with pytest.raises(Unfit, match=why):
+            async with open_station(kit, project.env | {"PATH": str(tmp_path / "bin")}):
+                pass
+    assert not leftovers(project)
+
+
+STATION = """
+import os, signal, sys, trio
+from integration_guard.cluster.station import Kit, open_station
+from lanes.furnishing import Furnishing
+
+async def main():
+    async with open_station(Kit("sha1", Furnishing(), False, {}), os.environ):
+        print("open", flush=True)
+        await trio.sleep_forever()
+
+signal.signal(signal.SIGCHLD, getattr(signal, sys.argv[1]))
+trio.run(main)
+"""
+
+
+def test_nothing_stays_behind_when_its_process_is_killed_with_all_its_children(project):
+    argv = [sys.executable, "-c", STATION, "SIG_DFL"]
+    with subprocess.Popen(argv, env=project.env, stdout=subprocess.PIPE) as station:
+        assert station.stdout.readline() == b"open\n"
+        assert any((project.folder / "tmp").iterdir())
+        for child in psutil.Process(station.pid).children(recursive=True):
+            child.kill()
+        station.kill()
+    eventually(lambda: not leftovers(project), "the janitor")
+
+
+def test_a_process_that_cannot_read_exit_statuses_is_unfit(project):
+    done = subprocess.run(
+        [sys.executable, "-c", STATION, "SIG_IGN"], env=project.env, capture_output=True, timeout=60
+    )
+    assert b"Unfit: exit statuses cannot be read" in done.stderr
