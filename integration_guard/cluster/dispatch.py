@@ -66,21 +66,29 @@ class Dispatch:
         return tuple(self._parcels[each] for each in wanted)
 
     async def _persist(self, commit: str, descriptor: Descriptor, parcels: tuple[Parcel, ...]) -> Outcome:
-        losses: list[RayError | str] = []
+        losses: list[str] = []
+
+        def lose(cause: RayError | str) -> None:
+            losses.append(last_words(cause))
+            print(
+                f"Lost `{one_line(str(descriptor))}` on {commit[:12]}: {cause}", flush=True
+            )  # To Ray's log.
+
         while len(losses) < MAX_LOSSES:
             order = Order(next(self._tickets), commit, descriptor, parcels, self._fleet.names)
             try:
                 reply = await self._try(order)
                 if isinstance(reply, Outcome):
                     return reply
-                losses += [reply.loss] if reply.loss else []
+                if reply.loss:
+                    lose(reply.loss)
                 await self._fleet.enlist(reply.node_id)
             except RayError as error:
-                losses.append(error)
+                lose(error)
                 await trio.sleep(_PAUSE_SECONDS)
         raise ClusterUnavailable(
             f"The check `{one_line(str(descriptor))}` lost its worker {len(losses)} times,"
-            f" the last time with: {last_words(losses[-1])}",
+            f" the last time with: {losses[-1]}",
             "See that the nodes have enough disk and memory; `memory_mb` reserves some",
         )
 

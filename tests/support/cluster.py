@@ -117,11 +117,6 @@ class Cluster:
         options = [f"--address={ADDRESS}", f"--num-cpus={cpus}", f"--memory={1000 * 2**20}"]
         return self._start(f"worker{self._started}", options, env or {})
 
-    def loopback_bytes(self):
-        """All that the cluster's processes have sent one another over the network."""
-        lines = Path(f"/proc/{self._namespace.pid}/net/dev").read_text().splitlines()
-        return next(int(line.split(":")[1].split()[0]) for line in lines if line.strip().startswith("lo:"))
-
     def close(self):
         self._kill_nodes()
         self._namespace.communicate()
