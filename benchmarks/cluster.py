@@ -58,7 +58,7 @@ class Rig:
 
     def candidate(self) -> str:
         self.project.commit({"src/0/changed.txt": f"{time.time_ns()}\n"})
-        return self.project.git("rev-parse", "HEAD")
+        return str(self.project.git("rev-parse", "HEAD"))
 
     async def time(self, checker: Checker, commit: str, script: str = "true", at_once: int = 1) -> float:
         async def check(number: int) -> None:
@@ -97,9 +97,9 @@ async def cost(project: Project) -> Figures:
     async with open_rig(project) as rig:
         packer, packed = Packer(rig.site.repository), set()
         for which in ("first", "second"):
-            commit, before = rig.candidate(), psutil.net_io_counters().bytes_sent
+            commit, before = rig.candidate(), _traffic()
             await rig.time(rig.remote, commit)
-            figures[f"{which}_traffic"] = psutil.net_io_counters().bytes_sent - before
+            figures[f"{which}_traffic"] = _traffic() - before
             lacking = [each for each in packer.wanted_for(commit) if each not in packed]
             figures[f"{which}_packs"] = sum(len(packer.pack(each).data) for each in lacking)
             packed.update(lacking)
@@ -110,6 +110,10 @@ async def cost(project: Project) -> Figures:
                 times.setdefault(f"local_{which}", []).append(await rig.time(rig.local, commit))
                 times.setdefault(f"remote_{which}", []).append(await rig.time(rig.remote, commit))
     return figures | {name: median(values) for name, values in times.items()}
+
+
+def _traffic() -> int:
+    return psutil.net_io_counters(pernic=True)["lo"].bytes_sent
 
 
 async def load(project: Project) -> Figures:

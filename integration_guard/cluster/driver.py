@@ -11,8 +11,8 @@ import trio
 from integration_guard.cluster.charter import Charter
 from integration_guard.cluster.dispatch import Dispatch
 from integration_guard.cluster.fleet import Fleet
+from integration_guard.cluster.kit import Kit
 from integration_guard.cluster.line import Answer, Ask, FromDriver, Line, Pulse, ToDriver, Withdraw
-from integration_guard.cluster.station import Kit
 from integration_guard.halts import ClusterUnavailable
 from lanes.git.program import GitError
 from lanes.git.repository import Repository
@@ -42,8 +42,8 @@ def _join(address: str) -> None:
     except (OSError, RuntimeError, ValueError, ray.exceptions.RayError) as error:
         raise ClusterUnavailable(
             f"Ray cannot connect to {address}: {one_line(str(error.__cause__ or error), 600)}",
-            f"Make this machine a node, with `ray start --address={address} --num-cpus=0` and the"
-            " cluster's versions of Ray and Python",
+            f"Make this machine a node, with `ray start --address={address} --num-cpus=0`. It needs the"
+            " cluster's token, and its versions of Ray and Python",
         ) from error
 
 

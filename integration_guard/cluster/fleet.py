@@ -16,7 +16,7 @@ from trio.to_thread import run_sync
 
 from integration_guard.cluster.capacity import MB, Room, why_no_room
 from integration_guard.cluster.edition import edition
-from integration_guard.cluster.station import Kit
+from integration_guard.cluster.kit import Kit
 from integration_guard.cluster.worker import Worker
 from integration_guard.halts import ClusterUnavailable
 from kernel.descriptor import Descriptor

@@ -12,12 +12,11 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
+from integration_guard.cluster.kit import Kit
 from integration_guard.pool import Pool, open_pool
 from kernel.descriptor import Descriptor
-from lanes.furnishing import Furnishing
-from lanes.git.packs import Mirror, object_format
+from lanes.git.packs import Mirror
 from lanes.git.program import GitError
-from lanes.git.repository import Repository
 from lanes.sandbox import why_no_sandbox
 from lanes.site import open_site
 from lanes.verdict import Verdict
@@ -27,26 +26,6 @@ _MAX_CHECKOUTS = 512  # Ray decides how many checks run at once. There are ports
 
 class Unfit(Exception):
     """This machine cannot run the checks as it is asked to."""
-
-
-@dataclass(frozen=True)
-class Kit:
-    """All that a node is told of a run, beside commits and checks."""
-
-    object_format: str
-    furnishing: Furnishing
-    sandbox: bool
-    copies: Mapping[Path, tuple[int, bytes]]
-    """The mode and content of each `copy` file."""
-
-    @classmethod
-    def of(cls, repository: Repository, furnishing: Furnishing, *, sandbox: bool) -> "Kit":
-        named = (repository.root / name for name in furnishing.copies)
-        files = (path for each in named for path in (each, *each.rglob("*")) if path.is_file())
-        copies = {
-            path.relative_to(repository.root): (path.stat().st_mode, path.read_bytes()) for path in files
-        }
-        return cls(object_format(repository), furnishing, sandbox, copies)
 
 
 @dataclass(frozen=True)
@@ -103,7 +82,8 @@ async def open_station(kit: Kit, env: Mapping[str, str]) -> AsyncIterator[Statio
             await run_sync(_try_machine, kit, env)
             key = secrets.token_hex(5)
             folder = await opened.enter_async_context(_tended_folder(key))
-            mirror = await run_sync(_make_mirror, kit, folder / "mirror", env)
+            mirror = await run_sync(Mirror, folder / "mirror", kit.object_format, env)
+            await run_sync(kit.unpack, mirror.location.root)
             site = await opened.enter_async_context(
                 open_site(mirror.location, env, key, kit.furnishing, sandbox=kit.sandbox)
             )
@@ -121,15 +101,6 @@ def _try_machine(kit: Kit, env: Mapping[str, str]) -> None:
         raise Unfit("exit statuses cannot be read there, since Ray's workers ignore SIGCHLD")
     if kit.sandbox and (why := why_no_sandbox(env)):
         raise Unfit(f"the sandbox cannot be enforced: {why}")
-
-
-def _make_mirror(kit: Kit, root: Path, env: Mapping[str, str]) -> Mirror:
-    mirror = Mirror(root, kit.object_format, env)
-    for name, (mode, content) in kit.copies.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
-        (root / name).chmod(mode)
-    return mirror
 
 
 @asynccontextmanager

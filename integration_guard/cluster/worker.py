@@ -15,7 +15,8 @@ from anyio.from_thread import start_blocking_portal
 from ray.exceptions import RayActorError
 
 from integration_guard.cluster.edition import edition
-from integration_guard.cluster.station import Kit, Outcome, Station, Unfit, open_station
+from integration_guard.cluster.kit import Kit
+from integration_guard.cluster.station import Outcome, Station, Unfit, open_station
 from kernel.descriptor import Descriptor
 from lanes.git.packs import Pack
 

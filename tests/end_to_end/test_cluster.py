@@ -25,10 +25,8 @@ class ClusterProject(Project):
 
     def held(self, name):
         """A check that starts a daemon, says where it is, and waits for the flag `go`."""
-        return scripted(
-            self,
-            f'setsid sleep 999 & echo "$NODE $$ $!" > "$TMPDIR/at"; mv "$TMPDIR/at" "$FLAGS/{name}"; wait_for go',
-        )
+        say = f'echo "$NODE $$ $!" > "$TMPDIR/at"; mv "$TMPDIR/at" "$FLAGS/{name}"'
+        return scripted(self, f"setsid sleep 999 & {say}; wait_for go")
 
     def whereabouts(self, name):
         """The node and the processes of a held check, once it has started anew."""
@@ -137,9 +135,12 @@ def test_both_workers_take_checks_in_warm_checkouts_with_nothing_else_of_the_use
             run = scripted(project, f"raise $NODE; wait_for {one} {two}; {alone}; {look} # {task_id}")
             project.add(task_id, checks=[{"run": run, "cpus": 2, "memory_mb": 100}])
 
-        ran = project.run("--max-parallel", "3")
+        project.add("lfs", "echo '*.bin filter=lfs' > .gitattributes", scope=[".gitattributes"])
 
-        assert ran.ending == (0, None)
+        ran = project.run("--max-parallel", "4")
+
+        assert ran.outcomes == {**dict.fromkeys("abc", "committed"), "lfs": "setup_failed"}
+        assert "cannot be sent to a cluster: it keeps files in Git LFS" in ran["lfs"]["detail"]
         assert not (project.flags / "crowded").exists()
         assert sorted((project.flags / "setups").read_text().split()) == sorted([one, two])
         logs = [log.read_text() for log in project.state.glob("guard/*-*.log")]

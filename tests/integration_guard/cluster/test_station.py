@@ -8,7 +8,8 @@ import psutil
 import pytest
 import trio
 
-from integration_guard.cluster.station import Kit, Unfit, open_station
+from integration_guard.cluster.kit import Kit
+from integration_guard.cluster.station import Unfit, open_station
 from kernel.descriptor import Command, Descriptor
 from lanes.furnishing import Furnishing
 from lanes.git.location import locate
@@ -33,18 +34,24 @@ def leftovers(project):
 
 
 async def test_it_checks_what_it_is_sent_with_the_copy_files_and_one_setup(project, repository):
-    project.write({"keys/tool": "#!/bin/sh\necho secret\n"})
+    project.commit({"status": "9"})
+    project.write({"keys/tool": "#!/bin/sh\ncat outside/key\n", "../vault/key": "secret\n"})
+    (project.root / "outside").symlink_to(project.folder / "vault")
+    (project.root / "tracked").symlink_to(project.root / "status")
     (project.root / "keys/tool").chmod(0o700)
-    furnishing = Furnishing(Command.shell('echo >> "$FLAGS/setups"'), copies=("keys/tool",))
+    furnishing = Furnishing(
+        Command.shell('echo >> "$FLAGS/setups"'), copies=("keys/tool", "outside", "tracked")
+    )
     kit, packer, outcomes = Kit.of(repository, furnishing, sandbox=False), Packer(repository), []
-    (project.root / "keys/tool").unlink()
+    for name in ("keys/tool", "../vault/key"):
+        (project.root / name).unlink()
 
     async with open_station(kit, project.env) as station:
         for ticket, status in enumerate("03"):
             project.commit({"status": status})
             commit = repository.resolve("HEAD")
             station.mirror.add(packer.pack(commit))
-            outcomes.append(await station.check(ticket, commit, check("keys/tool; exit $(cat status)")))
+            outcomes.append(await station.check(ticket, commit, check("keys/tool; exit $(cat tracked)")))
 
     assert [(each.verdict.passed, each.log) for each in outcomes] == [
         (True, b"secret\n"),
@@ -90,7 +97,8 @@ async def test_a_machine_with_no_git_or_no_sandbox_is_unfit(project, repository,
 
 STATION = """
 import os, signal, sys, trio
-from integration_guard.cluster.station import Kit, open_station
+from integration_guard.cluster.kit import Kit
+from integration_guard.cluster.station import open_station
 from lanes.furnishing import Furnishing
 
 async def main():

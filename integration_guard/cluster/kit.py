@@ -1,0 +1,64 @@
+"""All that a node is told of a run, beside commits and checks. Blocking."""
+
+import os
+import stat
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from lanes.copies import bring
+from lanes.furnishing import Furnishing
+from lanes.git.files import beneath
+from lanes.git.packs import object_format
+from lanes.git.repository import Repository
+
+
+@dataclass(frozen=True)
+class Kit:
+    object_format: str
+    furnishing: Furnishing
+    sandbox: bool
+    copies: Mapping[str, tuple[int, bytes]]
+    """The mode of each `copy` file, and its content or where it leads."""
+
+    @classmethod
+    def of(cls, repository: Repository, furnishing: Furnishing, *, sandbox: bool) -> "Kit":
+        copies = _gather(repository, furnishing.copies) if furnishing.copies else {}
+        return cls(object_format(repository), replace(furnishing, copies=tuple(copies)), sandbox, copies)
+
+    def unpack(self, root: Path) -> None:
+        """Put the `copy` files where a checkout of the user's would have them."""
+        for name, (mode, content) in self.copies.items():
+            path = root / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            if stat.S_ISLNK(mode):
+                path.symlink_to(os.fsdecode(content))
+            else:
+                path.write_bytes(content)
+                path.chmod(mode)
+
+
+def _gather(repository: Repository, names: Sequence[str]) -> dict[str, tuple[int, bytes]]:
+    """The files as a lane would get them, so that links out of the checkout are followed here."""
+    root, objects = repository.root, repository.objects
+    tree = objects.tree_of(repository.resolve("HEAD") or "HEAD")
+    found = {}
+    for name in names:
+        # A link to a tracked file must lead to the checked commit's, and not to a copy of the user's.
+        real = Path(os.path.realpath(root / name))
+        if (
+            (root / name).is_symlink()
+            and root in real.parents
+            and objects.find(tree, str(real.relative_to(root)))
+        ):
+            found[name] = stat.S_IFLNK, os.fsencode(os.path.relpath(real, (root / name).parent))
+    with tempfile.TemporaryDirectory() as folder:
+        stage = Path(folder).resolve()
+        bring((name for name in names if name not in found), root, stage)
+        for name in beneath(stage, "", may_open=False):
+            if not name.endswith("/"):
+                path = stage / name
+                content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
+                found[name] = path.lstat().st_mode, content
+    return found
