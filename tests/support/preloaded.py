@@ -12,7 +12,7 @@ from kernel.usage import Usage
 from lanes.hosts.command import CommandHost
 from tests.support.project import PATIENCE, Project, Ran
 
-_PROGRAMS = ("laneway", "start_unattended_batch")
+_PROGRAMS = ("laneway", "lane-steward", "start_unattended_batch")
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload(["tests.support.zygote", __name__])
 
@@ -30,7 +30,7 @@ def _become(argv, cwd, env, outputs, prepare):
     sys.argv = argv
     if prepare:
         prepare()
-    getattr(main, argv[0])()
+    getattr(main, argv[0].replace("-", "_"))()
 
 
 def price_each_attempt(dollars):
