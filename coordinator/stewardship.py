@@ -50,9 +50,7 @@ def provision_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None
         for child in batch.each(task_ids):
             if _is_wanted(child) and child.requested_base and state.run:
                 place = place_at(layout, child.task.id, Path(state.run.lanes_folder, child.task.id))
-                if not steward.find_filled(batch.repository, place.path):
-                    worktree = steward.provision(batch.repository, place, child.requested_base)
-                    worktree.point_at(child.requested_base, place.branch)
+                steward.prepare_offer(batch.repository, place, child.requested_base)
                 offers.append(Offer(child.task.id, str(place.path)))
         return offers
 

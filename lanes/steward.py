@@ -42,6 +42,13 @@ def provision(repository: Repository, place: Place, commit: str) -> Worktree:
     return Worktree.create(repository, place.path, commit)
 
 
+def prepare_offer(repository: Repository, place: Place, commit: str) -> None:
+    """Make a worktree that `admit` will take. One that anyone has finished checking out stays as it is."""
+    found = Worktree.open(repository, place.path)
+    if not (found and (found.git_dir / "index").exists()):
+        provision(repository, place, commit).point_at(commit, place.branch)
+
+
 def admit(repository: Repository, path: Path, branch: str, base: str) -> str | None:
     """Take in a worktree that someone else made, or say why not."""
     if path.resolve() == repository.root:

@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 
+from lanes.git import shortcuts
 from tests.support.project import Project
 from tests.support.worktrees import path_with_git
 
@@ -13,5 +14,7 @@ def project(request, monkeypatch, tmp_path):
     """Each test here runs on every git that Laneway claims to support."""
     if request.param != "installed":
         monkeypatch.setenv("PATH", path_with_git(request.param))
+    if request.param == "newest":
+        monkeypatch.setattr(shortcuts, "LARGE_INDEX_BYTES", 0)  # And as in a large repository.
     with contextlib.closing(Project(tmp_path)) as made:
         yield made
