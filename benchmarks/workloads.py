@@ -12,6 +12,7 @@ import psutil
 from benchmarks import baselines, graphs
 from benchmarks.bench import TRIVIAL_AGENT, Task, Timing, Unsound, open_bench, trivial_tasks
 from benchmarks.figures import Figure
+from benchmarks.watching import watcher
 
 _QUICK_REPEATS = 5
 """Commands that take under a second are run this many times more often."""
@@ -119,7 +120,7 @@ def startup(runs: int) -> Iterator[Figure]:
 
 
 def waiting(runs: int) -> Iterator[Figure]:
-    lanes, spent = 32, []
+    lanes = 32
     with open_bench() as bench:
         bench.write_plan("bench", trivial_tasks(lanes))
         agent = ': > "$BENCH/$LANEWAY_TASK_ID.asleep"; exec sleep 3600'
@@ -129,13 +130,13 @@ def waiting(runs: int) -> Iterator[Figure]:
                     if runner.poll() is not None:
                         raise Unsound(f"The batch ended early:\n{bench.last_output()}")
                     time.sleep(0.1)
-                for _ in range(runs):
-                    before = _cpu_seconds(runner.pid)
-                    time.sleep(_WAITING_SECONDS)
-                    spent.append(_cpu_seconds(runner.pid) - before)
+                spent = [_cpu_while_waiting(runner.pid) for _ in range(runs)]
+                with watcher(bench, "bench") as pid:
+                    drawing = [_cpu_while_waiting(pid) for _ in range(runs)]
             finally:
                 runner.terminate()
     yield Figure("Waiting on 32 lanes: the coordinator's CPU", spent, "one core", [_WAITING_SECONDS], 0.01)
+    yield Figure("Waiting on 32 lanes: the live view's CPU", drawing, "one core", [_WAITING_SECONDS], 0.01)
 
 
 WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
@@ -152,6 +153,12 @@ def _alternate(runs: int, *contenders: Callable[[], float]) -> list[Sequence[flo
     """Each contender's values. Taking turns, they share whatever else the machine is doing."""
     rounds = [[contender() for contender in contenders] for _ in range(runs)]
     return list(zip(*rounds, strict=True))
+
+
+def _cpu_while_waiting(pid: int) -> float:
+    before = _cpu_seconds(pid)
+    time.sleep(_WAITING_SECONDS)
+    return _cpu_seconds(pid) - before
 
 
 def _cpu_seconds(pid: int) -> float:

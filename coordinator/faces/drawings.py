@@ -62,7 +62,7 @@ class Island:
 
     @property
     def size(self) -> tuple[int, int]:
-        return max(n.x + n.width for n in self.nodes) + 1, max(n.y for n in self.nodes) + NODE_HEIGHT + 1
+        return max(n.x + n.width for n in self.nodes) + 1, max(n.y for n in self.nodes) + _ROW
 
 
 def islands_of(graph: Graph) -> Iterator[Island]:
@@ -83,8 +83,14 @@ def islands_of(graph: Graph) -> Iterator[Island]:
 
 
 def _edge(source: Node, target: Node) -> str:
-    """Level with its source until the last gap, where it bends to its target."""
-    start, end, bend = source.y + NODE_HEIGHT // 2, target.y + NODE_HEIGHT // 2, target.x - _GAP // 2
-    return (
-        f"M{source.x + source.width} {start}H{target.x - _GAP}C{bend} {start} {bend} {end} {target.x} {end}"
-    )
+    """One that passes other columns runs between two rows, or it would seem to join the tasks in its way."""
+    x, y = source.x + source.width, source.y + NODE_HEIGHT // 2
+    path, last_gap = f"M{x} {y}", target.x - _GAP
+    if x < last_gap:
+        path += f"{_bend(x, y, y + _ROW // 2)}H{last_gap}"
+        y += _ROW // 2
+    return path + _bend(last_gap, y, target.y + NODE_HEIGHT // 2)
+
+
+def _bend(x: int, start: int, end: int) -> str:
+    return f"C{x + _GAP // 2} {start} {x + _GAP // 2} {end} {x + _GAP} {end}"

@@ -99,7 +99,7 @@ def transcript(journal: Journal, task_id: str, trail: Trail, *, follow: bool) ->
         for log in logs:
             if reader.is_new(log):
                 yield (current := log)
-            # Of an executor's, only the newest log can still grow; checks and reviews run side by side.
+            # An executor runs alone, so it has ended once another log is newer.
             is_over = str(log.path) in ended or (log.kind == "executor" and log != logs[-1])
             for line in reader.lines(log, may_grow=is_live and not is_over):
                 if log != current:

@@ -19,7 +19,8 @@ from kernel.scope import Entry
 CLASHES_NAMED = 3
 _BOTTLENECKS_NAMED = 5
 _CHOICES = frozenset({"host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"})
-SHOWN_SETTINGS = AUTHORIZED | _CHOICES
+_OUTWARD = frozenset({"check_cluster", "close_issues"})
+SHOWN_SETTINGS = AUTHORIZED | _CHOICES | _OUTWARD
 
 Standing = Literal["landed", "new", "changed"]
 
@@ -65,7 +66,7 @@ class Outlook:
     plan_digest: str
     base_head: str
     settings: Mapping[str, object]
-    """Those that the digest covers, and the choice of agents, where they differ from the defaults."""
+    """Where not the default: what the digest covers, the agents, and what reaches other machines."""
     children: tuple[Prospect, ...]
     rounds: Sequence[Sequence[str]]
     parallelism: Parallelism

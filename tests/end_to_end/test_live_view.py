@@ -124,3 +124,21 @@ def test_a_closed_terminal_loses_nothing(project, terminal, on_hang_up, ending):
         project.raise_flag("closed")
     project.wait_for("outcome")
     assert f"{outcome.read_text().strip()} {project.status().json['state']}" == ending
+
+
+def test_a_frozen_terminal_holds_nothing_up_and_a_watcher_notices_a_killed_runner(project, terminal):
+    project.add("a", "wait_for frozen; touch a.txt")
+    project.add("b", "raise second; wait_for never", blocked_by=["a"])
+    terminal.run(*project.run_argv())
+    terminal.wait_for("a +agent")
+    terminal.press("C-s")
+    runner = next(each for each in project.processes() if "--lanes-dir" in each.cmdline())
+    project.raise_flag("frozen")
+    project.wait_for("second")
+    assert "landed as" not in terminal.screen()
+    with open_terminal(project.root, project.env) as other:
+        other.run("laneway", "status", "work", "--watch")
+        other.wait_for("1/2 landed", "b +agent")
+        runner.kill()
+        assert other.exit_status() == 0
+        other.wait_for("work: interrupted, 1 of 2 tasks landed", "Its runner was killed")
