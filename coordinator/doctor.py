@@ -18,7 +18,7 @@ from coordinator.staffing import check_choices
 from coordinator.starter.first_files import installed_hosts
 from coordinator.warnings import Hazard, hazards
 from lanes.git.checkout import uncommitted
-from lanes.git.location import locate, require_git
+from lanes.git.location import INSTALL_GIT, OLDEST_GIT, locate, require_git
 from lanes.git.program import Git
 from lanes.git.repository import Repository
 from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, open_host
@@ -26,7 +26,6 @@ from lanes.hosts.protocol import HostChoice, HostUnavailable
 from lanes.sandbox import why_no_sandbox
 from lanes.text import listed, one_line
 
-OLDEST_GIT = (2, 36)
 VERSION_SECONDS = 30
 _MB = 10**6
 _LOW_DISK = 1000 * _MB
@@ -76,8 +75,7 @@ def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Dia
 def _git(git: Git) -> Diagnosis:
     version = git.text("version")
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
-        remedy = f"Install git {'.'.join(map(str, OLDEST_GIT))} or later."
-        return Diagnosis("git", Health.FAULT, f"{version} is too old.", remedy)
+        return Diagnosis("git", Health.FAULT, f"{version} is too old.", INSTALL_GIT)
     return Diagnosis("git", Health.OK, version)
 
 

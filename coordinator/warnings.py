@@ -58,7 +58,7 @@ def hazards(repository: Repository, head: str, lanes_dir: Path, env: Mapping[str
         yield Hazard(
             "imports",
             f"Your Python environment imports from your checkout: {listed(folders)}. Checks look in their"
-            " lane first, but still find a module there that a task has deleted.",
+            " lane first, but can still get your code: a module that a task has deleted, or a compiled one.",
             'Give each lane an environment of its own, as with setup = "uv sync" and checks that start with'
             " `uv run`.",
         )

@@ -1,12 +1,14 @@
 """Editable installs: where Python environments import from a checkout. No interpreter is run. Blocking."""
 
 import ast
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 _SITES = ("lib/python*/*-packages", "lib/pypy*/site-packages")
 _SHIMMED = ("versions/*", "installs/python/*")  # pyenv's, and asdf's or mise's.
@@ -31,6 +33,10 @@ def find_editables(env: Mapping[str, str], checkouts: Sequence[Path]) -> list[Ed
                 named = _path_file(site, text) if file.suffix == ".pth" else _import_hook(text)
                 # An environment inside the checkout may name folders of its own.
                 found += (each for each in named if not each.path.is_relative_to(site))
+        # Of any other import hook, such as meson-python's, this at least gives the user a warning.
+        for project in _editable_projects(site):
+            if not any(each.path.is_relative_to(project) or each.path == project.parent for each in found):
+                found.append(Editable(project))
     inside = (each for each in found if any(map(each.path.is_relative_to, checkouts)))
     return list(dict.fromkeys(inside))
 
@@ -50,6 +56,14 @@ def _site_folders(env: Mapping[str, str]) -> list[Path]:
         with suppress(OSError):
             sites |= dict.fromkeys(site.resolve() for pattern in _SITES for site in prefix.glob(pattern))
     return list(sites)
+
+
+def _editable_projects(site: Path) -> Iterator[Path]:
+    for file in sorted(site.glob("*.dist-info/direct_url.json")):
+        with suppress(OSError, ValueError):
+            match json.loads(file.read_bytes()):
+                case {"dir_info": {"editable": True}, "url": str(url)}:
+                    yield Path(unquote(urlsplit(url).path)).resolve()
 
 
 def _path_file(site: Path, text: str) -> Iterator[Editable]:

@@ -80,9 +80,8 @@ class Workspace:
         self, command: Command, argv: list[str], env: dict[str, str], log: Path, *, is_setup: bool = False
     ) -> Verdict:
         self.berth.tmp.mkdir(parents=True, exist_ok=True)
-        ended = await self.site.supervisor.run(
-            Job(argv, self.worktree.path / command.cwd, env, log, command.timeout)
-        )
+        cwd = self.worktree.path / command.cwd
+        ended = await self.site.supervisor.run(Job(argv, cwd, env | {"PWD": str(cwd)}, log, command.timeout))
         flooded = command.max_output_bytes is not None and ended.output_bytes > command.max_output_bytes
         if ended.status == 0 and not flooded:
             return Verdict(True, seconds=ended.seconds, log=str(log))

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from lanes.git.program import Git, GitError
 
-OLDEST_GIT = "2.31"
+OLDEST_GIT = (2, 31)
+INSTALL_GIT = "Install git {}.{} or later.".format(*OLDEST_GIT)
 
 
 class UnsupportedRepository(Exception):
@@ -32,7 +33,7 @@ class Location:
 def require_git(env: Mapping[str, str]) -> None:
     """Raises `UnsupportedRepository`."""
     if shutil.which("git", path=env.get("PATH")) is None:
-        raise UnsupportedRepository("There is no git on PATH.", f"Install git {OLDEST_GIT} or later.")
+        raise UnsupportedRepository("There is no git on PATH.", INSTALL_GIT)
 
 
 def locate(cwd: Path, env: Mapping[str, str]) -> Location:
@@ -51,7 +52,7 @@ def locate(cwd: Path, env: Mapping[str, str]) -> Location:
     lines = found.split("\n")
     if lines[0].startswith("--"):  # git echoes an option that it does not know, and this is the newest one.
         version = Git.at(cwd, env).text("--version")
-        raise UnsupportedRepository(f"{version} is too old.", f"Install git {OLDEST_GIT} or later.")
+        raise UnsupportedRepository(f"{version} is too old.", INSTALL_GIT)
     if len(lines) != 2:
         raise UnsupportedRepository("The repository's path has a line break.", "Move or rename its folder.")
     return Location(Path(lines[0]).resolve(), Path(lines[1]).resolve())

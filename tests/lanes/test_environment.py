@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -76,6 +77,17 @@ def test_editable_installs_are_found_in_every_environment_within_reach(tmp_path,
         checkout / "py",
         checkout / "src",
     ]
+
+
+def test_an_editable_install_of_an_unknown_kind_is_still_named(tmp_path):
+    checkout, site = tmp_path.resolve() / "my repo", tmp_path / "env/lib/python3.12/site-packages"
+    for name, is_editable in (("compiled", True), ("plain", True), ("built", False)):
+        (site / f"{name}-1.dist-info").mkdir(parents=True)
+        origin = {"url": (checkout / name).as_uri(), "dir_info": {"editable": is_editable}}
+        (site / f"{name}-1.dist-info/direct_url.json").write_text(json.dumps(origin))
+    (site / "plain.pth").write_text(f"{checkout}/plain/src")
+    found = editable_installs({"VIRTUAL_ENV": str(tmp_path / "env")}, checkout)
+    assert found == [checkout / "compiled", checkout / "plain/src"]
 
 
 def test_variables_that_lead_into_either_checkout_lead_into_the_worktree(project):
