@@ -1,5 +1,6 @@
-"""The workloads. Each takes the number of runs, and alternates between Laneway and its baselines."""
+"""The workloads. Each takes the number of runs, and measures Laneway and its baselines."""
 
+import math
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -45,7 +46,8 @@ def makespan(runs: int) -> Iterator[Figure]:
     tasks, seconds = graphs.random_plan(40)
     cases = " ".join(f"{task_id}) sleep {time};;" for task_id, time in seconds.items())
     run = partial(_run_batch, lanes=lanes, agent=f"case $LANEWAY_TASK_ID in {cases} esac; {TRIVIAL_AGENT}")
-    rolling, waves = _alternate(runs, lambda: run(tasks).seconds, lambda: run(graphs.in_waves(tasks)).seconds)
+    rolling = [run(tasks).seconds for _ in range(runs)]
+    waves = [run(graphs.in_waves(tasks)).seconds for _ in range(_fewer(runs))]
     figure = partial(Figure, "Makespan: 40 tasks, 8 lanes", rolling)
     yield figure("the lower bound", [graphs.lower_bound(tasks, seconds, lanes)], 1.15)
     yield figure("the best schedule found", [graphs.best_schedule(tasks, seconds, lanes)])
@@ -66,12 +68,9 @@ def overhead(runs: int) -> Iterator[Figure]:
 
 
 def scale(runs: int) -> Iterator[Figure]:
-    few, many, peaks = [], [], []
-    for _ in range(runs):
-        few.append(_run_batch(trivial_tasks(100), 8, "--reuse-lanes").seconds / 100)
-        timing = _run_batch(trivial_tasks(1000), 8, "--reuse-lanes")
-        many.append(timing.seconds / 1000)
-        peaks.append(timing.peak_megabytes)
+    few = [_run_batch(trivial_tasks(100), 8, "--reuse-lanes").seconds / 100 for _ in range(runs)]
+    timings = [_run_batch(trivial_tasks(1000), 8, "--reuse-lanes") for _ in range(_fewer(runs))]
+    many, peaks = [each.seconds / 1000 for each in timings], [each.peak_megabytes for each in timings]
     yield Figure("Scale: 1,000 tasks, 8 lanes, per task", many, "100 tasks, per task", few, 1.5)
     yield Figure("Scale: the coordinator's peak memory", peaks, "the limit", [200], 1, "MB")
 
@@ -147,6 +146,11 @@ WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
 def _run_batch(tasks: Sequence[Task], lanes: int, *flags: str, agent: str = TRIVIAL_AGENT) -> Timing:
     with open_bench() as bench:
         return bench.run_batch(tasks, lanes, *flags, agent=agent)
+
+
+def _fewer(runs: int) -> int:
+    """For what is long enough to be steady, and would make the suite take twice as long."""
+    return math.ceil(runs / 3)
 
 
 def _alternate(runs: int, *contenders: Callable[[], float]) -> list[Sequence[float]]:

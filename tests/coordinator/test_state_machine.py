@@ -87,13 +87,19 @@ class Batch(RuleBasedStateMachine):
             self._do(lambda: world.journal.append(event))
 
     @precondition(lambda self: self.world.slow_git)
-    @rule()
-    def a_child_is_skipped_as_it_lands(self):
+    @rule(is_late=st.booleans())
+    def a_child_is_skipped_as_it_lands(self, is_late):
+        """A landing has two steps, and can be called back only in the first."""
         for _ in range(20):
-            if landing := [gate.kind for gate in self.world.gates if gate.kind.startswith("landing")]:
-                self._do(partial(self.world.journal.append, ChildSkipped(landing[0].split()[1])))
+            kinds = [gate.kind for gate in self.world.gates]
+            if not (self.world.in_line and "landing" in kinds):
+                self._open(0)
+            elif is_late:
+                is_late = False
+                self._open(kinds.index("landing"))
+            else:
+                self._do(partial(self.world.journal.append, ChildSkipped(self.world.in_line[0])))
                 return
-            self._open(0)
 
     @invariant()
     def it_has_ended_or_waits_for_something(self):

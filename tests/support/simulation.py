@@ -86,7 +86,7 @@ class World:
         self.jobs, self._slots = {job.id: job for job in jobs}, slots
         self._recheck_all, self.slow_git = recheck_all, slow_git
         self.commits, self.tip, self.gates = {"0": Commit()}, "0", []
-        self.at_work, self.ending = set(), None
+        self.at_work, self.in_line, self.ending = set(), [], None
         self._passed, self._conflicts = set(), []
         tasks = tuple(Task(intent(j.id, scope=[j.folder], supersedes=j.supersedes), j.after) for j in jobs)
         self.journal = journal = MemoryJournal()
@@ -138,7 +138,12 @@ class World:
         snapshot = Snapshot(base, "", "", (Change(f"{job.folder}/{job.id}", None, None),))
         delivery = SimpleNamespace(task_id=job.id, intent=child.task.intent, snapshot=snapshot, breaks=breaks)
         self.journal.append(events.ChildSettled(job.id, ""))
-        if failure := await self.guard.integrate(delivery):
+        self.in_line.append(job.id)
+        try:
+            failure = await self.guard.integrate(delivery)
+        finally:
+            self.in_line.remove(job.id)
+        if failure:
             assert self._is_at_fault(delivery), (
                 "a child was blamed, but not for a fault of its own on the head"
             )
@@ -169,10 +174,10 @@ class World:
         return None if self.tip == head else self.tip
 
     async def wait_until_free(self):
-        await self._git()
+        await self._git("landing")
 
     async def fast_forward(self, head, commit):
-        await self._git(f"landing {self.commits[commit].tasks[-1]}")
+        await self._git("landing")
         if self.tip != head:
             return False
         landing = self.commits[commit]
