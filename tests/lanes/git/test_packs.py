@@ -15,8 +15,9 @@ def repository_at(root, project):
 
 
 @pytest.mark.parametrize("kind", ["plain", "sha256", "shallow", "partial"])
-def test_the_first_commit_goes_whole_and_the_others_as_differences(tmp_path, kind):
-    project = Project(tmp_path, init_options=["--object-format=sha256"] if kind == "sha256" else [])
+def test_the_first_commit_goes_whole_and_the_others_as_differences(project, tmp_path, kind):
+    if kind == "sha256":
+        project = Project(tmp_path / kind, init_options=["--object-format=sha256"])
     project.commit({"history": NOISE[::-1]})
     project.commit({"history": "", "large": NOISE})
     root = project.root
