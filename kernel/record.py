@@ -100,7 +100,11 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Enrolled(intent):
             return replace(_anew(record), intent=intent, qa=None, review=None)
         case events.Moved(snapshot, conflicts):
-            return replace(record, snapshot=snapshot, conflicts=conflicts, disturbed=True, behind=False)
+            # A conflict may leave no markers. Judged as it is, the lane's side would replace what landed.
+            phase = Phase.WORKING if conflicts else record.phase
+            return replace(
+                record, phase=phase, snapshot=snapshot, conflicts=conflicts, disturbed=True, behind=False
+            )
         case events.Disturbed():
             return replace(record, disturbed=True)
         case events.Restored():
