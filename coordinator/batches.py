@@ -13,12 +13,12 @@ from coordinator.lock import has_runner
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report, batch_report, run_command
 from coordinator.state import BatchState, Child
-from lanes.git.location import Location, locate
+from lanes.git.location import Location, current_folder, locate
 
 
 def find_repository(cwd: Path | None) -> Location:
     with refusing():
-        return locate(cwd or Path.cwd(), os.environ)
+        return locate(cwd or current_folder(), os.environ)
 
 
 def slugs_in(location: Location) -> list[str]:

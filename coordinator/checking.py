@@ -21,6 +21,7 @@ from integration_guard.trail import batch_of, recorded_tasks
 from kernel.audit import RECORD_FILE, AuditRecord, audit_folder, decode
 from kernel.descriptor import Descriptor
 from kernel.intent import Intent
+from lanes.git.location import current_folder
 from lanes.notices import CheckEnded
 
 
@@ -52,7 +53,7 @@ async def check_commit(
     """Run the checks of the final sweep on `ref`, by default the batch's branch. Raises `Refusal`."""
     with refusing(slug):
         proposal = await run_sync(
-            make_proposal, slug, settings or Settings(), cwd or Path.cwd(), dict(os.environ)
+            make_proposal, slug, settings or Settings(), cwd or current_folder(), dict(os.environ)
         )
         ref, commit = await run_sync(find_commit, proposal.repository, proposal.layout, ref)
         landed = await run_sync(_landed, proposal, commit)

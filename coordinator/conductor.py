@@ -19,7 +19,7 @@ from coordinator.lock import runner_lock
 from coordinator.lodging import Lodging
 from coordinator.opening import begin, reconcile
 from coordinator.proposal import Proposal
-from coordinator.report import Report, batch_report
+from coordinator.report import Report, batch_report, run_command
 from coordinator.runner import Runner
 from coordinator.scheduler import Scheduler
 from coordinator.staffing import Staff
@@ -77,7 +77,8 @@ class _Run:
             max_time, earlier = self.proposal.settings.max_time, self.proposal.recorded
             ending = await until_stopped(self._work, journal, signals, max_time, earlier)
         except Exception as error:
-            if (refusal := explain(error, slug)) is None:
+            # `status` shows this ending too, so it has to name the command.
+            if (refusal := explain(error, slug, f"`{run_command(slug)}`")) is None:
                 raise
             ending = RunEnded(refusal.state, refusal.reason, refusal.detail, refusal.recovery_action)
         except BaseException:

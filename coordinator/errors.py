@@ -13,12 +13,12 @@ from lanes.git.program import GitError, SigningFailed
 from lanes.hosts.protocol import HostUnavailable
 
 
-def explain(error: BaseException, slug: str) -> Refusal | None:
-    """None for an error that nobody expected, which is a fault of Laneway's."""
-    again, branch, stopped = f"`{run_command(slug)}`", f"imm-batch/{slug}", State.NEEDS_HUMAN
+def explain(error: BaseException, slug: str, again: str = "the same command again") -> Refusal | None:
+    """None for an error that nobody expected, which is a fault of Laneway's. `again` is what to run next."""
+    branch, stopped = f"imm-batch/{slug}", State.NEEDS_HUMAN
     match error:
         case BaseExceptionGroup():
-            found = [explain(each, slug) for each in error.exceptions]
+            found = [explain(each, slug, again) for each in error.exceptions]
             return None if None in found else found[0]
         case Refusal():
             return error

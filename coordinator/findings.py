@@ -23,6 +23,7 @@ from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from kernel.finding import Claim, Finding, Status
 from kernel.record import TaskRecord, apply
+from lanes.git.location import current_folder
 from lanes.text import listed, one_line
 
 
@@ -81,7 +82,7 @@ async def refute(
             detail = f"{finding.id} is against no acceptance item of {task_id}, so no check can refute it."
             raise Refusal(Reason.INVALID_REQUEST, detail, other_ways)
         proposal = await run_sync(
-            make_proposal, slug, settings or Settings(), cwd or Path.cwd(), dict(os.environ)
+            make_proposal, slug, settings or Settings(), cwd or current_folder(), dict(os.environ)
         )
         async with open_trial(proposal) as trial:
             verdict = await trial.check(record.files.commit, descriptor)

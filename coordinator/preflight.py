@@ -196,7 +196,7 @@ def check_lanes_dir(folder: Path, location: Location) -> None:
         )
         raise Refusal(Reason.SETTINGS_INVALID, detail, "Pass --lanes-dir with a folder elsewhere.")
     with suppress(OSError):
-        existing = next(path for path in (folder, *folder.parents) if path.exists())
+        existing = next(path for path in (folder, *folder.parents) if path.exists() or path.is_symlink())
         if existing.is_dir() and os.access(existing, os.W_OK):
             return
     raise Refusal(Reason.SETTINGS_INVALID, f"The lanes' folder {folder} cannot be made or written.", action)

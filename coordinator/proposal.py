@@ -4,6 +4,7 @@ Making one writes nothing. Blocking.
 """
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -80,10 +81,23 @@ class Proposal:
 
 def lanes_dir_of(settings: Settings, root: Path) -> Path:
     if settings.lanes_dir:
-        return (root / Path(settings.lanes_dir).expanduser()).resolve()
+        return _real(root / _expanded(settings.lanes_dir))
     from platformdirs import user_state_path
 
-    return (user_state_path("laneway") / "lanes").resolve()
+    return _real(user_state_path("laneway") / "lanes")
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # `resolve` raises on a loop of links, which the preflight refuses.
+
+
+def _expanded(lanes_dir: str) -> Path:
+    """Raises `Refusal`."""
+    try:
+        return Path(lanes_dir).expanduser()
+    except RuntimeError as error:
+        detail = f"The lanes' folder {lanes_dir} starts with the home of a user who is not known here."
+        raise Refusal(Reason.SETTINGS_INVALID, detail, "Give the folder's full path.") from error
 
 
 def head_of(repository: Repository) -> str:
@@ -131,7 +145,7 @@ def make_proposal(slug: str, flags: Settings, cwd: Path, env: Mapping[str, str])
 def _flag_layers(flags: Settings, cwd: Path, recorded: BatchState | None) -> list[Mapping[str, object]]:
     given = flags.given()
     if flags.lanes_dir:
-        given["lanes_dir"] = str(cwd / Path(flags.lanes_dir).expanduser())
+        given["lanes_dir"] = str(cwd / _expanded(flags.lanes_dir))
     if recorded is None or recorded.run is None:
         return [given]
     return [given, {**json.loads(recorded.run.flags), "max_parallel": recorded.run.max_parallel}]

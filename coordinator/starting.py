@@ -14,6 +14,7 @@ from coordinator.readers.offers import read_offers
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report, batch_report
 from coordinator.settings import Settings
+from lanes.git.location import current_folder
 
 
 async def run_batch(
@@ -38,7 +39,7 @@ async def run_batch(
     """
     with refusing(slug):
         proposal = await run_sync(
-            make_proposal, slug, settings or Settings(), cwd or Path.cwd(), dict(os.environ)
+            make_proposal, slug, settings or Settings(), cwd or current_folder(), dict(os.environ)
         )
         if proposal.recorded and is_finished(proposal) and approve_digest in (None, proposal.digest):
             return batch_report(proposal.layout, proposal.recorded, is_running=False)

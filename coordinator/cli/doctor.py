@@ -7,7 +7,6 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
@@ -15,6 +14,8 @@ from coordinator.cli.endings import json_option, show
 from coordinator.cli.flags import given_settings, some_setting_flags
 from coordinator.doctor import Diagnosis, Health, diagnose
 from coordinator.faces.ink import Ink, Line, Tone, render, wants_colour
+from coordinator.faces.outlet import send
+from lanes.git.location import current_folder
 
 _TONES = {Health.OK: Tone.GOOD, Health.WARNING: Tone.WARY, Health.FAULT: Tone.BAD}
 
@@ -31,10 +32,10 @@ def doctor(as_json: bool, **flags: object) -> int:
     It asks an agent program only for its version, and writes nothing. Exits with 1 if it finds a fault.
     """
     diagnoses = []
-    for diagnosis in diagnose(given_settings(flags), Path.cwd(), os.environ):
+    for diagnosis in diagnose(given_settings(flags), current_folder(), os.environ):
         diagnoses.append(diagnosis)
         if not as_json:
-            click.echo(render(_lines(diagnosis), colour=wants_colour(sys.stdout)))
+            send(sys.stdout, f"{render(_lines(diagnosis), colour=wants_colour(sys.stdout))}\n")
     is_ok = all(each.health is not Health.FAULT for each in diagnoses)
     if as_json:
         show(json.dumps({"ok": is_ok, "diagnoses": list(map(dataclasses.asdict, diagnoses))}, indent=2))

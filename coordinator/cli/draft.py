@@ -4,7 +4,6 @@ import io
 import json
 import os
 import sys
-from pathlib import Path
 
 import click
 
@@ -12,6 +11,7 @@ from coordinator.cli.endings import json_option, say, show, slug_argument
 from coordinator.cli.flags import given_settings, some_setting_flags
 from coordinator.drafting.drafter import Drafted, draft_plan
 from coordinator.readers.fields import MAX_TEXT
+from lanes.git.location import current_folder
 from lanes.text import one_line
 
 
@@ -35,7 +35,9 @@ def draft(slug: str, request: str, tries: int, as_json: bool, **flags: object) -
     """
     if request == "-":
         request = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
-    drafted = draft_plan(slug, request, given_settings(flags), Path.cwd(), os.environ, tries=tries, say=say)
+    drafted = draft_plan(
+        slug, request, given_settings(flags), current_folder(), os.environ, tries=tries, say=say
+    )
     show(_as_json(drafted) if as_json else _as_text(drafted))
 
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import click
 
-from coordinator.faces.outlet import offer
+from coordinator.faces.outlet import offer, open_closed_streams, send
 from coordinator.refusal import Reason, Refusal, State
 from lanes.text import printable
 
@@ -47,11 +47,12 @@ def say(text: str) -> None:
 
 def show(text: str) -> None:
     """A result, on standard output."""
-    click.echo(printable(text))
+    send(sys.stdout, f"{printable(text)}\n")
 
 
 def run_program(command: click.Command, name: str) -> int:
     """The exit status is what the command returns, or 0."""
+    open_closed_streams()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal may lack characters that a goal or a path has.
     seen: dict[str, str | None] = {}
@@ -74,7 +75,7 @@ def run_program(command: click.Command, name: str) -> int:
     if "--json" in sys.argv[1:]:
         from coordinator.report import refusal_report
 
-        click.echo(refusal_report(refusal, seen.get(_SLUG)).to_json())
+        offer(sys.stdout, f"{refusal_report(refusal, seen.get(_SLUG)).to_json()}\n")
     say(f"{name}: {refusal.detail}\nNext: {refusal.recovery_action}")
     return refusal.state.exit_status
 

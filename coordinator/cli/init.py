@@ -10,6 +10,7 @@ import click
 from coordinator.cli.endings import json_option, say, show
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.starter.first_files import EXAMPLE, write_first_files
+from lanes.git.location import current_folder
 
 
 @click.command(epilog="Example: laneway init")
@@ -19,7 +20,7 @@ def init(as_json: bool) -> None:
 
     It knows uv, pip, npm, pnpm, cargo and go. It overwrites nothing, and runs nothing.
     """
-    files = write_first_files(Path.cwd(), os.environ)
+    files = write_first_files(current_folder(), os.environ)
     if as_json:
         show(json.dumps(dataclasses.asdict(files), indent=2))
         return

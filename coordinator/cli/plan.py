@@ -4,7 +4,6 @@ import dataclasses
 import json
 import os
 import sys
-from pathlib import Path
 
 import click
 
@@ -13,10 +12,12 @@ from coordinator.cli.flags import given_settings, setting_flags
 from coordinator.cli.rehearsal import rehearsal_text, run_rehearsal
 from coordinator.faces.ink import wants_colour
 from coordinator.faces.mermaid import mermaid
+from coordinator.faces.outlet import send
 from coordinator.faces.outlook import outlook_of
 from coordinator.faces.plan_text import plan_text
 from coordinator.proposal import make_proposal
 from coordinator.staffing import check_choices
+from lanes.git.location import current_folder
 
 
 @click.command(epilog="Example: laneway plan parser --max-parallel 4")
@@ -35,7 +36,7 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
     if as_mermaid and (as_json or rehearse):
         other = "--json" if as_json else "--rehearse"
         raise click.UsageError(f"--mermaid and {other} both want standard output. Pass one of them.")
-    proposal = make_proposal(slug, given_settings(flags), Path.cwd(), os.environ)
+    proposal = make_proposal(slug, given_settings(flags), current_folder(), os.environ)
     check_choices(proposal.settings, proposal.plan.tasks)
     if as_json:
         rehearsal = dataclasses.asdict(run_rehearsal(proposal)) if rehearse else None
@@ -44,6 +45,6 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
         clashes = {child.task_id: child.clashes for child in outlook_of(proposal).children}
         show(mermaid(proposal.plan.tasks, clashes=clashes))
     else:
-        click.echo(plan_text(proposal, colour=wants_colour(sys.stdout)))
+        send(sys.stdout, f"{plan_text(proposal, colour=wants_colour(sys.stdout))}\n")
         if rehearse:
             show(rehearsal_text(run_rehearsal(proposal)))

@@ -1,6 +1,7 @@
 """`laneway report`."""
 
 import os
+import sys
 from pathlib import Path
 
 import click
@@ -10,6 +11,7 @@ from coordinator.cli.endings import say, slug_argument
 from coordinator.faces.documents import html_page, markdown
 from coordinator.faces.history import History
 from coordinator.faces.junit import junit
+from coordinator.faces.outlet import send
 from coordinator.faces.story import story_of
 from coordinator.faces.summary import report_now
 from coordinator.refusal import Reason, Refusal
@@ -40,7 +42,7 @@ def report(slug: str, kind: str | None, output: Path | None) -> None:
             html_page(story, git) if kind == "html" else junit(story) if kind == "junit" else markdown(story)
         )
     if output is None or output == Path("-"):
-        click.echo(text.encode(), nl=False)
+        send(sys.stdout.buffer, text.encode())
         return
     try:
         output.write_bytes(text.encode())

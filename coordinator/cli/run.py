@@ -15,11 +15,12 @@ from coordinator.cli.flags import given_settings, setting_flags
 from coordinator.cli.watching import events_option, may_be_live, refuse_both, with_events
 from coordinator.faces.following import with_progress
 from coordinator.faces.history import History
-from coordinator.faces.ink import wants_colour
+from coordinator.faces.ink import render, wants_colour
 from coordinator.faces.outlet import send
-from coordinator.faces.summary import summary
+from coordinator.faces.summary import headline, summary
 from coordinator.journal import Listener
 from coordinator.proposal import Proposal, make_proposal
+from lanes.git.location import current_folder
 from lanes.git.program import Git
 
 
@@ -78,7 +79,7 @@ def run(
 def _ask(slug: str, settings: Settings) -> Proposal:
     from coordinator.faces.plan_text import plan_text
 
-    proposal = make_proposal(slug, settings, Path.cwd(), os.environ)
+    proposal = make_proposal(slug, settings, current_folder(), os.environ)
     click.echo(plan_text(proposal, colour=wants_colour(sys.stderr)), err=True)
     say("")
     if not click.confirm("Run it unattended?", err=True):
@@ -88,8 +89,14 @@ def _ask(slug: str, settings: Settings) -> Proposal:
 
 def _sum_up(slug: str, report: Report) -> None:
     history = History()  # From the journal's start: earlier runs are part of the batch.
-    with open_batch(slug, None, history.hear):
-        send(sys.stdout, f"\n{summary(report, history, colour=wants_colour(sys.stdout))}\n")
+    colour = wants_colour(sys.stdout)
+    try:
+        with open_batch(slug, None, history.hear):
+            text = summary(report, history, colour=colour)
+    except Refusal:
+        # `abandon` may have moved the journal, or the current folder may have gone. The ending stands.
+        text = render([headline(report)], colour=colour)
+    send(sys.stdout, f"\n{text}\n")
 
 
 def _add_to_step_summary(slug: str, report: Report, path: Path) -> None:

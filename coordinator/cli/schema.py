@@ -1,7 +1,10 @@
 """`laneway schema`."""
 
+import sys
+
 import click
 
+from coordinator.faces.outlet import send
 from coordinator.faces.schemas import NAMES, schema_text
 
 
@@ -9,4 +12,4 @@ from coordinator.faces.schemas import NAMES, schema_text
 @click.argument("name", type=click.Choice(NAMES))
 def schema(name: str) -> None:
     """Print the JSON Schema of a plan, of laneway.toml, or of the report that --json prints."""
-    click.echo(schema_text(name), nl=False)
+    send(sys.stdout, schema_text(name))

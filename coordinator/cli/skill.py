@@ -2,12 +2,14 @@
 
 import os
 import shlex
+import sys
 
 import click
 
 from coordinator.batches import find_repository
 from coordinator.cli.endings import show
 from coordinator.drafting.guidance import skill_paths, skill_text
+from coordinator.faces.outlet import send
 from coordinator.new_files import write_new
 
 
@@ -21,7 +23,7 @@ def skill(install: str | None) -> None:
     """Print or install the skill that teaches your own agent to write plans. Overwrites nothing."""
     text = skill_text()
     if install is None:
-        click.echo(text, nl=False)
+        send(sys.stdout, text)
         return
     for path in skill_paths(find_repository(None).root if install == "project" else None, os.environ):
         if write_new(path, text):

@@ -48,7 +48,7 @@ def _list_batches(as_json: bool) -> None:
         show(json.dumps({"batches": [dataclasses.asdict(report) for report in reports]}, indent=2))
     else:
         text = render(map(headline, reports), colour=wants_colour(sys.stdout))
-        click.echo(text or "No batch has been started in this repository.")
+        send(sys.stdout, f"{text or 'No batch has been started in this repository.'}\n")
 
 
 def _watch(journal: Journal, history: History, events: bool) -> None:

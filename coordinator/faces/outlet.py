@@ -2,11 +2,19 @@
 
 import errno
 import os
+import sys
 from contextlib import suppress
-from typing import TextIO
+from typing import IO, AnyStr, TextIO
 
 
-def send(stream: TextIO, text: str) -> None:
+def open_closed_streams() -> None:
+    """After `<&-` or `>&-`, the stream is None, and the next file opened would take its number."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode))
+
+
+def send(stream: IO[AnyStr], text: AnyStr) -> None:
     """Raises `OSError` unless the fault is that nobody reads any more."""
     try:
         stream.write(text)

@@ -1,6 +1,5 @@
 """The tool that starts a batch. The consent comes from the client's dialog, which no argument can fill in."""
 
-from pathlib import Path
 from typing import Annotated
 
 from mcp.server.mcpserver import AcceptedElicitation, Context, Elicit, ElicitationResult, Resolve
@@ -14,6 +13,7 @@ from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report
 from coordinator.settings import Settings
 from coordinator.status import status
+from lanes.git.location import current_folder
 
 Slug = Annotated[str, Field(description="The plan's name: `parser` for docs/initiatives/parser.toml.")]
 
@@ -35,7 +35,7 @@ def _question(
 ) -> Question | None:
     agent = {"host": host, "model": model, "effort": effort, "max_parallel": max_parallel}
     budgets = {"max_children": max_children, "max_cost": max_cost, "max_time": max_time}
-    return question_about(slug, parse_flags(agent | budgets), Path.cwd())
+    return question_about(slug, parse_flags(agent | budgets), current_folder())
 
 
 _Asked = Annotated[Question | None, Resolve(_question)]

@@ -3,7 +3,6 @@
 import os
 from collections import deque
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 from mcp.server.mcpserver import Context
@@ -24,6 +23,7 @@ from coordinator.staffing import check_choices
 from coordinator.state import ChildState
 from coordinator.status import all_statuses
 from coordinator.status import status as read_status
+from lanes.git.location import current_folder
 
 MAX_LOG_CHARACTERS = 60_000
 
@@ -35,7 +35,7 @@ class Batches:
 
 def plan(slug: Slug) -> Outlook:
     """Validate a plan. Gives all of its faults, or else its tasks, its digest and what can run together."""
-    proposal = make_proposal(slug, Settings(), Path.cwd(), os.environ)
+    proposal = make_proposal(slug, Settings(), current_folder(), os.environ)
     check_choices(proposal.settings, proposal.plan.tasks)
     return outlook_of(proposal)
 
@@ -58,7 +58,11 @@ async def wait_for_change(
     Call it again with the `cursor` that it returns, for as long as `report.state` is `running`.
     """
     return await next_change(
-        slug, Path.cwd(), cursor, seconds, lambda count, line: context.report_progress(count, None, line)
+        slug,
+        current_folder(),
+        cursor,
+        seconds,
+        lambda count, line: context.report_progress(count, None, line),
     )
 
 

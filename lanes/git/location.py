@@ -30,6 +30,16 @@ class Location:
         return tuple(dict.fromkeys((self.root, main)))
 
 
+def current_folder() -> Path:
+    """Raises `UnsupportedRepository`."""
+    try:
+        return Path.cwd()
+    except FileNotFoundError as error:
+        raise UnsupportedRepository(
+            "The current folder has been deleted.", "Change to a folder of your repository with `cd`."
+        ) from error
+
+
 def require_git(env: Mapping[str, str]) -> None:
     """Raises `UnsupportedRepository`."""
     if shutil.which("git", path=env.get("PATH")) is None:
