@@ -100,7 +100,7 @@ class Children:
         head = await self.guard.head()
         with self.site.berths.take() as berth:
             try:
-                place = await self.lodging.place_of(child)
+                place = await self.lodging.place_of(child, has_files=store.record.snapshot is not None)
                 lane = await Lane.open(self.site, berth, place, store, self.policy, head)
                 cause, folder = Cause.HOST_FAILED, self.journal.layout.task_folder(task_id)
                 await Attempts(lane, self.crew_of(task_id), folder, self.scratch, self.remote).run()

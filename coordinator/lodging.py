@@ -33,9 +33,10 @@ class Lodging:
         needs_none = child.own_state is ChildState.SETTLED
         return not self.is_external or needs_none or bool(child.lane and Path(child.lane).is_dir())
 
-    async def place_of(self, child: Child) -> Place:
-        task_id = child.task.id
-        if child.lane is None and not (self.reuses and await self._take_spare_lane(task_id)):
+    async def place_of(self, child: Child, *, has_files: bool) -> Place:
+        """A child whose record has files gets no spare lane: what is in that would pass for its work."""
+        task_id, may_reuse = child.task.id, self.reuses and not has_files
+        if child.lane is None and not (may_reuse and await self._take_spare_lane(task_id)):
             self.journal.append(LaneAssigned(task_id, str(self.folder / task_id)))
         assert child.lane
         return place_at(self.journal.layout, task_id, Path(child.lane))

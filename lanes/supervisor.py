@@ -139,7 +139,7 @@ async def _start(job: Job, mark: Mark) -> trio.Process:
     with ExitStack() as files:
         return await trio.lowlevel.open_process(
             list(job.argv),
-            cwd=job.cwd,
+            cwd=str(job.cwd),  # An error shows it as it is given.
             env={**job.env, "PWD": str(job.cwd), **mark.environment},
             stdin=files.enter_context(job.stdin.open("rb")) if job.stdin else subprocess.DEVNULL,
             stdout=subprocess.PIPE,

@@ -77,3 +77,24 @@ def test_a_conflict_without_markers_reaches_the_executor_of_a_child_that_only_la
 
     assert project.run("--reviewer-command", """echo '{"findings": []}'""").ending == (0, None)
     assert project.read("logo.bin") == "\0both"
+
+
+def test_a_task_that_returns_to_the_plan_keeps_its_files_though_a_spare_lane_is_there(project):
+    project.configure(reuse_lanes=True, qa_failure_limit=1)
+    project.add("a", agent="echo half > a.txt; false")
+    project.add("b")
+    assert project.run().outcomes == {"a": "host_failed", "b": "committed"}
+    del project.tasks["a"]
+    project.save_plan()
+    assert project.run().status == 0
+
+    project.add("a", agent="echo whole >> a.txt", goal="Finish a.txt.")
+
+    assert project.run().outcomes == {"a": "committed", "b": "committed"}
+    assert project.read("a.txt") == "half\nwhole"
+
+
+def test_a_check_whose_folder_is_missing_names_it_plainly(project):
+    project.add("a", checks=[{"run": "true", "cwd": "nowhere"}])
+
+    assert project.run("--qa-failure-limit", "1")["a"]["detail"].endswith("/a/nowhere'")
