@@ -141,9 +141,11 @@ class Runner:
         if others := [f"`{each.descriptor}`" for each in breakage.failed[1:]]:
             detail += f"\nThese fail too: {listed(others, 5)}"
         branch = self.journal.layout.branch
+        other = "add a task to the plan that mends or supersedes the check"
+        if any(each.descriptor in self.ledger.guard_checks for each in breakage.failed):
+            other = "correct guard_checks"  # While one of them fails, no task starts.
         action = (
-            f"{how_to_commit(branch)} and run `{self._again}`."
-            f" Or add a task to the plan that mends or supersedes the check, and run `{self._again} --yes`."
+            f"{how_to_commit(branch)} and run `{self._again}`. Or {other}, and run `{self._again} --yes`."
         )
         return RunEnded(State.NEEDS_HUMAN, Reason.FINAL_CHECK_FAILED, detail, action)
 

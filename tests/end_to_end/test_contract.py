@@ -98,3 +98,15 @@ def test_a_check_whose_folder_is_missing_names_it_plainly(project):
     project.add("a", checks=[{"run": "true", "cwd": "nowhere"}])
 
     assert project.run("--qa-failure-limit", "1")["a"]["detail"].endswith("/a/nowhere'")
+
+
+def test_no_new_task_is_advised_for_a_broken_guard_check_since_none_would_start(project):
+    project.configure(guard_checks=["test ! -e litter"])
+    project.add("a")
+    assert project.run().status == 0
+    project.commit_to_batch({"litter": ""})
+
+    ran = project.run()
+
+    assert ran.ending == (3, "final_check_failed")
+    assert "Or correct guard_checks" in ran.json["recovery_action"]
