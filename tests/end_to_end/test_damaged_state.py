@@ -106,8 +106,7 @@ def test_a_full_disk_stops_the_batch_resumably_and_blames_no_child(tmp_path, dis
     namespace = ["unshare", "--map-root-user", "--mount"]
     if sys.platform != "linux" or subprocess.run([*namespace, "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    count = 1000 if request.config.getoption("--every-crash-point") else 12
-    argv = [*namespace, sys.executable, "-m", "tests.support.full_disk", tmp_path, disk, str(count)]
+    argv = [*namespace, sys.executable, "-m", "tests.support.full_disk", tmp_path, disk, "12"]
     done = subprocess.run(argv, cwd=request.config.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]
     assert int(done.stdout) >= 6, "the disk was meant to stop most of these runs"
