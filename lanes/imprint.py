@@ -36,8 +36,7 @@ class Imprint:
             # Through a link that has taken a folder's place, the paths beneath it could lead anywhere.
             if any(path in self._folders and os.path.islink(path) for path in changed):  # noqa: PTH114
                 self._times, self._folders = {}, {}
-            self._note(changed if self._times else map(os.fsencode, self._tops))
-            self._holds = not self._is_too_large and self._clocks_have_moved_on()
+            self._seal(changed if self._times else map(os.fsencode, self._tops))
         except OSError:
             self._times, self._folders = {}, {}
 
@@ -55,15 +54,22 @@ class Imprint:
                 path not in self._folders or os.lstat(path).st_mode != self._folders[path] for path in changed
             ):
                 return False
-            for path in [path for folder in changed for path in self._unknown_in(folder)]:
-                delete_tree(Path(os.fsdecode(path)))
+            added = [Path(os.fsdecode(path)) for folder in changed for path in self._unknown_in(folder)]
+            # What is new in git's own folder may be a person's, such as a lock on the worktree.
+            if any(path.is_relative_to(self._tops[1]) for path in added):
+                return False
+            for path in added:
+                delete_tree(path)
             if changed:
-                self.void()
-                self._note(changed)
-                self._holds = self._clocks_have_moved_on()
+                self._seal(changed)
         except OSError:
             return False
         return True
+
+    def _seal(self, changed: Iterable[bytes]) -> None:
+        self.void()
+        self._note(changed)
+        self._holds = not self._is_too_large and self._clocks_have_moved_on()
 
     def _changed(self) -> list[bytes]:
         changed = []
