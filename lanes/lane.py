@@ -13,6 +13,7 @@ from kernel import events
 from kernel.evidence import Change, Snapshot
 from kernel.policy import Policy
 from kernel.store import TaskStore
+from lanes.belongings import Belongings
 from lanes.berths import Berth
 from lanes.git.objects import SUBMODULE, diff, is_regular
 from lanes.git.replay import has_conflict_markers, replay
@@ -22,7 +23,7 @@ from lanes.protection import weakens
 from lanes.site import Site
 from lanes.steward import Place, find_filled, provision
 from lanes.verdict import Verdict
-from lanes.workspace import Belongings, Workspace
+from lanes.workspace import Workspace
 
 _IMPRINT_LIMIT = 1000
 """It serves only once, so with more files than this, taking it costs more than it saves."""
@@ -103,7 +104,7 @@ class Lane:
         worktree = self.workspace.worktree
         for change in self.store.record.files.changes:
             if change.new and change.new.mode == SUBMODULE:
-                inner = worktree.submodules().get(change.path)
+                inner = worktree.submodules.checked_out().get(change.path)
                 if inner and has_unpublished(inner.repository.git, change.new.id):
                     yield change.path
             elif change.old and change.old.mode == SUBMODULE:

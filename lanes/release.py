@@ -11,7 +11,8 @@ from lanes.git.objects import diff
 from lanes.git.program import GitError
 from lanes.git.repository import Repository
 from lanes.git.submodules import has_unpublished
-from lanes.git.worktree import Worktree, is_tool_cache, worktrees_under
+from lanes.git.tool_caches import is_tool_cache
+from lanes.git.worktree import Worktree, worktrees_under
 from lanes.text import listed, one_line
 
 
@@ -83,7 +84,7 @@ def disk_use(repository: Repository, path: Path) -> int:
 
 def _submodules_with_commits(worktree: Worktree) -> Iterator[str]:
     """A submodule's repository goes with the lane, unlike the lane's branches."""
-    for path, inner in worktree.submodules().items():
+    for path, inner in worktree.submodules.checked_out().items():
         if has_unpublished(inner.repository.git, "--branches", "--glob=refs/stash*", "^HEAD"):
             yield path
         yield from (f"{path}/{each}" for each in _submodules_with_commits(inner))

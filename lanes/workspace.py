@@ -1,6 +1,5 @@
 """A worktree in use: furnished, with a berth, and able to run commands. A lane or a guard checkout."""
 
-import json
 from collections.abc import Collection
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from kernel.descriptor import Command, Descriptor
 from lanes import sandbox
 from lanes.berths import Berth
 from lanes.copies import bring
-from lanes.furnishing import Inventory, is_project_bytecode, save_json
+from lanes.furnishing import Inventory
 from lanes.git.worktree import Worktree
 from lanes.site import Site
 from lanes.supervisor import Job
@@ -39,7 +38,7 @@ class Workspace:
         is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
         worktree.point_at(commit, self.branch, is_clean=is_clean)
         # git leaves the files of a submodule that has gone.
-        if not (is_empty or is_clean) or worktree.has_submodules:
+        if not (is_empty or is_clean) or worktree.submodules.exist:
             worktree.delete(worktree.untracked().difference(self.inventory.kept, keep))
 
     async def furnish(self, commit: str, log: Path) -> Verdict:
@@ -91,24 +90,3 @@ class Workspace:
         )
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
         return Verdict(False, detail.strip(), ended.seconds, str(log), is_setup, not_started)
-
-
-class Belongings:
-    """A lane's own ignored files. The list is on disk, so that what a check adds is known after a crash."""
-
-    def __init__(self, worktree: Worktree) -> None:
-        self._worktree = worktree
-        self._file = worktree.git_dir / "laneway-belongings.json"
-
-    def note(self) -> None:
-        """Bytecode is deleted instead: a check would run it in place of the agent's last edit."""
-        own = self._worktree.untracked() - Inventory(self._worktree).kept.keys()
-        bytecode = set(filter(is_project_bytecode, own))
-        self._worktree.delete(bytecode)
-        save_json(self._file, list(own - bytecode))
-
-    def recall(self) -> list[str]:
-        return list(json.loads(self._file.read_bytes())) if self._file.exists() else []
-
-    def forget(self) -> None:
-        self._file.unlink(missing_ok=True)

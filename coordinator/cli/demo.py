@@ -56,9 +56,7 @@ def _look_back(root: Path) -> None:
     for event in events:
         if isinstance(event, ChildEvicted):
             error = next((line for line in event.failure.detail.splitlines() if "Error:" in line), "")
-            show(
-                f"\nThe guard kept `{event.task_id}` off the branch until it was repaired:\n  {error}"
-            )
+            show(f"\nThe guard kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
     log = Git.at(root, os.environ).text("log", "--format=  %h %s", f"main..{branch}")
     show(f"\nOn {branch}, every commit passed its checks in a clean checkout:\n{log}")
     show(f"\nThe repository stays, to look around in or delete: cd {shlex.quote(str(root))}")

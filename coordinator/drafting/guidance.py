@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.settings import Settings
-from lanes.prompts import templates_in
+from lanes.templating import templates_in
 
 _TEMPLATES = templates_in("coordinator.drafting")
 

@@ -15,7 +15,7 @@ from coordinator.faces.story import Story, excerpt
 from coordinator.faces.summary import time_taken
 from lanes.git.program import Git
 from lanes.notices import Step
-from lanes.prompts import templates_in
+from lanes.templating import templates_in
 from lanes.text import one_line, printable
 
 MAX_MARKDOWN_BYTES = 60_000

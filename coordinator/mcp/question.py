@@ -14,7 +14,7 @@ from coordinator.proposal import make_proposal
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import run_command
 from coordinator.settings import Settings
-from lanes.prompts import templates_in
+from lanes.templating import templates_in
 from lanes.text import printable
 
 MAX_QUESTION_LENGTH = 200_000

@@ -14,7 +14,7 @@ from coordinator.starter.toolchains import Survey, Toolchain
 from lanes.git.location import locate
 from lanes.git.program import Git
 from lanes.hosts.catalog import PROGRAMS
-from lanes.prompts import templates_in
+from lanes.templating import templates_in
 
 EXAMPLE = "example"
 _CHANGELOGS = ("CHANGELOG.md", "CHANGELOG.rst", "CHANGELOG", "CHANGES.md", "CHANGES.rst")

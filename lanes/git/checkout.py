@@ -11,13 +11,13 @@ Stamp = tuple[int, int] | None
 
 def uncommitted(repository: Repository) -> list[str]:
     """The tracked files that have changes, staged or not."""
-    return _status(repository, "--untracked-files=no", "--ignore-submodules=untracked")
+    return repository.git.status("--untracked-files=no", "--ignore-submodules=untracked")
 
 
 def stamps(repository: Repository) -> dict[str, Stamp]:
     """For `changed_between`: the files that differ from HEAD or are untracked, and git's shared settings."""
     found: dict[str, Stamp] = {}
-    for path in _status(repository, "--untracked-files=all"):
+    for path in repository.git.status("--untracked-files=all"):
         try:
             status = os.lstat(repository.root / path)
             found[path] = status.st_size, status.st_mtime_ns
@@ -35,9 +35,3 @@ def stamps(repository: Repository) -> dict[str, Stamp]:
 
 def changed_between(before: dict[str, Stamp], after: dict[str, Stamp]) -> list[str]:
     return sorted({path for path, _ in before.items() ^ after.items()})
-
-
-def _status(repository: Repository, *options: str) -> list[str]:
-    return [
-        line[3:] for line in repository.git.fields("status", "--porcelain", "-z", "--no-renames", *options)
-    ]

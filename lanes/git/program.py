@@ -98,6 +98,10 @@ class Git:
         """The output of a command that ends each field with NUL."""
         return os.fsdecode(self.run(*args, stdin=stdin).stdout).split("\0")[:-1]
 
+    def status(self, *options: str) -> list[str]:
+        """The paths that `git status` lists."""
+        return [line[3:] for line in self.fields("status", "--porcelain", "-z", "--no-renames", *options)]
+
 
 def _command(args: tuple[str, ...]) -> str:
     while args[0] == "-c":

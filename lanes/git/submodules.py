@@ -1,19 +1,105 @@
-"""The repositories behind a worktree's submodules. Blocking.
+"""A worktree's submodules: filling them, and taking their files. Blocking.
 
-Each worktree has its own, so that nothing in one can move another's HEAD, or the user's. They borrow the
-objects of the user's submodules, and so need neither the network nor the disk space.
+Each worktree has repositories of its own for them, so that nothing in one can move another's HEAD, or the
+user's. They borrow the objects of the user's submodules, and so need neither the network nor the disk space.
 """
 
 import os
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from lanes.git.files import delete_tree, linked_git_dir
+from lanes.git.files import beneath, delete_tree, is_real_folder, linked_git_dir
 from lanes.git.location import Location
-from lanes.git.program import Git
+from lanes.git.mending import WHOLE
+from lanes.git.objects import SUBMODULE
+from lanes.git.own_index import OwnIndex
+from lanes.git.program import Git, GitError
+
+if TYPE_CHECKING:  # A submodule is a worktree too.
+    from lanes.git.worktree import Worktree
 
 FETCH_TIMEOUT = 1800.0
+
+
+class Submodules:
+    """Every method raises `GitError` or `OSError`."""
+
+    def __init__(self, parent: "Worktree", git: Git, index: OwnIndex, lenders: Sequence[Location]) -> None:
+        """`git` works on the real index of `parent`. `lenders` are the user's copies of its repository."""
+        self._parent = parent
+        self._git = git
+        self._index = index
+        self._lenders = lenders
+        self._root = parent.path
+        self._git_dirs = parent.git_dir / "modules"
+
+    @property
+    def exist(self) -> bool:
+        """Or did, here."""
+        return (self._root / ".gitmodules").is_file() or self._git_dirs.exists()
+
+    def checked_out(self) -> dict[str, "Worktree"]:
+        """By path."""
+        found = ((path, self._open(name, path)) for path, (name, _) in self._gitlinks().items() if name)
+        return {path: each for path, each in found if each.git_dir.exists() and is_real_folder(each.path)}
+
+    def fill(self) -> None:
+        """Point each at the commit that the index names."""
+        for path, (name, pinned) in self._gitlinks().items():
+            if name:
+                self._fill(name, path, pinned)
+
+    def snapshot(self, leave_out: Collection[str], *, mend: bool) -> set[str]:
+        """Enter in the index the commit that each one's files amount to. Returns their paths."""
+        if not self.exist:
+            return set()
+        pinned = {path: commit for path, (_, commit) in self._gitlinks().items()}
+        names, commits, dissolved = declared(self._index.git, self._root), {}, []
+        for path in pinned.keys() | names.keys():
+            root = self._root / path
+            if root.resolve() != self._root.resolve() / path or ".." in Path(path).parts or not root.is_dir():
+                continue
+            inner = self._open(names[path], path) if path in names else None
+            if inner and mend and not inner.git_dir.exists() and is_real_folder(root / ".git"):
+                inner.git_dir.parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(root / ".git", inner.git_dir)
+            if inner and inner.git_dir.exists() and any(root.iterdir()):
+                kept = {name.removeprefix(f"{path}/") for name in leave_out if name.startswith(f"{path}/")}
+                commits[path] = _commit_of_files(inner, pinned.get(path), kept, mend)
+            elif path in pinned and any(name not in leave_out for name in beneath(self._root, f"{path}/")):
+                dissolved.append(path)  # With no repository behind it, it is a folder like any other.
+        self._index.update(dissolved, "--force-remove")
+        moved = [f"{SUBMODULE:o} {new}\t{path}" for path, new in commits.items() if new != pinned.get(path)]
+        self._index.update(moved, "--index-info")
+        return set(commits)
+
+    def _gitlinks(self) -> dict[str, tuple[str | None, str]]:
+        """For each submodule in the index: its name, if `.gitmodules` gives one, and its commit."""
+        if not (self.exist and self._parent.is_filled):
+            return {}
+        names = declared(self._index.git, self._root)
+        entries = self._index.git.fields(*WHOLE, "ls-files", "-zs")
+        found = (entry.partition("\t") for entry in entries if entry.startswith(f"{SUBMODULE:o}"))
+        return {path: (names.get(path), details.split()[1]) for details, _, path in found}
+
+    def _open(self, name: str, path: str) -> "Worktree":
+        root, git_dir = self._root / path, self._git_dirs / name
+        lenders = _lenders_for(self._lenders, name, path) or [Location(root, git_dir)]
+        return self._parent.inner(root, git_dir, lenders)
+
+    def _fill(self, name: str, path: str, commit: str) -> None:
+        git_dir = self._git_dirs / name
+        if not git_dir.exists() and (lenders := _lenders_for(self._lenders, name, path)):
+            _borrow(self._git, lenders, git_dir, self._root / path)
+        inner = self._open(name, path)
+        if git_dir.exists():
+            inner.mend()
+        if not (git_dir.exists() and inner.repository.resolve(commit)):
+            _fetch(self._git, path, is_cloned=git_dir.exists())
+        if git_dir.exists():
+            inner.point_at(commit)
 
 
 def declared(git: Git, root: Path) -> dict[str, str]:
@@ -29,7 +115,33 @@ def declared(git: Git, root: Path) -> dict[str, str]:
     return names
 
 
-def lenders_for(parents: Sequence[Location], name: str, path: str) -> list[Location]:
+def has_unpublished(git: Git, *revisions: str) -> bool:
+    """Whether `revisions` select a commit that no remote branch and no tag has."""
+    return bool(git.text("rev-list", "-n1", "--not", "--remotes", "--tags", "--not", *revisions, "--"))
+
+
+def _commit_of_files(
+    submodule: "Worktree", pinned: str | None, leave_out: Collection[str], mend: bool
+) -> str:
+    """Edits become a commit, so that they are neither overlooked nor lost."""
+    repository = submodule.repository
+    head = repository.resolve("HEAD") or pinned
+    if head is None:
+        raise GitError(f"the submodule {submodule.path} has no commit")
+    tree = submodule.snapshot(head, leave_out, mend=mend)
+    was_edited = pinned and head != pinned and has_unpublished(repository.git, f"{head}^!")
+    if pinned and was_edited and tree == repository.objects.tree_of(pinned):
+        head = pinned
+    elif tree != repository.objects.tree_of(head):
+        head = repository.commit_unchecked(tree, head, "Edits that were made in a lane\n")
+    if mend:
+        if head != pinned:
+            repository.set_ref(f"refs/laneway/{head}", head)
+        submodule.declare(head, None)
+    return head
+
+
+def _lenders_for(parents: Sequence[Location], name: str, path: str) -> list[Location]:
     """The user's own copies of a submodule, given those of the repository that contains it."""
     found = {}
     for parent in parents:
@@ -40,7 +152,7 @@ def lenders_for(parents: Sequence[Location], name: str, path: str) -> list[Locat
     return list(found.values())
 
 
-def borrow(git: Git, lenders: Sequence[Location], git_dir: Path, root: Path) -> None:
+def _borrow(git: Git, lenders: Sequence[Location], git_dir: Path, root: Path) -> None:
     """Make the repository `git_dir` for the folder `root`, with the first lender's remotes and tags."""
     source, draft = lenders[0].common_dir, git_dir.with_name(f"{git_dir.name}.draft")
     # Given a work tree, git does not mind that a lender's own has gone.
@@ -58,13 +170,8 @@ def borrow(git: Git, lenders: Sequence[Location], git_dir: Path, root: Path) -> 
     draft.rename(git_dir)
 
 
-def fetch(git: Git, path: str, *, is_cloned: bool) -> None:
+def _fetch(git: Git, path: str, *, is_cloned: bool) -> None:
     """Have git get the commit that the index names for `path`, unless the user has turned that one off."""
     # `--init` would write the repository's shared configuration.
     update = ("-c", "submodule.active=.", "--literal-pathspecs", "submodule", "update", "--force")
     git.run(*update, *(["--checkout"] if is_cloned else []), "--", path, timeout=FETCH_TIMEOUT)
-
-
-def has_unpublished(git: Git, *revisions: str) -> bool:
-    """Whether `revisions` select a commit that no remote branch and no tag has."""
-    return bool(git.text("rev-list", "-n1", "--not", "--remotes", "--tags", "--not", *revisions, "--"))

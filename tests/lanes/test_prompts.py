@@ -10,7 +10,8 @@ from kernel.events import Verb
 from kernel.failure import Cause, Failure
 from kernel.policy import Policy
 from lanes.objections import open_findings
-from lanes.prompts import executor_prompt, fenced, reviewer_prompt
+from lanes.prompts import executor_prompt, reviewer_prompt
+from lanes.templating import fenced
 from tests.support.records import INTENT, after, checked, claim, decided, enrolled, files, reviewed
 
 CHECKED = checked(enrolled(), files("1"))

@@ -1,0 +1,115 @@
+"""The index that Laneway keeps in each worktree, beside the real one. Blocking.
+
+Whatever an agent does to the real one, or to HEAD, therefore changes nothing about what Laneway sees.
+"""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from lanes.git import shortcuts
+from lanes.git.files import folders_of, is_verbatim, open_up
+from lanes.git.mending import WHOLE
+from lanes.git.objects import FILE, find_file
+from lanes.git.plumbing import PlumbingObjects
+from lanes.git.program import Git, nul_joined
+from lanes.git.repository import Repository
+from lanes.git.tool_caches import TOOL_CACHES
+
+
+class OwnIndex:
+    """Every method raises `GitError` or `OSError`."""
+
+    def __init__(self, repository: Repository, git: Git, git_dir: Path) -> None:
+        """`git` works in the worktree whose own folder in the repository is `git_dir`."""
+        self.file = git_dir / "laneway-index"
+        self.git = git.using(GIT_INDEX_FILE=str(self.file))
+        self._repository = repository
+        self._root = git.cwd
+        self._trees = repository.index_trees
+        self._ignored = os.fsencode("\n".join([*TOOL_CACHES, ""])) + repository.ignored_patterns
+
+    def check_out(self, commit: str, *, is_clean: bool) -> None:
+        """Hold `commit`, and make the tracked files its own."""
+        objects = self._repository.objects
+        old, new = self._trees.recall(self.file), objects.tree_of(commit)
+        if not (old and self._can_move_by_parts() and (is_clean or not self._touched())):
+            self.on_files("read-tree", "--reset", "-u", commit)
+        elif old != new:
+            self.on_files("read-tree", "--reset", "-u", *shortcuts.differing_parts(objects, old, new))
+        self._trees.note(self.file, new)
+
+    def reset(self, commit: str) -> None:
+        """Hold `commit`, and leave the files as they are."""
+        tree = self._repository.objects.tree_of(commit)
+        if self._trees.recall(self.file) != tree:
+            self.git.run(*WHOLE, "read-tree", "--reset", commit)
+            self._trees.note(self.file, tree)
+
+    def take_files(self, base: str, leave_out: Collection[str], gitlinks: Collection[str]) -> str:
+        """Enter the files as they are, after `reset(base)`, and return the tree. `gitlinks` are entered."""
+        objects = self._repository.objects
+        tree = objects.tree_of(base)
+        paths = self._differing()
+        while self._clear_the_view(paths, leave_out, gitlinks):
+            paths = self._differing()
+        new = {path for path, how in paths.items() if not how and path not in leave_out}
+        # What lies beneath a new symbolic link is gone, whatever is found through the link.
+        gone = {path for path, how in paths.items() if how == "R" or not new.isdisjoint(folders_of(path))}
+        changed = [path for path, how in paths.items() if how and path not in gone and path not in gitlinks]
+        # A file that was committed with other line ends than its attributes ask for looks changed.
+        changed = [p for p in changed if not is_verbatim(self._root / p, find_file(objects, tree, p))]
+        # In this order, a new file can stand where an old one, or its folder, was.
+        self.update(gone, "--force-remove")
+        self.update([*changed, *new], "--add", "--remove", "--replace")
+        tree = self._trees.recall(self.file) or self.git.text(*WHOLE, "write-tree")
+        self._trees.note(self.file, tree)
+        return tree
+
+    def update(self, lines: Collection[str], *options: str) -> None:
+        if lines:
+            source = [] if "--index-info" in options else ["--stdin"]
+            self.on_files("update-index", "-z", *options, *source, stdin=nul_joined(lines))
+
+    def on_files(self, *args: str, stdin: bytes = b"") -> list[str]:
+        """Run git on the files and this index, and return its fields."""
+        # The repository's setting describes the user's file system. Believed here, it could lose a file.
+        case = ("-c", f"core.ignoreCase={os.path.lexists(self._root / '.GIT')}")
+        done = self.git.run(*WHOLE, *case, *args, stdin=stdin, ok=(0, 128))
+        # git passes over a folder that it may not read, with only a warning.
+        if done.returncode or b"Permission denied" in done.stderr:
+            open_up(self._root)
+            done = self.git.run(*WHOLE, *case, *args, stdin=stdin)
+        return os.fsdecode(done.stdout).split("\0")[:-1]
+
+    def _can_move_by_parts(self) -> bool:
+        # Through git's plumbing, finding the parts would cost a process for each folder.
+        is_quick = not isinstance(self._repository.objects, PlumbingObjects)
+        return is_quick and self.file.stat().st_size > shortcuts.LARGE_INDEX_BYTES
+
+    def _touched(self) -> list[str]:
+        """The tracked files that may not be as git wrote them."""
+        return self.on_files("diff-files", "-z", "--name-only", "--ignore-submodules=dirty")
+
+    def _differing(self) -> dict[str, str]:
+        """The paths that differ from the index: R if removed, C if changed, and empty if new."""
+        (ignored := self.file.with_name("laneway-exclude")).write_bytes(self._ignored)
+        rules = (f"--exclude-from={ignored}", "--exclude-per-directory=.gitignore")
+        paths: dict[str, str] = {}
+        for line in self.on_files("ls-files", "-z", "-t", "--deleted", "--modified", "--others", *rules):
+            paths.setdefault(line[2:], line[0].strip("?"))
+        return paths
+
+    def _clear_the_view(
+        self, paths: dict[str, str], leave_out: Collection[str], gitlinks: Collection[str]
+    ) -> bool:
+        """Change the index where it keeps git from seeing plain files. False if there is no such place."""
+        # A folder or a pipe that has taken a file's place.
+        changed = ((p, self._root / p) for p, how in paths.items() if how == "C" and p not in gitlinks)
+        odd = [path for path, file in changed if not (file.is_symlink() or file.is_file())]
+        self.update(odd, "--force-remove")
+        # git does not look into a repository that an agent made, unless the index has a path in it.
+        if nested := [path for path in paths if path.endswith("/") and path not in leave_out]:
+            blob = self._repository.objects.write_blob(b"")
+            self.update([f"{FILE:o} {blob}\t{folder}.laneway-way-in" for folder in nested], "--index-info")
+        return bool(odd or nested)
