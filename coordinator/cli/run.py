@@ -1,6 +1,7 @@
 """`laneway run`, which is also `start_unattended_batch`."""
 
 import os
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -42,6 +43,7 @@ def run(
     **flags: object,
 ) -> int:
     """Start the batch for the plan docs/initiatives/SLUG.toml, or resume it."""
+    _end_as_on_ctrl_c()
     refuse_both(events, as_json)
     settings = given_settings(flags)
 
@@ -74,6 +76,15 @@ def run(
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         _add_to_step_summary(slug, report, Path(path))
     return report.exit_status
+
+
+def _end_as_on_ctrl_c() -> None:
+    """A running batch takes these signals itself. Before that, they should end with 130 and a report too."""
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        for number in (signal.SIGTERM, signal.SIGHUP):
+            if signal.getsignal(number) is signal.SIG_DFL:
+                # By way of SIGINT, whose KeyboardInterrupt trio delivers only where it is safe.
+                signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
 def _ask(slug: str, settings: Settings) -> Proposal:

@@ -98,3 +98,17 @@ def test_a_digest_authorizes_one_plan_with_its_commands(project):
 
     assert (ran.ending, ran.json["plan_digest"]) == ((0, None), digest)
     assert ran.json.keys() == REPORT_KEYS
+
+
+@pytest.mark.parametrize("name", ["TERM", "HUP"])
+def test_a_signal_before_the_batch_opens_is_an_interruption(project, name):
+    project.add("a")
+    (programs := project.folder / "bin").mkdir()
+    (programs / "git").write_text(f'#!/bin/sh\nkill -{name} $PPID\nexec {shutil.which("git")} "$@"\n')
+    (programs / "git").chmod(0o755)
+    project.env["PATH"] = f"{programs}:{project.env['PATH']}"
+
+    ran = project.call("env", "--default-signal", *project.run_argv())
+
+    assert (ran.status, ran.json["state"]) == (130, "interrupted")
+    assert not project.state.exists()
