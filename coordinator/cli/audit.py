@@ -1,12 +1,11 @@
 """`laneway audit`."""
 
-import dataclasses
-import json
-
 import click
 
 from coordinator.auditing import AuditReport, verify_audit
-from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.arguments import slug_argument
+from coordinator.cli.json_output import json_option, show_json
+from coordinator.faces.outlet import show
 from integration_guard.trail import Standing
 from lanes.text import one_line
 
@@ -33,7 +32,10 @@ def verify(slug: str, ref: str | None, as_json: bool) -> int:
     REF is by default the batch's branch, or origin's. Exits with 0 if no commit is at fault, and else with 1.
     """
     report = verify_audit(slug, ref)
-    show(json.dumps(dataclasses.asdict(report), indent=2) if as_json else _text(report))
+    if as_json:
+        show_json(report)
+    else:
+        show(_text(report))
     return 0 if report.verified else 1
 
 

@@ -1,15 +1,15 @@
 """`laneway check`."""
 
-import dataclasses
-import json
 from functools import partial
 
 import click
 
 from coordinator.checking import CheckReport, check_commit
-from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings
+from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.trials import evidence, trial_flags, until_signal
+from coordinator.faces.outlet import show
 from lanes.text import listed, one_line
 
 
@@ -24,7 +24,10 @@ def check(slug: str, ref: str | None, as_json: bool, **flags: object) -> int:
     They run in scratch checkouts, also while the batch runs. Exits with 0 if all pass, and else with 1.
     """
     report = until_signal(partial(check_commit, slug, ref, given_settings(flags)))
-    show(json.dumps(dataclasses.asdict(report), indent=2) if as_json else _text(report))
+    if as_json:
+        show_json(report)
+    else:
+        show(_text(report))
     return 0 if report.passed else 1
 
 

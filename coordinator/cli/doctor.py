@@ -1,7 +1,5 @@
 """`laneway doctor`."""
 
-import dataclasses
-import json
 import os
 import shutil
 import sys
@@ -10,8 +8,8 @@ from collections.abc import Iterator
 
 import click
 
-from coordinator.cli.endings import json_option, show
 from coordinator.cli.flags import given_settings, some_setting_flags
+from coordinator.cli.json_output import json_option, show_json
 from coordinator.doctor import Diagnosis, Health, diagnose
 from coordinator.faces.ink import Ink, Line, Tone, render, wants_colour
 from coordinator.faces.outlet import send
@@ -38,7 +36,7 @@ def doctor(as_json: bool, **flags: object) -> int:
             send(sys.stdout, f"{render(_lines(diagnosis), colour=wants_colour(sys.stdout))}\n")
     is_ok = all(each.health is not Health.FAULT for each in diagnoses)
     if as_json:
-        show(json.dumps({"ok": is_ok, "diagnoses": list(map(dataclasses.asdict, diagnoses))}, indent=2))
+        show_json({"ok": is_ok, "diagnoses": diagnoses})
     return 0 if is_ok else 1
 
 

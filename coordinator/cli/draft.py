@@ -1,15 +1,16 @@
 """`laneway draft`."""
 
 import io
-import json
 import os
 import sys
 
 import click
 
-from coordinator.cli.endings import json_option, say, show, slug_argument
+from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings, some_setting_flags
+from coordinator.cli.json_output import json_option, show_json
 from coordinator.drafting.drafter import Drafted, draft_plan
+from coordinator.faces.outlet import say, show
 from coordinator.readers.fields import MAX_TEXT
 from lanes.git.location import current_folder
 from lanes.text import one_line
@@ -38,12 +39,15 @@ def draft(slug: str, request: str, tries: int, as_json: bool, **flags: object) -
     drafted = draft_plan(
         slug, request, given_settings(flags), current_folder(), os.environ, tries=tries, say=say
     )
-    show(_as_json(drafted) if as_json else _as_text(drafted))
+    if as_json:
+        show_json(_document(drafted))
+    else:
+        show(_as_text(drafted))
 
 
-def _as_json(drafted: Drafted) -> str:
+def _document(drafted: Drafted) -> object:
     plan = drafted.draft.plan
-    document = {
+    return {
         "initiative": plan.slug,
         "path": str(drafted.path),
         "title": plan.title,
@@ -52,7 +56,6 @@ def _as_json(drafted: Drafted) -> str:
         "tries": drafted.tries,
         "cost_usd": drafted.usage.cost_usd,
     }
-    return json.dumps(document, indent=2)
 
 
 def _as_text(drafted: Drafted) -> str:

@@ -5,49 +5,15 @@ import sys
 import tempfile
 import traceback
 from contextlib import suppress
-from functools import partial
 
 import click
 
-from coordinator.faces.outlet import offer, open_closed_streams, send
+from coordinator.faces.outlet import offer, open_closed_streams, say
 from coordinator.refusal import Reason, Refusal, State
 from lanes.text import printable
 
-json_option = click.option(
-    "--json", "as_json", is_flag=True, help="Print one JSON document and nothing else."
-)
-_SLUG = "laneway.slug"
-
-
-def _remember_slug(context: click.Context, _: click.Parameter, slug: str | None) -> str | None:
-    context.ensure_object(dict)[_SLUG] = slug
-    return slug
-
-
-def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    from coordinator.cli import suggestions
-
-    if parameter.name == "slug":
-        return suggestions.slugs(start)
-    return suggestions.task_ids(context.params["slug"] or "", start)
-
-
-slug_argument = click.argument("slug", callback=_remember_slug, shell_complete=_complete)
-optional_slug_argument = click.argument(
-    "slug", required=False, callback=_remember_slug, shell_complete=_complete
-)
-task_argument = partial(click.argument, shell_complete=_complete)
-"""Like `click.argument`, for one that names a child of the batch SLUG."""
-
-
-def say(text: str) -> None:
-    """Progress, on standard error. A terminal that has gone must not end a batch."""
-    offer(sys.stderr, f"{printable(text)}\n")
-
-
-def show(text: str) -> None:
-    """A result, on standard output."""
-    send(sys.stdout, f"{printable(text)}\n")
+SLUG_KEY = "laneway.slug"
+"""Under this key a command's context holds its slug, which a refusal names."""
 
 
 def run_program(command: click.Command, name: str) -> int:
@@ -71,11 +37,11 @@ def run_program(command: click.Command, name: str) -> int:
     except Exception as error:
         from coordinator.errors import explain
 
-        refusal = explain(error, seen.get(_SLUG) or "SLUG") or _unexpected(error)
+        refusal = explain(error, seen.get(SLUG_KEY) or "SLUG") or _unexpected(error)
     if "--json" in sys.argv[1:]:
         from coordinator.report import refusal_report
 
-        offer(sys.stdout, f"{refusal_report(refusal, seen.get(_SLUG)).to_json()}\n")
+        offer(sys.stdout, f"{refusal_report(refusal, seen.get(SLUG_KEY)).to_json()}\n")
     say(f"{name}: {refusal.detail}\nNext: {refusal.recovery_action}")
     return refusal.state.exit_status
 

@@ -1,7 +1,5 @@
 """`laneway finding list`, `refute` and `waive`."""
 
-import dataclasses
-import json
 import textwrap
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,8 +7,10 @@ from functools import partial
 import click
 
 from coordinator import findings
-from coordinator.cli.endings import json_option, show, slug_argument, task_argument
+from coordinator.cli.arguments import slug_argument, task_argument
+from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.trials import until_signal
+from coordinator.faces.outlet import show
 from coordinator.findings import FindingReport, TaskFindings
 from lanes.objections import described
 
@@ -51,7 +51,7 @@ def waive(slug: str, task: str, finding_ids: tuple[str, ...], as_json: bool) -> 
 
 def _show(tasks: Sequence[TaskFindings], as_json: bool) -> None:
     if as_json:
-        show(json.dumps({"children": [dataclasses.asdict(task) for task in tasks]}, indent=2))
+        show_json({"children": tasks})
     else:
         show("\n\n".join("\n".join(_lines(task)) for task in tasks) or "No review has found anything.")
 

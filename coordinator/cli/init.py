@@ -1,13 +1,12 @@
 """`laneway init`."""
 
-import dataclasses
-import json
 import os
 from pathlib import Path
 
 import click
 
-from coordinator.cli.endings import json_option, say, show
+from coordinator.cli.json_output import json_option, show_json
+from coordinator.faces.outlet import say, show
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.starter.first_files import EXAMPLE, write_first_files
 from lanes.git.location import current_folder
@@ -22,7 +21,7 @@ def init(as_json: bool) -> None:
     """
     files = write_first_files(current_folder(), os.environ)
     if as_json:
-        show(json.dumps(dataclasses.asdict(files), indent=2))
+        show_json(files)
         return
     for name in files.written:
         fit = f", fitted to {' and '.join(files.toolchains)}" if files.toolchains else ""

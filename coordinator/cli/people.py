@@ -1,12 +1,11 @@
 """`laneway retry`, `approve`, `skip`, `stop` and `abandon`."""
 
-import dataclasses
-import json
-
 import click
 
 from coordinator import people
-from coordinator.cli.endings import json_option, show, slug_argument, task_argument
+from coordinator.cli.arguments import slug_argument, task_argument
+from coordinator.cli.json_output import json_option, show_json
+from coordinator.faces.outlet import show
 from coordinator.refusal import State
 from coordinator.report import Report, run_command
 
@@ -71,4 +70,7 @@ def abandon(slug: str, as_json: bool) -> None:
     lines.append(f"Its journal and logs are in {abandoned.state}\n{slug} can start anew.")
     if kept := abandoned.branches.get(branch := f"imm-batch/{slug}"):
         lines.append(f"To carry on from what has landed instead, first run: git branch {branch} {kept}")
-    show(json.dumps(dataclasses.asdict(abandoned), indent=2) if as_json else "\n".join(lines))
+    if as_json:
+        show_json(abandoned)
+    else:
+        show("\n".join(lines))

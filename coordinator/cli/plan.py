@@ -1,18 +1,18 @@
 """`laneway plan`."""
 
 import dataclasses
-import json
 import os
 import sys
 
 import click
 
-from coordinator.cli.endings import json_option, show, slug_argument
+from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.rehearsal import rehearsal_text, run_rehearsal
 from coordinator.faces.ink import wants_colour
 from coordinator.faces.mermaid import mermaid
-from coordinator.faces.outlet import send
+from coordinator.faces.outlet import send, show
 from coordinator.faces.outlook import outlook_of
 from coordinator.faces.plan_text import plan_text
 from coordinator.proposal import make_proposal
@@ -39,8 +39,8 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
     proposal = make_proposal(slug, given_settings(flags), current_folder(), os.environ)
     check_choices(proposal.settings, proposal.plan.tasks)
     if as_json:
-        rehearsal = dataclasses.asdict(run_rehearsal(proposal)) if rehearse else None
-        show(json.dumps(dataclasses.asdict(outlook_of(proposal)) | {"rehearsal": rehearsal}, indent=2))
+        rehearsal = run_rehearsal(proposal) if rehearse else None
+        show_json(dataclasses.asdict(outlook_of(proposal)) | {"rehearsal": rehearsal})
     elif as_mermaid:
         clashes = {child.task_id: child.clashes for child in outlook_of(proposal).children}
         show(mermaid(proposal.plan.tasks, clashes=clashes))

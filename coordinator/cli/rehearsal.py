@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from coordinator.cli.endings import say
 from coordinator.cli.trials import evidence, until_signal
+from coordinator.faces.outlet import say
 from coordinator.proposal import Proposal
 from coordinator.rehearsal import Outcome, Rehearsal, rehearse
 from lanes.text import one_line

@@ -11,13 +11,14 @@ import trio
 
 from coordinator.api import Reason, Refusal, Report, Settings, run_batch
 from coordinator.batches import open_batch
-from coordinator.cli.endings import json_option, say, slug_argument
+from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.json_output import json_option
 from coordinator.cli.watching import events_option, may_be_live, refuse_both, with_events
 from coordinator.faces.following import with_progress
 from coordinator.faces.history import History
 from coordinator.faces.ink import render, wants_colour
-from coordinator.faces.outlet import send
+from coordinator.faces.outlet import say, send
 from coordinator.faces.summary import headline, summary
 from coordinator.journal import Listener
 from coordinator.proposal import Proposal, make_proposal

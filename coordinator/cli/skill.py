@@ -7,9 +7,8 @@ import sys
 import click
 
 from coordinator.batches import find_repository
-from coordinator.cli.endings import show
 from coordinator.drafting.guidance import skill_paths, skill_text
-from coordinator.faces.outlet import send
+from coordinator.faces.outlet import send, show
 from coordinator.new_files import write_new
 
 

@@ -1,14 +1,13 @@
 """`laneway status`. Unless it watches, it loads neither trio nor rich."""
 
-import dataclasses
-import json
 import sys
 from functools import partial
 
 import click
 
 from coordinator.batches import current_report, open_batch
-from coordinator.cli.endings import json_option, optional_slug_argument, show
+from coordinator.cli.arguments import optional_slug_argument
+from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.watching import events_option, may_be_live, refuse_both, with_events
 from coordinator.faces.history import History
 from coordinator.faces.ink import render, wants_colour
@@ -45,7 +44,7 @@ def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
 def _list_batches(as_json: bool) -> None:
     reports = all_statuses()
     if as_json:
-        show(json.dumps({"batches": [dataclasses.asdict(report) for report in reports]}, indent=2))
+        show_json({"batches": reports})
     else:
         text = render(map(headline, reports), colour=wants_colour(sys.stdout))
         send(sys.stdout, f"{text or 'No batch has been started in this repository.'}\n")

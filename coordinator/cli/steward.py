@@ -1,14 +1,14 @@
 """`lane-steward provision`, `list` and `release`."""
 
-import dataclasses
-import json
 from collections.abc import Sequence
 
 import click
 from rich.filesize import decimal
 
-from coordinator.cli.endings import json_option, show, slug_argument, task_argument
-from coordinator.stewardship import LaneReport, Offer, list_lanes, provision_lanes, release_lanes
+from coordinator.cli.arguments import slug_argument, task_argument
+from coordinator.cli.json_output import json_option, show_json
+from coordinator.faces.outlet import show
+from coordinator.stewardship import LaneReport, list_lanes, provision_lanes, release_lanes
 
 _tasks_argument = task_argument("tasks", nargs=-1, metavar="[TASK]...")
 
@@ -21,7 +21,10 @@ def provision(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
     """Make the lanes that a run with `--steward external` has asked for, and print the offers."""
     offers = provision_lanes(slug, tasks)
     lines = "\n".join(f"{offer.task_id}  {offer.path}" for offer in offers)
-    show(_as_json(offers) if as_json else lines or f"{slug} is waiting for no lane.")
+    if as_json:
+        show_json(offers)
+    else:
+        show(lines or f"{slug} is waiting for no lane.")
 
 
 @click.command("list", epilog="Example: lane-steward list parser")
@@ -31,7 +34,7 @@ def provision(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
 def list_(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
     """Show each lane's state and disk use, and whether it is safe to release."""
     lanes = list_lanes(slug, tasks)
-    show(_as_json(lanes) if as_json else _table(lanes))
+    _show_lanes(lanes, as_json)
 
 
 @click.command(epilog="Example: lane-steward release parser")
@@ -44,12 +47,15 @@ def release(slug: str, tasks: tuple[str, ...], as_json: bool) -> int:
     Exits 1 if the lane of a TASK that you named has to stay.
     """
     lanes = release_lanes(slug, tasks)
-    show(_as_json(lanes) if as_json else _table(lanes))
+    _show_lanes(lanes, as_json)
     return int(bool(tasks) and not all(lane.released for lane in lanes))
 
 
-def _as_json(rows: Sequence[Offer | LaneReport]) -> str:
-    return json.dumps([dataclasses.asdict(row) for row in rows], indent=2)
+def _show_lanes(lanes: Sequence[LaneReport], as_json: bool) -> None:
+    if as_json:
+        show_json(lanes)
+    else:
+        show(_table(lanes))
 
 
 def _table(lanes: Sequence[LaneReport]) -> str:

@@ -6,6 +6,8 @@ import sys
 from contextlib import suppress
 from typing import IO, AnyStr, TextIO
 
+from lanes.text import printable
+
 
 def open_closed_streams() -> None:
     """After `<&-` or `>&-`, the stream is None, and the next file opened would take its number."""
@@ -31,3 +33,13 @@ def offer(stream: TextIO, text: str) -> None:
     """For progress, which is better lost than the work that it tells of."""
     with suppress(OSError):
         send(stream, text)
+
+
+def say(text: str) -> None:
+    """Progress, on standard error. A terminal that has gone must not end a batch."""
+    offer(sys.stderr, f"{printable(text)}\n")
+
+
+def show(text: str) -> None:
+    """A result, on standard output."""
+    send(sys.stdout, f"{printable(text)}\n")

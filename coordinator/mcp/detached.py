@@ -16,8 +16,11 @@ import trio
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
 from coordinator.batches import find_repository
-from coordinator.cli.endings import json_option, run_program, say, show, slug_argument
+from coordinator.cli.arguments import slug_argument
+from coordinator.cli.endings import run_program
+from coordinator.cli.json_output import json_option
 from coordinator.events import Event, RunStarted
+from coordinator.faces.outlet import say, show
 from coordinator.faces.progress import progress_line
 from coordinator.layout import Layout
 from coordinator.refusal import Reason, Refusal, State
