@@ -2,7 +2,8 @@
 
 import json
 
-from lanes.furnishing import Inventory, is_project_bytecode, save_json
+from lanes.furnishing import Inventory, is_project_bytecode
+from lanes.git.files import write_whole
 from lanes.git.worktree import Worktree
 
 
@@ -18,7 +19,7 @@ class Belongings:
         own = self._worktree.untracked() - Inventory(self._worktree).kept.keys()
         bytecode = set(filter(is_project_bytecode, own))
         self._worktree.delete(bytecode)
-        save_json(self._file, list(own - bytecode))
+        write_whole(self._file, json.dumps(list(own - bytecode)))
 
     def recall(self) -> list[str]:
         return list(json.loads(self._file.read_bytes())) if self._file.exists() else []

@@ -4,7 +4,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import trio
-from trio.to_thread import run_sync
 
 from kernel import events
 from kernel.failure import Cause, Failure
@@ -40,9 +39,8 @@ async def execute(lane: Lane, crew: Crew, folder: Path, to_mend: Failure | None)
     # In TMPDIR, since an agent's own sandbox may let it write nowhere else outside the lane.
     question_file = workspace.berth.tmp / f"laneway-question-{record.attempts}.txt"
     question_file.parent.mkdir(parents=True, exist_ok=True)
-    env = workspace.environment | await run_sync(lambda: workspace.site.repository.agent_identity)
-    env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_ATTEMPT": str(record.attempts)}
-    env |= {"LANEWAY_PROMPT_FILE": str(prompt), "LANEWAY_QUESTION_FILE": str(question_file)}
+    env = await workspace.agent_environment(record.attempts, prompt)
+    env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_QUESTION_FILE": str(question_file)}
 
     def on_activity(activity: str) -> None:
         crew.notify(AgentActive(task_id, activity))

@@ -4,12 +4,11 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 from kernel.descriptor import Command
 from kernel.digest import digest
 from kernel.scope import Scope
-from lanes.git.files import folders_of
+from lanes.git.files import folders_of, write_whole
 from lanes.git.objects import diff
 from lanes.git.worktree import Worktree
 
@@ -74,7 +73,7 @@ class Inventory:
     def record(self, furnishing: Furnishing, tree: str, made: Iterable[str]) -> None:
         kept = {path: self._stamp(path) for path in made if not is_project_bytecode(path)}
         # Saved first: files that are kept without a record would pass for the executor's in the next run.
-        save_json(self._file, [furnishing.hash, tree, kept])
+        write_whole(self._file, json.dumps([furnishing.hash, tree, kept]))
         self._furnishing, self._tree, self.kept = furnishing.hash, tree, kept
 
     def _stamp(self, path: str) -> list[int] | None:
@@ -83,13 +82,6 @@ class Inventory:
         except OSError:
             return None
         return [] if path.endswith("/") else [status.st_size, status.st_mtime_ns, status.st_mode]
-
-
-def save_json(path: Path, data: object) -> None:
-    """Write all of it or, if killed, none."""
-    draft = path.with_suffix(".new")
-    draft.write_text(json.dumps(data))
-    draft.replace(path)
 
 
 def is_project_bytecode(path: str) -> bool:

@@ -92,9 +92,8 @@ class Wave:
         async with scratch_checkout(self.site, path, record.files.commit) as checkout:
             if inline is None:
                 (path / diff_file).write_bytes(diff.encode())
-            env = checkout.environment | await run_sync(lambda: self.site.repository.agent_identity)
-            env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_ATTEMPT": str(record.attempts)}
-            env |= {"LANEWAY_PROMPT_FILE": str(prompt), "LANEWAY_REVIEW_ANGLE": angle}
+            env = await checkout.agent_environment(record.attempts, prompt)
+            env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_REVIEW_ANGLE": angle}
 
             def on_activity(text: str) -> None:
                 crew.notify(AgentActive(task_id, f"{angle}: {text}"))

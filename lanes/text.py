@@ -1,6 +1,8 @@
 """Making what programs printed, and what files are called, safe to show."""
 
 import re
+from collections.abc import Collection
+from itertools import islice
 
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|[ -/]*[0-~])")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -17,7 +19,12 @@ def one_line(text: str, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def listed(items: list[str], limit: int = 20) -> str:
+def shortened(line: str, width: int) -> str:
+    """Unlike `one_line`, it keeps the white space and all of `width`."""
+    return line if len(line) <= width else f"{line[:width]}…"
+
+
+def listed(items: Collection[str], limit: int = 20) -> str:
     """`a, b, c and 4 more`."""
-    shown = ", ".join(map(printable, items[:limit]))
+    shown = ", ".join(map(printable, islice(items, limit)))
     return shown if len(items) <= limit else f"{shown} and {len(items) - limit} more"

@@ -29,6 +29,11 @@ class Workspace:
     def environment(self) -> dict[str, str]:
         return {**self.site.env, **self._own_environment()}
 
+    async def agent_environment(self, attempt: int, prompt: Path) -> dict[str, str]:
+        """What every host is started with, whatever it is asked to do."""
+        env = self.environment | await run_sync(lambda: self.site.repository.agent_identity)
+        return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
+
     def restore(self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False) -> None:
         """Hold the files of `commit`, what `setup` and `copy` made, `keep`, and nothing else. Blocking.
 

@@ -6,7 +6,7 @@ from typing import Literal, TypeVar, get_args, get_origin
 import click
 from pydantic.fields import FieldInfo
 
-from coordinator.readers.settings import parse_flags
+from coordinator.readers.settings import flag_of, parse_flags
 from coordinator.settings import Settings
 
 F = TypeVar("F", bound=Callable[..., object])
@@ -55,7 +55,7 @@ def given_settings(flags: Mapping[str, object]) -> Settings:
 
 
 def _option(key: str, field: FieldInfo) -> Callable[[F], F]:
-    flag, text = f"--{key.replace('_', '-')}", field.description or ""
+    flag, text = flag_of(key), field.description or ""
     metavar = next((metavar for metavar, keys in _METAVARS.items() if key in keys), None)
     kinds = set(_leaves(field.annotation))
     if bool in kinds:

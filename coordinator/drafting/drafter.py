@@ -157,8 +157,7 @@ class _Drafter:
         prompt = self.desk / f"prompt-{self.tried}.md"
         text = draft_prompt(self.request, self.settings, self.no_touch, rejected)
         prompt.write_bytes(text.encode(errors="replace"))
-        env = checkout.environment | checkout.site.repository.agent_identity
-        env |= {"LANEWAY_ATTEMPT": str(self.tried), "LANEWAY_PROMPT_FILE": str(prompt)}
+        env = await checkout.agent_environment(self.tried, prompt)
         for start in itertools.count(1):
             await pause.wait()
             log = self.desk / f"agent-{self.tried}-{start}.log"

@@ -4,9 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from coordinator.faces.story import Chapter, shortened
+from coordinator.faces.story import LINE_WIDTH, Chapter
 from lanes.git.diffstat import patch_of
 from lanes.git.program import Git
+from lanes.text import shortened
 
 MAX_FILES = 40
 MAX_LINES = 600
@@ -43,7 +44,7 @@ def _lines(patch: str) -> Iterator[tuple[str, str]]:
     for line in patch.split("\n")[:-1]:
         in_header = line.startswith("diff --git ") or (in_header and not line.startswith("@@"))
         if not in_header:
-            yield _KINDS.get(line[:1], ""), shortened(line)
+            yield _KINDS.get(line[:1], ""), shortened(line, LINE_WIDTH)
         elif line.startswith("diff --git "):
             # With renames off, the line names one path twice.
             names = line.removeprefix("diff --git ")

@@ -10,6 +10,7 @@ from coordinator.faces.outcomes import Outcome
 from coordinator.layout import Layout
 from coordinator.report import ChildReport, Report
 from coordinator.state import Child
+from kernel.audit import AUDIT_ROOT
 from kernel.eventlog import StoreCorrupt
 from kernel.finding import Status
 from kernel.store import read_record
@@ -17,8 +18,9 @@ from kernel.usage import Usage
 from lanes.git.diffstat import FileStat, stats_of
 from lanes.git.program import Git
 from lanes.notices import CheckEnded, FindingSummary
+from lanes.text import shortened
 
-_LINE_WIDTH = 400
+LINE_WIDTH = 400
 
 
 @dataclass(frozen=True)
@@ -105,7 +107,7 @@ def story_of(layout: Layout, git: Git, report: Report, history: History) -> Stor
     chapters = []
     for child in report.children:
         task_id, commit = child.task_id, commits.get(child.task_id)
-        files = [each for each in stats.get(commit or "", []) if not each.path.startswith(".imm/audit/")]
+        files = [each for each in stats.get(commit or "", []) if not each.path.startswith(f"{AUDIT_ROOT}/")]
         trail, seconds = history.trails[task_id], history.seconds_of(task_id)
         chapters.append(Chapter(child, state.children[task_id], trail, seconds, commit, files))
     ranks = {outcome: rank for rank, outcome in enumerate(Outcome)}
@@ -119,11 +121,7 @@ def excerpt(detail: str, lines: int) -> str:
     first, *rest = detail.splitlines() or [""]
     if len(rest) > lines:
         rest = [f"[{len(rest) - lines:,} lines left out]", *rest[-lines:]]
-    return "\n".join([shortened(first, 5 * _LINE_WIDTH), *map(shortened, rest)])
-
-
-def shortened(line: str, width: int = _LINE_WIDTH) -> str:
-    return line if len(line) <= width else f"{line[:width]}…"
+    return "\n".join([shortened(first, 5 * LINE_WIDTH), *(shortened(line, LINE_WIDTH) for line in rest)])
 
 
 def _commits(layout: Layout, children: Mapping[str, Child]) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from coordinator.faces.plan_text import plan_text
 from coordinator.mcp.detached import Order
 from coordinator.preflight import is_finished, preflight
 from coordinator.proposal import make_proposal
+from coordinator.readers.settings import flag_of
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import run_command
 from coordinator.settings import Settings
@@ -50,11 +51,7 @@ def question_about(slug: str, flags: Settings, cwd: Path) -> Question | None:
 
 
 def cannot_ask(order: Order, why: str) -> Refusal:
-    flags = (part for key, value in order.flags.given().items() for part in (_flag(key), str(value)))
+    flags = (part for key, value in order.flags.given().items() for part in (flag_of(key), str(value)))
     command = f"{run_command(order.slug)} {shlex.join(flags)}".strip()
     action = f"If the user wants it, they can run `{command}` in a terminal, which asks them there."
     return Refusal(Reason.NOT_AUTHORIZED, f"{why} Nothing was started.", action)
-
-
-def _flag(key: str) -> str:
-    return f"--{key.replace('_', '-')}"

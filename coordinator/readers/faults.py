@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 
 from coordinator.refusal import Reason, Refusal
-from lanes.text import one_line
+from lanes.text import one_line, shortened
 
 MAX_SHOWN = 50
 _MAX_COMPARISONS = 20_000
@@ -59,7 +59,7 @@ def shown(value: object) -> str:
         case bool():
             return str(value).lower()
         case str():
-            return repr(value if len(value) <= 200 else value[:200] + "…")
+            return repr(shortened(value, 200))
         case dict():
             return "a table"
         case list() | tuple():

@@ -29,6 +29,10 @@ _ROLES = (
 _RECOVERY = "Correct these settings, then run the command again. `laneway run --help` describes them."
 
 
+def flag_of(key: str) -> str:
+    return f"--{key.replace('_', '-')}"
+
+
 def parse_flags(given: Layer) -> Settings:
     """The flags alone. Raises `Refusal`, with faults named as `--flag-name`."""
     faults = Faults()
@@ -100,4 +104,4 @@ def _checked(layer: Layer, faults: Faults, where: str, name: Callable[[Location]
 
 
 def _flag(location: Location) -> str:
-    return "--" + str(location[0]).replace("_", "-")
+    return flag_of(str(location[0]))

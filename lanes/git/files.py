@@ -26,6 +26,13 @@ def delete_tree(path: Path) -> None:
         path.rmdir()
 
 
+def write_whole(path: Path, text: str) -> None:
+    """Write all of it or, if killed, none."""
+    draft = path.with_suffix(".new")
+    draft.write_text(text)
+    draft.replace(path)
+
+
 def open_up(path: Path) -> None:
     """Let the owner read all that is at `path`, and write its folders. git stores none of these bits."""
     with suppress(OSError):

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from lanes.git.files import write_whole
 from lanes.git.location import Location
 from lanes.git.objects import find_file
 from lanes.git.program import Git
@@ -90,7 +91,5 @@ class Mirror:
         )
         known = self._parents | {pack.commit: pack.parents}
         cut = (commit for commit, parents in known.items() if not (parents and known.keys() >= set(parents)))
-        draft = self.location.common_dir / "shallow.new"
-        draft.write_text("".join(f"{commit}\n" for commit in cut))
-        draft.replace(draft.with_suffix(""))
+        write_whole(self.location.common_dir / "shallow", "".join(f"{commit}\n" for commit in cut))
         self._parents = known

@@ -148,7 +148,7 @@ class Repository:
 
     def commit(self, tree: str, parent: str, message: str) -> str:
         """A commit in the user's name, signed if they sign theirs. Raises `SigningFailed`."""
-        author, committer = self._identity("AUTHOR"), self._identity("COMMITTER")
+        author, committer = self._identities["AUTHOR"], self._identities["COMMITTER"]
         if not self._signs:
             return self._write_commit(tree, parent, message, author, committer)
         git = self.git.using(
@@ -173,13 +173,13 @@ class Repository:
     def commit_unchecked(self, tree: str, parent: str, message: str) -> str:
         """A commit of an agent's files, for a lane's branch."""
         return self._write_commit(
-            tree, parent, message, self._identity("AUTHOR"), (LANEWAY_NAME, AGENT_EMAIL)
+            tree, parent, message, self._identities["AUTHOR"], (LANEWAY_NAME, AGENT_EMAIL)
         )
 
     @cached_property
     def agent_identity(self) -> dict[str, str]:
         """The environment under which an agent's own commits can be told from a person's."""
-        name, email = self._identity("AUTHOR")
+        name, email = self._identities["AUTHOR"]
         author = {"GIT_AUTHOR_NAME": name, "GIT_AUTHOR_EMAIL": email}
         return {**author, "GIT_COMMITTER_NAME": LANEWAY_NAME, "GIT_COMMITTER_EMAIL": AGENT_EMAIL}
 
@@ -190,9 +190,6 @@ class Repository:
         people = f"author {author[0]} <{author[1]}> {now}\ncommitter {committer[0]} <{committer[1]}> {now}"
         text = f"tree {tree}\nparent {parent}\n{people}\n\n{message}"
         return self.objects.write_commit(text.encode(errors="surrogateescape"))
-
-    def _identity(self, role: str) -> tuple[str, str]:
-        return self._identities[role]
 
     @cached_property
     def _identities(self) -> dict[str, tuple[str, str]]:

@@ -5,7 +5,7 @@ from textwrap import indent
 from lanes.hosts import events
 from lanes.hosts.catalog import PROGRAMS
 from lanes.hosts.protocol import Ending
-from lanes.text import printable
+from lanes.text import printable, shortened
 
 MAX_RESULT_LINES = 12
 _MAX_RESULT_WIDTH = 300
@@ -47,5 +47,5 @@ def _excerpt(text: str) -> str:
     if (extra := len(lines) - MAX_RESULT_LINES) > 1:
         half = MAX_RESULT_LINES // 2
         lines[half:-half] = [f"[{extra} lines left out]"]
-    cut = (line if len(line) <= _MAX_RESULT_WIDTH else line[:_MAX_RESULT_WIDTH] + "…" for line in lines)
+    cut = (shortened(line, _MAX_RESULT_WIDTH) for line in lines)
     return indent("\n".join(cut), "    ")
