@@ -101,9 +101,8 @@ class AuditRecord:
         binding = Binding(self.intent_hash, self.tree, digest(self.changes))
         scope, paths = Scope(self.scope), [change.path for change in self.changes]
         risk = raised(self.risk, rules.floors, scope, paths)
-        reviewed = bool(
-            self.review and self.review.binding == binding and CLAIMED_INTENT in self.review.angles
-        )
+        review = self.review
+        reviewed = bool(review and review.binding == binding and CLAIMED_INTENT in review.angles)
         found = [
             f"{path} is outside its scope"
             for path in paths

@@ -99,9 +99,8 @@ class EventLog(Generic[E]):
     def _open(self, version: int) -> None:
         found = self._db.execute("PRAGMA user_version").fetchone()[0]
         if found > version:
-            raise StoreCorrupt(
-                self.path, f"has format {found}; this Laneway reads up to {version}", newer=True
-            )
+            fault = f"has format {found}; this Laneway reads up to {version}"
+            raise StoreCorrupt(self.path, fault, newer=True)
         if found < 1:
             raise StoreCorrupt(self.path, "is empty, or no store of Laneway's")
         self._db.execute("PRAGMA synchronous = FULL")

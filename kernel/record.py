@@ -141,9 +141,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Evicted(failure, rounds):
             if record.repairs >= rounds:
                 return replace(record, phase=Phase.PARKED, failure=failure)
-            return replace(
-                record, phase=Phase.WORKING, failure=failure, repairs=record.repairs + 1, behind=True
-            )
+            repairs = record.repairs + 1
+            return replace(record, phase=Phase.WORKING, failure=failure, repairs=repairs, behind=True)
         case events.Decided(serial, decision):
             return record if serial <= record.serial else replace(_decided(record, decision), serial=serial)
         case _:

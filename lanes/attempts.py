@@ -140,9 +140,8 @@ class Attempts:
             log = self._logs / f"check-{number}.log"
             self._enter(Step.QA, log)
             verdict = await check(descriptor, log)
-            ended = CheckEnded(
-                record.intent.task_id, str(descriptor), verdict.passed, verdict.seconds, verdict.log
-            )
+            task_id = record.intent.task_id
+            ended = CheckEnded(task_id, str(descriptor), verdict.passed, verdict.seconds, verdict.log)
             self.crew.notify(ended)
             if not verdict.passed:
                 failed.append(verdict)

@@ -43,9 +43,8 @@ def find_editables(env: Mapping[str, str], checkouts: Sequence[Path]) -> list[Ed
 
 def _site_folders(env: Mapping[str, str]) -> list[Path]:
     programs = [Path(entry) for entry in env.get("PATH", "").split(os.pathsep) if entry.startswith("/")]
-    prefixes = [
-        Path(env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONUSERBASE") if env.get(name)
-    ]
+    variables = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONUSERBASE")
+    prefixes = [Path(env[name]) for name in variables if env.get(name)]
     for folder in programs:
         shimmed = (each for pattern in _SHIMMED for each in folder.parent.glob(pattern))
         prefixes += shimmed if folder.name == "shims" else [folder.parent]

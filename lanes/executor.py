@@ -45,9 +45,8 @@ async def execute(lane: Lane, crew: Crew, folder: Path, to_mend: Failure | None)
     def on_activity(activity: str) -> None:
         crew.notify(AgentActive(task_id, activity))
 
-    crew.notify(
-        StepEntered(task_id, Step.REPAIR if record.repairs else Step.AGENT, record.attempts, str(log))
-    )
+    step = Step.REPAIR if record.repairs else Step.AGENT
+    crew.notify(StepEntered(task_id, step, record.attempts, str(log)))
     assignment = Assignment(prompt, lane.place.path, env, log, crew.host_timeout, on_activity, record.session)
     try:
         outcome = await crew.executor.execute(workspace.site.supervisor, assignment)

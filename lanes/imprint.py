@@ -50,9 +50,8 @@ class Imprint:
             return False
         changed = self._changed()
         try:
-            if any(
-                path not in self._folders or os.lstat(path).st_mode != self._folders[path] for path in changed
-            ):
+            folders = self._folders
+            if any(path not in folders or os.lstat(path).st_mode != folders[path] for path in changed):
                 return False
             added = [Path(os.fsdecode(path)) for folder in changed for path in self._unknown_in(folder)]
             # What is new in git's own folder may be a person's, such as a lock on the worktree.

@@ -49,9 +49,8 @@ class Lane:
         is_own = place.path.name == store.record.intent.task_id
         may_hold_work = worktree is not None and (is_own if is_new else store.record.disturbed)
         if is_new:
-            store.apply(
-                events.Moved(Snapshot(head, head, await run_sync(site.repository.objects.tree_of, head)))
-            )
+            tree = await run_sync(site.repository.objects.tree_of, head)
+            store.apply(events.Moved(Snapshot(head, head, tree)))
         elif worktree is None:
             store.apply(events.Disturbed())
         if is_new or worktree is None:
@@ -165,9 +164,8 @@ class Lane:
         repository, record = self.workspace.site.repository, self.store.record
         changes = diff(repository.objects, repository.objects.tree_of(base), tree)
         message = f"lane({record.intent.task_id}): the files after attempt {record.attempts}\n"
-        return Snapshot(
-            base, repository.commit_unchecked(tree, base, message) if changes else base, tree, changes
-        )
+        commit = repository.commit_unchecked(tree, base, message) if changes else base
+        return Snapshot(base, commit, tree, changes)
 
     def _pin(self, commit: str, label: str) -> None:
         self.workspace.site.repository.set_ref(f"{self.place.pins}/{time.time_ns()}-{label}", commit)

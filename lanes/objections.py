@@ -13,9 +13,8 @@ def out_of_scope(record: TaskRecord, policy: Policy) -> Failure | None:
     if escapes := policy.escapes(record.intent, record.files.paths):
         return Failure(Cause.SCOPE_ESCAPE, f"Changed outside the task's scope: {listed(escapes, 50)}")
     if not record.files.changes and not record.intent.allow_empty:
-        return Failure(
-            Cause.NO_CHANGES, f"No file was changed. Ignored files do not count.\n{record.remark}".strip()
-        )
+        detail = f"No file was changed. Ignored files do not count.\n{record.remark}".strip()
+        return Failure(Cause.NO_CHANGES, detail)
     return None
 
 
@@ -40,9 +39,8 @@ def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
     risk = policy.risk(record.intent, record.files.paths)
     if risk is not Risk.ROUTINE:
         way_on = "After the retry, run with --reviewer-host or --reviewer-command."
-        return Failure(
-            Cause.REVIEW_INCOMPLETE, f"Its change makes it {risk}, and no reviewer is set.\n{way_on}"
-        )
+        detail = f"Its change makes it {risk}, and no reviewer is set.\n{way_on}"
+        return Failure(Cause.REVIEW_INCOMPLETE, detail)
     if changes := unapproved(record.protected, record.approvals, record.intent.hash):
         paths = listed([change.path for change in changes])
         return Failure(
@@ -58,9 +56,8 @@ def open_findings(record: TaskRecord) -> Failure | None:
     findings = "\n".join(described(each.id, each.claim) for each in blockers)
     if items := record.disputed_items:
         return Failure(Cause.REPLAN_REQUIRED, f"A second review objects to {listed(items)}.\n{findings}")
-    return Failure(
-        Cause.REVIEW_BLOCKED, f"The review objects: {listed([f.id for f in blockers])}.\n{findings}"
-    )
+    detail = f"The review objects: {listed([f.id for f in blockers])}.\n{findings}"
+    return Failure(Cause.REVIEW_BLOCKED, detail)
 
 
 def _how_to_see(record: TaskRecord) -> str:

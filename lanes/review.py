@@ -72,9 +72,8 @@ class Wave:
         fault = outcome.detail
         if outcome.ending is Ending.DONE:
             try:
-                return read_verdict(
-                    outcome.answer, angle, {item.id for item in self.record.intent.acceptance}
-                )
+                item_ids = {item.id for item in self.record.intent.acceptance}
+                return read_verdict(outcome.answer, angle, item_ids)
             except UnreadableVerdict as error:
                 fault = str(error)
         return Failure(Cause.REVIEW_INCOMPLETE, f"{summary}\n{fault}", str(log))

@@ -42,16 +42,8 @@ def sandboxed(
         mounts += ["--bind", str(path), str(path)]
     # Through the shell, a program that is not there ends with 127, as it does outside the sandbox.
     start = ("/bin/sh", "-c", 'exec "$@"', "sh")
-    return [
-        _program(env) or "/usr/bin/bwrap",
-        *_ISOLATION,
-        *mounts,
-        "--remount-ro",
-        "/run",
-        "--",
-        *start,
-        *argv,
-    ]
+    program = _program(env) or "/usr/bin/bwrap"
+    return [program, *_ISOLATION, *mounts, "--remount-ro", "/run", "--", *start, *argv]
 
 
 def _granted(checkout: Path, writable: Sequence[str]) -> Iterator[Path]:

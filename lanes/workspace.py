@@ -72,9 +72,8 @@ class Workspace:
         command, tmp = descriptor.command, self.berth.tmp
         if not self.site.sandbox:
             return await self._run(command, list(command.argv), self.environment, log)
-        argv = sandbox.sandboxed(
-            command.argv, self.site.env, self.worktree.path, tmp, descriptor.writable_paths
-        )
+        writable = descriptor.writable_paths
+        argv = sandbox.sandboxed(command.argv, self.site.env, self.worktree.path, tmp, writable)
         return await self._run(command, argv, sandbox.bare(self.site.env, tmp) | self._own_environment(), log)
 
     def _own_environment(self) -> dict[str, str]:
@@ -90,8 +89,7 @@ class Workspace:
         if ended.status == 0 and not flooded:
             return Verdict(True, seconds=ended.seconds, log=str(log))
         ending = f"printed more than {command.max_output_bytes} bytes" if ended.status == 0 else str(ended)
-        detail = (
-            f"The {'set-up' if is_setup else 'check'} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
-        )
+        kind = "set-up" if is_setup else "check"
+        detail = f"The {kind} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
         return Verdict(False, detail.strip(), ended.seconds, str(log), is_setup, not_started)

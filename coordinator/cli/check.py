@@ -38,9 +38,8 @@ def _text(report: CheckReport) -> str:
     lines = []
     for each in report.checks:
         word = "flaky" if each.flaky else "passed" if each.passed else "FAILED"
-        lines.append(
-            f"{word:6}  {listed(list(each.task_ids), 3) or 'guard_checks'}: {one_line(each.command)}"
-        )
+        owners = listed(list(each.task_ids), 3) or "guard_checks"
+        lines.append(f"{word:6}  {owners}: {one_line(each.command)}")
         if each.flaky or not each.passed:
             lines += evidence(each.detail, each.log)
     passed = sum(each.passed for each in report.checks)

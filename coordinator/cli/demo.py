@@ -33,9 +33,8 @@ def demo(folder: Path | None, fast: bool) -> int:
     """Run a batch with scripted agents in a scratch repository, and watch the guard catch a bad merge."""
     require_git(os.environ)
     if folder and folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
-        raise Refusal(
-            Reason.INVALID_REQUEST, f"{folder} is not an empty folder.", "Name a new one, or leave out --dir."
-        )
+        detail = f"{folder} is not an empty folder."
+        raise Refusal(Reason.INVALID_REQUEST, detail, "Name a new one, or leave out --dir.")
     folder = (folder or Path(tempfile.mkdtemp(prefix="laneway-demo-"))).resolve()
     env = stage.environment(folder, os.environ)
     root = stage.build(folder, 0 if fast else 0.9, env)

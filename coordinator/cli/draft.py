@@ -36,9 +36,8 @@ def draft(slug: str, request: str, tries: int, as_json: bool, **flags: object) -
     """
     if request == "-":
         request = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
-    drafted = draft_plan(
-        slug, request, given_settings(flags), current_folder(), os.environ, tries=tries, say=say
-    )
+    settings = given_settings(flags)
+    drafted = draft_plan(slug, request, settings, current_folder(), os.environ, tries=tries, say=say)
     if as_json:
         show_json(_document(drafted))
     else:

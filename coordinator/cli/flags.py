@@ -49,9 +49,8 @@ def some_setting_flags(*names: str) -> Callable[[F], F]:
 def given_settings(flags: Mapping[str, object]) -> Settings:
     """Raises `Refusal`."""
     given = {key: value for key, value in flags.items() if value not in (None, ())}
-    return parse_flags(
-        {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
-    )
+    layer = {key: list(value) if isinstance(value, tuple) else value for key, value in given.items()}
+    return parse_flags(layer)
 
 
 def _option(key: str, field: FieldInfo) -> Callable[[F], F]:

@@ -38,9 +38,13 @@ def report(slug: str, kind: str | None, output: Path | None) -> None:
     with open_batch(slug, None, history.hear) as journal:
         git = Git.at(journal.layout.location.root, os.environ)
         story = story_of(journal.layout, git, report_now(journal, history), history)
-        text = (
-            html_page(story, git) if kind == "html" else junit(story) if kind == "junit" else markdown(story)
-        )
+        match kind:
+            case "html":
+                text = html_page(story, git)
+            case "junit":
+                text = junit(story)
+            case _:
+                text = markdown(story)
     if output is None or output == Path("-"):
         send(sys.stdout.buffer, text.encode())
         return

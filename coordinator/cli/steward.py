@@ -62,9 +62,8 @@ def _table(lanes: Sequence[LaneReport]) -> str:
     width = max((len(lane.task_id) for lane in lanes), default=0)
     lines = []
     for lane in lanes:
-        verdict = (
-            "released" if lane.released else f"stays: {lane.detail}" if lane.detail else "safe to release"
-        )
+        prospect = f"stays: {lane.detail}" if lane.detail else "safe to release"
+        verdict = "released" if lane.released else prospect
         lines.append(f"{lane.task_id:{width}}  {lane.state:11}  {decimal(lane.disk_bytes):>9}  {verdict}")
         if not lane.released:
             lines.append(f"{'':{width}}  {lane.path}")

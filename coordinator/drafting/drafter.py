@@ -161,9 +161,8 @@ class _Drafter:
         for start in itertools.count(1):
             await pause.wait()
             log = self.desk / f"agent-{self.tried}-{start}.log"
-            assignment = Assignment(
-                prompt, checkout.worktree.path, env, log, self.settings.host_timeout, self._on_activity
-            )
+            timeout = self.settings.host_timeout
+            assignment = Assignment(prompt, checkout.worktree.path, env, log, timeout, self._on_activity)
             outcome = await self.host.answer(checkout.site.supervisor, assignment, SCHEMA)
             self.usage += outcome.usage
             pause.heed(outcome)

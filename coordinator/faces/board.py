@@ -102,22 +102,18 @@ class Board:
     def _notices(self, now: float) -> Iterator[Line]:
         state = self._history.state
         if state.paused_until > now:
-            yield [
-                Ink(f"The host is busy: no agent starts for {stopwatch(state.paused_until - now)}", Tone.WARY)
-            ]
+            left = stopwatch(state.paused_until - now)
+            yield [Ink(f"The host is busy: no agent starts for {left}", Tone.WARY)]
         if self._history.is_sweeping:
             yield [Ink("Final sweep: ", Tone.BUSY), f"every check on {state.head[:12]}"]
 
     def _activity(self, now: float) -> list[_Section]:
         working = self._groups[ChildState.ENROLLED]
         train = sorted(self._groups[ChildState.SETTLED], key=lambda child: child.step_since)
-        waiting: list[list[Line]] = [
-            [[self._name(each), Ink(why, Tone.FAINT)]] for each, why in self._reasons.items()
-        ]
+        at_work = [[self._work(each, now)] for each in working]
+        waiting = [[self._wait(each, why)] for each, why in self._reasons.items()]
         return [
-            _Section(
-                Ink("At work", Tone.STRONG), len(working), [[self._work(each, now)] for each in working]
-            ),
+            _Section(Ink("At work", Tone.STRONG), len(working), at_work),
             _Section(Ink("Train", Tone.STRONG), len(train), [[self._car(each, now)] for each in train]),
             _Section(Ink("Waiting", Tone.STRONG), self._counts[Outcome.WAITING], waiting),
         ]
@@ -139,6 +135,9 @@ class Board:
             doing = f"{passed} of {count(candidate.checks, 'check')} passed"
             doing += ", 1 failed" if passed < len(ended) else ""
         return self._row(child, Ink(Step.GUARD, Tone.BUSY), now, doing)
+
+    def _wait(self, task_id: str, why: str) -> Line:
+        return [self._name(task_id), Ink(why, Tone.FAINT)]
 
     def _row(self, child: Child, step: Ink, now: float, doing: str) -> Line:
         clock = stopwatch(now - child.step_since) if child.step else ""

@@ -27,9 +27,8 @@ class Timeline:
 
 
 def timeline_of(story: Story) -> Timeline:
-    worked = sorted(
-        (each for each in story.chapters if each.trail.spans), key=lambda c: c.trail.spans[0].start
-    )
+    started = (each for each in story.chapters if each.trail.spans)
+    worked = sorted(started, key=lambda c: c.trail.spans[0].start)
     is_packed = len(worked) > MOST_NAMED_ROWS
     rows: list[list[Chapter]] = []
     for chapter in worked:

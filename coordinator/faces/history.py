@@ -97,9 +97,8 @@ class History:
             case CheckEnded():
                 self._note_check(event)
             case AttemptFailed(task_id, failure) | events.ChildEvicted(task_id, failure):
-                setback = Setback(
-                    state.children[task_id].attempts, failure, type(event) is events.ChildEvicted
-                )
+                by_guard = type(event) is events.ChildEvicted
+                setback = Setback(state.children[task_id].attempts, failure, by_guard)
                 self.trails[task_id].setbacks.append(setback)
                 self._turned_down.update([task_id] if setback.by_guard else [])
                 self._close(task_id, failed=True)

@@ -100,9 +100,8 @@ def _segments(lines: Iterable[Line], width: int | None) -> Iterator[Segment]:
         room = width
         for text, tone in inks(line):
             if room is not None and (room := room - cell_len(text)) < 0:
-                yield Segment(
-                    set_cell_size(text + "  ", max(room + cell_len(text) - 1, 0)) + "…", Style.parse(tone)
-                )
+                cut = set_cell_size(text + "  ", max(room + cell_len(text) - 1, 0)) + "…"
+                yield Segment(cut, Style.parse(tone))
                 break
             yield Segment(text, Style.parse(tone))
         yield Segment.line()

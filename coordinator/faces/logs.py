@@ -30,9 +30,8 @@ class Log:
 
     def title(self, trail: Trail) -> str:
         place = "guard" if self.attempt is None else f"attempt {self.attempt}"
-        check = next(
-            (each for each in reversed(trail.checks) if _first_run(each.log) == _first_run(self.path)), None
-        )
+        runs = (each for each in reversed(trail.checks) if _first_run(each.log) == _first_run(self.path))
+        check = next(runs, None)
         if check is None:
             return f"{place}: {self.path.stem}"
         is_rerun = _first_run(self.path) != str(self.path)

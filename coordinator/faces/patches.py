@@ -28,9 +28,8 @@ def patches_of(git: Git, chapters: Iterable[Chapter]) -> dict[str, Patch]:
     """The first chapters are served first. Blocking."""
     patches, room = {}, MAX_TOTAL_CHARACTERS
     for chapter in chapters:
-        paths = [each.path for each in chapter.files if each.added + each.removed <= _LONGEST_FILE][
-            :MAX_FILES
-        ]
+        short = [each.path for each in chapter.files if each.added + each.removed <= _LONGEST_FILE]
+        paths = short[:MAX_FILES]
         text = patch_of(git, chapter.commit, paths) if chapter.commit and paths and room > 0 else ""
         lines = list(islice(_lines(text), MAX_LINES + 1))
         is_whole = len(lines) <= MAX_LINES and len(paths) == len(chapter.files) and (room > 0 or not paths)

@@ -147,9 +147,8 @@ def _rounds(outlook: Outlook) -> Iterator[Line]:
     expected, tasks = outlook.parallelism, len(outlook.children)
 
     def pace(slots: int, rounds: int) -> str:
-        return (
-            f"--max-parallel {slots}: {count(rounds, 'round')}, {tasks / rounds:.1f} tasks at once on average"
-        )
+        average = tasks / rounds
+        return f"--max-parallel {slots}: {count(rounds, 'round')}, {average:.1f} tasks at once on average"
 
     yield ["  With ", pace(expected.max_parallel, expected.rounds)]
     if expected.widest > MAX_PARALLEL:

@@ -108,9 +108,8 @@ def _warnings(history: History) -> Iterator[Line]:
     for text in cautions[:_ROWS]:
         yield from _prose(Ink("warning: ", Tone.WARY), one_line(text, 2000))
     if len(cautions) > _ROWS:
-        yield [
-            Ink(f"and {count(len(cautions) - _ROWS, 'more warning')}: `laneway report` has them", Tone.WARY)
-        ]
+        more = count(len(cautions) - _ROWS, "more warning")
+        yield [Ink(f"and {more}: `laneway report` has them", Tone.WARY)]
 
 
 def _parked(child: ChildReport, output_lines: int) -> Iterator[Line]:

@@ -66,6 +66,5 @@ class Server(MCPServer[None]):
 
 def _refused(refusal: Refusal, slug: str | None) -> CallToolResult:
     text = refusal_report(refusal, slug).to_json()
-    return CallToolResult(
-        content=[TextContent(type="text", text=text)], structured_content=json.loads(text), is_error=True
-    )
+    content = TextContent(type="text", text=text)
+    return CallToolResult(content=[content], structured_content=json.loads(text), is_error=True)

@@ -76,9 +76,8 @@ async def start_unattended_batch(
     if answer.action == "cancel":
         raise cannot_ask(question.order, "The question was dismissed, or this session has nobody to ask.")
     if not (isinstance(answer, AcceptedElicitation) and answer.data.start):
-        raise Refusal(
-            Reason.NOT_AUTHORIZED, "The user declined. Nothing was started.", "Ask them what they want."
-        )
+        detail = "The user declined. Nothing was started."
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, "Ask them what they want.")
     # The digest leaves out settings such as the host and the sandbox, which were shown too.
     order = question.order
     if await run_sync(question_about, slug, order.flags, order.cwd) != question:

@@ -57,13 +57,11 @@ async def wait_for_change(
 
     Call it again with the `cursor` that it returns, for as long as `report.state` is `running`.
     """
-    return await next_change(
-        slug,
-        current_folder(),
-        cursor,
-        seconds,
-        lambda count, line: context.report_progress(count, None, line),
-    )
+
+    async def on_progress(count: int, line: str) -> None:
+        await context.report_progress(count, None, line)
+
+    return await next_change(slug, current_folder(), cursor, seconds, on_progress)
 
 
 def logs(slug: Slug, task: str, lines: Annotated[int, Field(ge=1, le=1000)] = 200) -> str:
@@ -91,9 +89,8 @@ def retry(
 
     A running batch takes it up. Otherwise call start_unattended_batch next.
     """
-    if any(
-        child.task_id == task and child.state is ChildState.SKIPPED for child in read_status(slug).children
-    ):
+    children = read_status(slug).children
+    if any(child.task_id == task and child.state is ChildState.SKIPPED for child in children):
         action = f"If they want it back, they can run `laneway retry {slug} {task}`."
         raise Refusal(Reason.NOT_AUTHORIZED, f"The user has given up {task}.", action)
     return people.retry(slug, task, note=note)

@@ -68,9 +68,8 @@ class GitHub:
             try:
                 url = response.url.join(response.links["next"]["url"])
             except httpx.InvalidURL as error:
-                raise GitHubError(
-                    f"the link to the next page of {path} is broken: {error}", _SET_API
-                ) from None
+                detail = f"the link to the next page of {path} is broken: {error}"
+                raise GitHubError(detail, _SET_API) from None
         raise GitHubError(f"{path} has more than {MAX_PAGES} pages", "Keep the plan in a local file instead.")
 
     def request(
@@ -87,9 +86,8 @@ class GitHub:
             except httpx.RequestError as error:
                 if not (may_repeat and isinstance(error, httpx.TransportError)):
                     cause = str(error) or type(error).__name__
-                    raise GitHubError(
-                        f"no answer from {self._client.base_url.host}: {cause}", _TRY_AGAIN
-                    ) from None
+                    detail = f"no answer from {self._client.base_url.host}: {cause}"
+                    raise GitHubError(detail, _TRY_AGAIN) from None
             else:
                 if response.is_success:
                     return response
@@ -139,9 +137,8 @@ def find_repository(env: Mapping[str, str], remote_url: Callable[[], str | None]
     recovery = "Set GITHUB_REPOSITORY to owner/name, and for GitHub Enterprise also GITHUB_API_URL."
     if not (repository := env.get("GITHUB_REPOSITORY")):
         if not (remote := _REMOTE.fullmatch(remote_url() or "")):
-            raise GitHubError(
-                "the carrier is github, but no remote `origin` names a repository there", recovery
-            )
+            detail = "the carrier is github, but no remote `origin` names a repository there"
+            raise GitHubError(detail, recovery)
         host = remote["host"].lower()
         if host not in ("github.com", "www.github.com", "ssh.github.com") and not env.get("GITHUB_API_URL"):
             raise GitHubError(f"the carrier is github, but `origin` is on {host}", recovery)
@@ -163,9 +160,8 @@ def close_issue(repository: str, number: int, commit: str, env: Mapping[str, str
             step = "was closed, but without a comment"
             github.request("POST", f"{path}/comments", {"body": f"Landed on the batch branch as {commit}."})
     except GitHubError as error:
-        raise Refusal(
-            Reason.IO_ERROR, f"{repository}#{number} {step}: {error}", error.recovery_action
-        ) from None
+        detail = f"{repository}#{number} {step}: {error}"
+        raise Refusal(Reason.IO_ERROR, detail, error.recovery_action) from None
 
 
 def _api_url(env: Mapping[str, str]) -> httpx.URL:
@@ -174,9 +170,8 @@ def _api_url(env: Mapping[str, str]) -> httpx.URL:
     except httpx.InvalidURL as error:
         raise GitHubError(f"GITHUB_API_URL is not a URL: {error}", _SET_API) from None
     if not url.host or not (url.scheme == "https" or (url.scheme == "http" and url.host in _LOOPBACK)):
-        raise GitHubError(
-            "GITHUB_API_URL must start with https://, or the token would be sent in clear", _SET_API
-        )
+        detail = "GITHUB_API_URL must start with https://, or the token would be sent in clear"
+        raise GitHubError(detail, _SET_API)
     return url
 
 

@@ -93,9 +93,8 @@ class _Tracker:
         parents = [issue for issue in initiatives if self._slug in issue.values("initiative-id")]
         if not parents:
             slugs = [slug for issue in initiatives for slug in issue.values("initiative-id")]
-            detail = (
-                f"no issue of {self._repository} is this initiative{self._faults.hint(self._slug, slugs)}"
-            )
+            hint = self._faults.hint(self._slug, slugs)
+            detail = f"no issue of {self._repository} is this initiative{hint}"
             raise GitHubError(detail, "Check the slug, or publish the initiative with Immune-Brain.")
         if len(parents) > 1:
             detail = f"{listed([self._name(issue) for issue in parents])} all claim to be this initiative"
@@ -146,9 +145,8 @@ class _Tracker:
         return tuple(sorted(task_ids[each.id] for each in blockers if each.id in task_ids))
 
     def _related(self, issue: _Issue, relation: str) -> list[_Reference]:
-        return self._github.pages(
-            f"repos/{self._repository}/issues/{issue.number}/{relation}", list[_Reference]
-        )
+        path = f"repos/{self._repository}/issues/{issue.number}/{relation}"
+        return self._github.pages(path, list[_Reference])
 
     def _of_kind(self, kind: str) -> list[_Issue]:
         return [issue for issue in self._issues.values() if kind in issue.values("kind")]

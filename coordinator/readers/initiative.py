@@ -55,9 +55,8 @@ def read_plan(
     else:
         plan = read_toml_plan(root, source, slug, faults)
     if faults or plan is None:
-        raise faults.refusal(
-            Reason.PLAN_INVALID, f"Correct the plan, then check it with `laneway plan {slug}`."
-        )
+        recovery = f"Correct the plan, then check it with `laneway plan {slug}`."
+        raise faults.refusal(Reason.PLAN_INVALID, recovery)
     return plan
 
 
@@ -83,9 +82,8 @@ def _source(slug: str, files: list[Path]) -> str | None:
 
 def _not_found(slug: str, files: list[Path]) -> Refusal:
     slugs = [path.stem for path in files]
-    hint = Faults().hint(slug.removesuffix(".toml").removesuffix(".md"), slugs) or (
-        f"; the plans here are {listed(slugs)}" if slugs else ""
-    )
+    others = f"; the plans here are {listed(slugs)}" if slugs else ""
+    hint = Faults().hint(slug.removesuffix(".toml").removesuffix(".md"), slugs) or others
     return Refusal(
         Reason.PLAN_INVALID,
         f"there is no plan {FOLDER}/{slug}.toml, nor {slug}.md beside it{hint}",

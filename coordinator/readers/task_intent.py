@@ -78,9 +78,8 @@ def _read(root: Path, source: str, task_id: str, faults: Faults) -> IntentFile |
     if (content := validate(_TaskIntent, data, faults, source)) is None:
         return None
     if content.task_id != task_id:
-        faults.add(
-            source, f"task_id: must be {task_id!r}, as the file is named, not {shown(content.task_id)}"
-        )
+        message = f"task_id: must be {task_id!r}, as the file is named, not {shown(content.task_id)}"
+        faults.add(source, message)
     for name in repeated(item.id for item in content.acceptance):
         faults.add(source, f"acceptance: two items have the id {shown(name)}")
     acceptance = []

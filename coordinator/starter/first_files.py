@@ -44,9 +44,8 @@ def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
     is_new = not (root / SETTINGS_FILE).is_symlink() and not (root / SETTINGS_FILE).exists()
     outcomes[SETTINGS_FILE] = is_new and write_new(root / SETTINGS_FILE, _settings(survey, toolchains, env))
     if outcomes[SETTINGS_FILE]:
-        unfitted = survey.unfitted or (
-            [] if toolchains else ["No manifest that Laneway knows is at the root"]
-        )
+        unknown = [] if toolchains else ["No manifest that Laneway knows is at the root"]
+        unfitted = survey.unfitted or unknown
         warnings = [f"{why}. Set `setup` and `guard_checks` in {SETTINGS_FILE} yourself." for why in unfitted]
     example = examples[0] if examples else f"{FOLDER}/{EXAMPLE}.toml"
     outcomes[example] = write_new(root / example, _example(toolchains))

@@ -67,9 +67,8 @@ class LibgitObjects:
         with self._turn():
             if not all(map(str.isprintable, nodes)):
                 return self._amend_bytes(tree, nodes)
-            builder = (
-                self._repository.TreeBuilder(self._tree(tree)) if tree else self._repository.TreeBuilder()
-            )
+            new_builder = self._repository.TreeBuilder
+            builder = new_builder(self._tree(tree)) if tree else new_builder()
             for name, node in nodes.items():
                 if node:
                     builder.insert(name, pygit2.Oid(hex=node.id), FileMode(node.mode))

@@ -35,9 +35,8 @@ def current_folder() -> Path:
     try:
         return Path.cwd()
     except FileNotFoundError as error:
-        raise UnsupportedRepository(
-            "The current folder has been deleted.", "Change to a folder of your repository with `cd`."
-        ) from error
+        remedy = "Change to a folder of your repository with `cd`."
+        raise UnsupportedRepository("The current folder has been deleted.", remedy) from error
 
 
 def require_git(env: Mapping[str, str]) -> None:
@@ -49,10 +48,9 @@ def require_git(env: Mapping[str, str]) -> None:
 def locate(cwd: Path, env: Mapping[str, str]) -> Location:
     """Raises `UnsupportedRepository`."""
     require_git(env)
+    git = Git.at(cwd, env)
     try:
-        found = Git.at(cwd, env).text(
-            "rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir"
-        )
+        found = git.text("rev-parse", "--path-format=absolute", "--show-toplevel", "--git-common-dir")
     except GitError as error:
         complaint = str(error).partition("failed: ")[2]
         raise UnsupportedRepository(
@@ -61,7 +59,7 @@ def locate(cwd: Path, env: Mapping[str, str]) -> Location:
         ) from error
     lines = found.split("\n")
     if lines[0].startswith("--"):  # git echoes an option that it does not know, and this is the newest one.
-        version = Git.at(cwd, env).text("--version")
+        version = git.text("--version")
         raise UnsupportedRepository(f"{version} is too old.", INSTALL_GIT)
     if len(lines) != 2:
         raise UnsupportedRepository("The repository's path has a line break.", "Move or rename its folder.")

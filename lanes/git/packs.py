@@ -56,9 +56,8 @@ class Packer:
         parents = self._parents_of(commit)
         basis = next((each for each in parents if each in self._packed), next(iter(self._packed), None))
         # As for a shallow fetch: git looks past neither commit, and may refer to any object of the basis.
-        request = (
-            f"--shallow {commit}\n" + (f"--shallow {basis}\n^{basis}\n" if basis else "") + f"{commit}\n"
-        )
+        without_basis = f"--shallow {basis}\n^{basis}\n" if basis else ""
+        request = f"--shallow {commit}\n{without_basis}{commit}\n"
         options = ("--revs", "--thin", "--shallow", "--delta-base-offset", "--stdout", "--quiet")
         data = self._repository.git.run("pack-objects", *options, stdin=request.encode()).stdout
         self._packed[commit] = None
@@ -86,9 +85,8 @@ class Mirror:
     def add(self, pack: Pack) -> None:
         """Its basis must be here."""
         # Differences are stored as loose objects, since a thousand small packs would slow every git down.
-        self._git.run(
-            *(("unpack-objects", "-q") if pack.basis else ("index-pack", "--stdin")), stdin=pack.data
-        )
+        command = ("unpack-objects", "-q") if pack.basis else ("index-pack", "--stdin")
+        self._git.run(*command, stdin=pack.data)
         known = self._parents | {pack.commit: pack.parents}
         cut = (commit for commit, parents in known.items() if not (parents and known.keys() >= set(parents)))
         write_whole(self.location.common_dir / "shallow", "".join(f"{commit}\n" for commit in cut))

@@ -81,9 +81,8 @@ class Repository:
 
     def resolve(self, name: str) -> str | None:
         """The commit that `name` stands for, if any."""
-        found = self.git.text(
-            "rev-parse", "-q", "--verify", "--end-of-options", f"{name}^{{commit}}", ok=(0, 1, 128)
-        )
+        peeled = f"{name}^{{commit}}"
+        found = self.git.text("rev-parse", "-q", "--verify", "--end-of-options", peeled, ok=(0, 1, 128))
         return found or None
 
     def refs(self, *prefixes: str) -> dict[str, str]:
@@ -158,9 +157,8 @@ class Repository:
             GIT_COMMITTER_EMAIL=committer[1],
         )
         try:
-            done = git.run(
-                "commit-tree", "-S", "-p", parent, tree, stdin=message.encode(), timeout=SIGNING_TIMEOUT
-            )
+            text = message.encode()
+            done = git.run("commit-tree", "-S", "-p", parent, tree, stdin=text, timeout=SIGNING_TIMEOUT)
         except GitError as error:
             raise SigningFailed(str(error)) from error
         return done.stdout.decode().strip()
@@ -172,9 +170,8 @@ class Repository:
 
     def commit_unchecked(self, tree: str, parent: str, message: str) -> str:
         """A commit of an agent's files, for a lane's branch."""
-        return self._write_commit(
-            tree, parent, message, self._identities["AUTHOR"], (LANEWAY_NAME, AGENT_EMAIL)
-        )
+        committer = (LANEWAY_NAME, AGENT_EMAIL)
+        return self._write_commit(tree, parent, message, self._identities["AUTHOR"], committer)
 
     @cached_property
     def agent_identity(self) -> dict[str, str]:
@@ -204,9 +201,8 @@ class Repository:
 
     @cached_property
     def _signs(self) -> bool:
-        return (
-            "commit.gpgsign" in self._configuration and self._configured("commit.gpgsign", "bool") == "true"
-        )
+        key = "commit.gpgsign"
+        return key in self._configuration and self._configured(key, "bool") == "true"
 
     def _configured(self, key: str, kind: str) -> str:
         return self.git.text("config", f"--type={kind}", key)

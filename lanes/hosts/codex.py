@@ -55,9 +55,8 @@ class Codex(Program):
                 yield _error(error)
             case {"type": "turn.completed", **turn}:
                 usage = turn.get("usage")
-                yield events.Totalled(
-                    Usage(None, count(usage, "input_tokens"), count(usage, "output_tokens"))
-                )
+                total = Usage(None, count(usage, "input_tokens"), count(usage, "output_tokens"))
+                yield events.Totalled(total)
                 yield events.Concluded(Ending.DONE)
                 yield events.Settled()
             case {"type": "turn.failed", "error": {"message": str(error)}}:

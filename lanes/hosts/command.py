@@ -50,6 +50,5 @@ class CommandHost:
             on_stdout=on_stdout,
         )
         ended = await supervisor.run(job)
-        return Outcome(
-            _ENDINGS.get(ended.status, Ending.FAILED), f"The command {ended}.\n{ended.tail}".strip()
-        )
+        ending = _ENDINGS.get(ended.status, Ending.FAILED)
+        return Outcome(ending, f"The command {ended}.\n{ended.tail}".strip())

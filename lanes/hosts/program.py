@@ -27,14 +27,12 @@ class Program(ABC):
     def check(self, choice: HostChoice) -> None:
         """Raises `InvalidChoice` for what the program would ignore or misread."""
         if choice.effort is not None and choice.effort not in self.efforts:
-            raise InvalidChoice(
-                f"{self.name} has no effort {choice.effort!r}. Use one of: {', '.join(self.efforts)}."
-            )
+            detail = f"{self.name} has no effort {choice.effort!r}. Use one of: {', '.join(self.efforts)}."
+            raise InvalidChoice(detail)
         model = choice.model
         if model is not None and (model.split() != [model] or model[0] == "-" or not model.isprintable()):
-            raise InvalidChoice(
-                f"{model!r} is not a model's name. Use one that `{self.executable} --model` takes."
-            )
+            detail = f"{model!r} is not a model's name. Use one that `{self.executable} --model` takes."
+            raise InvalidChoice(detail)
 
     def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
         return inherited
