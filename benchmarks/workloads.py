@@ -81,6 +81,7 @@ def large(runs: int) -> Iterator[Figure]:
         for run in range(runs):
             place = str(bench.folder / f"worktree-{run}")
             theirs.append(bench.time("git", "worktree", "add", "--quiet", "--detach", place).seconds)
+        for run in range(_fewer(runs)):
             ours.append(bench.run_batch(tasks, 4, "--reuse-lanes", slug=f"run-{run}").seconds / len(tasks))
     yield Figure("50,000 files: 24 tasks, 4 lanes, per task", ours, "one `git worktree add`", theirs, 1)
 
