@@ -63,8 +63,7 @@ def _rename_branches(repository: Repository, layout: Layout, folder: str) -> dic
     repository.clear_ref_locks(f"refs/heads/{layout.branch}", f"refs/heads/{layout.lane_branches}")
     renamed = {}
     for name in _branches(repository, layout):
-        renamed[name] = (
-            f"{folder}/batch" if name == layout.branch else f"{folder}/lanes/{name.rpartition('/')[2]}"
-        )
+        place = "batch" if name == layout.branch else f"lanes/{name.rpartition('/')[2]}"
+        renamed[name] = f"{folder}/{place}"
         repository.rename_branch(name, renamed[name])
     return renamed

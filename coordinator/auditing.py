@@ -48,9 +48,8 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
             if (repository.common_dir / "shallow").exists():
                 detail = "This clone is shallow, and does not reach back to the batch's base."
                 raise Refusal(Reason.REPOSITORY_UNSUPPORTED, detail, "git fetch --unshallow")
-            return report(
-                detail=f"It does not descend from {batch.base[:12]}, the base that its records name."
-            )
+            detail = f"It does not descend from {batch.base[:12]}, the base that its records name."
+            return report(detail=detail)
         read = partial(repository.read_file, batch.base)
         rules = Policy(forbidden=(*NEVER_IN_SCOPE, *read_no_touch(read)), floors=read_floors(read))
         links = tuple(follow(repository, batch, tip, rules))
@@ -68,9 +67,8 @@ def find_commit(repository: Repository, layout: Layout, ref: str | None) -> tupl
         if commit := repository.resolve(name):
             return name.removeprefix("refs/heads/").removeprefix("refs/remotes/"), commit
     if ref is not None:
-        raise Refusal(
-            Reason.INVALID_REQUEST, f"{ref!r} names no commit.", "Name a branch, a tag or a commit."
-        )
+        action = "Name a branch, a tag or a commit."
+        raise Refusal(Reason.INVALID_REQUEST, f"{ref!r} names no commit.", action)
     raise Refusal(
         Reason.INVALID_REQUEST,
         f"There is no branch {layout.branch}, here or among those fetched from origin.",

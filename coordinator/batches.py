@@ -56,9 +56,8 @@ def child_named(state: BatchState, task_id: str) -> Child:
 
 def _no_batch(slug: str, known: list[str]) -> Refusal:
     detail = f"No batch {slug!r} has been started in this repository.{_guess(slug, known)}"
-    return Refusal(
-        Reason.INVALID_REQUEST, detail, f"See `laneway status`, or start it with `{run_command(slug)}`."
-    )
+    action = f"See `laneway status`, or start it with `{run_command(slug)}`."
+    return Refusal(Reason.INVALID_REQUEST, detail, action)
 
 
 def _guess(name: str, known: list[str]) -> str:

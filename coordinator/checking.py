@@ -93,9 +93,8 @@ def _landed(proposal: Proposal, commit: str) -> list[Intent]:
                     hashes[task_id] = decode(AuditRecord, data or b"").intent_hash
                 except (ValueError, RecursionError) as error:
                     detail = f"The audit record of {task_id} in {tip[:12]} is unreadable."
-                    raise Refusal(
-                        Reason.INVALID_REQUEST, detail, f"laneway audit verify {layout.slug}"
-                    ) from error
+                    action = f"laneway audit verify {layout.slug}"
+                    raise Refusal(Reason.INVALID_REQUEST, detail, action) from error
     if not hashes:
         raise Refusal(
             Reason.INVALID_REQUEST,

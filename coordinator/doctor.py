@@ -90,9 +90,8 @@ def _checkout(repository: Repository, head: str) -> Diagnosis:
 def _settings(root: Path) -> Diagnosis:
     if (root / SETTINGS_FILE).exists():
         return Diagnosis("settings", Health.OK, f"{SETTINGS_FILE} is valid.")
-    return Diagnosis(
-        "settings", Health.WARNING, f"There is no {SETTINGS_FILE}.", "Write one: `laneway init`."
-    )
+    remedy = "Write one: `laneway init`."
+    return Diagnosis("settings", Health.WARNING, f"There is no {SETTINGS_FILE}.", remedy)
 
 
 def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
@@ -103,15 +102,13 @@ def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
         yield Diagnosis("host", Health.OK, f"A command, not tried: {one_line(settings.host_command)}")
     elif installed:
         detail = f"No host is set. These are on PATH: {listed(list(installed))}"
-        yield Diagnosis(
-            "host", Health.FAULT, detail, f'Put host = "{next(iter(installed))}" in {SETTINGS_FILE}.'
-        )
+        remedy = f'Put host = "{next(iter(installed))}" in {SETTINGS_FILE}.'
+        yield Diagnosis("host", Health.FAULT, detail, remedy)
     else:
         packages = listed([program.package for program in PROGRAMS.values()])
         remedy = f"Install one with `npm install -g` ({packages}), log in, and set `host` in {SETTINGS_FILE}."
-        yield Diagnosis(
-            "host", Health.FAULT, f"No host is set, and none of {listed([*HOST_NAMES])} is on PATH.", remedy
-        )
+        detail = f"No host is set, and none of {listed([*HOST_NAMES])} is on PATH."
+        yield Diagnosis("host", Health.FAULT, detail, remedy)
     if settings.reviewer_host not in (None, settings.host):
         yield _program("reviewer", str(settings.reviewer_host), env)
 
@@ -149,14 +146,12 @@ def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:
         return Diagnosis("sandbox", Health.OK, f"Not tried: checks run on the cluster {settings.cluster}.")
     why = why_no_sandbox(env)
     if why is None:
-        return Diagnosis(
-            "sandbox", Health.OK, "On." if settings.sandbox else "Off. --sandbox would work here."
-        )
+        detail = "On." if settings.sandbox else "Off. --sandbox would work here."
+        return Diagnosis("sandbox", Health.OK, detail)
     remedy = "Install bubblewrap, on a Linux that allows user namespaces."
     if settings.sandbox:
-        return Diagnosis(
-            "sandbox", Health.FAULT, f"It cannot be enforced: {why}", f"{remedy} Or turn it off."
-        )
+        detail = f"It cannot be enforced: {why}"
+        return Diagnosis("sandbox", Health.FAULT, detail, f"{remedy} Or turn it off.")
     return Diagnosis("sandbox", Health.OK, f"Off. --sandbox would be refused: {why}", remedy)
 
 

@@ -58,9 +58,8 @@ def explain(error: BaseException, slug: str, again: str = "the same command agai
             action = (
                 f"Make `git commit -S` work with no prompt, or turn commit.gpgsign off; then run {again}."
             )
-            return Refusal(
-                Reason.IO_ERROR, f"A commit could not be signed: {error}", action, state=State.FAILED
-            )
+            detail = f"A commit could not be signed: {error}"
+            return Refusal(Reason.IO_ERROR, detail, action, state=State.FAILED)
         case OSError() | GitError():
             action = (
                 f"Free some disk space, or mend what the message names; then run {again}. No work is lost."

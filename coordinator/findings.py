@@ -151,6 +151,7 @@ def _report(
     claim, blocks = finding.claim, finding.blocks(record.binding)
     target = f"{slug} {record.intent.task_id} {finding.id}"
     can_answer = blocks and is_live
+    can_refute = can_answer and _check_for(record, finding) is not None
     return FindingReport(
         id=finding.id,
         status=finding.status(record.binding),
@@ -160,8 +161,6 @@ def _report(
         review_round=finding.review_round,
         anchor=claim.anchor if claim.is_blocking else None,
         claim=claim,
-        refute_command=f"laneway finding refute {target}"
-        if can_answer and _check_for(record, finding)
-        else None,
+        refute_command=f"laneway finding refute {target}" if can_refute else None,
         waive_command=f"laneway finding waive {target}" if can_answer else None,
     )

@@ -44,9 +44,9 @@ class _Followups:
                 self.errands.send_nowait(partial(self._close_issue, repository, issue, event.commit))
 
     async def _notify(self, command: str, report: str, task_id: str | None) -> None:
-        about = (
-            {"LANEWAY_EVENT": "parked", "LANEWAY_TASK_ID": task_id} if task_id else {"LANEWAY_EVENT": "ended"}
-        )
+        about = {"LANEWAY_EVENT": "ended"}
+        if task_id:
+            about = {"LANEWAY_EVENT": "parked", "LANEWAY_TASK_ID": task_id}
         log, root = self.journal.layout.state / "notify.log", self.site.repository.root
         try:
             with self.site.berths.take() as berth:

@@ -70,9 +70,8 @@ class Lodging:
                 self._claimed.add(child.task.id)
                 lane = Path(child.lane)
                 with suppress(BlockingIOError), custody(self.journal.layout, child.task.id, wait=False):
-                    if lane.parent == self.folder and await run_sync(
-                        hand_over, self.repository, lane, child.delivered
-                    ):
+                    is_ours = lane.parent == self.folder
+                    if is_ours and await run_sync(hand_over, self.repository, lane, child.delivered):
                         self.journal.append(LaneAssigned(task_id, str(lane)))
                         return True
         return False

@@ -40,9 +40,8 @@ async def begin(journal: Journal, proposal: Proposal, repository: Repository) ->
     if (state.digest, state.plan) != (proposal.digest, proposal.plan):
         events.append(PlanAuthorized(proposal.plan, proposal.digest, settings.shared_paths))
     lanes = str(layout.lanes_folder(proposal.lanes_dir, batch_id))
-    events.append(
-        RunStarted(settings.max_parallel, json.dumps(proposal.flags), lanes, settings.steward == "external")
-    )
+    is_external = settings.steward == "external"
+    events.append(RunStarted(settings.max_parallel, json.dumps(proposal.flags), lanes, is_external))
     if proposal.recorded is None and proposal.tip:
         # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.
         await run_sync(repository.swap_ref, ref, proposal.tip, None)
@@ -58,18 +57,16 @@ async def reconcile(journal: Journal, proposal: Proposal, repository: Repository
         await run_sync(repository.swap_ref, batch.ref, batch.base, None)
         tip = await run_sync(repository.resolve, batch.ref)
     steps = await run_sync(trace, repository, batch, state.head, tip)
-    check_landed_unchanged(
-        proposal, {s.record.task_id: s.record.intent_hash for s in steps if isinstance(s, Audited)}
-    )
+    landed = {s.record.task_id: s.record.intent_hash for s in steps if isinstance(s, Audited)}
+    check_landed_unchanged(proposal, landed)
     journal.append(*(ChildLanded(s.record.task_id, s.commit) if isinstance(s, Audited) else s for s in steps))
     has_work = any(each not in DONE for each in state.standings().values())
     if has_work and (path := await run_sync(repository.checked_out_at, batch.branch)):
         raise BranchCheckedOut(batch.branch, path)
     ledger = Ledger(batch.base, proposal.guard_checks, recheck_all=proposal.settings.recheck == "all")
     for step in state.line:
-        ledger.advance(
-            step.commit, state.children[step.task_id].task.intent if isinstance(step, ChildLanded) else None
-        )
+        intent = state.children[step.task_id].task.intent if isinstance(step, ChildLanded) else None
+        ledger.advance(step.commit, intent)
     return ledger
 
 

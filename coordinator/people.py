@@ -29,9 +29,8 @@ def retry(slug: str, task_id: str | None = None, *, note: str = "", cwd: Path | 
     `note` reaches the executor's prompt.
     """
     if len(note) > MAX_NOTE_LENGTH:
-        raise _unfit(
-            f"A note may have {MAX_NOTE_LENGTH} characters.", "Put the rest into a file, and name that."
-        )
+        action = "Put the rest into a file, and name that."
+        raise _unfit(f"A note may have {MAX_NOTE_LENGTH} characters.", action)
     with open_batch(slug, cwd) as journal:
         children = journal.state.children
         if task_id is None:

@@ -26,13 +26,10 @@ from lanes.text import listed
 def is_finished(proposal: Proposal) -> bool:
     """Whether the batch is complete and nothing has changed since. Its branch may have been deleted."""
     recorded = proposal.recorded
-    if not (
-        recorded and recorded.ending and recorded.ending.state is State.COMPLETED and proposal.is_authorized
-    ):
+    if not (recorded and recorded.ending and recorded.ending.state is State.COMPLETED):
         return False
-    return proposal.tip in (recorded.head, None) and all(
-        each in DONE for each in recorded.standings().values()
-    )
+    is_unchanged = proposal.is_authorized and proposal.tip in (recorded.head, None)
+    return is_unchanged and all(each in DONE for each in recorded.standings().values())
 
 
 def starts_at_head(proposal: Proposal) -> bool:
@@ -185,15 +182,11 @@ def check_lanes_dir(folder: Path, location: Location) -> None:
     """Raises `Refusal`."""
     action = "Pass --lanes-dir with a folder outside the repository that you can write to."
     if any(map(folder.is_relative_to, location.checkouts)):
-        raise Refusal(
-            Reason.SETTINGS_INVALID, f"The lanes' folder {folder} is inside the repository.", action
-        )
-    if links := [
-        str(link) for each in modules_above(folder) for link in links_into(each, location.checkouts)
-    ]:
-        detail = (
-            f"From the lanes' folder {folder}, Node would load your checkout's code through {listed(links)}."
-        )
+        detail = f"The lanes' folder {folder} is inside the repository."
+        raise Refusal(Reason.SETTINGS_INVALID, detail, action)
+    links = [str(link) for each in modules_above(folder) for link in links_into(each, location.checkouts)]
+    if through := listed(links):
+        detail = f"From the lanes' folder {folder}, Node would load your checkout's code through {through}."
         raise Refusal(Reason.SETTINGS_INVALID, detail, "Pass --lanes-dir with a folder elsewhere.")
     with suppress(OSError):
         existing = next(path for path in (folder, *folder.parents) if path.exists() or path.is_symlink())

@@ -55,9 +55,8 @@ class Proposal:
     def digest(self) -> str:
         """What an authorization is for. Defaults are left out, so that a new setting changes no digest."""
         tasks = [replace(task, issue=None) for task in self.plan.tasks]
-        return digest(
-            (self.plan.slug, tasks, self.settings.model_dump(include=set(_AUTHORIZED), exclude_defaults=True))
-        )
+        settings = self.settings.model_dump(include=set(_AUTHORIZED), exclude_defaults=True)
+        return digest((self.plan.slug, tasks, settings))
 
     @property
     def is_authorized(self) -> bool:
@@ -124,9 +123,8 @@ def make_proposal(slug: str, flags: Settings, cwd: Path, env: Mapping[str, str])
     layers = _flag_layers(flags, cwd, recorded)
     settings = read_settings(repository.root, layers, env)
     batch, tip = _find_batch(repository, layout, recorded, head)
-    read_at_base = partial(
-        repository.read_file, batch.base if batch and repository.resolve(batch.base) else head
-    )
+    base = batch.base if batch and repository.resolve(batch.base) else head
+    read_at_base = partial(repository.read_file, base)
     floors = read_floors(read_at_base)
     plan = read_plan(
         repository.root,

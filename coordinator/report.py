@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -85,19 +85,6 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
     children = tuple(_child_report(layout.slug, child, standings) for child in state.children.values())
     ending = _ending(layout.slug, state, children, is_running)
     landed = [c for c in children if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
-    handoffs = []
-    if state.run and state.run.external_steward:
-        wanted = [
-            c for c in state.children.values() if c.requested_base and standings[c.task.id] in _UNSTARTED
-        ]
-        for task_id, base in ((c.task.id, c.requested_base) for c in wanted):
-            handoffs.append(
-                Handoff("lane-steward", "provision", task_id, layout.lane_branch(task_id), base, None)
-            )
-        for task_id, lane in ((c.task_id, c.lane) for c in landed):
-            handoffs.append(
-                Handoff("lane-steward", "release", task_id, layout.lane_branch(task_id), None, lane)
-            )
     return Report(
         batch_id=state.batch_id,
         initiative=layout.slug,
@@ -111,12 +98,24 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         plan_digest=state.digest,
         children=children,
         releasable_lanes=tuple(child.lane for child in landed if child.lane),
-        handoffs=tuple(handoffs),
+        handoffs=tuple(_handoffs(layout, state, standings, landed)),
         cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
     )
 
 
 _UNSTARTED = (ChildState.PENDING, ChildState.ENROLLED)
+
+
+def _handoffs(
+    layout: Layout, state: BatchState, standings: Mapping[str, ChildState], landed: list[ChildReport]
+) -> Iterator[Handoff]:
+    if not (state.run and state.run.external_steward):
+        return
+    for task_id, child in state.children.items():
+        if (base := child.requested_base) and standings[task_id] in _UNSTARTED:
+            yield Handoff("lane-steward", "provision", task_id, layout.lane_branch(task_id), base, None)
+    for task_id, lane in ((each.task_id, each.lane) for each in landed):
+        yield Handoff("lane-steward", "release", task_id, layout.lane_branch(task_id), None, lane)
 
 
 def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_running: bool) -> RunEnded:
@@ -127,9 +126,8 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
     if ending.reason is Reason.CHILDREN_PARKED:
         parked = [child for child in children if child.state is ChildState.NEEDS_HUMAN]
         if not parked:
-            return dataclasses.replace(
-                ending, detail="No child is parked any more.", recovery_action=run_command(slug)
-            )
+            detail = "No child is parked any more."
+            return dataclasses.replace(ending, detail=detail, recovery_action=run_command(slug))
         actions = [child.recovery_action for child in parked]
         all_plain = len(parked) > 1 and actions == [
             f"laneway retry {slug} {child.task_id}" for child in parked

@@ -70,9 +70,8 @@ class Runner:
         while True:
             self._changed = trio.Event()
             standings, slots = self.journal.state.standings(), self.settings.max_parallel
-            for task_id in self.scheduler.pick(
-                standings, self._running, slots, self.children.lodging.can_lodge
-            ):
+            can_lodge = self.children.lodging.can_lodge
+            for task_id in self.scheduler.pick(standings, self._running, slots, can_lodge):
                 if not self._spent_budget():
                     self._started += 1
                     self._running[task_id] = trio.CancelScope()
@@ -112,9 +111,8 @@ class Runner:
         return None
 
     async def _try_guard_checks_on_base(self) -> None:
-        if failed := await self.examiner.failures(
-            self.ledger.head, self.ledger.guard_checks, first_only=True
-        ):
+        checks = self.ledger.guard_checks
+        if failed := await self.examiner.failures(self.ledger.head, checks, first_only=True):
             raise BaseBroken(self.ledger.head, failed[0].verdict.detail)
 
     async def _sweep(self) -> RunEnded | None:

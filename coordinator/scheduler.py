@@ -59,9 +59,8 @@ class Scheduler:
         return picked
 
     def missing_dependencies(self, task_id: str, standings: Mapping[str, ChildState]) -> list[str]:
-        return [
-            each for each in self._tasks[task_id].blocked_by if standings[each] is not ChildState.COMMITTED
-        ]
+        blockers = self._tasks[task_id].blocked_by
+        return [each for each in blockers if standings[each] is not ChildState.COMMITTED]
 
     def mask(self, task_ids: Collection[str]) -> int:
         """A set of tasks as a number: bit `n` stands for the plan's task `n`."""

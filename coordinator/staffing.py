@@ -113,9 +113,8 @@ def _about(task: Task | None) -> str:
 
 def _no_host() -> Refusal:
     names = "|".join(HOST_NAMES)
-    return _invalid(
-        "No host is set.", f"Pass --host {names} or --host-command CMD, or set one in laneway.toml."
-    )
+    action = f"Pass --host {names} or --host-command CMD, or set one in laneway.toml."
+    return _invalid("No host is set.", action)
 
 
 def _invalid(detail: str, action: str) -> Refusal:

@@ -45,9 +45,8 @@ async def run_batch(
             return batch_report(proposal.layout, proposal.recorded, is_running=False)
         staff = await run_sync(preflight, proposal)
         if lane_offers and proposal.settings.steward != "external":
-            raise Refusal(
-                Reason.SETTINGS_INVALID, "Only an external steward offers lanes.", "Add --steward external."
-            )
+            detail = "Only an external steward offers lanes."
+            raise Refusal(Reason.SETTINGS_INVALID, detail, "Add --steward external.")
         offers = read_offers(lane_offers) if lane_offers else {}
         authorize(proposal, yes=yes, digest=approve_digest, head=approve_head)
         return await conduct(proposal, staff, offers, on_event, stop_on_signals)

@@ -20,12 +20,10 @@ _USES_LFS = re.compile(rb"^[^#\n]*\sfilter=lfs\b", re.MULTILINE)
 def warnings_before(proposal: Proposal, staff: Mapping[str, Staff]) -> list[str]:
     settings, copies, found = proposal.settings, proposal.furnishing.copies, []
     hosts = (host for each in staff.values() for host in (each.executor, each.reviewer) if host)
-    if settings.max_cost is not None and (
-        silent := sorted({host.name for host in hosts if not host.reports_cost})
-    ):
-        found.append(
-            f"--max-cost cannot count what these hosts spend, since they report no cost: {listed(silent)}"
-        )
+    silent = sorted({host.name for host in hosts if not host.reports_cost})
+    if silent and settings.max_cost is not None:
+        text = f"--max-cost cannot count what these hosts spend, since they report no cost: {listed(silent)}"
+        found.append(text)
     if idle := [entry for entry in settings.copy_files if not any(map(Scope([entry]).covers, copies))]:
         found.append(f"`copy` finds no untracked file for {listed(idle)}")
     found += _about_rules(proposal)

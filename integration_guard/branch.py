@@ -33,9 +33,8 @@ class Branch:
             return None
         for step in await run_sync(trace, self.repository, self.batch, head, tip):
             if isinstance(step, Audited):
-                raise LineageBroken(
-                    f"{step.commit[:12]} on {self.batch.branch} was not landed by this run.", head
-                )
+                detail = f"{step.commit[:12]} on {self.batch.branch} was not landed by this run."
+                raise LineageBroken(detail, head)
         return tip
 
     async def wait_until_free(self) -> None:

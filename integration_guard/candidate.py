@@ -43,17 +43,15 @@ def build(
     if replayed.conflicts:
         return Conflict(replayed.conflicts)
     rechecked = tuple(map(digest, checks))
-    proof = Proof(
-        batch.id, batch.initiative, batch.base, parent, digest(delivery.audit), rechecked, replayed.merged
-    )
+    record_hash = digest(delivery.audit)
+    proof = Proof(batch.id, batch.initiative, batch.base, parent, record_hash, rechecked, replayed.merged)
     folder, objects = audit_folder(delivery.task_id, batch.id), repository.objects
     audit = {
         f"{folder}/{RECORD_FILE}": Node(FILE, objects.write_blob(encode(delivery.audit))),
         f"{folder}/{PROOF_FILE}": Node(FILE, objects.write_blob(encode(proof))),
     }
-    return repository.commit(
-        edit(objects, replayed.tree, audit, force=True), parent, _message(batch, delivery)
-    )
+    tree = edit(objects, replayed.tree, audit, force=True)
+    return repository.commit(tree, parent, _message(batch, delivery))
 
 
 def _message(batch: Batch, delivery: Delivery) -> str:

@@ -41,9 +41,8 @@ class Examiner:
             self._passed.get(commit, set()).discard(descriptor)
         flaky = verdict.passed and not first.passed
         log = first.log if flaky else verdict.log
-        self._notify(
-            CheckEnded(task_id, str(descriptor), verdict.passed, verdict.seconds, log, commit, flaky)
-        )
+        ended = CheckEnded(task_id, str(descriptor), verdict.passed, verdict.seconds, log, commit, flaky)
+        self._notify(ended)
         return verdict
 
     async def failures(

@@ -92,9 +92,8 @@ class Guard:
     async def _build(self, build: Build[_Ticket, _Fault], nursery: trio.Nursery) -> None:
         car, delivery = build.car, build.car.load.delivery
         ahead = [ticket.delivery.intent for ticket in build.ahead]
-        checks = self._ledger.checks_for(
-            delivery.intent, delivery.snapshot.base, delivery.snapshot.paths, ahead
-        )
+        files = delivery.snapshot
+        checks = self._ledger.checks_for(delivery.intent, files.base, files.paths, ahead)
         built = await self._branch.build(delivery, build.parent, checks)
         if car not in self._train.cars:
             return

@@ -14,9 +14,8 @@ def trace(repository: Repository, batch: Batch, head: str, tip: str | None) -> l
     if tip is None:
         raise LineageBroken(f"{batch.branch} was deleted. It was at {head[:12]}.", head)
     if not repository.is_ancestor(head, tip):
-        raise LineageBroken(
-            f"{batch.branch} is at {tip[:12]}, which does not descend from {head[:12]}.", head
-        )
+        detail = f"{batch.branch} is at {tip[:12]}, which does not descend from {head[:12]}."
+        raise LineageBroken(detail, head)
     # An agent's commit that a person merged is the person's decision. One on the branch itself is not.
     for commit in repository.log("--first-parent", f"{head}..{tip}"):
         if commit.committer_email == AGENT_EMAIL:

@@ -67,9 +67,8 @@ class Pool:
         path = self._folder / f"check-{next(self._numbers)}"
         worktree = await run_sync(Worktree.create, self._site.repository, path, commit)
         berth = old.workspace.berth if old else self._berths.enter_context(self._site.berths.take())
-        self._checkouts[slot] = _Checkout(
-            Workspace(self._site, worktree, berth), Imprint(worktree, _IMPRINT_LIMIT)
-        )
+        workspace = Workspace(self._site, worktree, berth)
+        self._checkouts[slot] = _Checkout(workspace, Imprint(worktree, _IMPRINT_LIMIT))
         return self._checkouts[slot]
 
     def _clean(self, checkout: _Checkout, commit: str, prepare: Command | None) -> bool:
@@ -85,9 +84,8 @@ class Pool:
             checkout.commit, checkout.prepared, checkout.prepared_files = commit, None, ()
         workspace.restore(commit, checkout.prepared_files, is_clean=is_clean)
         tree = self._site.repository.objects.tree_of(commit)
-        if not (
-            workspace.inventory.serves(self._site.furnishing, tree) and workspace.inventory.is_untouched()
-        ):
+        inventory = workspace.inventory
+        if not (inventory.serves(self._site.furnishing, tree) and inventory.is_untouched()):
             return False
         imprint.take()
         return True

@@ -43,9 +43,8 @@ class Dispatch:
             if commit not in self._shipments:
                 self._shipments[commit] = await run_sync(self._ship, commit)
         if isinstance(shipment := self._shipments[commit], str):
-            return Verdict(
-                False, f"{commit[:12]} cannot be sent to a cluster: {shipment}.", setup_failed=True
-            )
+            detail = f"{commit[:12]} cannot be sent to a cluster: {shipment}."
+            return Verdict(False, detail, setup_failed=True)
         outcome = await self._persist(commit, descriptor, shipment)
         if outcome.verdict.log is None:
             return outcome.verdict
@@ -70,9 +69,8 @@ class Dispatch:
 
         def lose(cause: RayError | str) -> None:
             losses.append(last_words(cause))
-            print(
-                f"Lost `{one_line(str(descriptor))}` on {commit[:12]}: {cause}", flush=True
-            )  # To Ray's log.
+            # To Ray's log.
+            print(f"Lost `{one_line(str(descriptor))}` on {commit[:12]}: {cause}", flush=True)
 
         while len(losses) < MAX_LOSSES:
             order = Order(next(self._tickets), commit, descriptor, parcels, self._fleet.names)

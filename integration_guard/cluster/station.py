@@ -84,9 +84,8 @@ async def open_station(kit: Kit, env: Mapping[str, str]) -> AsyncIterator[Statio
             folder = await opened.enter_async_context(_tended_folder(key))
             mirror = await run_sync(Mirror, folder / "mirror", kit.object_format, env)
             await run_sync(kit.unpack, mirror.location.root)
-            site = await opened.enter_async_context(
-                open_site(mirror.location, env, key, kit.furnishing, sandbox=kit.sandbox)
-            )
+            opening = open_site(mirror.location, env, key, kit.furnishing, sandbox=kit.sandbox)
+            site = await opened.enter_async_context(opening)
             pool = await opened.enter_async_context(open_pool(site, folder / "checkouts", _MAX_CHECKOUTS))
         except (GitError, OSError) as error:
             raise Unfit(str(error)) from error
