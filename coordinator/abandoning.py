@@ -30,7 +30,7 @@ def abandon(slug: str, *, cwd: Path | None = None) -> Abandoned:
     layout = Layout(find_repository(cwd), slug)
     repository = Repository(layout.location, os.environ)
     with refusing(slug):
-        remote = repository.resolve(f"refs/remotes/origin/{layout.branch}")
+        remote = repository.resolve(layout.origin_ref)
         if not (layout.state.exists() or remote or _branches(repository, layout)):
             raise Refusal(Reason.INVALID_REQUEST, f"There is no batch {slug!r} to abandon.", "laneway status")
         if (path := repository.checked_out_at(layout.branch)) and path.exists():
@@ -55,12 +55,12 @@ def abandon(slug: str, *, cwd: Path | None = None) -> Abandoned:
 
 
 def _branches(repository: Repository, layout: Layout) -> list[str]:
-    refs = repository.refs(f"refs/heads/{layout.branch}", f"refs/heads/{layout.lane_branches}")
+    refs = repository.refs(layout.ref, layout.lane_refs)
     return [ref.removeprefix("refs/heads/") for ref in refs]
 
 
 def _rename_branches(repository: Repository, layout: Layout, folder: str) -> dict[str, str]:
-    repository.clear_ref_locks(f"refs/heads/{layout.branch}", f"refs/heads/{layout.lane_branches}")
+    repository.clear_ref_locks(layout.ref, layout.lane_refs)
     renamed = {}
     for name in _branches(repository, layout):
         place = "batch" if name == layout.branch else f"lanes/{name.rpartition('/')[2]}"

@@ -62,7 +62,7 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
 
 def find_commit(repository: Repository, layout: Layout, ref: str | None) -> tuple[str, str]:
     """`ref`, or else the batch's branch, here or on origin; and its commit. Raises `Refusal`."""
-    branches = (f"refs/heads/{layout.branch}", f"refs/remotes/origin/{layout.branch}")
+    branches = (layout.ref, layout.origin_ref)
     for name in branches if ref is None else (ref,):
         if commit := repository.resolve(name):
             return name.removeprefix("refs/heads/").removeprefix("refs/remotes/"), commit

@@ -74,7 +74,7 @@ def check_cluster_settings(proposal: Proposal, address: str) -> None:
         action = f"Install Laneway with the extra `ray`, or {_HERE}."
         raise Refusal(Reason.SETTINGS_INVALID, "--check-cluster needs Ray, which is not installed.", action)
     if proposal.furnishing.copies and not proposal.settings.copy_to_cluster:
-        detail = f"These `copy` files would leave this machine: {listed(list(proposal.furnishing.copies))}"
+        detail = f"These `copy` files would leave this machine: {listed(proposal.furnishing.copies)}"
         action = f"Set copy_to_cluster if the cluster may read them. Or take them out of `copy`, or {_HERE}."
         raise Refusal(Reason.SETTINGS_INVALID, detail, action)
     if why := why_not_packable(proposal.repository, proposal.tip or proposal.head):

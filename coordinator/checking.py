@@ -1,6 +1,5 @@
 """Running the landed children's checks on any commit, such as the batch merged with a newer main."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +20,6 @@ from integration_guard.trail import batch_of, recorded_tasks
 from kernel.audit import RECORD_FILE, AuditRecord, audit_folder, decode
 from kernel.descriptor import Descriptor
 from kernel.intent import Intent
-from lanes.git.location import current_folder
 from lanes.notices import CheckEnded
 
 
@@ -52,9 +50,7 @@ async def check_commit(
 ) -> CheckReport:
     """Run the checks of the final sweep on `ref`, by default the batch's branch. Raises `Refusal`."""
     with refusing(slug):
-        proposal = await run_sync(
-            make_proposal, slug, settings or Settings(), cwd or current_folder(), dict(os.environ)
-        )
+        proposal = await run_sync(make_proposal, slug, settings, cwd)
         ref, commit = await run_sync(find_commit, proposal.repository, proposal.layout, ref)
         landed = await run_sync(_landed, proposal, commit)
         ledger = Ledger(commit, proposal.guard_checks)
@@ -83,7 +79,7 @@ async def check_commit(
 def _landed(proposal: Proposal, commit: str) -> list[Intent]:
     """What the journal and the batch's branch know of, or else what `commit` has records of."""
     repository, layout, recorded = proposal.repository, proposal.layout, proposal.recorded
-    hashes = {i: c.task.intent.hash for i, c in recorded.children.items() if c.commit} if recorded else {}
+    hashes = recorded.landed if recorded else {}
     tip = proposal.tip or commit
     if batch := proposal.batch or batch_of(repository, layout.slug, layout.branch, tip):
         for task_id in recorded_tasks(repository, batch, tip):

@@ -101,13 +101,13 @@ def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
     elif settings.host_command:
         yield Diagnosis("host", Health.OK, f"A command, not tried: {one_line(settings.host_command)}")
     elif installed:
-        detail = f"No host is set. These are on PATH: {listed(list(installed))}"
+        detail = f"No host is set. These are on PATH: {listed(installed)}"
         remedy = f'Put host = "{next(iter(installed))}" in {SETTINGS_FILE}.'
         yield Diagnosis("host", Health.FAULT, detail, remedy)
     else:
         packages = listed([program.package for program in PROGRAMS.values()])
         remedy = f"Install one with `npm install -g` ({packages}), log in, and set `host` in {SETTINGS_FILE}."
-        detail = f"No host is set, and none of {listed([*HOST_NAMES])} is on PATH."
+        detail = f"No host is set, and none of {listed(HOST_NAMES)} is on PATH."
         yield Diagnosis("host", Health.FAULT, detail, remedy)
     if settings.reviewer_host not in (None, settings.host):
         yield _program("reviewer", str(settings.reviewer_host), env)

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from coordinator.layout import batch_branch
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.report import run_command
 from integration_guard.halts import BaseBroken, BranchCheckedOut, ClusterUnavailable, LineageBroken
@@ -15,7 +16,7 @@ from lanes.hosts.protocol import HostUnavailable
 
 def explain(error: BaseException, slug: str, again: str = "the same command again") -> Refusal | None:
     """None for an error that nobody expected, which is a fault of Laneway's. `again` is what to run next."""
-    branch, stopped = f"imm-batch/{slug}", State.NEEDS_HUMAN
+    branch, stopped = batch_branch(slug), State.NEEDS_HUMAN
     match error:
         case BaseExceptionGroup():
             found = [explain(each, slug, again) for each in error.exceptions]

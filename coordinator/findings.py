@@ -1,6 +1,5 @@
 """Reviewers' findings as a person meets them: listed, refuted or waived. Each raises `Refusal`."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -23,7 +22,6 @@ from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from kernel.finding import Claim, Finding, Status
 from kernel.record import TaskRecord, apply
-from lanes.git.location import current_folder
 from lanes.text import listed, one_line
 
 
@@ -81,9 +79,7 @@ async def refute(
         if (descriptor := _check_for(record, finding)) is None:
             detail = f"{finding.id} is against no acceptance item of {task_id}, so no check can refute it."
             raise Refusal(Reason.INVALID_REQUEST, detail, other_ways)
-        proposal = await run_sync(
-            make_proposal, slug, settings or Settings(), cwd or current_folder(), dict(os.environ)
-        )
+        proposal = await run_sync(make_proposal, slug, settings, cwd)
         async with open_trial(proposal) as trial:
             verdict = await trial.check(record.files.commit, descriptor)
         if not verdict.passed:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from typing import get_args
+from typing import NoReturn, get_args
 
 from coordinator.doorbell import Doorbell, open_doorbell, ring
 from coordinator.events import ChildStarted, Event
@@ -54,6 +54,13 @@ class Journal:
         """Rings when another process appends. Call `catch_up` once inside, and after each ring."""
         with open_doorbell(self.layout.doorbells) as self._doorbell:
             yield self._doorbell
+
+    async def follow(self) -> NoReturn:
+        """Take in what other processes append, as they do, until cancelled."""
+        with self.doorbell() as doorbell:
+            while True:
+                self.catch_up()
+                await doorbell.wait()
 
     def close(self) -> None:
         self._log.close()

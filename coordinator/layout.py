@@ -18,11 +18,23 @@ class Layout:
 
     @property
     def branch(self) -> str:
-        return f"imm-batch/{self.slug}"
+        return batch_branch(self.slug)
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
+
+    @property
+    def origin_ref(self) -> str:
+        return f"refs/remotes/origin/{self.branch}"
 
     @property
     def lane_branches(self) -> str:
         return f"imm-lane/{self.slug}"
+
+    @property
+    def lane_refs(self) -> str:
+        return f"refs/heads/{self.lane_branches}"
 
     def lane_branch(self, task_id: str) -> str:
         return f"{self.lane_branches}/{task_id}"
@@ -65,6 +77,10 @@ class Layout:
         """Under `lanes_dir`, which many repositories and batches share."""
         name = re.sub(r"[^A-Za-z0-9._-]+", "-", self.location.root.name).strip(".-")[:40] or "repository"
         return lanes_dir / f"{name}-{_short_hash(self.location.common_dir)}" / f"{self.slug}-{batch_id}"
+
+
+def batch_branch(slug: str) -> str:
+    return f"imm-batch/{slug}"
 
 
 def state_root(location: Location) -> Path:

@@ -8,7 +8,7 @@ from trio.to_thread import run_sync
 
 from coordinator.events import BatchOpened, Event, PlanAuthorized, RunStarted
 from coordinator.journal import Journal
-from coordinator.preflight import check_landed_unchanged, starts_at_head
+from coordinator.preflight import check_landed_unchanged
 from coordinator.proposal import Proposal
 from coordinator.refusal import Reason, Refusal
 from coordinator.state import DONE, BatchState
@@ -16,7 +16,7 @@ from integration_guard.audit import Audited
 from integration_guard.candidate import Batch
 from integration_guard.halts import BranchCheckedOut
 from integration_guard.ledger import Ledger
-from integration_guard.lineage import trace
+from integration_guard.lineage import landed_in, trace
 from integration_guard.notices import ChildLanded
 from lanes.git.repository import Repository
 
@@ -28,14 +28,13 @@ async def begin(journal: Journal, proposal: Proposal, repository: Repository) ->
     if (state.batch_id, state.digest) != (read.batch_id, read.digest):
         detail = "Another command changed the batch while this one was starting."
         raise Refusal(Reason.BATCH_ACTIVE, detail, "Run the same command again.")
-    ref = f"refs/heads/{layout.branch}"
     if state.run and not state.ending:
-        await run_sync(repository.clear_ref_locks, ref, f"refs/heads/{layout.lane_branches}", layout.pins(""))
+        await run_sync(repository.clear_ref_locks, layout.ref, layout.lane_refs, layout.pins(""))
     events: list[Event] = []
     batch_id = state.batch_id or (proposal.batch.id if proposal.batch else _new_batch_id())
     if not state.batch_id:
         events.append(BatchOpened(batch_id, proposal.batch.base if proposal.batch else proposal.head))
-    elif starts_at_head(proposal) and await run_sync(_move_base, repository, proposal):
+    elif proposal.starts_at_head and await run_sync(_move_base, repository, proposal):
         events.append(BatchOpened(batch_id, proposal.head))
     if (state.digest, state.plan) != (proposal.digest, proposal.plan):
         events.append(PlanAuthorized(proposal.plan, proposal.digest, settings.shared_paths))
@@ -44,7 +43,7 @@ async def begin(journal: Journal, proposal: Proposal, repository: Repository) ->
     events.append(RunStarted(settings.max_parallel, json.dumps(proposal.flags), lanes, is_external))
     if proposal.recorded is None and proposal.tip:
         # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.
-        await run_sync(repository.swap_ref, ref, proposal.tip, None)
+        await run_sync(repository.swap_ref, layout.ref, proposal.tip, None)
     journal.append(*events)
     return Batch(batch_id, layout.slug, layout.branch, state.base_head)
 
@@ -57,8 +56,7 @@ async def reconcile(journal: Journal, proposal: Proposal, repository: Repository
         await run_sync(repository.swap_ref, batch.ref, batch.base, None)
         tip = await run_sync(repository.resolve, batch.ref)
     steps = await run_sync(trace, repository, batch, state.head, tip)
-    landed = {s.record.task_id: s.record.intent_hash for s in steps if isinstance(s, Audited)}
-    check_landed_unchanged(proposal, landed)
+    check_landed_unchanged(proposal, landed_in(steps))
     journal.append(*(ChildLanded(s.record.task_id, s.commit) if isinstance(s, Audited) else s for s in steps))
     has_work = any(each not in DONE for each in state.standings().values())
     if has_work and (path := await run_sync(repository.checked_out_at, batch.branch)):
@@ -71,10 +69,10 @@ async def reconcile(journal: Journal, proposal: Proposal, repository: Repository
 
 
 def _move_base(repository: Repository, proposal: Proposal) -> bool:
-    branch = proposal.layout.branch
-    if proposal.tip is None or repository.checked_out_at(branch):
+    layout = proposal.layout
+    if proposal.tip is None or repository.checked_out_at(layout.branch):
         return False
-    return repository.swap_ref(f"refs/heads/{branch}", proposal.head, proposal.tip)
+    return repository.swap_ref(layout.ref, proposal.head, proposal.tip)
 
 
 def _new_batch_id() -> str:

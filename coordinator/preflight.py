@@ -8,14 +8,14 @@ from pathlib import Path
 from coordinator.checkers import check_cluster_settings
 from coordinator.lock import batch_active, has_runner
 from coordinator.plan import Plan
-from coordinator.proposal import SETTINGS_FILE, Proposal
+from coordinator.proposal import Proposal
+from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.report import run_command
 from coordinator.staffing import Staff, hire
 from coordinator.state import DONE
-from integration_guard.audit import Audited
 from integration_guard.halts import LineageBroken
-from integration_guard.lineage import trace
+from integration_guard.lineage import landed_in, trace
 from lanes.environment import links_into, modules_above
 from lanes.git.checkout import uncommitted
 from lanes.git.location import Location
@@ -32,24 +32,6 @@ def is_finished(proposal: Proposal) -> bool:
     return is_unchanged and all(each in DONE for each in recorded.standings().values())
 
 
-def starts_at_head(proposal: Proposal) -> bool:
-    """A new batch does. So does one whose base was broken before any child started: it holds nothing."""
-    recorded = proposal.recorded
-    if recorded is None:
-        return proposal.batch is None
-    return (
-        recorded.ending is not None
-        and recorded.ending.reason is Reason.BASE_BROKEN
-        and proposal.head != recorded.base_head
-        # The branch is at HEAD already if a run was killed between moving it and recording that.
-        and proposal.tip in (recorded.base_head, proposal.head)
-        and not recorded.line
-        and not any(
-            child.lane or child.attempts or child.requested_base for child in recorded.children.values()
-        )
-    )
-
-
 def preflight(proposal: Proposal) -> dict[str, Staff]:
     """The hosts of each task that has not landed. Raises `Refusal`."""
     if has_runner(proposal.layout):
@@ -57,7 +39,7 @@ def preflight(proposal: Proposal) -> dict[str, Staff]:
     check_site(proposal)
     if proposal.recorded is None:
         _check_branch_names(proposal)
-    if starts_at_head(proposal):
+    if proposal.starts_at_head:
         _check_clean(proposal)
     landed = _landed(proposal)
     check_landed_unchanged(proposal, landed)
@@ -84,7 +66,7 @@ def authorize(proposal: Proposal, *, yes: bool, digest: str | None, head: str | 
             f"The plan and its settings have the digest {proposal.digest}, not the one that was approved."
         )
         raise Refusal(Reason.NOT_AUTHORIZED, detail, action)
-    if head is not None and head != proposal.head and starts_at_head(proposal):
+    if head is not None and head != proposal.head and proposal.starts_at_head:
         detail = f"HEAD has moved from {head[:12]} to {proposal.head[:12]} since the plan was shown."
         raise Refusal(Reason.NOT_AUTHORIZED, detail, "Run the same command again.")
     if yes or digest or proposal.is_authorized:
@@ -128,16 +110,14 @@ def _landed(proposal: Proposal) -> dict[str, str]:
         return {}
     if batch is None:
         raise _branch_exists(proposal, "It has no commit of Laneway's for this plan.")
-    landed = {i: c.task.intent.hash for i, c in recorded.children.items() if c.commit} if recorded else {}
+    landed = recorded.landed if recorded else {}
     try:
         steps = trace(proposal.repository, batch, recorded.head if recorded else batch.base, tip)
     except LineageBroken as error:
         if recorded:
             return landed  # The run reports it, with the batch's children.
         raise _branch_exists(proposal, str(error)) from error
-    return landed | {
-        step.record.task_id: step.record.intent_hash for step in steps if isinstance(step, Audited)
-    }
+    return landed | landed_in(steps)
 
 
 def _branch_exists(proposal: Proposal, why: str) -> Refusal:
@@ -158,9 +138,9 @@ def _branch_exists(proposal: Proposal, why: str) -> Refusal:
 def _check_branch_names(proposal: Proposal) -> None:
     """git keeps branches as files, so one cannot be called what another has as its folder."""
     layout = proposal.layout
-    folders = ("refs/heads/imm-batch", "refs/heads/imm-lane", f"refs/heads/{layout.lane_branches}")
+    folders = ("refs/heads/imm-batch", "refs/heads/imm-lane", layout.lane_refs)
     for ref in proposal.repository.refs(*folders):
-        if ref in folders or ref.startswith(f"refs/heads/{layout.branch}/"):
+        if ref in folders or ref.startswith(f"{layout.ref}/"):
             name = ref.removeprefix("refs/heads/")
             detail = f"The branch {name} is in the way of this batch's branches."
             raise Refusal(Reason.BRANCH_EXISTS, detail, f"Rename it: `git branch -m {name} NEW-NAME`.")

@@ -15,7 +15,7 @@ from coordinator.layout import ABANDONED, Layout
 from coordinator.plan import Plan
 from coordinator.readers.initiative import check_slug, read_plan
 from coordinator.readers.rules import read_floors, read_no_touch
-from coordinator.readers.settings import merge_layers, read_settings
+from coordinator.readers.settings import SETTINGS_FILE, merge_layers, read_settings
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import AUTHORIZED, BUDGETS, Settings
 from coordinator.state import BatchState
@@ -26,10 +26,9 @@ from kernel.digest import digest
 from kernel.policy import Policy
 from lanes.copies import find_copies, version_of
 from lanes.furnishing import Furnishing
-from lanes.git.location import locate
+from lanes.git.location import current_folder, locate
 from lanes.git.repository import Repository
 
-SETTINGS_FILE = "laneway.toml"
 NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
 
 
@@ -61,6 +60,28 @@ class Proposal:
     @property
     def is_authorized(self) -> bool:
         return self.recorded is not None and self.recorded.digest == self.digest
+
+    @property
+    def starts_at_head(self) -> bool:
+        """A new batch does. So does one whose base was broken before any child started: it holds nothing."""
+        recorded = self.recorded
+        if recorded is None:
+            return self.batch is None
+        children = recorded.children.values()
+        return (
+            recorded.ending is not None
+            and recorded.ending.reason is Reason.BASE_BROKEN
+            and self.head != recorded.base_head
+            # The branch is at HEAD already if a run was killed between moving it and recording that.
+            and self.tip in (recorded.base_head, self.head)
+            and not recorded.line
+            and not any(child.lane or child.attempts or child.requested_base for child in children)
+        )
+
+    @property
+    def base(self) -> str:
+        """The commit that the batch starts from, or has started from."""
+        return self.batch.base if self.batch and not self.starts_at_head else self.head
 
     @property
     def guard_checks(self) -> tuple[Descriptor, ...]:
@@ -113,8 +134,9 @@ def head_of(repository: Repository) -> str:
 _AUTHORIZED = [name for name, field in Settings.model_fields.items() if (field.alias or name) in AUTHORIZED]
 
 
-def make_proposal(slug: str, flags: Settings, cwd: Path, env: Mapping[str, str]) -> Proposal:
+def make_proposal(slug: str, flags: Settings | None = None, cwd: Path | None = None) -> Proposal:
     """Raises `Refusal`, or what `errors.explain` knows."""
+    flags, cwd, env = flags or Settings(), cwd or current_folder(), dict(os.environ)
     check_slug(slug)
     layout = Layout(locate(cwd, env), slug)
     repository = Repository(layout.location, env)
@@ -152,12 +174,12 @@ def _flag_layers(flags: Settings, cwd: Path, recorded: BatchState | None) -> lis
 def _find_batch(
     repository: Repository, layout: Layout, recorded: BatchState | None, head: str
 ) -> tuple[Batch | None, str | None]:
-    tip = repository.resolve(f"refs/heads/{layout.branch}")
+    tip = repository.resolve(layout.ref)
     if recorded:
         return Batch(recorded.batch_id, layout.slug, layout.branch, recorded.base_head), tip
     if tip:
         return identify(repository, layout.slug, layout.branch, tip), tip
-    remote = repository.resolve(f"refs/remotes/origin/{layout.branch}")
+    remote = repository.resolve(layout.origin_ref)
     if remote is None:
         return None, None
     abandoned = repository.refs(f"refs/heads/{ABANDONED}/{layout.slug}/*/batch").values()

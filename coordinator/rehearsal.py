@@ -6,7 +6,6 @@ from enum import StrEnum
 import trio
 
 from coordinator.errors import refusing
-from coordinator.preflight import starts_at_head
 from coordinator.proposal import Proposal
 from coordinator.trials import open_trial
 from kernel.descriptor import Descriptor
@@ -42,7 +41,7 @@ class Rehearsal:
 
 async def rehearse(proposal: Proposal) -> Rehearsal:
     """Raises `Refusal`."""
-    base = proposal.head if starts_at_head(proposal) or not proposal.batch else proposal.batch.base
+    base = proposal.base
     checks: list[tuple[str | None, Descriptor]] = [(None, each) for each in proposal.guard_checks]
     checks += [(task.id, each) for task in proposal.plan.tasks for each in task.intent.descriptors]
     verdicts: dict[Descriptor, Verdict] = {}

@@ -1,6 +1,5 @@
 """Starting or resuming a batch."""
 
-import os
 from pathlib import Path
 
 from trio.to_thread import run_sync
@@ -14,7 +13,6 @@ from coordinator.readers.offers import read_offers
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report, batch_report
 from coordinator.settings import Settings
-from lanes.git.location import current_folder
 
 
 async def run_batch(
@@ -38,9 +36,7 @@ async def run_batch(
     Raises `Refusal` if the batch did not start, or if its ending could not be recorded.
     """
     with refusing(slug):
-        proposal = await run_sync(
-            make_proposal, slug, settings or Settings(), cwd or current_folder(), dict(os.environ)
-        )
+        proposal = await run_sync(make_proposal, slug, settings, cwd)
         if proposal.recorded and is_finished(proposal) and approve_digest in (None, proposal.digest):
             return batch_report(proposal.layout, proposal.recorded, is_running=False)
         staff = await run_sync(preflight, proposal)

@@ -78,6 +78,11 @@ class BatchState:
     def head(self) -> str:
         return self.line[-1].commit if self.line else self.base_head
 
+    @property
+    def landed(self) -> dict[str, str]:
+        """The hash of the intent of each child that has landed."""
+        return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
+
     def standings(self) -> dict[str, ChildState]:
         """Each child's state, in which a dependency that is parked or skipped shows."""
         found: dict[str, ChildState] = {}

@@ -3,6 +3,7 @@
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import TypeVar
 
 import trio
 
@@ -11,6 +12,8 @@ from coordinator.journal import Journal
 from coordinator.refusal import Reason, State
 from coordinator.report import run_command
 from coordinator.state import BatchState
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -28,6 +31,23 @@ def stop_signals(wanted: bool) -> Iterator[AsyncIterator[int] | None]:
             handlers.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
         with trio.open_signal_receiver(*numbers) as signals:
             yield signals
+
+
+async def unless_signalled(work: Callable[[], Awaitable[T]]) -> T | None:
+    """Do `work`. None if a signal has cancelled it, so that it leaves no process and no checkout."""
+
+    async def await_signal(signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        nursery.cancel_scope.cancel()
+
+    with stop_signals(True) as signals:
+        assert signals
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(await_signal, signals)
+            result = await work()
+            nursery.cancel_scope.cancel()
+            return result
+    return None
 
 
 def interrupted(slug: str, by: str) -> RunEnded:
@@ -55,12 +75,6 @@ async def until_stopped(
         if journal.state.stop_requests > (earlier.stop_requests if earlier else 0):
             end(interrupted(slug, "`laneway stop`"))
 
-    async def follow_journal() -> None:
-        with journal.doorbell() as doorbell:
-            while True:
-                journal.catch_up()
-                await doorbell.wait()
-
     async def await_signal(signals: AsyncIterator[int]) -> None:
         end(interrupted(slug, signal.Signals(await anext(signals)).name))
 
@@ -72,7 +86,7 @@ async def until_stopped(
     async with trio.open_nursery() as nursery:
         journal.listeners.append(heed_stop)
         heed_stop()
-        nursery.start_soon(follow_journal)
+        nursery.start_soon(journal.follow)
         if signals:
             nursery.start_soon(await_signal, signals)
         if max_time:

@@ -99,7 +99,7 @@ class Guard:
             return
         car.parent = build.parent
         if isinstance(built, Conflict):
-            detail = f"It conflicts with what landed since its lane began, in {listed(list(built.paths))}"
+            detail = f"It conflicts with what landed since its lane began, in {listed(built.paths)}"
             car.fault = Failure(Cause.INTEGRATION_CONFLICT, detail)
             return
         car.commit = car.load.candidate = built

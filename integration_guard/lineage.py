@@ -1,5 +1,7 @@
 """Lineage: what the batch branch holds beyond its recorded head, and who put it there. Blocking."""
 
+from collections.abc import Iterable
+
 from integration_guard.audit import Audited, Mismatch, bears_trailer, read_audit, verify
 from integration_guard.candidate import BATCH_TRAILER, Batch
 from integration_guard.halts import LineageBroken
@@ -29,11 +31,16 @@ def trace(repository: Repository, batch: Batch, head: str, tip: str | None) -> l
             except Mismatch as mismatch:
                 detail = f"{commit.id[:12]} on {batch.branch} bears this batch's trailer, but {mismatch}."
                 raise LineageBroken(detail, head) from mismatch
-            steps += (
-                [audited] if audited.proof.parent == reached else [HeadAdopted(audited.proof.parent), audited]
-            )
+            if audited.proof.parent != reached:
+                steps.append(HeadAdopted(audited.proof.parent))
+            steps.append(audited)
             reached = commit.id
     return steps if reached == tip else [*steps, HeadAdopted(tip)]
+
+
+def landed_in(steps: Iterable[Audited | HeadAdopted]) -> dict[str, str]:
+    """The hash of the intent of each task that has landed in `steps`."""
+    return {step.record.task_id: step.record.intent_hash for step in steps if isinstance(step, Audited)}
 
 
 def identify(repository: Repository, initiative: str, branch: str, tip: str) -> Batch | None:

@@ -81,7 +81,7 @@ def follow(repository: Repository, batch: Batch, tip: str, rules: Policy) -> Ite
 def _grounds(record: AuditRecord) -> str:
     grounds = [str(record.risk), f"checks passed: {len(record.checks)}"]
     if record.review:
-        grounds.append(f"reviewed: {listed(list(record.review.angles))}")
+        grounds.append(f"reviewed: {listed(record.review.angles)}")
     if record.risk is Risk.CRITICAL or (record.protected and not record.review):
         grounds.append("approved by a person")
     if waived := [finding.id for finding in record.findings if finding.waived]:

@@ -5,13 +5,13 @@ import re
 import shutil
 import stat
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
 from kernel.digest import digest
 from kernel.scope import Scope
-from lanes.git.files import beneath, is_real_folder
+from lanes.git.files import beneath, files_in, is_real_folder
 from lanes.git.repository import Repository
 
 _FROM_FIRST_WILDCARD = re.compile(r"[^/]*[*?].*", re.DOTALL)
@@ -82,8 +82,4 @@ def _bring_link(link: Path, target: Path, checkout: Path, worktree: Path) -> Non
         shutil.copy2(real, target)
     elif is_real_folder(real) and not (checkout.is_relative_to(real) or link.is_relative_to(real)):
         target.mkdir()
-        bring(list(_files_in(real)), real, target)
-
-
-def _files_in(folder: Path) -> Iterator[str]:
-    return (name for name in beneath(folder, "", may_open=False) if not name.endswith("/"))
+        bring(list(files_in(real)), real, target)

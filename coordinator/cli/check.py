@@ -38,7 +38,7 @@ def _text(report: CheckReport) -> str:
     lines = []
     for each in report.checks:
         word = "flaky" if each.flaky else "passed" if each.passed else "FAILED"
-        owners = listed(list(each.task_ids), 3) or "guard_checks"
+        owners = listed(each.task_ids, 3) or "guard_checks"
         lines.append(f"{word:6}  {owners}: {one_line(each.command)}")
         if each.flaky or not each.passed:
             lines += evidence(each.detail, each.log)

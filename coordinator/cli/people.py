@@ -6,6 +6,7 @@ from coordinator import people
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.json_output import json_option, show_json
 from coordinator.faces.outlet import show
+from coordinator.layout import batch_branch
 from coordinator.refusal import State
 from coordinator.report import Report, run_command
 
@@ -68,7 +69,7 @@ def abandon(slug: str, as_json: bool) -> None:
     abandoned = abandon(slug)
     lines = [f"{old} is now {new}" for old, new in abandoned.branches.items()]
     lines.append(f"Its journal and logs are in {abandoned.state}\n{slug} can start anew.")
-    if kept := abandoned.branches.get(branch := f"imm-batch/{slug}"):
+    if kept := abandoned.branches.get(branch := batch_branch(slug)):
         lines.append(f"To carry on from what has landed instead, first run: git branch {branch} {kept}")
     if as_json:
         show_json(abandoned)

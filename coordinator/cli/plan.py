@@ -1,7 +1,6 @@
 """`laneway plan`."""
 
 import dataclasses
-import os
 import sys
 
 import click
@@ -17,7 +16,6 @@ from coordinator.faces.outlook import outlook_of
 from coordinator.faces.plan_text import plan_text
 from coordinator.proposal import make_proposal
 from coordinator.staffing import check_choices
-from lanes.git.location import current_folder
 
 
 @click.command(epilog="Example: laneway plan parser --max-parallel 4")
@@ -36,7 +34,7 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
     if as_mermaid and (as_json or rehearse):
         other = "--json" if as_json else "--rehearse"
         raise click.UsageError(f"--mermaid and {other} both want standard output. Pass one of them.")
-    proposal = make_proposal(slug, given_settings(flags), current_folder(), os.environ)
+    proposal = make_proposal(slug, given_settings(flags))
     check_choices(proposal.settings, proposal.plan.tasks)
     if as_json:
         rehearsal = run_rehearsal(proposal) if rehearse else None

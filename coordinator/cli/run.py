@@ -22,7 +22,6 @@ from coordinator.faces.outlet import say, send
 from coordinator.faces.summary import headline, summary
 from coordinator.journal import Listener
 from coordinator.proposal import Proposal, make_proposal
-from lanes.git.location import current_folder
 from lanes.git.program import Git
 
 
@@ -91,7 +90,7 @@ def _end_as_on_ctrl_c() -> None:
 def _ask(slug: str, settings: Settings) -> Proposal:
     from coordinator.faces.plan_text import plan_text
 
-    proposal = make_proposal(slug, settings, current_folder(), os.environ)
+    proposal = make_proposal(slug, settings)
     click.echo(plan_text(proposal, colour=wants_colour(sys.stderr)), err=True)
     say("")
     if not click.confirm("Run it unattended?", err=True):

@@ -1,14 +1,14 @@
 """What the commands that run checks outside a batch share."""
 
 import textwrap
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import click
 import trio
 
 from coordinator.cli.flags import some_setting_flags
-from coordinator.stopping import stop_signals
+from coordinator.stopping import unless_signalled
 
 T = TypeVar("T")
 
@@ -27,23 +27,11 @@ trial_flags = some_setting_flags(
 
 
 def until_signal(work: Callable[[], Awaitable[T]]) -> T:
-    """Do `work`. SIGINT, SIGTERM or SIGHUP cancels it, so that it leaves no process and no checkout."""
-
-    async def main() -> T:
-        async def await_signal(signals: AsyncIterator[int]) -> None:
-            await anext(signals)
-            nursery.cancel_scope.cancel()
-
-        with stop_signals(True) as signals:
-            assert signals
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(await_signal, signals)
-                result = await work()
-                nursery.cancel_scope.cancel()
-                return result
+    """Do `work`, unless SIGINT, SIGTERM or SIGHUP comes first."""
+    result: T | None = trio.run(unless_signalled, work)
+    if result is None:
         raise click.Abort
-
-    return trio.run(main)
+    return result
 
 
 def evidence(detail: str | None, log: str | None = None) -> list[str]:

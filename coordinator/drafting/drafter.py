@@ -13,7 +13,7 @@ import trio
 from coordinator.drafting.answer import SCHEMA, Draft, read_answer
 from coordinator.drafting.guidance import Rejected, draft_prompt
 from coordinator.new_files import write_new
-from coordinator.proposal import head_of
+from coordinator.proposal import NEVER_IN_SCOPE, head_of
 from coordinator.readers.faults import Fault
 from coordinator.readers.fields import MAX_TEXT, check_text
 from coordinator.readers.initiative import FOLDER, check_slug, plan_files
@@ -22,7 +22,7 @@ from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.settings import Settings
 from coordinator.staffing import default_executor
-from coordinator.stopping import stop_signals
+from coordinator.stopping import unless_signalled
 from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.furnishing import Furnishing
@@ -104,30 +104,22 @@ class _Drafter:
         return self.desk / f"{self.slug}.toml"
 
     async def run(self, location: Location, env: Mapping[str, str], head: str) -> Draft:
-        result: Draft | Refusal = Refusal(None, "Interrupted.", "Run this again.", state=State.INTERRUPTED)
-
-        async def work() -> None:
-            nonlocal result
+        async def work() -> Draft | Refusal:
             async with (
                 open_site(location, env, secrets.token_hex(5), Furnishing(), sandbox=False) as site,
                 scratch_checkout(site, self.desk / "checkout", head) as checkout,
             ):
-                result = await self._until_valid(checkout)
-            nursery.cancel_scope.cancel()
+                return await self._until_valid(checkout)
 
-        with stop_signals(True) as signals:
-            assert signals
-            async with trio.open_nursery() as nursery:
-                nursery.start_soon(work)
-                await anext(signals)
-                nursery.cancel_scope.cancel()
+        if (result := await unless_signalled(work)) is None:
+            raise Refusal(None, "Interrupted.", "Run this again.", state=State.INTERRUPTED)
         if isinstance(result, Refusal):
             raise result
         return result
 
     async def _until_valid(self, checkout: Workspace) -> Draft | Refusal:
         pause = Pause(self.settings.max_wait, lambda p: self.say(f"Pausing {p.seconds:g} s: {p.detail}"))
-        policy = Policy(forbidden=(f"{FOLDER}/{self.file.name}", SETTINGS_FILE, ".imm", *self.no_touch))
+        policy = Policy(forbidden=(f"{FOLDER}/{self.file.name}", *NEVER_IN_SCOPE, *self.no_touch))
         rejected = None
         while True:
             self.tried += 1

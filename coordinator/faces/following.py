@@ -42,15 +42,9 @@ async def with_progress(
 async def follow(journal: Journal, listener: Listener) -> None:
     """Pass on what another process appends, until the batch has no runner, however that one ends."""
 
-    async def answer_doorbell() -> NoReturn:
-        with journal.doorbell() as doorbell:
-            while True:
-                journal.catch_up()
-                await doorbell.wait()
-
     journal.listeners[:] = [listener]
     runner_gone = partial(trio.to_thread.run_sync, wait_for_runner, journal.layout, abandon_on_cancel=True)
-    await _alongside(runner_gone, answer_doorbell)
+    await _alongside(runner_gone, journal.follow)
     journal.catch_up()
 
 

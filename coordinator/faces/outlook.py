@@ -9,7 +9,6 @@ from typing import Literal
 from coordinator.faces.graph import Graph
 from coordinator.faces.typos import Speller
 from coordinator.plan import Task
-from coordinator.preflight import starts_at_head
 from coordinator.proposal import Proposal
 from coordinator.scheduler import Clash, Scheduler
 from coordinator.settings import AUTHORIZED
@@ -81,14 +80,13 @@ def outlook_of(proposal: Proposal) -> Outlook:
     rounds = scheduler.rounds(len(plan.tasks))
     rivalry = _Rivalry(plan.tasks, scheduler, rounds)
     children = tuple(_prospect(proposal, task, rivalry) for task in plan.tasks)
-    base = proposal.batch.base if proposal.batch and not starts_at_head(proposal) else proposal.head
     chosen = proposal.settings.model_dump(mode="json", exclude_defaults=True)
     widest, longest = max(map(len, rounds)), max(scheduler.chains.values())
     return Outlook(
         initiative=plan.slug,
         title=plan.title,
         plan_digest=proposal.digest,
-        base_head=base,
+        base_head=proposal.base,
         settings={key: value for key, value in chosen.items() if key in SHOWN_SETTINGS},
         children=children,
         rounds=rounds,
@@ -169,7 +167,7 @@ def _narrowness(text: str) -> int:
 
 
 def _warnings(proposal: Proposal, children: Sequence[Prospect]) -> Iterator[str]:
-    resumed = proposal.tip if proposal.batch and not starts_at_head(proposal) else None
+    resumed = proposal.tip if proposal.batch and not proposal.starts_at_head else None
     speller = Speller(proposal.repository.tracked_files(resumed or proposal.head))
     for task, child in zip(proposal.plan.tasks, children, strict=True):
         if child.standing != "landed":

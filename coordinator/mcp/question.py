@@ -1,7 +1,6 @@
 """The question that a person must answer before an agent's call starts a batch. Asking writes nothing."""
 
 import json
-import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,7 +31,7 @@ class Question:
 
 def question_about(slug: str, flags: Settings, cwd: Path) -> Question | None:
     """None if the batch is complete. Raises `Refusal` if it would not start whatever the answer. Blocking."""
-    proposal = make_proposal(slug, flags, cwd, dict(os.environ))
+    proposal = make_proposal(slug, flags, cwd)
     if is_finished(proposal):
         return None
     preflight(proposal)

@@ -53,7 +53,7 @@ class Server(MCPServer[None]):
         # The SDK would drop an unknown argument, and leave the caller believing that it counted.
         known = [tool.input_schema["properties"] for tool in await self.list_tools() if tool.name == name]
         if known and (unknown := sorted(arguments.keys() - known[0].keys())):
-            detail = f"{name} does not take {listed(unknown)}. It takes {listed(list(known[0]))}."
+            detail = f"{name} does not take {listed(unknown)}. It takes {listed(known[0])}."
             action = "Leave it out. Commands are set in laneway.toml, and only the user can authorize."
             return _refused(Refusal(Reason.INVALID_REQUEST, detail, action), slug)
         try:

@@ -1,6 +1,5 @@
 """The tools that read a batch or steer it. Their docstrings are what the calling agent reads."""
 
-import os
 from collections import deque
 from dataclasses import dataclass
 from typing import Annotated
@@ -18,7 +17,6 @@ from coordinator.mcp.waiting import News, next_change
 from coordinator.proposal import make_proposal
 from coordinator.refusal import Reason, Refusal
 from coordinator.report import Report
-from coordinator.settings import Settings
 from coordinator.staffing import check_choices
 from coordinator.state import ChildState
 from coordinator.status import all_statuses
@@ -35,7 +33,7 @@ class Batches:
 
 def plan(slug: Slug) -> Outlook:
     """Validate a plan. Gives all of its faults, or else its tasks, its digest and what can run together."""
-    proposal = make_proposal(slug, Settings(), current_folder(), os.environ)
+    proposal = make_proposal(slug)
     check_choices(proposal.settings, proposal.plan.tasks)
     return outlook_of(proposal)
 

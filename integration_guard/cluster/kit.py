@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lanes.copies import bring
 from lanes.furnishing import Furnishing
-from lanes.git.files import beneath
+from lanes.git.files import files_in
 from lanes.git.packs import object_format
 from lanes.git.repository import Repository
 
@@ -56,9 +56,8 @@ def _gather(repository: Repository, names: Sequence[str]) -> dict[str, tuple[int
     with tempfile.TemporaryDirectory() as folder:
         stage = Path(folder).resolve()
         bring((name for name in names if name not in found), root, stage)
-        for name in beneath(stage, "", may_open=False):
-            if not name.endswith("/"):
-                path = stage / name
-                content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
-                found[name] = path.lstat().st_mode, content
+        for name in files_in(stage):
+            path = stage / name
+            content = os.fsencode(path.readlink()) if path.is_symlink() else path.read_bytes()
+            found[name] = path.lstat().st_mode, content
     return found

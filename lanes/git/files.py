@@ -62,6 +62,11 @@ def beneath(root: Path, folder: str, *, may_open: bool = True) -> Iterator[str]:
                     yield folder + entry.name
 
 
+def files_in(folder: Path) -> Iterator[str]:
+    """The files and links beneath a folder that is only to be read."""
+    return (name for name in beneath(folder, "", may_open=False) if not name.endswith("/"))
+
+
 def folders_of(path: str) -> Iterator[str]:
     while path := path.rpartition("/")[0]:
         yield path

@@ -1,15 +1,13 @@
-import os
 import sys
 
 import pytest
 
 from coordinator.faces.plan_text import plan_text
 from coordinator.proposal import make_proposal
-from coordinator.settings import Settings
 
 
 def text_of(project):
-    return plan_text(make_proposal("work", Settings(), project.root, os.environ))
+    return plan_text(make_proposal("work", cwd=project.root))
 
 
 @pytest.fixture
