@@ -45,7 +45,7 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
             AuditReport, initiative=slug, ref=ref, head=tip, batch_id=batch.id, base_head=batch.base
         )
         if not repository.is_ancestor(batch.base, tip):
-            if (repository.common_dir / "shallow").exists():
+            if repository.is_shallow:
                 detail = "This clone is shallow, and does not reach back to the batch's base."
                 raise Refusal(Reason.REPOSITORY_UNSUPPORTED, detail, "git fetch --unshallow")
             detail = f"It does not descend from {batch.base[:12]}, the base that its records name."

@@ -27,7 +27,7 @@ from lanes.delivery import Delivery
 from lanes.git.program import GitError
 from lanes.lane import Lane
 from lanes.notices import Step, StepEntered
-from lanes.objections import out_of_scope, unapproved_risk
+from lanes.objections import rules_have_changed, unapproved_risk
 from lanes.site import Site
 from lanes.verdict import Checker
 
@@ -122,7 +122,8 @@ class Children:
             store.apply(*unheard)
             if store.record.findings:
                 self.journal.append(findings_of(store.record))
-        if store.record.phase is Phase.SETTLED and self._rules_have_changed(store.record):
+        record, angles = store.record, self.crew_of(child.task.id).angles
+        if record.phase is Phase.SETTLED and rules_have_changed(record, self.policy, angles):
             store.apply(events.Unsettled())
         if self._lacks_a_dependency(child, store.record):
             store.apply(events.Outdated())
@@ -135,14 +136,6 @@ class Children:
         since_base = takewhile(lambda step: step.commit != base, reversed(state.line))
         needed = {state.children[each].commit for each in child.task.blocked_by}
         return any(step.commit in needed for step in since_base)
-
-    def _rules_have_changed(self, record: TaskRecord) -> bool:
-        """Whether settings that were authorized since it settled ask something else of its change."""
-        if record.reviewed and not record.reviewed_from(self.crew_of(record.intent.task_id).angles):
-            return True
-        protected = {change.path for change in record.protected}
-        guarded = filter(self.policy.is_protected, record.files.paths)
-        return bool(out_of_scope(record, self.policy)) or not protected.issuperset(guarded)
 
     def _contested(self, record: TaskRecord) -> list[str]:
         """The shared paths of a child that is repairing a conflict."""

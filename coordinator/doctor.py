@@ -1,8 +1,6 @@
 """What would keep a batch from running well here, each with its remedy. Writes nothing. Blocking."""
 
-import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -15,18 +13,15 @@ from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Refusal
 from coordinator.settings import Settings
 from coordinator.staffing import check_choices
-from coordinator.starter.first_files import installed_hosts
 from coordinator.warnings import Hazard, hazards
 from lanes.git.checkout import uncommitted
-from lanes.git.location import INSTALL_GIT, OLDEST_GIT, locate, require_git
-from lanes.git.program import Git
+from lanes.git.location import INSTALL_GIT, git_version, is_too_old, locate
 from lanes.git.repository import Repository
-from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, open_host
+from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, installed_hosts, open_host, version_of
 from lanes.hosts.protocol import HostChoice, HostUnavailable
 from lanes.sandbox import why_no_sandbox
 from lanes.text import listed, one_line
 
-VERSION_SECONDS = 30
 _MB = 10**6
 _LOW_DISK = 1000 * _MB
 
@@ -51,8 +46,7 @@ def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Dia
     topic = "git"
     try:
         with refusing():
-            require_git(env)
-            yield _git(Git.at(cwd, env))
+            yield _git(git_version(cwd, env))
             topic = "repository"
             repository = Repository(location := locate(cwd, env), env)
             head = head_of(repository)
@@ -72,9 +66,8 @@ def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Dia
         yield Diagnosis(topic, Health.FAULT, refusal.detail, refusal.recovery_action)
 
 
-def _git(git: Git) -> Diagnosis:
-    version = git.text("version")
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT:
+def _git(version: str) -> Diagnosis:
+    if is_too_old(version):
         return Diagnosis("git", Health.FAULT, f"{version} is too old.", INSTALL_GIT)
     return Diagnosis("git", Health.OK, version)
 
@@ -116,29 +109,10 @@ def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
 def _program(topic: str, name: str, env: Mapping[str, str]) -> Diagnosis:
     try:
         open_host(HostChoice(name), env)
+        version = version_of(name, installed_hosts(env)[name], env)
     except HostUnavailable as error:
         return Diagnosis(topic, Health.FAULT, str(error), error.remedy)
-    path = installed_hosts(env)[name]
-    try:
-        ran = subprocess.run(
-            [path, "--version"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=env,
-            errors="replace",
-            timeout=VERSION_SECONDS,
-        )
-        if ran.returncode == 0:
-            return Diagnosis(
-                topic, Health.OK, f"{name}: {one_line(ran.stdout, 60)}. Its login was not tried."
-            )
-        fault = f"exited with {ran.returncode}: {one_line(ran.stderr or ran.stdout, 400)}"
-    except subprocess.TimeoutExpired:
-        fault = f"did not finish within {VERSION_SECONDS} s."
-    except OSError as error:
-        fault = f"cannot be started: {error.strerror}"
-    remedy = f"Mend what it names, or install it anew with `npm install -g {PROGRAMS[name].package}`."
-    return Diagnosis(topic, Health.FAULT, f"`{path} --version` {fault}", remedy)
+    return Diagnosis(topic, Health.OK, f"{name}: {version}. Its login was not tried.")
 
 
 def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:

@@ -122,7 +122,7 @@ def _landed(proposal: Proposal) -> dict[str, str]:
 
 def _branch_exists(proposal: Proposal, why: str) -> Refusal:
     layout = proposal.layout
-    if (layout.location.common_dir / "shallow").exists():
+    if proposal.repository.is_shallow:
         return Refusal(
             Reason.BRANCH_EXISTS,
             f"The branch {layout.branch} exists, and this shallow clone has too little of it to resume it.",

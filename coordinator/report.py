@@ -129,9 +129,8 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
             detail = "No child is parked any more."
             return dataclasses.replace(ending, detail=detail, recovery_action=run_command(slug))
         actions = [child.recovery_action for child in parked]
-        all_plain = len(parked) > 1 and actions == [
-            f"laneway retry {slug} {child.task_id}" for child in parked
-        ]
+        plain_retries = [f"laneway retry {slug} {child.task_id}" for child in parked]
+        all_plain = len(parked) > 1 and actions == plain_retries
         detail = "Parked: " + listed([f"{child.task_id} ({child.reason})" for child in parked])
         action = f"laneway retry {slug} --all" if all_plain else actions[0]
         return dataclasses.replace(ending, detail=detail, recovery_action=action)

@@ -1,6 +1,5 @@
 """What is worth saying before a run, and no reason to refuse it. Blocking."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,8 +12,6 @@ from kernel.scope import Scope
 from lanes.environment import editable_installs, modules_above
 from lanes.git.repository import Repository
 from lanes.text import listed
-
-_USES_LFS = re.compile(rb"^[^#\n]*\sfilter=lfs\b", re.MULTILINE)
 
 
 def warnings_before(proposal: Proposal, staff: Mapping[str, Staff]) -> list[str]:
@@ -67,8 +64,7 @@ def hazards(repository: Repository, head: str, lanes_dir: Path, env: Mapping[str
             " pass without a dependency that it needs.",
             "Pass --lanes-dir with a folder elsewhere.",
         )
-    attributes = repository.read_file(head, ".gitattributes") or b""
-    if _USES_LFS.search(attributes) and not repository.has_filter("lfs"):
+    if repository.lacks_lfs(head):
         yield Hazard(
             "lfs",
             "The repository uses Git LFS, which is not set up here. Lanes get pointers in place of its"

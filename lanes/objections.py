@@ -1,5 +1,7 @@
 """What can be held against a task from its record alone, in words for the executor and for people."""
 
+from collections.abc import Iterable
+
 from kernel.evidence import approves_critical, unapproved
 from kernel.failure import Cause, Failure
 from kernel.finding import Claim
@@ -58,6 +60,15 @@ def open_findings(record: TaskRecord) -> Failure | None:
         return Failure(Cause.REPLAN_REQUIRED, f"A second review objects to {listed(items)}.\n{findings}")
     detail = f"The review objects: {listed([f.id for f in blockers])}.\n{findings}"
     return Failure(Cause.REVIEW_BLOCKED, detail)
+
+
+def rules_have_changed(record: TaskRecord, policy: Policy, angles: Iterable[str]) -> bool:
+    """Whether settings that were authorized since it settled ask something else of its change."""
+    if record.reviewed and not record.reviewed_from(angles):
+        return True
+    protected = {change.path for change in record.protected}
+    guarded = filter(policy.is_protected, record.files.paths)
+    return bool(out_of_scope(record, policy)) or not protected.issuperset(guarded)
 
 
 def _how_to_see(record: TaskRecord) -> str:

@@ -1,6 +1,5 @@
 """The files that get a repository going: its settings, and an example plan."""
 
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,9 +10,10 @@ from coordinator.new_files import write_new
 from coordinator.readers.initiative import FOLDER, plan_files
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.starter.toolchains import Survey, Toolchain
+from lanes.git.checkout import indexed
 from lanes.git.location import locate
 from lanes.git.program import Git
-from lanes.hosts.catalog import PROGRAMS
+from lanes.hosts.catalog import installed_hosts
 from lanes.templating import templates_in
 
 EXAMPLE = "example"
@@ -36,7 +36,7 @@ class FirstFiles:
 def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
     """Raises `Refusal`, or what `errors.explain` knows."""
     root = locate(cwd, env).root
-    survey = Survey(root, set(Git.at(root, env).fields("ls-files", "-z")))
+    survey = Survey(root, indexed(Git.at(root, env)))
     toolchains = survey.toolchains()
     examples = [f"{FOLDER}/{path.name}" for path in plan_files(root) if path.stem.lower() == EXAMPLE]
     outcomes, warnings = {}, []
@@ -56,12 +56,6 @@ def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
         toolchains=tuple(toolchain.name for toolchain in toolchains),
         warnings=tuple(warnings),
     )
-
-
-def installed_hosts(env: Mapping[str, str]) -> dict[str, str]:
-    """The name and path of each agent program on PATH."""
-    found = {name: shutil.which(each.executable, path=env.get("PATH")) for name, each in PROGRAMS.items()}
-    return {name: path for name, path in found.items() if path}
 
 
 def _settings(survey: Survey, toolchains: list[Toolchain], env: Mapping[str, str]) -> str:

@@ -4,6 +4,7 @@ import os
 import zlib
 from contextlib import suppress
 
+from lanes.git.program import Git
 from lanes.git.repository import Repository
 
 Stamp = tuple[int, int] | None
@@ -12,6 +13,11 @@ Stamp = tuple[int, int] | None
 def uncommitted(repository: Repository) -> list[str]:
     """The tracked files that have changes, staged or not."""
     return repository.git.status("--untracked-files=no", "--ignore-submodules=untracked")
+
+
+def indexed(git: Git) -> set[str]:
+    """The files that are tracked, or are staged to be. It needs no commit."""
+    return set(git.fields("ls-files", "-z"))
 
 
 def stamps(repository: Repository) -> dict[str, Stamp]:

@@ -1,5 +1,6 @@
 """Finding the repository that a folder belongs to."""
 
+import re
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -43,6 +44,16 @@ def require_git(env: Mapping[str, str]) -> None:
     """Raises `UnsupportedRepository`."""
     if shutil.which("git", path=env.get("PATH")) is None:
         raise UnsupportedRepository("There is no git on PATH.", INSTALL_GIT)
+
+
+def git_version(cwd: Path, env: Mapping[str, str]) -> str:
+    """Raises `UnsupportedRepository`."""
+    require_git(env)
+    return Git.at(cwd, env).text("version")
+
+
+def is_too_old(version: str) -> bool:
+    return tuple(map(int, re.findall(r"\d+", version)[:2])) < OLDEST_GIT
 
 
 def locate(cwd: Path, env: Mapping[str, str]) -> Location:

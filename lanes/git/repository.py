@@ -21,6 +21,7 @@ AGENT_EMAIL = "agent@laneway.invalid"
 """The committer of whatever holds an agent's unchecked work, so that it is never taken for a person's."""
 SIGNING_TIMEOUT = 60.0
 
+_USES_LFS = re.compile(rb"^[^#\n]*\sfilter=lfs\b", re.MULTILINE)
 _IDENTITY = re.compile(r"(.*) <(.*)> ")
 
 
@@ -120,6 +121,10 @@ class Repository:
 
     # History
 
+    @property
+    def is_shallow(self) -> bool:
+        return (self.common_dir / "shallow").exists()
+
     def is_ancestor(self, ancestor: str, commit: str) -> bool:
         return self.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128)).returncode == 0
 
@@ -212,8 +217,11 @@ class Repository:
         pairs = (field.partition("\n") for field in self.git.fields("config", "--list", "-z"))
         return {key: value for key, _, value in pairs}
 
-    def has_filter(self, name: str) -> bool:
-        return any(f"filter.{name}.{key}" in self._configuration for key in ("clean", "process"))
+    def lacks_lfs(self, commit: str) -> bool:
+        """Whether `commit` keeps files in Git LFS, which is not set up here."""
+        if not _USES_LFS.search(self.read_file(commit, ".gitattributes") or b""):
+            return False
+        return not any(f"filter.lfs.{key}" in self._configuration for key in ("clean", "process"))
 
     def remote_url(self) -> str | None:
         return self._configuration.get("remote.origin.url")

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -10,9 +11,39 @@ from lanes.hosts.codex import Codex
 from lanes.hosts.pi import Pi
 from lanes.hosts.program import Program
 from lanes.hosts.protocol import Host, HostChoice, HostUnavailable, InvalidChoice
+from lanes.text import one_line
 
 PROGRAMS: Mapping[str, Program] = {program.name: program for program in (ClaudeCode(), Pi(), Codex())}
 HOST_NAMES: tuple[str, ...] = tuple(PROGRAMS)
+VERSION_SECONDS = 30
+
+
+def installed_hosts(env: Mapping[str, str]) -> dict[str, str]:
+    """The name and path of each agent program on PATH."""
+    found = {name: shutil.which(each.executable, path=env.get("PATH")) for name, each in PROGRAMS.items()}
+    return {name: path for name, path in found.items() if path}
+
+
+def version_of(name: str, path: str, env: Mapping[str, str]) -> str:
+    """What the program of the host `name`, at `path`, says that it is. Raises `HostUnavailable`. Blocking."""
+    try:
+        ran = subprocess.run(
+            [path, "--version"],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            env=env,
+            errors="replace",
+            timeout=VERSION_SECONDS,
+        )
+        if ran.returncode == 0:
+            return one_line(ran.stdout, 60)
+        fault = f"exited with {ran.returncode}: {one_line(ran.stderr or ran.stdout, 400)}"
+    except subprocess.TimeoutExpired:
+        fault = f"did not finish within {VERSION_SECONDS} s."
+    except OSError as error:
+        fault = f"cannot be started: {error.strerror}"
+    remedy = f"Mend what it names, or install it anew with `npm install -g {PROGRAMS[name].package}`."
+    raise HostUnavailable(f"`{path} --version` {fault}", remedy)
 
 
 def check_choice(choice: HostChoice) -> None:

@@ -7,6 +7,7 @@ import pytest
 
 from coordinator import doctor
 from coordinator.settings import Settings
+from lanes.hosts import catalog
 
 
 @pytest.fixture
@@ -90,7 +91,7 @@ def test_hosts(machine, monkeypatch):
     only(complaints(machine, host_command="true", reviewer_host="pi"), "reviewer", "fault", "not on PATH")
     only(complaints(machine, host="codex", effort="huge"), "settings", "fault", "no effort 'huge'")
     install(machine, "codex", f"exec {shutil.which('sleep')} 600")
-    monkeypatch.setattr(doctor, "VERSION_SECONDS", 0.05)
+    monkeypatch.setattr(catalog, "VERSION_SECONDS", 0.05)
     only(complaints(machine, host="codex"), "host", "fault", "did not finish")
 
 
