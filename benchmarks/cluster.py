@@ -25,18 +25,18 @@ import psutil
 import trio
 
 from coordinator.api import Settings, State, run_batch
-from coordinator.events import ChildStarted, Event, SweepPassed
+from coordinator.batch.events import ChildStarted, Event, SweepPassed
 from coordinator.settings import MAX_PARALLEL
 from integration_guard.cluster.charter import Charter
 from integration_guard.cluster.client import DRIVER, open_cluster
 from integration_guard.pool import open_pool
 from kernel.descriptor import Command, Descriptor
 from kernel.eventlog import Entry
-from lanes.furnishing import Furnishing
 from lanes.git.location import locate
 from lanes.git.packs import Packer
-from lanes.site import Site, open_site
 from lanes.verdict import Checker
+from lanes.workspaces.furnishing import Furnishing
+from lanes.workspaces.site import Site, open_site
 from tests.support.cluster import ADDRESS, Cluster
 from tests.support.project import SLUG, Project
 

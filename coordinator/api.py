@@ -1,13 +1,13 @@
 """Laneway's Python API. These names keep working from release to release; no others are promised."""
 
-from coordinator.abandoning import Abandoned, abandon
-from coordinator.people import approve, retry, skip, stop
+from coordinator.actions.abandoning import Abandoned, abandon
+from coordinator.actions.people import approve, retry, skip, stop
+from coordinator.actions.status import status
+from coordinator.batch.report import ChildReport, Handoff, Report
+from coordinator.batch.state import ChildState
 from coordinator.refusal import Reason, Refusal, State
-from coordinator.report import ChildReport, Handoff, Report
+from coordinator.running.starting import run_batch
 from coordinator.settings import Settings
-from coordinator.starting import run_batch
-from coordinator.state import ChildState
-from coordinator.status import status
 from kernel.failure import Cause
 
 __all__ = [

@@ -4,9 +4,9 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from coordinator.layout import batch_branch
+from coordinator.batch.layout import batch_branch
+from coordinator.batch.report import run_command
 from coordinator.refusal import Reason, Refusal, State
-from coordinator.report import run_command
 from integration_guard.halts import BaseBroken, BranchCheckedOut, ClusterUnavailable, LineageBroken
 from kernel.eventlog import StoreCorrupt
 from lanes.git.location import UnsupportedRepository

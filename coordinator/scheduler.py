@@ -4,8 +4,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from graphlib import TopologicalSorter
 
+from coordinator.batch.state import AT_WORK, ChildState
 from coordinator.plan import Task
-from coordinator.state import AT_WORK, ChildState
 from kernel.policy import Policy
 from kernel.scope import overlap_masks
 

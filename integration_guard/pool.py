@@ -14,11 +14,11 @@ from kernel.descriptor import Command, Descriptor
 from lanes.git.files import delete_tree
 from lanes.git.program import GitError
 from lanes.git.worktree import Worktree
-from lanes.imprint import Imprint
-from lanes.scratch import clear_scratch
-from lanes.site import Site
 from lanes.verdict import Verdict
-from lanes.workspace import Workspace
+from lanes.workspaces.imprint import Imprint
+from lanes.workspaces.scratch import clear_scratch
+from lanes.workspaces.site import Site
+from lanes.workspaces.workspace import Workspace
 
 _IMPRINT_LIMIT = 20_000
 """For more files than this git is as quick, and does not hold Python's lock while it looks."""

@@ -13,17 +13,17 @@ from kernel import events
 from kernel.evidence import Change, Snapshot
 from kernel.policy import Policy
 from kernel.store import TaskStore
-from lanes.belongings import Belongings
-from lanes.berths import Berth
 from lanes.git.objects import SUBMODULE, diff, is_regular
 from lanes.git.replay import has_conflict_markers, replay
 from lanes.git.submodules import declared, has_unpublished
-from lanes.imprint import Imprint
+from lanes.processes.berths import Berth
 from lanes.protection import weakens
-from lanes.site import Site
 from lanes.steward import Place, find_filled, provision
 from lanes.verdict import Verdict
-from lanes.workspace import Workspace
+from lanes.workspaces.belongings import Belongings
+from lanes.workspaces.imprint import Imprint
+from lanes.workspaces.site import Site
+from lanes.workspaces.workspace import Workspace
 
 _IMPRINT_LIMIT = 1000
 """It serves only once, so with more files than this, taking it costs more than it saves."""

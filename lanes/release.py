@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from lanes.furnishing import Inventory
 from lanes.git.files import delete_tree
 from lanes.git.objects import diff
 from lanes.git.program import GitError
@@ -14,6 +13,7 @@ from lanes.git.submodules import has_unpublished
 from lanes.git.tool_caches import is_tool_cache
 from lanes.git.worktree import Worktree, worktrees_under
 from lanes.text import listed, one_line
+from lanes.workspaces.furnishing import Inventory
 
 
 def later_work(worktree: Worktree, landed: str) -> str | None:

@@ -20,8 +20,8 @@ from lanes.hosts.protocol import Assignment, Ending, Host, Outcome
 from lanes.notices import AgentActive, Spent
 from lanes.prompts import reviewer_prompt
 from lanes.review_verdict import SCHEMA, UnreadableVerdict, read_verdict
-from lanes.scratch import scratch_checkout
-from lanes.site import Site
+from lanes.workspaces.scratch import scratch_checkout
+from lanes.workspaces.site import Site
 
 MAX_INLINE_DIFF = 100_000
 _FILE_DIFF = re.compile(r"^(?=diff --git )", re.MULTILINE)

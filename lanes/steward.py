@@ -4,12 +4,12 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanes.belongings import Belongings
 from lanes.git.program import GitError
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
 from lanes.release import later_work
 from lanes.text import listed
+from lanes.workspaces.belongings import Belongings
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,11 @@
 
 import click
 
-from coordinator.auditing import AuditReport, verify_audit
+from coordinator.actions.auditing import AuditReport, verify_audit
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.json_output import json_option, show_json
-from coordinator.faces.outlet import show
-from integration_guard.trail import Standing
+from coordinator.faces.streams import show
+from integration_guard.audit_trail import Standing
 from lanes.text import one_line
 
 _WORDS = {

@@ -4,12 +4,12 @@ from functools import partial
 
 import click
 
-from coordinator.checking import CheckReport, check_commit
+from coordinator.actions.checking import CheckReport, check_commit
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings
 from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.trials import evidence, trial_flags, until_signal
-from coordinator.faces.outlet import show
+from coordinator.faces.streams import show
 from lanes.text import listed, one_line
 
 

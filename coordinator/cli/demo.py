@@ -7,12 +7,12 @@ from pathlib import Path
 
 import click
 
-from coordinator.batches import open_batch
+from coordinator.batch.events import ChildEvicted
+from coordinator.batch.lookup import open_batch
 from coordinator.cli.run import run
 from coordinator.demo import stage
 from coordinator.demo.script import SLUG
-from coordinator.events import ChildEvicted
-from coordinator.faces.outlet import say, show
+from coordinator.faces.streams import say, show
 from coordinator.refusal import Reason, Refusal
 from lanes.git.location import require_git
 from lanes.git.program import Git

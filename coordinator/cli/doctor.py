@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import click
 
+from coordinator.actions.doctor import Diagnosis, Health, diagnose
 from coordinator.cli.flags import given_settings, some_setting_flags
 from coordinator.cli.json_output import json_option, show_json
-from coordinator.doctor import Diagnosis, Health, diagnose
 from coordinator.faces.ink import Ink, Line, Tone, render, wants_colour
-from coordinator.faces.outlet import send
+from coordinator.faces.streams import send
 from lanes.git.location import current_folder
 
 _TONES = {Health.OK: Tone.GOOD, Health.WARNING: Tone.WARY, Health.FAULT: Tone.BAD}

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import click
 
-from coordinator.faces.outlet import offer, open_closed_streams, say
+from coordinator.faces.streams import offer, open_closed_streams, say
 from coordinator.refusal import Reason, Refusal, State
 from lanes.text import printable
 
@@ -39,7 +39,7 @@ def run_program(command: click.Command, name: str) -> int:
 
         refusal = explain(error, seen.get(SLUG_KEY) or "SLUG") or _unexpected(error)
     if "--json" in sys.argv[1:]:
-        from coordinator.report import refusal_report
+        from coordinator.batch.report import refusal_report
 
         offer(sys.stdout, f"{refusal_report(refusal, seen.get(SLUG_KEY)).to_json()}\n")
     say(f"{name}: {refusal.detail}\nNext: {refusal.recovery_action}")

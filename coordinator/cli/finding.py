@@ -6,12 +6,12 @@ from functools import partial
 
 import click
 
-from coordinator import findings
+from coordinator.actions import findings
+from coordinator.actions.findings import FindingReport, TaskFindings
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.trials import until_signal
-from coordinator.faces.outlet import show
-from coordinator.findings import FindingReport, TaskFindings
+from coordinator.faces.streams import show
 from lanes.objections import described
 
 

@@ -5,7 +5,7 @@ import json
 
 import click
 
-from coordinator.faces.outlet import show
+from coordinator.faces.streams import show
 
 _HELP = "Print one JSON document and nothing else."
 json_option = click.option("--json", "as_json", is_flag=True, help=_HELP)

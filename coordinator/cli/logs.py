@@ -5,13 +5,13 @@ import sys
 
 import click
 
-from coordinator.batches import child_named, open_batch
+from coordinator.batch.lookup import child_named, open_batch
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.json_output import json_option
 from coordinator.faces.history import History, Trail
 from coordinator.faces.ink import Ink, Tone, render, wants_colour
 from coordinator.faces.logs import Log, Reader, logs_of, transcript
-from coordinator.faces.outlet import say, send
+from coordinator.faces.streams import say, send
 
 
 @click.command(epilog="Example: laneway logs parser cli-carets -f")

@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import trio
 
-from coordinator.faces.outlet import say
+from coordinator.faces.streams import say
 from coordinator.refusal import Reason, Refusal
 
 

@@ -2,13 +2,13 @@
 
 import click
 
-from coordinator import people
+from coordinator.actions import people
+from coordinator.batch.layout import batch_branch
+from coordinator.batch.report import Report, run_command
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.json_output import json_option, show_json
-from coordinator.faces.outlet import show
-from coordinator.layout import batch_branch
+from coordinator.faces.streams import show
 from coordinator.refusal import State
-from coordinator.report import Report, run_command
 
 
 def confirm(report: Report, done: str, as_json: bool) -> None:
@@ -64,7 +64,7 @@ def stop(slug: str, as_json: bool) -> None:
 @json_option
 def abandon(slug: str, as_json: bool) -> None:
     """Retire a batch, so that SLUG can start anew. Its branches are renamed, and its lanes stay."""
-    from coordinator.abandoning import abandon
+    from coordinator.actions.abandoning import abandon
 
     abandoned = abandon(slug)
     lines = [f"{old} is now {new}" for old, new in abandoned.branches.items()]

@@ -11,11 +11,11 @@ from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.rehearsal import rehearsal_text, run_rehearsal
 from coordinator.faces.ink import wants_colour
 from coordinator.faces.mermaid import mermaid
-from coordinator.faces.outlet import send, show
 from coordinator.faces.outlook import outlook_of
 from coordinator.faces.plan_text import plan_text
-from coordinator.proposal import make_proposal
-from coordinator.staffing import check_choices
+from coordinator.faces.streams import send, show
+from coordinator.preparation.proposal import make_proposal
+from coordinator.preparation.staffing import check_choices
 
 
 @click.command(epilog="Example: laneway plan parser --max-parallel 4")

@@ -2,10 +2,10 @@
 
 from functools import partial
 
+from coordinator.actions.rehearsal import Outcome, Rehearsal, rehearse
 from coordinator.cli.trials import evidence, until_signal
-from coordinator.faces.outlet import say
-from coordinator.proposal import Proposal
-from coordinator.rehearsal import Outcome, Rehearsal, rehearse
+from coordinator.faces.streams import say
+from coordinator.preparation.proposal import Proposal
 from lanes.text import one_line
 
 

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import click
 
-from coordinator.batches import open_batch
+from coordinator.batch.lookup import open_batch
 from coordinator.cli.arguments import slug_argument
 from coordinator.faces.documents import html_page, markdown
 from coordinator.faces.history import History
 from coordinator.faces.junit import junit
-from coordinator.faces.outlet import say, send
 from coordinator.faces.story import story_of
+from coordinator.faces.streams import say, send
 from coordinator.faces.summary import report_now
 from coordinator.refusal import Reason, Refusal
 from lanes.git.program import Git

@@ -10,7 +10,8 @@ import click
 import trio
 
 from coordinator.api import Reason, Refusal, Report, Settings, run_batch
-from coordinator.batches import open_batch
+from coordinator.batch.journal import Listener
+from coordinator.batch.lookup import open_batch
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
 from coordinator.cli.json_output import json_option
@@ -18,10 +19,9 @@ from coordinator.cli.watching import events_option, may_be_live, refuse_both, wi
 from coordinator.faces.following import with_progress
 from coordinator.faces.history import History
 from coordinator.faces.ink import render, wants_colour
-from coordinator.faces.outlet import say, send
+from coordinator.faces.streams import say, send
 from coordinator.faces.summary import headline, summary
-from coordinator.journal import Listener
-from coordinator.proposal import Proposal, make_proposal
+from coordinator.preparation.proposal import Proposal, make_proposal
 from lanes.git.program import Git
 
 

@@ -4,8 +4,8 @@ import sys
 
 import click
 
-from coordinator.faces.outlet import send
 from coordinator.faces.schemas import NAMES, schema_text
+from coordinator.faces.streams import send
 
 
 @click.command(epilog="Example: laneway schema plan > plan.schema.json")

@@ -6,9 +6,9 @@ import sys
 
 import click
 
-from coordinator.batches import find_repository
+from coordinator.batch.lookup import find_repository
 from coordinator.drafting.guidance import skill_paths, skill_text
-from coordinator.faces.outlet import send, show
+from coordinator.faces.streams import send, show
 from coordinator.new_files import write_new
 
 

@@ -5,17 +5,17 @@ from functools import partial
 
 import click
 
-from coordinator.batches import current_report, open_batch
+from coordinator.actions.status import all_statuses
+from coordinator.batch.journal import Journal, Listener
+from coordinator.batch.lookup import current_report, open_batch
 from coordinator.cli.arguments import optional_slug_argument
 from coordinator.cli.json_output import json_option, show_json
 from coordinator.cli.watching import events_option, may_be_live, refuse_both, with_events
 from coordinator.faces.history import History
 from coordinator.faces.ink import render, wants_colour
-from coordinator.faces.outlet import send
+from coordinator.faces.streams import send
 from coordinator.faces.summary import headline, report_now, summary
-from coordinator.journal import Journal, Listener
 from coordinator.refusal import State
-from coordinator.status import all_statuses
 
 
 @click.command(epilog="Example: laneway status parser --watch")

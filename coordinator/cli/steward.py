@@ -5,10 +5,10 @@ from collections.abc import Sequence
 import click
 from rich.filesize import decimal
 
+from coordinator.actions.stewardship import LaneReport, list_lanes, provision_lanes, release_lanes
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.json_output import json_option, show_json
-from coordinator.faces.outlet import show
-from coordinator.stewardship import LaneReport, list_lanes, provision_lanes, release_lanes
+from coordinator.faces.streams import show
 
 _tasks_argument = task_argument("tasks", nargs=-1, metavar="[TASK]...")
 

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from coordinator.batches import find_repository, open_batch, slugs_in
+from coordinator.batch.lookup import find_repository, open_batch, slugs_in
 from coordinator.readers.fields import NAME_PATTERN
 from coordinator.readers.initiative import plan_files
 from coordinator.refusal import Refusal

@@ -8,7 +8,7 @@ import click
 import trio
 
 from coordinator.cli.flags import some_setting_flags
-from coordinator.stopping import unless_signalled
+from coordinator.running.stopping import unless_signalled
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 import click
 
-from coordinator.events import Event
+from coordinator.batch.events import Event
+from coordinator.batch.journal import Listener
+from coordinator.batch.state import BatchState
 from coordinator.faces.event_lines import event_line
-from coordinator.faces.outlet import offer
-from coordinator.journal import Listener
-from coordinator.state import BatchState
+from coordinator.faces.streams import offer
 from kernel.eventlog import Entry
 
 events_option = click.option(

@@ -14,8 +14,8 @@ from coordinator.plan import Plan
 from coordinator.readers.faults import Faults, shown
 from coordinator.readers.fields import RiskName
 from coordinator.readers.files import parse_json
-from coordinator.readers.schema import Table, validate
 from coordinator.readers.toml_plan import read_toml_plan
+from coordinator.readers.validation import Table, validate
 from coordinator.refusal import Reason
 from kernel.policy import Policy
 from lanes.text import one_line, printable

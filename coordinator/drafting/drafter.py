@@ -13,29 +13,29 @@ import trio
 from coordinator.drafting.answer import SCHEMA, Draft, read_answer
 from coordinator.drafting.guidance import Rejected, draft_prompt
 from coordinator.new_files import write_new
-from coordinator.proposal import NEVER_IN_SCOPE, head_of
+from coordinator.preparation.proposal import NEVER_IN_SCOPE, head_of
+from coordinator.preparation.staffing import default_executor
 from coordinator.readers.faults import Fault
 from coordinator.readers.fields import MAX_TEXT, check_text
 from coordinator.readers.initiative import FOLDER, check_slug, plan_files
 from coordinator.readers.rules import read_no_touch
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Reason, Refusal, State
+from coordinator.running.stopping import unless_signalled
 from coordinator.settings import Settings
-from coordinator.staffing import default_executor
-from coordinator.stopping import unless_signalled
 from kernel.policy import Policy
 from kernel.usage import Usage
-from lanes.furnishing import Furnishing
 from lanes.git.checkout import uncommitted
 from lanes.git.files import delete_tree
 from lanes.git.location import Location, locate
 from lanes.git.repository import Repository
 from lanes.hosts.protocol import Assignment, Ending, Host, HostUnavailable, Outcome
 from lanes.pause import Pause
-from lanes.scratch import scratch_checkout
-from lanes.site import open_site
 from lanes.text import listed, one_line
-from lanes.workspace import Workspace
+from lanes.workspaces.furnishing import Furnishing
+from lanes.workspaces.scratch import scratch_checkout
+from lanes.workspaces.site import open_site
+from lanes.workspaces.workspace import Workspace
 
 _MAX_QUOTED_ANSWER = 200_000
 

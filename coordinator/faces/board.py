@@ -4,13 +4,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from coordinator.batch.report import way_on
+from coordinator.batch.state import Child, ChildState
 from coordinator.faces.figures import count, dollars, stopwatch
 from coordinator.faces.history import History
 from coordinator.faces.ink import Ink, Line, Tone
 from coordinator.faces.outcomes import Outcome
 from coordinator.faces.waits import Waits
-from coordinator.report import way_on
-from coordinator.state import Child, ChildState
 from kernel.usage import Usage
 from lanes.notices import Step
 from lanes.text import one_line

@@ -3,8 +3,8 @@
 import json
 from datetime import UTC, datetime
 
-from coordinator import events
-from coordinator.events import Event
+from coordinator.batch import events
+from coordinator.batch.events import Event
 from integration_guard.notices import CandidateBuilt, ChildLanded, HeadAdopted
 from kernel.eventlog import Entry
 from kernel.failure import Failure

@@ -8,14 +8,14 @@ from typing import NoReturn, TypeVar
 
 import trio
 
-from coordinator.events import Event
+from coordinator.batch.events import Event
+from coordinator.batch.journal import Journal, Listener
+from coordinator.batch.lock import wait_for_runner
+from coordinator.batch.state import BatchState
 from coordinator.faces.history import History
 from coordinator.faces.ink import is_capable
-from coordinator.faces.outlet import offer
 from coordinator.faces.progress import progress_line
-from coordinator.journal import Journal, Listener
-from coordinator.lock import wait_for_runner
-from coordinator.state import BatchState
+from coordinator.faces.streams import offer
 from kernel.eventlog import Entry
 
 T = TypeVar("T")

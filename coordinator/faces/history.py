@@ -3,9 +3,9 @@
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from coordinator import events
-from coordinator.events import Event
-from coordinator.state import BatchState
+from coordinator.batch import events
+from coordinator.batch.events import Event
+from coordinator.batch.state import BatchState
 from integration_guard.notices import CandidateBuilt, ChildLanded
 from kernel.eventlog import Entry
 from kernel.failure import Failure

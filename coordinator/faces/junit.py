@@ -3,10 +3,10 @@
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from coordinator.batch.report import ChildReport, Report
 from coordinator.faces.outcomes import Outcome
 from coordinator.faces.story import Chapter, Story, excerpt
 from coordinator.refusal import Reason, State
-from coordinator.report import ChildReport, Report
 from lanes.text import one_line, printable
 
 _OUTPUT_LINES = 100

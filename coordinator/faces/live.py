@@ -12,13 +12,13 @@ from rich.live import Live
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from coordinator.events import Event
+from coordinator.batch.events import Event
+from coordinator.batch.state import BatchState
 from coordinator.faces.board import Board
 from coordinator.faces.history import History
 from coordinator.faces.ink import Line, inks, wrapped
-from coordinator.faces.outlet import offer
 from coordinator.faces.progress import lasting_line
-from coordinator.state import BatchState
+from coordinator.faces.streams import offer
 from kernel.eventlog import Entry
 
 _SECONDS_BETWEEN_FRAMES = 0.2

@@ -7,11 +7,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from coordinator.batch.journal import Journal
+from coordinator.batch.layout import Layout
+from coordinator.batch.lock import has_runner
+from coordinator.batch.state import AT_WORK, ChildState
 from coordinator.faces.history import Trail
-from coordinator.journal import Journal
-from coordinator.layout import Layout
-from coordinator.lock import has_runner
-from coordinator.state import AT_WORK, ChildState
 from lanes.hosts.transcript import readable
 from lanes.text import one_line, printable
 

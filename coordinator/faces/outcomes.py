@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum
 
+from coordinator.batch.report import Report
+from coordinator.batch.state import AT_WORK, ChildState
 from coordinator.faces.figures import count
 from coordinator.faces.ink import Ink, Tone
 from coordinator.refusal import Reason, State
-from coordinator.report import Report
-from coordinator.state import AT_WORK, ChildState
 
 
 class Outcome(StrEnum):

@@ -9,7 +9,7 @@ from typing import Literal
 from coordinator.faces.graph import Graph
 from coordinator.faces.typos import Speller
 from coordinator.plan import Task
-from coordinator.proposal import Proposal
+from coordinator.preparation.proposal import Proposal
 from coordinator.scheduler import Clash, Scheduler
 from coordinator.settings import AUTHORIZED
 from kernel.risk import Risk

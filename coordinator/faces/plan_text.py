@@ -13,7 +13,7 @@ from coordinator.faces.ink import Ink, Line, Tone, render
 from coordinator.faces.outlook import Outlook, Prospect, outlook_of
 from coordinator.faces.waits import describe_clash
 from coordinator.plan import Task
-from coordinator.proposal import Proposal
+from coordinator.preparation.proposal import Proposal
 from coordinator.settings import MAX_PARALLEL
 from kernel.descriptor import DEFAULT_TIMEOUT
 from kernel.intent import Acceptance

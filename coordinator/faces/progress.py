@@ -2,12 +2,12 @@
 
 import time
 
-from coordinator import events
-from coordinator.events import Event
+from coordinator.batch import events
+from coordinator.batch.events import Event
+from coordinator.batch.state import BatchState
 from coordinator.faces.figures import count
 from coordinator.faces.ink import Ink, Line, Tone, render
 from coordinator.refusal import State
-from coordinator.state import BatchState
 from integration_guard.notices import CandidateBuilt, ChildLanded, HeadAdopted
 from kernel.eventlog import Entry
 from lanes.notices import AttemptFailed, CheckEnded, HostsPaused, Step, StepEntered

@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from coordinator.batch.layout import Layout
+from coordinator.batch.report import ChildReport, Report
+from coordinator.batch.state import Child
 from coordinator.faces.history import History, Trail
 from coordinator.faces.outcomes import Outcome
-from coordinator.layout import Layout
-from coordinator.report import ChildReport, Report
-from coordinator.state import Child
 from kernel.audit import AUDIT_ROOT
 from kernel.eventlog import StoreCorrupt
 from kernel.finding import Status

@@ -3,15 +3,15 @@
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
-from coordinator.batches import current_report
+from coordinator.batch.journal import Journal
+from coordinator.batch.lookup import current_report
+from coordinator.batch.report import ChildReport, Report, run_command
 from coordinator.faces.board import Board
 from coordinator.faces.figures import count, dollars, duration
 from coordinator.faces.history import History
 from coordinator.faces.ink import Ink, Line, Tone, render, wrapped
 from coordinator.faces.outcomes import Outcome, tally, verdict
-from coordinator.journal import Journal
 from coordinator.refusal import Reason, State
-from coordinator.report import ChildReport, Report, run_command
 from kernel.failure import Cause
 from lanes.text import listed, one_line
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from functools import cached_property
 
+from coordinator.batch.state import AT_WORK, BatchState, ChildState
 from coordinator.scheduler import Clash, Scheduler
-from coordinator.state import AT_WORK, BatchState, ChildState
 from kernel.policy import Policy
 from lanes.text import listed, one_line
 

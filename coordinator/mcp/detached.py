@@ -15,19 +15,19 @@ import click
 import trio
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from coordinator.batches import find_repository
+from coordinator.batch.events import Event, RunStarted
+from coordinator.batch.layout import Layout
+from coordinator.batch.lookup import find_repository
+from coordinator.batch.report import Report, batch_report, run_command
+from coordinator.batch.state import BatchState
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.endings import run_program
 from coordinator.cli.json_output import json_option
-from coordinator.events import Event, RunStarted
-from coordinator.faces.outlet import say, show
 from coordinator.faces.progress import progress_line
-from coordinator.layout import Layout
+from coordinator.faces.streams import say, show
 from coordinator.refusal import Reason, Refusal, State
-from coordinator.report import Report, batch_report, run_command
+from coordinator.running.starting import run_batch
 from coordinator.settings import Settings
-from coordinator.starting import run_batch
-from coordinator.state import BatchState
 from kernel.eventlog import Entry
 
 LOG = "runner.log"

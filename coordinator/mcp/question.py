@@ -5,14 +5,14 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from coordinator.batch.report import run_command
 from coordinator.faces.outlook import SHOWN_SETTINGS
 from coordinator.faces.plan_text import plan_text
 from coordinator.mcp.detached import Order
-from coordinator.preflight import is_finished, preflight
-from coordinator.proposal import make_proposal
+from coordinator.preparation.preflight import is_finished, preflight
+from coordinator.preparation.proposal import make_proposal
 from coordinator.readers.settings import flag_of
 from coordinator.refusal import Reason, Refusal
-from coordinator.report import run_command
 from coordinator.settings import Settings
 from lanes.templating import templates_in
 from lanes.text import printable

@@ -10,12 +10,12 @@ from mcp.server.mcpserver import Context, MCPServer, RequestStateSecurity
 from mcp.server.mcpserver.exceptions import UnexpectedToolError
 from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnnotations
 
+from coordinator.batch.report import refusal_report
 from coordinator.errors import explain
 from coordinator.mcp import tools
 from coordinator.mcp.question import TEMPLATES
 from coordinator.mcp.starting import start_unattended_batch
 from coordinator.refusal import Reason, Refusal
-from coordinator.report import refusal_report
 from lanes.text import listed
 
 # The SDK's ten minutes are too few to read a plan. An answer counts only while the question is the same.

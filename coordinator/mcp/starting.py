@@ -6,13 +6,13 @@ from mcp.server.mcpserver import AcceptedElicitation, Context, Elicit, Elicitati
 from pydantic import BaseModel, Field, StrictBool
 from trio.to_thread import run_sync
 
+from coordinator.actions.status import status
+from coordinator.batch.report import Report
 from coordinator.mcp.detached import launch
 from coordinator.mcp.question import Question, cannot_ask, question_about
 from coordinator.readers.settings import parse_flags
 from coordinator.refusal import Reason, Refusal
-from coordinator.report import Report
 from coordinator.settings import Settings
-from coordinator.status import status
 from lanes.git.location import current_folder
 
 Slug = Annotated[str, Field(description="The plan's name: `parser` for docs/initiatives/parser.toml.")]

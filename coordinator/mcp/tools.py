@@ -7,20 +7,20 @@ from typing import Annotated
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
-from coordinator import people
-from coordinator.batches import child_named, open_batch
+from coordinator.actions import people
+from coordinator.actions.status import all_statuses
+from coordinator.actions.status import status as read_status
+from coordinator.batch.lookup import child_named, open_batch
+from coordinator.batch.report import Report
+from coordinator.batch.state import ChildState
 from coordinator.faces.history import History
 from coordinator.faces.logs import Log, transcript
 from coordinator.faces.outlook import Outlook, outlook_of
 from coordinator.mcp.starting import Slug
 from coordinator.mcp.waiting import News, next_change
-from coordinator.proposal import make_proposal
+from coordinator.preparation.proposal import make_proposal
+from coordinator.preparation.staffing import check_choices
 from coordinator.refusal import Reason, Refusal
-from coordinator.report import Report
-from coordinator.staffing import check_choices
-from coordinator.state import ChildState
-from coordinator.status import all_statuses
-from coordinator.status import status as read_status
 from lanes.git.location import current_folder
 
 MAX_LOG_CHARACTERS = 60_000

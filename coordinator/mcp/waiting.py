@@ -7,15 +7,15 @@ from pathlib import Path
 
 import trio
 
-from coordinator import events
-from coordinator.batches import current_report, open_batch
-from coordinator.doorbell import ring
+from coordinator.batch import events
+from coordinator.batch.doorbell import ring
+from coordinator.batch.layout import Layout
+from coordinator.batch.lock import wait_for_runner
+from coordinator.batch.lookup import current_report, open_batch
+from coordinator.batch.report import Report
+from coordinator.batch.state import BatchState
 from coordinator.faces.progress import progress_line
-from coordinator.layout import Layout
-from coordinator.lock import wait_for_runner
 from coordinator.refusal import State
-from coordinator.report import Report
-from coordinator.state import BatchState
 from integration_guard.notices import ChildLanded
 from kernel.eventlog import Entry
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from coordinator.readers.faults import Fault, Faults, shown
 from coordinator.readers.fields import Name, Text
 from coordinator.readers.files import MIB, decode, parse_json, read_bytes
-from coordinator.readers.schema import Table, validate
+from coordinator.readers.validation import Table, validate
 from coordinator.refusal import Reason
 
 MAX_OFFERS_BYTES = 4 * MIB

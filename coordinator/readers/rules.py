@@ -8,7 +8,7 @@ from pydantic import Field
 from coordinator.readers.faults import Faults
 from coordinator.readers.fields import LiteralPath
 from coordinator.readers.files import KIB, decode, parse_json, within
-from coordinator.readers.schema import Model, Table, validate
+from coordinator.readers.validation import Model, Table, validate
 from coordinator.refusal import Reason
 from kernel.risk import Floor, Risk
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from coordinator.readers.faults import Faults
 from coordinator.readers.files import MIB, decode, parse_toml, read_bytes
 from coordinator.readers.preferences import Preference, agreed, read_preferences, repository_files, user_files
-from coordinator.readers.schema import Location, dotted, validate
+from coordinator.readers.validation import Location, dotted, validate
 from coordinator.refusal import Reason
 from coordinator.settings import Settings
 

@@ -13,7 +13,7 @@ from coordinator.readers.faults import Fault, Faults, shown
 from coordinator.readers.fields import MAX_CHECKS, RiskName, ScopeEntries, Text, check_name, check_text
 from coordinator.readers.files import KIB, decode, parse_json, read_bytes
 from coordinator.readers.graph import repeated
-from coordinator.readers.schema import Table, validate
+from coordinator.readers.validation import Table, validate
 from coordinator.readers.verification import read_descriptor
 from kernel.intent import Acceptance, Intent
 from kernel.risk import Floor, Risk, raised

@@ -22,7 +22,7 @@ from coordinator.readers.fields import (
 )
 from coordinator.readers.files import MIB, decode, parse_toml, read_bytes
 from coordinator.readers.graph import Node, check_graph, repeated
-from coordinator.readers.schema import Location, Table, dotted, validate
+from coordinator.readers.validation import Location, Table, dotted, validate
 from kernel.descriptor import DEFAULT_TIMEOUT, Command, Descriptor
 from kernel.intent import Acceptance, Intent
 from kernel.risk import Risk

@@ -8,7 +8,7 @@ from pydantic import AfterValidator, Field
 from coordinator.readers.faults import Fault, Faults, shown
 from coordinator.readers.fields import LiteralPath, Text, WritablePaths, check_argument, literal_path
 from coordinator.readers.files import parse_json
-from coordinator.readers.schema import Table, validate
+from coordinator.readers.validation import Table, validate
 from kernel.descriptor import Command, Descriptor
 
 _MAX_ARGUMENT_BYTES = 512

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from kernel.descriptor import Descriptor
-from lanes.furnishing import Furnishing
 from lanes.git.location import Location
+from lanes.workspaces.furnishing import Furnishing
 
 
 @dataclass(frozen=True)

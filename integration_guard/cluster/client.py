@@ -18,8 +18,8 @@ from integration_guard.cluster.charter import Charter, host_and_port
 from integration_guard.cluster.line import Answer, Ask, Dismiss, FromDriver, Line, ToDriver, Withdraw
 from integration_guard.halts import ClusterUnavailable
 from kernel.descriptor import Descriptor
-from lanes.site import Site
 from lanes.verdict import Verdict
+from lanes.workspaces.site import Site
 
 DRIVER = (sys.executable, "-I", "-m", "integration_guard.cluster.driver")
 STARTING_SECONDS = 60.0

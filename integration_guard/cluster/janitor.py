@@ -13,9 +13,9 @@ def main() -> None:
     if os.fork():
         return  # What goes on is nobody's child.
     sys.stdin.buffer.read()
-    from lanes.berths import open_berths
     from lanes.git.files import delete_tree
-    from lanes.marks import batch_mark, end_marked
+    from lanes.processes.berths import open_berths
+    from lanes.processes.marks import batch_mark, end_marked
 
     key, folder = sys.argv[1:]
     end_marked(batch_mark(key))

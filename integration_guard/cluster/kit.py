@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from lanes.copies import bring
-from lanes.furnishing import Furnishing
 from lanes.git.files import files_in
 from lanes.git.packs import object_format
 from lanes.git.repository import Repository
+from lanes.workspaces.copies import bring
+from lanes.workspaces.furnishing import Furnishing
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,9 @@ from integration_guard.pool import Pool, open_pool
 from kernel.descriptor import Descriptor
 from lanes.git.packs import Mirror
 from lanes.git.program import GitError
-from lanes.sandbox import why_no_sandbox
-from lanes.site import open_site
+from lanes.processes.sandbox import why_no_sandbox
 from lanes.verdict import Verdict
+from lanes.workspaces.site import open_site
 
 _MAX_CHECKOUTS = 512  # Ray decides how many checks run at once. There are ports for no more than these.
 

@@ -7,7 +7,7 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from lanes.git import shortcuts
+from lanes.git import index_shortcuts
 from lanes.git.files import folders_of, is_verbatim, open_up
 from lanes.git.mending import WHOLE
 from lanes.git.objects import FILE, find_file
@@ -36,7 +36,7 @@ class OwnIndex:
         if not (old and self._can_move_by_parts() and (is_clean or not self._touched())):
             self.on_files("read-tree", "--reset", "-u", commit)
         elif old != new:
-            self.on_files("read-tree", "--reset", "-u", *shortcuts.differing_parts(objects, old, new))
+            self.on_files("read-tree", "--reset", "-u", *index_shortcuts.differing_parts(objects, old, new))
         self._trees.note(self.file, new)
 
     def reset(self, commit: str) -> None:
@@ -85,7 +85,7 @@ class OwnIndex:
     def _can_move_by_parts(self) -> bool:
         # Through git's plumbing, finding the parts would cost a process for each folder.
         is_quick = not isinstance(self._repository.objects, PlumbingObjects)
-        return is_quick and self.file.stat().st_size > shortcuts.LARGE_INDEX_BYTES
+        return is_quick and self.file.stat().st_size > index_shortcuts.LARGE_INDEX_BYTES
 
     def _touched(self) -> list[str]:
         """The tracked files that may not be as git wrote them."""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from lanes.disk import is_full
+from lanes.full_disk import is_full
 
 # Those of `git rev-parse --local-env-vars` that locate a repository. A hook exports them, and they would
 # turn every git command in a lane, Laneway's or an agent's, on the user's checkout.

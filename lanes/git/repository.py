@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from lanes.git.index_shortcuts import IndexTrees
 from lanes.git.location import Location
 from lanes.git.objects import Objects, find_file, is_regular
 from lanes.git.plumbing import PlumbingObjects
 from lanes.git.program import Git, GitError, SigningFailed
-from lanes.git.shortcuts import IndexTrees
 
 LANEWAY_NAME = "Laneway"
 LANEWAY_EMAIL = "laneway@laneway.invalid"

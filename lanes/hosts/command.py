@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from lanes.hosts.protocol import Assignment, Ending, Outcome
-from lanes.supervisor import Job, Supervisor
+from lanes.processes.supervisor import Job, Supervisor
 from lanes.text import one_line
 
 MAX_ANSWER_BYTES = 1_000_000

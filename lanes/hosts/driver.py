@@ -14,7 +14,7 @@ import trio
 from lanes.hosts.program import Program
 from lanes.hosts.protocol import Assignment, Ending, HostChoice, Outcome
 from lanes.hosts.stream import Stream
-from lanes.supervisor import Job, Supervisor
+from lanes.processes.supervisor import Job, Supervisor
 
 _FENCED = re.compile(r"(`{3,})[\w-]*[ \t]*\r?\n(.*)\n[ \t]*\1", re.DOTALL)
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from kernel.usage import Session, Usage
 
 if TYPE_CHECKING:  # Reading a log needs these names, but not trio.
-    from lanes.supervisor import Supervisor
+    from lanes.processes.supervisor import Supervisor
 
 
 class HostUnavailable(Exception):

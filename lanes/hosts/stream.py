@@ -10,7 +10,7 @@ from lanes.hosts import events
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import Program
 from lanes.hosts.protocol import Assignment, Ending, Outcome
-from lanes.supervisor import Exit
+from lanes.processes.supervisor import Exit
 from lanes.text import listed, one_line
 
 MAX_LINE_BYTES = 4_000_000

@@ -1,6 +1,6 @@
+from coordinator.batch.state import ChildState
 from coordinator.plan import Task
 from coordinator.scheduler import Clash, Scheduler
-from coordinator.state import ChildState
 from kernel.policy import Policy
 from tests.support.yard import intent
 

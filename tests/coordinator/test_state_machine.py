@@ -18,9 +18,9 @@ from hypothesis.stateful import (
 )
 from trio.testing import wait_all_tasks_blocked
 
-from coordinator.events import ChildSkipped, PersonDecided
+from coordinator.batch.events import ChildSkipped, PersonDecided
+from coordinator.batch.state import DONE, ChildState
 from coordinator.refusal import Reason, State
-from coordinator.state import DONE, ChildState
 from integration_guard.halts import BaseBroken
 from kernel.events import Decision, Verb
 from tests.support.simulation import LINT, Job, World

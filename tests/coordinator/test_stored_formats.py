@@ -6,8 +6,8 @@ from typing import get_args
 
 import pytest
 
-from coordinator import events, journal
 from coordinator.api import status
+from coordinator.batch import events, journal
 from kernel import events as task_events
 from kernel import store
 from kernel.eventlog import EventLog

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from coordinator.auditing import verify_audit
+from coordinator.actions.auditing import verify_audit
 from coordinator.refusal import Refusal
 from lanes.git.repository import AGENT_EMAIL
 from tests.support.preloaded import PreloadedProject

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from coordinator.faces.plan_text import plan_text
-from coordinator.proposal import make_proposal
+from coordinator.preparation.proposal import make_proposal
 
 
 def text_of(project):

@@ -8,8 +8,8 @@ from functools import partial
 import psutil
 import pytest
 
-from coordinator.journal import read_state
-from coordinator.layout import Layout
+from coordinator.batch.journal import read_state
+from coordinator.batch.layout import Layout
 from lanes.git.location import Location
 from tests.support.cases import extended
 from tests.support.project import BRANCH, SLUG, eventually
@@ -94,7 +94,7 @@ def test_after_a_kill_the_watchdog_ends_agents_and_checks(project):
 def test_with_the_watchdog_killed_too_the_next_run_ends_the_survivors(project):
     runner = busy_runner(project)
     [watchdog] = [
-        each for each in psutil.Process(runner.pid).children() if "lanes.watchdog" in each.cmdline()
+        each for each in psutil.Process(runner.pid).children() if "lanes.processes.watchdog" in each.cmdline()
     ]
     watchdog.kill()
     runner.kill()

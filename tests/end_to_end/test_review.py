@@ -2,8 +2,8 @@ import shlex
 
 import pytest
 
-from coordinator import staffing
 from coordinator.plan import Task
+from coordinator.preparation import staffing
 from coordinator.settings import Settings
 from kernel.policy import Policy
 from lanes.hosts.protocol import HostChoice

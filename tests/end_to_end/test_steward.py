@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.layout import Layout
-from coordinator.lodging import custody
+from coordinator.batch.layout import Layout
+from coordinator.running.lodging import custody
 from lanes.git.location import locate
 from tests.support.project import SLUG
 from tests.support.worktrees import shell

@@ -5,8 +5,8 @@ import trio
 
 from integration_guard.pool import open_pool
 from kernel.descriptor import Command
-from lanes.furnishing import Furnishing
 from lanes.git.program import Git
+from lanes.workspaces.furnishing import Furnishing
 from tests.support.yard import check, commit_on, site_of, until
 
 FILES = {"kept": "one\n", "src/deep/file": "deep\n", ".gitignore": "*.log\nbuilt/\n"}

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from coordinator import events
+from coordinator.batch import events
+from coordinator.batch.layout import Layout
+from coordinator.batch.report import batch_report
+from coordinator.batch.state import BatchState
 from coordinator.faces.history import History
 from coordinator.faces.story import Chapter, Story
-from coordinator.layout import Layout
 from coordinator.plan import Plan, Task
 from coordinator.refusal import Reason, State
-from coordinator.report import batch_report
-from coordinator.state import BatchState
 from integration_guard.notices import CandidateBuilt, ChildLanded
 from kernel.descriptor import Command, Descriptor
 from kernel.digest import digest

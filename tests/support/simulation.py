@@ -11,12 +11,12 @@ from types import SimpleNamespace
 
 import trio
 
-from coordinator import events
+from coordinator.batch import events
+from coordinator.batch.state import BatchState
 from coordinator.plan import Plan, Task
-from coordinator.runner import Runner
+from coordinator.running.runner import Runner
 from coordinator.scheduler import Scheduler
 from coordinator.settings import Settings
-from coordinator.state import BatchState
 from integration_guard.candidate import Conflict
 from integration_guard.examiner import Examiner
 from integration_guard.guard import Guard

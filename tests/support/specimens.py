@@ -8,8 +8,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import get_args
 
-from coordinator import events as batch
-from coordinator import journal
+from coordinator.batch import events as batch
+from coordinator.batch import journal
 from coordinator.plan import Plan, Task
 from coordinator.refusal import Reason, State
 from integration_guard import notices as guard

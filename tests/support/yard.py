@@ -21,10 +21,10 @@ from kernel.digest import digest
 from kernel.evidence import Binding, Node, QaEvidence, Snapshot
 from kernel.intent import Acceptance, Intent
 from lanes.delivery import Delivery
-from lanes.furnishing import Furnishing
 from lanes.git.location import locate
 from lanes.git.objects import FILE, diff, edit
-from lanes.site import open_site
+from lanes.workspaces.furnishing import Furnishing
+from lanes.workspaces.site import open_site
 from tests.support.project import BRANCH, PATIENCE, SLUG
 
 

@@ -4,7 +4,7 @@ import contextlib
 import importlib
 from typing import get_args
 
-import coordinator.events
+import coordinator.batch.events
 import kernel.events
 from kernel.audit import AuditRecord, Proof
 from kernel.eventlog import from_plain
@@ -12,6 +12,6 @@ from kernel.eventlog import from_plain
 for module in ("coordinator.cli.run", "coordinator.cli.main", "lanes.git.libgit", "pytest"):
     importlib.import_module(module)
 
-for kind in (*get_args(coordinator.events.Event), *get_args(kernel.events.Event), AuditRecord, Proof):
+for kind in (*get_args(coordinator.batch.events.Event), *get_args(kernel.events.Event), AuditRecord, Proof):
     with contextlib.suppress(ValueError):
         from_plain(kind, {})

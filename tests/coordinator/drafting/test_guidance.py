@@ -17,7 +17,7 @@ from coordinator.settings import Settings
 from kernel.policy import Policy
 from lanes.hosts.catalog import HOST_NAMES, open_host
 from lanes.hosts.protocol import Assignment, HostChoice
-from lanes.supervisor import open_supervisor
+from lanes.processes.supervisor import open_supervisor
 from tests.support.mock_model import Reply
 from tests.support.real_hosts import model_fixture  # noqa: F401
 

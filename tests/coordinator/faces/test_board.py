@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator import events
+from coordinator.batch import events
 from coordinator.faces.board import Board
 from coordinator.faces.ink import render
 from kernel.failure import Cause

@@ -5,7 +5,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from coordinator import events
+from coordinator.batch import events
 from coordinator.faces.documents import MAX_MARKDOWN_BYTES, markdown, words
 from coordinator.faces.drawings import islands_of, timeline_of
 from coordinator.faces.graph import Graph

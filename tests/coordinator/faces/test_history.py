@@ -1,4 +1,4 @@
-from coordinator import events
+from coordinator.batch import events
 from coordinator.refusal import State
 from kernel.events import Decision, Verb
 from kernel.failure import Cause, Failure

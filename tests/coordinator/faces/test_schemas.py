@@ -5,9 +5,9 @@ from pathlib import Path
 import jsonschema
 import pytest
 
+from coordinator.batch.report import refusal_report
 from coordinator.faces.schemas import NAMES, schema_text
 from coordinator.refusal import Reason, Refusal
-from coordinator.report import refusal_report
 from tests.support.chronicle import large_batch
 
 ROOT = Path(__file__).parents[3]

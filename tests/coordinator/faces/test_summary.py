@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator import events
+from coordinator.batch import events
 from coordinator.faces.figures import dollars, duration
 from coordinator.faces.summary import summary
 from coordinator.refusal import Reason, State

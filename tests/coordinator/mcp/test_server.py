@@ -12,7 +12,7 @@ import trio
 from mcp import Client, StdioServerParameters
 from mcp.types import ElicitationCapability, ElicitResult, UrlElicitationCapability
 
-from coordinator import people
+from coordinator.actions import people
 from coordinator.mcp import question as question_module
 from coordinator.mcp.detached import launch
 from coordinator.mcp.question import question_about

@@ -6,8 +6,8 @@ import sys
 import pytest
 import trio
 
-from coordinator import checkers
 from coordinator.api import Reason, Refusal, Settings, State, run_batch
+from coordinator.preparation import preflight
 from integration_guard.cluster import client
 
 # In place of the driver, a script with the same line. It finds the cluster ready, and then does as told.
@@ -92,7 +92,7 @@ def test_what_cannot_or_may_not_go_to_a_cluster_is_refused_with_nothing_written(
     assert "would leave this machine: .env" in refusal(copy=(".env",))
     project.commit({"art/.gitattributes": "*.psd filter=lfs -text\n"})
     assert "Git LFS (art/.gitattributes)" in refusal()
-    monkeypatch.setattr(checkers, "find_spec", lambda name: None)
+    monkeypatch.setattr(preflight, "find_spec", lambda name: None)
     assert "needs Ray" in refusal()
 
 

@@ -11,10 +11,10 @@ import trio
 from integration_guard.cluster.kit import Kit
 from integration_guard.cluster.station import Unfit, open_station
 from kernel.descriptor import Command, Descriptor
-from lanes.furnishing import Furnishing
 from lanes.git.location import locate
 from lanes.git.packs import Packer
 from lanes.git.repository import Repository
+from lanes.workspaces.furnishing import Furnishing
 from tests.support.project import eventually
 
 
@@ -99,7 +99,7 @@ STATION = """
 import os, signal, sys, trio
 from integration_guard.cluster.kit import Kit
 from integration_guard.cluster.station import open_station
-from lanes.furnishing import Furnishing
+from lanes.workspaces.furnishing import Furnishing
 
 async def main():
     async with open_station(Kit("sha1", Furnishing(), False, {}), os.environ):

@@ -4,7 +4,7 @@ import secrets
 import pytest
 
 from lanes.hosts.protocol import Assignment
-from lanes.supervisor import open_supervisor
+from lanes.processes.supervisor import open_supervisor
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from lanes.hosts.catalog import HOST_NAMES, PROGRAMS
 from lanes.hosts.protocol import Assignment, Ending
 from lanes.hosts.stream import Stream
 from lanes.hosts.transcript import readable
-from lanes.supervisor import Exit
+from lanes.processes.supervisor import Exit
 from tests.support.replayed_hosts import RECORDINGS, recording
 
 RECORDS = [

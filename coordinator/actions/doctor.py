@@ -1,0 +1,152 @@
+"""What would keep a batch from running well here, each with its remedy. Writes nothing. Blocking."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from pathlib import Path
+
+from coordinator.errors import refusing
+from coordinator.preparation.preflight import check_lanes_dir
+from coordinator.preparation.proposal import head_of, lanes_dir_of
+from coordinator.preparation.staffing import check_choices
+from coordinator.preparation.warnings import Hazard, hazards
+from coordinator.readers.settings import SETTINGS_FILE, read_settings
+from coordinator.refusal import Refusal
+from coordinator.settings import Settings
+from lanes.git.checkout import uncommitted
+from lanes.git.location import INSTALL_GIT, git_version, is_too_old, locate
+from lanes.git.repository import Repository
+from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, installed_hosts, open_host, version_of
+from lanes.hosts.protocol import HostChoice, HostUnavailable
+from lanes.processes.sandbox import why_no_sandbox
+from lanes.text import listed, one_line
+
+_MB = 10**6
+_LOW_DISK = 1000 * _MB
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAULT = "fault"
+    """A run would be refused, or would fail."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    topic: str
+    health: Health
+    detail: str
+    remedy: str | None = None
+
+
+def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Diagnosis]:
+    """Stops early if git, the repository or the settings are unusable, since the rest depends on them."""
+    topic = "git"
+    try:
+        with refusing():
+            yield _git(git_version(cwd, env))
+            topic = "repository"
+            repository = Repository(location := locate(cwd, env), env)
+            head = head_of(repository)
+            yield _checkout(repository, head)
+            topic = "settings"
+            settings = read_settings(location.root, [flags.given()], env)
+            check_choices(settings, ())
+            yield _settings(location.root)
+            yield from _hosts(settings, env)
+            yield _sandbox(settings, env)
+            topic = "disk"
+            lanes_dir = lanes_dir_of(settings, location.root)
+            yield from _surroundings(list(hazards(repository, head, lanes_dir, env)))
+            check_lanes_dir(lanes_dir, location)
+            yield _disk(settings, repository, head, lanes_dir)
+    except Refusal as refusal:
+        yield Diagnosis(topic, Health.FAULT, refusal.detail, refusal.recovery_action)
+
+
+def _git(version: str) -> Diagnosis:
+    if is_too_old(version):
+        return Diagnosis("git", Health.FAULT, f"{version} is too old.", INSTALL_GIT)
+    return Diagnosis("git", Health.OK, version)
+
+
+def _checkout(repository: Repository, head: str) -> Diagnosis:
+    if dirty := [path for path in uncommitted(repository) if path != SETTINGS_FILE]:
+        detail = f"Lanes start from HEAD, without the uncommitted changes in {listed(dirty, 5)}"
+        remedy = "Commit or stash them before a new batch, or pass --allow-dirty."
+        return Diagnosis("repository", Health.WARNING, detail, remedy)
+    return Diagnosis("repository", Health.OK, f"{repository.root} at {head[:12]}")
+
+
+def _settings(root: Path) -> Diagnosis:
+    if (root / SETTINGS_FILE).exists():
+        return Diagnosis("settings", Health.OK, f"{SETTINGS_FILE} is valid.")
+    remedy = "Write one: `laneway init`."
+    return Diagnosis("settings", Health.WARNING, f"There is no {SETTINGS_FILE}.", remedy)
+
+
+def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
+    installed = installed_hosts(env)
+    if settings.host:
+        yield _program("host", settings.host, env)
+    elif settings.host_command:
+        yield Diagnosis("host", Health.OK, f"A command, not tried: {one_line(settings.host_command)}")
+    elif installed:
+        detail = f"No host is set. These are on PATH: {listed(installed)}"
+        remedy = f'Put host = "{next(iter(installed))}" in {SETTINGS_FILE}.'
+        yield Diagnosis("host", Health.FAULT, detail, remedy)
+    else:
+        packages = listed([program.package for program in PROGRAMS.values()])
+        remedy = f"Install one with `npm install -g` ({packages}), log in, and set `host` in {SETTINGS_FILE}."
+        detail = f"No host is set, and none of {listed(HOST_NAMES)} is on PATH."
+        yield Diagnosis("host", Health.FAULT, detail, remedy)
+    if settings.reviewer_host not in (None, settings.host):
+        yield _program("reviewer", str(settings.reviewer_host), env)
+
+
+def _program(topic: str, name: str, env: Mapping[str, str]) -> Diagnosis:
+    try:
+        open_host(HostChoice(name), env)
+        version = version_of(name, installed_hosts(env)[name], env)
+    except HostUnavailable as error:
+        return Diagnosis(topic, Health.FAULT, str(error), error.remedy)
+    return Diagnosis(topic, Health.OK, f"{name}: {version}. Its login was not tried.")
+
+
+def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:
+    if settings.cluster:
+        return Diagnosis("sandbox", Health.OK, f"Not tried: checks run on the cluster {settings.cluster}.")
+    why = why_no_sandbox(env)
+    if why is None:
+        detail = "On." if settings.sandbox else "Off. --sandbox would work here."
+        return Diagnosis("sandbox", Health.OK, detail)
+    remedy = "Install bubblewrap, on a Linux that allows user namespaces."
+    if settings.sandbox:
+        detail = f"It cannot be enforced: {why}"
+        return Diagnosis("sandbox", Health.FAULT, detail, f"{remedy} Or turn it off.")
+    return Diagnosis("sandbox", Health.OK, f"Off. --sandbox would be refused: {why}", remedy)
+
+
+def _surroundings(found: list[Hazard]) -> Iterator[Diagnosis]:
+    if all(hazard.topic != "imports" for hazard in found):
+        yield Diagnosis("imports", Health.OK, "No editable install leads into your checkout.")
+    yield from (Diagnosis(each.topic, Health.WARNING, each.detail, each.remedy) for each in found)
+
+
+def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path) -> Diagnosis:
+    # Sizes come from the checkout, since asking git would fetch all that a partial clone lacks.
+    files = (repository.root / path for path in repository.tracked_files(head))
+    size = sum(path.lstat().st_size for path in files if path.exists())
+    checkouts = settings.max_parallel + (settings.check_jobs or settings.max_parallel)
+    existing = next(path for path in (lanes_dir, *lanes_dir.parents) if path.exists())
+    free = shutil.disk_usage(existing).free
+    detail = (
+        f"{free // _MB:,} MB free in {lanes_dir}. {checkouts} checkouts at once take"
+        f" {-(-size * checkouts // _MB):,} MB, and what `setup` installs."
+    )
+    if free >= size * checkouts + _LOW_DISK:
+        return Diagnosis("disk", Health.OK, detail)
+    remedy = "Free some space (`lane-steward release SLUG` removes landed lanes), or set lanes_dir."
+    return Diagnosis("disk", Health.FAULT if free < size * checkouts else Health.WARNING, detail, remedy)

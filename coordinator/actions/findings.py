@@ -1,0 +1,162 @@
+"""Reviewers' findings as a person meets them: listed, refuted or waived. Each raises `Refusal`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+from trio.to_thread import run_sync
+
+from coordinator.actions.trials import open_trial
+from coordinator.batch.decisions import decide, foreseen, stored
+from coordinator.batch.journal import Journal
+from coordinator.batch.lock import has_runner
+from coordinator.batch.lookup import child_named, open_batch
+from coordinator.batch.report import batch_report, run_command
+from coordinator.batch.state import DONE, Child, ChildState
+from coordinator.preparation.proposal import make_proposal
+from coordinator.refusal import Reason, Refusal
+from coordinator.settings import Settings
+from kernel.descriptor import Descriptor
+from kernel.events import Decision, Verb
+from kernel.failure import Cause
+from kernel.finding import Claim, Finding, Status
+from kernel.record import TaskRecord, apply
+from lanes.text import listed, one_line
+
+
+@dataclass(frozen=True)
+class FindingReport:
+    id: str
+    status: Status
+    blocks: bool
+    waived: bool
+    pending: bool
+    """The status comes from a person's decision that the runner has not yet taken in."""
+    review_round: int
+    anchor: str | None
+    claim: Claim
+    refute_command: str | None
+    waive_command: str | None
+
+
+@dataclass(frozen=True)
+class TaskFindings:
+    task_id: str
+    state: ChildState
+    reason: Cause | None
+    findings: tuple[FindingReport, ...]
+    recovery_action: str | None
+    """What moves it on without answering a finding."""
+
+
+def list_findings(slug: str, task_id: str | None = None, *, cwd: Path | None = None) -> list[TaskFindings]:
+    """Those of one child, or of every child that has any."""
+    with open_batch(slug, cwd) as journal:
+        if task_id is not None:
+            return _reports(journal, [child_named(journal.state, task_id)])
+        return [each for each in _reports(journal, list(journal.state.children.values())) if each.findings]
+
+
+def waive(slug: str, task_id: str, finding_ids: Sequence[str], *, cwd: Path | None = None) -> TaskFindings:
+    """Let the child land in spite of these findings, also if a later review repeats them."""
+    with open_batch(slug, cwd) as journal:
+        child = _unlanded(journal, task_id)
+        record = foreseen(journal, child)
+        chosen = dict.fromkeys(_blocking(slug, record, each).id for each in finding_ids)
+        decide(journal, child, *(Decision(Verb.WAIVE, finding_id=each) for each in chosen))
+        return _reports(journal, [child])[0]
+
+
+async def refute(
+    slug: str, task_id: str, finding_id: str, settings: Settings | None = None, *, cwd: Path | None = None
+) -> TaskFindings:
+    """Run the check of the finding's item on the child's snapshot. A pass refutes it for these files."""
+    with open_batch(slug, cwd) as journal:
+        record = foreseen(journal, _unlanded(journal, task_id))
+        finding = _blocking(slug, record, finding_id)
+        other_ways = f"laneway finding list {slug} {task_id}"
+        if (descriptor := _check_for(record, finding)) is None:
+            detail = f"{finding.id} is against no acceptance item of {task_id}, so no check can refute it."
+            raise Refusal(Reason.INVALID_REQUEST, detail, other_ways)
+        proposal = await run_sync(make_proposal, slug, settings, cwd)
+        async with open_trial(proposal) as trial:
+            verdict = await trial.check(record.files.commit, descriptor)
+        if not verdict.passed:
+            raise Refusal(Reason.INVALID_REQUEST, f"{finding.id} stands. {verdict.detail}", other_ways)
+        journal.catch_up()
+        child = _unlanded(journal, task_id)
+        decide(journal, child, Decision(Verb.REFUTE, finding_id=finding.id, binding=record.binding))
+        return _reports(journal, [child])[0]
+
+
+def _unlanded(journal: Journal, task_id: str) -> Child:
+    child = child_named(journal.state, task_id)
+    if child.own_state in DONE:
+        detail = f"{task_id} is {child.own_state}, so its findings hold nothing up."
+        raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway status {journal.layout.slug}")
+    return child
+
+
+def _blocking(slug: str, record: TaskRecord, finding_id: str) -> Finding:
+    task_id = record.intent.task_id
+    finding = next((each for each in record.findings if each.id == finding_id.upper()), None)
+    if finding is None:
+        detail = f"{task_id} has no finding {one_line(finding_id)!r}."
+    elif not finding.claim.is_blocking:
+        detail = f"{finding.id} is minor, and blocks nothing."
+    elif finding.closed and all(each.claim.identity != finding.claim.identity for each in record.blockers):
+        detail = f"{finding.id} is resolved, and blocks nothing."
+    else:
+        return finding
+    if blockers := [each.id for each in record.blockers]:
+        detail += f" These block: {listed(blockers)}."
+    raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway finding list {slug} {task_id}")
+
+
+def _check_for(record: TaskRecord, finding: Finding) -> Descriptor | None:
+    items = record.intent.acceptance
+    return next((item.descriptor for item in items if item.id == finding.claim.acceptance_id), None)
+
+
+def _reports(journal: Journal, children: Sequence[Child]) -> list[TaskFindings]:
+    slug, is_running = journal.layout.slug, has_runner(journal.layout)
+    batch = batch_report(journal.layout, journal.state, is_running=is_running)
+    by_id = {each.task_id: each for each in batch.children}
+    reports = []
+    for child in children:
+        report, known = by_id[child.task.id], stored(journal, child)
+        is_live = child.own_state not in DONE
+        record = reduce(apply, child.decisions, known) if is_live else known
+        findings = tuple(
+            _report(slug, record, finding, is_pending=finding != before, is_live=is_live)
+            for finding, before in zip(record.findings, known.findings, strict=True)
+        )
+        action = report.recovery_action
+        if report.reason is Cause.REPLAN_REQUIRED:
+            action = f"laneway retry {slug} {report.task_id} --note 'WHAT TO DO DIFFERENTLY'"
+        elif is_live and action is None and not is_running:
+            action = run_command(slug)
+        reports.append(TaskFindings(report.task_id, report.state, report.reason, findings, action))
+    return reports
+
+
+def _report(
+    slug: str, record: TaskRecord, finding: Finding, *, is_pending: bool, is_live: bool
+) -> FindingReport:
+    claim, blocks = finding.claim, finding.blocks(record.binding)
+    target = f"{slug} {record.intent.task_id} {finding.id}"
+    can_answer = blocks and is_live
+    can_refute = can_answer and _check_for(record, finding) is not None
+    return FindingReport(
+        id=finding.id,
+        status=finding.status(record.binding),
+        blocks=blocks,
+        waived=finding.waived,
+        pending=is_pending,
+        review_round=finding.review_round,
+        anchor=claim.anchor if claim.is_blocking else None,
+        claim=claim,
+        refute_command=f"laneway finding refute {target}" if can_refute else None,
+        waive_command=f"laneway finding waive {target}" if can_answer else None,
+    )

@@ -1,0 +1,88 @@
+"""Rehearsing a plan: `setup` and every check on the base, before any agent is paid."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+import trio
+
+from coordinator.actions.trials import open_trial
+from coordinator.errors import refusing
+from coordinator.preparation.proposal import Proposal
+from kernel.descriptor import Descriptor
+from lanes.text import one_line
+from lanes.verdict import Verdict
+
+
+class Outcome(StrEnum):
+    PASSES = "passes"
+    FAILS = "fails"
+    CANNOT_START = "cannot_start"
+
+
+@dataclass(frozen=True)
+class Rehearsed:
+    task_id: str | None
+    """None for one of `guard_checks`."""
+    command: str
+    outcome: Outcome
+    seconds: float
+    detail: str | None
+    log: str | None
+
+
+@dataclass(frozen=True)
+class Rehearsal:
+    base: str
+    setup_failure: str | None
+    """If `setup` failed, no check ran."""
+    checks: tuple[Rehearsed, ...]
+    warnings: tuple[str, ...]
+
+
+async def rehearse(proposal: Proposal) -> Rehearsal:
+    """Raises `Refusal`."""
+    base = proposal.base
+    checks: list[tuple[str | None, Descriptor]] = [(None, each) for each in proposal.guard_checks]
+    checks += [(task.id, each) for task in proposal.plan.tasks for each in task.intent.descriptors]
+    verdicts: dict[Descriptor, Verdict] = {}
+
+    async def run(descriptor: Descriptor) -> None:
+        verdicts[descriptor] = await trial.check(base, descriptor)
+
+    with refusing(proposal.layout.slug):
+        async with open_trial(proposal) as trial, trio.open_nursery() as nursery:
+            if not (setup := await trial.set_up(base)).passed:
+                return Rehearsal(base, setup.detail, (), ("Set-up fails on the base, so no task can start.",))
+            for descriptor in dict.fromkeys(descriptor for _, descriptor in checks):
+                nursery.start_soon(run, descriptor)
+    rehearsed = tuple(_rehearsed(task_id, each, verdicts[each]) for task_id, each in checks)
+    return Rehearsal(base, None, rehearsed, _warnings(rehearsed))
+
+
+def _rehearsed(task_id: str | None, descriptor: Descriptor, verdict: Verdict) -> Rehearsed:
+    outcome = Outcome.PASSES if verdict.passed else Outcome.FAILS
+    if verdict.not_started or verdict.setup_failed:
+        outcome = Outcome.CANNOT_START
+    return Rehearsed(task_id, str(descriptor), outcome, verdict.seconds, verdict.detail or None, verdict.log)
+
+
+def _warnings(checks: tuple[Rehearsed, ...]) -> tuple[str, ...]:
+    held_to_something = {check.task_id for check in checks if check.outcome is not Outcome.PASSES}
+    warnings = []
+    for check in checks:
+        command, task_id = f"`{one_line(check.command)}`", check.task_id
+        if task_id is None:
+            if check.outcome is not Outcome.PASSES:
+                warnings.append(
+                    f"guard_checks: {command} fails on the base, so the batch would stop at once."
+                )
+        elif check.outcome is Outcome.CANNOT_START:
+            warnings.append(
+                f"{task_id}: {command} cannot start. It never will, unless a task adds what it needs."
+            )
+        elif check.outcome is Outcome.PASSES:
+            meaning = "shows only that nothing broke"
+            if task_id not in held_to_something:
+                meaning = "does every check of this task: nothing shows that it gets done"
+            warnings.append(f"{task_id}: {command} already passes, and so {meaning}.")
+    return tuple(warnings)

@@ -1,0 +1,24 @@
+"""Reading where batches stand."""
+
+from pathlib import Path
+
+from coordinator.batch.lookup import current_report, find_repository, open_batch, slugs_in
+from coordinator.batch.report import Report, refusal_report
+from coordinator.refusal import Refusal
+
+
+def status(slug: str, *, cwd: Path | None = None) -> Report:
+    """The report of a batch, during a run or after it. Raises `Refusal`."""
+    with open_batch(slug, cwd) as journal:
+        return current_report(journal)
+
+
+def all_statuses(*, cwd: Path | None = None) -> list[Report]:
+    """A report for each batch of the repository. That of one which cannot be read says why."""
+    reports = []
+    for slug in slugs_in(find_repository(cwd)):
+        try:
+            reports.append(status(slug, cwd=cwd))
+        except Refusal as refusal:
+            reports.append(refusal_report(refusal, slug))
+    return reports

@@ -1,0 +1,1 @@
+"""What is stored of a batch and where, and what that adds up to."""

@@ -1,0 +1,81 @@
+"""The journal: a batch's events, which the runner and people's commands append and every face reads."""
+
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from typing import NoReturn, get_args
+
+from coordinator.batch.doorbell import Doorbell, open_doorbell, ring
+from coordinator.batch.events import ChildStarted, Event
+from coordinator.batch.layout import Layout
+from coordinator.batch.state import BatchState
+from integration_guard.notices import CandidateBuilt
+from kernel.eventlog import Entry, EventLog
+from lanes.notices import AgentActive, CheckEnded, StepEntered
+
+FORMAT_VERSION = 1
+# Most of a batch's events are these. No decision rests on them, so none is worth a wait for the disk.
+_PROGRESS = (ChildStarted, StepEntered, AgentActive, CheckEnded, CandidateBuilt)
+
+Listener = Callable[[Entry[Event], BatchState], None]
+"""Gets each new entry, and the state with that entry applied."""
+
+
+class Journal:
+    """Every method raises `StoreCorrupt` or `OSError`."""
+
+    def __init__(self, layout: Layout) -> None:
+        """Creates the journal if there is none. `state` is empty until the first `catch_up`."""
+        self.layout = layout
+        self.state = BatchState()
+        self.listeners: list[Listener] = []
+        self._log: EventLog[Event] = EventLog(
+            layout.journal, get_args(Event), FORMAT_VERSION, fleeting=_PROGRESS
+        )
+        self._serial = 0
+        self._doorbell: Doorbell | None = None
+
+    def append(self, *events: Event) -> None:
+        """All of `events` are stored when this returns, or none is."""
+        entries = self._log.append(*events)
+        ring(self.layout.doorbells, but=self._doorbell)
+        if entries and entries[0].serial == self._serial + 1:
+            for entry in entries:
+                self._apply(entry)
+        else:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        """Take in what other processes have appended."""
+        for entry in self._log.read(self._serial):
+            self._apply(entry)
+
+    @contextmanager
+    def doorbell(self) -> Iterator[Doorbell]:
+        """Rings when another process appends. Call `catch_up` once inside, and after each ring."""
+        with open_doorbell(self.layout.doorbells) as self._doorbell:
+            yield self._doorbell
+
+    async def follow(self) -> NoReturn:
+        """Take in what other processes append, as they do, until cancelled."""
+        with self.doorbell() as doorbell:
+            while True:
+                self.catch_up()
+                await doorbell.wait()
+
+    def close(self) -> None:
+        self._log.close()
+
+    def _apply(self, entry: Entry[Event]) -> None:
+        self._serial = entry.serial
+        self.state.apply(entry)
+        for listener in self.listeners:
+            listener(entry, self.state)
+
+
+def read_state(layout: Layout) -> BatchState | None:
+    """None if this repository has no state for the batch."""
+    if not layout.journal.exists():
+        return None
+    with closing(Journal(layout)) as journal:
+        journal.catch_up()
+    return journal.state if journal.state.batch_id else None

@@ -1,0 +1,64 @@
+"""Finding a batch that has been started, for the commands that read it or act on it."""
+
+import os
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+
+from coordinator.batch.journal import Journal, Listener
+from coordinator.batch.layout import Layout, state_root
+from coordinator.batch.lock import has_runner
+from coordinator.batch.report import Report, batch_report, run_command
+from coordinator.batch.state import BatchState, Child
+from coordinator.errors import refusing
+from coordinator.refusal import Reason, Refusal
+from lanes.git.location import Location, current_folder, locate
+
+
+def find_repository(cwd: Path | None) -> Location:
+    with refusing():
+        return locate(cwd or current_folder(), os.environ)
+
+
+def slugs_in(location: Location) -> list[str]:
+    return sorted(path.parent.name for path in state_root(location).glob("*/journal.sqlite"))
+
+
+@contextmanager
+def open_batch(slug: str, cwd: Path | None, listener: Listener | None = None) -> Iterator[Journal]:
+    """The batch's journal, read through `listener`. Raises `Refusal`, for the block's errors too."""
+    location = find_repository(cwd)
+    with refusing(slug):
+        if slug not in (known := slugs_in(location)):
+            raise _no_batch(slug, known)
+        with closing(Journal(Layout(location, slug))) as journal:
+            journal.listeners += [listener] if listener else []
+            journal.catch_up()
+            if not journal.state.batch_id:
+                raise _no_batch(slug, [])
+            yield journal
+
+
+def current_report(journal: Journal) -> Report:
+    is_running = has_runner(journal.layout)
+    journal.catch_up()  # A runner that has just gone wrote its ending first.
+    return batch_report(journal.layout, journal.state, is_running=is_running)
+
+
+def child_named(state: BatchState, task_id: str) -> Child:
+    """Raises `Refusal`."""
+    if task_id in state.children:
+        return state.children[task_id]
+    detail = f"The batch {state.plan.slug} has no child {task_id!r}.{_guess(task_id, list(state.children))}"
+    raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway status {state.plan.slug}")
+
+
+def _no_batch(slug: str, known: list[str]) -> Refusal:
+    detail = f"No batch {slug!r} has been started in this repository.{_guess(slug, known)}"
+    action = f"See `laneway status`, or start it with `{run_command(slug)}`."
+    return Refusal(Reason.INVALID_REQUEST, detail, action)
+
+
+def _guess(name: str, known: list[str]) -> str:
+    return "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, n=1))

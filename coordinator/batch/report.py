@@ -1,0 +1,177 @@
+"""The report: where a batch stands, and what moves it on. Its JSON form is part of the interface."""
+
+import dataclasses
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from coordinator.batch.events import RunEnded
+from coordinator.batch.layout import Layout
+from coordinator.batch.state import BatchState, Child, ChildState
+from coordinator.refusal import Reason, Refusal, State
+from kernel.failure import Cause
+from kernel.usage import Usage
+from lanes.text import listed, printable
+
+
+@dataclass(frozen=True)
+class ChildReport:
+    task_id: str
+    state: ChildState
+    reason: Cause | None
+    detail: str | None
+    attempts: int
+    commit: str | None
+    lane: str | None
+    log: str | None
+    """The log of what parked it."""
+    recovery_action: str | None
+    cost_usd: float | None
+
+
+@dataclass(frozen=True)
+class Handoff:
+    role: Literal["lane-steward"]
+    action: Literal["provision", "release"]
+    task_id: str
+    lane_branch: str
+    base_head: str | None
+    path: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    batch_id: str | None = None
+    initiative: str | None = None
+    state: State
+    reason: Reason | None = None
+    detail: str | None = None
+    recovery_action: str | None = None
+    branch: str | None = None
+    base_head: str | None = None
+    head: str | None = None
+    plan_digest: str | None = None
+    children: tuple[ChildReport, ...] = ()
+    releasable_lanes: tuple[str, ...] = ()
+    handoffs: tuple[Handoff, ...] = ()
+    cost_usd: float | None = None
+
+    @property
+    def exit_status(self) -> int:
+        return self.state.exit_status
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), indent=2)
+
+
+def run_command(slug: str) -> str:
+    return f"start_unattended_batch {slug}"
+
+
+def refusal_report(refusal: Refusal, slug: str | None) -> Report:
+    return Report(
+        initiative=slug,
+        state=refusal.state,
+        reason=refusal.reason,
+        detail=printable(refusal.detail),
+        recovery_action=printable(refusal.recovery_action),
+    )
+
+
+def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
+    standings = state.standings()
+    children = tuple(_child_report(layout.slug, child, standings) for child in state.children.values())
+    ending = _ending(layout.slug, state, children, is_running)
+    landed = [c for c in children if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
+    return Report(
+        batch_id=state.batch_id,
+        initiative=layout.slug,
+        state=ending.state,
+        reason=ending.reason,
+        detail=ending.detail and printable(ending.detail),
+        recovery_action=ending.recovery_action,
+        branch=layout.branch,
+        base_head=state.base_head,
+        head=state.head,
+        plan_digest=state.digest,
+        children=children,
+        releasable_lanes=tuple(child.lane for child in landed if child.lane),
+        handoffs=tuple(_handoffs(layout, state, standings, landed)),
+        cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
+    )
+
+
+_UNSTARTED = (ChildState.PENDING, ChildState.ENROLLED)
+
+
+def _handoffs(
+    layout: Layout, state: BatchState, standings: Mapping[str, ChildState], landed: list[ChildReport]
+) -> Iterator[Handoff]:
+    if not (state.run and state.run.external_steward):
+        return
+    for task_id, child in state.children.items():
+        if (base := child.requested_base) and standings[task_id] in _UNSTARTED:
+            yield Handoff("lane-steward", "provision", task_id, layout.lane_branch(task_id), base, None)
+    for task_id, lane in ((each.task_id, each.lane) for each in landed):
+        yield Handoff("lane-steward", "release", task_id, layout.lane_branch(task_id), None, lane)
+
+
+def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_running: bool) -> RunEnded:
+    if is_running:
+        return RunEnded(State.RUNNING)
+    ending = state.ending or RunEnded(State.INTERRUPTED, None, "Its runner was killed.", run_command(slug))
+    # People act between runs, so what is left to do is worked out anew.
+    if ending.reason is Reason.CHILDREN_PARKED:
+        parked = [child for child in children if child.state is ChildState.NEEDS_HUMAN]
+        if not parked:
+            detail = "No child is parked any more."
+            return dataclasses.replace(ending, detail=detail, recovery_action=run_command(slug))
+        actions = [child.recovery_action for child in parked]
+        plain_retries = [f"laneway retry {slug} {child.task_id}" for child in parked]
+        all_plain = len(parked) > 1 and actions == plain_retries
+        detail = "Parked: " + listed([f"{child.task_id} ({child.reason})" for child in parked])
+        action = f"laneway retry {slug} --all" if all_plain else actions[0]
+        return dataclasses.replace(ending, detail=detail, recovery_action=action)
+    if ending.state is State.COMPLETED and any(child.state is ChildState.PENDING for child in children):
+        return RunEnded(State.INTERRUPTED, None, "A skipped child was taken up again.", run_command(slug))
+    return ending
+
+
+def _child_report(slug: str, child: Child, standings: Mapping[str, ChildState]) -> ChildReport:
+    task_id, state = child.task.id, standings[child.task.id]
+    reason, detail, log, action = None, None, None, None
+    if state is ChildState.NEEDS_HUMAN and child.failure:
+        reason, detail, log = child.failure.cause, child.failure.detail, child.failure.log
+        action = way_on(slug, task_id, reason)
+    elif state is ChildState.SKIPPED_BLOCKED:
+        missing = [each for each in child.task.blocked_by if standings[each] is not ChildState.COMMITTED]
+        reason, detail = Cause.DEPENDENCY_NOT_COMMITTED, f"It needs {listed(missing)}."
+    elif state in _UNSTARTED and child.refused_offer:
+        detail = f"The offered lane was refused: {child.refused_offer}"
+    detail = detail and printable(detail)
+    return ChildReport(
+        task_id,
+        state,
+        reason,
+        detail,
+        child.attempts,
+        child.commit,
+        child.lane,
+        log,
+        action,
+        child.usage.cost_usd,
+    )
+
+
+def way_on(slug: str, task_id: str, cause: Cause) -> str:
+    match cause:
+        case Cause.CRITICAL_RISK | Cause.PROTECTED_CHANGE:
+            return f"laneway approve {slug} {task_id}"
+        case Cause.QUESTION:
+            return f"laneway retry {slug} {task_id} --note 'YOUR ANSWER'"
+        case Cause.REPLAN_REQUIRED:
+            return f"laneway finding list {slug} {task_id}"
+        case _:
+            return f"laneway retry {slug} {task_id}"

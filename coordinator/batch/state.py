@@ -1,0 +1,181 @@
+"""What a batch's events add up to. Pure."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from graphlib import TopologicalSorter
+
+from coordinator.batch import events
+from coordinator.batch.events import Event
+from coordinator.plan import Plan, Task
+from integration_guard.notices import CandidateBuilt, ChildLanded, HeadAdopted
+from kernel.eventlog import Entry
+from kernel.events import Decided
+from kernel.failure import Failure
+from kernel.usage import Usage
+from lanes.notices import AgentActive, FindingsChanged, FindingSummary, HostsPaused, Spent, StepEntered
+
+
+class ChildState(StrEnum):
+    PENDING = "pending"
+    ENROLLED = "enrolled"
+    SETTLED = "settled"
+    COMMITTED = "committed"
+    NEEDS_HUMAN = "needs_human"
+    SKIPPED_BLOCKED = "skipped_blocked"
+    SKIPPED = "skipped"
+
+
+AT_WORK = (ChildState.ENROLLED, ChildState.SETTLED)
+"""A child in one of these states holds a slot and its scope."""
+DONE = (ChildState.COMMITTED, ChildState.SKIPPED)
+_STUCK = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED)
+
+
+@dataclass
+class Child:
+    task: Task
+    own_state: ChildState = ChildState.PENDING
+    """Whatever became of its dependencies: see `BatchState.standings`."""
+    attempts: int = 0
+    failure: Failure | None = None
+    """Why it is parked."""
+    lane: str | None = None
+    delivered: str | None = None
+    candidate: CandidateBuilt | None = None
+    commit: str | None = None
+    requested_base: str | None = None
+    refused_offer: str | None = None
+    step: StepEntered | None = None
+    step_since: float = 0
+    activity: str = ""
+    usage: Usage = field(default_factory=Usage)
+    findings: tuple[FindingSummary, ...] = ()
+    decisions: list[Decided] = field(default_factory=list)
+
+
+class BatchState:
+    def __init__(self) -> None:
+        self.batch_id = ""
+        """Empty until the batch has been opened."""
+        self.base_head = ""
+        self.line: list[ChildLanded | HeadAdopted] = []
+        self.plan = Plan("", "", ())
+        self.digest = ""
+        self.shared_paths: tuple[str, ...] = ()
+        self.children: dict[str, Child] = {}
+        self.run: events.RunStarted | None = None
+        self.run_usage = Usage()
+        self.ending: events.RunEnded | None = None
+        """None while a run is under way, and after one that was killed."""
+        self.swept: events.SweepPassed | None = None
+        self.paused_until = 0.0
+        self.stop_requests = 0
+        self._last_decision = 0
+        self._order: list[str] = []
+        self._lane_holders: dict[str, Child] = {}
+
+    @property
+    def head(self) -> str:
+        return self.line[-1].commit if self.line else self.base_head
+
+    @property
+    def landed(self) -> dict[str, str]:
+        """The hash of the intent of each child that has landed."""
+        return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
+
+    def standings(self) -> dict[str, ChildState]:
+        """Each child's state, in which a dependency that is parked or skipped shows."""
+        found: dict[str, ChildState] = {}
+        for task_id in self._order:
+            child = self.children[task_id]
+            state = child.own_state
+            if child.task.blocked_by and state is not ChildState.COMMITTED:
+                before = {found[each] for each in child.task.blocked_by}
+                if ChildState.SKIPPED in before:
+                    state = ChildState.SKIPPED
+                elif state in (ChildState.PENDING, *AT_WORK) and not before.isdisjoint(_STUCK):
+                    state = ChildState.SKIPPED_BLOCKED
+            found[task_id] = state
+        return found
+
+    def apply(self, entry: Entry[Event]) -> None:
+        match event := entry.event:
+            case events.BatchOpened(batch_id, base_head):
+                self.batch_id, self.base_head = batch_id, base_head
+            case events.PlanAuthorized():
+                self._adopt_plan(event)
+            case events.RunStarted():
+                self.run, self.ending, self.run_usage, self.paused_until = event, None, Usage(), 0
+            case events.RunEnded():
+                self.ending = event
+            case events.StopRequested():
+                self.stop_requests += 1
+            case events.SweepPassed():
+                self.swept = event
+            case HeadAdopted():
+                self.line.append(event)
+            case HostsPaused(seconds):
+                self.paused_until = entry.at + seconds
+            case _ if child := self.children.get(getattr(event, "task_id", "")):
+                self._apply_to(child, entry)
+
+    def _apply_to(self, child: Child, entry: Entry[Event]) -> None:
+        match event := entry.event:
+            case events.ChildStarted() | events.ChildEvicted():
+                self._move(child, ChildState.ENROLLED)
+            case events.ChildSettled(_, commit):
+                self._move(child, ChildState.SETTLED)
+                child.delivered = commit
+            case events.ChildParked(_, failure):
+                self._move(child, ChildState.NEEDS_HUMAN)
+                child.failure = failure
+            case ChildLanded(_, commit):
+                child.own_state, child.commit, child.candidate = ChildState.COMMITTED, commit, None
+                self.line.append(event)
+            case events.ChildSkipped():
+                self._move(child, ChildState.SKIPPED)
+            case events.PersonDecided(_, decision, unparks):
+                # By the clock, since a kernel store may outlive its journal, and ignores an old serial.
+                self._last_decision = max(self._last_decision + 1, int(entry.at * 1e6))
+                child.decisions.append(Decided(self._last_decision, decision))
+                if unparks and child.own_state in (ChildState.NEEDS_HUMAN, ChildState.SKIPPED):
+                    child.own_state, child.failure = ChildState.PENDING, None
+            case events.LaneRequested(_, base_head):
+                child.lane, child.requested_base = None, base_head
+            case events.OfferRefused(_, detail):
+                child.refused_offer = detail
+            case events.LaneAssigned(_, path):
+                if (holder := self._lane_holders.get(path)) and holder.lane == path:
+                    holder.lane = None
+                self._lane_holders[path] = child
+                child.lane, child.requested_base, child.refused_offer = path, None, None
+            case events.LaneReleased():
+                child.lane = None
+            case StepEntered():
+                child.step, child.step_since, child.activity = event, entry.at, ""
+                child.attempts = max(child.attempts, event.attempt)
+            case AgentActive(_, activity):
+                child.activity = activity
+            case Spent(_, usage):
+                child.usage += usage
+                self.run_usage += usage
+            case FindingsChanged(_, findings):
+                child.findings = findings
+            case CandidateBuilt():
+                child.candidate = event
+
+    @staticmethod
+    def _move(child: Child, state: ChildState) -> None:
+        """A person's skip may cross with what the runner writes. The skip stands, unless the child landed."""
+        if child.own_state not in DONE:
+            child.own_state, child.failure, child.candidate = state, None, None
+
+    def _adopt_plan(self, event: events.PlanAuthorized) -> None:
+        self.plan, self.digest, self.shared_paths = event.plan, event.digest, event.shared_paths
+        self.children = {task.id: self.children.get(task.id) or Child(task) for task in event.plan.tasks}
+        for task in event.plan.tasks:
+            child = self.children[task.id]
+            if child.task.intent != task.intent:
+                self._move(child, ChildState.PENDING)
+            child.task = task
+        self._order = list(TopologicalSorter({t.id: t.blocked_by for t in event.plan.tasks}).static_order())

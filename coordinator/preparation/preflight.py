@@ -1,0 +1,197 @@
+"""Every reason to refuse a run, looked for before anything is written. Blocking."""
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from coordinator.batch.lock import batch_active, has_runner
+from coordinator.batch.report import run_command
+from coordinator.batch.state import DONE
+from coordinator.plan import Plan
+from coordinator.preparation.proposal import Proposal
+from coordinator.preparation.staffing import Staff, hire
+from coordinator.readers.settings import SETTINGS_FILE
+from coordinator.refusal import Reason, Refusal, State
+from integration_guard.cluster.charter import host_and_port
+from integration_guard.halts import LineageBroken
+from integration_guard.lineage import landed_in, trace
+from lanes.git.checkout import uncommitted
+from lanes.git.location import Location
+from lanes.git.packs import why_not_packable
+from lanes.processes.sandbox import why_no_sandbox
+from lanes.text import listed, one_line
+from lanes.workspaces.environment import links_into, modules_above
+
+_HERE = "pass `--check-cluster local` to run the checks on this machine"
+
+
+def is_finished(proposal: Proposal) -> bool:
+    """Whether the batch is complete and nothing has changed since. Its branch may have been deleted."""
+    recorded = proposal.recorded
+    if not (recorded and recorded.ending and recorded.ending.state is State.COMPLETED):
+        return False
+    is_unchanged = proposal.is_authorized and proposal.tip in (recorded.head, None)
+    return is_unchanged and all(each in DONE for each in recorded.standings().values())
+
+
+def preflight(proposal: Proposal) -> dict[str, Staff]:
+    """The hosts of each task that has not landed. Raises `Refusal`."""
+    if has_runner(proposal.layout):
+        raise batch_active(proposal.layout.slug)
+    check_site(proposal)
+    if proposal.recorded is None:
+        _check_branch_names(proposal)
+    if proposal.starts_at_head:
+        _check_clean(proposal)
+    landed = _landed(proposal)
+    check_landed_unchanged(proposal, landed)
+    tasks = (task for task in proposal.plan.tasks if task.id not in landed)
+    return hire(proposal.settings, tasks, proposal.policy, proposal.env)
+
+
+def check_site(proposal: Proposal) -> None:
+    """Raises `Refusal` unless checks can run as the settings ask."""
+    check_lanes_dir(proposal.lanes_dir, proposal.layout.location)
+    if proposal.settings.cluster:
+        _check_cluster(proposal, proposal.settings.cluster)  # Its workers try the sandbox.
+    elif proposal.settings.sandbox and (why := why_no_sandbox(proposal.env)):
+        action = "Install bubblewrap on a Linux that allows user namespaces, or pass --no-sandbox."
+        raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
+
+
+def _check_cluster(proposal: Proposal, address: str) -> None:
+    """Raises `Refusal` if the checks cannot or may not go to a cluster. It asks the cluster nothing."""
+    if host_and_port(address) is None:
+        detail = f"--check-cluster takes the head's HOST:PORT, not {one_line(address)}"
+        action = f"Pass the address that `ray start --head` printed, such as 10.0.0.5:6379, or {_HERE}."
+        raise Refusal(Reason.SETTINGS_INVALID, detail, action)
+    if find_spec("ray") is None:
+        action = f"Install Laneway with the extra `ray`, or {_HERE}."
+        raise Refusal(Reason.SETTINGS_INVALID, "--check-cluster needs Ray, which is not installed.", action)
+    if proposal.furnishing.copies and not proposal.settings.copy_to_cluster:
+        detail = f"These `copy` files would leave this machine: {listed(proposal.furnishing.copies)}"
+        action = f"Set copy_to_cluster if the cluster may read them. Or take them out of `copy`, or {_HERE}."
+        raise Refusal(Reason.SETTINGS_INVALID, detail, action)
+    if why := why_not_packable(proposal.repository, proposal.tip or proposal.head):
+        detail = f"The repository cannot be sent to a cluster: {why}."
+        raise Refusal(Reason.REPOSITORY_UNSUPPORTED, detail, f"Leave the cluster out: {_HERE}.")
+
+
+def authorize(proposal: Proposal, *, yes: bool, digest: str | None, head: str | None) -> None:
+    """Raises `Refusal` unless this plan was authorized before, or is now."""
+    slug = proposal.layout.slug
+    action = f"Read it with `laneway plan {slug}`, then pass --approve-digest {proposal.digest} or --yes."
+    if digest is not None and digest != proposal.digest:
+        detail = (
+            f"The plan and its settings have the digest {proposal.digest}, not the one that was approved."
+        )
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, action)
+    if head is not None and head != proposal.head and proposal.starts_at_head:
+        detail = f"HEAD has moved from {head[:12]} to {proposal.head[:12]} since the plan was shown."
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, "Run the same command again.")
+    if yes or digest or proposal.is_authorized:
+        return
+    if proposal.recorded:
+        raise Refusal(Reason.PLAN_CHANGED, _what_changed(proposal.recorded.plan, proposal.plan), action)
+    raise Refusal(Reason.NOT_AUTHORIZED, f"Nobody has authorized the plan {slug}.", action)
+
+
+def _what_changed(authorized: Plan, plan: Plan) -> str:
+    old, new = ({task.id: replace(task, issue=None) for task in each.tasks} for each in (authorized, plan))
+    groups = {
+        "New": [each for each in new if each not in old],
+        "Edited": [each for each in new if old.get(each, new[each]) != new[each]],
+        "Removed": [each for each in old if each not in new],
+    }
+    if changes := [f"{label}: {listed(ids)}." for label, ids in groups.items() if ids]:
+        return " ".join(["The plan has changed since it was authorized.", *changes])
+    if list(old) != list(new):
+        return "The order of the plan's tasks has changed since it was authorized."
+    return (
+        "A setting that names a command, a file to copy or a path rule has changed since it was authorized."
+    )
+
+
+def check_landed_unchanged(proposal: Proposal, landed: dict[str, str]) -> None:
+    """`landed` has the intent's hash for each landed task."""
+    planned = {task.id: task.intent.hash for task in proposal.plan.tasks}
+    if edited := [task_id for task_id, intent_hash in landed.items() if planned.get(task_id) != intent_hash]:
+        raise Refusal(
+            Reason.PLAN_CHANGED,
+            f"These tasks have landed, and the plan now changes or drops them: {listed(edited)}",
+            "Put them back as they were and add a task for the change (`supersedes` retires their checks),"
+            f" or start anew after `laneway abandon {proposal.layout.slug}`.",
+        )
+
+
+def _landed(proposal: Proposal) -> dict[str, str]:
+    recorded, batch, tip = proposal.recorded, proposal.batch, proposal.tip
+    if recorded is None and tip is None:
+        return {}
+    if batch is None:
+        raise _branch_exists(proposal, "It has no commit of Laneway's for this plan.")
+    landed = recorded.landed if recorded else {}
+    try:
+        steps = trace(proposal.repository, batch, recorded.head if recorded else batch.base, tip)
+    except LineageBroken as error:
+        if recorded:
+            return landed  # The run reports it, with the batch's children.
+        raise _branch_exists(proposal, str(error)) from error
+    return landed | landed_in(steps)
+
+
+def _branch_exists(proposal: Proposal, why: str) -> Refusal:
+    layout = proposal.layout
+    if proposal.repository.is_shallow:
+        return Refusal(
+            Reason.BRANCH_EXISTS,
+            f"The branch {layout.branch} exists, and this shallow clone has too little of it to resume it.",
+            f"git fetch --unshallow && {run_command(layout.slug)} --yes",
+        )
+    return Refusal(
+        Reason.BRANCH_EXISTS,
+        f"The branch {layout.branch} exists, and cannot be resumed. {why}",
+        f"Put it aside with `laneway abandon {layout.slug}`, or give the plan another name.",
+    )
+
+
+def _check_branch_names(proposal: Proposal) -> None:
+    """git keeps branches as files, so one cannot be called what another has as its folder."""
+    layout = proposal.layout
+    folders = ("refs/heads/imm-batch", "refs/heads/imm-lane", layout.lane_refs)
+    for ref in proposal.repository.refs(*folders):
+        if ref in folders or ref.startswith(f"{layout.ref}/"):
+            name = ref.removeprefix("refs/heads/")
+            detail = f"The branch {name} is in the way of this batch's branches."
+            raise Refusal(Reason.BRANCH_EXISTS, detail, f"Rename it: `git branch -m {name} NEW-NAME`.")
+
+
+def _check_clean(proposal: Proposal) -> None:
+    if proposal.settings.allow_dirty:
+        return
+    exempt = {*proposal.plan.sources, SETTINGS_FILE}
+    if dirty := [path for path in uncommitted(proposal.repository) if path not in exempt]:
+        raise Refusal(
+            Reason.DIRTY_TREE,
+            f"Lanes start from HEAD, and would not have the uncommitted changes in {listed(dirty)}",
+            "Commit or stash them, or pass --allow-dirty to start without them.",
+        )
+
+
+def check_lanes_dir(folder: Path, location: Location) -> None:
+    """Raises `Refusal`."""
+    action = "Pass --lanes-dir with a folder outside the repository that you can write to."
+    if any(map(folder.is_relative_to, location.checkouts)):
+        detail = f"The lanes' folder {folder} is inside the repository."
+        raise Refusal(Reason.SETTINGS_INVALID, detail, action)
+    links = [str(link) for each in modules_above(folder) for link in links_into(each, location.checkouts)]
+    if through := listed(links):
+        detail = f"From the lanes' folder {folder}, Node would load your checkout's code through {through}."
+        raise Refusal(Reason.SETTINGS_INVALID, detail, "Pass --lanes-dir with a folder elsewhere.")
+    with suppress(OSError):
+        existing = next(path for path in (folder, *folder.parents) if path.exists() or path.is_symlink())
+        if existing.is_dir() and os.access(existing, os.W_OK):
+            return
+    raise Refusal(Reason.SETTINGS_INVALID, f"The lanes' folder {folder} cannot be made or written.", action)

@@ -1,0 +1,138 @@
+"""One run of a batch from the lock to the report: what is opened for it, and how its parts are joined."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+import trio
+from trio.to_thread import run_sync
+
+from coordinator.batch.events import RunEnded, Warned
+from coordinator.batch.journal import Journal, Listener
+from coordinator.batch.layout import scratch_folder
+from coordinator.batch.lock import runner_lock
+from coordinator.batch.report import Report, batch_report, run_command
+from coordinator.errors import explain
+from coordinator.preparation.proposal import Proposal
+from coordinator.preparation.staffing import Staff
+from coordinator.preparation.warnings import warnings_before
+from coordinator.running.checkers import open_checkers
+from coordinator.running.child import Children
+from coordinator.running.followups import following_up
+from coordinator.running.lodging import Lodging
+from coordinator.running.opening import begin, reconcile
+from coordinator.running.runner import Runner
+from coordinator.running.stopping import interrupted, stop_signals, until_stopped
+from coordinator.running.ticker import Ticker
+from coordinator.scheduler import Scheduler
+from integration_guard.branch import Branch
+from integration_guard.candidate import Batch
+from integration_guard.examiner import Examiner
+from integration_guard.guard import Guard
+from integration_guard.turns import Turns
+from kernel.audit import CLAIMED_INTENT
+from lanes.crew import Crew
+from lanes.git import checkout
+from lanes.pause import Pause
+from lanes.text import listed
+from lanes.workspaces.site import Site, open_site
+
+
+async def conduct(
+    proposal: Proposal,
+    staff: Mapping[str, Staff],
+    offers: Mapping[str, Path],
+    on_event: Listener | None,
+    stop_on_signals: bool,
+) -> Report:
+    """Run a proposal that has passed its preflight and is authorized."""
+    layout, settings = proposal.layout, proposal.settings
+    furnishing = await run_sync(lambda: proposal.furnishing)
+    with stop_signals(stop_on_signals) as signals, runner_lock(layout), closing(Journal(layout)) as journal:
+        async with open_site(
+            layout.location, proposal.env, layout.key, furnishing, sandbox=settings.sandbox
+        ) as site:
+            journal.catch_up()
+            journal.listeners += [on_event] if on_event else []
+            batch = await begin(journal, proposal, site.repository)
+            async with following_up(journal, site, settings):
+                await _Run(proposal, staff, offers, journal, site, batch).to_its_end(signals)
+        return batch_report(layout, journal.state, is_running=False)
+
+
+@dataclass(frozen=True)
+class _Run:
+    proposal: Proposal
+    staff: Mapping[str, Staff]
+    offers: Mapping[str, Path]
+    journal: Journal
+    site: Site
+    batch: Batch
+
+    async def to_its_end(self, signals: AsyncIterator[int] | None) -> None:
+        journal, slug = self.journal, self.batch.initiative
+        before = await run_sync(checkout.stamps, self.site.repository)
+        try:
+            max_time, earlier = self.proposal.settings.max_time, self.proposal.recorded
+            ending = await until_stopped(self._work, journal, signals, max_time, earlier)
+        except Exception as error:
+            # `status` shows this ending too, so it has to name the command.
+            if (refusal := explain(error, slug, f"`{run_command(slug)}`")) is None:
+                raise
+            ending = RunEnded(refusal.state, refusal.reason, refusal.detail, refusal.recovery_action)
+        except BaseException:
+            journal.append(interrupted(slug, "the program that ran it"))
+            raise
+        if changed := checkout.changed_between(before, await run_sync(checkout.stamps, self.site.repository)):
+            text = f"Files in your checkout changed during the run, by you or by an agent: {listed(changed)}"
+            journal.append(Warned(text))
+        journal.append(ending)
+
+    async def _work(self) -> RunEnded:
+        proposal, journal, site = self.proposal, self.journal, self.site
+        settings, repository = proposal.settings, site.repository
+        ledger = await reconcile(journal, proposal, repository, self.batch)
+        await run_sync(repository.try_signing, proposal.head)  # Before any agent is paid.
+        journal.append(*map(Warned, await run_sync(warnings_before, proposal, self.staff)))
+        folder = proposal.layout.lanes_folder(proposal.lanes_dir, self.batch.id)
+        lodging = Lodging(journal, repository, folder, settings.steward == "external", settings.reuse_lanes)
+        await lodging.consider(self.offers)
+        ticker = Ticker(journal)
+        pause = Pause(settings.max_wait, ticker.notify)
+
+        def crew_of(task_id: str) -> Crew:
+            return Crew(
+                executor=self.staff[task_id].executor,
+                reviewer=self.staff[task_id].reviewer,
+                pause=pause,
+                notify=ticker.notify,
+                host_timeout=settings.host_timeout,
+                failure_limit=settings.qa_failure_limit,
+                angles=tuple(dict.fromkeys((CLAIMED_INTENT, *settings.review_angles))),
+                directive=settings.review_directive,
+                guard_checks=settings.guard_checks,
+            )
+
+        scratch = scratch_folder(folder)
+        async with open_checkers(proposal, site, scratch, proposal.layout.guard_logs) as checkers:
+            examiner = Examiner(checkers.clean, proposal.layout.guard_logs, journal.append)
+            guard = Guard(Branch(repository, self.batch), ledger, examiner, journal.append)
+            children = Children(
+                journal,
+                site,
+                guard,
+                Turns(),
+                lodging,
+                proposal.policy,
+                crew_of,
+                settings.repair_rounds,
+                scratch,
+                checkers.remote,
+            )
+            scheduler = Scheduler(proposal.plan.tasks, proposal.policy)
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(ticker.run)
+                ending = await Runner(journal, settings, scheduler, children, ledger, examiner).run()
+                nursery.cancel_scope.cancel()
+        return ending

@@ -1,0 +1,164 @@
+"""The batch loop: start what is ready, wait for a change, and end when nothing more can run."""
+
+from dataclasses import dataclass, field
+
+import trio
+
+from coordinator.batch.events import (
+    ChildSkipped,
+    ChildStarted,
+    Event,
+    PersonDecided,
+    RunEnded,
+    SweepPassed,
+    SweepStarted,
+)
+from coordinator.batch.journal import Journal
+from coordinator.batch.report import run_command
+from coordinator.batch.state import DONE, BatchState
+from coordinator.errors import how_to_commit
+from coordinator.refusal import Reason, State
+from coordinator.running.child import Children
+from coordinator.scheduler import Scheduler
+from coordinator.settings import Settings
+from integration_guard.examiner import Examiner
+from integration_guard.halts import BaseBroken
+from integration_guard.ledger import Ledger
+from integration_guard.sweep import Breakage, sweep
+from kernel.digest import digest
+from kernel.eventlog import Entry
+from lanes.text import listed
+
+
+@dataclass
+class Runner:
+    journal: Journal
+    settings: Settings
+    scheduler: Scheduler
+    children: Children
+    ledger: Ledger
+    examiner: Examiner
+    _running: dict[str, trio.CancelScope] = field(default_factory=dict)
+    _started: int = 0
+    _changed: trio.Event = field(default_factory=trio.Event)
+
+    async def run(self) -> RunEnded:
+        """Raises what `errors.explain` knows."""
+        self.journal.listeners.append(self._hear)
+        guard, lodging = self.children.guard, self.children.lodging
+        if self._ready():
+            await self._try_guard_checks_on_base()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(guard.run)
+            while True:
+                await self._run_children(nursery)
+                head = await guard.head()
+                if not (ready := self._ready()):
+                    ending = await self._sweep() or self._conclusion()
+                elif budget := self._spent_budget():
+                    ending = RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, budget, self._again)
+                else:
+                    lodging.request([each for each in ready if not lodging.can_lodge(each)], head)
+                    ending = self._awaiting(ready)
+                # A person may have acted in the meantime.
+                if await guard.head() == head and not self._has_news():
+                    nursery.cancel_scope.cancel()
+                    return ending
+        raise AssertionError("unreachable")
+
+    async def _run_children(self, nursery: trio.Nursery) -> None:
+        while True:
+            self._changed = trio.Event()
+            standings, slots = self.journal.state.standings(), self.settings.max_parallel
+            can_lodge = self.children.lodging.can_lodge
+            for task_id in self.scheduler.pick(standings, self._running, slots, can_lodge):
+                if not self._spent_budget():
+                    self._started += 1
+                    self._running[task_id] = trio.CancelScope()
+                    self.journal.append(ChildStarted(task_id))
+                    nursery.start_soon(self._run_child, task_id)
+            if not self._running:
+                return
+            await self._changed.wait()
+
+    async def _run_child(self, task_id: str) -> None:
+        with self._running[task_id]:
+            await self.children.run(self.journal.state.children[task_id])
+        del self._running[task_id]
+        self._changed.set()
+
+    def _hear(self, entry: Entry[Event], state: BatchState) -> None:
+        event = entry.event
+        if isinstance(event, ChildSkipped) and event.task_id in self._running:
+            self._running[event.task_id].cancel()
+        if isinstance(event, PersonDecided | ChildSkipped):
+            self._changed.set()
+
+    def _has_news(self) -> bool:
+        self.journal.catch_up()
+        return self._changed.is_set()
+
+    def _ready(self) -> list[str]:
+        return self.scheduler.pick(self.journal.state.standings(), (), self.settings.max_parallel)
+
+    def _spent_budget(self) -> str | None:
+        max_children, max_cost = self.settings.max_children, self.settings.max_cost
+        cost = self.journal.state.run_usage.cost_usd or 0
+        if max_children is not None and self._started >= max_children:
+            return f"This run has started as many children as --max-children allows ({max_children})."
+        if max_cost is not None and cost >= max_cost:
+            return f"This run has spent ${cost:.2f}, and --max-cost is ${max_cost:.2f}."
+        return None
+
+    async def _try_guard_checks_on_base(self) -> None:
+        checks = self.ledger.guard_checks
+        if failed := await self.examiner.failures(self.ledger.head, checks, first_only=True):
+            raise BaseBroken(self.ledger.head, failed[0].verdict.detail)
+
+    async def _sweep(self) -> RunEnded | None:
+        checks = self.ledger.all_checks()
+        passed = SweepPassed(self.ledger.head, digest(checks))
+        if not self.journal.state.line or self.journal.state.swept == passed:
+            return None
+        self.journal.append(SweepStarted(self.ledger.head, len(checks)))
+        if breakage := await sweep(self.examiner, self.ledger):
+            return self._broken(breakage)
+        self.journal.append(passed)
+        return None
+
+    def _broken(self, breakage: Breakage) -> RunEnded:
+        state, first = self.journal.state, breakage.failed[0]
+        by = next((i for i, child in state.children.items() if child.commit == breakage.culprit), None)
+        commit = f"{breakage.culprit[:12]} ({by or 'no task of this plan'})"
+        detail = f"{commit} broke a check.\n{first.verdict.detail}"
+        if not breakage.passed_before:
+            detail = (
+                f"A check fails even on {commit}, the first commit that is to pass it."
+                f" The cause may lie outside the repository.\n{first.verdict.detail}"
+            )
+        if others := [f"`{each.descriptor}`" for each in breakage.failed[1:]]:
+            detail += f"\nThese fail too: {listed(others, 5)}"
+        branch = self.journal.layout.branch
+        other = "add a task to the plan that mends or supersedes the check"
+        if any(each.descriptor in self.ledger.guard_checks for each in breakage.failed):
+            other = "correct guard_checks"  # While one of them fails, no task starts.
+        action = (
+            f"{how_to_commit(branch)} and run `{self._again}`. Or {other}, and run `{self._again} --yes`."
+        )
+        return RunEnded(State.NEEDS_HUMAN, Reason.FINAL_CHECK_FAILED, detail, action)
+
+    def _conclusion(self) -> RunEnded:
+        if all(each in DONE for each in self.journal.state.standings().values()):
+            return RunEnded(State.COMPLETED)
+        return RunEnded(State.NEEDS_HUMAN, Reason.CHILDREN_PARKED)
+
+    def _awaiting(self, task_ids: list[str]) -> RunEnded:
+        slug = self.journal.layout.slug
+        action = (
+            f"lane-steward provision {slug} --json > offers.json && {self._again} --lane-offers offers.json"
+        )
+        return RunEnded(State.AWAITING_LANES, None, f"Lanes are needed for {listed(task_ids)}.", action)
+
+    @property
+    def _again(self) -> str:
+        return run_command(self.journal.layout.slug)

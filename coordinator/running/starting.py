@@ -1,0 +1,48 @@
+"""Starting or resuming a batch."""
+
+from pathlib import Path
+
+from trio.to_thread import run_sync
+
+from coordinator.batch.journal import Listener
+from coordinator.batch.report import Report, batch_report
+from coordinator.errors import refusing
+from coordinator.preparation.preflight import authorize, is_finished, preflight
+from coordinator.preparation.proposal import make_proposal
+from coordinator.readers.offers import read_offers
+from coordinator.refusal import Reason, Refusal
+from coordinator.running.conductor import conduct
+from coordinator.settings import Settings
+
+
+async def run_batch(
+    slug: str,
+    settings: Settings | None = None,
+    *,
+    cwd: Path | None = None,
+    yes: bool = False,
+    approve_digest: str | None = None,
+    approve_head: str | None = None,
+    lane_offers: Path | None = None,
+    on_event: Listener | None = None,
+    stop_on_signals: bool = False,
+) -> Report:
+    """Start the batch `slug`, or resume it, and run it until nothing more can be done.
+
+    `settings` act as flags do. A new or changed plan needs `yes`, or its digest as `approve_digest`; with
+    `approve_head`, a new batch starts only from that commit. Cancelling stops the batch resumably, and so,
+    with `stop_on_signals`, do SIGINT, SIGTERM and SIGHUP.
+
+    Raises `Refusal` if the batch did not start, or if its ending could not be recorded.
+    """
+    with refusing(slug):
+        proposal = await run_sync(make_proposal, slug, settings, cwd)
+        if proposal.recorded and is_finished(proposal) and approve_digest in (None, proposal.digest):
+            return batch_report(proposal.layout, proposal.recorded, is_running=False)
+        staff = await run_sync(preflight, proposal)
+        if lane_offers and proposal.settings.steward != "external":
+            detail = "Only an external steward offers lanes."
+            raise Refusal(Reason.SETTINGS_INVALID, detail, "Add --steward external.")
+        offers = read_offers(lane_offers) if lane_offers else {}
+        authorize(proposal, yes=yes, digest=approve_digest, head=approve_head)
+        return await conduct(proposal, staff, offers, on_event, stop_on_signals)

@@ -1,0 +1,95 @@
+"""What stops a run from outside: a signal, `laneway stop`, or `--max-time`."""
+
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TypeVar
+
+import trio
+
+from coordinator.batch.events import RunEnded
+from coordinator.batch.journal import Journal
+from coordinator.batch.report import run_command
+from coordinator.batch.state import BatchState
+from coordinator.refusal import Reason, State
+
+T = TypeVar("T")
+
+
+@contextmanager
+def stop_signals(wanted: bool) -> Iterator[AsyncIterator[int] | None]:
+    """While this is open, no such signal cuts short the cleaning up after the first."""
+    if not wanted:
+        yield None
+        return
+    # Under nohup, a hang-up is meant to change nothing.
+    hang_up = [] if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN else [signal.SIGHUP]
+    numbers = (signal.SIGINT, signal.SIGTERM, *hang_up)
+    with ExitStack() as handlers:
+        # As it closes, the receiver passes on the signals that nobody took. They must not end the program.
+        for number in numbers:
+            handlers.callback(signal.signal, number, signal.signal(number, signal.SIG_IGN))
+        with trio.open_signal_receiver(*numbers) as signals:
+            yield signals
+
+
+async def unless_signalled(work: Callable[[], Awaitable[T]]) -> T | None:
+    """Do `work`. None if a signal has cancelled it, so that it leaves no process and no checkout."""
+
+    async def await_signal(signals: AsyncIterator[int]) -> None:
+        await anext(signals)
+        nursery.cancel_scope.cancel()
+
+    with stop_signals(True) as signals:
+        assert signals
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(await_signal, signals)
+            result = await work()
+            nursery.cancel_scope.cancel()
+            return result
+    return None
+
+
+def interrupted(slug: str, by: str) -> RunEnded:
+    return RunEnded(State.INTERRUPTED, None, f"It was stopped by {by}.", run_command(slug))
+
+
+async def until_stopped(
+    work: Callable[[], Awaitable[RunEnded]],
+    journal: Journal,
+    signals: AsyncIterator[int] | None,
+    max_time: float | None,
+    earlier: BatchState | None,
+) -> RunEnded:
+    """Do `work`, and meanwhile take in what people append to the journal. The first ending counts.
+
+    `earlier` was read before the runner's lock was taken, so every `laneway stop` since is for this run.
+    """
+    slug, endings = journal.layout.slug, []
+
+    def end(ending: RunEnded) -> None:
+        endings.append(ending)
+        nursery.cancel_scope.cancel()
+
+    def heed_stop(*_: object) -> None:
+        if journal.state.stop_requests > (earlier.stop_requests if earlier else 0):
+            end(interrupted(slug, "`laneway stop`"))
+
+    async def await_signal(signals: AsyncIterator[int]) -> None:
+        end(interrupted(slug, signal.Signals(await anext(signals)).name))
+
+    async def await_deadline(seconds: float) -> None:
+        await trio.sleep(seconds)
+        detail = f"The {seconds:g} s of --max-time are over."
+        end(RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, detail, run_command(slug)))
+
+    async with trio.open_nursery() as nursery:
+        journal.listeners.append(heed_stop)
+        heed_stop()
+        nursery.start_soon(journal.follow)
+        if signals:
+            nursery.start_soon(await_signal, signals)
+        if max_time:
+            nursery.start_soon(await_deadline, max_time)
+        end(await work())
+    return endings[0]

@@ -1,0 +1,1 @@
+"""Running programs so that none outlives its job, or disturbs another."""

@@ -1,0 +1,95 @@
+"""A worktree in use: furnished, with a berth, and able to run commands. A lane or a guard checkout."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from trio.to_thread import run_sync
+
+from kernel.descriptor import Command, Descriptor
+from lanes.git.worktree import Worktree
+from lanes.processes import sandbox
+from lanes.processes.berths import Berth
+from lanes.processes.supervisor import Job
+from lanes.text import one_line
+from lanes.verdict import Verdict
+from lanes.workspaces.copies import bring
+from lanes.workspaces.furnishing import Inventory
+from lanes.workspaces.site import Site
+
+
+class Workspace:
+    def __init__(self, site: Site, worktree: Worktree, berth: Berth, branch: str | None = None) -> None:
+        self.site = site
+        self.worktree = worktree
+        self.berth = berth
+        self.branch = branch
+        self.inventory = Inventory(worktree)
+
+    @property
+    def environment(self) -> dict[str, str]:
+        return {**self.site.env, **self._own_environment()}
+
+    async def agent_environment(self, attempt: int, prompt: Path) -> dict[str, str]:
+        """What every host is started with, whatever it is asked to do."""
+        env = self.environment | await run_sync(lambda: self.site.repository.agent_identity)
+        return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
+
+    def restore(self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False) -> None:
+        """Hold the files of `commit`, what `setup` and `copy` made, `keep`, and nothing else. Blocking.
+
+        `is_clean` vouches that nothing has been written here since the last call, and that it kept nothing.
+        """
+        worktree = self.worktree
+        is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
+        worktree.point_at(commit, self.branch, is_clean=is_clean)
+        # git leaves the files of a submodule that has gone.
+        if not (is_empty or is_clean) or worktree.submodules.exist:
+            worktree.delete(worktree.untracked().difference(self.inventory.kept, keep))
+
+    async def furnish(self, commit: str, log: Path) -> Verdict:
+        """Run `copy` and `setup` anew on `commit`, which is here. What they do to tracked files is undone."""
+        furnishing, worktree = self.site.furnishing, self.worktree
+        await run_sync(self.inventory.wipe)
+        before = await run_sync(worktree.untracked)
+        await run_sync(bring, furnishing.copies, self.site.repository.root, worktree.path)
+        verdict = await self.set_up(furnishing.setup, log) if furnishing.setup else Verdict(passed=True)
+
+        def take_stock() -> None:
+            worktree.point_at(commit, self.branch)
+            tree = self.site.repository.objects.tree_of(commit)
+            self.inventory.record(furnishing, tree, worktree.untracked() - before)
+
+        if verdict.passed:
+            await run_sync(take_stock)
+        return verdict
+
+    async def set_up(self, command: Command, log: Path) -> Verdict:
+        """Run `setup` or a check's `prepare`. They fetch dependencies, so they are never sandboxed."""
+        return await self._run(command, list(command.argv), self.environment, log, is_setup=True)
+
+    async def check(self, descriptor: Descriptor, log: Path) -> Verdict:
+        """Run a check whose `prepare`, if it has one, has run."""
+        command, tmp = descriptor.command, self.berth.tmp
+        if not self.site.sandbox:
+            return await self._run(command, list(command.argv), self.environment, log)
+        writable = descriptor.writable_paths
+        argv = sandbox.sandboxed(command.argv, self.site.env, self.worktree.path, tmp, writable)
+        return await self._run(command, argv, sandbox.bare(self.site.env, tmp) | self._own_environment(), log)
+
+    def _own_environment(self) -> dict[str, str]:
+        return self.site.repointing.at(self.worktree) | self.berth.environment
+
+    async def _run(
+        self, command: Command, argv: list[str], env: dict[str, str], log: Path, *, is_setup: bool = False
+    ) -> Verdict:
+        self.berth.tmp.mkdir(parents=True, exist_ok=True)
+        cwd = self.worktree.path / command.cwd
+        ended = await self.site.supervisor.run(Job(argv, cwd, env | {"PWD": str(cwd)}, log, command.timeout))
+        flooded = command.max_output_bytes is not None and ended.output_bytes > command.max_output_bytes
+        if ended.status == 0 and not flooded:
+            return Verdict(True, seconds=ended.seconds, log=str(log))
+        ending = f"printed more than {command.max_output_bytes} bytes" if ended.status == 0 else str(ended)
+        kind = "set-up" if is_setup else "check"
+        detail = f"The {kind} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
+        not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
+        return Verdict(False, detail.strip(), ended.seconds, str(log), is_setup, not_started)
