@@ -6,7 +6,7 @@ import re
 import psutil
 import pytest
 
-from tests.support.project import eventually
+from tests.support.project import eventually, started_with
 from tests.support.terminal import open_terminal
 
 pytestmark = pytest.mark.extended
@@ -132,7 +132,7 @@ def test_a_frozen_terminal_holds_nothing_up_and_a_watcher_notices_a_killed_runne
     terminal.run(*project.run_argv())
     terminal.wait_for("a +agent")
     terminal.press("C-s")
-    runner = next(each for each in project.processes() if "--lanes-dir" in each.cmdline())
+    runner = started_with("--lanes-dir", project.processes())[0]
     project.raise_flag("frozen")
     project.wait_for("second")
     assert "landed as" not in terminal.screen()

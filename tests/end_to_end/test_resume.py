@@ -12,7 +12,7 @@ from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
 from lanes.git.location import Location
 from tests.support.cases import extended
-from tests.support.project import BRANCH, SLUG, eventually
+from tests.support.project import BRANCH, SLUG, eventually, started_with
 from tests.support.tripwire import Tripwire, hold, signal_self
 
 pytestmark = pytest.mark.preloaded
@@ -93,9 +93,7 @@ def test_after_a_kill_the_watchdog_ends_agents_and_checks(project):
 
 def test_with_the_watchdog_killed_too_the_next_run_ends_the_survivors(project):
     runner = busy_runner(project)
-    [watchdog] = [
-        each for each in psutil.Process(runner.pid).children() if "lanes.processes.watchdog" in each.cmdline()
-    ]
+    [watchdog] = started_with("lanes.processes.watchdog", psutil.Process(runner.pid).children())
     watchdog.kill()
     runner.kill()
     project.finish(runner)

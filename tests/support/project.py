@@ -71,6 +71,16 @@ class Ran:
         return {child["task_id"]: child["reason"] or child["state"] for child in self.json["children"]}
 
 
+def started_with(argument, processes):
+    """Those with `argument` on their command line. Any of the others may end while it looks."""
+    found = []
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            if argument in process.cmdline():
+                found.append(process)
+    return found
+
+
 class Project:
     def __init__(self, folder, name="repo", init_options=()):
         self.folder = Path(folder).resolve()

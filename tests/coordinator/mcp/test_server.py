@@ -19,7 +19,7 @@ from coordinator.mcp.question import question_about
 from coordinator.mcp.server import Server
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
-from tests.support.project import PATIENCE, SLUG, eventually
+from tests.support.project import PATIENCE, SLUG, eventually, started_with
 
 MODES = {"2025-11-25": "legacy", "2026-07-28": "auto"}
 each_version = pytest.mark.parametrize("version", MODES)
@@ -109,7 +109,7 @@ async def test_an_accepted_batch_outlives_the_server(project, version):
     person = Person(YES)
     async with connected(person, version, program) as client:
         report = await call(client, "start_unattended_batch", max_parallel=3, max_time=500)
-        [server] = [each for each in psutil.Process().children() if "mcp" in each.cmdline()]
+        [server] = started_with("mcp", psutil.Process().children())
         assert server.children() == []
     assert not server.is_running()
     assert (report["state"], report["base_head"]) == ("running", project.git("rev-parse", "HEAD"))
@@ -271,7 +271,7 @@ async def test_an_agent_follows_and_steers_a_batch_but_decides_nothing(project):
 
 async def wakes_when_the_runner_is_killed(client, project):
     cursor = (await call(client, "wait_for_change"))["cursor"]
-    [runner] = [each for each in project.processes() if "coordinator.mcp.detached" in each.cmdline()]
+    [runner] = started_with("coordinator.mcp.detached", project.processes())
 
     async def kill():
         await trio.to_thread.run_sync(eventually, lambda: project.starts("held") == 2)

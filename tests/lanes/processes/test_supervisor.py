@@ -14,6 +14,7 @@ import trio
 from lanes.processes import marks, supervisor
 from lanes.processes.capped_log import MAX_LOG_BYTES
 from lanes.processes.supervisor import Job, open_supervisor
+from tests.support.project import started_with
 
 # Starts its arguments as a daemon: new session, no parent, no pipes. Returns once that has happened.
 DETACH = shlex.join(
@@ -294,9 +295,7 @@ async def coordinator(key, witness, tmp_path):
 
 
 def watchdog_of(pid):
-    [watchdog] = [
-        child for child in psutil.Process(pid).children() if "lanes.processes.watchdog" in child.cmdline()
-    ]
+    [watchdog] = started_with("lanes.processes.watchdog", psutil.Process(pid).children())
     return watchdog
 
 
