@@ -32,6 +32,7 @@ def address():
 def run(project, monkeypatch):
     monkeypatch.setenv("FLAGS", str(project.flags))
     monkeypatch.setattr(client, "DRIVER", ("false",))
+    monkeypatch.setattr(preflight, "find_spec", lambda name: name)  # The stand-ins need no Ray.
     project.add("a")
 
     def run(**flags):
