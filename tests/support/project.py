@@ -73,12 +73,14 @@ class Ran:
 
 def started_with(argument, processes):
     """Those with `argument` on their command line. Any of the others may end while it looks."""
-    found = []
+    parents = {}
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             if argument in process.cmdline():
-                found.append(process)
-    return found
+                parents[process] = process.ppid()
+    # Between its fork and its exec, a child shows its parent's command line.
+    pids = {process.pid for process in parents}
+    return [process for process, parent in parents.items() if parent not in pids]
 
 
 class Project:
