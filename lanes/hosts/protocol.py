@@ -43,6 +43,7 @@ class Assignment:
     """Gets one line that says what the agent is doing now."""
     session: Session | None = None
     """The conversation to resume. If the host no longer has it, it starts a new one."""
+    idle_timeout: float | None = None
 
 
 class Ending(StrEnum):
