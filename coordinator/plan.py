@@ -1,6 +1,6 @@
 """Plans: the tasks of an initiative and their dependencies, whichever file or tracker they came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kernel.intent import Intent
 
@@ -14,6 +14,8 @@ class Task:
     effort: str | None = None
     issue: int | None = None
     """The number of the task's GitHub issue, if that is where it came from."""
+    is_done: bool = field(default=False, compare=False)
+    """Whether Immune-Brain has finished it. That is news about the task, and no change of it."""
 
     @property
     def id(self) -> str:

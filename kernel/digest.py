@@ -9,7 +9,7 @@ from typing import TypeAlias
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 
 
-def plain(value: object) -> Json:
+def plain(value: object, *, only_compared: bool = False) -> Json:
     """Return `value` as JSON data.
 
     A field that holds its default is left out, so that a release which adds a field changes no stored hash.
@@ -21,15 +21,18 @@ def plain(value: object) -> Json:
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, tuple | list):
-        return [plain(item) for item in value]
+        return [plain(item, only_compared=only_compared) for item in value]
     if isinstance(value, dict):
-        return {str(key): plain(item) for key, item in value.items()}
+        return {str(key): plain(item, only_compared=only_compared) for key, item in value.items()}
     if dataclasses.is_dataclass(value):
-        pairs = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
-        return {field.name: plain(item) for field, item in pairs if item != field.default}
+        return {
+            field.name: plain(item, only_compared=only_compared)
+            for field in dataclasses.fields(value)
+            if (item := getattr(value, field.name)) != field.default and (field.compare or not only_compared)
+        }
     raise TypeError(f"{type(value).__name__} has no canonical form")
 
 
 def digest(value: object) -> str:
-    text = json.dumps(plain(value), sort_keys=True, separators=(",", ":"))
+    text = json.dumps(plain(value, only_compared=True), sort_keys=True, separators=(",", ":"))
     return "sha256:" + hashlib.sha256(text.encode()).hexdigest()

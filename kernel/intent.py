@@ -77,6 +77,8 @@ class Descriptor:
     """Where the check may write when it is sandboxed. None stands for the whole checkout."""
     cpus: float | None = None
     memory_mb: int | None = None
+    inputs: tuple[str, ...] | None = None
+    """Scope entries: all that the check reads from the repository. None stands for everything."""
 
     def __str__(self) -> str:
         return str(self.command)
@@ -101,6 +103,10 @@ class Intent:
     supersedes: tuple[str, ...] = ()
     grow: bool = True
     """Whether it may change paths beyond its scope, where `Policy.grow_into` allows that."""
+    prove: bool = True
+    """False if it changes no behaviour, so that no check can show that its change is needed."""
+    subject: str | None = None
+    """The first line of its commit, in place of what the setting `commit_subject` gives."""
 
     @cached_property
     def hash(self) -> str:

@@ -28,6 +28,7 @@ from coordinator.plan import Task
 from coordinator.readers.dependencies import TaskLinks, check_graph, repeated
 from coordinator.readers.files import KIB, parse_json, read_text
 from coordinator.readers.validation import Table, validate
+from kernel.audit import AUDIT_ROOT, PROOF_FILE
 from kernel.intent import Acceptance, Command, Descriptor, Floor, Intent, Risk, raised
 
 _MAX_ARGUMENT_BYTES = 512
@@ -116,7 +117,8 @@ def read_descriptor(text: str, faults: Faults, where: str) -> Descriptor | None:
 
 
 MAX_INTENT_BYTES = 64 * KIB
-_FOLDERS = ("docs/plans", "docs/plans/archive")
+_ARCHIVE = "docs/plans/archive"
+_FOLDERS = ("docs/plans", _ARCHIVE)
 
 
 class _Item(Table):
@@ -160,6 +162,8 @@ class Slice:
     blocked_by: tuple[str, ...]
     issue: int | None = None
     intent_hash: str | None = None
+    is_completed: bool = False
+    """Whether its issue was closed as completed."""
 
 
 def read_tasks(
@@ -181,10 +185,20 @@ def read_tasks(
                     f"intent-hash: the issue has {shown(each.intent_hash)}, but {file.source} now has "
                     f"{file.hash(floors)}; restore the file, or update the issue's marker",
                 )
-            tasks.append(Task(file.intent, each.blocked_by, issue=each.issue))
+            is_done = each.is_completed or _is_done(root, file)
+            tasks.append(Task(file.intent, each.blocked_by, issue=each.issue, is_done=is_done))
             sources.append(file.source)
     check_graph(links, faults)
     return tuple(tasks), tuple(sources)
+
+
+def _is_done(root: Path, file: IntentFile) -> bool:
+    """Immune-Brain archives the intent of a task that it has stopped, too. Its proof tells the two apart."""
+    try:
+        proof = parse_json(read_text(root / AUDIT_ROOT / file.intent.task_id / PROOF_FILE, MAX_INTENT_BYTES))
+    except Fault:
+        return file.source.startswith(f"{_ARCHIVE}/")
+    return isinstance(proof, dict) and proof.get("terminal_lifecycle", proof.get("terminal_phase")) == "done"
 
 
 def read_intent(root: Path, task_id: str, faults: Faults, named_at: str) -> IntentFile | None:

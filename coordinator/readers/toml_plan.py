@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
 
 from coordinator.fields import (
     MAX_CHECKS,
@@ -41,6 +41,12 @@ def _run(value: object) -> str | list[str]:
     return value if isinstance(value, str) else parts
 
 
+def _one_line(text: str) -> str:
+    if len(text.strip().splitlines()) > 1:
+        raise Fault("must be one line")
+    return text.strip()
+
+
 def _check_as_table(value: object) -> object:
     if not isinstance(value, str | dict):
         raise Fault(
@@ -64,6 +70,11 @@ class CheckTable(Table):
     writable_paths: WritablePaths | None = Field(
         None, description="Where it may write when sandboxed. By default, its whole checkout."
     )
+    inputs: ScopeEntries | None = Field(
+        None,
+        description="All that it reads from the repository. It runs again for any candidate that changes one"
+        " of these, and for no other.",
+    )
 
     def descriptor(self) -> Descriptor:
         if isinstance(self.run, str):
@@ -71,7 +82,8 @@ class CheckTable(Table):
         else:
             command = Command(tuple(self.run), self.cwd, self.timeout)
         writable = None if self.writable_paths is None else tuple(self.writable_paths)
-        return Descriptor(command, writable_paths=writable, cpus=self.cpus, memory_mb=self.memory_mb)
+        inputs = None if self.inputs is None else _distinct(self.inputs)
+        return Descriptor(command, None, writable, self.cpus, self.memory_mb, inputs)
 
 
 _Check = Annotated[CheckTable, BeforeValidator(_check_as_table, json_schema_input_type=str | CheckTable)]
@@ -96,6 +108,12 @@ class TaskTable(Table):
     )
     allow_empty: bool = Field(False, description="Let the task land without changing a file.")
     grow: bool = Field(True, description="With false, the task is held to its scope whatever grow_into says.")
+    prove: bool = Field(
+        True, description="With false, the setting prove asks no proof of this task: a refactoring, or docs."
+    )
+    subject: Annotated[Text, AfterValidator(_one_line)] | None = Field(
+        None, description="The first line of its commit, instead of what the setting commit_subject gives."
+    )
     supersedes: list[str] = Field(
         [], max_length=MAX_TASKS, description="Tasks that this one depends on, whose checks it retires."
     )
@@ -125,6 +143,8 @@ class TaskTable(Table):
             risk=Risk(self.risk),
             allow_empty=self.allow_empty,
             grow=self.grow,
+            prove=self.prove,
+            subject=self.subject,
             supersedes=_distinct(self.supersedes),
         )
         return Task(intent, _distinct(self.blocked_by), self.host, self.model, self.effort)
