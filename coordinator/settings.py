@@ -51,7 +51,7 @@ class Settings(BaseModel):
     max_parallel: _Width = 1
     """Most children that run at once."""
     host: _Text | None = None
-    """The agent program that edits files: claude-code, pi or codex."""
+    """The agent program that edits files: claude-code, pi, codex, or acp with its command in host_args."""
     model: _Text | None = None
     """The executor's model."""
     effort: _Text | None = None
@@ -62,6 +62,8 @@ class Settings(BaseModel):
     """Any program as the executor, run by `sh -c`."""
     host_timeout: _Seconds = 3600
     """Seconds for one attempt."""
+    idle_timeout: _Seconds | None = None
+    """End an agent after this many seconds without output, a changed file or work in its processes."""
     reviewer_host: _Text | None = None
     """The agent program that reviews. By default, the executor's."""
     reviewer_model: _Text | None = None

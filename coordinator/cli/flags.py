@@ -12,7 +12,7 @@ from coordinator.settings import Settings
 F = TypeVar("F", bound=Callable[..., object])
 
 _METAVARS = {
-    "SECONDS": ("host_timeout", "max_time", "max_wait", "cluster_wait", "setup_timeout"),
+    "SECONDS": ("host_timeout", "idle_timeout", "max_time", "max_wait", "cluster_wait", "setup_timeout"),
     "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "notify"),
     "PATH": ("copy", "shared_paths", "protect", "setup_inputs"),
     "NAME": (
