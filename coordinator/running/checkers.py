@@ -21,6 +21,8 @@ class Checkers:
     """For the guard and the sweep. It runs at most `check_jobs` checks at once."""
     remote: Checker | None = None
     """For the lanes' QA, where that does not run in the lane."""
+    cold: Checker | None = None
+    """For the final sweep, if `clean` has build caches. It starts each commit without any."""
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,8 @@ class SetupSpec:
     copies: tuple[str, ...] = ()
     """The files to bring from the user's checkout: see `find_copies`."""
     copies_version: str = ""
+    keep: tuple[str, ...] = ()
+    """Scope entries for the build caches: see `Caches`."""
 
     @property
     def is_empty(self) -> bool:
