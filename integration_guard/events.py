@@ -20,6 +20,8 @@ class ChildLanded:
     """The paths beyond its scope that the commit changes."""
     merged: tuple[str, ...] = ()
     """The paths in which its change was merged with one that had landed meanwhile."""
+    is_inside_rollup: bool = False
+    """It landed together with the next commit. The branch never pointed to it, and never may."""
 
 
 @stored_as("HeadAdopted")

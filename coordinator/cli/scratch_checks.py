@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 check_flags = setting_flags(
     *("setup", "setup_timeout", "copy_files", "guard_checks", "sandbox", "check_jobs", "lanes_dir"),
-    *("check_cluster", "cluster_wait", "copy_to_cluster"),
+    *("check_cluster", "cluster_wait", "copy_to_cluster", "final_checks", "final_timeout"),
 )
 
 
