@@ -32,3 +32,8 @@ SECRETS = _named(
 BROKEN_BY_UNION = re.compile(
     r"(\.(lockb?|lockfile|json[c5]?|ipynb)|[-.]lock\.ya?ml|\bgo\.sum)$", re.IGNORECASE
 )
+CHANGELOG = re.compile(
+    r"(changelog|changes|history|news|release[-_]?notes)(\.(md|rst|txt|adoc))?"
+    r"|((?!(tests?|fixtures|testdata)/)[^/]+/)+(changelog|changes|release[-_]?notes)\.(md|rst|txt|adoc)",
+    re.IGNORECASE,
+)

@@ -1,0 +1,1 @@
+"""Second opinions on a batch: `laneway ask`, `review` and `audit conduct`."""
