@@ -45,6 +45,15 @@ def check_text(text: str) -> str:
     return check_argument(text)
 
 
+def _check_subject(template: str) -> str:
+    if len(template.strip().splitlines()) > 1:
+        raise Fault("must be one line")
+    for name in re.findall(r"\{\w+\}", template):
+        if name not in ("{task}", "{goal}", "{summary}"):
+            raise Fault(f"{shown(name)} stands for nothing; use {{task}}, {{goal}} or {{summary}}")
+    return template
+
+
 def _entry(text: str) -> Entry:
     entry = Entry.parse(check_argument(text))
     # It would match nothing, and a rule that matches nothing protects nothing.
@@ -63,6 +72,7 @@ def literal_path(text: str) -> str:
 
 Name = Annotated[str, AfterValidator(check_name), Field(json_schema_extra={"pattern": f"^{NAME_PATTERN}$"})]
 Text = Annotated[str, Field(min_length=1, max_length=MAX_TEXT), AfterValidator(check_text)]
+SubjectTemplate = Annotated[Text, AfterValidator(_check_subject)]
 RiskName = Literal["routine", "material", "critical"]
 LiteralPath = Annotated[str, AfterValidator(literal_path)]
 WritablePaths = Annotated[list[LiteralPath], Field(max_length=MAX_WRITABLE_PATHS)]

@@ -7,6 +7,22 @@ from functools import cached_property
 from kernel.intent import Floor, Intent, Risk, raised
 from kernel.scope import Entry, Scope
 
+DEFAULT_SUBJECT = "imm({task}): {goal}"
+
+
+def audit_branch(slug: str) -> str:
+    return f"imm-audit/{slug}"
+
+
+@dataclass(frozen=True)
+class CommitStyle:
+    """What a landed commit looks like."""
+
+    audit_branch: bool = False
+    """Its records are on the audit branch, and not in its tree."""
+    subject: str = DEFAULT_SUBJECT
+    sign_off: bool = False
+
 
 @dataclass(frozen=True)
 class Policy:
@@ -25,6 +41,9 @@ class Policy:
     max_growth: int = 25
     overlap: bool = False
     """Whether tasks whose scopes overlap may run together."""
+    style: CommitStyle = CommitStyle()
+    tests: tuple[str, ...] = ()
+    """The setting `prove`. A change to anything else must be shown to be needed."""
 
     def is_shared(self, path: str) -> bool:
         return self._shared.covers(path)

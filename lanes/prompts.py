@@ -10,9 +10,10 @@ from kernel.intent import Intent
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from kernel.scope import Entry, InvalidScope
+from lanes.commit_message import TASK_TRAILER
 from lanes.git.repository import Repository
 from lanes.templating import templates_in
-from lanes.text import printable, shortened
+from lanes.text import one_line, printable, shortened
 
 FOLDER = "docs/specs/"
 MAX_INLINE_BYTES = 100_000
@@ -60,13 +61,19 @@ def read_specs(repository: Repository, record: TaskRecord, copies: Collection[st
 
 _MOST_PATHS = 100
 _MOST_COMMITS = 8
+_MOST_SUBJECTS = 12
 _TEMPLATES = templates_in("lanes")
 
 
 def executor_prompt(
-    record: TaskRecord, policy: Policy, lane: Path, guard_checks: Sequence[str], others: Sequence[str] = ()
+    record: TaskRecord,
+    policy: Policy,
+    lane: Path,
+    guard_checks: Sequence[str],
+    others: Sequence[str] = (),
+    subjects: Sequence[str] = (),
 ) -> str:
-    """`others` are from `conflicting_work`."""
+    """`others` are from `conflicting_work`, and `subjects` from `recent_subjects`."""
     # Unlike pathlib, os.path takes a name that is too long for no file.
     specs = [path for path in spec_paths(record.intent) if os.path.isfile(lane / path)]  # noqa: PTH113
     return _TEMPLATES.get_template("executor.md").render(
@@ -77,7 +84,18 @@ def executor_prompt(
         specs=specs,
         guard_checks=guard_checks,
         others=others,
+        subjects=subjects,
     )
+
+
+def recent_subjects(repository: Repository, record: TaskRecord, policy: Policy) -> list[str]:
+    """Of the project's last commits, newest first, if the executor is to write one. Blocking."""
+    if "{summary}" not in policy.style.subject:
+        return []
+    # Not Laneway's own, or the agents would copy each other.
+    people = ("--no-merges", "--invert-grep", "--basic-regexp", f"--grep=^{TASK_TRAILER}: ")
+    commits = repository.log(*people, f"--max-count={_MOST_SUBJECTS}", record.files.base, in_order=False)
+    return [one_line(each.message.partition("\n")[0], 120) for each in reversed(commits)]
 
 
 def conflicting_work(repository: Repository, record: TaskRecord) -> list[str]:

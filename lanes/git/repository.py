@@ -172,10 +172,14 @@ class Repository:
             return False
         return True
 
-    def log(self, *revisions: str, paths: Iterable[str] = ()) -> list[Commit]:
-        """The commits that `git log` selects by `revisions` and `paths`, parents first."""
-        layout = ("-z", "--format=%H%x00%P%x00%ce%x00%B", "--encoding=UTF-8", "--topo-order", "--reverse")
-        fields = self.git.fields("log", *layout, *revisions, "--", *paths)
+    def log(self, *revisions: str, paths: Iterable[str] = (), in_order: bool = True) -> list[Commit]:
+        """The commits that `git log` selects by `revisions` and `paths`, parents first.
+
+        Without `in_order` they are oldest first, for which git need not walk the whole history.
+        """
+        layout = ("-z", "--format=%H%x00%P%x00%ce%x00%B", "--encoding=UTF-8", "--reverse")
+        order = ["--topo-order"] if in_order else []
+        fields = self.git.fields("log", *layout, *order, *revisions, "--", *paths)
         rows = (fields[start : start + 4] for start in range(0, len(fields), 4))
         return [Commit(commit, tuple(parents.split()), email, text) for commit, parents, email, text in rows]
 
