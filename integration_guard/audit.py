@@ -30,7 +30,13 @@ class Audited:
         changed = {change.path for change in self.proof.changes(self.record)}
         grown = sorted(changed.intersection(self.record.grown + self.proof.grown))
         merged = (change.path for change in self.proof.merged if change.path in changed)
-        return ChildLanded(self.record.task_id, self.commit, tuple(grown), tuple(merged))
+        return ChildLanded(
+            self.record.task_id,
+            self.commit,
+            tuple(grown),
+            tuple(merged),
+            self.proof.coverage.is_inside_rollup,
+        )
 
 
 def trailer(commit: Commit, name: str) -> str | None:

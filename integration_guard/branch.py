@@ -12,6 +12,7 @@ from integration_guard.candidate import Batch, Conflict, Merged, commit, merge
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.lineage import trace
 from kernel.audit import Delivery
+from kernel.coverage import NO_COVERAGE, Coverage
 from kernel.intent import Descriptor
 from kernel.policy import Policy
 from lanes.git.durability import flush_commit
@@ -32,11 +33,17 @@ class Branch:
     async def merge(self, delivery: Delivery, parent: str) -> Merged | Conflict:
         return await run_sync(merge, self.repository, delivery, parent, self.policy)
 
-    async def commit(self, delivery: Delivery, merged: Merged, checks: Sequence[Descriptor]) -> str:
+    async def commit(
+        self,
+        delivery: Delivery,
+        merged: Merged,
+        checks: Sequence[Descriptor],
+        coverage: Coverage = NO_COVERAGE,
+    ) -> str:
         """The candidate, which is safe from `git gc` until the run ends."""
 
         def write() -> str:
-            candidate = commit(self.repository, self.batch, delivery, merged, checks)
+            candidate = commit(self.repository, self.batch, delivery, merged, checks, coverage)
             # The ref's log holds the earlier candidates.
             self.repository.set_ref(_candidates_ref(self.batch.initiative), candidate)
             return candidate

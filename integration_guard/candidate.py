@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernel.audit import PROOF_FILE, RECORD_FILE, Delivery, Proof, audit_folder, encode
+from kernel.coverage import NO_COVERAGE, Coverage
 from kernel.digest import digest
 from kernel.evidence import Change, TreeEntry
 from kernel.intent import Descriptor
@@ -99,7 +100,12 @@ def _broken_rule(
 
 
 def commit(
-    repository: Repository, batch: Batch, delivery: Delivery, merged: Merged, checks: Sequence[Descriptor]
+    repository: Repository,
+    batch: Batch,
+    delivery: Delivery,
+    merged: Merged,
+    checks: Sequence[Descriptor],
+    coverage: Coverage = NO_COVERAGE,
 ) -> str:
     """The candidate commit. Raises `GitError` or `SigningFailed`."""
     objects, parent = repository.objects, merged.parent
@@ -117,6 +123,7 @@ def commit(
         merged=tuple(sorted(differing, key=lambda change: change.path)),
         shared=merged.shared,
         grown=tuple(path for path in merged.grown if path not in delivery.audit.grown),
+        coverage=coverage,
     )
     folder = audit_folder(delivery.task_id, batch.id)
     audit = {

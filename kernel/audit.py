@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import TypeVar
 
+from kernel.coverage import NO_COVERAGE, Coverage
 from kernel.digest import digest, plain
 from kernel.eventlog import from_plain
 from kernel.evidence import (
@@ -146,6 +147,7 @@ class Proof:
     """The shared paths in `merged` that the record does not name."""
     grown: tuple[str, ...] = ()
     """The paths in `merged` that the record does not name, and that `grow_into` allowed."""
+    coverage: Coverage = NO_COVERAGE
 
     def changes(self, record: AuditRecord) -> list[Change]:
         """All that the commit changes, beside its audit files."""
