@@ -20,6 +20,7 @@ from kernel.finding import Claim, Severity
 from kernel.record import TaskRecord
 from lanes.events import AgentActive, Spent, Step, StepEntered
 from lanes.git.errors import GitError
+from lanes.git.repository import Repository
 from lanes.hosts.protocol import Assignment, Ending, Host, HostResult
 from lanes.pause import Caller, SlotReleased
 from lanes.prompts import read_specs, reviewer_prompt
@@ -125,7 +126,8 @@ class Review:
 
         Raises `HostUnavailable` or `SlotReleased`.
         """
-        diff = await run_sync(self._diff)
+        files = self.record.files
+        diff = await run_sync(legible_diff, self.context.repository, files.base, files.commit)
         verdicts: dict[str, list[Claim]] = {}
         failures: dict[str, Failure] = {}
 
@@ -146,10 +148,6 @@ class Review:
         claims = tuple(claim for angle in angles for claim in verdicts[angle])
         failure = next((failures[angle] for angle in self.hosts.angles if angle in failures), None)
         return Reviewed(ReviewEvidence(self.record.binding, angles), claims, failure is None), failure
-
-    def _diff(self) -> str:
-        patch = self.context.repository.patch(self.record.files.base, self.record.files.commit, as_text=True)
-        return "".join(map(_legible, _FILE_DIFF.split(patch)))
 
     async def _review(self, angle: str, diff: str) -> list[Claim] | Failure | None:
         """None if the reviewer did not get going, and it is too early to say whose fault that is."""
@@ -204,6 +202,11 @@ class Review:
                 outcome = hosts.pause.on_result(outcome, Caller(self.reviewer.name, task_id, angle))
                 if outcome.ending is not Ending.BUSY:
                     return outcome, log
+
+
+def legible_diff(repository: Repository, old: str, new: str, *pathspecs: str) -> str:
+    """Blocking."""
+    return "".join(map(_legible, _FILE_DIFF.split(repository.patch(old, new, *pathspecs, as_text=True))))
 
 
 def _legible(file_diff: str) -> str:

@@ -89,6 +89,15 @@ def default_executor(settings: Settings, env: Mapping[str, str]) -> Host:
     return _open(choice, settings, env)
 
 
+def first_reviewer(settings: Settings, tasks: Iterable[Task | None], env: Mapping[str, str]) -> Host:
+    """That of the first of `tasks` which has one. None stands for the batch. Raises `Refusal`."""
+    check_choices(settings, ())
+    if not (choice := next(filter(None, (_reviewer(settings, task) for task in tasks)), None)):
+        action = "Pass --reviewer-host or --reviewer-command, or set one of them in laneway.toml."
+        raise _invalid("No reviewer is set.", action)
+    return _open(choice, settings, env)
+
+
 def _executor(settings: Settings, task: Task | None) -> Choice:
     own_host, model, effort = (task.host, task.model, task.effort) if task else (None, None, None)
     if own_host and own_host != settings.host:
