@@ -51,6 +51,13 @@ class AttemptStarted:
     pass
 
 
+@stored_as("Described")
+class Described:
+    """The executor wrote a commit message. It stands until it writes another."""
+
+    message: str
+
+
 @stored_as("AttemptEnded")
 class AttemptEnded:
     finished: bool
@@ -154,6 +161,7 @@ Event = (
     | Restored
     | FilesLost
     | AttemptStarted
+    | Described
     | AttemptEnded
     | Snapshotted
     | Checked

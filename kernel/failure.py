@@ -8,6 +8,7 @@ class Cause(StrEnum):
     QA_FAILED = "qa_failed"
     SCOPE_ESCAPE = "scope_escape"
     NO_CHANGES = "no_changes"
+    UNPROVEN = "unproven"
     HOST_FAILED = "host_failed"
     HOST_TIMEOUT = "host_timeout"
     QUESTION = "question"

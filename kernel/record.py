@@ -58,6 +58,8 @@ class TaskRecord:
     """For each note, the executor's question that it answers, or nothing."""
     session: Session | None = None
     remark: str = ""
+    message: str = ""
+    """What the executor wrote for its commit."""
     qa: QaEvidence | None = None
     review: ReviewEvidence | None = None
     review_rounds: int = 0
@@ -134,6 +136,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, phase=Phase.WORKING, failure=None, session=None, qa=None, review=None)
         case events.AttemptStarted():
             return replace(record, attempts=record.attempts + 1, qa=None, review=None)
+        case events.Described(message):
+            return replace(record, message=message)
         case events.AttemptEnded(finished, session, remark):
             phase = Phase.JUDGING if finished else Phase.WORKING
             return replace(record, phase=phase, session=session or record.session, remark=remark)

@@ -17,12 +17,13 @@ from lanes.hosts.protocol import Assignment, Ending
 from lanes.lane import Lane, Recorder
 from lanes.pause import Caller, SlotReleased
 from lanes.processes.ports import temporary_root
-from lanes.prompts import conflicting_work, executor_prompt
+from lanes.prompts import conflicting_work, executor_prompt, recent_subjects
 from lanes.task_hosts import TaskHosts
 from lanes.text import printable
 
 MAX_QUESTION_BYTES = 16_000
 _QUESTION_FILE = "question.txt"
+_MESSAGE_FILE = "message.txt"
 _CAUSES = {Ending.FAILED: Cause.HOST_FAILED, Ending.TIMED_OUT: Cause.HOST_TIMEOUT}
 
 
@@ -49,13 +50,16 @@ async def execute(lane: Lane, hosts: TaskHosts, folder: Path, to_fix: Failure | 
         logs.mkdir(parents=True, exist_ok=True)
         workspace.reservation.tmp.mkdir(parents=True, exist_ok=True)
         shown = replace(record, failure=to_fix)
-        others = conflicting_work(workspace.context.repository, record) if record.conflicts else ()
-        text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others)
+        repository = workspace.context.repository
+        others = conflicting_work(repository, record) if record.conflicts else ()
+        subjects = recent_subjects(repository, record, lane.policy)
+        text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects)
         prompt.write_bytes(text.encode(errors="replace"))
         return question.open_outbox()
 
     env = await workspace.agent_environment(record.attempts, prompt)
     env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_QUESTION_FILE": str(await run_sync(write_files))}
+    env["LANEWAY_MESSAGE_FILE"] = str(Path(env["LANEWAY_QUESTION_FILE"]).with_name(_MESSAGE_FILE))
 
     def on_activity(activity: str) -> None:
         hosts.notify(AgentActive(task_id, activity))
@@ -68,6 +72,7 @@ async def execute(lane: Lane, hosts: TaskHosts, folder: Path, to_fix: Failure | 
     try:
         outcome = await hosts.executor.execute(workspace.context.supervisor, assignment)
         finished = outcome.ending is Ending.DONE and not await question.collect()
+        await _keep_message(store, question)
         await store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))
         hosts.notify(Spent(task_id, outcome.usage))
     finally:
@@ -87,10 +92,17 @@ async def execute(lane: Lane, hosts: TaskHosts, folder: Path, to_fix: Failure | 
     return None
 
 
+async def _keep_message(store: Recorder, question: "Question") -> None:
+    await question.collect()
+    if (message := _read(question.folder / _MESSAGE_FILE)) and message != store.record.message:
+        await store.apply(events.Described(message))
+
+
 async def _park_with_question(store: Recorder, folder: Path) -> bool:
     """Park the task if its last attempt asked something that nobody has been shown."""
     logs = attempt_folder(folder, store.record.attempts)
     question = Question(logs)
+    await _keep_message(store, question)
     failure = Failure(Cause.QUESTION, await question.collect(), str(logs / "executor.log"))
     # The record has it already if a kill came between the next two steps.
     if is_new := bool(failure.detail) and failure != store.record.failure:
@@ -101,7 +113,7 @@ async def _park_with_question(store: Recorder, folder: Path) -> bool:
 
 @dataclass(frozen=True)
 class Question:
-    """The file in which an executor can ask a person something.
+    """The file in which an executor can ask a person something. Its commit message takes the same way.
 
     An agent's own sandbox does not let it write in the batch's state, so it gets an outbox among the system's
     temporary files. That is outside the run's folder, which the next run clears. A link leads to it.
@@ -132,14 +144,16 @@ class Question:
         outbox = self._link.readlink()
         # Once the system has cleared the outbox away, anyone can make another of its name.
         if outbox.exists() and outbox.lstat().st_uid == os.getuid():
-            if text := _read(outbox / _QUESTION_FILE):
-                (self.folder / _QUESTION_FILE).write_text(text, "utf-8")
+            for name in (_QUESTION_FILE, _MESSAGE_FILE):
+                if text := _read(outbox / name):
+                    (self.folder / name).write_text(text, "utf-8")
             with suppress(OSError):
                 delete_tree(outbox)
         self._link.unlink()
 
     def forget(self) -> None:
-        (self.folder / _QUESTION_FILE).unlink(missing_ok=True)
+        for name in (_QUESTION_FILE, _MESSAGE_FILE):
+            (self.folder / name).unlink(missing_ok=True)
 
     @property
     def _link(self) -> Path:
