@@ -26,7 +26,7 @@ DEFAULT_SETUP_INPUTS = tuple(
 # An authorization covers these: each names a command, a file to copy, or a path rule.
 AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
-    | {"copy", "copy_to_cluster", "shared_paths", "protect", "guard_checks"}
+    | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks"}
     | {"grow_into", "max_growth", "union_paths"}
 )
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
@@ -105,7 +105,7 @@ class Settings(BaseModel):
     lanes_dir: _Text | None = None
     """Where lanes live: a folder outside the repository. By default, the user's state folder."""
     reuse_lanes: bool = False
-    """Hand a landed child's worktree to the next child."""
+    """Hand a landed child's worktree to the next child, and keep the guard's checkouts for the next run."""
     allow_dirty: bool = False
     """Start from HEAD although tracked files have uncommitted changes."""
     steward: Literal["builtin", "external"] = "builtin"
@@ -118,6 +118,8 @@ class Settings(BaseModel):
     """When one of these files changes, what setup made is wiped and it runs again."""
     copy_files: Annotated[_Paths, Field(alias="copy")] = ()
     """Untracked files brought from your checkout into each lane, and never committed."""
+    keep: _Paths = ()
+    """Ignored build caches that survive the cleaning of a lane or a guard checkout."""
     shared_paths: _Paths = ()
     """Paths that any task may change. They are merged three-way."""
     union_paths: _Paths = ()

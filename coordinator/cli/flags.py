@@ -14,7 +14,7 @@ F = TypeVar("F", bound=Callable[..., object])
 _METAVARS = {
     "SECONDS": ("host_timeout", "idle_timeout", "max_time", "max_wait", "cluster_wait", "setup_timeout"),
     "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "notify"),
-    "PATH": ("copy", "shared_paths", "protect", "setup_inputs"),
+    "PATH": ("copy", "keep", "shared_paths", "protect", "setup_inputs"),
     "NAME": (
         *("host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"),
         *("review_angles", "unset"),

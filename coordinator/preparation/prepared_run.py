@@ -103,7 +103,8 @@ class PreparedRun:
         settings = self.settings
         setup = Command.shell(settings.setup, timeout=settings.setup_timeout) if settings.setup else None
         copies = find_copies(self.repository, settings.copy_files)
-        return SetupSpec(setup, settings.setup_inputs, copies, version_of(copies, self.repository.root))
+        version = version_of(copies, self.repository.root)
+        return SetupSpec(setup, settings.setup_inputs, copies, version, settings.keep)
 
     @cached_property
     def lanes_dir(self) -> Path:
