@@ -26,7 +26,11 @@ DEFAULT_SETUP_INPUTS = tuple(
 # An authorization covers these: each names a command, a file to copy, or a path rule.
 AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
+<<<<<<< ours
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks"}
+=======
+    | {"copy", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
+>>>>>>> theirs
     | {"grow_into", "max_growth", "union_paths"}
 )
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
@@ -90,8 +94,8 @@ class Settings(BaseModel):
     """Stop, resumably, after this many seconds."""
     max_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 21600
     """Longest wait for a rate limit to lift, in seconds."""
-    recheck: Literal["affected", "all"] = "affected"
-    """Which landed children's checks the guard reruns on each candidate."""
+    recheck: Literal["affected", "all", "rollup"] = "affected"
+    """Which landed children's checks run again. With rollup, once for the candidates that wait together."""
     check_jobs: _Width | None = None
     """Most guard checks at once. By default, max_parallel."""
     check_cluster: _Text | None = None
@@ -132,6 +136,10 @@ class Settings(BaseModel):
     """With merge, tasks whose scopes overlap may run together."""
     guard_checks: tuple[_Text, ...] = ()
     """Commands that run on every candidate."""
+    final_checks: tuple[_Text, ...] = ()
+    """Commands that only the final sweep runs, such as a slow whole suite."""
+    final_timeout: _Seconds = 7200
+    """Seconds for one of final_checks."""
     protect: _Paths = ()
     """Changing or deleting existing lines here needs a review, or `laneway approve`."""
     notify: _Text | None = None

@@ -1,5 +1,7 @@
 """The events of a batch's journal. Those that lanes and the guard report are defined beside them."""
 
+from dataclasses import dataclass
+
 from coordinator.plan import Plan
 from coordinator.refusal import Reason, State
 from integration_guard import events as guard
@@ -10,10 +12,22 @@ from kernel.policy import Policy
 from lanes import events as lane
 
 
+@dataclass(frozen=True)
+class OldCommit:
+    """A commit that a rebuild has taken off the branch."""
+
+    commit: str
+    task_id: str | None
+    """None for a person's."""
+    paths: tuple[str, ...]
+
+
 @stored_as("BatchOpened")
 class BatchOpened:
     batch_id: str
     base_head: str
+    base_ref: str | None = None
+    """The branch that it began from."""
 
 
 @stored_as("PlanAuthorized")
@@ -107,6 +121,65 @@ class StopRequested:
     pass
 
 
+@stored_as("TasksHeld")
+class TasksHeld:
+    """The plan's file has changed, so these do not start until it is authorized."""
+
+    task_ids: tuple[str, ...] = ()
+
+
+@stored_as("ChildFound")
+class ChildFound:
+    """The head, `commit`, has the task's change already. So it has landed, with no commit of its own."""
+
+    task_id: str
+    commit: str
+    old_commit: str | None = None
+    """The commit with which it had landed before."""
+    checks_fail: bool = False
+    """Its work has been changed since, so no later commit owes its checks."""
+
+
+@stored_as("RebuildAsked")
+class RebuildAsked:
+    """A person's `sync`, `drop` or `revise`."""
+
+    onto: str | None = None
+    onto_ref: str | None = None
+    dropped: str | None = None
+    """A task, or a person's commit."""
+    revised: str | None = None
+    note: str = ""
+
+
+@stored_as("RewindStarted")
+class RewindStarted:
+    """The branch is about to move back to `head`, which serves the first `requests` that were asked for."""
+
+    old_head: str
+    head: str
+    base: str
+    base_ref: str | None
+    requests: int
+    kept: int
+    """How many steps of the line stay."""
+    found: tuple[ChildFound, ...]
+    reopened: tuple[OldCommit, ...]
+    """What is to land again, in order."""
+
+
+@stored_as("BranchRewound")
+class BranchRewound:
+    pass
+
+
+@stored_as("CommitCarried")
+class CommitCarried:
+    """The branch has the change of a person's old `commit` again."""
+
+    commit: str
+
+
 # The views' copy of what happened to a task's record: see `tasks.copy_for_views`.
 
 
@@ -167,6 +240,7 @@ TaskCopy = (
 Event = (
     (BatchOpened | PlanAuthorized | RunStarted | RunEnded | StopRequested | Warned)
     | (BaseCheckStarted | FixerChosen | SweepStarted | SweepPassed)
+    | (TasksHeld | ChildFound | RebuildAsked | RewindStarted | BranchRewound | CommitCarried)
     | (LaneRequested | OfferRefused | LaneAssigned | LaneReleased)
     | TaskCopy
     | lane.Notice

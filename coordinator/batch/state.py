@@ -32,6 +32,8 @@ RUNNING = (ChildState.ENROLLED, ChildState.SETTLED)
 DONE = (ChildState.COMMITTED, ChildState.SKIPPED)
 _STUCK = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED)
 
+Step = ChildLanded | events.ChildFound | HeadAdopted
+
 
 @dataclass
 class Child:
@@ -44,6 +46,9 @@ class Child:
     lane: str | None = None
     candidate: CandidateBuilt | None = None
     commit: str | None = None
+    """The first head that had its change."""
+    is_found: bool = False
+    """It has no commit of its own, since the branch had its change already."""
     grown: tuple[str, ...] = ()
     merged: tuple[str, ...] = ()
     exclusive: bool = False
@@ -62,7 +67,15 @@ class BatchState:
         self.batch_id = ""
         """Empty until the batch has been opened."""
         self.base_head = ""
-        self.line: list[ChildLanded | HeadAdopted] = []
+        self.base_ref: str | None = None
+        """The branch that it began from, or was last synced with: `main` or `origin/main`."""
+        self.line: list[Step] = []
+        self.rebuilds: list[events.RebuildAsked] = []
+        """Those that no run has begun yet."""
+        self.rewinding: events.RewindStarted | None = None
+        self.reopened: list[events.OldCommit] = []
+        """What a rebuild has taken off the branch, and has not landed again."""
+        self.held: tuple[str, ...] = ()
         self.plan = Plan("", "", ())
         self.digest = ""
         self.policy = Policy()
@@ -88,6 +101,18 @@ class BatchState:
         """The hash of the intent of each child that has landed."""
         return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
 
+    @property
+    def leaving(self) -> set[str]:
+        """The tasks and commits that a person has asked to drop or to revise."""
+        return {name for each in self.rebuilds for name in (each.dropped, each.revised) if name}
+
+    @property
+    def is_rebuilding(self) -> bool:
+        """Whether a rebuild has been asked for, or the branch still lacks something that it had before."""
+        states = self.shown_states() if self.reopened else {}
+        lacking = (states.get(old.task_id or "") is not ChildState.SKIPPED for old in self.reopened)
+        return bool(self.rebuilds) or any(lacking)
+
     def shown_states(self) -> dict[str, ChildState]:
         """Each child's state, as the views show it."""
         return self.with_dependencies(lambda child: child.shown_state)
@@ -109,13 +134,13 @@ class BatchState:
 
     def apply(self, entry: Entry[Event]) -> None:
         match event := entry.event:
-            case events.BatchOpened(batch_id, base_head):
-                self.batch_id, self.base_head = batch_id, base_head
+            case events.BatchOpened(batch_id, base_head, base_ref):
+                self.batch_id, self.base_head, self.base_ref = batch_id, base_head, base_ref
             case events.PlanAuthorized():
                 self._adopt_plan(event)
             case events.RunStarted():
                 self.run, self.ending, self.run_usage, self.paused_until = event, None, Usage(), 0
-                self.fixer = None
+                self.fixer, self.held = None, ()
             case events.BaseCheckStarted():
                 self.fixer = None
             case events.FixerChosen(task_id):
@@ -126,8 +151,18 @@ class BatchState:
                 self.stop_requests += 1
             case events.SweepPassed():
                 self.swept = event
-            case HeadAdopted():
-                self.line.append(event)
+            case events.TasksHeld(task_ids):
+                self.held = task_ids
+            case HeadAdopted() | ChildLanded() | events.ChildFound():
+                self._advance(event)
+            case events.RebuildAsked():
+                self.rebuilds.append(event)
+            case events.RewindStarted():
+                self.rewinding = event
+            case events.BranchRewound() if self.rewinding:
+                self._rewind(self.rewinding)
+            case events.CommitCarried(commit):
+                self.reopened = [old for old in self.reopened if old.commit != commit]
             case HostsPaused(seconds):
                 self.paused_until = entry.at + seconds
             case _ if child := self.children.get(getattr(event, "task_id", "")):
@@ -144,11 +179,6 @@ class BatchState:
                 child.failure = failure
             case events.ScopeChanged(_, grown, exclusive) if not child.commit:
                 child.grown, child.exclusive = grown, exclusive
-            case ChildLanded(_, commit, grown, merged):
-                child.grown, child.merged = grown, merged
-                child.shown_state, child.commit, child.candidate = ChildState.COMMITTED, commit, None
-                self.line.append(event)
-                self.fixer = None
             case events.ChildSkipped():
                 self._move(child, ChildState.SKIPPED)
             case events.ChildQueued() | events.PersonDecided(unparks=True) if not child.commit:
@@ -178,6 +208,26 @@ class BatchState:
             case CandidateBuilt():
                 child.candidate = event
 
+    def _advance(self, step: Step) -> None:
+        self.line.append(step)
+        if isinstance(step, HeadAdopted) or not (child := self.children.get(step.task_id)):
+            return
+        child.shown_state, child.commit, child.candidate = ChildState.COMMITTED, step.commit, None
+        child.is_found, child.failure = isinstance(step, events.ChildFound), None
+        child.grown, child.merged = (step.grown, step.merged) if isinstance(step, ChildLanded) else ((), ())
+        self.reopened = [old for old in self.reopened if old.task_id != step.task_id]
+        self.fixer = None
+
+    def _rewind(self, rewind: events.RewindStarted) -> None:
+        for step in self.line[rewind.kept :]:
+            if not isinstance(step, HeadAdopted) and (child := self.children.get(step.task_id)):
+                child.shown_state, child.commit, child.is_found = ChildState.PENDING, None, False
+        del self.line[rewind.kept :], self.rebuilds[: rewind.requests]
+        self.base_head, self.base_ref = rewind.base, rewind.base_ref
+        self.reopened, self.rewinding = list(rewind.reopened), None
+        for step in rewind.found:
+            self._advance(step)
+
     @staticmethod
     def _move(child: Child, state: ChildState) -> None:
         """A person's skip may cross with what the runner writes. The skip stands, unless the child landed."""
@@ -185,7 +235,7 @@ class BatchState:
             child.shown_state, child.failure, child.candidate = state, None, None
 
     def _adopt_plan(self, event: events.PlanAuthorized) -> None:
-        self.plan, self.digest = event.plan, event.digest
+        self.plan, self.digest, self.held = event.plan, event.digest, ()
         self.policy = event.policy or Policy(event.shared_paths, forbidden=event.plan.sources)
         self.graph = PlanGraph(event.plan.tasks, self.policy)
         self.children = {task.id: self.children.get(task.id) or Child(task) for task in event.plan.tasks}
@@ -194,4 +244,5 @@ class BatchState:
             if child.task.intent != task.intent:
                 self._move(child, ChildState.PENDING)
             child.task = task
+        self.reopened = [old for old in self.reopened if not old.task_id or old.task_id in self.children]
         self._order = list(TopologicalSorter({t.id: t.blocked_by for t in event.plan.tasks}).static_order())

@@ -38,6 +38,7 @@ _STRICTNESS = (
         "sandbox",
         "recheck",
         "guard_checks",
+        "final_checks",
         "protect",
         "shared_paths",
         "union_paths",
@@ -98,6 +99,11 @@ class PreparedRun:
     def guard_checks(self) -> tuple[Descriptor, ...]:
         return tuple(Descriptor(Command.shell(script)) for script in self.settings.guard_checks)
 
+    @property
+    def final_checks(self) -> tuple[Descriptor, ...]:
+        timeout = self.settings.final_timeout
+        return tuple(Descriptor(Command.shell(each, timeout=timeout)) for each in self.settings.final_checks)
+
     @cached_property
     def setup_spec(self) -> SetupSpec:
         settings = self.settings
@@ -119,7 +125,7 @@ def strictness_of(settings: Settings) -> dict[str, Any]:
 
 def commands_of(settings: Settings, tasks: Iterable[Task]) -> list[Command]:
     """The commands that a run starts in its checkouts: `setup`, and the checks."""
-    scripts = filter(None, (settings.setup, *settings.guard_checks))
+    scripts = filter(None, (settings.setup, *settings.guard_checks, *settings.final_checks))
     descriptors = (each for task in tasks for each in task.intent.descriptors)
     checks = (command for each in descriptors for command in (each.prepare, each.command) if command)
     return list(dict.fromkeys([*map(Command.shell, scripts), *checks]))

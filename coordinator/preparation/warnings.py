@@ -109,9 +109,11 @@ def _replaced(old: str | None, new: str | None) -> bool:
     return old is not None and new != old
 
 
+_RECHECKS = ("rollup", "affected", "all")
 _IS_WEAKER: dict[str, Callable[[Any, Any], bool]] = {
     "sandbox": lambda old, new: old and not new,
-    "recheck": lambda old, new: old == "all" != new,
+    "recheck": lambda old, new: _RECHECKS.index(new) < _RECHECKS.index(old),
+    "final_checks": _lost_some,
     "guard_checks": _lost_some,
     "protect": _lost_some,
     **dict.fromkeys(("shared_paths", "union_paths", "grow_into"), lambda old, new: _lost_some(new, old)),
