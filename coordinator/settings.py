@@ -26,11 +26,7 @@ DEFAULT_SETUP_INPUTS = tuple(
 # An authorization covers these: each names a command, a file to copy, or a path rule.
 AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
-<<<<<<< ours
-    | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks"}
-=======
-    | {"copy", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
->>>>>>> theirs
+    | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
     | {"grow_into", "max_growth", "union_paths"}
 )
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})

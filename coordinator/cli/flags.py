@@ -12,23 +12,12 @@ from coordinator.settings import Settings
 F = TypeVar("F", bound=Callable[..., object])
 
 _METAVARS = {
-<<<<<<< ours
-    "SECONDS": ("host_timeout", "idle_timeout", "max_time", "max_wait", "cluster_wait", "setup_timeout"),
-    "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "notify"),
-    "PATH": ("copy", "keep", "shared_paths", "protect", "setup_inputs"),
-=======
     "SECONDS": (
-        "host_timeout",
-        "idle_timeout",
-        "max_time",
-        "max_wait",
-        "cluster_wait",
-        "setup_timeout",
-        "final_timeout",
+        *("host_timeout", "idle_timeout", "setup_timeout", "final_timeout"),
+        *("max_time", "max_wait", "cluster_wait"),
     ),
     "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "final_checks", "notify"),
-    "PATH": ("copy", "shared_paths", "protect", "setup_inputs"),
->>>>>>> theirs
+    "PATH": ("copy", "keep", "shared_paths", "protect", "setup_inputs"),
     "NAME": (
         *("host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"),
         *("review_angles", "unset"),
