@@ -6,9 +6,10 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 
-from coordinator.fields import ScopeEntry
+from coordinator.fields import ScopeEntry, SubjectTemplate
 from coordinator.fields import Text as _Text
 from kernel.evidence import CLAIMED_INTENT
+from kernel.policy import DEFAULT_SUBJECT
 
 MAX_PARALLEL = 128
 
@@ -27,6 +28,7 @@ DEFAULT_SETUP_INPUTS = tuple(
 AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
+    | {"audit", "commit_subject", "sign_off", "prove"}
     | {"grow_into", "max_growth", "union_paths"}
 )
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
@@ -138,6 +140,14 @@ class Settings(BaseModel):
     """Seconds for one of final_checks."""
     protect: _Paths = ()
     """Changing or deleting existing lines here needs a review, or `laneway approve`."""
+    prove: _Paths = ()
+    """The tests. A task that changes anything else needs a check that fails without those changes."""
+    audit: Literal["tree", "branch"] = "tree"
+    """Where audit records go: into each commit, or onto the branch imm-audit/SLUG."""
+    commit_subject: SubjectTemplate = DEFAULT_SUBJECT
+    """The first line of each commit, with {task}, {goal} or the executor's {summary}."""
+    sign_off: bool = False
+    """Add your Signed-off-by to each commit."""
     notify: _Text | None = None
     """Runs with the JSON report on its standard input when a child parks and when the batch ends."""
     carrier: Literal["local", "github"] = "local"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.plan import batch_branch
+from kernel.policy import audit_branch
 from lanes.git.location import Location
 
 ABANDONED = "imm-abandoned"
@@ -24,6 +25,10 @@ class Layout:
     @property
     def ref(self) -> str:
         return f"refs/heads/{self.branch}"
+
+    @property
+    def audit_ref(self) -> str:
+        return f"refs/heads/{audit_branch(self.slug)}"
 
     @property
     def origin_ref(self) -> str:

@@ -17,7 +17,7 @@ _METAVARS = {
         *("max_time", "max_wait", "cluster_wait"),
     ),
     "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "final_checks", "notify"),
-    "PATH": ("copy", "keep", "shared_paths", "protect", "setup_inputs"),
+    "PATH": ("copy", "keep", "prove", "shared_paths", "protect", "setup_inputs"),
     "NAME": (
         *("host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"),
         *("review_angles", "unset"),

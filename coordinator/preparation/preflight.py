@@ -227,7 +227,9 @@ def _check_branch_names(prepared: PreparedRun) -> None:
     if prepared.recorded:
         return
     layout = prepared.layout
-    folders = ("refs/heads/imm-batch", "refs/heads/imm-lane", layout.lane_refs)
+    folders = ["refs/heads/imm-batch", "refs/heads/imm-lane", layout.lane_refs]
+    if prepared.policy.style.audit_branch:
+        folders.append("refs/heads/imm-audit")
     for ref in prepared.repository.refs(*folders):
         if ref in folders or ref.startswith(f"{layout.ref}/"):
             name = ref.removeprefix("refs/heads/")

@@ -25,7 +25,7 @@ from integration_guard.candidate import Batch
 from integration_guard.lineage import identify
 from kernel.digest import digest
 from kernel.intent import Command, Descriptor
-from kernel.policy import Policy
+from kernel.policy import CommitStyle, Policy
 from lanes.git.location import current_folder, locate
 from lanes.git.remotes import origin_urls
 from lanes.git.repository import Repository
@@ -195,6 +195,8 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
         grow_into=settings.grow_into,
         max_growth=settings.max_growth,
         overlap=settings.overlap == "merge",
+        style=CommitStyle(settings.audit == "branch", settings.commit_subject, settings.sign_off),
+        tests=settings.prove,
     )
     kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
     return PreparedRun(

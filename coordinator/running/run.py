@@ -208,7 +208,9 @@ async def _record_start(journal: JournalWriter, prepared: PreparedRun, repositor
         detail = "Another command changed the batch while this one was starting."
         raise Refusal(Reason.BATCH_ACTIVE, detail, "Run the same command again.")
     if state.run and not state.ending:
-        await run_sync(repository.clear_ref_locks, layout.ref, layout.lane_refs, layout.pins(""))
+        await run_sync(
+            repository.clear_ref_locks, layout.ref, layout.audit_ref, layout.lane_refs, layout.pins("")
+        )
     events: list[Event] = []
     batch_id = state.batch_id or (prepared.batch.id if prepared.batch else _new_batch_id())
     if not state.batch_id:
