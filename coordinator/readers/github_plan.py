@@ -7,9 +7,10 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
+from coordinator.github.client import GitHub, GitHubError, connect
+from coordinator.github.repository_name import find_repository
 from coordinator.input_faults import Fault, Faults, shown
 from coordinator.plan import Plan
-from coordinator.readers.github import GitHub, GitHubError, connect, find_repository
 from coordinator.readers.task_intent import Slice, read_tasks
 from kernel.intent import Floor
 from lanes.text import listed

@@ -3,8 +3,10 @@ from types import SimpleNamespace
 
 import pytest
 
+from coordinator.github import client
+from coordinator.github.issues import close_issue
+from coordinator.github.repository_name import find_repository
 from coordinator.input_faults import Faults
-from coordinator.readers import github as client
 from coordinator.readers.task_intent import read_intent
 from coordinator.refusal import Reason
 from kernel.intent import Floor, Risk
@@ -150,7 +152,7 @@ def test_a_plan_is_still_read_when_the_api_version_has_ended(github, plan):
     before = plan()
     github.ended_versions.add(github.requests[0].headers["X-GitHub-Api-Version"])
     assert plan() == before
-    client.close_issue(REPOSITORY, 2, "abc", github.env)
+    close_issue(REPOSITORY, 2, "abc", github.env)
     assert github.issues[1]["state"] == "closed"
 
 
@@ -270,8 +272,8 @@ def test_an_api_that_would_expose_the_token_gets_no_client(url):
     ],
 )
 def test_the_repository_comes_from_origin(url):
-    assert client.find_repository({}, lambda: [url]) == "octo/widgets.js"
-    assert client.find_repository({"GITHUB_REPOSITORY": "a/b"}, lambda: [url]) == "a/b"
+    assert find_repository({}, lambda: [url]) == "octo/widgets.js"
+    assert find_repository({"GITHUB_REPOSITORY": "a/b"}, lambda: [url]) == "a/b"
 
 
 @pytest.mark.parametrize(
@@ -290,7 +292,7 @@ def test_short_names_of_git_and_ssh_are_spelled_out(project, url, written, meant
     script = '#!/bin/sh\necho "user git"\n[ "$*" = "-G -- work" ] && echo hostname github.com\n'
     write(project.flags, "ssh", script).chmod(0o755)
     urls = partial(origin_urls, Git.at(project.root, project.env))
-    assert client.find_repository({"PATH": str(project.flags)}, urls) == REPOSITORY
+    assert find_repository({"PATH": str(project.flags)}, urls) == REPOSITORY
 
 
 @pytest.mark.parametrize(
@@ -298,14 +300,14 @@ def test_short_names_of_git_and_ssh_are_spelled_out(project, url, written, meant
 )
 def test_an_origin_elsewhere_is_not_taken_for_github(tmp_path, url):
     with pytest.raises(client.GitHubError) as caught:
-        client.find_repository({"PATH": str(tmp_path)}, lambda: [url])
+        find_repository({"PATH": str(tmp_path)}, lambda: [url])
     assert "GITHUB_REPOSITORY" in caught.value.recovery_action and "secret" not in str(caught.value)
 
 
 def test_closing_an_issue_names_the_commit_once_and_leaves_the_plan_as_it_was(github, plan):
     before = plan()
     for _ in range(2):
-        client.close_issue(REPOSITORY, 2, "abc123", github.env)
+        close_issue(REPOSITORY, 2, "abc123", github.env)
     issue = github.issues[1]
     assert (issue["state"], issue["state_reason"]) == ("closed", "completed")
     assert issue["said"] == ["Landed on the batch branch as abc123."]
@@ -317,5 +319,5 @@ def test_closing_an_issue_names_the_commit_once_and_leaves_the_plan_as_it_was(gi
 )
 def test_a_failure_to_close_says_how_far_it_got(github, status, ending, detail):
     github.answer_next(status, ending=ending)
-    assert detail in refused(Reason.IO_ERROR, client.close_issue, REPOSITORY, 2, "abc", github.env).detail
+    assert detail in refused(Reason.IO_ERROR, close_issue, REPOSITORY, 2, "abc", github.env).detail
     assert "said" not in github.issues[1]

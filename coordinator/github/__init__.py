@@ -1,0 +1,1 @@
+"""What Laneway reads from GitHub and writes to it. Blocking."""
