@@ -39,6 +39,9 @@ class _Issue(BaseModel):
     number: int
     title: str = ""
     body: str | None = None
+    state: str = "open"
+    state_reason: str | None = None
+    """None on an issue that was closed before GitHub had reasons."""
     pull_request: object = None
     user: _User | None = None
     author_association: str | None = None
@@ -134,6 +137,7 @@ class _Tracker:
                         blocked_by=self._blockers(child, task_ids),
                         issue=child.number,
                         intent_hash=child.one("intent-hash") if child.values("intent-hash") else None,
+                        is_completed=child.state == "closed" and child.state_reason in (None, "completed"),
                     )
                 )
         return slices
