@@ -40,7 +40,7 @@ async def open_scratch_checks(prepared: PreparedRun) -> AsyncIterator[ScratchChe
     layout, settings = prepared.layout, prepared.settings
     await run_sync(check_checkers, prepared)
     setup_spec = await run_sync(lambda: prepared.setup_spec)
-    with _free_folder(layout.lanes_folder(prepared.lanes_dir, "trials")) as folder:
+    with free_folder(layout.lanes_folder(prepared.lanes_dir, "trials")) as folder:
         key, logs = f"{layout.key}t{folder.name}", folder / "logs"
         async with (
             open_context(layout.location, prepared.env, key, setup_spec, sandbox=settings.sandbox) as context,
@@ -51,7 +51,7 @@ async def open_scratch_checks(prepared: PreparedRun) -> AsyncIterator[ScratchChe
 
 
 @contextmanager
-def _free_folder(parent: Path) -> Iterator[Path]:
+def free_folder(parent: Path) -> Iterator[Path]:
     """The first numbered folder that no command holds. Using it again clears what a killed one left."""
     for number in itertools.count(1):
         folder = parent / str(number)

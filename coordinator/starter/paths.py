@@ -7,16 +7,11 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from coordinator.preparation.file_kinds import CI, FOR_AGENTS, HOOKS, SECRETS
+from coordinator.preparation.file_kinds import CHANGELOG, CI, FOR_AGENTS, HOOKS, SECRETS
 from kernel.scope import Entry, InvalidScope, Scope
 
 # Hidden names at the root configure tools. The folders hold CI scripts, or other people's code.
 _NOT_ORDINARY = re.compile(r"\.(?!gitignore$)|(ci|vendor|third[-_]party|node_modules)/", re.IGNORECASE)
-_CHANGELOG = re.compile(
-    r"(changelog|changes|history|news|release[-_]?notes)(\.(md|rst|txt|adoc))?"
-    r"|((?!(tests?|fixtures|testdata)/)[^/]+/)+(changelog|changes|release[-_]?notes)\.(md|rst|txt|adoc)",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -34,7 +29,7 @@ def choose_paths(root: Path, tracked: Collection[str]) -> PathSettings:
     targets = tuple(f"{os.path.relpath(os.path.realpath(link), root)}/" for link in links)
     held |= {path for path in tracked if f"{path}/".startswith(targets)}
     ordinary = sorted(path for path in tracked if not _NOT_ORDINARY.match(path))
-    changelogs = [p for p in ordinary if _CHANGELOG.fullmatch(p) and p not in held and _is_literal(p)]
+    changelogs = [p for p in ordinary if CHANGELOG.fullmatch(p) and p not in held and _is_literal(p)]
     entries = [entry for entry in dict.fromkeys(_entries("", ordinary, held)) if entry not in changelogs]
     scope = Scope((*entries, *changelogs))
     left_out = [path for path in ordinary if not scope.covers(path) and ("/" in path or path not in held)]
