@@ -125,6 +125,14 @@ class Evicted:
     """It conflicts with another task only because of overlap or growth. That counts as no repair."""
 
 
+@stored_as("Reopened")
+class Reopened:
+    """The task had landed as `commit`, which is leaving the branch. `snapshot` is that commit's change."""
+
+    commit: str
+    snapshot: Snapshot
+
+
 class Verb(StrEnum):
     RETRY = "retry"
     SKIP = "skip"
@@ -172,5 +180,6 @@ Event = (
     | Unsettled
     | Outdated
     | Evicted
+    | Reopened
     | Decided
 )

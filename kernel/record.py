@@ -38,6 +38,10 @@ class TaskRecord:
     skipped: bool = False
     """A person gave it up. It keeps its phase, in which a retry finds it."""
     snapshot: Snapshot | None = None
+    delivered: str | None = None
+    """The commit on its lane's branch with which it last settled."""
+    landed_as: str | None = None
+    """It was reopened and has not settled since, so its evidence is the audit record of this commit."""
     first_base: str = ""
     """The batch's head when it first began. It owes the checks of all that has landed since."""
     failed_checks: frozenset[str] = frozenset()
@@ -77,6 +81,11 @@ class TaskRecord:
     @property
     def parked_for(self) -> Cause | None:
         return self.failure.cause if self.phase is Phase.PARKED and self.failure else None
+
+    @property
+    def is_reopened(self) -> bool:
+        """Whether its old commit is to be delivered again as it is."""
+        return self.phase is Phase.SETTLED and self.landed_as is not None
 
     @cached_property
     def binding(self) -> Binding:
@@ -159,7 +168,12 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Settled():
             if record.disturbed or not record.qa_passed or record.blockers:
                 raise InvalidTransition("Settled without fresh evidence")
+            record = replace(record, delivered=record.files.commit, landed_as=None)
             return replace(record, phase=Phase.SETTLED, failure=None, conflicts=())
+        case events.Reopened(commit, snapshot):
+            record = replace(_restarted(record), snapshot=snapshot, landed_as=commit, skipped=False)
+            record = replace(record, failure=None, conflicts=(), qa=None, review=None)
+            return replace(record, phase=Phase.SETTLED, disturbed=True, behind=True)
         case events.Unsettled():
             return replace(record, phase=Phase.JUDGING)
         case events.Outdated():
