@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from integration_guard.check_runner import CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector, Landing
+from integration_guard.duties import Duties
 from integration_guard.errors import BaseBroken
 from kernel.audit import Delivery
 from kernel.digest import digest
@@ -26,7 +27,18 @@ class FixedSince:
     check: Descriptor
 
 
-Fault = Failure | BaseBroken | BrokenEarlier | FixedSince
+@dataclass(frozen=True)
+class Suspected:
+    """A check fails on the last commit of a rollup, and first on the rider at `place`.
+
+    That blames nobody. The rider must run the check itself, and is then judged as any candidate is.
+    """
+
+    check: Descriptor
+    place: int
+
+
+Fault = Failure | BaseBroken | BrokenEarlier | FixedSince | Suspected
 
 
 @dataclass(frozen=True)
@@ -34,9 +46,7 @@ class Candidate:
     delivery: Delivery
     commit: str
     parent: str
-    checks: tuple[Descriptor, ...]
-    suspended: tuple[Descriptor, ...]
-    """The checks that it owes, and need not pass as long as they fail on `parent`."""
+    duties: Duties
     ahead: tuple[Landing, ...]
     """What `parent` holds that had not landed when it was built."""
 
@@ -45,17 +55,42 @@ async def find_fault(
     check_runner: CheckRunner, selector: CheckSelector, candidate: Candidate, to_fix: Collection[str]
 ) -> Fault | None:
     """None if it may land. `to_fix` are the guard checks that have not passed in this run yet."""
-    delivery, parent = candidate.delivery, candidate.parent
-    failed = await check_runner.failures(
-        candidate.commit, candidate.checks, delivery.task_id, first_only=True
-    )
-    if not failed:
-        for check in candidate.suspended:
-            is_known = check in check_runner.failing(parent)
-            if not is_known and (await check_runner.run_check(parent, check, delivery.task_id)).passed:
-                return FixedSince(check)
+    duties, task_id = candidate.duties, candidate.delivery.task_id
+    failed = await check_runner.failures(candidate.commit, duties.checks, task_id, first_only=True)
+    if failed:
+        suspected = await _suspect(check_runner, selector, candidate, failed[0].descriptor)
+        return suspected or await _judge(check_runner, selector, candidate, failed[0], to_fix)
+    base = duties.riders[0].parent if duties.riders else candidate.parent
+    for check in duties.suspended:
+        is_known = check in check_runner.failing(base)
+        if not is_known and (await check_runner.run_check(base, check, task_id)).passed:
+            return FixedSince(check)
+    return None
+
+
+async def _suspect(
+    check_runner: CheckRunner, selector: CheckSelector, candidate: Candidate, check: Descriptor
+) -> Suspected | None:
+    """The rider on which `check` begins to fail. None if that is the candidate itself."""
+    riders = candidate.duties.riders
+    if not (riders and selector.origin(check, candidate.ahead)):
         return None
-    check = failed[0].descriptor
+    # A rider that runs it answers for it, and before a task has landed its check need not pass.
+    ran_it = (n for n, each in enumerate(riders, 1) if str(check) in map(str, each.duties.checks))
+    first = max(ran_it, default=0)
+    commits = [*(each.landing.commit for each in riders[first:]), candidate.commit]
+    place = first + await check_runner.first_failure(commits, check, candidate.delivery.task_id)
+    return Suspected(check, place) if place < len(riders) else None
+
+
+async def _judge(
+    check_runner: CheckRunner,
+    selector: CheckSelector,
+    candidate: Candidate,
+    failed: FailedCheck,
+    to_fix: Collection[str],
+) -> Fault:
+    delivery, parent, check = candidate.delivery, candidate.parent, failed.descriptor
     origin = selector.origin(check, candidate.ahead)
     is_guard_check = str(check) in map(str, selector.guard_checks)
     is_own = delivery.intent.has_command(check)
@@ -67,7 +102,7 @@ async def find_fault(
     async def is_to_fix_it() -> bool:
         return is_own and not await passes_on(delivery.snapshot.base)
 
-    if origin or is_guard_check or failed[0].verdict.setup_failed:
+    if origin or is_guard_check or failed.verdict.setup_failed:
         before = await check_runner.run_check(parent, check, delivery.task_id, force=True)
         broken = BaseBroken(parent, before.detail)
         if before.setup_failed and not check.prepare:
@@ -85,7 +120,7 @@ async def find_fault(
     is_in_lane = origin and origin.intent.task_id in selector.landed_by(delivery.snapshot.base)
     if (is_guard_check or is_in_lane) and not (is_alone or is_own):
         is_alone = not await passes_on(delivery.snapshot.commit)
-    return _failure(failed[0], origin.intent.task_id if origin and not is_own else None, is_alone=is_alone)
+    return _failure(failed, origin.intent.task_id if origin and not is_own else None, is_alone=is_alone)
 
 
 def _failure(failed: FailedCheck, owner: str | None, *, is_alone: bool) -> Failure:

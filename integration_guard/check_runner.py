@@ -1,6 +1,6 @@
 """Running checks on commits. A failed check is run again, and a check that has passed is not."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,23 +19,38 @@ class FailedCheck:
 
 
 class CheckRunner:
-    def __init__(self, checker: Checker, logs: Path, notify: Callable[[CheckEnded], None]) -> None:
+    def __init__(
+        self, checker: Checker, logs: Path, notify: Callable[[CheckEnded], None], cold: Checker | None = None
+    ) -> None:
+        """`cold` has checkouts without kept caches, if those of `checker` have any."""
         self._checker = checker
+        self._cold = cold
         self._logs = logs
         self._notify = notify
         self._passes: dict[str, dict[Descriptor, bool]] = {}
         """For each commit, the latest result of each check."""
 
     async def run_check(
-        self, commit: str, descriptor: Descriptor, task_id: str | None = None, *, force: bool = False
+        self,
+        commit: str,
+        descriptor: Descriptor,
+        task_id: str | None = None,
+        *,
+        force: bool = False,
+        cold: bool = False,
     ) -> Verdict:
-        """Run a check, and once more if it fails. With `force`, an earlier pass does not count."""
-        if not force and self._passes.get(commit, {}).get(descriptor):
+        """Run a check, and once more if it fails. With `force`, an earlier pass does not count.
+
+        With `cold`, no kept cache has a part in the verdict.
+        """
+        checker = (cold and self._cold) or self._checker
+        if checker is self._checker and not force and self._passes.get(commit, {}).get(descriptor):
             return Verdict(passed=True)
         name = f"{commit[:12]}-{task_id or 'batch'}-{digest(descriptor)[-8:]}"
-        first = verdict = await self._checker.check(commit, descriptor, self._logs / f"{name}.log")
+        name += "" if checker is self._checker else "-cold"
+        first = verdict = await checker.check(commit, descriptor, self._logs / f"{name}.log")
         if not first.passed:
-            verdict = await self._checker.check(commit, descriptor, self._logs / f"{name}-again.log")
+            verdict = await checker.check(commit, descriptor, self._logs / f"{name}-again.log")
         self._passes.setdefault(commit, {})[descriptor] = verdict.passed
         flaky = verdict.passed and not first.passed
         log = first.log if flaky else verdict.log
@@ -50,13 +65,14 @@ class CheckRunner:
         task_id: str | None = None,
         *,
         first_only: bool = False,
+        cold: bool = False,
     ) -> list[FailedCheck]:
         """Run all of `checks` at once. With `first_only`, the first failure ends the others."""
         order = {descriptor: place for place, descriptor in enumerate(checks)}
         failed = []
 
         async def run_one(descriptor: Descriptor) -> None:
-            if not (verdict := await self.run_check(commit, descriptor, task_id)).passed:
+            if not (verdict := await self.run_check(commit, descriptor, task_id, cold=cold)).passed:
                 failed.append(FailedCheck(descriptor, verdict))
                 if first_only:
                     nursery.cancel_scope.cancel()
@@ -65,6 +81,19 @@ class CheckRunner:
             for descriptor in order:
                 nursery.start_soon(run_one, descriptor)
         return sorted(failed, key=lambda each: order[each.descriptor])
+
+    async def first_failure(
+        self, commits: Sequence[str], check: Descriptor, task_id: str | None = None, *, cold: bool = False
+    ) -> int:
+        """Bisect. The place in `commits` from which `check` fails, given that it fails on the last."""
+        good, bad = -1, len(commits) - 1
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            if (await self.run_check(commits[middle], check, task_id, cold=cold)).passed:
+                good = middle
+            else:
+                bad = middle
+        return bad
 
     def failing(self, commit: str) -> set[Descriptor]:
         """The checks that failed on `commit` when they last ran there."""

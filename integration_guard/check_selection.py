@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
+from kernel.coverage import touches
 from kernel.digest import digest
 from kernel.intent import Descriptor, Intent
 
@@ -20,11 +21,17 @@ class Landing:
 
 class CheckSelector:
     def __init__(
-        self, base: str, guard_checks: Iterable[Descriptor] = (), *, recheck_all: bool = False
+        self,
+        base: str,
+        guard_checks: Iterable[Descriptor] = (),
+        final_checks: Iterable[Descriptor] = (),
+        *,
+        recheck_all: bool = False,
     ) -> None:
         self.base = base
         self.head = base
         self.guard_checks = tuple(guard_checks)
+        self.final_checks = tuple(final_checks)
         self._recheck_all = recheck_all
         self._landed: list[Landing] = []
         self._landed_by = {base: 0}
@@ -61,20 +68,36 @@ class CheckSelector:
     ) -> tuple[Descriptor, ...]:
         """What a task owes if it began on `first_base`, and is to land after `ahead`. Its own come first.
 
-        `failed` are the hashes of the checks that it ever failed.
+        `failed` are the hashes of the checks that it ever failed. `duties` says which must really run.
         """
         line = (*self._landed, *ahead)
         before = [each.intent for each in line]
         seen = 0 if self._recheck_all else self._landed_by.get(first_base, 0)
         touched = [each.intent for each in line[:seen] if any(map(each.covers, changed))]
         owed = self._checks([intent, *touched, *before[seen:]], [*before, intent])
-        earlier = self._checks(before, [*before, intent]) if failed else ()
-        return tuple(dict.fromkeys((*owed, *(check for check in earlier if digest(check) in failed))))
+        retired = _superseded([*before, intent])
+        others = (
+            check
+            for each in before[:seen]
+            for check in each.descriptors
+            if (check.inputs and touches(check.inputs, changed)) or (failed and digest(check) in failed)
+            if each.task_id not in retired
+        )
+        return tuple(dict.fromkeys((*owed, *others)))
+
+    def retired(self, intent: Intent, ahead: Sequence[Landing]) -> set[Descriptor]:
+        """The checks that need pass no more once `intent` has landed after `ahead`."""
+        line = [*(each.intent for each in (*self._landed, *ahead)), intent]
+        superseded = _superseded(line)
+        gone = {check for each in line if each.task_id in superseded for check in each.descriptors}
+        return gone and gone.difference(self._checks(line, line))
 
     def all_checks(self) -> tuple[Descriptor, ...]:
-        """Every check that should pass on the head."""
+        """Every check that should pass on the head. A final check that is a task's too runs only once."""
         landed = [each.intent for each in self._landed]
-        return self._checks(landed, landed)
+        checks = self._checks(landed, landed)
+        commands = set(map(str, checks))
+        return (*checks, *dict.fromkeys(each for each in self.final_checks if str(each) not in commands))
 
     def origin(self, check: Descriptor, ahead: Sequence[Landing] = ()) -> Landing | None:
         """The first landing, up to the last of `ahead`, from which the command of `check` should pass."""

@@ -1,20 +1,22 @@
 """The guard: deliveries in, checked commits out."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NoReturn
 
 import trio
 
-from integration_guard.blame import BrokenEarlier, Candidate, Fault, FixedSince, find_fault
+from integration_guard.blame import BrokenEarlier, Candidate, Fault, FixedSince, Suspected, find_fault
 from integration_guard.branch import Branch
-from integration_guard.candidate import Conflict
+from integration_guard.candidate import Conflict, Merged
 from integration_guard.check_runner import CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector, Landing
+from integration_guard.duties import Debts, Duties, Rider
 from integration_guard.errors import BaseBroken
 from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, Notice
-from integration_guard.train import Build, Car, Train
+from integration_guard.train import Build, Car, Role, Train
 from kernel.audit import Delivery
+from kernel.digest import digest
 from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor, Intent
 
@@ -22,8 +24,12 @@ from kernel.intent import Descriptor, Intent
 @dataclass(eq=False)
 class _Request:
     delivery: Delivery
+    failed: set[str]
+    """The hashes of the checks that it has failed, or is suspected of failing."""
     landing: ChildLanded | None = None
     """Its latest candidate."""
+    rider: Rider | None = None
+    """The same, as the candidates behind it see it."""
     checking: trio.CancelScope = field(default_factory=trio.CancelScope)
     done: trio.Event = field(default_factory=trio.Event)
     outcome: Failure | BrokenEarlier | None = None
@@ -39,12 +45,14 @@ class Guard:
         selector: CheckSelector,
         check_runner: CheckRunner,
         notify: Callable[[Notice], None],
+        *,
+        rolls_up: bool = False,
     ) -> None:
         self._branch = branch
         self._selector = selector
         self._check_runner = check_runner
         self._notify = notify
-        self._train: Train[_Request, Fault] = Train()
+        self._train: Train[_Request, Fault] = Train(rolls_up=rolls_up)
         self._changed = trio.Event()
         self._moving = trio.Lock()
         """Held while the branch and the selector may disagree."""
@@ -63,7 +71,7 @@ class Guard:
         With `BrokenEarlier`, it cannot land until someone fixes that check, which is its own too.
         A landing that is under way cannot be called back, and is told of before the cancellation is raised.
         """
-        request = _Request(delivery)
+        request = _Request(delivery, set(delivery.failed_checks))
         car = self._train.join(request)
         self._changed.set()
         try:
@@ -93,8 +101,8 @@ class Guard:
                 head = self._selector.head
                 for stale in self._train.realign(head):
                     self._discard_candidate(stale.load)
-                if car := self._train.decided(head):
-                    await (self._land(car) if car.passed else self._blame(car))
+                if cars := self._train.decided(head):
+                    await (self._land(cars) if cars[0].fault is None else self._blame(cars[0]))
                 elif build := self._train.next_build(head):
                     await self._build(build, checks)
                 else:
@@ -103,57 +111,86 @@ class Guard:
         raise AssertionError("unreachable")
 
     async def _build(self, build: Build[_Request, Fault], nursery: trio.Nursery) -> None:
-        car, delivery, selector = build.car, build.car.load.delivery, self._selector
-        intent = delivery.intent
-        ahead = tuple(
-            Landing(each.delivery.intent, each.landing.commit, each.landing.grown)
-            for each in build.ahead
-            if each.landing
-        )
+        car, delivery, riders = build.car, build.car.load.delivery, build.riders
+        ahead = tuple(each.load.rider.landing for each in build.ahead if each.load.rider)
         merged = await self._branch.merge(delivery, build.parent)
         if isinstance(merged, Conflict):
-            car.parent, car.fault = (
-                build.parent,
-                Failure(Cause.INTEGRATION_CONFLICT, merged.detail, paths=merged.paths),
-            )
+            conflict = Failure(Cause.INTEGRATION_CONFLICT, merged.detail, paths=merged.paths)
+            car.parent, car.fault = build.parent, conflict
             return
-        changed = sorted({*delivery.snapshot.paths, *merged.paths})
-        owed = selector.checks_for(intent, delivery.first_base, changed, ahead, delivery.failed_checks)
-        suspended = tuple(each for each in owed if each in self._suspended and each not in intent.descriptors)
-        checks = tuple(each for each in owed if each not in suspended)
-        commit = await self._branch.commit(delivery, merged, checks)
+        duties = self._duties(car.load, build.role, merged, ahead, riders)
+        if duties is None:
+            car.waits = True
+            return
+        commit = await self._branch.commit(delivery, merged, duties.checks, duties.coverage)
         if car not in self._train.cars:
             return
-        car.parent, car.commit = build.parent, commit
-        car.load.landing = ChildLanded(delivery.task_id, commit, merged.grown, merged.combined)
+        car.parent, car.commit, car.rides = build.parent, commit, duties.deferred is not None
+        car.load.landing = ChildLanded(delivery.task_id, commit, merged.grown, merged.combined, car.rides)
+        car.load.rider = Rider(Landing(delivery.intent, commit, merged.grown), build.parent, duties)
         car.load.checking = trio.CancelScope()
-        self._notify(CandidateBuilt(delivery.task_id, commit, build.parent, len(checks)))
-        candidate = Candidate(delivery, commit, build.parent, checks, suspended, ahead)
-        nursery.start_soon(self._check, car, car.load.checking, candidate)
+        self._notify(CandidateBuilt(delivery.task_id, commit, build.parent, len(duties.checks)))
+        candidate = Candidate(delivery, commit, build.parent, duties, ahead)
+        nursery.start_soon(self._check, car, car.load.checking, candidate, riders)
 
-    async def _check(self, car: _Car, scope: trio.CancelScope, candidate: Candidate) -> None:
+    def _duties(
+        self, request: _Request, role: Role, merged: Merged, ahead: Sequence[Landing], cars: Sequence[_Car]
+    ) -> Duties | None:
+        """None if it had better wait. `cars` ride ahead of it."""
+        delivery, intent, selector = request.delivery, request.delivery.intent, self._selector
+        riders = [each.load.rider for each in cars if each.load.rider]
+        changed = sorted({*delivery.snapshot.paths, *merged.paths})
+        owed = selector.checks_for(intent, delivery.first_base, changed, ahead, request.failed)
+        failed = (each for each in owed if request.failed and digest(each) in request.failed)
+        # Whoever has a suspended check as its own fixes it, and from there on it must pass.
+        fixers = (intent, *(each.landing.intent for each in riders))
+        suspended = self._suspended.difference(*(each.descriptors for each in fixers))
+        debts = Debts(owed, {*intent.descriptors, *selector.guard_checks, *failed}, changed, suspended)
+        if role is Role.RIDE and not debts.is_free(debts.closing((), ())):
+            return debts.riding()
+        closing = debts.closing(riders, selector.retired(intent, ahead) if riders else ())
+        if role is Role.CLOSE or debts.is_free(closing):
+            return closing
+        return debts.riding() if role is Role.RIDE else None
+
+    async def _check(
+        self, car: _Car, scope: trio.CancelScope, candidate: Candidate, riders: Sequence[_Car]
+    ) -> None:
         with scope:
             fault = await find_fault(self._check_runner, self._selector, candidate, self._to_fix)
-            if not scope.cancel_called:  # A verdict that crossed with the cancellation is for an old build.
+            if scope.cancel_called:  # A verdict that crossed with the cancellation is for an old build.
+                return
+            match fault:
+                case Suspected(check, place):
+                    car = riders[place]
+                    car.load.failed.add(digest(check))
+                case FixedSince() if candidate.duties.riders:
+                    car = riders[0]  # It was fixed ahead of them all.
+                case Failure():
+                    car.load.failed.update(fault.checks)
+            if car.fault is None:
                 car.passed, car.fault = fault is None, fault
-                self._changed.set()
+            car.load.checking.cancel()
+            self._changed.set()
 
-    async def _land(self, car: _Car) -> None:
+    async def _land(self, cars: Sequence[_Car]) -> None:
         await self._branch.wait_until_free()
         async with self._moving:
-            if self._train.decided(self._selector.head) is not car:
+            if self._train.decided(self._selector.head) != cars or cars[0].fault is not None:
                 return
-            assert car.commit and car.parent and car.load.landing
-            if await self._branch.fast_forward(car.parent, car.commit):
-                self._advance(car.load.landing, car.load.delivery.intent, car.load.landing.grown)
+            assert cars[-1].commit
+            if await self._branch.fast_forward(self._selector.head, cars[-1].commit):
+                for car in cars:
+                    assert car.load.landing
+                    self._advance(car.load.landing, car.load.delivery.intent, car.load.landing.grown)
+                    self._release(car)
                 self._to_fix = set()
-                self._release(car)
                 return
         await self.head()
 
     async def _blame(self, car: _Car) -> None:
         # A person may have fixed the fault since, and then the car is built again.
-        if self._train.decided(await self.head()) is not car:
+        if self._train.decided(await self.head()) != [car]:
             return
         match car.fault:
             case BaseBroken():

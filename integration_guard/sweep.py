@@ -17,17 +17,11 @@ class Breakage:
 
 async def sweep(check_runner: CheckRunner, selector: CheckSelector) -> Breakage | None:
     """None if every check passes. Otherwise the first failure is bisected."""
-    failed = await check_runner.failures(selector.head, selector.all_checks())
+    failed = await check_runner.failures(selector.head, selector.all_checks(), cold=True)
     if not failed:
         return None
-    heads, descriptor = selector.heads, failed[0].descriptor
-    first = selector.first_head_with(descriptor)
+    check = failed[0].descriptor
     # It passed when it landed, but a change outside the repository may have broken it there too.
-    good, bad = first - 1, len(heads) - 1
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        if (await check_runner.run_check(heads[middle], descriptor)).passed:
-            good = middle
-        else:
-            bad = middle
-    return Breakage(failed, heads[bad], passed_before=bad > first)
+    heads = selector.heads[selector.first_head_with(check) :]
+    bad = await check_runner.first_failure(heads, check, cold=True)
+    return Breakage(failed, heads[bad], passed_before=bad > 0)

@@ -2,13 +2,25 @@
 
 One rule decides everything. A car belongs on the nearest car ahead that has not failed, or else on the
 batch's head, and its result counts only while it is built on that parent.
+
+In a train that rolls up, a car may *ride*: it lands only together with the next car that does not.
 """
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Generic, TypeVar
 
 Load = TypeVar("Load")
 Fault = TypeVar("Fault")
+
+
+class Role(Enum):
+    CLOSE = auto()
+    """Pass all that is owed, so that the branch may point to it."""
+    RIDE = auto()
+    """Leave what it can to a car behind."""
+    WAIT = auto()
+    """It is the last, and cannot land yet. Until it can, others may join and let it ride."""
 
 
 @dataclass(eq=False)
@@ -19,23 +31,35 @@ class Car(Generic[Load, Fault]):
     commit: str | None = None
     passed: bool = False
     fault: Fault | None = None
+    rides: bool = False
+    waits: bool = False
+    """It has something to gain from `Role.WAIT`, and so is not built in that role."""
+    must_close: bool = False
 
     def reset(self) -> None:
         """It is to be built again."""
-        self.parent, self.commit, self.passed, self.fault = None, None, False, None
+        self.parent, self.commit, self.passed, self.fault, self.rides = None, None, False, None, False
 
 
 @dataclass(frozen=True)
 class Build(Generic[Load, Fault]):
     car: Car[Load, Fault]
     parent: str
-    ahead: tuple[Load, ...]
+    ahead: tuple[Car[Load, Fault], ...]
     """What `parent` holds that has not landed."""
+    role: Role
+
+    @property
+    def riders(self) -> tuple[Car[Load, Fault], ...]:
+        """Those of `ahead` that no other car takes along."""
+        closed = max((place for place, car in enumerate(self.ahead, 1) if not car.rides), default=0)
+        return self.ahead[closed:]
 
 
 class Train(Generic[Load, Fault]):
-    def __init__(self) -> None:
+    def __init__(self, *, rolls_up: bool = False) -> None:
         self.cars: list[Car[Load, Fault]] = []
+        self._rolls_up = rolls_up
 
     def join(self, load: Load) -> Car[Load, Fault]:
         self.cars.append(Car(load))
@@ -46,7 +70,7 @@ class Train(Generic[Load, Fault]):
             self.cars.remove(car)
 
     def realign(self, head: str) -> list[Car[Load, Fault]]:
-        """Reset the cars that are built on the wrong parent, and return them."""
+        """Reset the cars that are built on the wrong parent, or ride with nobody, and return them."""
         parent: str | None = head
         stale = []
         for car in self.cars:
@@ -55,21 +79,46 @@ class Train(Generic[Load, Fault]):
                 stale.append(car)
             if car.fault is None:
                 parent = car.commit
+        if (live := self._live()) and all(car.rides for car in live):
+            # For good, or it would ride with the failed cars behind it, which are now tried again.
+            live[-1].must_close = True
+            live[-1].reset()
+            stale += [live[-1], *self.realign(head)]
         return stale
 
-    def decided(self, head: str) -> Car[Load, Fault] | None:
-        """The first car, if it can land or be blamed: it has passed or failed on top of `head`."""
-        first = self.cars[0] if self.cars else None
-        return first if first and first.parent == head and (first.passed or first.fault is not None) else None
+    def decided(self, head: str) -> list[Car[Load, Fault]]:
+        """The first car if it has failed on top of `head`, or else the first cars if they can land there."""
+        landing: list[Car[Load, Fault]] = []
+        for car in self.cars:
+            if car.parent != (landing[-1].commit if landing else head):
+                break
+            if car.fault is not None:
+                if not landing:
+                    return [car]
+            elif not car.passed:
+                break
+            else:
+                landing.append(car)
+                if not car.rides:
+                    return landing
+        return []
 
     def next_build(self, head: str) -> Build[Load, Fault] | None:
         """The first car that is to be built. Call `realign` first."""
-        parent = head
-        ahead: list[Load] = []
-        for car in self.cars:
-            if car.parent is None:
-                return Build(car, parent, tuple(ahead))
-            if car.fault is None and car.commit:
-                parent = car.commit
-                ahead.append(car.load)
+        parent, live = head, self._live()
+        for place, car in enumerate(live):
+            if car.commit is None:
+                role = self._role(car, live)
+                return None if role is Role.WAIT and car.waits else Build(car, parent, (*live[:place],), role)
+            parent = car.commit
         return None
+
+    def _live(self) -> list[Car[Load, Fault]]:
+        return [car for car in self.cars if car.fault is None]
+
+    def _role(self, car: Car[Load, Fault], live: list[Car[Load, Fault]]) -> Role:
+        if car.must_close or not self._rolls_up:
+            return Role.CLOSE
+        if car is not live[-1]:
+            return Role.RIDE
+        return Role.CLOSE if all(each.rides for each in live[:-1]) else Role.WAIT

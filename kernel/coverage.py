@@ -5,6 +5,8 @@ It is part of a commit's proof, so a check is named by its hash.
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
+from pathlib import PurePosixPath
 
 from kernel.scope import Scope
 
@@ -30,12 +32,16 @@ class Coverage:
     """What those deferred, and this one need not pass, since it is superseded or suspended."""
 
 
-def touches(inputs: Scope, paths: Iterable[str]) -> bool:
-    """Whether one of `paths` is an input, or a submodule or a link through which one is reached."""
-    return any(
-        inputs.covers(path) or any(entry.text.startswith(f"{path}/") for entry in inputs.entries)
-        for path in paths
-    )
-
-
 NO_COVERAGE = Coverage()
+
+
+def touches(inputs: tuple[str, ...], paths: Iterable[str]) -> bool:
+    """Whether a path is an input, or a submodule or a link on the way to one. Raises `InvalidScope`."""
+    scope, folders = _parsed(inputs)
+    return any(path in folders or scope.covers(path) for path in paths)
+
+
+@cache
+def _parsed(inputs: tuple[str, ...]) -> tuple[Scope, set[str]]:
+    scope = Scope(inputs)
+    return scope, {str(folder) for entry in scope.entries for folder in PurePosixPath(entry.text).parents}

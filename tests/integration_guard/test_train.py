@@ -5,7 +5,7 @@ def built(train, head):
     """Build all that is due. A commit is named by all that it holds."""
     train.realign(head)
     while build := train.next_build(head):
-        assert build.parent == head + "".join(build.ahead)
+        assert build.parent == head + "".join(car.load for car in build.ahead)
         build.car.parent, build.car.commit = build.parent, build.parent + build.car.load
     return [car.commit for car in train.cars]
 
@@ -25,16 +25,16 @@ def test_each_car_is_built_on_the_one_ahead():
 def test_only_the_first_car_is_ever_decided():
     train, a, b, c = train_of("abc")
     b.fault, c.passed = "broken", True
-    assert train.decided("0") is None
+    assert train.decided("0") == []
     a.passed = True
-    assert (train.decided("0"), train.decided("another head")) == (a, None)
+    assert (train.decided("0"), train.decided("another head")) == ([a], [])
 
 
 def test_a_landing_costs_no_rebuild():
     train, a, b, _ = train_of("abc")
     a.passed = b.passed = True
     train.leave(a)
-    assert (train.realign("0a"), train.decided("0a")) == ([], b)
+    assert (train.realign("0a"), train.decided("0a")) == ([], [b])
 
 
 def test_a_failed_car_keeps_its_place_and_is_bypassed():
