@@ -28,11 +28,14 @@ class CheckSelector:
         *,
         recheck_all: bool = False,
     ) -> None:
-        self.base = base
-        self.head = base
         self.guard_checks = tuple(guard_checks)
         self.final_checks = tuple(final_checks)
         self._recheck_all = recheck_all
+        self.restart(base)
+
+    def restart(self, base: str) -> None:
+        """Forget all that has landed. A task that began on a forgotten commit owes every check."""
+        self.base = self.head = base
         self._landed: list[Landing] = []
         self._landed_by = {base: 0}
         """For each commit that has been the head, how many children had landed by then."""

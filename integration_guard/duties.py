@@ -2,11 +2,14 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from integration_guard.check_selection import Landing
 from kernel.coverage import Coverage, Unchanged, touches
 from kernel.digest import digest
 from kernel.intent import Descriptor
+
+_hash = cache(digest)
 
 
 @dataclass(frozen=True)
@@ -28,11 +31,11 @@ class Duties:
         for check in self.checks:
             inherited.pop(check, None)
         return Coverage(
-            unchanged=tuple(Unchanged(digest(check), check.inputs or ()) for check in self.unchanged),
+            unchanged=tuple(Unchanged(_hash(check), check.inputs or ()) for check in self.unchanged),
             is_inside_rollup=self.deferred is not None,
-            deferred=tuple(map(digest, self.deferred or ())),
+            deferred=tuple(map(_hash, self.deferred or ())),
             covers=tuple(rider.landing.commit for rider in self.riders),
-            excused=tuple(map(digest, inherited)),
+            excused=tuple(map(_hash, inherited)),
         )
 
 

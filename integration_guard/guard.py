@@ -1,6 +1,7 @@
 """The guard: deliveries in, checked commits out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -48,7 +49,7 @@ class Guard:
         *,
         rolls_up: bool = False,
     ) -> None:
-        self._branch = branch
+        self.branch = branch
         self._selector = selector
         self._check_runner = check_runner
         self._notify = notify
@@ -89,10 +90,18 @@ class Guard:
     async def head(self) -> str:
         """The batch's head, with any commits of a person's adopted. Raises `LineageBroken`."""
         async with self._moving:
-            if tip := await self._branch.moved_to(self._selector.head):
+            if tip := await self.branch.moved_to(self._selector.head):
                 self._advance(HeadAdopted(tip))
                 self._changed.set()
             return self._selector.head
+
+    @asynccontextmanager
+    async def held(self) -> AsyncIterator[None]:
+        """Nothing lands in this block. It may move or replace `branch`, and restart the selector."""
+        async with self._moving:
+            yield
+            self._suspended.clear()
+            self._changed.set()
 
     async def run(self) -> NoReturn:
         """Drive the train until cancelled. Raises what is in `errors`."""
@@ -113,7 +122,7 @@ class Guard:
     async def _build(self, build: Build[_Request, Fault], nursery: trio.Nursery) -> None:
         car, delivery, riders = build.car, build.car.load.delivery, build.riders
         ahead = tuple(each.load.rider.landing for each in build.ahead if each.load.rider)
-        merged = await self._branch.merge(delivery, build.parent)
+        merged = await self.branch.merge(delivery, build.parent)
         if isinstance(merged, Conflict):
             conflict = Failure(Cause.INTEGRATION_CONFLICT, merged.detail, paths=merged.paths)
             car.parent, car.fault = build.parent, conflict
@@ -122,7 +131,7 @@ class Guard:
         if duties is None:
             car.waits = True
             return
-        commit = await self._branch.commit(delivery, merged, duties.checks, duties.coverage)
+        commit = await self.branch.commit(delivery, merged, duties.checks, duties.coverage)
         if car not in self._train.cars:
             return
         car.parent, car.commit, car.rides = build.parent, commit, duties.deferred is not None
@@ -174,12 +183,12 @@ class Guard:
             self._changed.set()
 
     async def _land(self, cars: Sequence[_Car]) -> None:
-        await self._branch.wait_until_free()
+        await self.branch.wait_until_free()
         async with self._moving:
             if self._train.decided(self._selector.head) != cars or cars[0].fault is not None:
                 return
             assert cars[-1].commit
-            if await self._branch.fast_forward(self._selector.head, cars[-1].commit):
+            if await self.branch.fast_forward(self._selector.head, cars[-1].commit):
                 for car in cars:
                     assert car.load.landing
                     self._advance(car.load.landing, car.load.delivery.intent, car.load.landing.grown)
