@@ -205,10 +205,11 @@ def _strictness(prepared: PreparedRun, forecast: Forecast) -> Iterator[Line]:
     by = f"by {listed(reviewers, 3)}" if reviewers else "and no reviewer is set"
     sandbox = "in a sandbox" if settings.sandbox else "with no sandbox"
     rechecked = "every earlier check" if settings.recheck == "all" else "the affected checks"
+    where = "once for each rollup" if settings.recheck == "rollup" else "on each commit"
     attempts = f"{count(settings.qa_failure_limit, 'attempt')} of up to {settings.host_timeout:g} s"
     budgets = ((flag_of(key), getattr(settings, key)) for key in sorted(BUDGETS))
     yield _heading("How strictly it is judged")
-    yield from _field("checks", f"run {sandbox}; recheck: {rechecked} on each commit")
+    yield from _field("checks", f"run {sandbox}; recheck: {rechecked} {where}")
     if may_grow := any(prepared.policy.may_grow(task.intent) for task, _ in to_do):
         growth = f"may each grow by {count(settings.max_growth, 'file')} in the paths of grow_into"
         yield from _field("scopes", growth)
