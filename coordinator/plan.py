@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernel.intent import Intent
+from kernel.intent import Intent, Listing
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,19 @@ class Task:
 
 
 @dataclass(frozen=True)
+class Template:
+    """A task with `for_each`, which stands for one task for each file."""
+
+    written: Task
+    """With its places, such as `{path}`, not filled in."""
+    for_each: tuple[str, ...]
+    matching: str | None
+    listing: Listing
+    paths: tuple[str, ...]
+    task_ids: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Plan:
     """A valid plan: ids are unique, every dependency exists, and there is no cycle."""
 
@@ -33,6 +46,10 @@ class Plan:
     """The files that it was read from, relative to the repository's root. They are in no scope."""
     github_repository: str | None = None
     """`owner/name`, if it was read from GitHub."""
+    templates: tuple[Template, ...] = ()
+    """Their tasks are among `tasks`."""
+    task_list: str | None = None
+    """The file in which Laneway ticks what has landed. It is in no scope."""
 
 
 def batch_branch(slug: str) -> str:

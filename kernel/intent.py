@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import cached_property
 
@@ -92,6 +92,23 @@ class Acceptance:
 
 
 @dataclass(frozen=True)
+class Ticks:
+    """The items of a task list that a task's commit marks as done."""
+
+    path: str
+    items: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Where a plan's template found its files."""
+
+    key: str
+    """The hash of what it looks for."""
+    commit: str
+
+
+@dataclass(frozen=True)
 class Intent:
     task_id: str
     goal: str
@@ -107,6 +124,11 @@ class Intent:
     """False if it changes no behaviour, so that no check can show that its change is needed."""
     subject: str | None = None
     """The first line of its commit, in place of what the setting `commit_subject` gives."""
+    ticks: Ticks | None = None
+    manual: bool = False
+    """It is for a person, and no agent is given it."""
+    listings: tuple[Listing, ...] = field(default=(), compare=False)
+    """Those of its whole plan. They reach its audit record, so that a clone lists the same files."""
 
     @cached_property
     def hash(self) -> str:
