@@ -1,0 +1,61 @@
+"""Holding landings to what they say of the checks that did not run on them. Pure."""
+
+from collections.abc import Sequence
+
+from integration_guard.audit import Audited
+from kernel.coverage import touches
+from kernel.scope import InvalidScope
+from lanes.text import listed
+
+
+def coverage_faults(landings: Sequence[Audited]) -> dict[str, str]:
+    """For each of `landings` whose coverage does not hold, in order, what is wrong."""
+    inside = {each.commit: each for each in landings if each.proof.coverage.is_inside_rollup}
+    last_of: dict[str, Audited] = {}
+    for last in landings:
+        commit = last.proof.parent
+        while last.commit not in inside and commit in inside and commit in last.proof.coverage.covers:
+            last_of[commit], commit = last, inside[commit].proof.parent
+    faults = (
+        (each, _rollup_fault(each, last_of.get(each.commit)) or _inputs_fault(each)) for each in landings
+    )
+    return {landing.commit: fault for landing, fault in faults if fault}
+
+
+def describe_coverage(landing: Audited) -> list[str]:
+    """For `audit verify`, beside the landing's other evidence."""
+    coverage = landing.proof.coverage
+    parts = []
+    if coverage.is_inside_rollup:
+        parts.append(f"left to its rollup: {len(coverage.deferred)}")
+    if coverage.covers:
+        parts.append(f"ends a rollup of {len(coverage.covers) + 1}, passing {len(landing.proof.rechecked)}")
+    if coverage.excused:
+        parts.append(f"superseded or suspended: {len(coverage.excused)}")
+    if coverage.unchanged:
+        parts.append(f"inputs unchanged: {len(coverage.unchanged)}")
+    return parts
+
+
+def _rollup_fault(landing: Audited, last: Audited | None) -> str | None:
+    coverage = landing.proof.coverage
+    if coverage.covers and (coverage.is_inside_rollup or coverage.covers[-1] != landing.proof.parent):
+        return "it claims to end a rollup that it does not end"
+    if not (coverage.is_inside_rollup or coverage.deferred):
+        return None
+    if last is None:
+        return "it left checks to the last commit of its rollup, which is cut off"
+    if set(coverage.deferred).difference(last.proof.rechecked, last.proof.coverage.excused):
+        return f"it left checks to {last.commit[:12]}, which did not run them all"
+    return None
+
+
+def _inputs_fault(landing: Audited) -> str | None:
+    paths = [change.path for change in landing.proof.changes(landing.record)]
+    try:
+        for each in landing.proof.coverage.unchanged:
+            if touched := [path for path in paths if touches(each.inputs, [path])]:
+                return f"it changes {listed(touched)}, and did not run a check that has that as an input"
+    except InvalidScope as error:
+        return f"its audit record is unreadable: {error}"
+    return None
