@@ -58,6 +58,13 @@ class Described:
     message: str
 
 
+@stored_as("SessionBegan")
+class SessionBegan:
+    """Stored at once, so that the conversation is known even if the attempt is cut short."""
+
+    session: Session
+
+
 @stored_as("AttemptEnded")
 class AttemptEnded:
     finished: bool
@@ -133,12 +140,19 @@ class Reopened:
     snapshot: Snapshot
 
 
+@stored_as("Escalated")
+class Escalated:
+    """It goes to the next agent of `escalation`. It is stored together with the event that parked it."""
+
+
 class Verb(StrEnum):
     RETRY = "retry"
     SKIP = "skip"
     APPROVE = "approve"
     WAIVE = "waive"
     REFUTE = "refute"
+    TELL = "tell"
+    TAKE = "take"
 
 
 @dataclass(frozen=True)
@@ -152,6 +166,13 @@ class Decision:
     """For an approval: the intent that the person saw."""
     changes: tuple[Change, ...] = ()
     """For an approval: the changes to protected lines. Without any, it is for the task's critical risk."""
+    as_is: bool = False
+    """For a retry: the lane's files go to the checks with no executor."""
+
+    @property
+    def interrupts(self) -> bool:
+        """Whether it ends the attempt under way."""
+        return self.verb in (Verb.SKIP, Verb.TELL, Verb.TAKE)
 
 
 @stored_as("Decided")
@@ -170,6 +191,7 @@ Event = (
     | FilesLost
     | AttemptStarted
     | Described
+    | SessionBegan
     | AttemptEnded
     | Snapshotted
     | Checked
@@ -180,6 +202,7 @@ Event = (
     | Unsettled
     | Outdated
     | Evicted
+    | Escalated
     | Reopened
     | Decided
 )

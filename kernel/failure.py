@@ -21,6 +21,15 @@ class Cause(StrEnum):
     INTEGRATION_CONFLICT = "batch_integration_conflict"
     INTEGRATION_CHECK_FAILED = "batch_integration_check_failed"
     DEPENDENCY_NOT_COMMITTED = "dependency_not_committed"
+    TAKEN = "taken"
+
+
+ESCALATED = frozenset(
+    {Cause.QA_FAILED, Cause.UNPROVEN, Cause.SCOPE_ESCAPE, Cause.NO_CHANGES}
+    | {Cause.HOST_FAILED, Cause.HOST_TIMEOUT, Cause.REVIEW_BLOCKED, Cause.REPLAN_REQUIRED}
+    | {Cause.INTEGRATION_CONFLICT, Cause.INTEGRATION_CHECK_FAILED}
+)
+"""What a stronger agent could change."""
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from kernel import events
 from kernel.digest import digest
 from kernel.events import Decision, Event, Verb
 from kernel.evidence import Approval, Binding, Change, QaEvidence, ReviewEvidence, Snapshot
-from kernel.failure import Cause, Failure
+from kernel.failure import ESCALATED, Cause, Failure
 from kernel.finding import Finding, after_refutation, after_review, after_waiver, disputed_items
 from kernel.intent import Intent
 from kernel.usage import Session
@@ -56,7 +56,14 @@ class TaskRecord:
     repairs: int = 0
     exclusive: bool = False
     """It has paid for one conflict of overlap or growth. From now on it has its paths to itself."""
+    rung: int = 0
+    """How often it has been escalated: 0 for the executor, 1 for the first agent of `escalation`."""
+    told: bool = False
+    """A person told it something after its last attempt began, so that attempt's result does not count."""
+    as_is: bool = False
+    """Its files are a person's. Where an executor would get them, it is parked instead."""
     failure: Failure | None = None
+    failure_when_taken: Failure | None = None
     notes: tuple[str, ...] = ()
     questions: tuple[str, ...] = ()
     """For each note, the executor's question that it answers, or nothing."""
@@ -126,12 +133,12 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         record = replace(record, failed_checks=record.failed_checks.union(event.failure.checks))
     match event:
         case events.Enrolled(intent):
-            return replace(_restarted(record), intent=intent, qa=None, review=None)
+            return _edited(replace(record, intent=intent, qa=None, review=None, rung=0))
         case events.Started():
             return replace(record, started=True)
         case events.Moved(snapshot, conflicts):
             # A conflict may leave no markers. Judged as it is, the lane's side would replace what landed.
-            phase = Phase.WORKING if conflicts else record.phase
+            phase = Phase.WORKING if conflicts and not record.as_is else record.phase
             record = replace(record, first_base=record.first_base or snapshot.base)
             return replace(
                 record, phase=phase, snapshot=snapshot, conflicts=conflicts, disturbed=True, behind=False
@@ -142,13 +149,16 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, disturbed=False)
         case events.FilesLost():
             record = replace(record, snapshot=None, protected=(), conflicts=(), disturbed=False, behind=False)
-            return replace(record, phase=Phase.WORKING, failure=None, session=None, qa=None, review=None)
+            record = replace(record, as_is=False, session=None, qa=None, review=None)
+            return replace(record, phase=Phase.WORKING, failure=None)
         case events.AttemptStarted():
-            return replace(record, attempts=record.attempts + 1, qa=None, review=None)
+            return replace(record, attempts=record.attempts + 1, told=False, qa=None, review=None)
+        case events.SessionBegan(session):
+            return replace(record, session=session)
         case events.Described(message):
             return replace(record, message=message)
         case events.AttemptEnded(finished, session, remark):
-            phase = Phase.JUDGING if finished else Phase.WORKING
+            phase = Phase.JUDGING if finished and not record.told else Phase.WORKING
             return replace(record, phase=phase, session=session or record.session, remark=remark)
         case events.Snapshotted(snapshot, protected):
             return replace(record, snapshot=snapshot, protected=protected)
@@ -160,9 +170,13 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             if not complete:
                 return replace(record, findings=findings)
             return replace(record, review=review, review_rounds=number, findings=findings)
+        case events.Failed(failure) if record.told:
+            return replace(record, phase=Phase.WORKING, failure=failure)
         case events.Failed(failure, limit):
-            phase = Phase.PARKED if record.failures + 1 >= limit else Phase.WORKING
+            phase = Phase.PARKED if record.failures + 1 >= limit or record.as_is else Phase.WORKING
             return replace(record, phase=phase, failure=failure, failures=record.failures + 1)
+        case events.Parked(failure) if record.parked_for is Cause.TAKEN:
+            return replace(record, failure_when_taken=failure)
         case events.Parked(failure):
             return replace(record, phase=Phase.PARKED, failure=failure)
         case events.Settled():
@@ -172,13 +186,15 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, phase=Phase.SETTLED, failure=None, conflicts=())
         case events.Reopened(commit, snapshot):
             record = replace(_restarted(record), snapshot=snapshot, landed_as=commit, skipped=False)
-            record = replace(record, failure=None, conflicts=(), qa=None, review=None)
+            record = replace(record, failure=None, conflicts=(), told=False, qa=None, review=None)
             return replace(record, phase=Phase.SETTLED, disturbed=True, behind=True)
         case events.Unsettled():
             return replace(record, phase=Phase.JUDGING)
         case events.Outdated():
             phase = Phase.JUDGING if record.phase is Phase.SETTLED else record.phase
             return replace(record, phase=phase, behind=True)
+        case events.Evicted(failure) if record.as_is:
+            return replace(record, phase=Phase.PARKED, failure=failure)
         case events.Evicted(failure, is_free=True):
             return replace(record, phase=Phase.WORKING, failure=failure, exclusive=True, behind=True)
         case events.Evicted(failure, rounds):
@@ -186,6 +202,10 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
                 return replace(record, phase=Phase.PARKED, failure=failure)
             repairs = record.repairs + 1
             return replace(record, phase=Phase.WORKING, failure=failure, repairs=repairs, behind=True)
+        case events.Escalated():
+            if record.parked_for is Cause.TAKEN:
+                raise InvalidTransition("Escalated while a person has the task")
+            return replace(_restarted(record), started=record.started, rung=record.rung + 1)
         case events.Decided(decision):
             return _decided(record, decision)
         case _:
@@ -204,7 +224,14 @@ _ALLOWED_IN: dict[type[Event], tuple[Phase, ...]] = {
     events.Settled: (Phase.JUDGING,),
     events.Unsettled: (Phase.SETTLED,),
     events.Evicted: (Phase.SETTLED,),
+    events.Escalated: (Phase.PARKED,),
 }
+
+
+def or_escalated(record: TaskRecord, event: Event, rungs: int) -> tuple[Event, ...]:
+    """`event`, and `Escalated` if it parks the task for what the next of `rungs` agents could change."""
+    is_next = record.rung < rungs and not record.as_is and apply(record, event).parked_for in ESCALATED
+    return (event, events.Escalated()) if is_next else (event,)
 
 
 def _restarted(record: TaskRecord) -> TaskRecord:
@@ -216,10 +243,22 @@ def _restarted(record: TaskRecord) -> TaskRecord:
         phase=Phase.WORKING,
         started=False,
         behind=record.snapshot is not None,
+        as_is=False,
         failures=0,
         repairs=0,
         rounds_before_retry=record.review_rounds,
     )
+
+
+def _edited(record: TaskRecord) -> TaskRecord:
+    """Editing the plan gives no executor a lane that a person has, or has handed back as it is."""
+    if record.parked_for is Cause.TAKEN:
+        return record
+    return _as_is(record) if record.as_is else _restarted(record)
+
+
+def _as_is(record: TaskRecord) -> TaskRecord:
+    return replace(_restarted(record), phase=Phase.JUDGING, as_is=True, told=False)
 
 
 def _decided(record: TaskRecord, decision: Decision) -> TaskRecord:
@@ -227,18 +266,14 @@ def _decided(record: TaskRecord, decision: Decision) -> TaskRecord:
     match decision.verb:
         case Verb.SKIP:
             return replace(record, skipped=True)
-        case Verb.RETRY:
-            record = replace(record, skipped=False, started=False)
-            # A task that was skipped while it ran goes on where it was, unless it is told something.
-            if cause is None and not decision.note:
-                return record
-            if decision.note:
-                asked = record.failure.detail if record.failure and cause is Cause.QUESTION else ""
-                notes, questions = (*record.notes, decision.note), (*record.questions, asked)
-                record = replace(record, notes=notes, questions=questions)
-            # It was the reviewer that failed, so the executor has nothing to do unless it is told something.
-            review_again = cause is Cause.REVIEW_INCOMPLETE and not decision.note
-            return replace(_restarted(record), phase=Phase.JUDGING if review_again else Phase.WORKING)
+        case Verb.TAKE:
+            earlier = record.failure_when_taken if cause is Cause.TAKEN else record.failure
+            taken = Failure(Cause.TAKEN, "A person has taken over its lane.")
+            return replace(record, phase=Phase.PARKED, failure=taken, failure_when_taken=earlier)
+        case Verb.TELL if cause is None:
+            return replace(_noted(record, decision.note), phase=Phase.WORKING, told=True, as_is=False)
+        case Verb.RETRY | Verb.TELL:
+            return _retried(replace(record, skipped=False, started=False), decision)
         case Verb.APPROVE:
             return _approved(record, decision, cause)
         case Verb.WAIVE:
@@ -248,6 +283,25 @@ def _decided(record: TaskRecord, decision: Decision) -> TaskRecord:
             return _answered(record, findings, cause)
 
 
+def _retried(record: TaskRecord, decision: Decision) -> TaskRecord:
+    # A task that was skipped while it ran goes on where it was, unless it is told something.
+    if record.phase is not Phase.PARKED and not (decision.note or decision.as_is):
+        return record
+    # It was the reviewer that failed, so the executor has nothing to do unless it is told something.
+    review_again = record.parked_for is Cause.REVIEW_INCOMPLETE and not decision.note
+    if record.parked_for is Cause.TAKEN:
+        record = replace(record, failure=record.failure_when_taken, failure_when_taken=None)
+    if decision.as_is or (review_again and record.as_is):
+        return _as_is(record)
+    record = _restarted(_noted(record, decision.note) if decision.note else record)
+    return replace(record, phase=Phase.JUDGING) if review_again else record
+
+
+def _noted(record: TaskRecord, note: str) -> TaskRecord:
+    asked = record.failure.detail if record.failure and record.parked_for is Cause.QUESTION else ""
+    return replace(record, notes=(*record.notes, note), questions=(*record.questions, asked))
+
+
 def _approved(record: TaskRecord, decision: Decision, cause: Cause | None) -> TaskRecord:
     approval = Approval(decision.intent_hash or record.intent.hash, not decision.changes, decision.changes)
     if approval not in record.approvals:
@@ -255,7 +309,7 @@ def _approved(record: TaskRecord, decision: Decision, cause: Cause | None) -> Ta
     if cause is not (Cause.CRITICAL_RISK if approval.critical else Cause.PROTECTED_CHANGE):
         return record
     # A task is parked for its change once QA has passed, and for its intent before the executor runs.
-    return _restarted(record) if record.qa is None else _judged_again(record)
+    return _restarted(record) if record.qa is None and not record.as_is else _judged_again(record)
 
 
 def _answered(record: TaskRecord, findings: tuple[Finding, ...], cause: Cause | None) -> TaskRecord:

@@ -25,3 +25,7 @@ class Session:
     id: str
     usage: Usage
     """The running total that the host last reported, for hosts that count across resumes."""
+    command: tuple[str, ...] = ()
+    """Opens it for a person, when run in the lane. Empty if the host has no such command."""
+    owner: str = ""
+    """Tells the agents of `fallback` and `escalation` apart. Empty for the executor."""

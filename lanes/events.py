@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kernel.eventlog import stored_as
-from kernel.failure import Failure
+from kernel.failure import Cause, Failure
 from kernel.finding import Claim, Status
 from kernel.usage import Usage
 
@@ -20,12 +20,28 @@ class Step(StrEnum):
     GUARD = "guard"
 
 
+@dataclass(frozen=True)
+class AgentName:
+    agent: str
+    """Its place in the settings: `executor`, `reviewer`, `fallback 1`, `escalation 2`."""
+    program: str = ""
+    """Its host, model and effort. Empty for a command."""
+
+    def __str__(self) -> str:
+        return f"{self.agent} ({self.program})" if self.program else self.agent
+
+
+EXECUTOR, REVIEWER = AgentName("executor"), AgentName("reviewer")
+
+
 @stored_as("StepEntered")
 class StepEntered:
     task_id: str
     step: Step
     attempt: int
     log: str | None = None
+    by: AgentName | None = None
+    """Who makes the attempt, or whom it waits for."""
 
 
 @stored_as("AgentActive")
@@ -38,6 +54,7 @@ class AgentActive:
 class Spent:
     task_id: str
     usage: Usage
+    by: AgentName | None = None
 
 
 @stored_as("CheckEnded")
@@ -81,6 +98,26 @@ class FindingsChanged:
 class HostsPaused:
     seconds: float
     detail: str
+    by: AgentName | None = None
+    """The agent that is limited."""
+    stand_in: AgentName | None = None
+    """The agent that gets its work meanwhile."""
 
 
-Notice = StepEntered | AgentActive | Spent | CheckEnded | AttemptFailed | FindingsChanged | HostsPaused
+@stored_as("ChildEscalated")
+class ChildEscalated:
+    task_id: str
+    rung: int
+    reason: Cause
+
+
+Notice = (
+    StepEntered
+    | AgentActive
+    | Spent
+    | CheckEnded
+    | AttemptFailed
+    | FindingsChanged
+    | HostsPaused
+    | ChildEscalated
+)

@@ -1,4 +1,4 @@
-"""The pause after a host's fault that is not the task's: no host starts until it has passed."""
+"""The pause after a host's fault that is not the task's: that agent gets no job until it has passed."""
 
 import time
 from collections import Counter, defaultdict
@@ -69,10 +69,27 @@ class Pause:
         self._waited = 0.0
         self._next = FIRST_SECONDS
         self._false_starts: defaultdict[tuple[str, bool], _FalseStarts] = defaultdict(_FalseStarts)
+        self._fault: HostUnavailable | None = None
+        self._is_stated = False
 
     @property
     def is_on(self) -> bool:
-        return self._left > 0
+        return self.left > 0
+
+    @property
+    def lasting_fault(self) -> HostUnavailable | None:
+        """What it was given up for, unless that has a stated end which has come within reach."""
+        is_near = self._is_stated and self.left <= max(self._max_wait - self._waited, 0)
+        return None if is_near else self._fault
+
+    def give_up(self, fault: HostUnavailable, result: HostResult) -> None:
+        """Pause although `on_result` raised `fault`. With no stated end, the agent is tried now and then."""
+        stated = min(result.retry_after or 0, _FAR_SECONDS)
+        # Jobs that were running when it was given up report the same fault.
+        if not (self._fault and stated < self.left + FIRST_SECONDS):
+            self._is_stated = stated > 0
+            self._begin(max(stated if self._is_stated else LONGEST_SECONDS, self.left), result)
+        self._fault = fault
 
     async def wait(self) -> None:
         while self.is_on:  # noqa: ASYNC110  The pause may have grown, or the machine may have slept.
@@ -83,6 +100,8 @@ class Pause:
 
         Raises `HostUnavailable` if waiting does not or did not help.
         """
+        if not self.is_on:
+            self._fault = None
         false_starts = self._false_starts[caller.host, caller.angle is None]
         match result.ending:
             case Ending.DENIED:
@@ -90,7 +109,7 @@ class Pause:
                 raise HostUnavailable(result.detail, remedy)
             case Ending.DONE:
                 false_starts.succeeded(caller)
-                self._waited, self._next = self._left, FIRST_SECONDS
+                self._waited, self._next = self.left, FIRST_SECONDS
             case Ending.BUSY:
                 self._pause_for_limit(result)
             case Ending.UNEXPLAINED:
@@ -111,14 +130,14 @@ class Pause:
         return result
 
     @property
-    def _left(self) -> float:
+    def left(self) -> float:
         # Trio's clock stands still while the machine sleeps, and a limit's does not.
         return max(min(self._until - trio.current_time(), self._until_by_wall_clock - time.time()), 0)
 
     def _pause_for_limit(self, result: HostResult) -> None:
-        stated, allowed = result.retry_after or 0, self._max_wait - self._waited + self._left
+        stated, allowed = result.retry_after or 0, self._max_wait - self._waited + self.left
         # Hosts that were running when the pause began report the same fault, and do not lengthen it.
-        if self.is_on and stated < self._left + FIRST_SECONDS:
+        if self.is_on and stated < self.left + FIRST_SECONDS:
             return
         if stated > max(allowed, 0):
             when = time.strftime("%Y-%m-%d %H:%M %Z", time.localtime(time.time() + min(stated, _FAR_SECONDS)))
@@ -127,7 +146,7 @@ class Pause:
         if allowed <= 0:
             detail = f"The host was still unavailable after {self._waited:g} s of waiting.\n{result.detail}"
             raise HostUnavailable(detail, "Wait until the limit has lifted, or raise --max-wait")
-        self._waited -= self._left
+        self._waited -= self.left
         self._waited += self._begin(max(stated, min(self._next, allowed)), result)
 
     def _begin(self, seconds: float, result: HostResult) -> float:

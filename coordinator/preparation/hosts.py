@@ -1,6 +1,6 @@
 """Choosing the executor and the reviewer of each task from the settings and the plan."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from coordinator.plan import Task
@@ -8,9 +8,12 @@ from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.intent import Risk
 from kernel.policy import Policy
+from lanes.events import Notice
 from lanes.hosts.catalog import HOST_NAMES, check_choice, open_host
 from lanes.hosts.command import CommandHost
 from lanes.hosts.protocol import Host, HostChoice, HostUnavailable, InvalidChoice
+from lanes.roster import Roster
+from lanes.task_hosts import TaskHosts
 from lanes.text import listed
 
 Choice = HostChoice | str | None
@@ -79,6 +82,24 @@ def hosts_for(settings: Settings, task: Task, env: Mapping[str, str]) -> ChosenH
     if executor is None:
         raise _no_host()
     return ChosenHosts(_open(executor, settings, env), _open(reviewer, settings, env) if reviewer else None)
+
+
+def task_hosts(
+    settings: Settings, task: Task, env: Mapping[str, str], roster: Roster, notify: Callable[[Notice], None]
+) -> TaskHosts:
+    """Raises `Refusal`."""
+    chosen = hosts_for(settings, task, env)
+    return TaskHosts(
+        executor=chosen.executor,
+        reviewer=chosen.reviewer,
+        pause=roster._pauses[""],
+        notify=notify,
+        host_timeout=settings.host_timeout,
+        failure_limit=settings.qa_failure_limit,
+        angles=settings.angles,
+        directive=settings.review_directive,
+        guard_checks=settings.guard_checks,
+    )
 
 
 def default_executor(settings: Settings, env: Mapping[str, str]) -> Host:

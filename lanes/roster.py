@@ -1,0 +1,75 @@
+"""Which agent gets the next job: the first of a list that is not limited or unavailable."""
+
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import trio
+
+from lanes.events import AgentName, HostsPaused
+from lanes.hosts.protocol import Host, HostResult, HostUnavailable
+from lanes.pause import LONGEST_SECONDS, Caller, Pause
+
+
+@dataclass(frozen=True)
+class Agent:
+    name: AgentName
+    host: Host
+    key: str
+    """Equal for agents with the same program, model, effort and arguments. They meet the same limits."""
+
+
+class Roster:
+    """The pauses of a run's agents. Each method takes the agents that may do one job, the preferred first."""
+
+    def __init__(self, max_wait: float, notify: Callable[[HostsPaused], None]) -> None:
+        self._notify = notify
+        self._begun: list[HostsPaused] = []
+        self._pauses: defaultdict[str, Pause] = defaultdict(lambda: Pause(max_wait, self._begun.append))
+        self._gave_way: set[tuple[str, str]] = set()
+
+    def first_free(self, agents: Sequence[Agent]) -> Agent | None:
+        """Raises `HostUnavailable` if there is none, and none is worth waiting for."""
+        free = next((each for each in agents if not self._pauses[each.key].is_on), None)
+        if free is None:
+            self._require_hope(agents)
+        return free
+
+    async def wait_for(self, agents: Sequence[Agent]) -> Agent:
+        """Raises `HostUnavailable`."""
+        # A pause may have grown, or the machine may have slept.
+        while not (free := self.first_free(agents)):  # noqa: ASYNC110
+            await trio.sleep(min(LONGEST_SECONDS, *(self._pauses[each.key].left for each in agents)))
+        return free
+
+    def gives_way(self, task_id: str, agent: Agent) -> bool:
+        """True the first time that a task is to wait for `agent`. Started again, it waits in its slot."""
+        is_first = (task_id, agent.key) not in self._gave_way
+        self._gave_way ^= {(task_id, agent.key)}
+        return is_first
+
+    def on_result(
+        self, agents: Sequence[Agent], agent: Agent, result: HostResult, caller: Caller
+    ) -> HostResult:
+        """As `Pause.on_result`, but it raises `HostUnavailable` only if no other of `agents` can help."""
+        pause = self._pauses[agent.key]
+        self._begun.clear()
+        try:
+            result = pause.on_result(result, caller)
+        except HostUnavailable as fault:
+            pause.give_up(fault, result)
+            self._require_hope(agents)
+        for notice in self._begun:
+            stand_in = next((each.name for each in agents if not self._pauses[each.key].is_on), None)
+            self._notify(replace(notice, by=agent.name, stand_in=stand_in))
+        return result
+
+    def _require_hope(self, agents: Sequence[Agent]) -> None:
+        faults = {each.name: fault for each in agents if (fault := self._pauses[each.key].lasting_fault)}
+        if len(faults) < len(agents):
+            return
+        first = faults[agents[0].name]
+        if len(agents) == 1:
+            raise HostUnavailable(str(first), first.remedy)
+        lines = (f"{name}: {fault}" for name, fault in faults.items())
+        raise HostUnavailable("\n".join(("No listed agent is available.", *lines)), first.remedy)
