@@ -1,7 +1,7 @@
 """The pool of clean checkouts: `(commit, descriptor) → verdict` on this machine."""
 
-import itertools
 import math
+import secrets
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -11,12 +11,14 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
+from integration_guard.kept_checkouts import seal, sealed_in, unseal
 from kernel.intent import Command, Descriptor
 from lanes.git.durability import is_whole
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree, is_verbatim
 from lanes.git.objects import find_file
 from lanes.git.worktree import Worktree
+from lanes.processes.ports import Reservation
 from lanes.verdict import Verdict
 from lanes.workspaces.context import Context
 from lanes.workspaces.file_times import FileTimes
@@ -130,13 +132,32 @@ class _Checkout:
 
 
 class Pool:
-    def __init__(self, context: Context, folder: Path, size: int, reservations: AsyncExitStack) -> None:
+    def __init__(
+        self,
+        context: Context,
+        folder: Path,
+        size: int,
+        reservations: AsyncExitStack,
+        *,
+        is_cold: bool = False,
+    ) -> None:
+        """With `is_cold`, no build cache survives a move to another commit."""
         self._context = context
         self._folder = folder
         self._reservations = reservations
         self._leases = Leases(size)
         self._checkouts: dict[Slot, _Checkout] = {}
-        self._numbers = itertools.count(1)
+        self._is_cold = is_cold
+        self._inherited: list[Worktree] = []
+
+    def inherit(self) -> None:
+        """Use the checkouts that an earlier run left in the folder, before any is made. Blocking."""
+        self._inherited = sealed_in(self._context, self._folder)
+
+    def leave(self) -> None:
+        """Leave the checkouts for a later run. No check may be running. Blocking."""
+        for checkout in self._checkouts.values():
+            seal(self._context, checkout.workspace.worktree)
 
     async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
         """Raises `GitError` or `OSError` where the machine is at fault."""
@@ -184,15 +205,33 @@ class Pool:
         # A check may delete the very folder that it runs in.
         if old and old.workspace.worktree.path.is_dir() and old.workspace.worktree.git_dir.is_dir():
             return old
-        path = self._folder / f"check-{next(self._numbers)}"
-        worktree = await run_sync(Worktree.create, self._context.repository, path, commit)
         if old:
             reservation = old.workspace.reservation
         else:
             reservation = await self._reservations.enter_async_context(self._context.port_ranges.reserve())
-        workspace = Workspace(self._context, worktree, reservation)
-        self._checkouts[slot] = _Checkout(workspace, FileTimes(worktree, _FILE_TIMES_LIMIT))
+        self._checkouts[slot] = await run_sync(self._open_checkout, reservation, commit)
         return self._checkouts[slot]
+
+    def _open_checkout(self, reservation: Reservation, commit: str) -> _Checkout:
+        def checkout_of(worktree: Worktree) -> _Checkout:
+            workspace = Workspace(self._context, worktree, reservation)
+            return _Checkout(workspace, FileTimes(worktree, _FILE_TIMES_LIMIT, workspace.caches))
+
+        try:
+            inherited = self._inherited.pop(0)
+        except IndexError:
+            pass
+        else:
+            try:
+                unseal(inherited)
+                checkout = checkout_of(inherited)
+                checkout.is_clean = self._clean(checkout, commit, None)
+                return checkout
+            except (GitError, OSError, ValueError):  # Whatever was done to it is no fault of the commit's.
+                inherited.remove()
+        # Never an earlier one's name, under which a process of a killed run might still write.
+        path = self._folder / f"check-{secrets.token_hex(4)}"
+        return checkout_of(Worktree.create(self._context.repository, path, commit))
 
     def _clean(self, checkout: _Checkout, commit: str, prepare: Command | None) -> bool:
         """Leave no trace of the last check. False if the checkout needs `setup`."""
@@ -204,6 +243,8 @@ class Pool:
         file_times.invalidate()
         checkout.environment = None
         is_clean = is_intact and not checkout.prepared_files
+        if self._is_cold and checkout.commit not in (None, commit):
+            workspace.caches.delete()
         if not is_same:
             checkout.commit, checkout.prepared, checkout.prepared_files = commit, None, ()
         workspace.restore(commit, checkout.prepared_files, is_clean=is_clean)
@@ -231,18 +272,35 @@ class Pool:
                 return verdict
             # What it did to tracked files is lost when the checkout is cleaned, so then it must run again.
             if not await run_sync(workspace.worktree.modified_files):
-                checkout.prepared_files = await run_sync(workspace.worktree.untracked)
+                checkout.prepared_files = await run_sync(
+                    lambda: workspace.worktree.untracked(but=workspace.caches.find())
+                )
                 checkout.prepared = prepare
         return Verdict(passed=True)
 
 
 @asynccontextmanager
-async def open_pool(context: Context, folder: Path, size: int) -> AsyncIterator[Pool]:
+async def open_kept_pool(context: Context, folder: Path, size: int) -> AsyncIterator[Pool]:
+    """A pool whose checkouts stay in `folder` for the next one. No other process may use the folder."""
+    async with AsyncExitStack() as reservations:
+        pool = Pool(context, folder, size, reservations)
+        await run_sync(pool.inherit)
+        try:
+            yield pool
+        finally:
+            with trio.CancelScope(shield=True):
+                await run_sync(pool.leave)
+
+
+@asynccontextmanager
+async def open_pool(
+    context: Context, folder: Path, size: int, *, is_cold: bool = False
+) -> AsyncIterator[Pool]:
     """At most `size` checkouts in `folder`, made on demand. The folder is cleared before and after."""
     await run_sync(clear_scratch, context.repository, folder)
     async with AsyncExitStack() as reservations:
         try:
-            yield Pool(context, folder, size, reservations)
+            yield Pool(context, folder, size, reservations, is_cold=is_cold)
         finally:
             with trio.CancelScope(shield=True):
                 async with trio.open_nursery() as nursery:  # Side by side, since each may be large.

@@ -14,6 +14,7 @@ from coordinator.readers.initiative import check_slug
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import remove_leftover_checkouts
 from integration_guard.branch import drop_candidates
+from integration_guard.kept_checkouts import kept_checkouts, why_kept
 from lanes.git.repository import Repository
 from lanes.processes.marks import batch_mark, end_marked
 
@@ -47,6 +48,8 @@ def abandon(slug: str, *, cwd: Path | None = None) -> Abandoned:
         with runner_lock(layout):
             end_marked(batch_mark(layout.key))
             remove_leftover_checkouts(repository, layout)
+            for checkout in kept_checkouts(repository):  # No batch may be left to release them.
+                why_kept(checkout, release=True)
             drop_candidates(repository, slug)
             stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
             renamed = _rename_branches(repository, layout, f"{ABANDONED}/{slug}/{stamp}")

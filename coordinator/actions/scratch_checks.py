@@ -44,7 +44,7 @@ async def open_scratch_checks(prepared: PreparedRun) -> AsyncIterator[ScratchChe
         key, logs = f"{layout.key}t{folder.name}", folder / "logs"
         async with (
             open_context(layout.location, prepared.env, key, setup_spec, sandbox=settings.sandbox) as context,
-            open_checkers(prepared, context, scratch_folder(folder), folder) as checkers,
+            open_checkers(prepared, context, scratch_folder(folder), folder, may_be_warm=False) as checkers,
         ):
             await run_sync(delete_tree, logs)
             yield ScratchChecks(checkers.clean, logs)

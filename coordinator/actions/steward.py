@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from coordinator.batch.events import Event, LaneReleased
 from coordinator.batch.journal import Journal
@@ -15,11 +16,12 @@ from coordinator.batch.tasks import delivered
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import (
-    lane_lock,
     leftover_checkouts,
     place_at,
     remove_leftover_checkouts,
 )
+from coordinator.running.spare_lanes import lane_lock
+from integration_guard import kept_checkouts
 from integration_guard.events import ChildLanded
 from kernel.eventlog import Entry
 from lanes import steward
@@ -34,8 +36,10 @@ class Offer:
 
 @dataclass(frozen=True)
 class LaneReport:
+    """A lane, or with the `task_id` `_guard`, a checkout that the guard keeps between runs."""
+
     task_id: str
-    state: ChildState
+    state: ChildState | Literal["kept"]
     path: str
     branch: str
     disk_bytes: int
@@ -65,12 +69,16 @@ def provision_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None
 
 def list_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None = None) -> list[LaneReport]:
     with _open(slug, cwd) as batch:
-        return [batch.inspect(child, Path(child.lane)) for child in batch.each(task_ids) if child.lane]
+        lanes = [batch.inspect(child, Path(child.lane)) for child in batch.each(task_ids) if child.lane]
+        return lanes if task_ids else lanes + _guard_checkouts(batch.repository, release=False)
 
 
 def release_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None = None) -> list[LaneReport]:
-    """Remove the lanes whose work has landed and that have not changed since. Their branches stay."""
-    reports = []
+    """Remove the lanes whose work has landed and that have not changed since. Their branches stay.
+
+    Without `task_ids`, the guard's checkouts that no run is using go too.
+    """
+    reports, folders = [], set()
     with _open(slug, cwd) as batch:
         journal = batch.journal
         for child in batch.each(task_ids):
@@ -79,12 +87,27 @@ def release_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None =
                 if report.releasable:
                     steward.remove(batch.repository, Path(report.path))
                     journal.append(LaneReleased(report.task_id))
+                    folders.add(Path(report.path).parent)
                 reports.append(replace(report, released=report.releasable))
         if leftover_checkouts(batch.repository, journal.layout) and not has_runner(journal.layout):
             with runner_lock(journal.layout):
                 remove_leftover_checkouts(batch.repository, journal.layout)
+        if not task_ids:
+            reports += _guard_checkouts(batch.repository, release=True)
         if journal.state.run:
-            steward.remove_empty_folders(Path(journal.state.run.lanes_folder))
+            own = Path(journal.state.run.lanes_folder)
+            # A lane that it took over is in another batch's folder.
+            for folder in {own, *(each for each in folders if each.parent == own.parent)}:
+                steward.remove_empty_folders(folder)
+    return reports
+
+
+def _guard_checkouts(repository: Repository, *, release: bool) -> list[LaneReport]:
+    reports = []
+    for each in kept_checkouts.kept_checkouts(repository):
+        size, why = steward.disk_use(repository, each.path), kept_checkouts.why_kept(each, release=release)
+        name, is_free = kept_checkouts.FOLDER, why is None
+        reports.append(LaneReport(name, "kept", str(each.path), "", size, is_free, why, release and is_free))
     return reports
 
 

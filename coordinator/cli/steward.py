@@ -28,7 +28,7 @@ def provision(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
 @_tasks_argument
 @json_option
 def list_(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
-    """Show each lane's state and disk use, and whether it is safe to release."""
+    """Show each lane and kept guard checkout: its state, its disk use, and whether it is safe to release."""
     lanes = list_lanes(slug, tasks)
     show_result(as_json, lanes, _table(lanes))
 
@@ -40,6 +40,7 @@ def list_(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
 def release(slug: str, tasks: tuple[str, ...], as_json: bool) -> int:
     """Remove the lanes whose work has landed and that have not changed since. Branches stay.
 
+    Without a TASK, the checkouts that the guard keeps go too.
     Exits 1 if the lane of a TASK that you named has to stay.
     """
     lanes = release_lanes(slug, tasks)

@@ -1,11 +1,12 @@
 """Choosing which worktree a child gets, from the built-in steward or from an external one."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
+import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch.events import LaneAssigned, LaneRequested, OfferRefused, Warned
@@ -13,7 +14,7 @@ from coordinator.batch.layout import Layout
 from coordinator.batch.state import Child
 from coordinator.batch.tasks import delivered
 from coordinator.running.journal_writer import JournalWriter
-from kernel.locks import file_lock
+from coordinator.running.spare_lanes import is_taken, lane_lock, take_from_another_batch
 from kernel.record import Phase, TaskRecord
 from lanes.git.errors import GitError
 from lanes.git.location import other_owner
@@ -32,6 +33,8 @@ class LaneAllocator:
     reuses: bool
     _claimed: set[str] = field(default_factory=set)
     """The landed children whose lanes have been considered for reuse."""
+    _others_may_have_lanes: bool = True
+    _taking: trio.Lock = field(default_factory=trio.Lock)
 
     def can_provide(self, record: TaskRecord) -> bool:
         child = self.journal.state.children[record.intent.task_id]
@@ -40,7 +43,9 @@ class LaneAllocator:
     async def place_of(self, child: Child, *, has_files: bool) -> Place:
         """A child whose record has files gets no spare lane: what is in that would pass for its work."""
         task_id, may_reuse = child.task.id, self.reuses and not has_files
-        if not self._has_lane(child) and not (may_reuse and await self._take_spare_lane(task_id)):
+        if not self._has_lane(child) and not (
+            may_reuse and (await self._take_spare_lane(task_id) or await self._take_over_lane(task_id))
+        ):
             self.journal.append(LaneAssigned(task_id, str(self._free_path(task_id))))
         await self.journal.flush()
         assert child.lane
@@ -82,13 +87,12 @@ class LaneAllocator:
         return bool(lane and lane.is_dir() and not other_owner(self.repository.common_dir, lane))
 
     def _free_path(self, task_id: str) -> Path:
-        """The task's own name, unless another task or another copy of the repository has a lane there."""
+        """The task's own name, unless another task, batch or copy of the repository has a lane there."""
         children = self.journal.state.children.values()
         taken = {child.lane for child in children if child.task.id != task_id}
         paths = (self.folder / f"{task_id}{f'+{number}' if number else ''}" for number in count())
-        return next(
-            p for p in paths if str(p) not in taken and not other_owner(self.repository.common_dir, p)
-        )
+        free = (p for p in paths if str(p) not in taken and not other_owner(self.repository.common_dir, p))
+        return next(path for path in free if not is_taken(self.repository, path, self.folder))
 
     async def _take_spare_lane(self, task_id: str) -> bool:
         for child in list(self.journal.state.children.values()):
@@ -97,28 +101,30 @@ class LaneAllocator:
                 lane = Path(child.lane)
                 with suppress(BlockingIOError), lane_lock(self.journal.layout, child.task.id, wait=False):
                     files = await run_sync(delivered, self.journal.layout, child)
-                    is_ours = lane.parent == self.folder
+                    is_ours = lane.parent.parent == self.folder.parent
                     if is_ours and files and await run_sync(hand_over, self.repository, lane, files):
                         self.journal.append(LaneAssigned(task_id, str(lane)))
                         await self.journal.flush()
                         return True
         return False
 
+    async def _take_over_lane(self, task_id: str) -> bool:
+        async with self._taking:
+            if not self._others_may_have_lanes:
+                return False
+            with trio.CancelScope(shield=True):  # Or the lane would be in no batch.
+                lane = await run_sync(
+                    take_from_another_batch, self.repository, self.journal.layout, self.folder
+                )
+                if lane:
+                    self.journal.append(LaneAssigned(task_id, str(lane)))
+                    await self.journal.flush()
+            self._others_may_have_lanes = lane is not None
+            return lane is not None
+
 
 def place_at(layout: Layout, task_id: str, path: Path) -> Place:
     return Place(path, layout.lane_branch(task_id), layout.pins(task_id))
-
-
-@contextmanager
-def lane_lock(layout: Layout, task_id: str, *, wait: bool = True) -> Iterator[None]:
-    """Keeps `lane-steward` and the runner from releasing and reusing one child's lane at the same time.
-
-    Without `wait`, raises `BlockingIOError` if another process has it.
-    """
-    folder = layout.task_folder(task_id)
-    folder.mkdir(parents=True, exist_ok=True)
-    with file_lock(folder / "lane.lock", wait=wait):
-        yield
 
 
 def leftover_checkouts(repository: Repository, layout: Layout) -> list[tuple[Worktree, Path]]:

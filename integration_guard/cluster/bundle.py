@@ -11,6 +11,7 @@ from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
 
+from kernel.digest import digest
 from lanes.git.files import files_in
 from lanes.git.packs import object_format
 from lanes.git.repository import Repository
@@ -36,11 +37,19 @@ class Bundle:
     sandbox: bool
     copies: Mapping[str, tuple[int, bytes]]
     """The mode of each `copy` file, and its content or link target."""
+    kept_as: str | None = None
+    """The name under which a node keeps the checkouts for the next run, if it does."""
 
     @classmethod
     def of(cls, repository: Repository, setup_spec: SetupSpec, *, sandbox: bool) -> "Bundle":
         copies = _read_copies(repository, setup_spec.copies) if setup_spec.copies else {}
-        return cls(object_format(repository), replace(setup_spec, copies=tuple(copies)), sandbox, copies)
+        spec, place = (
+            replace(setup_spec, copies=tuple(copies)),
+            (os.uname().nodename, str(repository.common_dir)),
+        )
+        # `copy` files often hold secrets, and a build may hold them too.
+        kept_as = digest(place)[-12:] if spec.keep and not copies else None
+        return cls(object_format(repository), spec, sandbox, copies, kept_as)
 
     def unpack(self, root: Path) -> None:
         """Put the `copy` files where a checkout of the user's would have them."""

@@ -9,6 +9,7 @@ import multiprocessing
 import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from subprocess import STDOUT
 
@@ -26,7 +27,7 @@ from integration_guard.cluster.pipe import (
 )
 from integration_guard.errors import ClusterUnavailable
 from kernel.intent import Descriptor
-from lanes.verdict import Verdict
+from lanes.verdict import Checker, Verdict
 from lanes.workspaces.context import Context
 
 DRIVER = (sys.executable, "-I", "-m", "integration_guard.cluster.driver")
@@ -46,13 +47,20 @@ class Cluster:
         self._waiting: dict[int, trio.MemorySendChannel[Verdict | Exception]] = {}
         self.error: Exception | None = None
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+    @property
+    def cold(self) -> Checker:
+        """The same cluster, with checkouts that start each commit without build caches."""
+        return _Cold(self)
+
+    async def check(
+        self, commit: str, descriptor: Descriptor, log: Path, *, is_cold: bool = False
+    ) -> Verdict:
         """Raises `ClusterUnavailable`, or `GitError` or `OSError` where this machine is at fault."""
         if self.error:
             raise self.error
         number = next(self._numbers)
         self._waiting[number], responses = trio.open_memory_channel[Verdict | Exception](1)
-        self._pipe.send(Request(number, commit, descriptor, log))
+        self._pipe.send(Request(number, commit, descriptor, log, is_cold))
         try:
             result = await responses.receive()
         finally:
@@ -84,6 +92,14 @@ class Cluster:
             what = f"has not answered for {seconds:g} s"
         detail = f"The cluster at {self._job_spec.address} {what}. What Ray printed is in {self._log}"
         return ClusterUnavailable(detail, _REMEDY)
+
+
+@dataclass(frozen=True)
+class _Cold:
+    cluster: Cluster
+
+    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+        return await self.cluster.check(commit, descriptor, log, is_cold=True)
 
 
 @asynccontextmanager

@@ -53,7 +53,7 @@ class Dispatch:
         # Ray would try again by itself, but would leave the lost check's processes running.
         self._task = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(run_on_node)
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+    async def check(self, commit: str, descriptor: Descriptor, log: Path, is_cold: bool = False) -> Verdict:
         """Raises `ClusterUnavailable`, or `GitError` or `OSError` where this machine is at fault."""
         async with self._packing:
             if commit not in self._uploads:
@@ -61,7 +61,7 @@ class Dispatch:
         if isinstance(packs := self._uploads[commit], str):
             detail = f"{commit[:12]} cannot be sent to a cluster: {packs}."
             return Verdict(False, detail, setup_failed=True)
-        result = await self._run_with_retries(commit, descriptor, packs)
+        result = await self._run_with_retries(commit, descriptor, packs, is_cold)
         if result.verdict.log is None:
             return result.verdict
         await trio.Path(log.parent).mkdir(parents=True, exist_ok=True)
@@ -81,7 +81,7 @@ class Dispatch:
         return tuple(self._packs[each] for each in wanted)
 
     async def _run_with_retries(
-        self, commit: str, descriptor: Descriptor, packs: tuple[PackRef, ...]
+        self, commit: str, descriptor: Descriptor, packs: tuple[PackRef, ...], is_cold: bool
     ) -> NodeResult:
         losses: list[str] = []
 
@@ -91,7 +91,7 @@ class Dispatch:
             print(f"Lost `{one_line(str(descriptor))}` on {commit[:12]}: {cause}", flush=True)
 
         while len(losses) < MAX_LOSSES:
-            check = RemoteCheck(next(self._numbers), commit, descriptor, packs, self._fleet.names)
+            check = RemoteCheck(next(self._numbers), commit, descriptor, packs, self._fleet.names, is_cold)
             try:
                 reply = await self._run_once(check)
                 if isinstance(reply, NodeResult):
@@ -168,7 +168,9 @@ async def _serve(pipe: DriverPipe[FromDriver, ToDriver], fleet: Fleet, dispatch:
     async def respond(request: Request) -> None:
         with running[request.number]:
             try:
-                verdict = await dispatch.check(request.commit, request.descriptor, request.log)
+                verdict = await dispatch.check(
+                    request.commit, request.descriptor, request.log, request.is_cold
+                )
                 pipe.send(Response(request.number, verdict))
             except (ClusterUnavailable, GitError, OSError) as error:
                 pipe.send(Response(request.number, error))

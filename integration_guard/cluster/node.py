@@ -12,10 +12,12 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
+from integration_guard.cluster import kept_folder
 from integration_guard.cluster.bundle import Bundle
-from integration_guard.pool import Pool, open_pool
+from integration_guard.pool import Pool, open_kept_pool, open_pool
 from kernel.intent import Descriptor
 from lanes.git.errors import GitError
+from lanes.git.files import delete_tree
 from lanes.git.packs import Mirror
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.verdict import Verdict
@@ -35,15 +37,18 @@ class NodeResult:
 
 
 class NodeState:
-    def __init__(self, mirror: Mirror, pool: Pool, logs: Path) -> None:
+    def __init__(self, mirror: Mirror, pool: Pool, cold: Pool, logs: Path) -> None:
         self.mirror = mirror
         self._pool = pool
+        self._cold = cold
         self._logs = logs
         self._running: dict[int, trio.CancelScope] = {}
         self._cancelled: set[int] = set()
         self._ended = trio.Event()
 
-    async def check(self, number: int, commit: str, descriptor: Descriptor) -> NodeResult | None:
+    async def check(
+        self, number: int, commit: str, descriptor: Descriptor, is_cold: bool = False
+    ) -> NodeResult | None:
         """None if it was cancelled. Raises `GitError` or `OSError` where the machine is at fault."""
         if number in self._cancelled:
             return None
@@ -51,7 +56,7 @@ class NodeState:
         self._running[number] = trio.CancelScope()
         try:
             with self._running[number]:
-                verdict = await self._pool.check(commit, descriptor, log)
+                verdict = await (self._cold if is_cold else self._pool).check(commit, descriptor, log)
                 return NodeResult(verdict, await run_sync(log.read_bytes) if verdict.log else b"")
             return None
         finally:
@@ -76,22 +81,39 @@ class NodeState:
 
 @asynccontextmanager
 async def open_node_state(bundle: Bundle, env: Mapping[str, str]) -> AsyncIterator[NodeState]:
-    """Raises `NodeUnusable`. Nothing stays behind, even if this process is killed."""
+    """Raises `NodeUnusable`. Only what `bundle.kept_as` asks for stays, and nothing after a kill."""
     async with AsyncExitStack() as opened:
         try:
             await run_sync(_require_usable, bundle, env)
             key = secrets.token_hex(5)
-            folder = await opened.enter_async_context(_folder_with_cleanup(key))
-            mirror = await run_sync(Mirror, folder / "mirror", bundle.object_format, env)
+            folder = await opened.enter_async_context(_folder_with_cleanup(key, bundle.kept_as, env))
+            mirror = await run_sync(_new_mirror, folder / "mirror", bundle.object_format, env)
             await run_sync(bundle.unpack, mirror.location.root)
             opening = open_context(mirror.location, env, key, bundle.setup_spec, sandbox=bundle.sandbox)
             context = await opened.enter_async_context(opening)
-            pool = await opened.enter_async_context(open_pool(context, folder / "checkouts", _MAX_CHECKOUTS))
+            size = _MAX_CHECKOUTS // 2 if bundle.setup_spec.keep else _MAX_CHECKOUTS
+            pool = cold = await opened.enter_async_context(
+                open_pool(context, folder / "cold", size, is_cold=True)
+            )
+            if bundle.setup_spec.keep:
+                pool = await opened.enter_async_context(open_kept_pool(context, folder / "checkouts", size))
         except (GitError, OSError) as error:
             raise NodeUnusable(str(error)) from error
-        node = NodeState(mirror, pool, folder / "logs")
+        node = NodeState(mirror, pool, cold, folder / "logs")
         opened.push_async_callback(node.drain)
         yield node
+
+
+def _new_mirror(root: Path, object_format: str, env: Mapping[str, str]) -> Mirror:
+    """Of an earlier run's, only git's record of the checkouts stays. Each run sends all that it needs."""
+    registry, aside = root / ".git/worktrees", root.with_name("worktrees")
+    if registry.exists():
+        registry.rename(aside)
+    delete_tree(root)
+    mirror = Mirror(root, object_format, env)
+    if aside.exists():
+        aside.rename(registry)
+    return mirror
 
 
 def _require_usable(bundle: Bundle, env: Mapping[str, str]) -> None:
@@ -103,8 +125,12 @@ def _require_usable(bundle: Bundle, env: Mapping[str, str]) -> None:
 
 
 @asynccontextmanager
-async def _folder_with_cleanup(key: str) -> AsyncIterator[Path]:
-    folder = await trio.Path(tempfile.mkdtemp(prefix="laneway-worker-")).resolve()
+async def _folder_with_cleanup(key: str, kept_as: str | None, env: Mapping[str, str]) -> AsyncIterator[Path]:
+    if kept_as and "HOME" in env:
+        home = Path(env.get("XDG_CACHE_HOME") or Path(env["HOME"], ".cache"), "laneway/node")
+        folder = await run_sync(kept_folder.take, home, kept_as)
+    else:
+        kept_as, folder = None, Path(await trio.Path(tempfile.mkdtemp(prefix="laneway-worker-")).resolve())
     cleanup = await trio.lowlevel.open_process(
         [sys.executable, "-I", "-m", "integration_guard.cluster.cleanup", key, str(folder)],
         stdin=subprocess.PIPE,
@@ -117,7 +143,9 @@ async def _folder_with_cleanup(key: str) -> AsyncIterator[Path]:
     async with cleanup.stdout:
         try:
             await cleanup.wait()
-            yield Path(folder)
+            yield folder
+            if kept_as:
+                await cleanup.stdin.send_all(b"keep")
         finally:
             with trio.CancelScope(shield=True):
                 await cleanup.stdin.aclose()

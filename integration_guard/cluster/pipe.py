@@ -21,6 +21,7 @@ class Request:
     commit: str
     descriptor: Descriptor
     log: Path
+    is_cold: bool = False
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class RemoteCheck:
     packs: tuple[PackRef, ...]
     workers: Mapping[str, str]
     """The name of the actor on each node."""
+    is_cold: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ class Worker:
         async with self._receiving:
             for ref in check.packs:
                 await self._receive(node, ref)
-        running = self._portal.start_task_soon(node.check, check.number, check.commit, check.descriptor)
+        running = self._portal.start_task_soon(
+            node.check, check.number, check.commit, check.descriptor, check.is_cold
+        )
         return await asyncio.wrap_future(running)
 
     async def cancel(self, number: int) -> None:

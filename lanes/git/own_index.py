@@ -70,6 +70,15 @@ class OwnIndex:
         self._trees.remember(self.file, tree)
         return tree
 
+    def untracked(self, *options: str) -> list[str]:
+        """A folder that has no tracked file is listed as a whole."""
+        return self.on_files("ls-files", "-z", "--others", "--directory", *options)
+
+    def ignore_rules(self) -> tuple[str, ...]:
+        """As options of `git ls-files`."""
+        (ignored := self.file.with_name("laneway-exclude")).write_bytes(self._ignored)
+        return f"--exclude-from={ignored}", "--exclude-per-directory=.gitignore"
+
     def update(self, lines: Collection[str], *options: str) -> None:
         if lines:
             source = [] if "--index-info" in options else ["--stdin"]
@@ -99,8 +108,7 @@ class OwnIndex:
 
     def _differing(self, leave_out: Collection[str]) -> dict[str, str]:
         """The paths that differ from the index: R if removed, C if changed, and empty if new."""
-        (ignored := self.file.with_name("laneway-exclude")).write_bytes(self._ignored)
-        rules = (f"--exclude-from={ignored}", "--exclude-per-directory=.gitignore")
+        rules = self.ignore_rules()
         paths: dict[str, str] = {}
         done = self._run_on_files("ls-files", "-z", "-t", "--deleted", "--modified", "--others", *rules)
         for line in os.fsdecode(done.stdout).split("\0")[:-1]:

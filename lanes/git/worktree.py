@@ -120,14 +120,38 @@ class Worktree:
             found += [f"{path}/{name}" for name in each.modified_files()]
         return found
 
-    def untracked(self) -> set[str]:
-        """All that is here and not tracked, ignored or not, named as `beneath` does."""
-        found = set(self._index.on_files("ls-files", "-z", "--others", "--directory"))
+    def modes_to_write(self, commit: str) -> dict[str, int]:
+        """The paths that `point_at(commit)` would change, each with its new mode, or 0 if it would go."""
+        self.repair()
+        fields = self._index.on_files("diff-index", "-z", "--ignore-submodules=untracked", commit, "--")
+        modes = (int(each.split()[0].removeprefix(":"), 8) for each in fields[::2])
+        return dict(zip(fields[1::2], modes, strict=True))
+
+    def touch(self, name: str) -> None:
+        """Give a file the present time, unless it is missing or is reached through a link."""
+        path = self.path / name
+        if path.is_file() and path.resolve() == self.path.resolve() / name:
+            os.utime(path)
+
+    def ignored(self) -> list[str]:
+        """The untracked files and whole folders that git ignores, and the tool caches."""
+        found = self._index.untracked("--ignored", *self._index.ignore_rules())
+        for path, each in self.submodules.checked_out().items():
+            found += [f"{path}/{name}" for name in each.ignored()]
+        return found
+
+    def untracked(self, but: Collection[str] = ()) -> set[str]:
+        """All that is here and not tracked, ignored or not, named as `beneath` does.
+
+        What is at or beneath the names in `but` is left out.
+        """
+        found = set(self._index.untracked()).difference(but)
         for folder in [path for path in found if path.endswith("/")]:
             found.update(beneath(self.path, folder))
         for path, each in self.submodules.checked_out().items():
             found.update(f"{path}/{name}" for name in each.untracked())
-        return found
+        folders = tuple(name for name in but if name.endswith("/"))
+        return {name for name in found.difference(but) if not name.startswith(folders)}
 
     def delete(self, paths: Iterable[str]) -> None:
         """Delete these untracked files, and these folders once they are empty."""

@@ -11,15 +11,19 @@ from pathlib import Path
 
 from lanes.git.files import delete_tree
 from lanes.git.worktree import Worktree
+from lanes.workspaces.caches import Caches
 
 _CLOCK_TRIES = 12
 
 
 class FileTimes:
-    def __init__(self, worktree: Worktree, limit: int) -> None:
+    def __init__(self, worktree: Worktree, limit: int, caches: Caches | None = None) -> None:
         """With more than `limit` files and folders no times are kept, and `revert` always fails."""
         self._limit = limit
         self._roots = (worktree.path, worktree.git_dir)
+        self._caches = caches or Caches(worktree, ())
+        self._skipped: set[bytes] = set()
+        """The caches, in which a check may write."""
         self._times: dict[bytes, int] = {}
         self._folders: dict[bytes, int] = {}
         """The mode of each folder."""
@@ -31,6 +35,8 @@ class FileTimes:
         self.invalidate()
         if self._is_too_large:
             return
+        if (skipped := {os.fsencode(self._roots[0] / each) for each in self._caches.roots}) != self._skipped:
+            self._times, self._folders, self._skipped = {}, {}, skipped
         try:
             changed = self._changed()
             # Through a link that has taken a folder's place, the paths beneath it could lead anywhere.
@@ -56,6 +62,10 @@ class FileTimes:
             added = [Path(os.fsdecode(path)) for folder in changed for path in self._unknown_in(folder)]
             # What is new in git's own folder may be a person's, such as a lock on the worktree.
             if any(path.is_relative_to(self._roots[1]) for path in added):
+                return False
+            if any(self._caches.may_be_in(str(path.relative_to(self._roots[0]))) for path in added):
+                return False
+            if any(map(os.path.islink, self._skipped)):
                 return False
             for path in added:
                 delete_tree(path)
@@ -101,7 +111,7 @@ class FileTimes:
 
     def _unknown_in(self, folder: bytes) -> list[bytes]:
         paths = (b"%s/%s" % (folder, name) for name in os.listdir(folder))  # noqa: PTH208
-        return [path for path in paths if path not in self._times]
+        return [path for path in paths if path not in self._times and path not in self._skipped]
 
     def _clocks_have_moved_on(self) -> bool:
         """A write in the tick in which a time was recorded would not show. On some disks that is a second."""

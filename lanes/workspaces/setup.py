@@ -6,7 +6,7 @@ import re
 import shutil
 import stat
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -60,6 +60,9 @@ class SetupFiles:
             self._spec_hash, self._tree, self.kept, *rest = json.loads(self._file.read_bytes())
             self._installed = rest[0] if rest else {}  # Older files lack it.
 
+    def were_made_by(self, spec: SetupSpec) -> bool:
+        return spec.is_empty if self._spec_hash is None else self._spec_hash == spec.hash
+
     def is_up_to_date(self, spec: SetupSpec, tree: str) -> bool:
         """Whether these files were made by `spec`, from the same inputs as `tree` has."""
         if self._spec_hash is None:
@@ -81,14 +84,14 @@ class SetupFiles:
             return False
         return all(self._stamp(path) == stamp for path, stamp in self.kept.items())
 
-    def delete(self) -> None:
+    def delete(self, caches: Collection[str] = ()) -> None:
         """Delete them with what was added to their folders, so that no half of an environment stays."""
 
         def was_made(path: str) -> bool:
             return path in self.kept or any(f"{folder}/" in self.kept for folder in folders_of(path))
 
         if self.kept:
-            self._worktree.delete(filter(was_made, self._worktree.untracked()))
+            self._worktree.delete(filter(was_made, self._worktree.untracked(but=caches)))
         self._file.unlink(missing_ok=True)
         delete_tree(installs_folder(self._worktree))
         self._spec_hash, self.kept, self._installed = None, {}, {}
@@ -120,9 +123,9 @@ class IgnoredFiles:
         self._worktree = worktree
         self._file = worktree.git_dir / "laneway-belongings.json"
 
-    def save(self) -> None:
+    def save(self, caches: Collection[str] = ()) -> None:
         """Write the list. Bytecode is deleted: a check would run it in place of the agent's last edit."""
-        own = self._worktree.untracked() - SetupFiles(self._worktree).kept.keys()
+        own = self._worktree.untracked(but=caches) - SetupFiles(self._worktree).kept.keys()
         bytecode = set(filter(is_project_bytecode, own))
         self._worktree.delete(bytecode)
         write_whole(self._file, json.dumps(list(own - bytecode)))

@@ -1,5 +1,6 @@
 """A worktree in which commands run, with its environment and ports: a lane or a clean checkout."""
 
+import signal
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -16,9 +17,13 @@ from lanes.processes.ports import Reservation
 from lanes.processes.supervisor import Job
 from lanes.text import listed, one_line
 from lanes.verdict import Verdict
+from lanes.workspaces.caches import Caches
 from lanes.workspaces.context import Context
-from lanes.workspaces.setup import SetupFiles, copy_files_into
+from lanes.workspaces.setup import IgnoredFiles, SetupFiles, copy_files_into
 from lanes.workspaces.shared_installs import shared_installs
+
+_KILLED = 128 + signal.SIGKILL
+"""The status of a shell, or of the sandbox, whose program was killed, as for lack of memory."""
 
 
 class Workspace:
@@ -30,6 +35,7 @@ class Workspace:
         self.reservation = reservation
         self.branch = branch
         self.setup_files = SetupFiles(worktree)
+        self.caches = Caches(worktree, context.setup_spec.keep)
 
     def own_environment(self, cwd: str = ".") -> dict[str, str]:
         """This worktree's search paths, install folders, ports and `TMPDIR`, as variables. Blocking."""
@@ -45,29 +51,50 @@ class Workspace:
         return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
 
     def restore(self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False) -> None:
-        """Leave only the files of `commit`, those that `setup` and `copy` made, and `keep`. Blocking.
+        """Leave only the files of `commit`, what `setup` and `copy` made, the caches, and `keep`. Blocking.
 
         `is_clean` promises that nothing has been written here since the last call, and that it kept nothing.
         """
         worktree = self.worktree
         is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
-        worktree.point_at(commit, self.branch, is_clean=is_clean)
+        is_clean = is_clean and not self.caches.are_kept  # The next commit may not ignore them.
+        self._point_at(commit, is_clean=is_clean)
         # git leaves the files of a submodule that has gone.
         if not (is_empty or is_clean) or worktree.submodules.exist:
-            worktree.delete(worktree.untracked().difference(self.setup_files.kept, keep))
+            untracked = worktree.untracked(but=self.caches.find())
+            worktree.delete(untracked.difference(self.setup_files.kept, keep))
+
+    def list_ignored_files(self) -> None:
+        """Write down a lane's own, which `restore` is then told to keep. Blocking."""
+        IgnoredFiles(self.worktree).save(self.caches.find())
+
+    def _point_at(self, commit: str, *, is_clean: bool = False) -> None:
+        self.caches.prepare_for(commit)
+        self.worktree.point_at(commit, self.branch, is_clean=is_clean)
 
     async def run_setup(self, commit: str, log: Path) -> Verdict:
         """Run `copy` and `setup` on `commit`, which is checked out. Changes to tracked files are undone."""
         spec, worktree = self.context.setup_spec, self.worktree
-        await run_sync(self.setup_files.delete)
-        before = await run_sync(worktree.untracked)
-        await run_sync(copy_files_into, spec.copies, self.context.repository.root, worktree.path)
+
+        def untracked() -> set[str]:
+            # A cache counts as one file, which builds may fill. `setup` runs again if one that it made goes.
+            return worktree.untracked(but=self.caches.find()) | self.caches.roots
+
+        def start_again() -> set[str]:
+            if not self.setup_files.were_made_by(spec):
+                self.caches.delete()  # They were built from other `copy` files, or after another `setup`.
+            self.setup_files.delete(self.caches.find())
+            found = untracked()
+            copy_files_into(spec.copies, self.context.repository.root, worktree.path)
+            return found
+
+        before = await run_sync(start_again)
         verdict = await self.set_up(spec.setup, log) if spec.setup else Verdict(passed=True)
 
         def record_files() -> None:
-            worktree.point_at(commit, self.branch)
+            self._point_at(commit)
             tree = self.context.repository.objects.tree_of(commit)
-            self.setup_files.record(spec, tree, worktree.untracked() - before)
+            self.setup_files.record(spec, tree, untracked() - before)
 
         if verdict.passed:
             await run_sync(record_files)
@@ -108,7 +135,11 @@ class Workspace:
     ) -> Verdict:
         self.reservation.tmp.mkdir(parents=True, exist_ok=True)
         job = Job(argv, self.worktree.path / command.cwd, env, log, command.timeout)
+        if self.caches.are_kept:
+            await run_sync(self.caches.command_starts)
         ended = await self.context.supervisor.run(job)
+        if self.caches.are_kept and ended.status is not None and 0 <= ended.status != _KILLED:
+            await run_sync(self.caches.command_has_finished)
         is_too_long = command.max_output_bytes is not None and ended.output_bytes > command.max_output_bytes
         if ended.status == 0 and not is_too_long:
             return Verdict(True, seconds=ended.seconds, log=str(log))

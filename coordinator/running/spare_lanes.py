@@ -1,0 +1,81 @@
+"""Taking over a lane that has landed in another batch of this repository. Blocking."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+from coordinator.batch.events import Event, LaneReleased
+from coordinator.batch.journal import Journal
+from coordinator.batch.layout import Layout
+from coordinator.batch.lookup import slugs_in
+from coordinator.batch.runner_lock import has_runner
+from coordinator.batch.state import BatchState
+from coordinator.batch.tasks import delivered
+from integration_guard.events import ChildLanded
+from kernel.eventlog import FORMAT_VERSION, Entry, StoreCorrupt
+from kernel.locks import file_lock
+from lanes.git.repository import Repository
+from lanes.git.worktree import Worktree
+from lanes.steward import hand_over, why_kept
+
+_TAKEN_BY = "laneway-taken-by"
+
+
+@contextmanager
+def lane_lock(layout: Layout, task_id: str, *, wait: bool = True) -> Iterator[None]:
+    """Keeps `lane-steward` and the runners from releasing and reusing one child's lane at the same time.
+
+    Without `wait`, raises `BlockingIOError` if another process has it.
+    """
+    folder = layout.task_folder(task_id)
+    folder.mkdir(parents=True, exist_ok=True)
+    with file_lock(folder / "lane.lock", wait=wait):
+        yield
+
+
+def take_from_another_batch(repository: Repository, layout: Layout, folder: Path) -> Path | None:
+    """A lane near `folder` that `lane-steward` would release. Its batch then has it no more."""
+    for slug in slugs_in(layout.location):
+        other = Layout(layout.location, slug)
+        with suppress(StoreCorrupt, OSError):  # What is wrong with that batch is no concern of this one.
+            if slug != layout.slug and not has_runner(other) and (lane := _take(repository, other, folder)):
+                return lane
+    return None
+
+
+def is_taken(repository: Repository, path: Path, folder: Path) -> bool:
+    """Whether another batch than the one of `folder` has taken over the lane at `path`."""
+    worktree = Worktree.open(repository, path)
+    mark = worktree.git_dir / _TAKEN_BY if worktree else None
+    return bool(mark and mark.exists() and mark.read_text() != folder.name)
+
+
+def _take(repository: Repository, other: Layout, folder: Path) -> Path | None:
+    landed_at: dict[str, float] = {}
+
+    def on_event(entry: Entry[Event], _: BatchState) -> None:
+        if isinstance(entry.event, ChildLanded):
+            landed_at[entry.event.task_id] = entry.at
+
+    with closing(Journal(other)) as journal:
+        journal.listeners.append(on_event)
+        journal.catch_up()
+        state = journal.state
+        if state.format_version != FORMAT_VERSION or (state.run and state.run.external_steward):
+            return None
+        for task_id in [each.task.id for each in state.children.values() if each.commit and each.lane]:
+            with suppress(BlockingIOError), lane_lock(other, task_id, wait=False):
+                journal.catch_up()
+                child = state.children.get(task_id)
+                if not (child and child.lane and (files := delivered(other, child))):
+                    continue
+                lane = Path(child.lane)
+                if lane.parent.parent != folder.parent or why_kept(
+                    repository, lane, files, landed_at[task_id]
+                ):
+                    continue
+                if (worktree := Worktree.open(repository, lane)) and hand_over(repository, lane, files):
+                    (worktree.git_dir / _TAKEN_BY).write_text(folder.name)
+                    journal.append(LaneReleased(task_id))
+                    return lane
+    return None
