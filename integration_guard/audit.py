@@ -1,14 +1,17 @@
-"""Comparing a commit with the audit record in it, from git alone. Blocking."""
+"""Comparing a commit with its audit record, from git alone. Blocking."""
 
 import re
 from dataclasses import dataclass
 
-from integration_guard.candidate import BATCH_TRAILER, TASK_TRAILER, Batch
+from integration_guard.audit_branch import AuditBranches
+from integration_guard.candidate import Batch, message
 from integration_guard.events import ChildLanded
 from kernel.audit import PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
 from kernel.digest import digest
-from kernel.policy import Policy
-from lanes.git.objects import diff, find_file
+from kernel.intent import Intent
+from kernel.policy import CommitStyle, Policy
+from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER
+from lanes.git.objects import Objects, diff, find_file, folder_id, is_regular
 from lanes.git.repository import Commit, Repository
 from lanes.text import listed, one_line
 
@@ -19,11 +22,17 @@ class Mismatch(Exception):
     """A commit is not what its audit record says. The message says how."""
 
 
+class NoRecord(Mismatch):
+    """It may be on an audit branch that has not been fetched."""
+
+
 @dataclass(frozen=True)
 class Audited:
     commit: str
     record: AuditRecord
     proof: Proof
+    is_in_tree: bool = True
+    """Otherwise the records are on the audit branch."""
 
     @property
     def landing(self) -> ChildLanded:
@@ -39,32 +48,79 @@ class Audited:
         )
 
 
+def trailers(commit: Commit, name: str) -> list[str]:
+    """A squash may have those of many commits."""
+    return re.findall(rf"^{name}: *(\S+) *\r?$", commit.message, re.MULTILINE | re.IGNORECASE)
+
+
 def trailer(commit: Commit, name: str) -> str | None:
-    values = re.findall(rf"^{name}: *(\S+) *$", commit.message, re.MULTILINE | re.IGNORECASE)
-    return values[-1] if values else None
+    return next(reversed(trailers(commit, name)), None)
 
 
 def has_batch_trailer(commit: Commit, batch: Batch) -> bool:
     return trailer(commit, BATCH_TRAILER) == batch.id
 
 
-def read_audit(repository: Repository, commit: Commit) -> Audited:
-    """The audit files that the trailers of `commit` point to, unverified. Raises `Mismatch`."""
-    folder = audit_folder(trailer(commit, TASK_TRAILER) or "?", trailer(commit, BATCH_TRAILER) or "?")
-    record, proof = (
-        repository.read_file(commit.id, f"{folder}/{name}") for name in (RECORD_FILE, PROOF_FILE)
-    )
-    if record is None or proof is None:
-        raise Mismatch("it has no audit record")
+def read_audit(repository: Repository, commit: Commit, branches: AuditBranches | None = None) -> Audited:
+    """The records of exactly this commit, unverified. Raises `Mismatch`.
+
+    To read many, pass the same `branches` each time.
+    """
+    objects = repository.objects
+    path = audit_folder(trailer(commit, TASK_TRAILER) or "?", trailer(commit, BATCH_TRAILER) or "?")
+    own, *earlier = (objects.find(objects.tree_of(each), path) for each in (commit.id, *commit.parents[:1]))
+    # A record that the parent has too is of an earlier landing, which came back through main.
+    if own and own not in earlier:
+        return _read(objects, commit.id, folder_id(own), is_in_tree=True)
+    return _read(objects, commit.id, (branches or AuditBranches(repository)).folder_of(commit.id))
+
+
+def read_claimed(repository: Repository, commit: Commit, branches: AuditBranches | None = None) -> Audited:
+    """The records of `commit`, or else of the last landing that its trailers name. Raises `Mismatch`.
+
+    A commit that a person has picked, rebased or amended takes records along only if they are in its tree.
+    """
+    branches = branches or AuditBranches(repository)
     try:
-        return Audited(commit.id, decode(AuditRecord, record), decode(Proof, proof))
+        return read_audit(repository, commit, branches)
+    except NoRecord:
+        names = trailer(commit, BATCH_TRAILER) or "?", trailer(commit, TASK_TRAILER) or "?"
+        if not (landings := branches.landings_of(*names)):
+            raise
+        return _read(repository.objects, landings[-1], branches.folder_of(landings[-1]))
+
+
+def _read(objects: Objects, commit: str, folder: str | None, *, is_in_tree: bool = False) -> Audited:
+    def content(name: str) -> bytes:
+        file = objects.find(folder, name) if folder else None
+        if not (file and is_regular(file)):
+            raise NoRecord("it has no audit record")
+        return objects.read_blob(file.id)
+
+    record, proof = content(RECORD_FILE), content(PROOF_FILE)
+    try:
+        return Audited(commit, decode(AuditRecord, record), decode(Proof, proof), is_in_tree)
     except (ValueError, RecursionError) as error:
         raise Mismatch(f"its audit record is unreadable: {one_line(str(error))}") from error
 
 
-def verify(repository: Repository, batch: Batch, commit: Commit, rules: Policy = NO_RULES) -> Audited:
+def is_in_style(
+    repository: Repository, batch: Batch, commit: Commit, audited: Audited, intent: Intent, style: CommitStyle
+) -> bool:
+    """Whether a landing has its message and its records as it would if it landed now."""
+    is_in_place = audited.is_in_tree != style.audit_branch
+    return is_in_place and commit.message == message(repository, batch, intent, audited.record, style)
+
+
+def verify(
+    repository: Repository,
+    batch: Batch,
+    commit: Commit,
+    rules: Policy = NO_RULES,
+    branches: AuditBranches | None = None,
+) -> Audited:
     """Raises `Mismatch` unless `commit` is what its records say, and they have the evidence that it needs."""
-    audited = read_audit(repository, commit)
+    audited = read_claimed(repository, commit, branches)
     record, proof = audited.record, audited.proof
     claimed = proof.batch_id, proof.initiative, proof.batch_base, record.task_id
     if claimed != (batch.id, batch.initiative, batch.base, trailer(commit, TASK_TRAILER)):
@@ -75,10 +131,12 @@ def verify(repository: Repository, batch: Batch, commit: Commit, rules: Policy =
         raise Mismatch("its task record was changed")
     objects, folder = repository.objects, audit_folder(record.task_id, batch.id)
     changes = diff(objects, objects.tree_of(proof.parent), objects.tree_of(commit.id))
-    audit_files = f"{folder}/{RECORD_FILE}", f"{folder}/{PROOF_FILE}"
+    audit_files = (f"{folder}/{RECORD_FILE}", f"{folder}/{PROOF_FILE}") if audited.is_in_tree else ()
     actual = {each for each in changes if each.path not in audit_files}
     if differing := sorted({each.path for each in actual ^ set(proof.changes(record))}):
         raise Mismatch(f"its change differs from its record in {listed(differing)}")
+    if audited.commit != commit.id:
+        raise Mismatch(f"it is not {audited.commit[:12]}, the commit that was checked")
     if unexplained := _unexplained_merges(repository, record, proof):
         raise Mismatch(f"it claims a merge in {listed(unexplained)}, where there was nothing to merge")
     if not set(record.checks) <= set(proof.rechecked):
@@ -97,7 +155,7 @@ def _unexplained_merges(repository: Repository, record: AuditRecord, proof: Proo
 
     The merge cannot be repeated: a clone does not have the lane's version of a merged file.
     """
-    if not proof.merged:
+    if not proof.merged or proof.is_merged_again:
         return []
     objects, named = repository.objects, {change.path: change for change in record.changes}
     parent = objects.tree_of(proof.parent)

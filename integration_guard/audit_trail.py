@@ -1,5 +1,6 @@
 """The audit trail: a verdict on every commit of a batch's branch, from git alone. Blocking."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,16 +8,29 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import partial
 
-from integration_guard.audit import Audited, Mismatch, has_batch_trailer, trailer
-from integration_guard.candidate import BATCH_TRAILER, TASK_TRAILER, Batch
-from integration_guard.lineage import Landings, audit_root, changed_folders, changed_records, latest_batch
-from kernel.audit import AUDIT_ROOT, PROOF_FILE, Proof, audit_folder, decode
+from integration_guard.audit import Audited, Mismatch, has_batch_trailer, read_claimed, trailer
+from integration_guard.audit_branch import AuditBranches
+from integration_guard.candidate import Batch
+from integration_guard.lineage import (
+    Landings,
+    audit_root,
+    changed_folders,
+    changed_records,
+    claimed_proofs,
+    latest_batch,
+    where_records_are,
+    with_trailer,
+)
+from kernel.audit import AUDIT_ROOT, PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
 from kernel.finding import Status
 from kernel.intent import Risk
 from kernel.policy import Policy
+from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER
 from lanes.git.objects import Objects, is_regular
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.text import listed, one_line
+
+_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{40,64})\b", re.MULTILINE)
 
 
 class CommitVerdict(StrEnum):
@@ -51,7 +65,40 @@ def batch_of(repository: Repository, initiative: str, branch: str, tip: str) -> 
                 found = (_proof_in(objects, run) for _, _, run in changed_folders(objects, old, new))
                 yield from ((commit, proof) for proof in found if proof)
 
-    return latest_batch(repository, initiative, branch, proofs())
+    # Each has the newest first. The setting may have changed, so either may have the later batch.
+    sources = proofs(), claimed_proofs(repository, tip)
+    in_tree, claimed = (latest_batch(repository, initiative, branch, each) for each in sources)
+    if in_tree and claimed and in_tree != claimed:
+        last = with_trailer(repository, tip, claimed.id)[-1]
+        with suppress(Mismatch):
+            has_later_tree_records = repository.log("-1", f"{last.id}..{tip}", paths=[AUDIT_ROOT])
+            if not read_claimed(repository, last).is_in_tree and not has_later_tree_records:
+                return claimed
+    return in_tree or claimed
+
+
+def recorded_intents(repository: Repository, batch: Batch, tip: str) -> dict[str, str]:
+    """The hash of the intent of each task of which `tip` has a record or a commit. Raises `Mismatch`."""
+    hashes, branches = {}, AuditBranches(repository)
+    for task_id in recorded_tasks(repository, batch, tip):
+        data = repository.read_file(tip, f"{audit_folder(task_id, batch.id)}/{RECORD_FILE}")
+        try:
+            hashes[task_id] = decode(AuditRecord, data or b"").intent_hash
+        except (ValueError, RecursionError) as error:
+            raise Mismatch(f"The audit record of {task_id} in {tip[:12]} is unreadable.") from error
+    for commit in with_trailer(repository, tip, batch.id):
+        try:
+            audited = read_claimed(repository, commit, branches)
+        except Mismatch as mismatch:
+            if trailer(commit, TASK_TRAILER) in hashes or not has_batch_trailer(commit, batch):
+                continue
+            where = where_records_are(batch.initiative)
+            raise Mismatch(
+                f"{commit.id[:12]} bears this batch's trailer, but {mismatch}. {where}"
+            ) from mismatch
+        if not audited.is_in_tree:
+            hashes[audited.record.task_id] = audited.record.intent_hash
+    return hashes
 
 
 def recorded_tasks(repository: Repository, batch: Batch, commit: str) -> list[str]:
@@ -65,7 +112,10 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
     landings = Landings(repository, batch, batch.base, tip, rules)
     records = _Records(repository, batch, landings)
     at_base, at_tip = (set(recorded_tasks(repository, batch, each)) for each in (batch.base, tip))
-    for commit in repository.log(f"{batch.base}..{tip}"):
+    commits = repository.log(f"{batch.base}..{tip}")
+    reverts = _reverts_by_message(commits, batch, landings)
+    reverted = dict(reverts.values())
+    for commit in commits:
         link = partial(AuditedCommit, commit.id, one_line(commit.message.partition("\n")[0]))
         task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, batch) else None
         try:
@@ -75,18 +125,46 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
                 standing = (
                     CommitVerdict.OTHER_BATCH if trailer(commit, BATCH_TRAILER) else CommitVerdict.PERSON
                 )
-                yield link(standing, None, records.describe(commit))
+                yield link(standing, None, records.describe(commit) or _described(reverts.get(commit.id)))
             elif (landing := landings.judge(commit)) is None:
-                copied = records.describe(commit) or f"it copies the landing of {task_id}"
+                copied = (
+                    records.describe(commit)
+                    or _described(reverts.get(commit.id))
+                    or f"it copies the landing of {task_id}"
+                )
                 yield link(CommitVerdict.PERSON, None, copied)
-            elif at_base:  # So the base is not where this batch began.
+            elif at_base and not landing.proof.base_has_records:  # So the batch did not begin there.
                 raise Mismatch(f"it names the base {batch.base[:12]}, which holds records of its own batch")
             else:
-                yield link(
-                    CommitVerdict.VERIFIED, task_id, _evidence(landing), reverted=task_id not in at_tip
-                )
+                is_gone = task_id not in at_tip if landing.is_in_tree else reverted.get(task_id, False)
+                yield link(CommitVerdict.VERIFIED, task_id, _evidence(landing), reverted=is_gone)
         except Mismatch as mismatch:
             yield link(CommitVerdict.FAULT, task_id, one_line(str(mismatch), 2000))
+
+
+def _reverts_by_message(
+    commits: list[Commit], batch: Batch, landings: Landings
+) -> dict[str, tuple[str | None, bool]]:
+    """The commits that revert (True) or restore (False) a task whose records are on the audit branch.
+
+    Such a commit deletes no record, so only the message that `git revert` writes tells it from other changes.
+    """
+    found: dict[str, tuple[str | None, bool]] = {}
+    known: dict[str, tuple[str | None, bool]] = {}
+    for commit in commits:
+        task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, batch) else None
+        if task_id and (landing := landings.of(task_id)) and not landing.is_in_tree:
+            known[commit.id] = task_id, False
+            if (task_id, True) in found.values():
+                found[commit.id] = task_id, False
+        elif (named := _REVERTS.search(commit.message)) and named[1] in known:
+            task_id, was_revert = known[named[1]]
+            found[commit.id] = known[commit.id] = task_id, not was_revert
+    return found
+
+
+def _described(revert: tuple[str | None, bool] | None) -> str | None:
+    return f"it {'reverts' if revert[1] else 'restores'} the landing of {revert[0]}" if revert else None
 
 
 class _Records:

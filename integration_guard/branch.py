@@ -8,13 +8,14 @@ import trio
 from trio.to_thread import run_sync
 
 from integration_guard.audit import Audited
+from integration_guard.audit_branch import Entry, append
 from integration_guard.candidate import Batch, Conflict, Merged, commit, merge
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.lineage import trace
 from kernel.audit import Delivery
 from kernel.coverage import NO_COVERAGE, Coverage
 from kernel.intent import Descriptor
-from kernel.policy import Policy
+from kernel.policy import Policy, audit_branch
 from lanes.git.durability import flush_commit
 from lanes.git.errors import GitError
 from lanes.git.repository import Repository
@@ -29,6 +30,8 @@ class Branch:
     batch: Batch
     policy: Policy = field(default_factory=Policy)
     """A merge may take a change to another path. It must keep these rules there."""
+    _built: dict[str, tuple[str, Entry | None]] = field(default_factory=dict)
+    """For each candidate its parent, and its records if they are for the audit branch."""
 
     async def merge(self, delivery: Delivery, parent: str) -> Merged | Conflict:
         return await run_sync(merge, self.repository, delivery, parent, self.policy)
@@ -43,7 +46,9 @@ class Branch:
         """The candidate, which is safe from `git gc` until the run ends."""
 
         def write() -> str:
-            candidate = commit(self.repository, self.batch, delivery, merged, checks, coverage)
+            style = self.policy.style
+            candidate, entry = commit(self.repository, self.batch, delivery, merged, checks, coverage, style)
+            self._built[candidate] = merged.parent, entry
             # The ref's log holds the earlier candidates.
             self.repository.set_ref(_candidates_ref(self.batch.initiative), candidate)
             return candidate
@@ -63,18 +68,29 @@ class Branch:
 
     async def wait_until_free(self) -> None:
         """Raises `BranchCheckedOut`. git announces no checkout, so this polls."""
-        for seconds in (*_CHECKOUT_GRACE, None):
-            path = await run_sync(self.repository.checked_out_at, self.batch.branch)
-            if path is None:
-                return
-            if seconds is None:
-                raise BranchCheckedOut(self.batch.branch, path)
-            await trio.sleep(seconds)
+        audit = [audit_branch(self.batch.initiative)] if self.policy.style.audit_branch else []
+        for branch in (*audit, self.batch.branch):
+            pauses = iter(_CHECKOUT_GRACE)
+            while path := await run_sync(self.repository.checked_out_at, branch):
+                if (seconds := next(pauses, None)) is None:
+                    raise BranchCheckedOut(branch, path)
+                await trio.sleep(seconds)
 
     async def fast_forward(self, head: str, commit: str) -> bool:
-        """Compare and swap. False if the branch is no longer at `head`."""
-        await run_sync(flush_commit, self.repository, commit, head)
+        """Compare and swap, over one candidate or several. False if the branch is no longer at `head`."""
+        await run_sync(self._make_durable, head, commit)
         return await run_sync(self.repository.swap_ref, self.batch.ref, commit, head)
+
+    def _make_durable(self, head: str, commit: str) -> None:
+        """The records come first: one whose commit never lands does no harm."""
+        entries: list[Entry] = []
+        while commit != head:
+            parent, entry = self._built.get(commit, (head, None))
+            flush_commit(self.repository, commit, parent)
+            entries[:0] = [entry] if entry else []
+            commit = parent
+        if entries:
+            append(self.repository, self.batch.initiative, entries)
 
 
 @asynccontextmanager

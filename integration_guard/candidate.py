@@ -1,23 +1,31 @@
 """Candidates: a delivery on top of a commit, with its audit record, built with no work tree. Blocking."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
-from kernel.audit import PROOF_FILE, RECORD_FILE, Delivery, Proof, audit_folder, encode
-from kernel.coverage import NO_COVERAGE, Coverage
+from integration_guard.audit_branch import Entry
+from kernel.audit import (
+    AUDIT_ROOT,
+    PROOF_FILE,
+    RECORD_FILE,
+    AuditRecord,
+    Delivery,
+    Proof,
+    audit_folder,
+    encode,
+)
+from kernel.coverage import Coverage
 from kernel.digest import digest
 from kernel.evidence import Change, TreeEntry
-from kernel.intent import Descriptor
-from kernel.policy import Policy
+from kernel.intent import Descriptor, Intent
+from kernel.policy import CommitStyle, Policy
+from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER, commit_message, harmless
 from lanes.git.merge import merge_onto
-from lanes.git.objects import FILE, Objects, edit, find_file
+from lanes.git.objects import FILE, Objects, edit, find_file, folder_id
 from lanes.git.repository import Repository
 from lanes.objections import links_out, weakens
-from lanes.text import listed, one_line, printable
-
-BATCH_TRAILER = "Immune-Brain-Batch"
-TASK_TRAILER = "Laneway-Task"
-_SUBJECT_WIDTH = 72
+from lanes.text import listed
 
 
 @dataclass(frozen=True)
@@ -26,6 +34,8 @@ class Batch:
     initiative: str
     branch: str
     base: str
+    found: tuple[str, ...] = field(default=(), compare=False)
+    """The tasks that count as landed with no commit of their own, since the base has their change."""
 
     @property
     def ref(self) -> str:
@@ -70,7 +80,7 @@ def merge(repository: Repository, delivery: Delivery, parent: str, policy: Polic
     merged = merge_onto(repository, delivery.snapshot, parent, union=policy.is_union)
     if merged.conflicts:
         return Conflict(merged.conflicts)
-    own, named = set(delivery.snapshot.changes), set(delivery.snapshot.paths)
+    own, named = set(delivery.audit.changes), {change.path for change in delivery.audit.changes}
     unseen = [change for change in merged.changes if change not in own]
     paths = [change.path for change in merged.changes]
     if unseen and (escapes := policy.escapes(delivery.intent, paths)):
@@ -105,12 +115,14 @@ def commit(
     delivery: Delivery,
     merged: Merged,
     checks: Sequence[Descriptor],
-    coverage: Coverage = NO_COVERAGE,
-) -> str:
-    """The candidate commit. Raises `GitError` or `SigningFailed`."""
+    coverage: Coverage,
+    style: CommitStyle,
+) -> tuple[str, Entry | None]:
+    """The candidate, and its records if they are for the audit branch. Raises `GitError`, `SigningFailed`."""
     objects, parent = repository.objects, merged.parent
-    differing = [*set(merged.changes) - set(delivery.snapshot.changes)]
-    for path in set(delivery.snapshot.paths) - set(merged.paths):
+    record = replace(delivery.audit, message=harmless(delivery.audit.message))
+    differing = [*set(merged.changes) - set(record.changes)]
+    for path in {change.path for change in record.changes} - set(merged.paths):
         node = find_file(objects, merged.tree, path)
         differing.append(Change(path, node, node))
     proof = Proof(
@@ -118,26 +130,38 @@ def commit(
         batch.initiative,
         batch.base,
         parent,
-        record_hash=digest(delivery.audit),
+        record_hash=digest(record),
         rechecked=tuple(map(digest, checks)),
         merged=tuple(sorted(differing, key=lambda change: change.path)),
         shared=merged.shared,
-        grown=tuple(path for path in merged.grown if path not in delivery.audit.grown),
+        grown=tuple(path for path in merged.grown if path not in record.grown),
         coverage=coverage,
+        is_merged_again=bool(differing) and set(delivery.snapshot.changes) != set(record.changes),
+        found=batch.found,
+        base_has_records=_base_has_records(objects, batch),
     )
+    files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
+    text = message(repository, batch, delivery.intent, record, style)
+    if style.audit_branch:
+        candidate = repository.commit(merged.tree, parent, text)
+        return candidate, Entry(candidate, batch.id, delivery.task_id, files)
     folder = audit_folder(delivery.task_id, batch.id)
-    audit = {
-        f"{folder}/{RECORD_FILE}": TreeEntry(FILE, objects.write_blob(encode(delivery.audit))),
-        f"{folder}/{PROOF_FILE}": TreeEntry(FILE, objects.write_blob(encode(proof))),
-    }
-    tree = edit(objects, merged.tree, audit, force=True)
-    return repository.commit(tree, parent, _message(batch, delivery))
+    blobs = {f"{folder}/{name}": TreeEntry(FILE, objects.write_blob(data)) for name, data in files.items()}
+    tree = edit(objects, merged.tree, blobs, force=True)
+    return repository.commit(tree, parent, text), None
 
 
-def _message(batch: Batch, delivery: Delivery) -> str:
-    goal = printable(delivery.intent.goal).strip()
-    prefix = f"imm({delivery.task_id}): "
-    start = one_line(goal.partition("\n")[0], max(_SUBJECT_WIDTH - len(prefix), 30))
-    # Quoted, no line of the goal can pass for a trailer, or for the `---` after which git looks for none.
-    body = "" if start == goal else "".join(f"> {line}".rstrip() + "\n" for line in goal.splitlines()) + "\n"
-    return f"{prefix}{start}\n\n{body}{BATCH_TRAILER}: {batch.id}\n{TASK_TRAILER}: {delivery.task_id}\n"
+def message(
+    repository: Repository, batch: Batch, intent: Intent, record: AuditRecord, style: CommitStyle
+) -> str:
+    trailers = [(BATCH_TRAILER, batch.id), (TASK_TRAILER, intent.task_id)]
+    if style.sign_off:
+        trailers.append(("Signed-off-by", repository.committer))
+    return commit_message(style.subject, intent, record.message, trailers)
+
+
+@lru_cache(maxsize=1)
+def _base_has_records(objects: Objects, batch: Batch) -> bool:
+    root = folder_id(objects.find(objects.tree_of(batch.base), AUDIT_ROOT))
+    folders = (folder_id(each.new) for each in objects.compare(None, root))
+    return any(objects.find(folder, batch.id) for folder in folders if folder)

@@ -10,17 +10,21 @@ from integration_guard.audit import (
     NO_RULES,
     Audited,
     Mismatch,
+    NoRecord,
     has_batch_trailer,
-    read_audit,
+    read_claimed,
     trailer,
+    trailers,
     verify,
 )
-from integration_guard.candidate import BATCH_TRAILER, TASK_TRAILER, Batch
+from integration_guard.audit_branch import AuditBranches, fetch_command
+from integration_guard.candidate import Batch
 from integration_guard.errors import LineageBroken
 from integration_guard.events import HeadAdopted
 from kernel.audit import AUDIT_ROOT, Proof, audit_folder
 from kernel.evidence import Change, TreeEntry
 from kernel.policy import Policy
+from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER
 from lanes.git.objects import Objects, diff, find_file, folder_id
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 
@@ -39,6 +43,7 @@ class Landings:
         for commit in repository.log(f"{batch.base}..{tip}"):
             if has_batch_trailer(commit, batch):
                 self._claims[trailer(commit, TASK_TRAILER)].append(commit)
+        self._branches = AuditBranches(repository)
         self._verify = cache(self._verify_once)
         self.of = cache(self._find)
 
@@ -93,7 +98,7 @@ class Landings:
 
     def _verify_once(self, commit: Commit) -> Audited | Mismatch:
         try:
-            return verify(self._repository, self._batch, commit, self._rules)
+            return verify(self._repository, self._batch, commit, self._rules, self._branches)
         except Mismatch as mismatch:
             return mismatch
 
@@ -103,11 +108,14 @@ class Landings:
             return False
         if records := changed_records(objects, self._batch, commit.parents[0], commit.id):
             return all(each.old is None and self.is_original(each.path, each.new) for each in records)
-        # It was picked without its record, onto a line that lacks the landing.
-        if is_ancestor(landing.commit, commit.id) or is_ancestor(commit.id, landing.commit):
-            return False
-        paths = {change.path for change in landing.proof.changes(landing.record)}
         changes = diff(objects, objects.tree_of(commit.parents[0]), objects.tree_of(commit.id))
+        if is_ancestor(landing.commit, commit.id):  # It was reverted, and picked again.
+            return not landing.is_in_tree and set(changes) == set(landing.proof.changes(landing.record))
+        if is_ancestor(commit.id, landing.commit):
+            return False
+        # It was picked or squashed without records, onto a line that lacks the landing.
+        named = filter(None, map(self.of, trailers(commit, TASK_TRAILER)))
+        paths = {change.path for each in named for change in each.proof.changes(each.record)}
         return paths.issuperset(change.path for change in changes)
 
 
@@ -122,7 +130,7 @@ def latest_batch(
     for commit, proof in proofs:
         if proof.initiative != initiative:
             continue
-        found = commit.id, Batch(proof.batch_id, initiative, branch, proof.batch_base)
+        found = commit.id, Batch(proof.batch_id, initiative, branch, proof.batch_base, proof.found)
         if commit.parents == (proof.parent,):
             return newest[1] if newest and repository.is_ancestor(commit.id, newest[0]) else found[1]
         newest = newest or found
@@ -174,6 +182,8 @@ def trace(repository: Repository, batch: Batch, head: str, tip: str | None) -> l
             audited = landings.judge(commit)
         except Mismatch as mismatch:
             detail = f"{commit.id[:12]} on {batch.branch} bears this batch's trailer, but {mismatch}."
+            if isinstance(mismatch, NoRecord):
+                detail += f" {where_records_are(batch.initiative)}"
             raise LineageBroken(detail, head) from mismatch
         if audited:
             if audited.proof.parent != reached:
@@ -190,10 +200,30 @@ def landed_in(steps: Iterable[Audited | HeadAdopted]) -> dict[str, str]:
 
 def identify(repository: Repository, initiative: str, branch: str, tip: str) -> Batch | None:
     """The batch of `initiative` that the latest of Laneway's commits under `tip` says it belongs to."""
+    return latest_batch(repository, initiative, branch, claimed_proofs(repository, tip))
 
-    def proofs() -> Iterator[tuple[Commit, Proof]]:
-        for commit in reversed(repository.log(f"--grep=^{BATCH_TRAILER}: ", "--basic-regexp", tip)):
-            with suppress(Mismatch):
-                yield commit, read_audit(repository, commit).proof
 
-    return latest_batch(repository, initiative, branch, proofs())
+def claimed_proofs(repository: Repository, tip: str) -> Iterator[tuple[Commit, Proof]]:
+    """Of the commits under `tip` that bear a batch's trailer, newest first."""
+    branches = AuditBranches(repository)
+    for commit in reversed(with_trailer(repository, tip)):
+        with suppress(Mismatch):
+            yield commit, read_claimed(repository, commit, branches).proof
+
+
+def with_trailer(repository: Repository, tip: str, batch_id: str = "") -> list[Commit]:
+    return repository.log(f"--grep=^{BATCH_TRAILER}: {batch_id}", "--basic-regexp", tip)
+
+
+def lacks_records(repository: Repository, tip: str) -> bool:
+    """Whether no record is to be found for the latest of Laneway's commits under `tip`."""
+    try:
+        for commit in with_trailer(repository, tip)[-1:]:
+            read_claimed(repository, commit)
+    except Mismatch as mismatch:
+        return isinstance(mismatch, NoRecord)
+    return False
+
+
+def where_records_are(initiative: str) -> str:
+    return f'With `audit = "branch"`, records are on a branch of their own: `{fetch_command(initiative)}`.'

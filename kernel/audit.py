@@ -67,6 +67,8 @@ class AuditRecord:
     approvals: tuple[Approval, ...] = ()
     grown: tuple[str, ...] = ()
     """The paths beyond its scope that `grow_into` allowed."""
+    message: str = ""
+    """What the executor wrote for the commit, from which a rebuilt commit gets its message too."""
 
     @classmethod
     def of(cls, record: TaskRecord, policy: Policy) -> "AuditRecord":
@@ -95,6 +97,7 @@ class AuditRecord:
             review=record.review if record.reviewed else None,
             findings=findings,
             approvals=record.approvals,
+            message=record.message,
         )
 
     def shortfalls(self, rules: Policy, proof: "Proof | None" = None) -> list[str]:
@@ -148,6 +151,12 @@ class Proof:
     grown: tuple[str, ...] = ()
     """The paths in `merged` that the record does not name, and that `grow_into` allowed."""
     coverage: Coverage = NO_COVERAGE
+    is_merged_again: bool = False
+    """It was rebuilt from a commit that was itself a merge, so its parent need not explain `merged`."""
+    found: tuple[str, ...] = ()
+    """The tasks that count as landed with no commit of their own, since the base has their change."""
+    base_has_records: bool = False
+    """The batch was moved onto a base that already holds some of its records."""
 
     def changes(self, record: AuditRecord) -> list[Change]:
         """All that the commit changes, beside its audit files."""

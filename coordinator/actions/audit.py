@@ -13,6 +13,7 @@ from coordinator.readers.initiative import check_slug
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from integration_guard.audit_trail import AuditedCommit, CommitVerdict, batch_of, verify_commits
+from integration_guard.lineage import lacks_records, where_records_are
 from kernel.policy import Policy
 from lanes.git.repository import Repository
 
@@ -38,8 +39,9 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
         repository = Repository(layout.location, os.environ)
         ref, tip = find_commit(repository, layout, ref)
         batch = batch_of(repository, slug, layout.branch, tip)
+        hint = f" {where_records_are(slug)}" if lacks_records(repository, tip) else ""
         if batch is None:
-            detail = f"No commit has an audit record of the plan {slug}, so there is nothing to verify."
+            detail = f"No commit has an audit record of the plan {slug}, so there is nothing to verify.{hint}"
             return AuditReport(initiative=slug, ref=ref, head=tip, detail=detail)
         report = partial(
             AuditReport, initiative=slug, ref=ref, head=tip, batch_id=batch.id, base_head=batch.base
@@ -54,7 +56,7 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
         rules = Policy(forbidden=(*NEVER_IN_SCOPE, *read_no_touch(read)), floors=read_floors(read))
         links = tuple(verify_commits(repository, batch, tip, rules))
     if faults := sum(link.verdict is CommitVerdict.FAULT for link in links):
-        return report(commits=links, detail=f"Commits at fault: {faults} of {len(links)}.")
+        return report(commits=links, detail=f"Commits at fault: {faults} of {len(links)}.{hint}")
     if not any(link.verdict is CommitVerdict.VERIFIED for link in links):
         return report(commits=links, detail="No commit since the base that its records name is the batch's.")
     return report(commits=links, verified=True)

@@ -20,13 +20,14 @@ def is_whole(repository: Repository, commit: str) -> bool:
     return repository.git.run(*command, ok=(0, 128)).returncode == 0
 
 
-def flush_commit(repository: Repository, commit: str, parent: str) -> None:
+def flush_commit(repository: Repository, commit: str, parent: str | None) -> None:
     """Put on disk what `commit` has and `parent` lacks. Raises `GitError` if some of it has gone.
 
     Neither git nor libgit2 flushes a loose object, so a ref that is flushed could outlast what it names.
     """
     objects, store = repository.objects, repository.common_dir / "objects"
-    new = {commit, *_new_objects(objects, objects.tree_of(parent), objects.tree_of(commit))}
+    old = objects.tree_of(parent) if parent else None
+    new = {commit, *_new_objects(objects, old, objects.tree_of(commit))}
     files = {store / name[:2] / name[2:]: name for name in new}
     paths = [*files, *{path.parent for path in files}, store]
     flushed = dict(zip(paths, _FLUSHERS.map(_flush, paths), strict=True))

@@ -4,7 +4,7 @@ import codecs
 import os
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -198,20 +198,36 @@ class Repository:
 
     # Commits
 
-    def commit(self, tree: str, parent: str, message: str) -> str:
+    def commit(self, tree: str, parent: str | Sequence[str], message: str) -> str:
         """A commit in the user's name, signed if they sign theirs. Raises `SigningFailed`."""
-        author, committer = self._identities["AUTHOR"], self._identities["COMMITTER"]
+        parents = [parent] if isinstance(parent, str) else parent
+        return self._commit_by(self._identities["AUTHOR"], _now(), tree, parents, message)
+
+    def commit_again(self, original: str, tree: str, parents: Sequence[str]) -> str:
+        """`original` as `git rebase` would write it again: its author, date and message stay."""
+        layout = ("-z", "--format=%an%x00%ae%x00%ad%x00%B", "--date=raw", "--encoding=UTF-8")
+        name, email, date, message = self.git.fields("log", "-1", *layout, original, "--")
+        return self._commit_by((name, email), date, tree, parents, message)
+
+    def _commit_by(
+        self, author: tuple[str, str], date: str, tree: str, parents: Sequence[str], message: str
+    ) -> str:
+        committer = self._identities["COMMITTER"]
         if not self._signs:
-            return self._write_commit(tree, parent, message, author, committer)
+            return self._write_commit(tree, parents, message, author, committer, date)
         git = self.git.using(
             GIT_AUTHOR_NAME=author[0],
             GIT_AUTHOR_EMAIL=author[1],
+            GIT_AUTHOR_DATE=f"@{date}",
             GIT_COMMITTER_NAME=committer[0],
             GIT_COMMITTER_EMAIL=committer[1],
         )
+        text, options = (
+            message.encode(errors="surrogateescape"),
+            [part for each in parents for part in ("-p", each)],
+        )
         try:
-            text = message.encode()
-            done = git.run("commit-tree", "-S", "-p", parent, tree, stdin=text, timeout=SIGNING_TIMEOUT)
+            done = git.run("commit-tree", "-S", *options, tree, stdin=text, timeout=SIGNING_TIMEOUT)
         except GitError as error:
             raise SigningFailed(str(error)) from error
         return done.stdout.decode().strip()
@@ -224,7 +240,12 @@ class Repository:
     def commit_unchecked(self, tree: str, parent: str, message: str) -> str:
         """A commit of an agent's files, for a lane's branch."""
         committer = (LANEWAY_NAME, AGENT_EMAIL)
-        return self._write_commit(tree, parent, message, self._identities["AUTHOR"], committer)
+        return self._write_commit(tree, [parent], message, self._identities["AUTHOR"], committer, _now())
+
+    @property
+    def committer(self) -> str:
+        """As `git commit --signoff` writes it."""
+        return "{} <{}>".format(*self._identities["COMMITTER"])
 
     @cached_property
     def agent_identity(self) -> dict[str, str]:
@@ -234,11 +255,17 @@ class Repository:
         return {**author, "GIT_COMMITTER_NAME": LANEWAY_NAME, "GIT_COMMITTER_EMAIL": AGENT_EMAIL}
 
     def _write_commit(
-        self, tree: str, parent: str, message: str, author: tuple[str, str], committer: tuple[str, str]
+        self,
+        tree: str,
+        parents: Sequence[str],
+        message: str,
+        author: tuple[str, str],
+        committer: tuple[str, str],
+        date: str,
     ) -> str:
-        now = f"{int(time.time())} {time.strftime('%z')}"
-        people = f"author {author[0]} <{author[1]}> {now}\ncommitter {committer[0]} <{committer[1]}> {now}"
-        text = f"tree {tree}\nparent {parent}\n{people}\n\n{message}"
+        people = "author {} <{}> {}\ncommitter {} <{}> {}".format(*author, date, *committer, _now())
+        ancestry = "".join(f"parent {each}\n" for each in parents)
+        text = f"tree {tree}\n{ancestry}{people}\n\n{message}"
         return self.objects.write_commit(text.encode(errors="surrogateescape"))
 
     @cached_property
@@ -281,6 +308,10 @@ class Repository:
     @property
     def has_reftable(self) -> bool:
         return (self.common_dir / "reftable").exists()
+
+
+def _now() -> str:
+    return f"{int(time.time())} {time.strftime('%z')}"
 
 
 def _rules_in(path: Path) -> bytes:
