@@ -202,6 +202,8 @@ class BatchLoop:
         other = "add a task to the plan that fixes or supersedes the check"
         if any(each.descriptor in self.selector.guard_checks for each in breakage.failed):
             other = "correct guard_checks, or add a task that has the failing ones as its own checks"
+        elif any(each.descriptor in self.selector.final_checks for each in breakage.failed):
+            other = "add a task that fixes it, or correct final_checks"
         action = (
             f"{how_to_commit(branch)} and run `{self._again}`. Or {other}, and run `{self._again} --yes`."
         )

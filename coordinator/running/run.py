@@ -193,8 +193,12 @@ class _Run:
             open_checkers(prepared, context, scratch_folder(folder), prepared.layout.guard_logs) as checkers,
             open_branch(repository, self.batch, prepared.policy) as branch,
         ):
-            check_runner = CheckRunner(checkers.clean, prepared.layout.guard_logs, journal.append)
-            guard = Guard(branch, selector, check_runner, journal.append)
+            check_runner = CheckRunner(
+                checkers.clean, prepared.layout.guard_logs, journal.append, checkers.cold
+            )
+            guard = Guard(
+                branch, selector, check_runner, journal.append, rolls_up=settings.recheck == "rollup"
+            )
             pause = Pause(settings.max_wait, journal.append)
             tasks = TaskRunner(journal, settings, context, guard, selector, allocator, pause, checkers.remote)
             return await BatchLoop(journal, settings, tasks, selector, check_runner).run()
@@ -251,7 +255,10 @@ async def _reconcile(
     if path is not None and await run_sync(has_work, journal.layout, state):
         raise BranchCheckedOut(batch.branch, path)
     selector = CheckSelector(
-        batch.base, prepared.guard_checks, recheck_all=prepared.settings.recheck == "all"
+        batch.base,
+        prepared.guard_checks,
+        prepared.final_checks,
+        recheck_all=prepared.settings.recheck == "all",
     )
     for step in state.line:
         if isinstance(step, ChildLanded):
