@@ -90,6 +90,24 @@ def read_claimed(repository: Repository, commit: Commit, branches: AuditBranches
         return _read(repository.objects, landings[-1], branches.folder_of(landings[-1]))
 
 
+def branch_with_change(repository: Repository, commit: str, base: str, other_than: str) -> str | None:
+    """A branch to which a squash or a rebase took the change of a landing that has its records elsewhere.
+
+    `other_than` is a glob of branches. The commit itself may have been pruned.
+    """
+    try:
+        audited = _read(repository.objects, commit, AuditBranches(repository).folder_of(commit))
+    except Mismatch:
+        return None
+    files = [file for each in audited.proof.changes(audited.record) if (file := each.new or each.old)]
+    where = f"--exclude={other_than}", "--branches", "--remotes", f"^{base}"
+    wanted = [f"--find-object={file.id}" for file in files[:100]]
+    found = wanted and repository.git.text(
+        "log", "-1", "--format=%S", "-s", *wanted, *where, "--", ok=(0, 128)
+    )
+    return found or None
+
+
 def _read(objects: Objects, commit: str, folder: str | None, *, is_in_tree: bool = False) -> Audited:
     def content(name: str) -> bytes:
         file = objects.find(folder, name) if folder else None

@@ -15,6 +15,7 @@ from kernel.policy import audit_branch
 from lanes.git.durability import flush_commit
 from lanes.git.objects import FILE, Objects, diff, edit, folder_id
 from lanes.git.repository import Repository
+from lanes.text import listed
 
 _EVERY_BRANCH = (
     f"refs/heads/{audit_branch('*')}",
@@ -72,14 +73,14 @@ def append(repository: Repository, initiative: str, entries: Sequence[Entry]) ->
         for each in entries
         for name, data in each.files.items()
     }
-    tasks = entries[0].task_id if len(entries) == 1 else f"{len(entries)} tasks"
+    subject = f"Record {listed([each.task_id for each in entries], 3)}" if entries else "Join the records"
     lines = "".join(f"{each.commit} is {each.task_id} of the batch {each.batch_id}\n" for each in entries)
     while True:
         # It descends from what other clones have pushed, so pushing it never needs force.
         tips = repository.refs(ref, f"refs/remotes/**/{branch}")
         parents = _independent(repository, list(dict.fromkeys(tips.values())))
         tree = edit(objects, _union(objects, parents), files, force=True)
-        commit = repository.commit(tree, parents, f"Record {tasks}\n\n{lines}")
+        commit = repository.commit(tree, parents, f"{subject}\n\n{lines}")
         flush_commit(repository, commit, parents[0] if parents else None)
         if repository.swap_ref(ref, commit, tips.get(ref)):
             return

@@ -77,27 +77,24 @@ def batch_of(repository: Repository, initiative: str, branch: str, tip: str) -> 
     return in_tree or claimed
 
 
-def recorded_intents(repository: Repository, batch: Batch, tip: str) -> dict[str, str]:
-    """The hash of the intent of each task of which `tip` has a record or a commit. Raises `Mismatch`."""
-    hashes, branches = {}, AuditBranches(repository)
-    for task_id in recorded_tasks(repository, batch, tip):
+def recorded_intents(repository: Repository, batch: Batch, tip: str, known: dict[str, str]) -> dict[str, str]:
+    """`known`, and the intent's hash of each other task that `tip` has landed. Raises `Mismatch`."""
+    hashes, branches = dict(known), AuditBranches(repository)
+    for task_id in set(recorded_tasks(repository, batch, tip)) - set(known):
         data = repository.read_file(tip, f"{audit_folder(task_id, batch.id)}/{RECORD_FILE}")
         try:
             hashes[task_id] = decode(AuditRecord, data or b"").intent_hash
         except (ValueError, RecursionError) as error:
             raise Mismatch(f"The audit record of {task_id} in {tip[:12]} is unreadable.") from error
-    for commit in with_trailer(repository, tip, batch.id):
+    for commit in reversed(with_trailer(repository, tip, batch.id)):
+        if trailer(commit, TASK_TRAILER) in hashes or not has_batch_trailer(commit, batch):
+            continue
         try:
-            audited = read_claimed(repository, commit, branches)
+            record = read_claimed(repository, commit, branches).record
         except Mismatch as mismatch:
-            if trailer(commit, TASK_TRAILER) in hashes or not has_batch_trailer(commit, batch):
-                continue
-            where = where_records_are(batch.initiative)
-            raise Mismatch(
-                f"{commit.id[:12]} bears this batch's trailer, but {mismatch}. {where}"
-            ) from mismatch
-        if not audited.is_in_tree:
-            hashes[audited.record.task_id] = audited.record.intent_hash
+            detail = f"{commit.id[:12]} bears this batch's trailer, but {mismatch}."
+            raise Mismatch(f"{detail} {where_records_are(batch.initiative)}") from mismatch
+        hashes[record.task_id] = record.intent_hash
     return hashes
 
 
