@@ -14,10 +14,11 @@ from coordinator.preparation.preflight import check_landed_unchanged
 from coordinator.preparation.prepared_run import PreparedRun, prepare_run
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
-from integration_guard.audit_trail import batch_of, recorded_tasks
+from integration_guard.audit import Mismatch
+from integration_guard.audit_trail import batch_of, recorded_intents
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
-from kernel.audit import RECORD_FILE, AuditRecord, audit_folder, decode
+from integration_guard.lineage import lacks_records, where_records_are
 from kernel.intent import Descriptor, Intent
 from lanes.events import CheckEnded
 
@@ -85,15 +86,14 @@ def _landed(prepared: PreparedRun, commit: str) -> list[Intent]:
     hashes = recorded.landed if recorded else {}
     tip = prepared.tip or commit
     if batch := prepared.batch or batch_of(repository, layout.slug, layout.branch, tip):
-        for task_id in recorded_tasks(repository, batch, tip):
-            if task_id not in hashes:
-                data = repository.read_file(tip, f"{audit_folder(task_id, batch.id)}/{RECORD_FILE}")
-                try:
-                    hashes[task_id] = decode(AuditRecord, data or b"").intent_hash
-                except (ValueError, RecursionError) as error:
-                    detail = f"The audit record of {task_id} in {tip[:12]} is unreadable."
-                    action = f"laneway audit verify {layout.slug}"
-                    raise Refusal(Reason.INVALID_REQUEST, detail, action) from error
+        try:
+            hashes = recorded_intents(repository, batch, tip, hashes)
+        except Mismatch as mismatch:
+            action = f"laneway audit verify {layout.slug}"
+            raise Refusal(Reason.INVALID_REQUEST, str(mismatch), action) from mismatch
+    if not hashes and lacks_records(repository, tip):
+        detail = f"The commits of {tip[:12]} have no audit records here."
+        raise Refusal(Reason.INVALID_REQUEST, detail, where_records_are(layout.slug))
     if not hashes:
         raise Refusal(
             Reason.INVALID_REQUEST,
