@@ -19,7 +19,7 @@ def serial_guard(tasks: Sequence[Task]) -> float:
             (bench.root / f"{task.id}.txt").write_text("done\n")
             bench.git("add", ".")
             bench.git("commit", "--quiet", "--message", task.id)
-            (bench.folder / f"{task.id}.check").write_text("\n".join(task.checks))
+            (bench.folder / f"{task.id}.check").write_text("\n".join(map(str, task.checks)))
         timing = bench.time("sh", str(SCRIPTS / "serial_guard.sh"), *(task.id for task in tasks))
         bench.expect_files("batch", tasks)
         return timing.seconds

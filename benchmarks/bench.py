@@ -26,7 +26,7 @@ class InvalidRun(Exception):
 class Task:
     id: str
     scope: Sequence[str]
-    checks: Sequence[str]
+    checks: Sequence[str | Mapping[str, object]]
     blocked_by: Sequence[str] = ()
     goal: str = "Write the file."
 
@@ -120,7 +120,13 @@ def open_bench(files: int = 20) -> Iterator[Bench]:
 
 
 def _as_toml(task: Mapping[str, object]) -> str:
-    return "[[task]]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in task.items())
+    return "[[task]]\n" + "".join(f"{key} = {_inline(value)}\n" for key, value in task.items())
+
+
+def _inline(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{key} = {_inline(each)}" for key, each in value.items()) + "}"
+    return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list | tuple) else json.dumps(value)
 
 
 def _first_commit(files: int) -> str:

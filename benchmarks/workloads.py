@@ -10,7 +10,7 @@ from functools import partial
 
 import psutil
 
-from benchmarks import baselines, graphs, hot_files
+from benchmarks import baselines, graphs, hot_files, rechecks
 from benchmarks.bench import TRIVIAL_AGENT, InvalidRun, Task, Timing, open_bench, trivial_tasks
 from benchmarks.figures import Figure
 from benchmarks.watching import watcher
@@ -26,19 +26,35 @@ def guard(runs: int) -> Iterator[Figure]:
         replace(task, checks=[f'echo >> "$BENCH/tally"; sleep 0.5; {task.checks[0]}'])
         for task in trivial_tasks(count)
     ]
-    rechecks = count * (count + 1) // 2
+    in_guard = count * (count + 1) // 2
 
     def train() -> float:
         with open_bench() as bench:
             timing = bench.run_batch(tasks, count)
-            if (ran := len((bench.folder / "tally").read_text())) != count + rechecks:
-                raise InvalidRun(f"{ran} checks ran, not {count} in the lanes and {rechecks} in the guard")
+            if (ran := len((bench.folder / "tally").read_text())) != count + in_guard:
+                raise InvalidRun(f"{ran} checks ran, not {count} in the lanes and {in_guard} in the guard")
             return timing.seconds
 
     ours = [train() for _ in range(runs)]
     with ThreadPoolExecutor(runs) as threads:  # They only sleep, for over a minute each.
         theirs = list(threads.map(baselines.serial_guard, [tasks] * runs))
-    yield Figure("Guard: 16 tasks, 16 lanes", ours, f"a serial guard, {rechecks} checks", theirs, 1 / 8)
+    yield Figure("Guard: 16 tasks, 16 lanes", ours, f"a serial guard, {in_guard} checks", theirs, 1 / 8)
+
+
+def rollup(runs: int) -> Iterator[Figure]:
+    run = partial(rechecks.run_plan, 32, 8, rechecks.rounds_for(0.3))
+    rounds = [(run("affected"), run("rollup"), run("rollup", inputs=True)) for _ in range(_fewer(runs))]
+    train, rolled_up, with_inputs = zip(*rounds, strict=True)
+    for what, results, most_runs, share in (
+        ("Rollup", rolled_up, 5, 0.65),
+        ("With `inputs`", with_inputs, 3, None),
+    ):
+        ours, theirs = ([each.seconds for each in side] for side in (results, train))
+        yield Figure(f"{what}: 32 tasks, 8 lanes", ours, "the train", theirs, share)
+        ours, theirs = ([each.runs_per_task for each in side] for side in (results, train))
+        figure = partial(Figure, f"{what}: check runs per task", ours, unit="runs")
+        yield figure("the train", theirs)
+        yield figure("the limit", [most_runs], 1)
 
 
 def makespan(runs: int) -> Iterator[Figure]:
@@ -76,7 +92,7 @@ def overhead(runs: int) -> Iterator[Figure]:
         lambda: baselines.shell_loop(tasks),
     )
     figure = partial(Figure, "Overhead: 32 tasks, 4 lanes", ours)
-    yield figure(f"{baselines.RALPHY}, no checks", ralphy, 1)
+    yield figure(f"{baselines.RALPHY}, no checks", ralphy, 0.7)
     yield figure("a shell loop of git commands", loop)
 
 
@@ -162,7 +178,7 @@ def waiting(runs: int) -> Iterator[Figure]:
 
 WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
     each.__name__: each
-    for each in (guard, makespan, growth, overhead, scale, large, planning, startup, waiting)
+    for each in (guard, rollup, makespan, growth, overhead, scale, large, planning, startup, waiting)
 }
 
 

@@ -27,13 +27,15 @@ from lanes.events import CheckEnded
 class CheckResult:
     command: str
     task_ids: tuple[str, ...]
-    """The tasks that name it. Empty for one of `guard_checks` alone."""
+    """The tasks that name it. Empty for one of `guard_checks` or `final_checks` alone."""
     passed: bool
     flaky: bool
     detail: str | None
     log: str | None
     modified: tuple[str, ...] = ()
     """The tracked files that it changed."""
+    is_final: bool = False
+    """It is one of `final_checks`."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ async def check_commit(
         prepared = await run_sync(prepare_run, slug, settings, cwd)
         ref, commit = await run_sync(find_commit, prepared.repository, prepared.layout, ref)
         landed = await run_sync(_landed, prepared, commit)
-        selector = CheckSelector(commit, prepared.guard_checks)
+        selector = CheckSelector(commit, prepared.guard_checks, prepared.final_checks)
         for intent in landed:
             selector.advance(commit, intent)
         checks = selector.all_checks()
@@ -67,8 +69,9 @@ async def check_commit(
             verdict = await runner.run_check(commit, descriptor)
             owners = tuple(intent.task_id for intent in landed if descriptor in intent.descriptors)
             end, detail = ended[0], verdict.detail or None
+            is_final = descriptor in selector.final_checks
             results[descriptor] = CheckResult(
-                str(descriptor), owners, verdict.passed, end.flaky, detail, end.log, end.modified
+                str(descriptor), owners, verdict.passed, end.flaky, detail, end.log, end.modified, is_final
             )
 
         async with open_scratch_checks(prepared) as scratch, trio.open_nursery() as nursery:

@@ -22,7 +22,7 @@ class CheckOutcome(StrEnum):
 @dataclass(frozen=True)
 class RehearsedCheck:
     task_id: str | None
-    """None for one of `guard_checks`."""
+    """None for one of `guard_checks` or `final_checks`."""
     command: str
     outcome: CheckOutcome
     seconds: float
@@ -30,6 +30,11 @@ class RehearsedCheck:
     log: str | None
     modified: tuple[str, ...] = ()
     """The tracked files that it changed."""
+    is_final: bool = False
+
+    @property
+    def owner(self) -> str:
+        return self.task_id or ("final_checks" if self.is_final else "guard_checks")
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,8 @@ class Rehearsal:
 async def rehearse(prepared: PreparedRun) -> Rehearsal:
     """Raises `Refusal`."""
     base = prepared.base
-    checks: list[tuple[str | None, Descriptor]] = [(None, each) for each in prepared.guard_checks]
+    final = [each for each in prepared.final_checks if str(each) not in map(str, prepared.guard_checks)]
+    checks: list[tuple[str | None, Descriptor]] = [(None, each) for each in (*prepared.guard_checks, *final)]
     checks += [(task.id, each) for task in prepared.plan.tasks for each in task.intent.descriptors]
     verdicts: dict[Descriptor, Verdict] = {}
 
@@ -57,19 +63,21 @@ async def rehearse(prepared: PreparedRun) -> Rehearsal:
                 return Rehearsal(base, setup.detail, (), ("Set-up fails on the base, so no task can start.",))
             for descriptor in dict.fromkeys(descriptor for _, descriptor in checks):
                 nursery.start_soon(run, descriptor)
-    rehearsed = tuple(_rehearsed(task_id, each, verdicts[each]) for task_id, each in checks)
+    rehearsed = tuple(_rehearsed(task_id, each, verdicts[each], each in final) for task_id, each in checks)
     intents = [task.intent for task in prepared.plan.tasks]
     fixable = {str(each) for each in prepared.guard_checks if any(own.has_command(each) for own in intents)}
     return Rehearsal(base, None, rehearsed, _warnings(rehearsed, fixable))
 
 
-def _rehearsed(task_id: str | None, descriptor: Descriptor, verdict: Verdict) -> RehearsedCheck:
+def _rehearsed(
+    task_id: str | None, descriptor: Descriptor, verdict: Verdict, is_final: bool
+) -> RehearsedCheck:
     outcome = CheckOutcome.PASSES if verdict.passed else CheckOutcome.FAILS
     if verdict.not_started or verdict.setup_failed:
         outcome = CheckOutcome.CANNOT_START
     detail = verdict.detail or None
     return RehearsedCheck(
-        task_id, str(descriptor), outcome, verdict.seconds, detail, verdict.log, verdict.modified
+        task_id, str(descriptor), outcome, verdict.seconds, detail, verdict.log, verdict.modified, is_final
     )
 
 
@@ -81,11 +89,16 @@ def _warnings(checks: tuple[RehearsedCheck, ...], fixable: set[str]) -> tuple[st
         command, task_id = f"`{one_line(check.command)}`", check.task_id
         if check.modified:
             warnings.append(
-                f"{task_id or 'guard_checks'}: {command} changes {listed(check.modified, 5)}. Its changes are"
+                f"{check.owner}: {command} changes {listed(check.modified, 5)}. Its changes are"
                 " thrown away, so it can pass on code that it had to fix. Make it only check."
             )
         if task_id is None:
-            if check.outcome is not CheckOutcome.PASSES:
+            if check.is_final and check.outcome is not CheckOutcome.PASSES:
+                warnings.append(
+                    f"final_checks: {command} fails on the base. Unless a task fixes that, the batch will"
+                    " fail at its very end."
+                )
+            elif check.outcome is not CheckOutcome.PASSES:
                 result = "the batch would stop at once"
                 if check.command in fixable:
                     result = "the task that has it as its own check runs first, alone"

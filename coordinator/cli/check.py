@@ -20,7 +20,7 @@ from lanes.text import listed, one_line
 @json_option
 @check_flags
 def check(slug: str, ref: str | None, as_json: bool, **flags: object) -> int:
-    """Run the landed children's checks, and guard_checks, on REF: by default the batch's branch.
+    """Run the landed tasks' checks, guard_checks and final_checks on REF: by default the batch's branch.
 
     They run in scratch checkouts, also while the batch runs. Exits with 0 if all pass, and else with 1.
     """
@@ -36,7 +36,7 @@ def _lines(report: CheckReport) -> Iterator[str]:
         return
     for each in report.checks:
         word = "flaky" if each.flaky else "passed" if each.passed else "FAILED"
-        owners = listed(each.task_ids, 3) or "guard_checks"
+        owners = listed(each.task_ids, 3) or ("final_checks" if each.is_final else "guard_checks")
         yield f"{word:6}  {owners}: {one_line(each.command)}"
         if each.flaky or not each.passed:
             yield from evidence(each.detail, each.log)
