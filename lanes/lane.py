@@ -136,7 +136,7 @@ class Lane:
     @asynccontextmanager
     async def undoing(self) -> AsyncIterator[None]:
         """What is written to the lane inside this block is undone. The snapshot must be current."""
-        file_times = FileTimes(self.workspace.worktree, _FILE_TIMES_LIMIT)
+        file_times = FileTimes(self.workspace.worktree, _FILE_TIMES_LIMIT, self.workspace.caches)
         async with self._disturbed(file_times):
             await run_sync(file_times.take)
             yield
@@ -165,7 +165,7 @@ class Lane:
     @asynccontextmanager
     async def _disturbed(self, file_times: FileTimes | None = None) -> AsyncIterator[None]:
         """Record that the files may differ from the snapshot, and restore them afterwards."""
-        await run_sync(IgnoredFiles(self.workspace.worktree).save)
+        await run_sync(self.workspace.list_ignored_files)
         await self.store.apply(events.Disturbed())
         try:
             yield
@@ -190,7 +190,7 @@ class Lane:
             moved = self._commit(head, merged.tree)
             self.place.pin(repository, record.files.commit, "before-move")
             self.place.pin(repository, moved.commit, "after-move")
-            IgnoredFiles(self.workspace.worktree).save()
+            self.workspace.list_ignored_files()
             return events.Moved(moved, tuple(dict.fromkeys(record.conflicts + merged.conflicts)))
 
         await self.store.apply(await run_sync(move))
