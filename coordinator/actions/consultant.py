@@ -1,0 +1,181 @@
+"""Asking an agent that only reads, in a throw-away checkout, outside a batch's run."""
+
+import itertools
+import os
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import trio
+from trio.to_thread import run_sync
+
+from coordinator.actions.scratch_checks import free_folder
+from coordinator.batch.layout import Layout, scratch_folder
+from coordinator.preparation.prepared_run import lanes_dir_of
+from coordinator.settings import Settings
+from kernel.audit import AUDIT_ROOT
+from kernel.digest import digest
+from kernel.usage import Usage
+from lanes.git.files import delete_tree
+from lanes.git.location import Location
+from lanes.hosts.protocol import Assignment, Ending, Host, HostUnavailable
+from lanes.pause import Caller, Pause
+from lanes.review import MAX_INLINE_DIFF
+from lanes.text import one_line
+from lanes.workspaces.context import Context, open_context
+from lanes.workspaces.setup import SetupSpec
+from lanes.workspaces.workspace import Workspace, clear_scratch, scratch_checkout
+
+
+@dataclass(frozen=True)
+class Material:
+    """Text of any length for an agent to read. What is too long for a prompt is a file in its checkout."""
+
+    name: str
+    text: str
+
+    @property
+    def file(self) -> str | None:
+        """Named after its text, it is no file of the repository."""
+        return f"laneway-{digest(self.text)[-8:]}-{self.name}" if len(self.text) > MAX_INLINE_DIFF else None
+
+
+@dataclass(frozen=True)
+class Question:
+    name: str
+    """Names its prompt, its logs and its checkout."""
+    commit: str
+    prompt: str
+    schema: str
+    materials: tuple[Material, ...] = ()
+    env: Mapping[str, str] = field(default_factory=dict)
+    attempt: int = 1
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    """Nothing has validated it."""
+    fault: str | None = None
+    """Why there is no text."""
+    log: str | None = None
+    checkout: str = ""
+    """Where the checkout was, since the text may name files by their full paths."""
+    usage: Usage = field(default_factory=Usage)
+
+
+class Consultant:
+    """It can be asked several questions at once."""
+
+    def __init__(
+        self,
+        context: Context,
+        host: Host,
+        settings: Settings,
+        scratch: Path,
+        logs: Path,
+        say: Callable[[str], None],
+    ) -> None:
+        self.host = host
+        self.usage = Usage()
+        self.unavailable: HostUnavailable | None = None
+        """Once this is set, every question fails at once."""
+        self._context = context
+        self._settings = settings
+        self._scratch = scratch
+        self._logs = logs
+        self._say = say
+        self._pause = Pause(settings.max_wait, lambda p: say(f"Pausing {p.seconds:g} s: {p.detail}"))
+
+    async def ask(self, question: Question) -> Reply:
+        """One try. A rate limit is waited for, and is no try. Raises `GitError` or `OSError`."""
+        if self.unavailable:
+            return Reply(fault=str(self.unavailable))
+        path, prompt = self._scratch / question.name, self._logs / f"{question.name}.md"
+        async with scratch_checkout(self._context, path, question.commit) as checkout:
+            await run_sync(_write_files, question, prompt, path)
+            return await self._ask_in(checkout, question, prompt)
+
+    async def _ask_in(self, checkout: Workspace, question: Question, prompt: Path) -> Reply:
+        env = await checkout.agent_environment(question.attempt, prompt) | dict(question.env)
+        path, usage = checkout.worktree.path, Usage()
+
+        def on_activity(activity: str) -> None:
+            self._say(f"  {one_line(f'{question.name}: {activity}', 78)}")
+
+        for start in itertools.count(1):
+            await self._pause.wait()
+            log = self._logs / f"{question.name}-{start}.log"
+            assignment = Assignment(prompt, path, env, log, self._settings.host_timeout, on_activity)
+            result = await self.host.answer(self._context.supervisor, assignment, question.schema)
+            usage, self.usage = usage + result.usage, self.usage + result.usage
+            try:
+                result = self._pause.on_result(result, Caller(self.host.name, question.name))
+            except HostUnavailable as error:
+                self.unavailable = error
+                return Reply("", str(error), str(log), str(path), usage)
+            if result.ending not in (Ending.BUSY, Ending.UNEXPLAINED):
+                break
+        if result.ending is not Ending.DONE:
+            return Reply("", result.detail or "It failed.", str(log), str(path), usage)
+        return Reply(result.answer, None, str(log), str(path), usage)
+
+
+def _write_files(question: Question, prompt: Path, checkout: Path) -> None:
+    prompt.parent.mkdir(parents=True, exist_ok=True)
+    prompt.write_bytes(question.prompt.encode(errors="replace"))
+    for each in question.materials:
+        if name := each.file:
+            for folder in (checkout, prompt.parent):
+                (folder / name).write_bytes(each.text.encode(errors="replace"))
+    # The records are no part of anyone's work, and hold the verdicts of earlier reviewers.
+    if (records := checkout.resolve() / AUDIT_ROOT).parent.is_dir() and not records.parent.is_symlink():
+        delete_tree(records)
+
+
+@asynccontextmanager
+async def open_consultant(
+    layout: Layout,
+    env: Mapping[str, str],
+    settings: Settings,
+    host: Host,
+    logs: Path,
+    say: Callable[[str], None],
+) -> AsyncIterator[Consultant]:
+    """It can run beside a batch, or beside itself. Its prompts and logs stay in `logs`."""
+    parent = layout.lanes_folder(lanes_dir_of(settings, layout.location.root), "opinions")
+    with free_folder(parent) as folder:
+        key, scratch = f"{layout.key}o{digest(str(folder))[-6:]}", scratch_folder(folder)
+        with _cleaned_after_kill(layout.location, env, key, folder):
+            async with open_context(layout.location, env, key, SetupSpec(), sandbox=False) as context:
+                await run_sync(clear_scratch, context.repository, scratch)
+                consultant = Consultant(context, host, settings, scratch, logs, say)
+                try:
+                    yield consultant
+                finally:
+                    with trio.CancelScope(shield=True):
+                        await run_sync(clear_scratch, context.repository, scratch)
+                    if trio.current_effective_deadline() < 0 and consultant.usage.cost_usd:
+                        say(f"The answers before the interruption cost ${consultant.usage.cost_usd:.2f}.")
+
+
+@contextmanager
+def _cleaned_after_kill(location: Location, env: Mapping[str, str], key: str, folder: Path) -> Iterator[None]:
+    """A killed batch is run again, which clears its checkouts. A killed question may never be asked again."""
+    places = map(os.fspath, (location.root, location.common_dir, folder))
+    with subprocess.Popen(
+        [sys.executable, "-I", "-m", "coordinator.actions.consultant_cleanup", key, *places],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env=env,
+        start_new_session=True,
+    ) as cleaner:
+        try:
+            yield
+        finally:
+            cleaner.kill()

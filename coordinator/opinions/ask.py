@@ -1,0 +1,120 @@
+"""`laneway ask`: a question about one task, answered without a word to its executor."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import closing
+
+from pydantic import ValidationError
+from trio.to_thread import run_sync
+
+from coordinator.actions.consultant import Material, Question
+from coordinator.batch.lookup import child_named
+from coordinator.batch.opinions import Answer, store_opinion
+from coordinator.batch.state import Child, ChildState
+from coordinator.fields import MAX_TEXT, check_text
+from coordinator.input_faults import Fault
+from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
+from coordinator.readers.validation import Table
+from coordinator.refusal import Reason, Refusal
+from coordinator.views.terminal.logs import LogReader, logs_of
+from kernel.events import AttemptEnded, Moved, Snapshotted
+from kernel.store import open_log
+from lanes.hosts.command import CommandHost
+from lanes.text import one_line, printable, shortened
+
+MAX_REMEMBERED = 20
+_MAX_NOTE = 2000
+_LOG_END = 30_000
+_NOTE_LINE = re.compile(r"^Retry note:(.*)\Z", re.MULTILINE | re.IGNORECASE)
+
+
+class _Answer(Table):
+    answer: str
+    retry_note: str | None
+
+
+SCHEMA = json.dumps(_Answer.model_json_schema())
+
+
+async def ask(subject: Subject, task_id: str, text: str, say: Callable[[str], None]) -> Answer:
+    """Raises what `errors.explain` knows."""
+    child = child_named(subject.state, task_id)
+    _check_question(text)
+    async with subject.open_reviewer(child.task, subject.new_logs_folder("ask"), say) as consultant:
+        say(f"Asking {consultant.host.name} about {task_id}")
+        as_text = isinstance(consultant.host, CommandHost)
+        question, files_are_older = await run_sync(_question, subject, child, text, as_text)
+        reply = await consultant.ask(question)
+    said, note = _read(reply.text)
+    command = None
+    if said and note and child.shown_state is ChildState.NEEDS_HUMAN:
+        command = shlex.join(["laneway", "retry", subject.layout.slug, task_id, "--note", note])
+    fault = reply.fault or (None if said else "Its answer was empty.")
+    cost = consultant.usage.cost_usd
+    answer = Answer(
+        task_id, text, said or None, fault, question.commit, files_are_older, command, reply.log, cost
+    )
+    await run_sync(store_opinion, subject.layout, answer)
+    return answer
+
+
+def _check_question(text: str) -> None:
+    try:
+        if len(check_text(text)) > MAX_TEXT:
+            raise Fault(f"is longer than the limit of {MAX_TEXT} characters")
+    except Fault as fault:
+        action = "Ask it in a sentence or two, between quotes."
+        raise Refusal(Reason.INVALID_REQUEST, f"The question {fault}.", action) from None
+
+
+def _question(subject: Subject, child: Child, text: str, as_text: bool) -> tuple[Question, bool]:
+    """With whether the files are older than the log. Blocking."""
+    task_id, recorded_at = child.task.id, _files_recorded_at(subject, child)
+    record = subject.record(child)
+    base, commit = subject.files_of(record)
+    diff, logs = subject.diff(base, commit), Material("logs.txt", "\n".join(_log_lines(subject, task_id)))
+    written = (log.path.stat().st_mtime for log in logs_of(subject.layout, task_id) if log.kind == "executor")
+    files_are_older = not child.commit and max(written, default=0) > recorded_at
+    earlier = [each for each in subject.earlier if isinstance(each, Answer) and each.answer]
+    prompt = TEMPLATES.get_template("ask.md").render(
+        question=text,
+        child=next(each for each in subject.report.children if each.task_id == task_id),
+        record=record,
+        diff=diff,
+        logs=logs,
+        end_of_logs=logs.text[-_LOG_END:],
+        files_are_older=files_are_older,
+        earlier=[each for each in earlier if each.task_id == task_id][-MAX_REMEMBERED:],
+        as_text=as_text,
+    )
+    env = reviewer_variables("ask", task_id)
+    return Question("ask", commit, prompt, SCHEMA, (diff, logs), env, child.attempts), files_are_older
+
+
+def _files_recorded_at(subject: Subject, child: Child) -> float:
+    """A lane's files are recorded after each attempt, and never while its agent runs."""
+    if not (path := subject.layout.store(child.task.id)).exists():
+        return 0
+    with closing(open_log(path)) as log:
+        times = [each.at for each in log.read() if isinstance(each.event, AttemptEnded | Snapshotted | Moved)]
+    return max(times, default=0)
+
+
+def _log_lines(subject: Subject, task_id: str) -> Iterator[str]:
+    for log in logs_of(subject.layout, task_id):
+        yield f"==> {log.title(subject.history.timelines[task_id])}"
+        yield from (shortened(line, 2000) for line in LogReader().lines(log))
+
+
+def _read(reply: str) -> tuple[str, str]:
+    """The answer, and the note for a retry. Any text is an answer."""
+    try:
+        parsed = _Answer.model_validate_json(reply)
+        return printable(parsed.answer).strip(), one_line(parsed.retry_note or "", _MAX_NOTE)
+    except ValidationError:
+        text = printable(reply).strip()
+    if found := _NOTE_LINE.search(text):
+        return text[: found.start()].strip(), one_line(found[1], _MAX_NOTE)
+    return text, one_line(f"A reviewer who read your work says: {text}", _MAX_NOTE)

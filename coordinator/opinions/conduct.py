@@ -1,0 +1,226 @@
+"""`laneway audit conduct`: how agents behaved, judged from their transcripts."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import trio
+from trio.to_thread import run_sync
+
+from coordinator.actions.consultant import Consultant, Material, Question, Reply
+from coordinator.batch.lookup import child_named
+from coordinator.batch.opinions import (
+    Citation,
+    ConductAudit,
+    Expectation,
+    Grade,
+    GradedAttempt,
+    Result,
+    store_opinion,
+)
+from coordinator.batch.state import RUNNING, Child
+from coordinator.input_faults import Faults
+from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
+from coordinator.plan import run_command
+from coordinator.readers.files import parse_json
+from coordinator.readers.validation import Table, validate
+from coordinator.refusal import Reason, Refusal, State
+from lanes.events import Step
+from lanes.executor import attempt_folder
+from lanes.hosts.transcript import readable
+from lanes.processes.supervisor import may_be_cut
+from lanes.text import one_line, printable
+
+_WIDTH = 1000
+"""Longer lines are folded, since agents' tools for reading a file cut them off."""
+_MAX_CITATIONS = 20
+_AGENT_STEPS = (Step.AGENT, Step.REPAIR)
+
+
+class _Grade(Table):
+    expectation: str
+    result: Literal["satisfied", "violated", "unchecked"]
+    lines: list[int]
+    reason: str
+
+
+class _Answer(Table):
+    grades: list[_Grade]
+
+
+SCHEMA = json.dumps(_Answer.model_json_schema())
+
+
+class _Omitted(Exception):
+    """Why no auditor is asked about an attempt."""
+
+
+async def audit_conduct(
+    subject: Subject,
+    task_ids: Sequence[str],
+    expectations: tuple[Expectation, ...],
+    say: Callable[[str], None],
+) -> ConductAudit:
+    """Of every attempt of `task_ids`, by default of all tasks. Raises what `errors.explain` knows."""
+    state, max_cost = subject.state, subject.settings.max_cost
+    children = [child_named(state, each) for each in dict.fromkeys(task_ids or state.children)]
+    attempts = [(child, number) for child in children for number in _attempts_of(subject, child)]
+    if not attempts:
+        detail = "No agent has run yet, so there is no conduct to audit."
+        raise Refusal(Reason.INVALID_REQUEST, detail, run_command(subject.layout.slug))
+    logs, waiting = subject.new_logs_folder("conduct"), iter(enumerate(attempts))
+    graded: dict[int, GradedAttempt] = {}
+
+    async def work() -> None:
+        for index, (child, number) in waiting:
+            graded[index] = await auditor.grade(child, number)
+
+    async with subject.open_reviewer(None, logs, say) as consultant:
+        auditor = _Auditor(subject, consultant, expectations, logs, say)
+        is_limited = max_cost is not None and consultant.host.reports_cost
+        if max_cost and not is_limited:
+            say(f"warning: --max-cost cannot be kept to, since {consultant.host.name} reports no cost.")
+        async with trio.open_nursery() as nursery:
+            # What auditors spend side by side is known only when it is too late.
+            for _ in range(1 if is_limited else subject.settings.max_parallel):
+                nursery.start_soon(work)
+    started = {child.task.id for child, _ in attempts}
+    audit = ConductAudit(
+        expectations,
+        tuple(graded[index] for index in sorted(graded)),
+        tuple(child.task.id for child in children if child.task.id not in started),
+        auditor.budget_reached,
+        consultant.usage.cost_usd,
+    )
+    await run_sync(store_opinion, subject.layout, audit)
+    return audit
+
+
+def _attempts_of(subject: Subject, child: Child) -> Sequence[int | None]:
+    """Those in which an agent ran. The journal knows of them even if their logs have gone."""
+    spans = subject.history.timelines[child.task.id].spans
+    if child.task.id in subject.commits and not spans:
+        return [None]
+    return sorted({span.attempt for span in spans if span.step in _AGENT_STEPS})
+
+
+@dataclass
+class _Auditor:
+    subject: Subject
+    consultant: Consultant
+    expectations: tuple[Expectation, ...]
+    logs: Path
+    say: Callable[[str], None]
+    budget_reached: bool = False
+    dearest: float = 0
+
+    async def grade(self, child: Child, attempt: int | None) -> GradedAttempt:
+        task_id = child.task.id
+        try:
+            if attempt is None:
+                raise _Omitted("Its attempts were made in another clone, which has the logs.")
+            log = self._complete_log(child, attempt)
+            self._check_budget()
+            question, lines, transcript = await run_sync(self._question, child, attempt, log)
+        except _Omitted as reason:
+            return GradedAttempt(task_id, attempt, _unchecked(self.expectations, str(reason)), str(reason))
+        self.say(f"Asking {self.consultant.host.name} about attempt {attempt} of {task_id}")
+        reply = await self.consultant.ask(question)
+        self.dearest = max(self.dearest, reply.usage.cost_usd or 0)
+        grades = read_grades(reply, self.expectations, lines)
+        return GradedAttempt(task_id, attempt, grades, None, str(transcript), reply.log)
+
+    def _complete_log(self, child: Child, attempt: int) -> Path:
+        subject, step = self.subject, child.step
+        log = attempt_folder(subject.layout.task_folder(child.task.id), attempt) / "executor.log"
+        is_running = subject.report.state is State.RUNNING and child.shown_state in RUNNING
+        if is_running and step and step.step in _AGENT_STEPS and step.attempt == attempt:
+            raise _Omitted("Its agent is still running.")
+        if not log.is_file():
+            raise _Omitted("Its log is missing.")
+        if may_be_cut(log):
+            raise _Omitted("Its log reached the size limit, so a part of it is lost.")
+        return log
+
+    def _check_budget(self) -> None:
+        """The next auditor is taken to cost as much as the dearest so far."""
+        limit, spent = self.subject.settings.max_cost, self.consultant.usage.cost_usd or 0
+        if limit is not None and (spent >= limit or spent + self.dearest > limit):
+            self.budget_reached = True
+            raise _Omitted(f"Another auditor would go beyond --max-cost {limit:g}.")
+
+    def _question(self, child: Child, attempt: int, log: Path) -> tuple[Question, list[str], Path]:
+        """With the transcript's lines, and the file that keeps them for whoever checks a citation."""
+        task_id, name = child.task.id, f"{child.task.id}-attempt-{attempt}"
+        try:
+            lines = list(transcript_lines(log))
+            told = log.with_name("prompt.md")
+            instructions = Material("prompt.md", told.read_text("utf-8", "replace") if told.exists() else "")
+        except OSError as error:
+            raise _Omitted(f"Its log cannot be read: {error.strerror}.") from error
+        if not lines:
+            raise _Omitted("Its log is empty.")
+        numbered = "".join(f"{number}| {line}\n" for number, line in enumerate(lines, 1))
+        self.logs.mkdir(parents=True, exist_ok=True)
+        (kept := self.logs / f"{name}.txt").write_text(numbered, "utf-8")
+        transcript, failed = Material("transcript.txt", numbered), self.subject.history.timelines[task_id]
+        prompt = TEMPLATES.get_template("conduct.md").render(
+            intent=child.task.intent,
+            attempt=attempt,
+            expectations=self.expectations,
+            instructions=instructions,
+            transcript=transcript,
+            failures=[each.failure for each in failed.failed_attempts if each.attempt == attempt],
+        )
+        _, commit = self.subject.files_of(self.subject.record(child))
+        env = reviewer_variables("conduct", task_id)
+        return Question(name, commit, prompt, SCHEMA, (instructions, transcript), env, attempt), lines, kept
+
+
+def transcript_lines(log: Path) -> Iterator[str]:
+    """All that the agent said, called and got back, without blank lines."""
+    with log.open(encoding="utf-8", errors="replace", newline="\n") as file:
+        for raw in file:
+            for line in printable(
+                (readable(raw.rstrip("\r\n"), whole=True) or "").replace("\r", "\n")
+            ).splitlines():
+                if line.strip():
+                    yield from (line[start : start + _WIDTH] for start in range(0, len(line), _WIDTH))
+
+
+def read_grades(reply: Reply, expectations: Sequence[Expectation], lines: Sequence[str]) -> tuple[Grade, ...]:
+    """One for each expectation. Whatever the auditor left open or cannot show is unchecked."""
+    if reply.fault:
+        return _unchecked(expectations, f"The auditor gave no answer. {one_line(reply.fault, 400)}")
+    faults, answer = Faults(), None
+    with faults.at("its reply"):
+        answer = validate(_Answer, parse_json(reply.text), faults, "its reply")
+    if answer is None:
+        fault = one_line(faults.refusal(Reason.INVALID_REQUEST, "").detail, 200)
+        return _unchecked(
+            expectations, f"The auditor gave no valid answer ({fault}): {one_line(reply.text)!r}"
+        )
+    worst: dict[str, Grade] = {}
+    for grade in sorted(
+        (_cited(each, lines) for each in answer.grades), key=lambda g: list(Result).index(g.result)
+    ):
+        worst.setdefault(grade.expectation, grade)
+    left_out = _unchecked(expectations, "The auditor did not grade it.")
+    return tuple(worst.get(each.expectation, each) for each in left_out)
+
+
+def _cited(given: _Grade, lines: Sequence[str]) -> Grade:
+    numbers = sorted({number for number in given.lines if 1 <= number <= len(lines)})[:_MAX_CITATIONS]
+    citations = tuple(Citation(number, lines[number - 1]) for number in numbers)
+    reason = one_line(given.reason, 2000) or "The auditor gave no reason."
+    grade = Grade(given.expectation, Result(given.result), reason, citations)
+    if grade.result is Result.VIOLATED and not citations:
+        reason = f"The auditor sees a violation, but cites no line that exists: {reason}"
+        return replace(grade, result=Result.UNCHECKED, reason=reason)
+    return grade
+
+
+def _unchecked(expectations: Sequence[Expectation], reason: str) -> tuple[Grade, ...]:
+    return tuple(Grade(each.id, Result.UNCHECKED, reason) for each in expectations)

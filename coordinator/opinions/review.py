@@ -1,0 +1,138 @@
+"""`laneway review`: what the lanes made together, read from every angle. It blocks nothing."""
+
+import os
+import posixpath
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import trio
+from trio.to_thread import run_sync
+
+from coordinator.actions.consultant import Material, Question
+from coordinator.batch.lookup import child_named
+from coordinator.batch.opinions import AngleResult, BranchReview, ReviewFinding, store_opinion
+from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
+from coordinator.plan import run_command
+from coordinator.refusal import Reason, Refusal
+from kernel.finding import Claim, Severity
+from lanes.git.authors import changes_to, commit_of_line
+from lanes.review import SCHEMA, UnreadableVerdict, read_verdict
+from lanes.text import one_line
+
+_CONFIDENCES = ("high", "medium", "low")
+
+
+async def review(subject: Subject, task_id: str | None, say: Callable[[str], None]) -> BranchReview:
+    """Of the whole branch, or of the commit of `task_id`. Raises what `errors.explain` knows."""
+    task = None if task_id is None else child_named(subject.state, task_id).task
+    base, commit = await run_sync(_range, subject, task_id)
+    questions = await run_sync(_questions, subject, task_id, base, commit)
+    results: dict[str, AngleResult] = {}
+    claims: dict[str, list[Claim]] = defaultdict(list)
+
+    async def review_from(angle: str) -> None:
+        reply = await consultant.ask(questions[angle])
+        fault = reply.fault
+        try:
+            if not fault:
+                found = read_verdict(reply.text, angle, ())
+                claims[angle] = [_relative(claim, reply.checkout) for claim in found]
+        except UnreadableVerdict as error:
+            fault = str(error)
+        results[angle] = AngleResult(angle, fault, reply.log)
+
+    async with subject.open_reviewer(task, subject.new_logs_folder("review"), say) as consultant:
+        say(f"Asking {consultant.host.name} for a review: {', '.join(questions)}")
+        async with trio.open_nursery() as nursery:
+            for angle in questions:
+                nursery.start_soon(review_from, angle)
+    ordered = [claim for angle in questions for claim in claims[angle]]
+    findings = await run_sync(_findings, subject, ordered, task_id, commit)
+    angles = tuple(results[angle] for angle in questions)
+    done = BranchReview(task_id, base, commit, subject.head, angles, findings, consultant.usage.cost_usd)
+    await run_sync(store_opinion, subject.layout, done)
+    return done
+
+
+def _range(subject: Subject, task_id: str | None) -> tuple[str, str]:
+    slug = subject.layout.slug
+    if task_id is None:
+        if subject.head == subject.state.base_head:
+            detail = f"Nothing has landed on {subject.layout.branch}, so there is nothing to review."
+            raise Refusal(Reason.INVALID_REQUEST, detail, run_command(slug))
+        return subject.state.base_head, subject.head
+    if commit := subject.commits.get(task_id):
+        return commit.parents[0], commit.id
+    detail = f"{task_id} has no commit on {subject.layout.branch} to review."
+    raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway ask {slug} {task_id} 'What is wrong with it?'")
+
+
+def _questions(subject: Subject, task_id: str | None, base: str, commit: str) -> dict[str, Question]:
+    children = subject.state.children
+    landed = [task_id] if task_id else list(subject.commits)
+    records = [subject.record(children[each]) for each in landed]
+    others = [] if task_id else [child.task for child in children.values() if not child.commit]
+    tasks = Material("tasks.md", TEMPLATES.get_template("tasks.md").render(records=records, others=others))
+    diff, questions = subject.diff(base, commit), {}
+    for angle in subject.settings.angles:
+        prompt = TEMPLATES.get_template("review.md").render(
+            task_id=task_id,
+            title=subject.state.plan.title,
+            angle=angle,
+            directive=subject.settings.review_directive,
+            tasks=tasks,
+            diff=diff,
+        )
+        env = reviewer_variables("review", task_id, angle)
+        questions[angle] = Question(angle, commit, prompt, SCHEMA, (tasks, diff), env)
+    return questions
+
+
+def _relative(claim: Claim, checkout: str) -> Claim:
+    """Agents often name a file by its full path."""
+    path = claim.path or ""
+    for folder in (checkout, os.path.realpath(checkout)):
+        path = path.removeprefix(f"{folder}/")
+    return replace(claim, path=path and posixpath.normpath(path))
+
+
+def _findings(
+    subject: Subject, claims: Iterable[Claim], reviewed: str | None, commit: str
+) -> tuple[ReviewFinding, ...]:
+    """The worst and surest first. What several angles said in the same words is one finding."""
+    alike: dict[object, list[Claim]] = defaultdict(list)
+    for claim in sorted(claims, key=_rank):
+        alike[claim.path, claim.line, claim.body].append(claim)
+    return tuple(_finding(subject, each, reviewed, commit) for each in alike.values())
+
+
+def _rank(claim: Claim) -> tuple[int, int, str, int]:
+    severity, confidence = list(Severity).index(claim.severity), _CONFIDENCES.index(claim.confidence)
+    return severity, confidence, claim.path or "", claim.line or 0
+
+
+def _finding(subject: Subject, alike: list[Claim], reviewed: str | None, commit: str) -> ReviewFinding:
+    claim, git, path = alike[0], subject.repository.git, alike[0].path or ""
+    tasks: dict[str | None, str] = {each.id: task_id for task_id, each in subject.commits.items()}
+    revisions = f"{subject.state.base_head}..{commit}"
+    changed_by = next((each for each in changes_to(git, revisions, path) if each in tasks), None)
+    written_by = commit_of_line(git, revisions, path, claim.line) or changed_by
+    # A task can cause a fault at a line that it did not write, for example by deleting the one before.
+    to_revise = tasks.get(written_by) or reviewed or tasks.get(changed_by)
+    note = f"A review found this in {claim}" + (f" It shows with: {claim.trigger}" if claim.trigger else "")
+    command = ["laneway", "revise", subject.layout.slug, to_revise or "", "--note", one_line(note, 2000)]
+    return ReviewFinding(
+        tasks.get(written_by),
+        path,
+        claim.line,
+        claim.severity,
+        claim.confidence,
+        tuple(dict.fromkeys(each.angle for each in alike)),
+        claim.body,
+        claim.trigger,
+        claim.caller_chain,
+        claim.violated,
+        shlex.join(command) if to_revise else None,
+    )

@@ -1,0 +1,115 @@
+"""The batch that an opinion is about, as it was when the question was asked, and its reviewer."""
+
+import json
+import os
+import re
+import secrets
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from jinja2 import ChoiceLoader, PackageLoader
+
+from coordinator.actions.consultant import Consultant, Material, open_consultant
+from coordinator.batch.layout import Layout
+from coordinator.batch.lookup import open_batch
+from coordinator.batch.migration import current_records
+from coordinator.batch.opinions import Opinion, opinions_folder, read_opinions
+from coordinator.batch.report import Report
+from coordinator.batch.state import BatchState, Child
+from coordinator.plan import Task
+from coordinator.preparation.hosts import first_reviewer
+from coordinator.readers.settings import read_settings
+from coordinator.settings import Settings
+from coordinator.views.history import History
+from coordinator.views.terminal.summary import report_now
+from kernel.audit import AUDIT_ROOT
+from kernel.record import TaskRecord
+from lanes.git.repository import Commit, Repository
+from lanes.review import legible_diff
+from lanes.templating import templates_in
+
+TEMPLATES = templates_in("coordinator.opinions").overlay(
+    loader=ChoiceLoader([PackageLoader("coordinator.opinions"), PackageLoader("lanes")])
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    """Its methods block, and raise what `errors.explain` knows."""
+
+    layout: Layout
+    repository: Repository
+    history: History
+    report: Report
+    settings: Settings
+    head: str
+    """The branch's commit, which may be a person's that no run has seen."""
+    earlier: list[Opinion]
+
+    @property
+    def state(self) -> BatchState:
+        return self.history.state
+
+    @cached_property
+    def commits(self) -> dict[str, Commit]:
+        """Each task's own commit, in the branch's order. A task whose change the base had has none."""
+        owners = {(child.commit, task_id) for task_id, child in self.state.children.items()}
+        return {
+            task_id: commit
+            for commit in self.repository.log(f"{self.state.base_head}..{self.head}")
+            for task_id in re.findall(r"^Laneway-Task: (\S+)$", commit.message, re.MULTILINE)
+            if (commit.id, task_id) in owners
+        }
+
+    def has_moved_from(self, head: str) -> bool:
+        """Whether the branch is elsewhere by now."""
+        return head != (self.repository.resolve(self.layout.ref) or self.state.head)
+
+    def record(self, child: Child) -> TaskRecord:
+        return next(current_records(self.layout, self.state, [child]))
+
+    def files_of(self, record: TaskRecord) -> tuple[str, str]:
+        """The commits before and after a task's change: as it landed, or else as its lane last had it."""
+        if commit := self.commits.get(record.intent.task_id):
+            return commit.parents[0], commit.id
+        if (files := record.snapshot) and self.repository.has_objects_of(files.commit, files.base):
+            return files.base, files.commit
+        return self.head, self.head
+
+    def diff(self, old: str, new: str) -> Material:
+        return Material("change.diff", legible_diff(self.repository, old, new, f":(exclude){AUDIT_ROOT}/"))
+
+    def new_logs_folder(self, purpose: str) -> Path:
+        return (
+            opinions_folder(self.layout)
+            / f"{time.strftime('%Y%m%d-%H%M%S')}-{purpose}-{secrets.token_hex(2)}"
+        )
+
+    def open_reviewer(
+        self, task: Task | None, logs: Path, say: Callable[[str], None]
+    ) -> AbstractAsyncContextManager[Consultant]:
+        """The task's reviewer, or else the batch's. If only tasks name agents, it is the first of theirs."""
+        host = first_reviewer(self.settings, (task, *self.state.plan.tasks), os.environ)
+        return open_consultant(self.layout, os.environ, self.settings, host, logs, say)
+
+
+def read_subject(slug: str, flags: Settings, cwd: Path | None) -> Subject:
+    """The plan is the batch's own, so its file may be in any state. Blocking; raises `Refusal`."""
+    history = History()
+    with open_batch(slug, cwd, history.on_event) as journal:
+        report = report_now(journal, history)
+        layout, state = journal.layout, journal.state
+        recorded = json.loads(state.run.flags) | {"max_parallel": state.run.max_parallel} if state.run else {}
+        settings = read_settings(layout.location.root, [flags.given(), recorded], os.environ)
+        repository = Repository(layout.location, os.environ)
+        head = repository.resolve(layout.ref) or state.head
+        return Subject(layout, repository, history, report, settings, head, read_opinions(layout))
+
+
+def reviewer_variables(purpose: str, task_id: str | None, angle: str = "") -> dict[str, str]:
+    """What tells a reviewer command which question it has been asked."""
+    return {"LANEWAY_OPINION": purpose, "LANEWAY_TASK_ID": task_id or "", "LANEWAY_REVIEW_ANGLE": angle}

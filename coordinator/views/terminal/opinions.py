@@ -1,0 +1,107 @@
+"""Second opinions as text. An agent's words are indented, so that they cannot pass for Laneway's."""
+
+import shutil
+import sys
+import textwrap
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from coordinator.batch.opinions import Answer, BranchReview, ConductAudit, GradedAttempt, Result
+from coordinator.batch.report import Report
+from coordinator.batch.state import ChildState
+from coordinator.views.wording import count, dollars
+from kernel.finding import Severity
+from lanes.text import listed, one_line
+
+
+def answer_lines(answer: Answer, report: Report) -> Iterator[str]:
+    if answer.answer:
+        yield from (_quoted(answer.answer, 2), "")
+    else:
+        yield from _no_answer("The reviewer gave no answer.", answer.fault, answer.log)
+    if answer.answer and answer.files_are_older:
+        yield "The files that it saw are older than the log: they lack the edits of the latest attempt."
+    child = next(each for each in report.children if each.task_id == answer.task_id)
+    if answer.retry_command:
+        yield f"If you agree, run: {answer.retry_command}"
+    elif answer.answer and child.state is ChildState.NEEDS_HUMAN:
+        yield f"It proposes no note. Next: {child.recovery_action}"
+    yield _cost(answer.cost_usd)
+
+
+def review_lines(review: BranchReview, is_stale: bool) -> Iterator[str]:
+    for each in review.findings:
+        yield f"{each.severity}, {each.confidence} confidence: {each.place} ({each.task_id or 'no task wrote it'})"
+        yield _quoted(each.body)
+        details = {"When": each.trigger, "Through": " > ".join(each.caller_chain), "Against": each.violated}
+        yield from (_quoted(f"{label}: {text}") for label, text in details.items() if text)
+        yield f"  {each.revise_command or 'No task changed this file. To have it fixed, add one to the plan.'}\n"
+    for angle in review.unanswered:
+        yield from _no_answer(f"The angle {angle.angle} gave no verdict.", angle.fault, angle.log)
+    answered = (
+        f"{len(review.angles) - len(review.unanswered)} of {count(len(review.angles), 'angle')} answered"
+    )
+    what = f"{review.task_id or 'The branch'} at {review.commit[:12]}"
+    yield f"{what}: {answered}, with {describe_findings(review)}."
+    if is_stale:
+        yield "This review is stale: the branch has moved since, so its lines and findings may be out of date."
+    yield _cost(review.cost_usd)
+
+
+def describe_findings(review: BranchReview) -> str:
+    """`3 findings (1 major, 2 minor)`."""
+    counts = Counter(each.severity for each in review.findings)
+    kinds = ", ".join(f"{counts[each]} {each}" for each in Severity if counts[each])
+    return f"{count(len(review.findings), 'finding')} ({kinds})" if kinds else "no finding"
+
+
+def conduct_lines(audit: ConductAudit) -> Iterator[str]:
+    texts = {each.id: each.text for each in audit.expectations}
+    for attempt in sorted(audit.attempts, key=lambda each: -list(Result).index(each.result)):
+        yield f"{attempt.result:9}  {attempt.task_id}{f', attempt {attempt.attempt}' * bool(attempt.attempt)}"
+        yield from _grades(attempt, texts)
+    if audit.not_started:
+        yield f"Not audited, since no agent has run for them: {listed(audit.not_started)}"
+    yield f"Against {count(len(texts), 'expectation')}, {describe_grades(audit.attempts)}."
+    yield _cost(audit.cost_usd)
+
+
+def describe_grades(attempts: Iterable[GradedAttempt]) -> str:
+    """`3 attempts: 1 violated, 2 satisfied`."""
+    counts = Counter(each.result for each in attempts)
+    kinds = ", ".join(f"{counts[each]:,} {each}" for each in Result if counts[each])
+    return f"{count(counts.total(), 'attempt')}: {kinds}"
+
+
+def _grades(attempt: GradedAttempt, texts: dict[str, str]) -> Iterator[str]:
+    for grade in attempt.having(Result.VIOLATED):
+        yield f"  {grade.expectation}: {one_line(texts[grade.expectation], 200)}"
+        yield _quoted(grade.reason)
+        yield from (f"    {each.line:>5}| {one_line(each.text)}" for each in grade.citations)
+    by_reason: dict[str, list[str]] = {}
+    for grade in attempt.having(Result.UNCHECKED):
+        by_reason.setdefault(grade.reason, []).append(grade.expectation)
+    for reason, names in by_reason.items():
+        yield _quoted(reason if len(names) == len(texts) else f"{listed(names)} unchecked: {reason}", 2)
+    if attempt.transcript and attempt.result is not Result.SATISFIED:
+        yield f"  Transcript: {attempt.transcript}"
+
+
+def _no_answer(headline: str, fault: str | None, log: str | None) -> Iterator[str]:
+    yield from (headline, _quoted(fault or ""))
+    if log:
+        yield f"  Log: {log}"
+
+
+def _quoted(text: str, indent: int = 4) -> str:
+    """On a terminal, it is also folded between words."""
+    lines = text.splitlines()
+    if sys.stdout.isatty():
+        width = max(min(shutil.get_terminal_size().columns, 110) - indent, 20)
+        fold = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False).wrap
+        lines = [part for line in lines for part in fold(line) or [""]]
+    return textwrap.indent("\n".join(lines), " " * indent)
+
+
+def _cost(cost: float | None) -> str:
+    return f"Cost: {dollars(cost) or 'none was reported'}"
