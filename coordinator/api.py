@@ -4,6 +4,8 @@ from coordinator.actions.abandon import Abandoned, abandon
 from coordinator.actions.decisions import approve, skip, stop
 from coordinator.actions.retry import retry
 from coordinator.actions.status import status
+from coordinator.actions.stepping_in import Taken, take, tell
+from coordinator.batch.agents import AgentReport
 from coordinator.batch.report import ChildReport, Handoff, Report
 from coordinator.batch.state import ChildState
 from coordinator.refusal import Reason, Refusal, State
@@ -13,6 +15,7 @@ from kernel.failure import Cause
 
 __all__ = [
     "Abandoned",
+    "AgentReport",
     "Cause",
     "ChildReport",
     "ChildState",
@@ -22,6 +25,7 @@ __all__ = [
     "Report",
     "Settings",
     "State",
+    "Taken",
     "abandon",
     "approve",
     "retry",
@@ -29,4 +33,6 @@ __all__ = [
     "skip",
     "status",
     "stop",
+    "take",
+    "tell",
 ]

@@ -22,6 +22,7 @@ class Cause(StrEnum):
     INTEGRATION_CHECK_FAILED = "batch_integration_check_failed"
     DEPENDENCY_NOT_COMMITTED = "dependency_not_committed"
     TAKEN = "taken"
+    MANUAL = "manual"
 
 
 ESCALATED = frozenset(

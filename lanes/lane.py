@@ -67,6 +67,19 @@ def has_lost_files(repository: Repository, record: TaskRecord, lane: Path | None
     return not repository.has_objects_of(files.commit, files.base)
 
 
+def restore_unopened(repository: Repository, place: Place, record: TaskRecord) -> None:
+    """Give a disturbed lane its snapshot back while no runner has it. Ignored files stay. Blocking."""
+    files, worktree = record.files, find_filled(repository, place.path)
+    if worktree is None:
+        worktree = provision(repository, place, files.commit)
+    else:
+        kept = {*SetupFiles(worktree).kept, *IgnoredFiles(worktree).load()}
+        if (tree := worktree.snapshot(files.base, kept)) != files.tree:
+            message = f"lane({record.intent.task_id}): the files that a killed run left\n"
+            place.pin(repository, repository.commit_unchecked(tree, files.base, message), "before-restore")
+    worktree.point_at(files.commit, place.branch)
+
+
 @dataclass(frozen=True)
 class Lane:
     """Every method raises `GitError` or `OSError`."""

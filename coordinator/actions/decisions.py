@@ -80,6 +80,16 @@ def decide(journal: Journal, task_id: str, *decisions: Decision) -> None:
     journal.append(*copy_for_views(child, changes, store.record, journal.state.policy))
 
 
+def lane_of(journal: Journal, task_id: str, instead: str) -> Path:
+    """Raises `Refusal`, with the action `instead`, if the child has no lane."""
+    child = journal.state.children[task_id]
+    if not (child.lane and read_record(journal.layout, child).snapshot):
+        raise Refusal(Reason.INVALID_REQUEST, f"{task_id} has no lane yet.", instead)
+    if not Path(child.lane).is_dir():
+        raise Refusal(Reason.INVALID_REQUEST, f"The lane of {task_id}, {child.lane}, has gone.", instead)
+    return Path(child.lane)
+
+
 def _is_critical(journal: Journal, intent: Intent) -> bool:
     repository = Repository(journal.layout.location, os.environ)
     floors = read_floors(partial(repository.read_file, journal.state.base_head))

@@ -2,36 +2,39 @@
 
 from pathlib import Path
 
-from coordinator.actions.decisions import decide, open_for_decisions, wrong_state
+from coordinator.actions.decisions import decide, lane_of, open_for_decisions, wrong_state
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, current_report, own_state, read_states
-from coordinator.batch.report import Report
+from coordinator.batch.report import Report, next_step
 from coordinator.batch.state import ChildState
+from coordinator.batch.tasks import read_records
 from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Verb
+from kernel.failure import Cause
+from lanes.text import listed
 
 MAX_NOTE_LENGTH = 20_000
 _RETRYABLE = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED)
 
 
-def retry(slug: str, task_id: str | None = None, *, note: str = "", cwd: Path | None = None) -> Report:
+def retry(
+    slug: str, task_id: str | None = None, *, note: str = "", as_is: bool = False, cwd: Path | None = None
+) -> Report:
     """Let a parked or skipped child run again, or with no `task_id` every parked one. Raises `Refusal`.
 
     This starts nothing. It writes the decision to the task's record, and the running batch or the next run
     takes the child up. A parked child keeps its files, moves onto the batch's head, and has all its attempts
     and repair rounds again. `note` reaches the executor's prompt. The effect on the record is `_decided`
-    in `kernel/record.py`.
+    in `kernel/record.py`. With `as_is` no executor runs: the lane's files go to the checks, and the child is
+    parked again if they fail. A child that a person has taken is retried only by name.
     """
-    if len(note) > MAX_NOTE_LENGTH:
-        action = "Put the rest into a file, and name that."
-        raise Refusal(Reason.INVALID_REQUEST, f"A note may have {MAX_NOTE_LENGTH} characters.", action)
+    check_note(note)
+    if as_is and (note or task_id is None):
+        detail = "--as-is is for one child, and no agent would read a note."
+        raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {task_id or 'TASK'} --as-is")
     with open_for_decisions(slug, cwd) as journal:
         if task_id is None:
-            chosen = [
-                each for each in journal.state.children if _state(journal, each) is ChildState.NEEDS_HUMAN
-            ]
-            if not chosen:
-                raise Refusal(Reason.INVALID_REQUEST, "No child is parked.", f"laneway status {slug}")
+            chosen = _parked(journal)
         elif _state(journal, task_id) in _RETRYABLE:
             chosen = [task_id]
         elif blocker := _blocker_of(journal, task_id):
@@ -39,9 +42,29 @@ def retry(slug: str, task_id: str | None = None, *, note: str = "", cwd: Path | 
             raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {blocker}")
         else:
             raise wrong_state(journal, task_id, "a parked or skipped child can be retried")
+        if as_is:
+            lane_of(journal, chosen[0], f"laneway retry {slug} {task_id}")
         for each in chosen:
-            decide(journal, each, Decision(Verb.RETRY, note))
+            decide(journal, each, Decision(Verb.RETRY, note, as_is=as_is))
         return current_report(journal)
+
+
+def check_note(note: str) -> None:
+    """Raises `Refusal`."""
+    if len(note) > MAX_NOTE_LENGTH:
+        action = "Put the rest into a file, and name that."
+        raise Refusal(Reason.INVALID_REQUEST, f"A note may have {MAX_NOTE_LENGTH} characters.", action)
+
+
+def _parked(journal: Journal) -> list[str]:
+    slug, records = journal.layout.slug, read_records(journal.layout, journal.state)
+    causes = {i: each.parked_for for i, each in records.items() if each.parked_for and not each.skipped}
+    if chosen := [task_id for task_id, cause in causes.items() if cause is not Cause.TAKEN]:
+        return chosen
+    if not causes:
+        raise Refusal(Reason.INVALID_REQUEST, "No child is parked.", f"laneway status {slug}")
+    detail = f"--all leaves out the children that a person has taken: {listed(causes)}"
+    raise Refusal(Reason.INVALID_REQUEST, detail, next_step(slug, next(iter(causes)), Cause.TAKEN))
 
 
 def _state(journal: Journal, task_id: str) -> ChildState:

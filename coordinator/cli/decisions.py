@@ -12,7 +12,7 @@ from coordinator.refusal import State
 from coordinator.views.terminal.streams import show
 
 
-def _confirm(report: Report, done: str, as_json: bool) -> None:
+def confirm(report: Report, done: str, as_json: bool) -> None:
     """Say what was done, and how the batch continues."""
     next_step = f"Next: {run_command(report.initiative or '')}"
     if report.state is State.RUNNING:
@@ -25,13 +25,15 @@ def _confirm(report: Report, done: str, as_json: bool) -> None:
 @task_argument("task", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every parked child.")
 @click.option("--note", default="", help="Reaches the executor's prompt.")
+@click.option("--as-is", is_flag=True, help="Send the lane's files to the checks, with no executor.")
 @json_option
-def retry(slug: str, task: str | None, everything: bool, note: str, as_json: bool) -> None:
+def retry(slug: str, task: str | None, everything: bool, note: str, as_is: bool, as_json: bool) -> None:
     """Make a parked child, and those that it blocked, runnable again. Its lane keeps its files."""
     if everything == (task is not None):
         raise click.UsageError("Name one task, or pass --all.")
-    report = retry_tasks(slug, task, note=note)
-    _confirm(report, f"{task or 'Every parked child'} can run again.", as_json)
+    report = retry_tasks(slug, task, note=note, as_is=as_is)
+    done = "goes to the checks as it is" if as_is else "can run again"
+    confirm(report, f"{task or 'Every parked child'} {done}.", as_json)
 
 
 @click.command(epilog="Example: laneway approve parser migrate-schema")
@@ -40,7 +42,7 @@ def retry(slug: str, task: str | None, everything: bool, note: str, as_json: boo
 @json_option
 def approve(slug: str, task: str, as_json: bool) -> None:
     """Let a critical child run, or let a child's change to protected lines land."""
-    _confirm(decisions.approve(slug, task), f"{task} is approved.", as_json)
+    confirm(decisions.approve(slug, task), f"{task} is approved.", as_json)
 
 
 @click.command(epilog="Example: laneway skip parser cli-carets")
@@ -49,7 +51,7 @@ def approve(slug: str, task: str, as_json: bool) -> None:
 @json_option
 def skip(slug: str, task: str, as_json: bool) -> None:
     """Give up a child and its dependents. Its lane stays, and `retry` brings it back."""
-    _confirm(decisions.skip(slug, task), f"{task} is skipped, with whatever depends on it.", as_json)
+    confirm(decisions.skip(slug, task), f"{task} is skipped, with whatever depends on it.", as_json)
 
 
 @click.command(epilog="Example: laneway stop parser")

@@ -17,9 +17,9 @@ SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
     events.RunStarted: ("run_started", ("max_parallel",)),
     events.BaseCheckStarted: ("base_check_started", ("commit", "checks")),
     events.ChildStarted: ("child_started", ()),
-    lanes_events.StepEntered: ("step_entered", ("step", "attempt", "log")),
+    lanes_events.StepEntered: ("step_entered", ("step", "attempt", "log", "agent")),
     lanes_events.AgentActive: ("agent_active", ("activity",)),
-    lanes_events.Spent: ("spent", ("cost_usd", "input_tokens", "output_tokens")),
+    lanes_events.Spent: ("spent", ("cost_usd", "input_tokens", "output_tokens", "agent")),
     lanes_events.CheckEnded: (
         "check_ended",
         ("command", "passed", "flaky", "seconds", "commit", "log", "modified"),
@@ -30,12 +30,13 @@ SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
     CandidateBuilt: ("candidate_built", ("commit", "parent", "checks")),
     events.ChildEvicted: ("child_evicted", ("reason", "detail", "log", "paths", "is_free")),
     ChildLanded: ("child_landed", ("commit", "grown", "merged")),
+    lanes_events.ChildEscalated: ("child_escalated", ("rung", "reason")),
     events.ChildParked: ("child_parked", ("reason", "detail", "log")),
     events.ChildSkipped: ("child_skipped", ()),
-    events.PersonDecided: ("person_decided", ("verb", "note")),
+    events.PersonDecided: ("person_decided", ("verb", "note", "as_is")),
     HeadAdopted: ("head_adopted", ("commit",)),
     CheckSuspended: ("check_suspended", ("command", "commit")),
-    lanes_events.HostsPaused: ("hosts_paused", ("seconds", "detail")),
+    lanes_events.HostsPaused: ("hosts_paused", ("seconds", "detail", "agent", "stand_in")),
     events.SweepStarted: ("sweep_started", ("commit", "checks")),
     events.Warned: ("warned", ("text",)),
     events.RunEnded: ("run_ended", ("state", "reason", "detail", "recovery_action")),
@@ -53,6 +54,8 @@ def event_line(entry: Entry[Event]) -> str:
         values |= vars(values[part]) if part in values else {}
     if isinstance(failure := values.get("failure"), Failure):
         values["reason"] = failure.cause
+    for field, key in (("by", "agent"), ("stand_in", "stand_in")):
+        values[key] = values[field].agent if values.get(field) else None
     time = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="milliseconds")
     common = {"serial": entry.serial, "time": time, "event": name, "task_id": values.get("task_id")}
     return json.dumps(common | {key: values[key] for key in keys}) + "\n"

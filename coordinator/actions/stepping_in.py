@@ -1,0 +1,102 @@
+"""`laneway tell` and `take`: a person steps in while a child's agent works. Each raises `Refusal`."""
+
+import os
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from coordinator.actions.decisions import decide, lane_of, open_for_decisions, wrong_state
+from coordinator.actions.retry import check_note
+from coordinator.batch.journal import Journal
+from coordinator.batch.lookup import child_named, current_report
+from coordinator.batch.report import Report, next_step
+from coordinator.batch.runner_lock import has_runner, runner_lock
+from coordinator.batch.task_lock import lock_task
+from coordinator.batch.tasks import open_store, read_record
+from coordinator.refusal import Reason, Refusal
+from kernel.events import Decision, Restored, Verb
+from kernel.failure import Cause
+from kernel.record import TaskRecord
+from lanes.git.repository import Repository
+
+
+@dataclass(frozen=True)
+class Taken:
+    task_id: str
+    lane: str
+    conversation: tuple[str, ...]
+    """The command that opens the agent's conversation, when run in the lane. Empty if it has none."""
+    recovery_action: str
+
+
+def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Report:
+    """End the child's attempt, which counts as no failure, and give `text` to all its later ones.
+
+    A child that is being checked, or is parked, goes back to its agent.
+    """
+    check_note(text)
+    if not text.strip():
+        raise Refusal(Reason.INVALID_REQUEST, "The text is empty.", f"laneway tell {slug} {task_id} 'TEXT'")
+    with open_for_decisions(slug, cwd) as journal:
+        if _still_to_land(journal, task_id, "told something").parked_for is Cause.TAKEN:
+            action = f"To give it back to the agent: laneway retry {slug} {task_id} --note 'TEXT'"
+            raise Refusal(Reason.INVALID_REQUEST, f"A person has taken {task_id}.", action)
+        decide(journal, task_id, Decision(Verb.TELL, text))
+        return _unless_landed(journal, task_id)
+
+
+def take(slug: str, task_id: str, *, cwd: Path | None = None) -> Taken:
+    """Park the child as `taken`, and wait until nothing of Laneway's runs or writes in its lane."""
+    with open_for_decisions(slug, cwd) as journal:
+        record = _still_to_land(journal, task_id, "taken")
+        lane = lane_of(journal, task_id, f"laneway tell {slug} {task_id} 'TEXT'")
+        if record.parked_for is not Cause.TAKEN:
+            decide(journal, task_id, Decision(Verb.TAKE))
+        _end_orphans(journal)
+        with lock_task(journal.layout, task_id):
+            _unless_landed(journal, task_id)
+            session = _tidy(journal, task_id, lane).session
+        conversation = session.command if session else ()
+        return Taken(task_id, str(lane), conversation, next_step(slug, task_id, Cause.TAKEN))
+
+
+def _still_to_land(journal: Journal, task_id: str, deed: str) -> TaskRecord:
+    child = child_named(journal.state, task_id)
+    _unless_landed(journal, task_id)
+    if (record := read_record(journal.layout, child)).skipped:
+        raise wrong_state(journal, task_id, f"a child that is still to land can be {deed}")
+    return record
+
+
+def _unless_landed(journal: Journal, task_id: str) -> Report:
+    """The branch decides, since a landing may be too far on to be called back."""
+    report = current_report(journal)
+    if any(child.task_id == task_id and child.commit for child in report.children):
+        action = f"laneway revise {journal.layout.slug} {task_id} --note 'TEXT'"
+        raise Refusal(Reason.INVALID_REQUEST, f"{task_id} has landed.", action)
+    return report
+
+
+def _end_orphans(journal: Journal) -> None:
+    """End the agents that a killed runner has left."""
+    from lanes.processes.marks import batch_mark, end_marked
+
+    if not (journal.state.ending or has_runner(journal.layout)):
+        with suppress(Refusal), runner_lock(journal.layout):  # A runner that has just started ends them.
+            end_marked(batch_mark(journal.layout.key))
+
+
+def _tidy(journal: Journal, task_id: str, lane: Path) -> TaskRecord:
+    """Undo what a killed `setup`, check or move left, or the next run would undo the person's work too."""
+    layout = journal.layout
+    with closing(open_store(layout, journal.state.children[task_id])) as store:
+        if store.record.disturbed:
+            # Here, since they are seldom needed and slow to import.
+            from coordinator.running.lane_allocation import place_at
+            from lanes.lane import restore_unopened
+
+            restore_unopened(
+                Repository(layout.location, os.environ), place_at(layout, task_id, lane), store.record
+            )
+            store.apply(Restored())
+        return store.record
