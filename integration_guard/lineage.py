@@ -19,6 +19,7 @@ from integration_guard.audit import (
 )
 from integration_guard.audit_branch import AuditBranches, fetch_command
 from integration_guard.candidate import Batch
+from integration_guard.coverage_audit import coverage_faults
 from integration_guard.errors import LineageBroken
 from integration_guard.events import HeadAdopted
 from kernel.audit import AUDIT_ROOT, Proof, audit_folder
@@ -190,6 +191,10 @@ def trace(repository: Repository, batch: Batch, head: str, tip: str | None) -> l
                 steps.append(HeadAdopted(audited.proof.parent))
             steps.append(audited)
             reached = commit.id
+    landed = {step.commit: step for step in steps if isinstance(step, Audited)}
+    for faulty, fault in coverage_faults([*landed.values()]).items():
+        detail = f"{faulty[:12]} on {batch.branch} cannot be built on: {fault}."
+        raise LineageBroken(detail, landed[faulty].proof.parent)
     return steps if reached == tip else [*steps, HeadAdopted(tip)]
 
 
