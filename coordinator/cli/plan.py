@@ -59,7 +59,7 @@ def _rehearse(prepared: PreparedRun) -> Rehearsal:
 def _rehearsal_text(rehearsal: Rehearsal) -> str:
     lines = ["", f"Rehearsal on {rehearsal.base[:12]}", *evidence(rehearsal.setup_failure)]
     for each in rehearsal.checks:
-        outcome, owner = each.outcome.replace("_", " "), each.task_id or "guard_checks"
+        outcome, owner = each.outcome.replace("_", " "), each.owner
         lines.append(f"  {outcome:12} {each.seconds:6.1f} s  {owner}: {one_line(each.command)}")
         is_failed_guard_check = each.outcome is CheckOutcome.FAILS and not each.task_id
         if is_failed_guard_check or each.outcome is CheckOutcome.CANNOT_START:
