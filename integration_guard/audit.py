@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch, message
 from integration_guard.events import ChildLanded
+from integration_guard.ticks import has_only_ticks
 from kernel.audit import PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
 from kernel.digest import digest
 from kernel.intent import Intent
@@ -148,9 +149,12 @@ def verify(
     if proof.record_hash != digest(record):
         raise Mismatch("its task record was changed")
     objects, folder = repository.objects, audit_folder(record.task_id, batch.id)
-    changes = diff(objects, objects.tree_of(proof.parent), objects.tree_of(commit.id))
+    parent_tree, tree = objects.tree_of(proof.parent), objects.tree_of(commit.id)
     audit_files = (f"{folder}/{RECORD_FILE}", f"{folder}/{PROOF_FILE}") if audited.is_in_tree else ()
-    actual = {each for each in changes if each.path not in audit_files}
+    the_guards = (*audit_files, record.ticks.path) if record.ticks else audit_files
+    if record.ticks and not has_only_ticks(objects, tree, parent_tree, record.ticks):
+        raise Mismatch(f"its change to {one_line(record.ticks.path)} is not the ticks of its task")
+    actual = {each for each in diff(objects, parent_tree, tree) if each.path not in the_guards}
     if differing := sorted({each.path for each in actual ^ set(proof.changes(record))}):
         raise Mismatch(f"its change differs from its record in {listed(differing)}")
     if audited.commit != commit.id:

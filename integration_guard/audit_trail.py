@@ -205,6 +205,8 @@ class _Records:
 def _evidence(landing: Audited) -> str:
     record = landing.record
     parts = [str(record.risk), f"checks passed: {len(record.checks)}"]
+    if record.proven_by:
+        parts.append(f"proven by check {record.checks.index(record.proven_by) + 1}")
     if record.review:
         parts.append(f"reviewed: {listed(record.review.angles)}")
     if record.risk is Risk.CRITICAL or (record.protected and not record.review):

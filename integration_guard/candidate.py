@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from integration_guard.audit_branch import Entry
+from integration_guard.ticks import with_ticks
 from kernel.audit import (
     AUDIT_ROOT,
     PROOF_FILE,
@@ -142,12 +143,13 @@ def commit(
     )
     files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
     text = message(repository, batch, delivery.intent, record, style)
+    tree = with_ticks(objects, merged.tree, record.ticks)
     if style.audit_branch:
-        candidate = repository.commit(merged.tree, parent, text)
+        candidate = repository.commit(tree, parent, text)
         return candidate, Entry(candidate, batch.id, delivery.task_id, files)
     folder = audit_folder(delivery.task_id, batch.id)
     blobs = {f"{folder}/{name}": TreeEntry(FILE, objects.write_blob(data)) for name, data in files.items()}
-    tree = edit(objects, merged.tree, blobs, force=True)
+    tree = edit(objects, tree, blobs, force=True)
     return repository.commit(tree, parent, text), None
 
 

@@ -109,13 +109,15 @@ class Landings:
             return False
         if records := changed_records(objects, self._batch, commit.parents[0], commit.id):
             return all(each.old is None and self.is_original(each.path, each.new) for each in records)
-        changes = diff(objects, objects.tree_of(commit.parents[0]), objects.tree_of(commit.id))
+        named = list(filter(None, map(self.of, trailers(commit, TASK_TRAILER))))
+        lists = {each.record.ticks.path for each in named if each.record.ticks}
+        before, after = objects.tree_of(commit.parents[0]), objects.tree_of(commit.id)
+        changes = [change for change in diff(objects, before, after) if change.path not in lists]
         if is_ancestor(landing.commit, commit.id):  # It was reverted, and picked again.
             return not landing.is_in_tree and set(changes) == set(landing.proof.changes(landing.record))
         if is_ancestor(commit.id, landing.commit):
             return False
         # It was picked or squashed without records, onto a line that lacks the landing.
-        named = filter(None, map(self.of, trailers(commit, TASK_TRAILER)))
         paths = {change.path for each in named for change in each.proof.changes(each.record)}
         return paths.issuperset(change.path for change in changes)
 

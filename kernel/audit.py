@@ -24,7 +24,7 @@ from kernel.evidence import (
     unapproved,
 )
 from kernel.finding import Severity, Status
-from kernel.intent import Intent, Risk, raised
+from kernel.intent import Intent, Listing, Risk, Ticks, raised
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from kernel.scope import Scope
@@ -69,6 +69,11 @@ class AuditRecord:
     """The paths beyond its scope that `grow_into` allowed."""
     message: str = ""
     """What the executor wrote for the commit, from which a rebuilt commit gets its message too."""
+    prove: tuple[str, ...] = ()
+    """The tests, if a change to anything else had to be proven."""
+    ticks: Ticks | None = None
+    """What the guard marks as done in the task list."""
+    listings: tuple[Listing, ...] = ()
 
     @classmethod
     def of(cls, record: TaskRecord, policy: Policy) -> "AuditRecord":
@@ -98,7 +103,15 @@ class AuditRecord:
             findings=findings,
             approvals=record.approvals,
             message=record.message,
+            prove=policy.tests_for(intent),
+            ticks=intent.ticks,
+            listings=intent.listings,
         )
+
+    @property
+    def proven_by(self) -> str | None:
+        """The hash of the check that fails without the change."""
+        return self.qa.proven.check if self.qa.proven else None
 
     def shortfalls(self, rules: Policy, proof: "Proof | None" = None) -> list[str]:
         """What is missing for this change to land, under the floors and forbidden paths of `rules`.
@@ -121,6 +134,8 @@ class AuditRecord:
             found.append("its QA evidence is for another change")
         if not self.checks or not set(self.checks) <= set(self.qa.passed):
             found.append("not all of its checks passed")
+        if self.qa.unproven(self.prove, self.changes) or self.proven_by not in (None, *self.checks):
+            found.append("none of its checks was seen to fail without its change")
         if risk is not Risk.ROUTINE and not reviewed:
             found.append(f"it is {risk} and has no review of this change")
         if risk is Risk.CRITICAL and not approves_critical(self.approvals, self.intent_hash):

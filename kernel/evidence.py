@@ -1,10 +1,12 @@
 """What a lane holds, and what has been shown about it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 from kernel.digest import digest
 from kernel.intent import Intent
+from kernel.scope import Scope
 
 CLAIMED_INTENT = "claimed-intent"
 """The angle that every review has."""
@@ -55,10 +57,26 @@ class Binding:
 
 
 @dataclass(frozen=True)
+class Proven:
+    """A check failed twice once the change's paths that are no tests had been put back. Both are hashes."""
+
+    check: str
+    without: str
+
+
+@dataclass(frozen=True)
 class QaEvidence:
     binding: Binding
     passed: tuple[str, ...]
     """The hashes of the descriptors that passed."""
+    proven: Proven | None = None
+
+    def unproven(self, tests: Sequence[str], changes: Sequence[Change]) -> tuple[str, ...]:
+        """The changed paths that are no tests, if `tests` names any and no proof is for just these."""
+        scope = Scope(tests)
+        paths = tuple(change.path for change in changes if tests and not scope.covers(change.path))
+        is_proven = self.proven and self.proven.check in self.passed and self.proven.without == digest(paths)
+        return () if is_proven else paths
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,10 @@ class Policy:
     def is_forbidden(self, path: str) -> bool:
         return self._forbidden.covers(path.casefold())
 
+    def tests_for(self, intent: Intent) -> tuple[str, ...]:
+        """Empty if this task needs no proof."""
+        return self.tests if intent.prove else ()
+
     def may_grow(self, intent: Intent) -> bool:
         return bool(self.grow_into and self.max_growth and intent.grow)
 

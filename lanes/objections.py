@@ -89,9 +89,16 @@ def open_findings(record: TaskRecord) -> Failure | None:
     return Failure(Cause.REVIEW_BLOCKED, detail)
 
 
+def unproven_paths(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
+    """Those without which a check has yet to be seen to fail. QA must have passed."""
+    return record.qa.unproven(policy.tests_for(record.intent), record.files.changes) if record.qa else ()
+
+
 def rules_have_changed(record: TaskRecord, policy: Policy, angles: tuple[str, ...]) -> bool:
     """Whether settings that were authorized since it settled ask something else of its change."""
     if record.reviewed and not record.reviewed_from(review_angles(record, policy, angles)):
+        return True
+    if unproven_paths(record, policy):
         return True
     protected = {change.path for change in record.protected}
     guarded = filter(policy.is_protected, record.files.paths)
