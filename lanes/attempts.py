@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -18,6 +19,7 @@ from lanes.events import CheckEnded, Step, StepEntered
 from lanes.executor import attempt_folder, execute
 from lanes.lane import Lane
 from lanes.objections import links_out
+from lanes.proof import prove
 from lanes.review import Review
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
@@ -46,6 +48,8 @@ class Attempts:
     """For reviewers' checkouts."""
     remote: Checker | None = None
     """Runs QA, if that is not to happen in the lane."""
+    cold: Checker | None = None
+    """Runs checks in a clean checkout with no build caches, for a proof."""
 
     @property
     def record(self) -> TaskRecord:
@@ -88,6 +92,7 @@ class Attempts:
         return (
             await run_sync(self._inspect_files)
             or await self._qa()
+            or await self._prove()
             or objections.unapproved_risk(self.record, policy, self.record.files.paths)
             or await self._review()
             or objections.open_findings(self.record)
@@ -153,6 +158,10 @@ class Attempts:
         details += [each.detail.partition("\n")[0] for each in verdicts[_FAILURES_SHOWN:]]
         cause = Cause.SETUP_FAILED if verdicts[0].setup_failed else Cause.QA_FAILED
         return Failure(cause, "\n\n".join(details), verdicts[0].log, tuple(failed))
+
+    async def _prove(self) -> Failure | None:
+        on_check = partial(self._enter, Step.QA)
+        return await prove(self.lane, self.cold, self._logs, on_check) if self.cold else None
 
     async def _review(self) -> Failure | None:
         record, policy = self.record, self.lane.policy
