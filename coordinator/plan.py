@@ -1,6 +1,6 @@
 """Plans: the tasks of an initiative and their dependencies, whichever file or tracker they came from."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernel.intent import Intent, Listing
 
@@ -50,6 +50,16 @@ class Plan:
     """Their tasks are among `tasks`."""
     task_list: str | None = None
     """The file in which Laneway ticks what has landed. It is in no scope."""
+
+    def as_written(self) -> list[Task]:
+        """The tasks, with each template in place of those that it stands for."""
+        written = {name: each.written for each in self.templates for name in each.task_ids}
+        tasks = {written.get(task.id, task).id: written.get(task.id, task) for task in self.tasks}
+
+        def blockers(task: Task) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(written[n].id if n in written else n for n in task.blocked_by))
+
+        return [replace(task, blocked_by=blockers(task)) for task in tasks.values()]
 
 
 def batch_branch(slug: str) -> str:

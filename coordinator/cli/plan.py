@@ -43,8 +43,14 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
         rehearsal = _rehearse(prepared) if rehearse else None
         show_json(dataclasses.asdict(forecast_of(prepared)) | {"rehearsal": rehearsal})
     elif as_mermaid:
-        clashes = {child.task_id: child.clashes + child.meets for child in forecast_of(prepared).children}
-        show(mermaid(prepared.plan.tasks, clashes=clashes))
+        tasks = prepared.plan.as_written()
+        drawn = {task.id for task in tasks}
+        clashes = {
+            child.task_id: [each for each in child.clashes + child.meets if each.other in drawn]
+            for child in forecast_of(prepared).children
+            if child.task_id in drawn
+        }
+        show(mermaid(tasks, clashes=clashes))
     else:
         send(sys.stdout, f"{plan_text(prepared, colour=wants_colour(sys.stdout))}\n")
         if rehearse:

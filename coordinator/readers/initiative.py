@@ -7,6 +7,7 @@ from typing import Literal
 from coordinator.fields import check_name
 from coordinator.input_faults import Fault, Faults
 from coordinator.plan import Plan
+from coordinator.readers.templates import Lister
 from coordinator.readers.toml_plan import read_toml_plan
 from coordinator.refusal import Reason, Refusal
 from kernel.intent import Floor
@@ -34,6 +35,7 @@ def read_plan(
     env: Mapping[str, str],
     origin_urls: Callable[[], list[str]],
     why_carrier: str = "",
+    lister: Lister | None = None,
 ) -> Plan:
     """Raises one `Refusal` with all of the plan's faults. `why_carrier` ends it if GitHub cannot be read."""
     check_slug(slug)
@@ -58,7 +60,7 @@ def read_plan(
 
         plan = read_markdown_plan(root, source, slug, faults)
     else:
-        plan = read_toml_plan(root, source, slug, faults)
+        plan = read_toml_plan(root, source, slug, faults, lister)
     if faults or plan is None:
         recovery = f"Correct the plan, then check it with `laneway plan {slug}`."
         raise faults.refusal(Reason.PLAN_INVALID, recovery)

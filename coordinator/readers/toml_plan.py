@@ -1,177 +1,126 @@
-"""Laneway's own plan format: `docs/initiatives/<slug>.toml`."""
+"""Reading Laneway's own plan format: `docs/initiatives/<slug>.toml`."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
-from typing import Annotated
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PlainValidator, field_validator
-
-from coordinator.fields import (
-    MAX_CHECKS,
-    MAX_TASKS,
-    MAX_TEXT,
-    LiteralPath,
-    Name,
-    RiskName,
-    ScopeEntries,
-    Text,
-    WritablePaths,
-    check_argument,
-    check_text,
-)
+from coordinator.fields import MAX_TASKS
 from coordinator.input_faults import Fault, Faults, shown
-from coordinator.plan import Plan, Task
-from coordinator.readers.dependencies import TaskLinks, check_graph, repeated
+from coordinator.plan import Plan, Task, Template
+from coordinator.readers.dependencies import TaskLinks, check_graph
 from coordinator.readers.files import MIB, parse_toml, read_text
-from coordinator.readers.validation import Location, Table, dotted, validate
-from kernel.intent import DEFAULT_TIMEOUT, Acceptance, Command, Descriptor, Intent, Risk
+from coordinator.readers.plan_tables import DefaultsTable, PlanFile, TaskTable
+from coordinator.readers.templates import Lister, filled, task_ids
+from coordinator.readers.validation import Location, dotted, validate
 
 MAX_PLAN_BYTES = 8 * MIB
-MAX_TIMEOUT = 7 * 24 * 3600
+MAX_LINKS = 1_000_000
+"""Two templates can have as many dependencies as the product of their files."""
 
 
-def _run(value: object) -> str | list[str]:
-    parts = []
-    for part in value if isinstance(value, list) else [value]:
-        if not isinstance(part, str):
-            raise Fault(f"must be a string or a list of strings; found {shown(part)}")
-        parts.append(check_argument(part))
-    check_text(parts[0] if parts else "")
-    if sum(map(len, parts)) > MAX_TEXT:
-        raise Fault(f"is longer than the limit of {MAX_TEXT} characters; put it in a script")
-    return value if isinstance(value, str) else parts
-
-
-def _one_line(text: str) -> str:
-    if len(text.strip().splitlines()) > 1:
-        raise Fault("must be one line")
-    return text.strip()
-
-
-def _check_as_table(value: object) -> object:
-    if not isinstance(value, str | dict):
-        raise Fault(
-            f"must be a command as a string, or a table such as {{ run = [...] }}, not {shown(value)}"
-        )
-    return {"run": value} if isinstance(value, str) else value
-
-
-class CheckTable(Table):
-    """A command whose exit status decides whether the task is done."""
-
-    run: Annotated[str | list[str], PlainValidator(_run, json_schema_input_type=str | list[str])] = Field(
-        description="A script for `sh -c`, or a program and its arguments."
-    )
-    id: Name | None = Field(None, description="Names the check in findings. By default A1, A2, and so on.")
-    assertion: str = Field("", max_length=MAX_TEXT, description="What a pass shows, in words.")
-    cwd: LiteralPath = Field(".", description="The folder to run in, from the repository's root.")
-    timeout: float = Field(DEFAULT_TIMEOUT, gt=0, le=MAX_TIMEOUT, description="Seconds until it fails.")
-    cpus: float | None = Field(None, gt=0, le=4096, description="CPUs to reserve on a cluster.")
-    memory_mb: int | None = Field(None, gt=0, le=2**26, description="Megabytes to reserve on a cluster.")
-    writable_paths: WritablePaths | None = Field(
-        None, description="Where it may write when sandboxed. By default, its whole checkout."
-    )
-    inputs: ScopeEntries | None = Field(
-        None,
-        description="All that it reads from the repository. It runs again for any candidate that changes one"
-        " of these, and for no other.",
-    )
-
-    def descriptor(self) -> Descriptor:
-        if isinstance(self.run, str):
-            command = Command.shell(self.run, cwd=self.cwd, timeout=self.timeout)
-        else:
-            command = Command(tuple(self.run), self.cwd, self.timeout)
-        writable = None if self.writable_paths is None else tuple(self.writable_paths)
-        inputs = None if self.inputs is None else _distinct(self.inputs)
-        return Descriptor(command, None, writable, self.cpus, self.memory_mb, inputs)
-
-
-_Check = Annotated[CheckTable, BeforeValidator(_check_as_table, json_schema_input_type=str | CheckTable)]
-
-
-def _check_ids(checks: list[CheckTable]) -> list[str]:
-    return [check.id or f"A{number}" for number, check in enumerate(checks, 1)]
-
-
-class TaskTable(Table):
-    """One unit of work, which lands as one commit."""
-
-    id: Name = Field(description="Unique in the plan, and usable in the name of a git branch.")
-    goal: Text = Field(description="What the agent is to do. Its start becomes the commit's subject.")
-    scope: ScopeEntries = Field(description="The files, folders and globs that the task may change.")
-    checks: list[_Check] = Field(
-        min_length=1, max_length=MAX_CHECKS, description="The task is done when all of these exit with 0."
-    )
-    blocked_by: list[str] = Field([], max_length=MAX_TASKS, description="Tasks that must land first.")
-    risk: RiskName = Field(
-        "routine", description="routine: checks alone. material: a review too. critical: an approval first."
-    )
-    allow_empty: bool = Field(False, description="Let the task land without changing a file.")
-    grow: bool = Field(True, description="With false, the task is held to its scope whatever grow_into says.")
-    prove: bool = Field(
-        True, description="With false, the setting prove asks no proof of this task: a refactoring, or docs."
-    )
-    subject: Annotated[Text, AfterValidator(_one_line)] | None = Field(
-        None, description="The first line of its commit, instead of what the setting commit_subject gives."
-    )
-    supersedes: list[str] = Field(
-        [], max_length=MAX_TASKS, description="Tasks that this one depends on, whose checks it retires."
-    )
-    host: Text | None = Field(None, description="The agent program for this task, instead of the batch's.")
-    model: Text | None = Field(None, description="The model for this task, instead of the batch's.")
-    effort: Text | None = Field(
-        None, description="The reasoning effort for this task, instead of the batch's."
-    )
-
-    @field_validator("checks")
-    @classmethod
-    def _ids_are_unique(cls, checks: list[CheckTable]) -> list[CheckTable]:
-        if twice := repeated(_check_ids(checks)):
-            raise Fault(f"two checks have the id {twice[0]!r}")
-        return checks
-
-    def task(self) -> Task:
-        acceptance = tuple(
-            Acceptance(name, check.descriptor(), check.assertion)
-            for name, check in zip(_check_ids(self.checks), self.checks, strict=True)
-        )
-        intent = Intent(
-            task_id=self.id,
-            goal=self.goal,
-            scope=_distinct(self.scope),
-            acceptance=acceptance,
-            risk=Risk(self.risk),
-            allow_empty=self.allow_empty,
-            grow=self.grow,
-            prove=self.prove,
-            subject=self.subject,
-            supersedes=_distinct(self.supersedes),
-        )
-        return Task(intent, _distinct(self.blocked_by), self.host, self.model, self.effort)
-
-
-class PlanFile(Table):
-    """The tasks of one initiative, in docs/initiatives/<slug>.toml."""
-
-    model_config = ConfigDict(title="Laneway plan")
-
-    title: Text | None = Field(None, description="What the plan achieves. By default, its slug.")
-    task: list[TaskTable] = Field(min_length=1, max_length=MAX_TASKS, description="One [[task]] table each.")
-
-
-def read_toml_plan(root: Path, source: str, slug: str, faults: Faults) -> Plan | None:
+def read_toml_plan(
+    root: Path, source: str, slug: str, faults: Faults, lister: Lister | None = None
+) -> Plan | None:
     with faults.at(source):
-        data = parse_toml(read_text(root / source, MAX_PLAN_BYTES))
-        tables = data.get("task", [])
-        if not isinstance(tables, list):
-            raise Fault("task: must be a list of tables; start each with [[task]], in double brackets")
-        if len(tables) > MAX_TASKS:
-            raise Fault(f"has {len(tables)} tasks, more than the limit of {MAX_TASKS}")
-        file = validate(PlanFile, data, faults, source, lambda location: _place(tables, location))
-        check_graph([links for table in tables if (links := _links(source, table))], faults)
-        if file:
-            return Plan(slug, file.title or slug, tuple(table.task() for table in file.task), (source,))
+        return parse_toml_plan(read_text(root / source, MAX_PLAN_BYTES), source, slug, faults, lister)
     return None
+
+
+def parse_toml_plan(
+    text: str, source: str, slug: str, faults: Faults, lister: Lister | None = None
+) -> Plan | None:
+    """Raises `Fault`, or adds to `faults`."""
+    data, before = parse_toml(text), len(faults)
+    tables, defaults = data.get("task", []), data.get("defaults", {})
+    if not isinstance(tables, list):
+        raise Fault("task: must be a list of tables; start each with [[task]], in double brackets")
+    if len(tables) > MAX_TASKS:
+        raise Fault(f"has {len(tables)} tasks, more than the limit of {MAX_TASKS}")
+    if defaults != {}:
+        # A fault here would be repeated for each task.
+        if not validate(DefaultsTable, defaults, faults, f"{source}: [defaults]"):
+            return None
+        assert isinstance(defaults, dict)
+        tables[:] = [_with_defaults(each, defaults) if isinstance(each, dict) else each for each in tables]
+    file = validate(PlanFile, data, faults, source, lambda location: _place(tables, location))
+    templates = _templates(file, source, faults, lister) if file else {}
+    written = {name: template.written.id for template in templates.values() for name in template.task_ids}
+    check_graph([links for table in tables if (links := _links(source, table, written))], faults)
+    if file is None or len(faults) > before:
+        return None
+    if not file.task_list and any(table.ticks for table in file.task):
+        raise Fault("task_list: is missing, and `ticks` needs it")
+    tasks = _tasks(file, templates, source, faults)
+    title = file.title or slug
+    return Plan(slug, title, tasks, (source,), templates=(*templates.values(),), task_list=file.task_list)
+
+
+def _with_defaults(table: dict[str, object], defaults: dict[str, object]) -> dict[str, object]:
+    given = dict(defaults)
+    if isinstance(blockers := given.get("blocked_by"), list):
+        given["blocked_by"] = [name for name in blockers if name != table.get("id")]
+    if "for_each" not in table.keys() | given.keys():
+        given.pop("matching", None)
+    return given | table
+
+
+def _templates(file: PlanFile, source: str, faults: Faults, lister: Lister | None) -> dict[str, Template]:
+    templates = {}
+    taken = {table.id.lower() for table in file.task if not table.for_each}
+    for table in (each for each in file.task if each.for_each):
+        with faults.at(f"{source}: task {shown(table.id)}"):
+            if lister is None:
+                raise Fault("for_each: cannot be used here; write a task for each file")
+            for_each = tuple(table.for_each or ())
+            listing, paths = lister(for_each, table.matching, (source, *filter(None, [file.task_list])))
+            if len(taken) + len(paths) > MAX_TASKS:
+                raise Fault(
+                    f"for_each: finds {len(paths):,} files, which makes more than the limit of {MAX_TASKS}"
+                    " tasks; narrow it, or add `matching`"
+                )
+            ids = task_ids(table.id, paths, taken)
+            templates[table.id] = Template(table.task(), for_each, table.matching, listing, paths, ids)
+    return templates
+
+
+def _tasks(
+    file: PlanFile, templates: Mapping[str, Template], source: str, faults: Faults
+) -> tuple[Task, ...]:
+    def size(name: str) -> int:
+        return len(templates[name].task_ids) if name in templates else 1
+
+    @cache
+    def expanded(names: tuple[str, ...]) -> tuple[str, ...]:
+        groups = (templates[name].task_ids if name in templates else (name,) for name in names)
+        return tuple(dict.fromkeys(name for group in groups for name in group))
+
+    links = sum(size(each.id) * sum(map(size, each.blocked_by + each.supersedes)) for each in file.task)
+    if links > MAX_LINKS:
+        raise Fault(
+            f"has {links:,} dependencies, more than the limit of {MAX_LINKS:,}; put one task between two"
+            " templates, in place of letting the one wait for the other"
+        )
+    listings = tuple(dict.fromkeys(template.listing for template in templates.values()))
+    tasks = []
+    for table in file.task:
+        template, where = templates.get(table.id), f"{source}: task {shown(table.id)}"
+        for each in _for_each_file(table, template, where, faults) if template else [table]:
+            task = each.task(file.task_list, listings)
+            if templates:
+                intent = replace(task.intent, supersedes=expanded(task.intent.supersedes))
+                task = replace(task, intent=intent, blocked_by=expanded(task.blocked_by))
+            tasks.append(task)
+    return tuple(tasks)
+
+
+def _for_each_file(table: TaskTable, template: Template, where: str, faults: Faults) -> Sequence[TaskTable]:
+    written, tables = table.model_dump(exclude_unset=True, exclude={"for_each", "matching"}), []
+    for name, path in zip(template.task_ids, template.paths, strict=True):
+        with faults.at(here := f"{where}: for {shown(path)}"):
+            data = filled(written, path, template.paths) | {"id": name}
+            tables.append(validate(TaskTable, data, faults, here))
+    return list(filter(None, tables))
 
 
 def _place(tables: list[object], location: Location) -> str:
@@ -188,15 +137,14 @@ def _place(tables: list[object], location: Location) -> str:
     return dotted(location)
 
 
-def _links(source: str, table: object) -> TaskLinks | None:
+def _links(source: str, table: object, written: Mapping[str, str]) -> TaskLinks | None:
+    """A template is one node of the graph. `written` has its id for each of its tasks."""
     if not isinstance(table, dict) or not isinstance(name := table.get("id"), str):
         return None
-    where = f"{source}: task {shown(name)}"
-    return TaskLinks(name, where, _distinct(table.get("blocked_by")), _distinct(table.get("supersedes")))
 
+    def names(key: str) -> tuple[str, ...]:
+        """Whatever is no list of strings has been reported as a fault."""
+        found = value if isinstance(value := table.get(key), list) else ()
+        return tuple(dict.fromkeys(written.get(each, each) for each in found if isinstance(each, str)))
 
-def _distinct(names: object) -> tuple[str, ...]:
-    """The strings of a list, once each. Whatever else is there has been reported as a fault."""
-    if not isinstance(names, list):
-        return ()
-    return tuple(dict.fromkeys(name for name in names if isinstance(name, str)))
+    return TaskLinks(name, f"{source}: task {shown(name)}", names("blocked_by"), names("supersedes"))

@@ -46,6 +46,18 @@ class TaskForecast:
     meet_count: int
     grow: bool
     """False if the plan holds it to its scope, whatever `grow_into` allows."""
+    prove: bool = True
+    manual: bool = False
+    ticks: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class TemplateForecast:
+    id: str
+    """As written."""
+    for_each: tuple[str, ...]
+    matching: str | None
+    task_ids: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -92,6 +104,7 @@ class Forecast:
     """How the batch is judged and bounded, with defaults."""
     recorded_flags: tuple[str, ...]
     """The settings that come from the flags of an earlier run."""
+    templates: tuple[TemplateForecast, ...] = ()
 
 
 def forecast_of(prepared: PreparedRun) -> Forecast:
@@ -119,6 +132,10 @@ def forecast_of(prepared: PreparedRun) -> Forecast:
         warnings=tuple(_warnings(prepared, children)),
         strictness=prepared.strictness,
         recorded_flags=prepared.recorded_flags,
+        templates=tuple(
+            TemplateForecast(each.written.id, each.for_each, each.matching, each.task_ids)
+            for each in plan.templates
+        ),
     )
 
 
@@ -179,6 +196,9 @@ def _task_forecast(prepared: PreparedRun, task: Task, overlaps: _Overlaps) -> Ta
         *(none if prepared.policy.overlap else found),
         *(found if prepared.policy.overlap else none),
         intent.grow,
+        intent.prove,
+        intent.manual,
+        intent.ticks.items if intent.ticks else (),
     )
 
 
@@ -223,8 +243,10 @@ def _warnings(prepared: PreparedRun, children: Sequence[TaskForecast]) -> Iterat
     yield from plan_warnings(prepared)
     resumed = prepared.tip if prepared.batch and not prepared.starts_at_head else None
     typos = TypoFinder(prepared.repository.tracked_files(resumed or prepared.head))
+    # What a template makes from its files is meant, however like another name it looks.
+    made = {name for template in prepared.plan.templates for name in template.task_ids}
     for task, child in zip(prepared.plan.tasks, children, strict=True):
-        if child.standing != "landed":
+        if child.standing != "landed" and task.id not in made:
             yield from (f"{task.id}: {warning}" for warning in typos.warnings(task.intent))
 
 

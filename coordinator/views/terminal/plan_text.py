@@ -3,11 +3,14 @@
 Every task is there in full. The overview has a bounded length, and comes last to stay on the screen.
 """
 
+import re
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import reduce
 from itertools import islice
 
-from coordinator.plan import Task
+from coordinator.plan import Task, Template
 from coordinator.plan_graph import Clash
 from coordinator.preparation.hosts import describe_reviewer
 from coordinator.preparation.prepared_run import PreparedRun
@@ -31,14 +34,22 @@ _RISKS = {
     Risk.MATERIAL: Styled("material: is reviewed", Tone.WARNING),
     Risk.CRITICAL: Styled("critical: waits for `laneway approve`, and is reviewed", Tone.BAD),
 }
+_MANUAL = Styled("manual: waits for a person, and no agent is given it", Tone.WARNING)
 
 
 def plan_text(prepared: PreparedRun, *, colour: bool = False) -> str:
     """Blocking."""
-    forecast, tasks = forecast_of(prepared), prepared.plan.tasks
+    forecast, tasks = forecast_of(prepared), prepared.plan.as_written()
+    expected = {child.task_id: child for child in forecast.children}
+    templates = {each.written.id: each for each in prepared.plan.templates}
     sections: list[Iterable[Line]] = [
         [[Styled(forecast.initiative, Tone.STRONG), f": {_visible(forecast.title)}"]],
-        *(_task(task, expected) for task, expected in zip(tasks, forecast.children, strict=True)),
+        *(
+            _template(templates[task.id], expected)
+            if task.id in templates
+            else _task(task, expected[task.id])
+            for task in tasks
+        ),
         _dependencies(Graph(tasks)),
         _rounds(forecast),
         _bottlenecks(forecast),
@@ -79,22 +90,49 @@ def _folded(text: str) -> str:
 def _task(task: Task, expected: TaskForecast) -> Iterator[Line]:
     tone = Tone.GOOD if expected.standing == "landed" else Tone.WARNING
     standing = [Styled(f"  {expected.standing}", tone)] if expected.standing else []
-    yield [Styled(task.id, Tone.STRONG), "  ", _RISKS[expected.risk], *standing]
-    yield from _field("goal", _folded(expected.goal))
-    yield from _field("scope", _folded(", ".join(expected.scope)))
+    kind = _MANUAL if task.intent.manual else _RISKS[expected.risk]
+    yield [Styled(task.id, Tone.STRONG), "  ", kind, *standing]
+    yield from _text_of(task)
+    yield from _overlaps("after", expected.clashes, expected.clash_count)
+    yield from _overlaps("meets", expected.meets, expected.meet_count)
+
+
+def _template(template: Template, expected: Mapping[str, TaskForecast]) -> Iterator[Line]:
+    children = [expected[name] for name in template.task_ids]
+    risk = reduce(Risk.at_least, (child.risk for child in children))
+    standings = Counter(child.standing for child in children if child.standing)
+    progress = "".join(f"  {number:,} {standing}" for standing, number in standings.items())
+    head = Styled(template.written.id, Tone.STRONG)
+    yield [head, f"  {count(len(children), 'task')}  ", _RISKS[risk], Styled(progress, Tone.WARNING)]
+    having = f", if it has {template.matching}" if template.matching else ""
+    yield from _field("each", f"file of {', '.join(template.for_each)}{having}")
+    yield from _field("files", _some(list(template.paths), _WIDTH - _LABEL_WIDTH - 2))
+    yield from _text_of(template.written)
+    if waiting := sum(bool(child.clashes) for child in children):
+        yield from _field("after", f"{waiting:,} of them wait for a task whose scope overlaps their own")
+
+
+def _text_of(task: Task) -> Iterator[Line]:
+    yield from _field("goal", _folded(task.intent.goal))
+    none = "none" if task.intent.manual else "none: it relies on grow_into"
+    yield from _field("scope", _folded(", ".join(task.intent.scope)) or none)
     for item in task.intent.acceptance:
         yield from _check(item)
     agent = {"host": task.host, "model": task.model, "effort": task.effort}
     notes = [f"{key} {value}" for key, value in agent.items() if value]
     notes += ["may land with no change"] if task.intent.allow_empty else []
-    notes += [] if expected.grow else ["is held to its scope (grow = false)"]
+    notes += [] if task.intent.prove or task.intent.manual else ["needs no proof (prove = false)"]
+    notes += [] if task.intent.grow else ["is held to its scope (grow = false)"]
     notes += [f"retires the checks of {', '.join(task.intent.supersedes)}"] if task.intent.supersedes else []
     if notes:
         yield from _field("also", _folded("; ".join(notes)))
+    if task.intent.subject:
+        yield from _field("commit", task.intent.subject)
+    if ticks := task.intent.ticks:
+        names = (re.sub(r" #\w{8}$", "", name) for name in ticks.items)
+        yield from _field("ticks", _folded(f"{', '.join(names)} in {ticks.path}"))
     if task.blocked_by:
         yield from _field("needs", _folded(", ".join(task.blocked_by)))
-    yield from _overlaps("after", expected.clashes, expected.clash_count)
-    yield from _overlaps("meets", expected.meets, expected.meet_count)
 
 
 def _overlaps(label: str, named: Sequence[Clash], total: int) -> Iterator[Line]:
@@ -115,6 +153,7 @@ def _check(item: Acceptance) -> Iterator[Line]:
     limits = [f"{timeout:g} s"] if timeout != DEFAULT_TIMEOUT else []
     limits += [f"{descriptor.cpus:g} CPUs"] if descriptor.cpus else []
     limits += [f"{descriptor.memory_mb} MB"] if descriptor.memory_mb else []
+    limits += [f"the inputs {', '.join(descriptor.inputs)}"] if descriptor.inputs else []
     limits += [f"a sandbox that can write {', '.join(writable)}"] if writable else []
     if limits:
         yield from _field("within", "; ".join(limits))

@@ -13,7 +13,8 @@ from coordinator.fields import MAX_CHECKS, MAX_SCOPE_ENTRIES, MAX_TASKS, MAX_TEX
 from coordinator.input_faults import MAX_SHOWN
 from coordinator.plan import Plan, Task
 from coordinator.readers.initiative import check_slug
-from coordinator.readers.toml_plan import MAX_PLAN_BYTES, CheckTable, PlanFile, TaskTable
+from coordinator.readers.plan_tables import CheckTable, PlanFile, TaskTable
+from coordinator.readers.toml_plan import MAX_PLAN_BYTES
 from coordinator.refusal import Reason, Refusal
 from kernel.intent import Acceptance, Command, Descriptor, Intent, Risk
 from tests.support.plans import PLAN, SAVED_AS, plan_faults, read, refused, write
@@ -262,7 +263,7 @@ def test_the_manual_has_every_key_and_its_plans_are_valid(tmp_path):
     assert [
         key for key in TaskTable.model_fields | CheckTable.model_fields if f"| `{key}` |" not in page
     ] == []
-    [example] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    [example, _] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     write(tmp_path, PLAN, example)
     assert len(read(tmp_path).tasks) == 2
 
