@@ -22,6 +22,8 @@ class ChildLanded:
     """The paths in which its change was merged with one that had landed meanwhile."""
     is_inside_rollup: bool = False
     """It landed together with the next commit. The branch never pointed to it, and never may."""
+    proven_by: str | None = None
+    """The hash of the check that fails without its change."""
 
 
 @stored_as("HeadAdopted")

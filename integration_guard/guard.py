@@ -135,7 +135,9 @@ class Guard:
         if car not in self._train.cars:
             return
         car.parent, car.commit, car.rides = build.parent, commit, duties.deferred is not None
-        car.load.landing = ChildLanded(delivery.task_id, commit, merged.grown, merged.combined, car.rides)
+        car.load.landing = ChildLanded(
+            delivery.task_id, commit, merged.grown, merged.combined, car.rides, delivery.audit.proven_by
+        )
         car.load.rider = Rider(Landing(delivery.intent, commit, merged.grown), build.parent, duties)
         car.load.checking = trio.CancelScope()
         self._notify(CandidateBuilt(delivery.task_id, commit, build.parent, len(duties.checks)))
