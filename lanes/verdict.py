@@ -20,6 +20,8 @@ class Verdict:
     """Its program or its folder is not there, or cannot be run."""
     modified: tuple[str, ...] = ()
     """The tracked files that the check changed."""
+    was_cut_short: bool = False
+    """It ran out of time, or was killed as for lack of memory."""
 
 
 class Checker(Protocol):

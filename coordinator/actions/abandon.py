@@ -15,6 +15,7 @@ from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import remove_leftover_checkouts
 from integration_guard.branch import drop_candidates
 from integration_guard.kept_checkouts import kept_checkouts, why_kept
+from kernel.policy import audit_branch
 from lanes.git.repository import Repository
 from lanes.processes.marks import batch_mark, end_marked
 
@@ -36,13 +37,11 @@ def abandon(slug: str, *, cwd: Path | None = None) -> Abandoned:
         remote = repository.resolve(layout.origin_ref)
         if not (layout.state.exists() or remote or _branches(repository, layout)):
             raise Refusal(Reason.INVALID_REQUEST, f"There is no batch {slug!r} to abandon.", "laneway status")
-        if (path := repository.checked_out_at(layout.branch)) and path.exists():
-            detail = f"{layout.branch} is checked out at {path}, and is not renamed under a work tree."
-            raise Refusal(
-                Reason.BRANCH_CHECKED_OUT,
-                detail,
-                f"Switch to another branch there, then `laneway abandon {slug}`.",
-            )
+        for branch in (layout.branch, audit_branch(slug)):
+            if (path := repository.checked_out_at(branch)) and path.exists():
+                detail = f"{branch} is checked out at {path}, and is not renamed under a work tree."
+                action = f"Switch to another branch there, then `laneway abandon {slug}`."
+                raise Refusal(Reason.BRANCH_CHECKED_OUT, detail, action)
         if has_runner(layout):
             stop(slug, cwd=cwd)
         with runner_lock(layout):
@@ -62,15 +61,15 @@ def abandon(slug: str, *, cwd: Path | None = None) -> Abandoned:
 
 
 def _branches(repository: Repository, layout: Layout) -> list[str]:
-    refs = repository.refs(layout.ref, layout.lane_refs)
+    refs = repository.refs(layout.ref, layout.audit_ref, layout.lane_refs)
     return [ref.removeprefix("refs/heads/") for ref in refs]
 
 
 def _rename_branches(repository: Repository, layout: Layout, folder: str) -> dict[str, str]:
-    repository.clear_ref_locks(layout.ref, layout.lane_refs)
-    renamed = {}
+    repository.clear_ref_locks(layout.ref, layout.audit_ref, layout.lane_refs)
+    renamed, places = {}, {layout.branch: "batch", audit_branch(layout.slug): "audit"}
     for name in _branches(repository, layout):
-        place = "batch" if name == layout.branch else f"lanes/{name.rpartition('/')[2]}"
+        place = places.get(name) or f"lanes/{name.rpartition('/')[2]}"
         renamed[name] = f"{folder}/{place}"
         repository.rename_branch(name, renamed[name])
     return renamed

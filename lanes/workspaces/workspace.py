@@ -147,7 +147,10 @@ class Workspace:
         kind = "set-up" if is_setup else "check"
         detail = f"The {kind} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
-        return Verdict(False, detail.strip(), ended.seconds, str(log), is_setup, not_started)
+        was_cut_short = ended.status in (None, -signal.SIGKILL, -signal.SIGTERM, _KILLED)
+        return Verdict(
+            False, detail.strip(), ended.seconds, str(log), is_setup, not_started, (), was_cut_short
+        )
 
 
 @asynccontextmanager
