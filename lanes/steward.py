@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -158,13 +158,18 @@ def remove_empty_folders(lanes_folder: Path) -> None:
 
 
 def disk_use(repository: Repository, path: Path) -> int:
-    """Bytes in the lane and in what git keeps for it. A file with several names counts once."""
+    """Bytes in the lane and in what git keeps for it."""
+    tops = (path, *(each.git_dir for each in registered_at(repository, path)))
+    return blocks_of(f"{top}/{name}" for top in tops for name in (".", *beneath(top, "", may_open=False)))
+
+
+def blocks_of(paths: Iterable[str]) -> int:
+    """The bytes that these take on disk. A file with several names counts once."""
     blocks = {}
-    for top in (path, *(each.git_dir for each in registered_at(repository, path))):
-        for name in (".", *beneath(top, "", may_open=False)):
-            with suppress(OSError):  # An agent may be running here.
-                status = os.lstat(f"{top}/{name}")
-                blocks[status.st_dev, status.st_ino] = status.st_blocks
+    for path in paths:
+        with suppress(OSError):  # An agent may be running here.
+            status = os.lstat(path)
+            blocks[status.st_dev, status.st_ino] = status.st_blocks
     return 512 * sum(blocks.values())
 
 

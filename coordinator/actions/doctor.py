@@ -14,16 +14,21 @@ from coordinator.preparation.prepared_run import head_of, lanes_dir_of
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Refusal
 from coordinator.settings import Settings
+from integration_guard.kept_checkouts import kept_checkouts
+from kernel.scope import Scope
+from lanes.git.files import beneath
 from lanes.git.location import INSTALL_GIT, git_version, is_too_old, locate
 from lanes.git.repository import Repository
 from lanes.git.user_checkout import uncommitted
 from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, installed_hosts, open_host, version_of
 from lanes.hosts.protocol import HostChoice, HostUnavailable
 from lanes.processes.sandbox import why_no_sandbox
+from lanes.steward import blocks_of, disk_use
 from lanes.text import listed, one_line
 
 _MB = 10**6
 _LOW_DISK = 1000 * _MB
+_INSTALLED = ("**/node_modules/", "**/.venv/", "venv/", "vendor/")
 
 
 class Health(StrEnum):
@@ -136,17 +141,36 @@ def _hazards(found: list[Hazard]) -> Iterator[Diagnosis]:
 
 
 def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path) -> Diagnosis:
-    # Sizes come from the checkout, since asking git would fetch all that a partial clone lacks.
-    files = (repository.root / path for path in repository.tracked_files(head))
-    size = sum(path.lstat().st_size for path in files if path.exists())
-    checkouts = settings.max_parallel + (settings.check_jobs or settings.max_parallel)
+    kept = [disk_use(repository, each.path) for each in kept_checkouts(repository)]
+    size = max(kept, default=0) or _size_of_a_checkout(settings, repository, head)
+    # With caches, the final sweep has checkouts of its own. On a cluster, none of the guard's is here.
+    pools = 0 if settings.cluster else 2 if settings.keep else 1
+    checkouts = settings.max_parallel + pools * (settings.check_jobs or settings.max_parallel)
+    needed = max(size * checkouts - sum(kept), size)
     existing = next(path for path in (lanes_dir, *lanes_dir.parents) if path.exists())
     free = shutil.disk_usage(existing).free
     detail = (
         f"{free // _MB:,} MB free in {lanes_dir}. {checkouts} checkouts at once take"
-        f" {-(-size * checkouts // _MB):,} MB, and what `setup` installs."
+        f" {-(-size * checkouts // _MB):,} MB, going by {'those that the guard keeps' if kept else 'yours'}."
     )
-    if free >= size * checkouts + _LOW_DISK:
+    if kept:
+        detail += f" It keeps {len(kept)}, of {-(-sum(kept) // _MB):,} MB in all."
+    if not settings.reuse_lanes:
+        detail += " Without reuse_lanes, each task leaves one more."
+    if free >= needed + _LOW_DISK:
         return Diagnosis("disk", Health.OK, detail)
-    remedy = "Free some space (`lane-steward release SLUG` removes landed lanes), or set lanes_dir."
-    return Diagnosis("disk", Health.FAULT if free < size * checkouts else Health.WARNING, detail, remedy)
+    remedy = "Free some space (`lane-steward release SLUG` removes what is not in use), or set lanes_dir."
+    return Diagnosis("disk", Health.FAULT if free < needed else Health.WARNING, detail, remedy)
+
+
+def _size_of_a_checkout(settings: Settings, repository: Repository, head: str) -> int:
+    """Its files, installs and caches, as large as they are in the user's checkout."""
+    root = repository.root
+    wanted = Scope((*settings.keep, *settings.copy_files, *(_INSTALLED if settings.setup else ())))
+    # Sizes come from the checkout, since asking git would fetch all that a partial clone lacks.
+    names = repository.tracked_files(head)
+    if wanted.entries:
+        for name in repository.git.fields("ls-files", "-z", "--others", "--directory"):
+            found = (name, *beneath(root, name, may_open=False)) if name.endswith("/") else (name,)
+            names += found if wanted.covers(name.removesuffix("/")) else filter(wanted.covers, found)
+    return blocks_of(f"{root}/{name}" for name in names)

@@ -1,16 +1,17 @@
 """`laneway init`: writing a repository's first settings, and an example plan."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 import tomlkit
 
 from coordinator.new_files import write_new
 from coordinator.readers.initiative import FOLDER, plan_files
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
-from coordinator.starter.paths import PathSettings, choose_paths
+from coordinator.starter.paths import PathSettings, choose_paths, find_tests
 from coordinator.starter.toolchains import Detector, Toolchain
 from lanes.git.location import locate
 from lanes.git.program import Git
@@ -20,6 +21,8 @@ from lanes.templating import templates_in
 from lanes.text import listed
 
 EXAMPLE = "example"
+SuitePlace = Literal["task", "commit", "final"]
+"""The whole test suite is among each task's checks, in `guard_checks`, or in `final_checks`."""
 
 _TEMPLATES = templates_in("coordinator.starter")
 _TEMPLATES.filters["toml"] = lambda value: tomlkit.item(value).as_string()
@@ -38,8 +41,10 @@ class FirstFiles:
     warnings: tuple[str, ...]
 
 
-def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
-    """Raises `Refusal`, or what `errors.explain` knows."""
+def write_first_files(
+    cwd: Path, env: Mapping[str, str], place_suite: Callable[[Sequence[str]], SuitePlace] = lambda _: "commit"
+) -> FirstFiles:
+    """`place_suite` gets the test commands, if there is a choice. Raises what `errors.explain` knows."""
     root = locate(cwd, env).root
     detector = Detector(root, indexed(Git.at(root, env)))
     toolchains = detector.toolchains()
@@ -48,8 +53,10 @@ def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
     outcomes, warnings = {}, []
     # Settings that are kept are not read: they may be what the user is about to fix.
     is_new = not os.path.lexists(root / SETTINGS_FILE)
+    suites = [toolchain.suite for toolchain in toolchains if toolchain.suite]
+    placed = {place_suite(suites): suites} if suites and is_new else {}
     outcomes[SETTINGS_FILE] = is_new and write_new(
-        root / SETTINGS_FILE, _settings(root, toolchains, paths, env)
+        root / SETTINGS_FILE, _settings(detector, toolchains, placed, paths, env)
     )
     if outcomes[SETTINGS_FILE]:
         unknown = [] if toolchains else ["No manifest that Laneway knows is at the root"]
@@ -68,7 +75,7 @@ def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
                 " A task can still have these in its scope."
             )
     example = examples[0] if examples else f"{FOLDER}/{EXAMPLE}.toml"
-    outcomes[example] = write_new(root / example, _example(toolchains))
+    outcomes[example] = write_new(root / example, _example(toolchains, placed.get("task", [])))
     return FirstFiles(
         root=str(root),
         written=tuple(name for name, is_written in outcomes.items() if is_written),
@@ -78,23 +85,34 @@ def write_first_files(cwd: Path, env: Mapping[str, str]) -> FirstFiles:
     )
 
 
-def _settings(root: Path, toolchains: list[Toolchain], paths: PathSettings, env: Mapping[str, str]) -> str:
+def _settings(
+    detector: Detector,
+    toolchains: list[Toolchain],
+    suites: Mapping[SuitePlace, list[str]],
+    paths: PathSettings,
+    env: Mapping[str, str],
+) -> str:
     # laneway.toml would override what the user's Immune-Brain preferences have chosen.
-    preferred = read_settings(root, [], env).model_fields_set
+    preferred = read_settings(detector.root, [], env).model_fields_set
     return _TEMPLATES.get_template("laneway.toml.jinja").render(
         toolchains=toolchains,
         host=None if preferred & {"host", "host_command"} else next(iter(installed_hosts(env)), None),
+        host_args=(),
         has_max_parallel="max_parallel" in preferred,
-        guard_checks=[check for toolchain in toolchains for check in toolchain.guard_checks],
+        guard_checks=[check for each in toolchains for check in each.linters] + suites.get("commit", []),
+        final_checks=suites.get("final"),
+        task_checks=suites.get("task"),
+        keep=[cache for toolchain in toolchains for cache in toolchain.keep],
+        prove=find_tests(detector.tracked),
         paths=paths,
     )
 
 
-def _example(toolchains: list[Toolchain]) -> str:
+def _example(toolchains: list[Toolchain], task_checks: list[str]) -> str:
     one_test, one_test_file = next(
         ((each.one_test, each.one_test_file) for each in toolchains),
         ("sh tests/feature.sh", "tests/feature.sh"),
     )
     return _TEMPLATES.get_template("example.toml.jinja").render(
-        one_test=one_test, one_test_file=one_test_file
+        one_test=one_test, one_test_file=one_test_file, task_checks=task_checks
     )

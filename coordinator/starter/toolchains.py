@@ -74,19 +74,25 @@ _MAX_MANIFEST_BYTES = 4 * MIB
 _FOR_TESTS = ("dev", "test", "tests", "testing")
 _REQUIREMENTS = re.compile(r"requirements([-_.](dev|tests?))?\.txt|(dev|test)[-_]requirements\.txt")
 _PYTHON_TESTS = ("test_*.py", "*_test.py")
+# Not TypeScript's .tsbuildinfo: with it, tsc does not write output again that has been cleaned away.
+_NODE_CACHES = {"next": ".next/cache/", "turbo": ".turbo/cache/", "webpack": "node_modules/.cache/"}
 
 
 @dataclass(frozen=True)
 class Toolchain:
     name: str
     setup: str
-    guard_checks: tuple[str, ...]
+    linters: tuple[str, ...]
     """Only those that the repository is set up for. None fixes the code, which would hide the fault."""
+    suite: str | None
+    """The command that runs all its tests."""
     one_test: str
     """A command that runs `one_test_file` alone, as an example."""
     one_test_file: str
     left_out: tuple[str, ...] = ()
     """Commands that would be guard checks, but rewrite the code."""
+    keep: tuple[str, ...] = ()
+    """Its build caches. Only those that save much: with any, the final sweep needs checkouts of its own."""
 
 
 @dataclass(frozen=True)
@@ -137,9 +143,10 @@ class Detector:
         has_pytest = any(package.partition("-")[0] == "pytest" for package in packages)
         has_tests = any(fnmatchcase(Path(path).name, each) for path in self.tracked for each in _PYTHON_TESTS)
         test = f"{prefix}python -m {'pytest -q' if has_pytest else 'unittest'}"
-        checks = [f"{prefix}ruff check --no-fix --no-fix-only ."] if "ruff" in packages else []
-        checks += [test] if has_pytest and has_tests else []
-        return Toolchain(name, setup, tuple(checks), f"{test} tests/test_feature.py", "tests/test_feature.py")
+        linters = (f"{prefix}ruff check --no-fix --no-fix-only .",) if "ruff" in packages else ()
+        suite, file = test if has_pytest and has_tests else None, "tests/test_feature.py"
+        keep = (".mypy_cache/",) if "mypy" in packages else ()
+        return Toolchain(name, setup, linters, suite, f"{test} {file}", file, keep=keep)
 
     def _node(self) -> Iterator[Toolchain]:
         if not self._has("package.json"):
@@ -159,10 +166,13 @@ class Detector:
             for script in ("lint", "typecheck", "test")
             if script in scripts and "no test specified" not in str(scripts[script])  # As `npm init` has it.
         }
-        checks = tuple(filter(None, commands.values()))
         left_out = tuple(script for script, command in commands.items() if command is None)
         one_test = f"{name} test{' --' * (name == 'npm')} test/feature.test.js"
-        yield Toolchain(name, setup, checks, one_test, "test/feature.test.js", left_out)
+        suite = commands.pop(f"{name} run test", None)
+        linters = tuple(filter(None, commands.values()))
+        packages = {*_at(manifest, "dependencies"), *_at(manifest, "devDependencies")}
+        keep = tuple(cache for package, cache in _NODE_CACHES.items() if package in packages)
+        yield Toolchain(name, setup, linters, suite, one_test, "test/feature.test.js", left_out, keep)
 
     def _member_scripts(self) -> Iterator[dict[str, object]]:
         for path in self.tracked:
@@ -173,14 +183,16 @@ class Detector:
     def _cargo(self) -> Iterator[Toolchain]:
         if self._has("Cargo.toml"):
             locked = " --locked" * ("Cargo.lock" in self.tracked)
-            setup, checks = f"cargo fetch{locked}", (f"cargo test --workspace{locked}",)
-            yield Toolchain("cargo", setup, checks, "cargo test --test feature", "tests/feature.rs")
+            setup, suite = f"cargo fetch{locked}", f"cargo test --workspace{locked}"
+            linters = ("cargo fmt --all --check",) if self._has("rustfmt.toml", ".rustfmt.toml") else ()
+            one_test = "cargo test --test feature"
+            yield Toolchain("cargo", setup, linters, suite, one_test, "tests/feature.rs", keep=("target/",))
 
     def _go(self) -> Iterator[Toolchain]:
         if self._has("go.mod"):
             one_test = "test -f feature/feature_test.go && go test ./feature"
-            checks = ("go vet ./...", "go test ./...")
-            yield Toolchain("go", "go mod download", checks, one_test, "feature/feature_test.go")
+            linters, suite = ("go vet ./...",), "go test ./..."
+            yield Toolchain("go", "go mod download", linters, suite, one_test, "feature/feature_test.go")
 
     def _has(self, *names: str) -> bool:
         return any((self.root / name).exists() for name in names)

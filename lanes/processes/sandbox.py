@@ -13,6 +13,8 @@ _ISOLATION = (
     *("--tmpfs", "/run"),
 )
 _KEPT_VARIABLES = ("PATH", "LANG", "LC_ALL", "TZ")
+_TOOL_HOMES = {"RUSTUP_HOME": ".rustup", "CARGO_HOME": ".cargo"}
+"""With another HOME, cargo would find neither its compiler nor what `setup` fetched. They stay read-only."""
 
 
 def why_no_sandbox(env: Mapping[str, str]) -> str | None:
@@ -29,7 +31,9 @@ def why_no_sandbox(env: Mapping[str, str]) -> str | None:
 
 
 def minimal_environment(env: Mapping[str, str], tmp: Path) -> dict[str, str]:
-    return {name: env[name] for name in _KEPT_VARIABLES if name in env} | {"HOME": str(tmp)}
+    homes = {name: Path(env.get(name) or Path(env.get("HOME", "/"), at)) for name, at in _TOOL_HOMES.items()}
+    kept = {name: env[name] for name in _KEPT_VARIABLES if name in env}
+    return kept | {name: str(home) for name, home in homes.items() if home.is_dir()} | {"HOME": str(tmp)}
 
 
 def sandboxed(

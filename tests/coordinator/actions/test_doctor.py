@@ -103,6 +103,16 @@ def test_the_disk(machine, monkeypatch):
     only(complaints(machine, max_parallel=3), "disk", "fault", "6 checkouts")
 
 
+def test_the_disk_needs_room_for_installs_and_caches_too(machine, monkeypatch):
+    machine.write(dict.fromkeys(["web/node_modules/x", "target/debug/x", "notes/x"], "x" * 10_000_000))
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=50_000_000))
+    only(complaints(machine), "disk", "warning", "2 checkouts at once take 1 MB")
+    only(complaints(machine, setup="npm ci"), "disk", "warning", "2 checkouts at once take 21 MB")
+    only(
+        complaints(machine, setup="npm ci", keep=["target/"]), "disk", "fault", "3 checkouts at once take 61"
+    )
+
+
 def test_an_editable_install_of_the_checkout(machine):
     venv = machine.folder / "venv"
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", venv], check=True)

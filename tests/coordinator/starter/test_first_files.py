@@ -7,6 +7,7 @@ import pytest
 from coordinator.readers.settings import read_settings
 from coordinator.settings import Settings
 from coordinator.starter.first_files import write_first_files
+from coordinator.starter.paths import find_tests
 from coordinator.starter.toolchains import Detector
 
 EXAMPLE = "docs/initiatives/example.toml"
@@ -26,6 +27,10 @@ def detector(folder, files, untracked=()):
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
     return Detector(folder, set(files) - set(untracked))
+
+
+def checks_of(toolchain):
+    return [*toolchain.linters, *filter(None, [toolchain.suite])]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +71,7 @@ def detector(folder, files, untracked=()):
 )
 def test_toolchains(tmp_path, files, setup, checks):
     [toolchain] = detector(tmp_path, files).toolchains()
-    assert (toolchain.setup, list(toolchain.guard_checks)) == (setup, checks)
+    assert (toolchain.setup, checks_of(toolchain)) == (setup, checks)
 
 
 def test_no_command_relies_on_a_lock_file_that_lanes_lack(tmp_path):
@@ -109,8 +114,33 @@ def test_what_is_commented_out_is_valid_too(project):
         tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", (project.root / name).read_text()))
         for name in ("laneway.toml", EXAMPLE)
     )
-    assert len(Settings.model_validate(settings).model_fields_set) == 11
+    assert len(Settings.model_validate(settings).model_fields_set) == 19
     assert example["task"][-1]["checks"] == ["sh tests/feature.sh"]
+
+
+@pytest.mark.parametrize("place", ["task", "commit", "final"])
+def test_the_suite_runs_where_the_user_wants_it_and_nowhere_else(project, place):
+    project.commit({"Cargo.toml": "", "rustfmt.toml": "", "tests/all.rs": ""})
+    write_first_files(project.root, project.env, lambda _: place)
+    settings, suite = read_settings(project.root, [], project.env), "cargo test --workspace"
+    tasks = tomllib.loads((project.root / EXAMPLE).read_text())["task"]
+    lists = {"task": tasks[-1]["checks"], "commit": settings.guard_checks, "final": settings.final_checks}
+    assert [name for name, checks in lists.items() if suite in checks] == [place]
+    assert settings.guard_checks[0] == "cargo fmt --all --check"
+    assert (settings.keep, settings.prove, settings.reuse_lanes) == (("target/",), ("tests/",), True)
+
+
+@pytest.mark.parametrize(
+    ("tracked", "entries"),
+    [
+        (["src/latest.py", "docs/testing.md", "conftest.py", "vendor/x/x_test.go"], []),
+        (["tests/test_a.py", "tests/conftest.py", "src/a.py"], ["tests/"]),
+        (["a/a.go", "a/a_test.go", "a/testdata/in"], ["**/*_test.go", "**/testdata/"]),
+        (["src/a.test.tsx", "app/__tests__/b.js", "api.spec.yaml"], ["**/__tests__/", "**/*.test.ts*"]),
+    ],
+)
+def test_tests_are_found_by_their_names(tracked, entries):
+    assert find_tests(tracked) == entries
 
 
 def test_nothing_is_overwritten(project):
@@ -157,4 +187,4 @@ def test_no_guard_check_rewrites_the_code(tmp_path, scripts, check):
     member = json.dumps({"scripts": {"lint": "eslint --fix .", "test": "jest"}})
     files = {"package.json": json.dumps({"scripts": scripts}), "app/package.json": member}
     [npm] = detector(tmp_path, files).toolchains()
-    assert (list(npm.guard_checks), len(npm.left_out)) == (([check], 0) if check else ([], 1))
+    assert (checks_of(npm), len(npm.left_out)) == (([check], 0) if check else ([], 1))

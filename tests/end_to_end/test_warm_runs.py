@@ -1,0 +1,91 @@
+"""Lanes and guard checkouts that serve one run after another."""
+
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from tests.support.project import SLUG
+
+pytestmark = pytest.mark.preloaded
+
+BUILD = "test -d cache && echo warm || { mkdir cache; touch -t 200001010000 cache; echo cold; }"
+
+
+@pytest.fixture
+def cached(project):
+    project.commit({".gitignore": "cache/\n"})
+    project.configure(keep=["cache/"], reuse_lanes=True)
+    return project
+
+
+def cold_builds(project, slug=SLUG):
+    return sum(log.read_text() == "cold\n" for log in (project.state.parent / slug).rglob("*.log"))
+
+
+def run_as(project, slug, *flags):
+    """The same plan, as another batch."""
+    plans = project.root / "docs/initiatives"
+    shutil.copy(plans / f"{SLUG}.toml", plans / f"{slug}.toml")
+    return project.call(*(slug if each == SLUG else each for each in project.run_argv(*flags)))
+
+
+def steward(project, command, slug=SLUG):
+    return project.call("lane-steward", command, slug, "--json").json
+
+
+@pytest.mark.parametrize("flags", [(), pytest.param(["--sandbox"], marks=pytest.mark.extended)])
+def test_in_a_second_batch_only_the_final_sweep_builds_from_nothing(cached, flags):
+    for name in "ab":
+        cached.add(name, checks=[BUILD])
+    assert (cached.run(*flags).status, cold_builds(cached)) == (0, 3)
+    assert (run_as(cached, "next", *flags).status, cold_builds(cached, "next")) == (0, 1)
+
+    assert [each["task_id"] for each in steward(cached, "list")] == ["_guard"]
+    released = steward(cached, "release", "next")
+    assert [(each["task_id"], each["released"]) for each in released] == [("b", True), ("_guard", True)]
+    assert not list(cached.lanes.iterdir())
+    assert len(cached.git("worktree", "list").splitlines()) == 1
+
+
+@pytest.mark.extended
+def test_another_batch_takes_no_lane_with_later_work_and_loses_none_that_it_took(cached):
+    cached.add("a", agent="echo a > a.txt")
+    assert cached.run().status == 0
+    lane = Path(steward(cached, "list")[0]["path"])
+    (lane / "cache").mkdir()
+    (lane / "cache/notes").write_text("Mine.")
+    assert run_as(cached, "second").status == 0
+    assert steward(cached, "list")[0]["path"] == str(lane) and (lane / "cache/notes").exists()
+
+    cached.add("a", agent="echo unfinished > a.txt", checks=["false"])
+    assert run_as(cached, "third").status == 3
+    taken = Path(steward(cached, "list", "third")[0]["path"])
+    assert taken.parent.name.startswith("second-")
+    assert [each["task_id"] for each in steward(cached, "release", "second")] == ["_guard"]
+    assert (taken / "a.txt").read_text() == "unfinished\n"
+
+
+@pytest.mark.extended
+def test_the_checkout_of_a_killed_run_is_not_used_again_and_abandon_removes_the_rest(cached):
+    half = 'case $PWD in */_guard/*) test -f "$FLAGS/go" || { raise building; wait_for go; } ;; esac'
+    cached.add(
+        "a",
+        checks=[
+            cached.shell(
+                f"test ! -e cache/half && mkdir -p cache && touch cache/half; r=$?; {half}; rm cache/half; exit $r"
+            )
+        ],
+    )
+    runner = cached.spawn()
+    cached.wait_for("building")
+    [guard] = [each for each in steward(cached, "release") if each["task_id"] == "_guard"]
+    assert guard["detail"] == "a running batch uses it"
+    runner.send_signal(signal.SIGKILL)
+    runner.wait()
+    cached.raise_flag("go")
+    assert cached.run().status == 0
+    assert not Path(guard["path"]).exists()
+    assert cached.laneway("abandon").status == 0
+    assert not list(cached.lanes.glob("*/_guard"))
