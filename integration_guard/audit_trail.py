@@ -11,6 +11,7 @@ from functools import partial
 from integration_guard.audit import Audited, Mismatch, has_batch_trailer, read_claimed, trailer
 from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch
+from integration_guard.coverage_audit import coverage_faults, describe_coverage
 from integration_guard.lineage import (
     Landings,
     audit_root,
@@ -112,6 +113,8 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
     commits = repository.log(f"{batch.base}..{tip}")
     reverts = _reverts_by_message(commits, batch, landings)
     reverted = dict(reverts.values())
+    task_ids = {trailer(each, TASK_TRAILER) for each in commits if has_batch_trailer(each, batch)}
+    uncovered = coverage_faults([landing for each in task_ids if (landing := landings.of(each))])
     for commit in commits:
         link = partial(AuditedCommit, commit.id, one_line(commit.message.partition("\n")[0]))
         task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, batch) else None
@@ -130,6 +133,8 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
                     or f"it copies the landing of {task_id}"
                 )
                 yield link(CommitVerdict.PERSON, None, copied)
+            elif commit.id in uncovered:
+                raise Mismatch(uncovered[commit.id])
             elif at_base and not landing.proof.base_has_records:  # So the batch did not begin there.
                 raise Mismatch(f"it names the base {batch.base[:12]}, which holds records of its own batch")
             else:
@@ -204,7 +209,7 @@ class _Records:
 
 def _evidence(landing: Audited) -> str:
     record = landing.record
-    parts = [str(record.risk), f"checks passed: {len(record.checks)}"]
+    parts = [str(record.risk), f"checks passed: {len(record.checks)}", *describe_coverage(landing)]
     if record.proven_by:
         parts.append(f"proven by check {record.checks.index(record.proven_by) + 1}")
     if record.review:
