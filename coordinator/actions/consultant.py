@@ -109,7 +109,15 @@ class Consultant:
         for start in itertools.count(1):
             await self._pause.wait()
             log = self._logs / f"{question.name}-{start}.log"
-            assignment = Assignment(prompt, path, env, log, self._settings.host_timeout, on_activity)
+            assignment = Assignment(
+                prompt,
+                path,
+                env,
+                log,
+                self._settings.host_timeout,
+                on_activity,
+                idle_timeout=self._settings.idle_timeout,
+            )
             result = await self.host.answer(self._context.supervisor, assignment, question.schema)
             usage, self.usage = usage + result.usage, self.usage + result.usage
             try:

@@ -10,16 +10,29 @@ import click
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings, setting_flags
 from coordinator.cli.output import json_option, show_result
-from coordinator.drafting.drafter import Drafted, draft_plan
+from coordinator.drafting.answer import Draft
+from coordinator.drafting.drafter import Drafted, Drafter
+from coordinator.drafting.questions import Questions, questions_file
+from coordinator.drafting.recipes import TITLES, NothingStale
 from coordinator.fields import MAX_TEXT
 from coordinator.views.terminal.streams import say
+from coordinator.views.wording import count, dollars
 from lanes.git.location import current_folder
 from lanes.text import one_line
 
 
 @click.command(epilog="Example: laneway draft parser 'Give every parse error a line, a column and a caret.'")
 @slug_argument
-@click.argument("request")
+@click.argument("request", required=False)
+@click.option(
+    "--questions", is_flag=True, help="Write questions to a file for you to answer, and no plan yet."
+)
+@click.option("--answers", is_flag=True, help="Draft the plan from that file. It has the REQUEST.")
+@click.option(
+    "--recipe",
+    type=click.Choice(list(TITLES)),
+    help="Plan to bring the docs, or agents' instruction files, in line with the code. Needs no REQUEST.",
+)
 @click.option(
     "--tries",
     type=click.IntRange(1),
@@ -29,36 +42,79 @@ from lanes.text import one_line
     help="How often the agent may answer before Laneway gives up.",
 )
 @json_option
-@setting_flags("host", "model", "effort", "host_args", "host_command", "host_timeout", "max_wait")
-def draft(slug: str, request: str, tries: int, as_json: bool, **flags: object) -> None:
+@setting_flags(
+    "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"
+)
+def draft(
+    slug: str,
+    request: str | None,
+    questions: bool,
+    answers: bool,
+    recipe: str | None,
+    tries: int,
+    as_json: bool,
+    **flags: object,
+) -> None:
     """Have an agent read the repository and write the plan docs/initiatives/SLUG.toml.
 
     REQUEST says what you want; with `-` it is read from standard input. No task or check is run.
     """
+    if questions + answers + bool(recipe) > 1:
+        raise click.UsageError("Pass only one of --questions, --answers and --recipe.")
+    if request is None and not (answers or recipe):
+        raise click.UsageError("Missing argument 'REQUEST'.")
     if request == "-":
         request = io.TextIOWrapper(sys.stdin.buffer, "utf-8-sig", "replace").read(MAX_TEXT + 1)
-    settings = given_settings(flags)
-    drafted = draft_plan(slug, request, settings, current_folder(), os.environ, tries=tries, say=say)
-    show_result(as_json, _document(drafted), _lines(drafted))
+    if answers and request and os.path.isfile(request):  # noqa: PTH113  It may be too long for a path.
+        raise click.UsageError(f"--answers takes no file. It reads {questions_file(slug)}.")
+    drafter = Drafter(slug, given_settings(flags), current_folder(), os.environ, tries=tries, say=say)
+    if questions:
+        asked = drafter.questions(request or "")
+        document = asked.draft.model_dump() | _about(slug, asked)
+        show_result(as_json, document, _question_lines(slug, asked))
+    elif recipe:
+        _show_plan(slug, drafter.recipe(recipe, request), as_json)
+    else:
+        _show_plan(
+            slug, drafter.plan_from_answers(request) if answers else drafter.plan(request or ""), as_json
+        )
 
 
-def _document(drafted: Drafted) -> object:
-    plan = drafted.draft.plan
-    return {
-        "initiative": plan.slug,
-        "path": str(drafted.path),
-        "title": plan.title,
-        "children": [{"task_id": task.id} for task in plan.tasks],
+def _about(slug: str, drafted: Drafted[object]) -> dict[str, object]:
+    path = drafted.path and str(drafted.path)
+    return {"initiative": slug, "path": path, "tries": drafted.tries, "cost_usd": drafted.usage.cost_usd}
+
+
+def _show_plan(slug: str, drafted: Drafted[Draft | NothingStale], as_json: bool) -> None:
+    plan = drafted.draft.plan if isinstance(drafted.draft, Draft) else None
+    document = _about(slug, drafted) | {
+        "title": plan and plan.title,
+        "children": [{"task_id": task.id} for task in plan.tasks] if plan else [],
         "notes": drafted.draft.notes,
-        "tries": drafted.tries,
-        "cost_usd": drafted.usage.cost_usd,
     }
-
-
-def _lines(drafted: Drafted) -> Iterator[str]:
-    plan, cost = drafted.draft.plan, drafted.usage.cost_usd
+    notes = [f"Note: {note}" for note in drafted.draft.notes]
+    if plan is None:
+        show_result(as_json, document, [f"Nothing is stale, so no plan was written.{_cost(drafted)}", *notes])
+        return
     width = max(len(task.id) for task in plan.tasks)
-    yield f"Wrote {os.path.relpath(drafted.path)}: {plan.title}" + (f" (${cost:.2f})" if cost else "")
-    yield from (f"  {t.id:{width}}  {one_line(t.intent.goal.splitlines()[0], 80)}" for t in plan.tasks)
-    yield from (f"Note: {note}" for note in drafted.draft.notes)
-    yield f"Next: read the file, above all its checks. `laneway plan {plan.slug} --rehearse` tries them."
+    lines = [
+        f"Wrote {os.path.relpath(drafted.path or '')}: {plan.title}{_cost(drafted)}",
+        *(f"  {t.id:{width}}  {one_line(t.intent.goal.splitlines()[0], 80)}" for t in plan.tasks),
+        *notes,
+        f"Next: read the file, above all its checks. `laneway plan {slug} --rehearse` tries them.",
+    ]
+    show_result(as_json, document, lines)
+
+
+def _question_lines(slug: str, asked: Drafted[Questions]) -> Iterator[str]:
+    questions = asked.draft.questions
+    yield f"Wrote {os.path.relpath(asked.path or '')}: {count(len(questions), 'question')}{_cost(asked)}"
+    for number, each in enumerate(questions, 1):
+        yield f"  {number}. {one_line(each.question, 300)}"
+        yield f"     Recommended: {one_line(each.recommended, 300)}"
+    first = "change any answer in that file, then " if questions else ""
+    yield f"Next: {first}run `laneway draft {slug} --answers`."
+
+
+def _cost(drafted: Drafted[object]) -> str:
+    return f" ({dollars(drafted.usage.cost_usd)})" if drafted.usage.cost_usd else ""

@@ -23,7 +23,7 @@ from coordinator.views.terminal.streams import say
 _NO_ANSWER = State.NEEDS_HUMAN.exit_status
 _REVIEWER = (
     *("reviewer_host", "reviewer_model", "reviewer_effort", "reviewer_args", "reviewer_command"),
-    *("host_timeout", "max_wait"),
+    *("host_timeout", "idle_timeout", "max_wait"),
 )
 
 

@@ -3,6 +3,7 @@
 import json
 import re
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -30,29 +31,48 @@ class _Part(Table):
     model_config = ConfigDict(json_schema_serialization_defaults_required=True)
 
 
-class _Check(_Part):
+class Check(_Part):
     run: str
     assertion: str = Field(default_factory=str)
     timeout: int | None = Field(default_factory=lambda: None)
 
 
-class _Task(_Part):
+class Task(_Part):
     id: str
     goal: str
     scope: list[str]
-    checks: list[_Check]
+    checks: list[Check]
     blocked_by: list[str] = Field(default_factory=list)
     supersedes: list[str] = Field(default_factory=list)
     risk: RiskName = Field(default_factory=lambda: "routine")  # type: ignore[assignment]
+    prove: bool = Field(default_factory=lambda: True)
 
 
-class _Answer(_Part):
+class Answer(_Part):
     title: str
-    tasks: list[_Task]
+    tasks: list[Task]
     notes: list[str] = Field(default_factory=list)
 
 
-SCHEMA = json.dumps(_Answer.model_json_schema(mode="serialization"))
+class _DecidedTask(Task):
+    decisions: list[str] = Field(default_factory=list)
+
+
+class _DecidedAnswer(Answer):
+    tasks: list[_DecidedTask]  # type: ignore[assignment]
+
+
+SCHEMA = json.dumps(Answer.model_json_schema(mode="serialization"))
+SCHEMA_WITH_DECISIONS = json.dumps(_DecidedAnswer.model_json_schema(mode="serialization"))
+
+
+@dataclass(frozen=True)
+class Decision:
+    """A person's answer to one of the drafter's questions."""
+
+    id: str
+    question: str
+    answer: str
 
 
 @dataclass(frozen=True)
@@ -63,19 +83,46 @@ class Draft:
     notes: tuple[str, ...]
 
 
-def read_answer(answer: str, file: Path, policy: Policy) -> Draft:
+def read_answer(answer: str, file: Path, policy: Policy, decisions: Sequence[Decision] = ()) -> Draft:
     """The plan is written to the scratch file `file`, to be read. Raises `Refusal` with all faults."""
-    faults = Faults()
+    faults, parsed = Faults(), None
     with faults.at("the reply"):
-        if parsed := validate(_Answer, parse_json(answer), faults, "the reply"):
-            notes = tuple(line for note in parsed.notes if (line := one_line(note, 2000)))
-            text = _plan_text(parsed, notes)
-            file.write_text(text, "utf-8")
-            if plan := read_toml_plan(file.parent, file.name, file.stem, faults):
-                _check_agent_rules(plan, policy, faults)
-                if not faults:
-                    return Draft(text, plan, notes)
+        parsed = validate(_DecidedAnswer if decisions else Answer, parse_json(answer), faults, "the reply")
+    if parsed is None:
+        raise faults.refusal(Reason.PLAN_INVALID, "")
+    if isinstance(parsed, _DecidedAnswer):
+        parsed = _with_decisions(parsed, decisions, faults)
+    return draft_of(parsed, file, policy, faults)
+
+
+def draft_of(answer: Answer, file: Path, policy: Policy, faults: Faults) -> Draft:
+    """Raises `Refusal` with `faults` and those of the plan, if there are any."""
+    text = _plan_text(answer, notes_of(answer))
+    file.write_text(text, "utf-8")
+    if plan := read_toml_plan(file.parent, file.name, file.stem, faults):
+        _check_agent_rules(plan, policy, faults)
+        if not faults:
+            return Draft(text, plan, notes_of(answer))
     raise faults.refusal(Reason.PLAN_INVALID, "")
+
+
+def notes_of(answer: Answer) -> tuple[str, ...]:
+    return tuple(line for note in answer.notes if (line := one_line(note, 2000)))
+
+
+def _with_decisions(answer: _DecidedAnswer, decisions: Sequence[Decision], faults: Faults) -> Answer:
+    """Each goal ends with its decisions in the person's own words, so no retelling can lose one."""
+    tasks: list[Task] = []
+    for task in answer.tasks:
+        for unknown in sorted(set(task.decisions) - {each.id for each in decisions}):
+            faults.add(f"task {shown(task.id)}", f"decisions: there is no decision {shown(unknown)}")
+        own = [f"- {each.question}\n  {each.answer}" for each in decisions if each.id in task.decisions]
+        parts = [task.goal.strip(), "The person who asked for this has decided:", *own]
+        tasks.append(task.model_copy(update={"goal": "\n\n".join(parts)}) if own and parts[0] else task)
+    for each in decisions:
+        if not any(each.id in task.decisions for task in answer.tasks):
+            faults.add(f"decision {each.id}", f"reaches no task: {shown(each.question)}")
+    return Answer(title=answer.title, tasks=tasks, notes=answer.notes)
 
 
 def _check_agent_rules(plan: Plan, policy: Policy, faults: Faults) -> None:
@@ -92,7 +139,7 @@ def _check_agent_rules(plan: Plan, policy: Policy, faults: Faults) -> None:
                 faults.add(where, f"checks: {shown(check)} passes whether or not the task is done")
 
 
-def _plan_text(answer: _Answer, notes: tuple[str, ...]) -> str:
+def _plan_text(answer: Answer, notes: tuple[str, ...]) -> str:
     document = tomlkit.document()
     for note in notes:
         for line in textwrap.wrap(note, _WIDTH - 2, initial_indent="Note: ", break_on_hyphens=False):
@@ -104,7 +151,7 @@ def _plan_text(answer: _Answer, notes: tuple[str, ...]) -> str:
     return tomlkit.dumps(document)
 
 
-def _task_table(task: _Task) -> dict[str, object]:
+def _task_table(task: Task) -> dict[str, object]:
     table: dict[str, object] = {
         "id": _string(task.id),
         "goal": _string(task.goal, fold=True),
@@ -116,10 +163,12 @@ def _task_table(task: _Task) -> dict[str, object]:
             table[key] = _array(list(map(_string, names)))
     if task.risk != "routine":
         table["risk"] = task.risk
+    if not task.prove:
+        table["prove"] = False
     return table
 
 
-def _check(check: _Check) -> Item:
+def _check(check: Check) -> Item:
     table = tomlkit.inline_table()
     table["run"] = run = _string(check.run)
     if check.assertion.strip():

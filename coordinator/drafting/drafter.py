@@ -1,17 +1,21 @@
-"""Drafting: a host reads the repository and proposes a plan, until the plan reader accepts one."""
+"""Drafting: a host reads the repository and replies, until Laneway accepts a reply."""
 
-import itertools
-import secrets
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Generic, TypeVar
 
 import trio
 
-from coordinator.drafting.answer import SCHEMA, Draft, read_answer
-from coordinator.drafting.guidance import Rejected, draft_prompt
+from coordinator.actions.consultant import Consultant, Material, Question, open_consultant
+from coordinator.batch.layout import Layout
+from coordinator.drafting import questions, recipes
+from coordinator.drafting.answer import SCHEMA, SCHEMA_WITH_DECISIONS, Draft, read_answer
+from coordinator.drafting.guidance import TEMPLATES, Rejected, draft_prompt
+from coordinator.drafting.questions import Answers, Questions, questions_file
+from coordinator.drafting.recipes import NothingStale, Recipe
 from coordinator.fields import MAX_TEXT, check_text
 from coordinator.input_faults import Fault
 from coordinator.new_files import write_new
@@ -23,146 +27,195 @@ from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.running.stopping import unless_signalled
 from coordinator.settings import Settings
+from coordinator.views.wording import dollars
 from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.git.files import delete_tree
-from lanes.git.location import Location, locate
+from lanes.git.location import locate
 from lanes.git.repository import Repository
 from lanes.git.user_checkout import uncommitted
-from lanes.hosts.protocol import Assignment, Ending, Host, HostResult, HostUnavailable
-from lanes.pause import Caller, Pause
-from lanes.text import listed, one_line
-from lanes.workspaces.context import open_context
-from lanes.workspaces.setup import SetupSpec
-from lanes.workspaces.workspace import Workspace, scratch_checkout
+from lanes.text import listed
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 _MAX_QUOTED_ANSWER = 200_000
 
 
 @dataclass(frozen=True)
-class Drafted:
-    path: Path
-    draft: Draft
+class Drafted(Generic[T_co]):
+    path: Path | None
+    """The file that was written."""
+    draft: T_co
     tries: int
     usage: Usage
 
 
-def draft_plan(
-    slug: str,
-    request: str,
-    flags: Settings,
-    cwd: Path,
-    env: Mapping[str, str],
-    *,
-    tries: int,
-    say: Callable[[str], None],
-) -> Drafted:
-    """Writes the plan `slug`, and runs none of it. Raises `Refusal`, or what `errors.explain` knows."""
-    check_slug(slug)
-    _check_request(request)
-    location = locate(cwd, env)
-    if taken := [path.name for path in plan_files(location.root) if path.stem.lower() == slug.lower()]:
-        raise _exists(f"{FOLDER}/{taken[0]}", "Choose another slug, or remove that file.")
-    repository = Repository(location, env)
-    head = head_of(repository)
-    settings = read_settings(location.root, [flags.given()], env)
-    host = default_executor(settings, env)
-    no_touch = read_no_touch(partial(repository.read_file, head))
-    if unseen := [path for path in uncommitted(repository) if path != SETTINGS_FILE]:
-        say(f"warning: The agent reads HEAD, without the uncommitted changes in {listed(unseen)}")
-    folder = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
-    drafter = _Drafter(slug, request, settings, no_touch, host, folder, tries, say)
-    draft = trio.run(drafter.run, location, env, head)
-    path = location.root / FOLDER / f"{slug}.toml"
-    try:
-        if not write_new(path, draft.text):
-            raise _exists(f"{FOLDER}/{path.name}", "")
-    except Refusal as refusal:
-        refusal.recovery_action = f"The draft is in {drafter.file}. Move it to where you want it."
-        raise
-    delete_tree(folder)
-    return Drafted(path, draft, drafter.tried, drafter.usage)
+@dataclass(frozen=True)
+class _Job(Generic[T]):
+    wanted: str
+    schema: str
+    prompt: Callable[[Rejected | None], str]
+    read: Callable[[str, Path], T]
+    """Gets a reply and a scratch file. Raises `Refusal` with the reply's faults."""
+    file: str
+    text: Callable[[T], str | None]
+    """What to write to `file`, if anything."""
+    materials: tuple[Material, ...] = ()
 
 
-@dataclass
-class _Drafter:
-    slug: str
-    request: str
-    settings: Settings
-    no_touch: tuple[str, ...]
-    host: Host
-    folder: Path
-    """Holds the checkout, the prompts and the logs. It is left to be looked at if there is no plan."""
-    tries: int
-    say: Callable[[str], None]
-    tried: int = 0
-    usage: Usage = field(default_factory=Usage)
+class Drafter:
+    """It runs no task and no check. Everything raises `Refusal`, or what `errors.explain` knows."""
 
-    @property
-    def file(self) -> Path:
-        return self.folder / f"{self.slug}.toml"
+    def __init__(
+        self,
+        slug: str,
+        flags: Settings,
+        cwd: Path,
+        env: Mapping[str, str],
+        *,
+        tries: int,
+        say: Callable[[str], None],
+    ) -> None:
+        check_slug(slug)
+        self._layout, self._env, self._tries, self._say = Layout(locate(cwd, env), slug), env, tries, say
+        self._root, self._slug, self._plan_file = self._layout.location.root, slug, f"{FOLDER}/{slug}.toml"
+        if taken := [path.name for path in plan_files(self._root) if path.stem.lower() == slug.lower()]:
+            raise _exists(f"{FOLDER}/{taken[0]}", "Choose another slug, or remove that file.")
+        self._repository = Repository(self._layout.location, env)
+        self._head = head_of(self._repository)
+        self._settings = read_settings(self._root, [flags.given()], env)
+        self._no_touch = read_no_touch(partial(self._repository.read_file, self._head))
+        forbidden = (self._plan_file, *NEVER_IN_SCOPE, *self._no_touch)
+        self._policy = Policy(forbidden=forbidden, union=self._settings.union_paths)
 
-    async def run(self, location: Location, env: Mapping[str, str], head: str) -> Draft:
-        async def work() -> Draft | Refusal:
-            async with (
-                open_context(location, env, secrets.token_hex(5), SetupSpec(), sandbox=False) as context,
-                scratch_checkout(context, self.folder / "checkout", head) as checkout,
-            ):
-                return await self._until_valid(checkout)
+    def plan(self, request: str) -> Drafted[Draft]:
+        if (self._root / questions_file(self._slug)).exists():
+            self._say(f"warning: Without --answers, {questions_file(self._slug)} is not read.")
+        return self._plan(Answers(request, (), ()))
 
-        if (result := await unless_signalled(work)) is None:
+    def questions(self, request: str) -> Drafted[Questions]:
+        _check_request(request)
+        if (self._root / (file := questions_file(self._slug))).exists():
+            raise _exists(file, f"Go on with `laneway draft {self._slug} --answers`, or remove that file.")
+        tracked, template = self._repository.tracked_files(self._head), TEMPLATES.get_template("questions.md")
+        job = _Job(
+            "list of questions",
+            questions.SCHEMA,
+            lambda rejected: template.render(
+                request=request, most=questions.MAX_QUESTIONS, rejected=rejected
+            ),
+            lambda reply, _: questions.read_questions(reply, tracked),
+            file,
+            partial(questions.questions_text, self._slug, request),
+        )
+        return self._do(job)
+
+    def plan_from_answers(self, request: str | None) -> Drafted[Draft]:
+        """`request` takes the place of the one in the file."""
+        answers = questions.read_answers(self._root, self._slug)
+        return self._plan(Answers(request or answers.request, answers.known, answers.decisions))
+
+    def recipe(self, name: str, request: str | None) -> Drafted[Draft | NothingStale]:
+        if request is not None:
+            _check_request(request)
+        recipe, template = (
+            Recipe(name, self._repository, self._head, self._policy),
+            TEMPLATES.get_template("recipe.md"),
+        )
+        if not recipe.files:
+            return Drafted(None, NothingStale((f"HEAD has no file for {name} to look at.",)), 0, Usage())
+        files = Material("files.txt", "\n".join(recipe.files))
+        about = {"for_agents": recipe.is_for_agents, "files": files, "request": request}
+        job = _Job(
+            "list of stale text",
+            recipes.SCHEMA,
+            lambda rejected: template.render(about, rejected=rejected),
+            recipe.read_reply,
+            self._plan_file,
+            lambda found: found.text if isinstance(found, Draft) else None,
+            (files,),
+        )
+        return self._do(job)
+
+    def _plan(self, answers: Answers) -> Drafted[Draft]:
+        _check_request(answers.request)
+        prompt = partial(draft_prompt, answers.request, self._settings, self._no_touch)
+        job = _Job(
+            "plan",
+            SCHEMA_WITH_DECISIONS if answers.decisions else SCHEMA,
+            lambda rejected: prompt(rejected, answers.known, answers.decisions),
+            lambda reply, file: read_answer(reply, file, self._policy, answers.decisions),
+            self._plan_file,
+            lambda draft: draft.text,
+        )
+        return self._do(job)
+
+    def _do(self, job: _Job[T]) -> Drafted[T]:
+        """A temporary folder has the prompts and the logs. It is left to be looked at if the job fails."""
+        host = default_executor(self._settings, self._env)
+        if unseen := [
+            path
+            for path in uncommitted(self._repository)
+            if path not in (SETTINGS_FILE, questions_file(self._slug))
+        ]:
+            self._say(f"warning: The agent reads HEAD, without the uncommitted changes in {listed(unseen)}")
+        folder = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
+
+        async def work() -> Drafted[T] | Refusal:
+            async with open_consultant(
+                self._layout, self._env, self._settings, host, folder, self._say
+            ) as agent:
+                return await self._until_valid(job, agent, folder)
+
+        if (drafted := trio.run(unless_signalled, work)) is None:
+            delete_tree(folder)
             raise Refusal(None, "Interrupted.", "Run this again.", state=State.INTERRUPTED)
-        if isinstance(result, Refusal):
-            raise result
-        return result
+        if isinstance(drafted, Refusal):
+            raise drafted
+        if (text := job.text(drafted.draft)) is not None:
+            self._write(job.file, text, folder)
+            drafted = Drafted(self._root / job.file, drafted.draft, drafted.tries, drafted.usage)
+        delete_tree(folder)
+        return drafted
 
-    async def _until_valid(self, checkout: Workspace) -> Draft | Refusal:
-        pause = Pause(self.settings.max_wait, lambda p: self.say(f"Pausing {p.seconds:g} s: {p.detail}"))
-        policy = Policy(forbidden=(f"{FOLDER}/{self.file.name}", *NEVER_IN_SCOPE, *self.no_touch))
-        rejected = None
-        while True:
-            self.tried += 1
-            self.say(f"Asking {self.host.name} for a plan, try {self.tried} of {self.tries}")
-            try:
-                result = await self._ask(checkout, pause, rejected)
-            except HostUnavailable as error:
+    async def _until_valid(self, job: _Job[T], agent: Consultant, folder: Path) -> Drafted[T] | Refusal:
+        rejected, name = None, agent.host.name
+        for number in range(1, self._tries + 1):
+            self._say(f"Asking {name} for a {job.wanted}, try {number} of {self._tries}")
+            prompt = job.prompt(rejected)
+            reply = await agent.ask(
+                Question(f"try-{number}", self._head, prompt, job.schema, job.materials, {}, number)
+            )
+            if error := agent.unavailable:
                 action = f"{error.remedy.rstrip('.')}. Then run this again."
                 return Refusal(Reason.HOST_UNAVAILABLE, str(error), action, state=State.NEEDS_HUMAN)
-            faults = result.detail
-            if result.ending is Ending.DONE:
+            if (faults := reply.fault) is None:
                 try:
-                    return read_answer(result.answer, self.file, policy)
+                    return Drafted(
+                        None, job.read(reply.text, folder / f"{self._slug}.toml"), number, agent.usage
+                    )
                 except Refusal as refusal:
                     faults = refusal.detail
-                    rejected = Rejected(result.answer[:_MAX_QUOTED_ANSWER], faults)
-            if self.tried == self.tries:
-                return Refusal(
-                    Reason.PLAN_INVALID,
-                    f"{self.host.name} gave no valid plan. Its last try:\n{faults}",
-                    f"Run this again, perhaps with more --tries. Its prompts and logs are in {self.folder}",
-                    state=State.FAILED,
-                )
-            self.say(faults)
+                    rejected = Rejected(reply.text[:_MAX_QUOTED_ANSWER], faults)
+            if number < self._tries:
+                self._say(faults)
+        cost = f", for {dollars(agent.usage.cost_usd)}" if agent.usage.cost_usd else ""
+        return Refusal(
+            Reason.PLAN_INVALID,
+            f"{name} gave no valid {job.wanted}{cost}. Its last try:\n{faults}",
+            f"Run this again, perhaps with more --tries. Its prompts and logs are in {folder}",
+            state=State.FAILED,
+        )
 
-    async def _ask(self, checkout: Workspace, pause: Pause, rejected: Rejected | None) -> HostResult:
-        prompt = self.folder / f"prompt-{self.tried}.md"
-        text = draft_prompt(self.request, self.settings, self.no_touch, rejected)
-        prompt.write_bytes(text.encode(errors="replace"))
-        env = await checkout.agent_environment(self.tried, prompt)
-        for start in itertools.count(1):
-            await pause.wait()
-            log = self.folder / f"agent-{self.tried}-{start}.log"
-            timeout = self.settings.host_timeout
-            assignment = Assignment(prompt, checkout.worktree.path, env, log, timeout, self._on_activity)
-            result = await self.host.answer(checkout.context.supervisor, assignment, SCHEMA)
-            self.usage += result.usage
-            result = pause.on_result(result, Caller())
-            if result.ending not in (Ending.BUSY, Ending.UNEXPLAINED):
-                break
-        return result
-
-    def _on_activity(self, activity: str) -> None:
-        self.say(f"  {one_line(activity, 78)}")
+    def _write(self, file: str, text: str, folder: Path) -> None:
+        (spare := folder / Path(file).name).write_text(text, "utf-8")
+        try:
+            if not write_new(self._root / file, text):
+                raise _exists(file, "")
+        except Refusal as refusal:
+            refusal.recovery_action = f"The draft is in {spare}. Move it to where you want it."
+            raise
 
 
 def _check_request(request: str) -> None:

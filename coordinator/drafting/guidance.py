@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from coordinator.drafting.answer import Decision
 from coordinator.settings import Settings
 from lanes.templating import templates_in
 
-_TEMPLATES = templates_in("coordinator.drafting")
+TEMPLATES = templates_in("coordinator.drafting")
 
 
 @dataclass(frozen=True)
@@ -16,8 +17,17 @@ class Rejected:
     faults: str
 
 
-def draft_prompt(request: str, settings: Settings, no_touch: Sequence[str], rejected: Rejected | None) -> str:
-    return _TEMPLATES.get_template("draft.md").render(
+def draft_prompt(
+    request: str,
+    settings: Settings,
+    no_touch: Sequence[str],
+    rejected: Rejected | None,
+    known: Sequence[str] = (),
+    decisions: Sequence[Decision] = (),
+) -> str:
+    return TEMPLATES.get_template("draft.md").render(
+        known=known,
+        decisions=decisions,
         request=request,
         settings=settings,
         no_touch=no_touch,
@@ -29,7 +39,7 @@ def draft_prompt(request: str, settings: Settings, no_touch: Sequence[str], reje
 
 def skill_text() -> str:
     """The skill serves any repository, so it has the advice for every value of the settings."""
-    return _TEMPLATES.get_template("SKILL.md").render(grows=[True, False], overlaps=["merge", "wait"])
+    return TEMPLATES.get_template("SKILL.md").render(grows=[True, False], overlaps=["merge", "wait"])
 
 
 def skill_paths(root: Path | None, env: Mapping[str, str]) -> list[Path]:

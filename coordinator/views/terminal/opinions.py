@@ -31,11 +31,12 @@ def answer_lines(answer: Answer, report: Report) -> Iterator[str]:
 
 def review_lines(review: BranchReview, is_stale: bool) -> Iterator[str]:
     for each in review.findings:
-        yield f"{each.severity}, {each.confidence} confidence: {each.place} ({each.task_id or 'no task wrote it'})"
+        author = f"by {each.task_id}" if each.task_id else "which no task wrote"
+        yield f"{each.severity}, {each.confidence} confidence: {each.place}, {author}"
         yield _quoted(each.body)
         details = {"When": each.trigger, "Through": " > ".join(each.caller_chain), "Against": each.violated}
         yield from (_quoted(f"{label}: {text}") for label, text in details.items() if text)
-        yield f"  {each.revise_command or 'No task changed this file. To have it fixed, add one to the plan.'}\n"
+        yield f"  {each.revise_command or 'No task changed this file. To fix it, add one to the plan.'}\n"
     for angle in review.unanswered:
         yield from _no_answer(f"The angle {angle.angle} gave no verdict.", angle.fault, angle.log)
     answered = (
@@ -44,7 +45,7 @@ def review_lines(review: BranchReview, is_stale: bool) -> Iterator[str]:
     what = f"{review.task_id or 'The branch'} at {review.commit[:12]}"
     yield f"{what}: {answered}, with {describe_findings(review)}."
     if is_stale:
-        yield "This review is stale: the branch has moved since, so its lines and findings may be out of date."
+        yield "This review is stale: the branch has moved since."
     yield _cost(review.cost_usd)
 
 

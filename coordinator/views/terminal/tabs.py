@@ -1,6 +1,6 @@
 """A batch's tmux windows.
 
-Laneway only opens windows. Each closes when its own program ends, so no other window can be closed by mistake.
+Laneway only opens windows. Each closes when its own program ends, so it never closes the wrong one.
 A pane option says what a window shows, since people rename and move them.
 """
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.drafting.drafter import draft_plan
+from coordinator.drafting.drafter import Drafter
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.settings import Settings
 from lanes import pause
@@ -29,7 +29,7 @@ def own_temporary_folder(project, monkeypatch):
 
 def draft(project, script=None, request="Make it blue.", *, tries=3, env=None, **flags):
     flags = Settings(host_command=project.shell(script), **flags) if script else Settings(**flags)
-    return draft_plan(SLUG, request, flags, project.root, env or project.env, tries=tries, say=print)
+    return Drafter(SLUG, flags, project.root, env or project.env, tries=tries, say=print).plan(request)
 
 
 def assert_tidy(project, *new_files):
@@ -62,7 +62,7 @@ def test_it_gives_up_after_its_tries_and_keeps_the_logs(project):
         draft(project, '[ "$LANEWAY_ATTEMPT" = 2 ] || exit 1; cat "$FLAGS/bad"', tries=2)
     assert (raised.value.reason, raised.value.state) == (Reason.PLAN_INVALID, State.FAILED)
     desk = Path(raised.value.recovery_action.split()[-1])
-    assert sorted(path.name for path in desk.glob("*.log")) == ["agent-1-1.log", "agent-2-1.log"]
+    assert sorted(path.name for path in desk.glob("*.log")) == ["try-1-1.log", "try-2-1.log"]
     assert_tidy(project)
 
 
@@ -120,7 +120,7 @@ def test_a_real_program_corrects_its_draft(project, model, host):
         check = {"run": "test -f a.txt", "assertion": "", "timeout": None}
         blockers = [] if "was rejected" in request.prompt else ["ghost"]
         task = TASK | {"checks": [check], "blocked_by": blockers, "supersedes": [], "risk": "routine"}
-        return Reply(json.dumps({"title": "Work", "tasks": [task], "notes": []}))
+        return Reply(json.dumps({"title": "Work", "tasks": [task | {"prove": True}], "notes": []}))
 
     model.script = answer
     assert draft(project, host=host, env=dict(os.environ)).tries == 2
