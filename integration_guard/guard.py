@@ -1,7 +1,8 @@
 """The guard: deliveries in, checked commits out."""
 
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import asynccontextmanager
+import math
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from typing import NoReturn
 
@@ -59,12 +60,26 @@ class Guard:
         """Held while the branch and the selector may disagree."""
         self._suspended: set[Descriptor] = set()
         self._to_fix: set[str] = set()
+        self._expected = 0
+        self._gathering_since = 0.0
+        self._patience = 0.0
+        """How long a rollup waits to grow: as long as the last took to check, which is what it can save."""
 
     async def try_guard_checks(self) -> list[FailedCheck]:
         """Those that fail on the head. A task that has one as its own check is then expected to fix it."""
         failed = await self._check_runner.failures(self._selector.head, self._selector.guard_checks)
         self._to_fix = {str(each.descriptor) for each in failed}
         return failed
+
+    @contextmanager
+    def expecting(self) -> Iterator[None]:
+        """A task works in its lane during this block, so a rollup may be worth holding for it."""
+        self._expected += 1
+        try:
+            yield
+        finally:
+            self._expected -= 1
+            self._changed.set()
 
     async def integrate(self, delivery: Delivery) -> Failure | BrokenEarlier | None:
         """Land `delivery`, or say why not. Cancelled, it leaves the train.
@@ -73,6 +88,8 @@ class Guard:
         A landing that is under way cannot be called back, and is told of before the cancellation is raised.
         """
         request = _Request(delivery, set(delivery.failed_checks))
+        if not self._train.cars:
+            self._gathering_since = trio.current_time()
         car = self._train.join(request)
         self._changed.set()
         try:
@@ -110,13 +127,16 @@ class Guard:
                 head = self._selector.head
                 for stale in self._train.realign(head):
                     self._discard_candidate(stale.load)
+                until = self._gathering_since + self._patience
+                gathers = self._expected > 0 and trio.current_time() < until
                 if cars := self._train.decided(head):
                     await (self._land(cars) if cars[0].fault is None else self._blame(cars[0]))
-                elif build := self._train.next_build(head):
+                elif build := self._train.next_build(head, gathers=gathers):
                     await self._build(build, checks)
                 else:
                     self._changed = trio.Event()
-                    await self._changed.wait()
+                    with trio.move_on_at(until if gathers else math.inf):
+                        await self._changed.wait()
         raise AssertionError("unreachable")
 
     async def _build(self, build: Build[_Request, Fault], nursery: trio.Nursery) -> None:
@@ -167,6 +187,7 @@ class Guard:
     async def _check(
         self, car: _Car, scope: trio.CancelScope, candidate: Candidate, riders: Sequence[_Car]
     ) -> None:
+        started = trio.current_time()
         with scope:
             fault = await find_fault(self._check_runner, self._selector, candidate, self._to_fix)
             if scope.cancel_called:  # A verdict that crossed with the cancellation is for an old build.
@@ -179,6 +200,8 @@ class Guard:
                     car = riders[0]  # It was fixed ahead of them all.
                 case Failure():
                     car.load.failed.update(fault.checks)
+                case None if not car.rides:
+                    self._patience = trio.current_time() - started
             if car.fault is None:
                 car.passed, car.fault = fault is None, fault
             car.load.checking.cancel()
@@ -195,7 +218,7 @@ class Guard:
                     assert car.load.landing
                     self._advance(car.load.landing, car.load.delivery.intent, car.load.landing.grown)
                     self._release(car)
-                self._to_fix = set()
+                self._to_fix, self._gathering_since = set(), trio.current_time()
                 return
         await self.head()
 

@@ -20,7 +20,7 @@ class Role(Enum):
     RIDE = auto()
     """Leave what it can to a car behind."""
     WAIT = auto()
-    """It is the last, and cannot land yet. Until it can, others may join and let it ride."""
+    """It is the last, and others may yet join and let it ride."""
 
 
 @dataclass(eq=False)
@@ -103,12 +103,12 @@ class Train(Generic[Load, Fault]):
                     return landing
         return []
 
-    def next_build(self, head: str) -> Build[Load, Fault] | None:
-        """The first car that is to be built. Call `realign` first."""
+    def next_build(self, head: str, *, gathers: bool = False) -> Build[Load, Fault] | None:
+        """The first car that is to be built. Call `realign` first. While it `gathers`, no rollup is closed."""
         parent, live = head, self._live()
         for place, car in enumerate(live):
             if car.commit is None:
-                role = self._role(car, live)
+                role = self._role(car, live, gathers)
                 return None if role is Role.WAIT and car.waits else Build(car, parent, (*live[:place],), role)
             parent = car.commit
         return None
@@ -116,9 +116,9 @@ class Train(Generic[Load, Fault]):
     def _live(self) -> list[Car[Load, Fault]]:
         return [car for car in self.cars if car.fault is None]
 
-    def _role(self, car: Car[Load, Fault], live: list[Car[Load, Fault]]) -> Role:
+    def _role(self, car: Car[Load, Fault], live: list[Car[Load, Fault]], gathers: bool) -> Role:
         if car.must_close or not self._rolls_up:
             return Role.CLOSE
         if car is not live[-1]:
             return Role.RIDE
-        return Role.CLOSE if all(each.rides for each in live[:-1]) else Role.WAIT
+        return Role.CLOSE if not gathers and all(each.rides for each in live[:-1]) else Role.WAIT

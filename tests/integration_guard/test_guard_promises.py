@@ -59,7 +59,9 @@ class World:
         share_with_inputs = draw.choice((0, 0.5, 1))
         for name in TASKS:
             reads = {name, *self.breakers.get(name, ()), self.healers.get(name, name)}
-            own = replace(check(name), inputs=(*sorted(reads),) if draw.random() < share_with_inputs else None)
+            own = replace(
+                check(name), inputs=(*sorted(reads),) if draw.random() < share_with_inputs else None
+            )
             supersedes = (draw.choice(TASKS.replace(name, "")),) if draw.random() < 0.1 else ()
             self.intents[name] = Intent(name, name, (name,), (Acceptance("A", own),), supersedes=supersedes)
         self.conflicts = set(draw.sample(TASKS, 2)) if draw.random() < 0.3 else {"nothing"}
@@ -164,7 +166,8 @@ async def run_once(world, waiting, *, rolls_up):
         if not waiting[name]:
             await trio.sleep(world.draw.uniform(0, 5))
             waiting[name] = world.delivery(name, await guard.head())
-            await trio.sleep(world.draw.uniform(0, 2))
+            with guard.expecting():
+                await trio.sleep(world.draw.uniform(0, 2))
         skipped_after = world.draw.uniform(0, 3) if world.draw.random() < 0.1 else math.inf
         with trio.fail_after(300), trio.move_on_after(skipped_after):
             if isinstance(await guard.integrate(waiting[name]), Failure):
