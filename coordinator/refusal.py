@@ -35,6 +35,7 @@ class Reason(StrEnum):
     FINAL_CHECK_FAILED = "final_check_failed"
     BASE_BROKEN = "base_broken"
     LINEAGE_BROKEN = "batch_head_lineage_broken"
+    COMMIT_NOT_CARRIED = "commit_not_carried"
     BRANCH_CHECKED_OUT = "batch_branch_checked_out"
     PLAN_INVALID = "plan_invalid"
     PLAN_CHANGED = "plan_changed"

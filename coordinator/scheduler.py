@@ -14,6 +14,7 @@ from lanes.text import listed, one_line
 
 class _Wait(Enum):
     DEPENDENCY = auto()
+    EDITED = auto()
     FIXER = auto()
     SCOPE = auto()
     LANE = auto()
@@ -34,9 +35,10 @@ class Schedule:
     """While one of these children runs, no child that overlaps it starts, whatever the policy is."""
 
     def starts(self) -> list[str]:
-        """Those that an earlier run left running go first, then the longest chain, then the plan's order.
+        """Those that an earlier run left running go first, then those that a rebuild waits for.
 
-        Where the policy lets scopes overlap, such children get the slots that no disjoint one wants.
+        Then the longest chain, then the plan's order. Where the policy lets scopes overlap, such children get
+        the slots that no disjoint one wants.
         """
         starts: list[str] = []
         for task, wait in self._decide():
@@ -68,6 +70,8 @@ class Schedule:
         for task_id in self.running:
             hold(task_id)
         waiting = [task for task in graph.by_priority if task.id not in self.running]
+        reopened = {old.task_id for old in self.batch.reopened}
+        waiting.sort(key=lambda task: task.id not in reopened)
         resumed = (task for task in waiting if self.states[task.id] in RUNNING)
         queue = deque(
             (task, True) for task in sorted(resumed, key=lambda each: each.id not in self.exclusive)
@@ -84,6 +88,8 @@ class Schedule:
             yield task, wait
 
     def _obstacle(self, task: Task, barred: int) -> _Wait | None:
+        if task.id in self.batch.held and self.states[task.id] is ChildState.PENDING:
+            return _Wait.EDITED
         if self._missing(task):
             return _Wait.DEPENDENCY
         if self.batch.fixer not in (None, task.id):
@@ -96,6 +102,8 @@ class Schedule:
         match wait:
             case _Wait.DEPENDENCY:
                 return f"needs {listed(self._missing(task), 3)}"
+            case _Wait.EDITED:
+                return f"was edited, and needs `laneway apply {self.batch.plan.slug}`"
             case _Wait.FIXER:
                 return f"after {self.batch.fixer}, which is to fix the guard checks"
             case _Wait.SCOPE:

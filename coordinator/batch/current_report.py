@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from coordinator.batch import events
+from coordinator.batch.base_branch import commits_behind
 from coordinator.batch.events import Event, RunEnded
 from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
@@ -30,6 +31,11 @@ _WORK = (events.PlanAuthorized, events.ChildStarted, events.SweepStarted, ChildL
 def report_as_it_is_now(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     """Raises `GitError`, or what a journal raises."""
     repository = Repository(layout.location, os.environ)
+    report = _report(repository, layout, state, is_running)
+    return replace(report, behind=commits_behind(repository, state.base_ref, report.head))
+
+
+def _report(repository: Repository, layout: Layout, state: BatchState, is_running: bool) -> Report:
     tip = _tip(repository, layout, state)
     if tip != state.head or (state.ending and state.ending.reason in _ABOUT_THE_BRANCH):
         state = _read_again(layout)
@@ -41,7 +47,7 @@ def report_as_it_is_now(layout: Layout, state: BatchState, *, is_running: bool) 
         and (branch := _branch_with_work(repository, layout, state))
     ):
         return _with_note(report, f"{layout.branch} has been deleted. Its work is in {branch}.")
-    if tip != state.head:
+    if tip != state.head and not (state.is_to_be_synced or state.rewinding):
         try:
             report = _with_new_commits(repository, layout, state, tip, is_running)
         except LineageBroken as error:

@@ -20,6 +20,8 @@ class OldCommit:
     task_id: str | None
     """None for a person's."""
     paths: tuple[str, ...]
+    is_revised: bool = False
+    """Its task is to change it, so a base that has this version does not have the task."""
 
 
 @stored_as("BatchOpened")

@@ -48,6 +48,10 @@ class Layout:
     def pins(self, task_id: str) -> str:
         return f"refs/laneway/{self.slug}/{task_id}"
 
+    def old_head(self, commit: str) -> str:
+        """Keeps a head that a rebuild has replaced."""
+        return self.pins(f"_old/{commit[:12]}")
+
     @property
     def stash_pins(self) -> str:
         """No task's id starts like this."""

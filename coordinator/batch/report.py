@@ -2,7 +2,7 @@
 
 import dataclasses
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -57,6 +57,10 @@ class Report:
     recovery_action: str | None = None
     branch: str | None = None
     base_head: str | None = None
+    base_ref: str | None = None
+    """The branch that the batch began from, or was last synced with."""
+    behind: int | None = None
+    """How many commits that branch has which the batch lacks."""
     head: str | None = None
     plan_digest: str | None = None
     children: tuple[ChildReport, ...] = ()
@@ -86,7 +90,9 @@ def refusal_report(refusal: Refusal, slug: str | None) -> Report:
 
 def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     states = state.shown_states()
-    children = tuple(_child_report(layout.slug, child, states) for child in state.children.values())
+    children = tuple(
+        _child_report(layout.slug, child, states, state.held) for child in state.children.values()
+    )
     ending = _ending(layout.slug, state, children, is_running)
     landed = [c for c in children if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
     return Report(
@@ -98,6 +104,7 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         recovery_action=ending.recovery_action,
         branch=layout.branch,
         base_head=state.base_head,
+        base_ref=state.base_ref,
         head=state.head,
         plan_digest=state.digest,
         children=children,
@@ -113,6 +120,10 @@ def _pause_end(state: BatchState) -> str | None:
     return end.isoformat(timespec="seconds") if end > datetime.now(UTC) else None
 
 
+_OUTDATED_BY_A_REBUILD = (
+    *(Reason.CHILDREN_PARKED, Reason.FINAL_CHECK_FAILED, Reason.BASE_BROKEN),
+    *(Reason.COMMIT_NOT_CARRIED, Reason.LINEAGE_BROKEN),
+)
 _UNSTARTED = (ChildState.PENDING, ChildState.ENROLLED)
 
 
@@ -132,6 +143,8 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
     if is_running:
         return RunEnded(State.RUNNING)
     ending = state.ending or RunEnded(State.INTERRUPTED, None, "Its runner was killed.", run_command(slug))
+    if state.rebuilds and ending.reason in (None, *_OUTDATED_BY_A_REBUILD):
+        return RunEnded(State.INTERRUPTED, None, "The next run rebuilds the branch.", run_command(slug))
     # People act between runs, so what is left to do is worked out again.
     if ending.reason is Reason.CHILDREN_PARKED:
         parked = [child for child in children if child.state is ChildState.NEEDS_HUMAN]
@@ -149,7 +162,9 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
     return ending
 
 
-def _child_report(slug: str, child: Child, states: Mapping[str, ChildState]) -> ChildReport:
+def _child_report(
+    slug: str, child: Child, states: Mapping[str, ChildState], held: Collection[str]
+) -> ChildReport:
     task_id, state = child.task.id, states[child.task.id]
     reason, detail, log, action = None, None, None, None
     if state is ChildState.NEEDS_HUMAN and child.failure:
@@ -158,6 +173,10 @@ def _child_report(slug: str, child: Child, states: Mapping[str, ChildState]) -> 
     elif state is ChildState.SKIPPED_BLOCKED:
         missing = [each for each in child.task.blocked_by if states[each] is not ChildState.COMMITTED]
         reason, detail = Cause.DEPENDENCY_NOT_COMMITTED, f"It needs {listed(missing)}."
+    elif child.is_found:
+        detail = f"{(child.commit or '')[:12]} had its change already."
+    elif state is ChildState.PENDING and task_id in held:
+        detail = f"Its text in the plan has changed, and is not authorized: `laneway apply {slug}`"
     elif state in _UNSTARTED and child.refused_offer:
         detail = f"The offered lane was refused: {child.refused_offer}"
     detail = detail and printable(detail)
@@ -167,7 +186,7 @@ def _child_report(slug: str, child: Child, states: Mapping[str, ChildState]) -> 
         reason,
         detail,
         child.attempts,
-        child.commit,
+        None if child.is_found else child.commit,
         child.lane,
         log,
         action,

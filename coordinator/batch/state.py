@@ -70,7 +70,7 @@ class BatchState:
         self.base_ref: str | None = None
         """The branch that it began from, or was last synced with: `main` or `origin/main`."""
         self.line: list[Step] = []
-        self.rebuilds: list[events.RebuildAsked] = []
+        self.rebuilds: tuple[events.RebuildAsked, ...] = ()
         """Those that no run has begun yet."""
         self.rewinding: events.RewindStarted | None = None
         self.reopened: list[events.OldCommit] = []
@@ -105,6 +105,11 @@ class BatchState:
     def leaving(self) -> set[str]:
         """The tasks and commits that a person has asked to drop or to revise."""
         return {name for each in self.rebuilds for name in (each.dropped, each.revised) if name}
+
+    @property
+    def is_to_be_synced(self) -> bool:
+        """If so, the next run takes the branch as it finds it, whoever has rewritten it."""
+        return any(each.onto for each in self.rebuilds)
 
     @property
     def is_rebuilding(self) -> bool:
@@ -156,7 +161,7 @@ class BatchState:
             case HeadAdopted() | ChildLanded() | events.ChildFound():
                 self._advance(event)
             case events.RebuildAsked():
-                self.rebuilds.append(event)
+                self.rebuilds += (event,)
             case events.RewindStarted():
                 self.rewinding = event
             case events.BranchRewound() if self.rewinding:
@@ -222,7 +227,7 @@ class BatchState:
         for step in self.line[rewind.kept :]:
             if not isinstance(step, HeadAdopted) and (child := self.children.get(step.task_id)):
                 child.shown_state, child.commit, child.is_found = ChildState.PENDING, None, False
-        del self.line[rewind.kept :], self.rebuilds[: rewind.requests]
+        self.line, self.rebuilds = self.line[: rewind.kept], self.rebuilds[rewind.requests :]
         self.base_head, self.base_ref = rewind.base, rewind.base_ref
         self.reopened, self.rewinding = list(rewind.reopened), None
         for step in rewind.found:

@@ -62,8 +62,7 @@ def lift_old_skips(layout: Layout, new_tasks: Iterable[Task]) -> None:
 
 def delivered(layout: Layout, child: Child) -> str | None:
     """The commit on its lane's branch with which a child landed."""
-    files = read_record(layout, child).snapshot if child.commit else None
-    return files.commit if files else None
+    return read_record(layout, child).delivered if child.commit else None
 
 
 def state_of(record: TaskRecord) -> ChildState:
@@ -87,10 +86,10 @@ def grown_by(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
 
 
 def has_work(layout: Layout, state: BatchState) -> bool:
-    """Whether some child has neither landed nor been skipped. Format 1 kept that in the journal."""
+    """Whether a rebuild is due, or some child has neither landed nor been skipped. Format 1 kept that in the journal."""
     is_current = state.format_version == FORMAT_VERSION
     states = states_of(state, read_records(layout, state)) if is_current else state.shown_states()
-    return any(each not in DONE for each in states.values())
+    return state.is_rebuilding or any(each not in DONE for each in states.values())
 
 
 def copy_for_views(

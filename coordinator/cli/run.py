@@ -28,10 +28,16 @@ if TYPE_CHECKING:
     from coordinator.preparation.prepared_run import PreparedRun
 
 
+yes_option = click.option("--yes", is_flag=True, help="Authorize the plan without a prompt, whatever it is.")
+approve_digest_option = click.option(
+    "--approve-digest", metavar="DIGEST", help="Authorize only the plan with this digest."
+)
+
+
 @click.command(epilog="Example: start_unattended_batch parser --max-parallel 4 --host claude-code")
 @slug_argument
-@click.option("--yes", is_flag=True, help="Authorize the plan without a prompt, whatever it is.")
-@click.option("--approve-digest", metavar="DIGEST", help="Authorize only the plan with this digest.")
+@yes_option
+@approve_digest_option
 @click.option("--lane-offers", type=Path, metavar="FILE", help="The lanes that an external steward has made.")
 @events_option
 @json_option
@@ -76,10 +82,7 @@ def run(
     try:
         report: Report = trio.run(watched, partial(start, approve_digest, None))
     except Refusal as refusal:
-        can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not (yes or approve_digest)
-        if not (can_ask and refusal.reason in (Reason.NOT_AUTHORIZED, Reason.PLAN_CHANGED)):
-            raise
-        shown = _ask(slug, settings)
+        shown = ask_instead(refusal, slug, settings, has_answer=bool(yes or approve_digest))
         # Everything is read again, and must still be what was shown.
         report = trio.run(watched, partial(start, shown.digest, shown.head))
     if as_json:
@@ -100,11 +103,17 @@ def _end_as_on_ctrl_c() -> None:
                 signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
 
 
-def _ask(slug: str, settings: Settings) -> "PreparedRun":
+def ask_instead(refusal: Refusal, slug: str, settings: Settings | None, *, has_answer: bool) -> "PreparedRun":
+    """Show the plan and ask, if a person is there and a yes would lift `refusal`. Otherwise raise that."""
+    can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not has_answer
+    if not (can_ask and refusal.reason in (Reason.NOT_AUTHORIZED, Reason.PLAN_CHANGED)):
+        raise refusal
+    from coordinator.preparation.preflight import check_plan
     from coordinator.preparation.prepared_run import prepare_run
     from coordinator.views.terminal.plan_text import plan_text
 
     prepared = prepare_run(slug, settings)
+    check_plan(prepared)
     click.echo(plan_text(prepared, colour=wants_colour(sys.stderr)), err=True)
     say("")
     if not click.confirm("Run it unattended?", err=True):

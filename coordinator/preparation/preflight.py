@@ -7,10 +7,11 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
+from coordinator.batch.events import PlanAuthorized
 from coordinator.batch.lookup import read_states
 from coordinator.batch.runner_lock import batch_active, has_runner
 from coordinator.batch.state import DONE, BatchState
-from coordinator.batch.tasks import has_work
+from coordinator.batch.tasks import has_work, lift_old_skips
 from coordinator.plan import Task, run_command
 from coordinator.preparation.hosts import ChosenHosts, check_choices, check_hosts, check_reviewers
 from coordinator.preparation.prepared_run import PreparedRun, commands_of
@@ -46,6 +47,11 @@ def preflight(prepared: PreparedRun) -> list[ChosenHosts]:
     """Returns the hosts that the run will use. Raises `Refusal`."""
     if has_runner(prepared.layout):
         raise batch_active(prepared.layout.slug)
+    return hosts_for_plan(prepared)
+
+
+def hosts_for_plan(prepared: PreparedRun) -> list[ChosenHosts]:
+    """The preflight, whether or not the batch is running. Raises `Refusal`."""
     for check in _CHECKS:
         check(prepared)
     return check_hosts(prepared.settings, _tasks_to_do(prepared), prepared.policy, prepared.env)
@@ -75,6 +81,8 @@ def _tasks_to_do(prepared: PreparedRun) -> list[Task]:
     """Raises `Refusal`."""
     landed = _landed(prepared)
     check_landed_unchanged(prepared, landed)
+    if prepared.recorded and prepared.recorded.rebuilds:
+        landed = {}  # Any of them may need a repair.
     return [task for task in prepared.plan.tasks if task.id not in landed]
 
 
@@ -144,6 +152,16 @@ def authorize(prepared: PreparedRun, *, yes: bool, digest: str | None, head: str
     raise Refusal(Reason.NOT_AUTHORIZED, f"Nobody has authorized the plan {slug}.", action)
 
 
+def authorization(prepared: PreparedRun, state: BatchState) -> list[PlanAuthorized]:
+    """The event that makes the journal's plan that of `prepared`, if it is not. It writes to tasks' stores."""
+    plan, policy = prepared.plan, prepared.policy
+    done = [[task.is_done for task in each.tasks] for each in (state.plan, plan)]
+    if (state.digest, state.plan, state.policy, done[0]) == (prepared.digest, plan, policy, done[1]):
+        return []
+    lift_old_skips(prepared.layout, (task for task in plan.tasks if task.id not in state.children))
+    return [PlanAuthorized(plan, prepared.digest, policy=policy)]
+
+
 def _what_changed(recorded: BatchState, prepared: PreparedRun) -> str:
     plans = recorded.plan, prepared.plan
     old, new = ({task.id: replace(task, issue=None) for task in each.tasks} for each in plans)
@@ -180,14 +198,16 @@ def _changed_rules(old: Policy, new: Policy) -> Iterator[str]:
 
 
 def check_landed_unchanged(prepared: PreparedRun, landed: dict[str, str]) -> None:
-    """`landed` has the intent's hash for each landed task."""
+    """`landed` has the intent's hash for each landed task. One that is to be revised or dropped may change."""
+    slug, leaving = prepared.layout.slug, prepared.recorded.leaving if prepared.recorded else ()
     planned = {task.id: task.intent.hash for task in prepared.plan.tasks}
-    if edited := [task_id for task_id, intent_hash in landed.items() if planned.get(task_id) != intent_hash]:
+    if edited := [each for each in landed if planned.get(each) != landed[each] and each not in leaving]:
+        command = f"revise {slug} {edited[0]}" if edited[0] in planned else f"drop {slug} {edited[0]}"
         raise Refusal(
             Reason.PLAN_CHANGED,
             f"These tasks have landed, and the plan now changes or drops them: {listed(edited)}",
-            "Put them back as they were and add a task for the change (`supersedes` retires their checks),"
-            f" or start again after `laneway abandon {prepared.layout.slug}`.",
+            f"Take each off the branch first, as with `laneway {command}`. Or put them back as they were, and"
+            " add a task for the change (`supersedes` retires their checks).",
         )
 
 

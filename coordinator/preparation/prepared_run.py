@@ -5,6 +5,7 @@ Making one writes nothing. Blocking.
 
 import json
 import os
+import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -17,7 +18,7 @@ from coordinator.batch.state import BatchState
 from coordinator.plan import Plan, Task
 from coordinator.preparation.hosts import describe_reviewer
 from coordinator.readers.initiative import check_slug, read_plan
-from coordinator.readers.rules import read_floors, read_no_touch
+from coordinator.readers.rules import Read, read_floors, read_no_touch
 from coordinator.readers.settings import SETTINGS_FILE, merge_layers, read_settings, without
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import AUTHORIZED, BUDGETS, Settings
@@ -69,6 +70,8 @@ class PreparedRun:
     """The batch branch's commit. With no local branch and no state, that of origin's branch."""
     starts_at_head: bool
     """True for a new batch, and for one that starts again because its base was broken."""
+    read_at: int = 0
+    """In nanoseconds. A file whose time is earlier has not changed since it was read."""
 
     @cached_property
     def digest(self) -> str:
@@ -165,6 +168,7 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
     """Raises `Refusal`, or what `errors.explain` knows."""
     flags, cwd, env = flags or Settings(), cwd or current_folder(), dict(os.environ)
     check_slug(slug)
+    read_at = time.time_ns() - 20_000_000  # File times come from a coarser clock.
     layout = Layout(locate(cwd, env), slug)
     repository = Repository(layout.location, env)
     head = head_of(repository)
@@ -174,6 +178,8 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
     batch, tip = _find_batch(repository, layout, recorded, head)
     starts_at_head = _can_change_base(recorded, head, tip) if recorded else batch is None
     base = batch.base if batch and not starts_at_head and repository.resolve(batch.base) else head
+    if recorded and recorded.rewinding and recorded.rewinding.head == tip:
+        base = recorded.rewinding.base
     read_at_base = partial(repository.read_file, base)
     floors = read_floors(read_at_base)
     plan = read_plan(
@@ -185,22 +191,39 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
         origin_urls=partial(origin_urls, repository.git),
         why_carrier=settings.whence("carrier"),
     )
+    policy = policy_of(settings, plan, read_at_base)
+    kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
+    return PreparedRun(
+        layout,
+        repository,
+        env,
+        settings,
+        kept,
+        plan,
+        policy,
+        head,
+        recorded,
+        batch,
+        tip,
+        starts_at_head,
+        read_at,
+    )
+
+
+def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
+    """Raises `Refusal`."""
     forbidden = (*plan.sources, *NEVER_IN_SCOPE, *read_no_touch(read_at_base))
-    policy = Policy(
+    return Policy(
         shared=(*settings.shared_paths, *settings.union_paths),
         protected=settings.protect,
         forbidden=forbidden,
-        floors=floors,
+        floors=read_floors(read_at_base),
         union=settings.union_paths,
         grow_into=settings.grow_into,
         max_growth=settings.max_growth,
         overlap=settings.overlap == "merge",
         style=CommitStyle(settings.audit == "branch", settings.commit_subject, settings.sign_off),
         tests=settings.prove,
-    )
-    kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
-    return PreparedRun(
-        layout, repository, env, settings, kept, plan, policy, head, recorded, batch, tip, starts_at_head
     )
 
 
@@ -212,7 +235,7 @@ def _can_change_base(recorded: BatchState, head: str, tip: str | None) -> bool:
         and head != recorded.base_head
         # The branch is at HEAD already if a run was killed between moving it and recording that.
         and tip in (recorded.base_head, head)
-        and not recorded.line
+        and not (recorded.line or recorded.is_rebuilding)
         and not any(
             child.lane or child.attempts or child.requested_base for child in recorded.children.values()
         )

@@ -12,6 +12,8 @@ from coordinator.batch.events import (
     Event,
     FixerChosen,
     PersonDecided,
+    PlanAuthorized,
+    RebuildAsked,
     RunEnded,
     SweepPassed,
     SweepStarted,
@@ -19,9 +21,11 @@ from coordinator.batch.events import (
 from coordinator.batch.state import DONE, BatchState, ChildState
 from coordinator.batch.tasks import grown_by, states_of
 from coordinator.errors import how_to_commit
-from coordinator.plan import run_command
+from coordinator.plan import Task, run_command
 from coordinator.refusal import Reason, State
 from coordinator.running.journal_writer import JournalWriter
+from coordinator.running.plan_watch import PlanWatch
+from coordinator.running.replay import Replay
 from coordinator.running.task_runner import TaskRunner
 from coordinator.scheduler import Schedule
 from coordinator.settings import Settings
@@ -31,9 +35,18 @@ from integration_guard.errors import BaseBroken
 from integration_guard.sweep import Breakage, sweep
 from kernel.digest import digest
 from kernel.eventlog import Entry
+from kernel.record import Phase, TaskRecord
 from lanes.git.cancellation import limited_cleanup
 from lanes.pause import SlotReleased
 from lanes.text import listed
+
+
+@dataclass(frozen=True)
+class _Running:
+    task: Task
+    """As it was when it started."""
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    ended: trio.Event = field(default_factory=trio.Event)
 
 
 @dataclass
@@ -43,7 +56,9 @@ class BatchLoop:
     tasks: TaskRunner
     selector: CheckSelector
     check_runner: CheckRunner
-    _running: dict[str, trio.CancelScope] = field(default_factory=dict)
+    replay: Replay
+    plan_watch: PlanWatch
+    _running: dict[str, _Running] = field(default_factory=dict)
     _started: int = 0
     _gave_way: set[str] = field(default_factory=set)
     _decided: set[str] = field(default_factory=set)
@@ -55,9 +70,11 @@ class BatchLoop:
         self.journal.listeners.append(self._on_event)
         await self.tasks.read_records()
         guard, allocator = self.tasks.guard, self.tasks.allocator
-        broken = await self._try_guard_checks() if self._ready() else None
         async with trio.open_nursery() as nursery:
             nursery.start_soon(guard.run)
+            await self._catch_up()
+            await self.replay.take_in_done_tasks()
+            broken = await self._try_guard_checks() if self._ready() else None
             while True:
                 await self._run_children(nursery)
                 head = await guard.head()
@@ -67,7 +84,9 @@ class BatchLoop:
                     broken = await self._try_guard_checks()  # A person may have fixed them.
                     continue
                 if not ready:
-                    ending = await self._sweep() or self._conclusion()
+                    ending = (
+                        self.replay.not_carried or self._held() or await self._sweep() or self._conclusion()
+                    )
                 elif budget := self._spent_budget():
                     ending = RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, budget, self._again)
                 else:
@@ -84,8 +103,7 @@ class BatchLoop:
     async def _run_children(self, nursery: trio.Nursery) -> None:
         while True:
             self._changed = trio.Event()
-            while self._decided:
-                await self.tasks.read_record(self._decided.pop())
+            await self._catch_up()
             self._start(nursery)
             if self._gave_way and len(self._running) < self.settings.max_parallel:
                 self._gave_way.clear()  # Nobody else wants the slot.
@@ -94,36 +112,94 @@ class BatchLoop:
                 return
             await self._changed.wait()
 
+    async def _catch_up(self) -> None:
+        """Take in what people have done: decisions, a rebuild, an edit of the plan."""
+        while True:
+            if self.journal.state.rebuilds:
+                await self._rewind()
+            await self.replay.land_what_can()
+            await self.plan_watch.look()
+            if not (self._decided or self.journal.state.rebuilds):
+                return
+            while self._decided:
+                await self.tasks.read_record(self._decided.pop())
+
+    async def _rewind(self) -> None:
+        """Agents go on. Only the deliveries that are with the guard are called back."""
+        self.tasks.is_replaying = True
+        await self._call_back(lambda task_id: self.tasks.records[task_id].phase is Phase.SETTLED)
+        await self.replay.rewind()
+        await self._call_back(lambda task_id: task_id in self.journal.state.landed)  # The new base has them.
+
+    async def _call_back(self, is_meant: Callable[[str], bool]) -> None:
+        chosen = [running for task_id, running in self._running.items() if is_meant(task_id)]
+        for running in chosen:
+            self._interrupt(running)
+        for running in chosen:
+            await running.ended.wait()
+
+    def _interrupt(self, running: _Running) -> None:
+        """If it starts again, that does not count as another start."""
+        self._started -= not running.scope.cancel_called
+        running.scope.cancel()
+
     def _start(self, nursery: trio.Nursery) -> None:
         def can_start(task_id: str) -> bool:
             has_lane = self.tasks.allocator.can_provide(self.tasks.records[task_id])
-            return has_lane and task_id not in self._gave_way and self._can_land(task_id)
+            return has_lane and task_id not in self._gave_way and self._can_run(task_id)
 
         for task_id in self._starts(self.settings.max_parallel, can_start):
             if not self._spent_budget():
                 self._started += 1
-                self._running[task_id] = trio.CancelScope()
+                self._running[task_id] = _Running(self.journal.state.children[task_id].task)
                 nursery.start_soon(self._run_child, task_id)
 
     async def _run_child(self, task_id: str) -> None:
-        with self._running[task_id]:
+        running, child = self._running[task_id], self.journal.state.children[task_id]
+        with running.scope:
             async with limited_cleanup():
                 try:
-                    await self.tasks.run(self.journal.state.children[task_id])
+                    await self.tasks.run(child)
                 except SlotReleased:
                     self._gave_way.add(task_id)
                     self._started -= 1
         await self.journal.flush()
         await self.tasks.read_record(task_id)
-        del self._running[task_id]
+        await self._undo_if_outdated(running.task)
+        self._running.pop(task_id).ended.set()
         self._changed.set()
 
-    def _on_event(self, entry: Entry[Event], _: BatchState) -> None:
+    async def _undo_if_outdated(self, task: Task) -> None:
+        """A landing cannot be called back, so it may cross with an `apply` that edits or removes its task."""
+        state = self.journal.state
+        child = state.children.get(task.id)
+        if child is None or (child.commit and child.task.intent != task.intent):
+            if any(getattr(step, "task_id", None) == task.id for step in state.line):
+                self.journal.append(RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id))
+                await self.journal.flush()
+
+    def _on_plan(self, state: BatchState) -> None:
+        records = self.tasks.records
+        for task_id, child in state.children.items():
+            if not child.commit and (task_id not in records or records[task_id].intent != child.task.intent):
+                records.setdefault(
+                    task_id, TaskRecord(child.task.intent)
+                )  # Nothing starts before it is read.
+                self._decided.add(task_id)
+        for task_id, running in self._running.items():
+            if task_id not in state.children or state.children[task_id].task != running.task:
+                self._interrupt(running)
+
+    def _on_event(self, entry: Entry[Event], state: BatchState) -> None:
+        if isinstance(entry.event, PlanAuthorized):
+            self._on_plan(state)
+        if isinstance(entry.event, PlanAuthorized | RebuildAsked):
+            self._changed.set()
         if isinstance(event := entry.event, PersonDecided | ChildSkipped | ChildQueued):
             self._decided.add(event.task_id)
             self._changed.set()
             if isinstance(event, ChildSkipped) and event.task_id in self._running:
-                self._running[event.task_id].cancel()  # Its record says whether it starts again.
+                self._running[event.task_id].scope.cancel()  # Its record says whether it starts again.
 
     def _states(self) -> dict[str, ChildState]:
         return states_of(self.journal.state, self.tasks.records)
@@ -135,14 +211,23 @@ class BatchLoop:
         def grown(task_id: str) -> tuple[str, ...]:
             return grown_by(records[task_id], state.policy)
 
-        return Schedule(state, self._states(), self._running, slots, can_start, grown, exclusive).starts()
+        running = self._running.keys() & state.children.keys()
+        return Schedule(state, self._states(), running, slots, can_start, grown, exclusive).starts()
 
     def _ready(self) -> list[str]:
-        return self._starts(self.settings.max_parallel, self._can_land)
+        return self._starts(self.settings.max_parallel, self._can_run)
 
-    def _can_land(self, task_id: str) -> bool:
-        """A delivery whose own check someone else broke waits for another head."""
-        return self.tasks.blocked.get(task_id) not in self.check_runner.failing(self.selector.head)
+    def _can_run(self, task_id: str) -> bool:
+        """An old commit that is to land again as it is needs no lane: the replay delivers it."""
+        return self.tasks.can_land(task_id) and not self.tasks.records[task_id].is_reopened
+
+    def _held(self) -> RunEnded | None:
+        states, slug = self._states(), self.journal.layout.slug
+        if not (held := [each for each in self.journal.state.held if states[each] is ChildState.PENDING]):
+            return None
+        detail = f"The plan's file has changed, so these did not start with their old text: {listed(held)}"
+        action = f"Read it with `laneway plan {slug}`, then run `{self._again} --yes`."
+        return RunEnded(State.NEEDS_HUMAN, Reason.PLAN_CHANGED, detail, action)
 
     def _spent_budget(self) -> str | None:
         max_children, max_cost = self.settings.max_children, self.settings.max_cost

@@ -7,27 +7,42 @@ import sys
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 from trio.to_thread import run_sync
 
+from coordinator.batch.base_branch import began_from, commits_behind
 from coordinator.batch.current_report import report_as_it_is_now
-from coordinator.batch.events import BatchOpened, Event, PlanAuthorized, RunEnded, RunStarted, Warned
+from coordinator.batch.events import (
+    BatchOpened,
+    BranchRewound,
+    ChildFound,
+    Event,
+    RunEnded,
+    RunStarted,
+    Warned,
+)
 from coordinator.batch.journal import Listener
 from coordinator.batch.layout import Layout, scratch_folder
 from coordinator.batch.migration import migrate
 from coordinator.batch.report import Report, batch_report
 from coordinator.batch.runner_lock import runner_lock
 from coordinator.batch.state import BatchState
-from coordinator.batch.tasks import has_work, lift_old_skips
+from coordinator.batch.tasks import has_work
 from coordinator.debug_log import log, logging_to
 from coordinator.errors import explain, refusing
 from coordinator.plan import run_command
 from coordinator.preparation.hosts import ChosenHosts
-from coordinator.preparation.preflight import authorize, check_landed_unchanged, is_finished, preflight
+from coordinator.preparation.preflight import (
+    authorization,
+    authorize,
+    check_landed_unchanged,
+    is_finished,
+    preflight,
+)
 from coordinator.preparation.prepared_run import PreparedRun, prepare_run
 from coordinator.preparation.warnings import warnings_after, warnings_before
 from coordinator.readers.offers import read_offers
@@ -38,6 +53,9 @@ from coordinator.running.checkout_watch import watching_checkout
 from coordinator.running.journal_writer import JournalWriter, open_journal
 from coordinator.running.lane_allocation import LaneAllocator, remove_leftover_checkouts
 from coordinator.running.notifications import sending_notifications
+from coordinator.running.plan_watch import PlanWatch
+from coordinator.running.replay import Replay
+from coordinator.running.rewinder import Rewinder, batch_of, follow_line
 from coordinator.running.stopping import interrupted, stop_signals, until_stopped, within_max_time
 from coordinator.running.task_runner import TaskRunner
 from coordinator.settings import Settings
@@ -46,8 +64,8 @@ from integration_guard.branch import open_branch
 from integration_guard.candidate import Batch
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
-from integration_guard.errors import BranchCheckedOut
-from integration_guard.events import ChildLanded
+from integration_guard.errors import BranchCheckedOut, LineageBroken
+from integration_guard.events import HeadAdopted
 from integration_guard.guard import Guard
 from integration_guard.lineage import landed_in, trace
 from lanes.git.repository import Repository
@@ -126,7 +144,10 @@ async def _run_prepared(
             batch = await _record_start(journal, prepared, context.repository)
             async with sending_notifications(journal, context, settings):
                 await _Run(prepared, chosen_hosts, offers, journal, context, batch).run(signals)
-        return batch_report(layout, journal.state, is_running=False)
+        behind = await run_sync(
+            commits_behind, prepared.repository, journal.state.base_ref, journal.state.head
+        )
+        return replace(batch_report(layout, journal.state, is_running=False), behind=behind)
 
 
 def _lock_and_migrate(layout: Layout) -> ExitStack:
@@ -181,7 +202,12 @@ class _Run:
     async def _work(self) -> RunEnded:
         prepared, journal, context = self.prepared, self.journal, self.context
         settings, repository = prepared.settings, context.repository
-        selector = await _reconcile(journal, prepared, repository, self.batch)
+        await _reconcile(journal, prepared, repository)
+        batch, recheck_all = batch_of(journal), settings.recheck == "all"
+        selector = CheckSelector(
+            batch.base, prepared.guard_checks, prepared.final_checks, recheck_all=recheck_all
+        )
+        follow_line(selector, journal.state)
         await run_sync(repository.try_signing, prepared.head)  # Before any agent is paid.
         journal.append(*map(Warned, await run_sync(warnings_before, prepared, self.chosen_hosts)))
         folder = prepared.layout.lanes_folder(prepared.lanes_dir, self.batch.id)
@@ -191,7 +217,7 @@ class _Run:
         await allocator.consider(self.offers)
         async with (
             open_checkers(prepared, context, scratch_folder(folder), prepared.layout.guard_logs) as checkers,
-            open_branch(repository, self.batch, prepared.policy) as branch,
+            open_branch(repository, batch, prepared.policy) as branch,
         ):
             check_runner = CheckRunner(
                 checkers.clean, prepared.layout.guard_logs, journal.append, checkers.cold
@@ -200,8 +226,12 @@ class _Run:
                 branch, selector, check_runner, journal.append, rolls_up=settings.recheck == "rollup"
             )
             pause = Pause(settings.max_wait, journal.append)
-            tasks = TaskRunner(journal, settings, context, guard, selector, allocator, pause, checkers.remote)
-            return await BatchLoop(journal, settings, tasks, selector, check_runner).run()
+            tasks = TaskRunner(
+                journal, settings, context, guard, selector, check_runner, allocator, pause, checkers.remote
+            )
+            replay = Replay(tasks, Rewinder(journal, settings, repository, guard, selector, check_runner))
+            plan_watch = PlanWatch(journal, prepared)
+            return await BatchLoop(journal, settings, tasks, selector, check_runner, replay, plan_watch).run()
 
 
 async def _record_start(journal: JournalWriter, prepared: PreparedRun, repository: Repository) -> Batch:
@@ -218,13 +248,14 @@ async def _record_start(journal: JournalWriter, prepared: PreparedRun, repositor
     events: list[Event] = []
     batch_id = state.batch_id or (prepared.batch.id if prepared.batch else _new_batch_id())
     if not state.batch_id:
-        events.append(BatchOpened(batch_id, prepared.batch.base if prepared.batch else prepared.head))
+        events.append(BatchOpened(batch_id, prepared.base, await run_sync(began_from, repository, layout)))
     elif prepared.starts_at_head and await run_sync(_move_base, repository, prepared):
-        events.append(BatchOpened(batch_id, prepared.head))
-    if (state.digest, state.plan, state.policy) != (prepared.digest, prepared.plan, prepared.policy):
-        returning = [task for task in prepared.plan.tasks if task.id not in state.children]
-        await run_sync(lift_old_skips, layout, returning)
-        events.append(PlanAuthorized(prepared.plan, prepared.digest, policy=prepared.policy))
+        events.append(BatchOpened(batch_id, prepared.head, await run_sync(began_from, repository, layout)))
+    elif state.rewinding and state.rewinding.head == prepared.tip:
+        events.append(BranchRewound())  # A run was killed just after it had moved the branch.
+    events += await run_sync(authorization, prepared, state)
+    if prepared.batch and not state.batch_id:
+        events += (ChildFound(task_id, prepared.base) for task_id in prepared.batch.found)
     lanes = str(layout.lanes_folder(prepared.lanes_dir, batch_id))
     is_external = settings.steward == "external"
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)
@@ -238,34 +269,25 @@ async def _record_start(journal: JournalWriter, prepared: PreparedRun, repositor
     return Batch(batch_id, layout.slug, layout.branch, state.base_head)
 
 
-async def _reconcile(
-    journal: JournalWriter, prepared: PreparedRun, repository: Repository, batch: Batch
-) -> CheckSelector:
+async def _reconcile(journal: JournalWriter, prepared: PreparedRun, repository: Repository) -> None:
     """Add the branch's new commits to the journal. Raises `LineageBroken` or `BranchCheckedOut`."""
-    state = journal.state
+    state, batch = journal.state, batch_of(journal)
     tip = await run_sync(repository.resolve, batch.ref)
     if tip is None and not state.line:
         await run_sync(repository.swap_ref, batch.ref, batch.base, None)
         tip = await run_sync(repository.resolve, batch.ref)
-    steps = await run_sync(trace, repository, batch, state.head, tip)
+    steps: list[Audited | HeadAdopted] = []
+    try:
+        steps = await run_sync(trace, repository, batch, state.head, tip)
+    except LineageBroken:
+        if not state.is_to_be_synced:
+            raise
     check_landed_unchanged(prepared, landed_in(steps))
     journal.append(*(step.landing if isinstance(step, Audited) else step for step in steps))
     await journal.flush()
     path = await run_sync(repository.checked_out_at, batch.branch)
     if path is not None and await run_sync(has_work, journal.layout, state):
         raise BranchCheckedOut(batch.branch, path)
-    selector = CheckSelector(
-        batch.base,
-        prepared.guard_checks,
-        prepared.final_checks,
-        recheck_all=prepared.settings.recheck == "all",
-    )
-    for step in state.line:
-        if isinstance(step, ChildLanded):
-            selector.advance(step.commit, state.children[step.task_id].task.intent, step.grown)
-        else:
-            selector.advance(step.commit)
-    return selector
 
 
 def _move_base(repository: Repository, prepared: PreparedRun) -> bool:

@@ -17,6 +17,7 @@ from coordinator.preparation.hosts import hosts_for
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.lane_allocation import LaneAllocator
 from coordinator.settings import Settings
+from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.guard import Guard
 from integration_guard.path_locks import PathLocks
@@ -31,7 +32,7 @@ from lanes.events import Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.lane import Lane, Recorder
 from lanes.objections import rules_have_changed, unapproved_risk
-from lanes.pause import Pause
+from lanes.pause import Pause, SlotReleased
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
 from lanes.verdict import Checker
@@ -49,7 +50,7 @@ _LANE_ERRORS = (
 )
 
 
-@dataclass(frozen=True)
+@dataclass
 class TaskRunner:
     """One serves all the tasks of a run."""
 
@@ -58,6 +59,7 @@ class TaskRunner:
     context: Context
     guard: Guard
     selector: CheckSelector
+    check_runner: CheckRunner
     allocator: LaneAllocator
     pause: Pause
     remote: Checker | None
@@ -66,6 +68,8 @@ class TaskRunner:
     """Of the children that had not landed when the run began."""
     blocked: dict[str, Descriptor] = field(default_factory=dict)
     """The settled children that cannot land, each with its own check that someone else broke."""
+    is_replaying: bool = False
+    """Old commits are on their way back onto the branch, and new deliveries wait for them."""
     _reading: trio.Lock = field(default_factory=trio.Lock)
 
     async def read_records(self) -> None:
@@ -82,9 +86,13 @@ class TaskRunner:
             async with self._reading:  # Or the older of two reads could end last.
                 self.records[task_id] = await run_sync(tasks.read_record, self.journal.layout, child)
 
+    def can_land(self, task_id: str) -> bool:
+        """A delivery whose own check someone else broke waits for another head."""
+        return self.blocked.get(task_id) not in self.check_runner.failing(self.selector.head)
+
     async def run(self, child: Child) -> None:
         """Goes on from wherever the child's record is, until it lands, parks, or has to wait."""
-        async with self._open_store(child) as store:
+        async with self.open_store(child) as store:
             await store.apply(events.Started())
             while not store.record.skipped and store.record.phase is not Phase.PARKED:
                 await self._reconsider(child, store)
@@ -95,7 +103,7 @@ class TaskRunner:
         """Work until it settles or parks, then try the guard. True if it has landed, or must wait."""
         async with AsyncExitStack() as locks:
             if is_alone := _needs_its_paths_alone(store.record):
-                self._enter(store.record, Step.WAITING)
+                self.enter(store.record, Step.WAITING)
                 await locks.enter_async_context(self._lock_alone(store.record))
                 if store.record.phase is Phase.WORKING and not store.record.behind:
                     await store.apply(events.Outdated())  # More may have landed while it had no lock.
@@ -103,8 +111,11 @@ class TaskRunner:
                 await self._work(child, store)
             if store.record.phase is not Phase.SETTLED or store.record.skipped:
                 return False
+            if self._is_out_of_turn(child):
+                self.enter(store.record, Step.WAITING)
+                raise SlotReleased
             delivery = Delivery.of(store.record, self._policy)
-            self._enter(store.record, Step.GUARD)
+            self.enter(store.record, Step.GUARD)
             if not is_alone:
                 await locks.enter_async_context(self.path_locks.take(delivery.snapshot.paths))
             failure = await self.guard.integrate(delivery)
@@ -112,7 +123,7 @@ class TaskRunner:
             await store.apply(self._eviction(store.record, failure))
         elif failure:
             self.blocked[child.task.id] = failure.check
-            self._enter(store.record, Step.WAITING)
+            self.enter(store.record, Step.WAITING)
         return not isinstance(failure, Failure)
 
     async def _work(self, child: Child, store: Recorder) -> None:
@@ -120,7 +131,7 @@ class TaskRunner:
             await store.apply(events.Parked(failure))
             return
         cause, hosts = Cause.SETUP_FAILED, self._hosts(child.task)
-        self._enter(store.record, Step.PROVISION)
+        self.enter(store.record, Step.PROVISION)
         head = await self.guard.head()
         async with self.context.port_ranges.reserve() as reservation:
             try:
@@ -134,6 +145,12 @@ class TaskRunner:
                     raise
                 await trio.lowlevel.checkpoint()  # A signal that stops the batch may have ended git too.
                 await store.apply(events.Parked(Failure(cause, f"Its lane cannot be used: {error}")))
+
+    def _is_out_of_turn(self, child: Child) -> bool:
+        """Whether a rebuild has taken from the branch what its delivery may need."""
+        state = self.journal.state
+        needs = (state.children[each] for each in child.task.blocked_by)
+        return self.is_replaying or bool(state.rebuilds) or not all(each.commit for each in needs)
 
     async def _reconsider(self, child: Child, store: Recorder) -> None:
         """Update the record if the child's lane, the rules or its dependencies have changed."""
@@ -151,7 +168,7 @@ class TaskRunner:
             await store.apply(events.Outdated())
 
     @asynccontextmanager
-    async def _open_store(self, child: Child) -> AsyncIterator[Recorder]:
+    async def open_store(self, child: Child) -> AsyncIterator[Recorder]:
         store = await run_sync(tasks.open_store, self.journal.layout, child)
         try:
             yield Recorder(store, self._on_change)
@@ -199,7 +216,7 @@ class TaskRunner:
         self.records[record.intent.task_id] = record
         self.journal.append(*tasks.copy_for_views(before, changes, record, self._policy))
 
-    def _enter(self, record: TaskRecord, step: Step) -> None:
+    def enter(self, record: TaskRecord, step: Step) -> None:
         self.journal.append(StepEntered(record.intent.task_id, step, record.attempts))
 
 

@@ -1,0 +1,105 @@
+"""`laneway sync`, `drop` and `revise`. Each asks for a rebuild, which the running batch or the next run does.
+
+Each raises `Refusal`.
+"""
+
+import os
+from functools import partial
+from pathlib import Path
+
+from coordinator.actions.decisions import open_for_decisions
+from coordinator.actions.retry import check_note
+from coordinator.batch.base_branch import began_from, branch_named
+from coordinator.batch.events import RebuildAsked
+from coordinator.batch.journal import Journal
+from coordinator.batch.lookup import child_named, current_report, read_states
+from coordinator.batch.report import Report
+from coordinator.batch.state import BatchState
+from coordinator.plan import run_command
+from coordinator.readers.rules import read_floors, read_no_touch
+from coordinator.refusal import Reason, Refusal
+from integration_guard.events import HeadAdopted
+from lanes.git.repository import Repository
+from lanes.text import listed, one_line
+
+
+def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Report:
+    """Rebuild the batch on `ref` as it is now: by default, the branch that the batch began from."""
+    with open_for_decisions(slug, cwd) as journal:
+        layout, state = journal.layout, journal.state
+        repository = Repository(layout.location, os.environ)
+        ref = ref or state.base_ref or began_from(repository, layout)
+        onto, action = ref and repository.resolve(ref), f"Name a branch, as in `laneway sync {slug} main`."
+        if not (ref and onto):
+            detail = f"git knows no commit {one_line(ref)}." if ref else "The batch began from no branch."
+            raise Refusal(Reason.INVALID_REQUEST, detail, action)
+        branch = branch_named(repository, ref)
+        if branch and branch.endswith(layout.branch):
+            raise Refusal(Reason.INVALID_REQUEST, f"{branch} is the batch's own branch.", action)
+        if not repository.git.text("merge-base", onto, state.base_head, ok=(0, 1)):
+            detail = f"{one_line(ref)} has no history in common with the batch."
+            more = " This clone is shallow: run `git fetch --unshallow`." if repository.is_shallow else ""
+            raise Refusal(Reason.INVALID_REQUEST, detail, action + more)
+        for read_rules in (
+            read_floors,
+            read_no_touch,
+        ):  # No run could start on a base whose rules are faulty.
+            read_rules(partial(repository.read_file, onto))
+        return _ask(journal, RebuildAsked(onto, branch))
+
+
+def drop(slug: str, task_id: str, *, with_dependents: bool = False, cwd: Path | None = None) -> Report:
+    """Take a landed task off the branch. It becomes skipped. `task_id` may also name a person's commit."""
+    with open_for_decisions(slug, cwd) as journal:
+        state = journal.state
+        if task_id not in state.children and (commit := _persons_commit(journal, task_id)):
+            return _ask(journal, RebuildAsked(dropped=commit))
+        _check_has_commit(journal, task_id, f"laneway skip {slug} {task_id}")
+        if not with_dependents and (landed := _landed_dependents(state, task_id)):
+            detail = f"These tasks have landed, and depend on {task_id}: {listed(landed, 20)}"
+            raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway drop {slug} {task_id} --with-dependents")
+        return _ask(journal, RebuildAsked(dropped=task_id))
+
+
+def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) -> Report:
+    """Send a landed task back to its executor, with its files and `note`, or with its edited text alone."""
+    check_note(note)
+    with open_for_decisions(slug, cwd) as journal:
+        _check_has_commit(journal, task_id, f"laneway tell {slug} {task_id} 'YOUR NOTE'")
+        if any(each.dropped == task_id for each in journal.state.rebuilds):
+            action = f"Run `{run_command(slug)}`, then `laneway retry {slug} {task_id} --note 'YOUR NOTE'`."
+            raise Refusal(Reason.INVALID_REQUEST, f"{task_id} is about to be dropped.", action)
+        return _ask(journal, RebuildAsked(revised=task_id, note=note))
+
+
+def _ask(journal: Journal, request: RebuildAsked) -> Report:
+    journal.append(request)
+    return current_report(journal)
+
+
+def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:
+    state = journal.state
+    if (child := child_named(state, task_id)).is_found:
+        detail = f"{task_id} has no commit on the batch branch: the base has its change."
+        raise Refusal(Reason.INVALID_REQUEST, detail, "Add a task to the plan that changes or undoes it.")
+    if not child.commit:
+        detail = f"{task_id} has not landed. It is {read_states(journal.layout, state)[task_id]}."
+        raise Refusal(Reason.INVALID_REQUEST, detail, otherwise)
+
+
+def _landed_dependents(state: BatchState, task_id: str) -> list[str]:
+    needy, gone = {task_id}, {each.dropped for each in state.rebuilds}
+    for task in state.graph.by_priority:  # Each comes after those that it depends on.
+        if not needy.isdisjoint(task.blocked_by):
+            needy.add(task.id)
+    children = (state.children[each] for each in state.children if each in needy - gone - {task_id})
+    return [child.task.id for child in children if child.commit and not child.is_found]
+
+
+def _persons_commit(journal: Journal, name: str) -> str | None:
+    state, repository = journal.state, Repository(journal.layout.location, os.environ)
+    on_branch = {each.id for each in repository.log("--first-parent", f"{state.base_head}..{state.head}")}
+    landings = {step.commit for step in state.line if not isinstance(step, HeadAdopted)}
+    waiting = {old.commit for old in state.reopened if old.task_id is None}
+    commit = repository.resolve(name)
+    return commit if commit in (on_branch - landings) | waiting else None

@@ -1,0 +1,27 @@
+"""What follows a decision: the running batch carries it out, or the next run, which `--run` starts."""
+
+import click
+
+from coordinator.batch.report import Report
+from coordinator.plan import run_command
+from coordinator.refusal import State
+from coordinator.views.terminal.streams import say, show
+
+run_option = click.option(
+    "--run", "start", is_flag=True, help="Start the run at once, unless one is running."
+)
+
+
+def carry_on(report: Report, done: str, *, start: bool = False, as_json: bool = False) -> int:
+    """Say what was done and how the batch continues, or continue it. Returns the exit status."""
+    slug, is_running = report.initiative or "", report.state is State.RUNNING
+    if start and not is_running:
+        from coordinator.cli.run import run
+
+        say(done)
+        parent = click.get_current_context()
+        with run.make_context("run", [slug, *(["--json"] if as_json else [])], parent) as context:
+            return int(run.invoke(context))
+    next_step = "The running batch takes it from here." if is_running else f"Next: {run_command(slug)}"
+    show(report.to_json() if as_json else f"{done}\n{next_step}")
+    return 0

@@ -1,0 +1,221 @@
+"""Landing again what a rebuild took off the branch: in the old order where it can, and with no agent.
+
+An old commit is blamed only once nothing that stood before it is still to come, since it may need that.
+Then its task goes back to its lane, like any other that the guard turns down.
+"""
+
+from dataclasses import dataclass, field, replace
+from itertools import takewhile
+
+import trio
+from trio.to_thread import run_sync
+
+from coordinator.batch.events import ChildFound, CommitCarried, OldCommit, RunEnded
+from coordinator.batch.state import RUNNING, Child, ChildState
+from coordinator.batch.tasks import states_of
+from coordinator.plan import run_command
+from coordinator.refusal import Reason, State
+from coordinator.running.rewinder import Rewinder
+from coordinator.running.task_runner import TaskRunner
+from integration_guard.old_commits import commit_named, delivery_of, has_change, is_picked, pick
+from kernel import events
+from kernel.audit import Delivery
+from kernel.failure import Failure
+from lanes.events import Step
+from lanes.git.repository import Commit
+from lanes.lane import Recorder
+from lanes.text import listed, one_line
+
+
+@dataclass
+class Replay:
+    tasks: TaskRunner
+    rewinder: Rewinder
+    not_carried: RunEnded | None = None
+    """Why a person's commit cannot follow, if one cannot."""
+    _failed: set[str] = field(default_factory=set)
+    """The old commits that failed while an earlier one was still to come."""
+    _with_guard: dict[str, trio.Event] = field(default_factory=dict)
+    """By task, in order."""
+
+    async def rewind(self) -> None:
+        await self.rewinder.rewind()
+        await self.tasks.read_records()
+        self.not_carried = None
+        self._failed.clear()
+
+    async def land_what_can(self) -> None:
+        state = self.tasks.journal.state
+        while any(map(self._is_due, state.reopened)):
+            self.tasks.is_replaying = True
+            async with trio.open_nursery() as nursery:
+                for old in state.reopened:
+                    await self._await_what_it_needs(old)
+                    if not self._is_due(old):
+                        continue
+                    if old.task_id is None:
+                        await self._carry(old)
+                    else:
+                        await nursery.start(self._deliver, old, state.children[old.task_id])
+        self.tasks.is_replaying = False
+
+    async def take_in_done_tasks(self) -> None:
+        """A task that was finished elsewhere needs no agent, if its checks agree."""
+        journal, runner = self.tasks.journal, self.rewinder.check_runner
+        for task_id, child in list(journal.state.children.items()):
+            record = self.tasks.records.get(task_id)
+            if (
+                child.task.is_done
+                and not child.commit
+                and record
+                and not (record.skipped or record.landed_as)
+            ):
+                head = await self.tasks.guard.head()
+                if not await runner.failures(head, child.task.intent.descriptors, task_id, first_only=True):
+                    await self._record_found(ChildFound(task_id, head))
+
+    def _is_due(self, old: OldCommit) -> bool:
+        state, tasks = self.tasks.journal.state, self.tasks
+        if old not in state.reopened or state.rebuilds:
+            return False
+        if old.task_id is None:
+            if self.not_carried:
+                return False
+        else:
+            record, needs = tasks.records[old.task_id], state.children[old.task_id].task.blocked_by
+            is_ready = all(state.children[each].commit for each in needs) and tasks.can_land(old.task_id)
+            if not record.is_reopened or record.skipped or not is_ready:
+                return False
+        waiting = [each for each in self._still_to_come(old) if each.task_id not in self._with_guard]
+        return not (waiting and old.commit in self._failed) and not _meets(old.paths, waiting)
+
+    def _still_to_come(self, old: OldCommit) -> list[OldCommit]:
+        """Of those that stood before `old`. What waits for a person may never come."""
+        state = self.tasks.journal.state
+        before = list(takewhile(lambda each: each is not old, state.reopened))
+        states = states_of(state, self.tasks.records) if before else {}
+        return [
+            each
+            for each in before
+            if not each.task_id or states[each.task_id] in (ChildState.PENDING, *RUNNING)
+        ]
+
+    async def _await_what_it_needs(self, old: OldCommit) -> None:
+        """Its dependencies, and room in the train. A person's commit rides no train, and waits for all."""
+        settings, child = self.tasks.settings, self.tasks.journal.state.children.get(old.task_id or "")
+        room = max(settings.max_parallel, settings.check_jobs or 0) if child else 1
+        for task_id, done in list(self._with_guard.items()):
+            if len(self._with_guard) >= room or (child and task_id in child.task.blocked_by):
+                await done.wait()
+
+    async def _deliver(
+        self, old: OldCommit, child: Child, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
+    ) -> None:
+        """It has started once it is in the train, or has turned out to need none."""
+        tasks, task_id = self.tasks, child.task.id
+        async with tasks.open_store(child) as store:
+            if delivery := await self._delivery(store, old):
+                await store.apply(events.Started())
+                tasks.enter(store.record, Step.GUARD)
+                self._with_guard[task_id] = trio.Event()
+                task_status.started()
+                await self._integrate(store, delivery, old)
+        await tasks.journal.flush()
+        await tasks.read_record(task_id)
+        if done := self._with_guard.pop(task_id, None):
+            done.set()
+        else:
+            task_status.started()
+
+    async def _delivery(self, store: Recorder, old: OldCommit) -> Delivery | None:
+        guard = self.tasks.guard
+        if not store.record.is_reopened or await self._changes_nothing(store, old):
+            return None
+        delivery = await run_sync(delivery_of, guard.branch, store.record, await guard.head())
+        if isinstance(delivery, Delivery):
+            return delivery
+        await store.apply(delivery)
+        return None
+
+    async def _integrate(self, store: Recorder, delivery: Delivery, old: OldCommit) -> None:
+        outcome = await self.tasks.guard.integrate(delivery)
+        if outcome is None:
+            return
+        await self.tasks.journal.flush()
+        earlier = self._still_to_come(old)
+        if not isinstance(outcome, Failure):
+            self.tasks.blocked[delivery.task_id] = outcome.check
+        elif _meets(outcome.paths, earlier) if outcome.paths else earlier:
+            self._failed.add(old.commit)
+        else:
+            await store.apply(events.Evicted(outcome, self.tasks.settings.repair_rounds))
+            return
+        self.tasks.enter(store.record, Step.WAITING)
+
+    async def _changes_nothing(self, store: Recorder, old: OldCommit) -> bool:
+        """If the head has the change already, the task has landed with no commit of its own."""
+        files, guard = store.record.files, self.tasks.guard
+
+        async def is_empty_on(head: str) -> bool:
+            return await run_sync(has_change, guard.branch, files, head)
+
+        if not files.changes or not await is_empty_on(await guard.head()):
+            return False
+        for done in list(self._with_guard.values()):  # It may undo one of these.
+            await done.wait()
+        if _meets(old.paths, self._still_to_come(old)):
+            return True
+        if not await is_empty_on(head := await guard.head()):
+            return False
+        await self._record_found(
+            await self.rewinder.tried(ChildFound(store.record.intent.task_id, head, old.commit))
+        )
+        return True
+
+    async def _record_found(self, found: ChildFound) -> None:
+        async with self.tasks.guard.held():
+            await self.rewinder.record(replace(found, commit=self.rewinder.selector.head))
+
+    async def _carry(self, first: OldCommit) -> None:
+        """A person's commits that stood together follow together, and the last must pass `guard_checks`."""
+        journal, guard, rewinder = self.tasks.journal, self.tasks.guard, self.rewinder
+        queue, repository = journal.state.reopened, rewinder.repository
+        commits = list(takewhile(lambda each: each.task_id is None, queue[queue.index(first) :]))
+        head = tip = await guard.head()
+        fault = None
+        for old in commits:
+            commit = await run_sync(commit_named, repository, old.commit)
+            picked = await run_sync(pick, repository, commit, tip, journal.state.policy.is_union)
+            if isinstance(picked, str):
+                tip = picked
+            elif not await run_sync(is_picked, repository, commit, journal.state.base_head, head):
+                fault = f"conflicts in {listed(picked)}"
+                break
+        if not fault and tip != head:
+            checks, runner = rewinder.selector.guard_checks, rewinder.check_runner
+            if failed := await runner.failures(tip, checks, first_only=True):
+                fault = f"fails a guard check.\n{failed[0].verdict.detail}"
+        if fault and self._still_to_come(first):
+            self._failed.add(first.commit)
+        elif fault:
+            self.not_carried = _not_carried(journal.layout.slug, journal.layout.branch, commit, fault)
+        else:
+            await guard.branch.wait_until_free()
+            if tip == head or await guard.branch.fast_forward(head, tip):
+                await guard.head()
+                journal.append(*(CommitCarried(each.commit) for each in commits))
+                await journal.flush()
+
+
+def _meets(paths: tuple[str, ...], commits: list[OldCommit]) -> bool:
+    return not set(paths).isdisjoint(path for each in commits for path in each.paths)
+
+
+def _not_carried(slug: str, branch: str, commit: Commit, fault: str) -> RunEnded:
+    name, subject = commit.id[:12], one_line(commit.message.partition("\n")[0], 60)
+    action = (
+        f"Pick it yourself (`git switch {branch}`, `git cherry-pick {name}`, `git switch -`), or leave it out"
+        f" with `laneway drop {slug} {name}`. Then run `{run_command(slug)}`."
+    )
+    detail = f'On the rebuilt branch, a person\'s commit {name} ("{subject}") {fault}'
+    return RunEnded(State.NEEDS_HUMAN, Reason.COMMIT_NOT_CARRIED, detail, action)

@@ -1,0 +1,122 @@
+"""What `sync`, `drop` and `revise` do to the branch: where it goes back to, and what lands again. Blocking."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from coordinator.batch.events import ChildFound, OldCommit, RewindStarted
+from coordinator.batch.state import BatchState, Step
+from integration_guard.audit import Mismatch, has_batch_trailer, is_in_style, read_audit, trailer
+from integration_guard.audit_branch import AuditBranches
+from integration_guard.candidate import Batch
+from integration_guard.errors import LineageBroken
+from integration_guard.events import ChildLanded
+from integration_guard.old_commits import commit_named, found_in, has_same_change, paths_of
+from lanes.commit_message import TASK_TRAILER
+from lanes.git.repository import AGENT_EMAIL, Commit, Repository
+
+
+@dataclass(frozen=True)
+class RewindPlanner:
+    repository: Repository
+    batch: Batch
+    state: BatchState
+
+    def plan(self, tip: str | None) -> RewindStarted:
+        """`tip` differs from the journal's head if a person has rewritten the branch, and asked to sync."""
+        state, line = self.state, self.state.line
+        syncs = [each for each in state.rebuilds if each.onto]
+        base = syncs[-1].onto or "" if syncs else state.base_head
+        base_ref = next((each.onto_ref for each in reversed(syncs) if each.onto_ref), state.base_ref)
+        kept = self._kept(restyle=bool(syncs)) if (base, tip) == (state.base_head, state.head) else 0
+        head = line[kept - 1].commit if kept else base
+        # What the old base had, a newer one has too.
+        stays_found = self.repository.is_ancestor(state.base_head, base)
+        found = [
+            replace(step, commit=head)
+            for step in line[kept:]
+            if isinstance(step, ChildFound) and step.commit == state.base_head and stays_found
+        ]
+        gone = {each.task_id for each in found}
+        old = [each for each in self._old_commits(kept, base) if each.task_id not in gone]
+        if tip and tip != state.head:
+            old = self._as_rewritten(old, tip, base)
+        old += [each for each in state.reopened if each not in old]
+        if base != state.base_head:
+            commits = [commit_named(self.repository, each.commit) for each in old]
+            in_base = found_in(self.repository, commits, state.base_head, base)
+            had = [each for each in old if each.commit in in_base and not each.is_revised]
+            found += [ChildFound(each.task_id, head, each.commit) for each in had if each.task_id]
+            old = [each for each in old if each not in had]
+        old = [each for each in old if each.commit not in state.leaving]
+        return RewindStarted(
+            tip or state.head, head, base, base_ref, len(state.rebuilds), kept, tuple(found), tuple(old)
+        )
+
+    def _kept(self, *, restyle: bool) -> int:
+        line, leaving, records = self.state.line, self.state.leaving, AuditBranches(self.repository)
+
+        def has_to_go(place: int, step: Step) -> bool:
+            if isinstance(step, ChildLanded):
+                return step.task_id in leaving or (restyle and not self._is_in_style(step, records))
+            return any(each.id in leaving for each in self._added_by(place, self.state.base_head))
+
+        kept = next((place for place, step in enumerate(line) if has_to_go(place, step)), len(line))
+        # The branch may not rest on a commit whose checks ran only on the last of its rollup.
+        while kept and isinstance(last := line[kept - 1], ChildLanded) and last.is_inside_rollup:
+            kept -= 1
+        return kept
+
+    def _is_in_style(self, step: ChildLanded, records: AuditBranches) -> bool:
+        repository, child = self.repository, self.state.children.get(step.task_id)
+        commit, style = commit_named(repository, step.commit), self.state.policy.style
+        with suppress(Mismatch):
+            audited = read_audit(repository, commit, records)
+            return bool(
+                child and is_in_style(repository, self.batch, commit, audited, child.task.intent, style)
+            )
+        return False
+
+    def _old_commits(self, kept: int, base: str) -> Iterator[OldCommit]:
+        for place, step in enumerate(self.state.line[kept:], kept):
+            if not isinstance(step, ChildLanded | ChildFound):
+                yield from (self._old(commit, None) for commit in self._added_by(place, base))
+            elif step.task_id in self.state.children:
+                if commit := step.commit if isinstance(step, ChildLanded) else step.old_commit:
+                    yield self._old(commit_named(self.repository, commit), step.task_id)
+
+    def _added_by(self, place: int, base: str) -> list[Commit]:
+        line = self.state.line
+        return self._own_commits(line[place].commit, line[place - 1].commit if place else base, base)
+
+    def _own_commits(self, tip: str, since: str, base: str) -> list[Commit]:
+        """Without those of either base, and without merges that only brought in the new one."""
+        others = (f"^{each}" for each in (since, base, self.state.base_head))
+        return [
+            commit
+            for commit in self.repository.log("--first-parent", tip, *others)
+            if len(commit.parents) == 1
+            or not all(self.repository.is_ancestor(each, base) for each in commit.parents[1:])
+        ]
+
+    def _as_rewritten(self, old: Sequence[OldCommit], tip: str, base: str) -> list[OldCommit]:
+        """The branch as a person has left it. A task that it lacks is not given up: that takes `drop`."""
+        tasks, rewritten = {each.task_id: each for each in old if each.task_id}, []
+        for commit in self._own_commits(tip, base, base):
+            if commit.committer_email == AGENT_EMAIL:
+                detail = f"{commit.id[:12]} on {self.batch.branch} is an agent's unchecked work."
+                raise LineageBroken(detail, self.state.head)
+            task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, self.batch) else None
+            before = tasks.pop(task_id or "", None)
+            if before and has_same_change(
+                self.repository, commit, commit_named(self.repository, before.commit)
+            ):
+                rewritten.append(before)
+            else:
+                rewritten.append(self._old(commit, before.task_id if before else None))
+        return [*rewritten, *tasks.values()]
+
+    def _old(self, commit: Commit, task_id: str | None) -> OldCommit:
+        is_revised = any(each.revised == task_id for each in self.state.rebuilds if each.revised)
+        paths = (path for path in paths_of(self.repository, commit) if path != self.state.plan.task_list)
+        return OldCommit(commit.id, task_id, tuple(paths), is_revised)

@@ -1,0 +1,146 @@
+"""Taking commits off the batch branch, so that they land again. A kill at any step loses nothing.
+
+The request stays in the journal until the branch has moved. All that comes before can be repeated.
+"""
+
+from contextlib import closing
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import partial
+
+from trio.to_thread import run_sync
+
+from coordinator.batch.events import (
+    BranchRewound,
+    ChildFound,
+    OldCommit,
+    PlanAuthorized,
+    RewindStarted,
+    Warned,
+)
+from coordinator.batch.state import BatchState
+from coordinator.preparation.prepared_run import policy_of
+from coordinator.running.journal_writer import JournalWriter
+from coordinator.running.rewind_plan import RewindPlanner
+from coordinator.settings import Settings
+from integration_guard.candidate import Batch
+from integration_guard.check_runner import CheckRunner
+from integration_guard.check_selection import CheckSelector
+from integration_guard.errors import LineageBroken
+from integration_guard.events import ChildLanded, HeadAdopted
+from integration_guard.guard import Guard
+from integration_guard.old_commits import commit_named, reopening
+from kernel import events
+from kernel.events import Decided, Decision, Verb
+from kernel.record import TaskRecord
+from kernel.store import TaskStore
+from lanes.git.repository import Repository
+
+
+def batch_of(journal: JournalWriter) -> Batch:
+    state, layout = journal.state, journal.layout
+    found = tuple(task_id for task_id, child in state.children.items() if child.is_found)
+    return Batch(state.batch_id, layout.slug, layout.branch, state.base_head, found=found)
+
+
+def follow_line(selector: CheckSelector, state: BatchState) -> None:
+    selector.restart(state.base_head)
+    for step in state.line:
+        if isinstance(step, HeadAdopted) or not (child := state.children.get(step.task_id)):
+            selector.advance(step.commit)
+        elif isinstance(step, ChildLanded):
+            selector.advance(step.commit, child.task.intent, step.grown)
+        else:
+            intent = child.task.intent
+            selector.advance(step.commit, replace(intent, acceptance=()) if step.checks_fail else intent)
+
+
+@dataclass(frozen=True)
+class Rewinder:
+    journal: JournalWriter
+    settings: Settings
+    repository: Repository
+    guard: Guard
+    selector: CheckSelector
+    check_runner: CheckRunner
+
+    async def rewind(self) -> None:
+        """Serve the rebuilds that have been asked for. No delivery may be with the guard."""
+        journal, repository, state = self.journal, self.repository, self.journal.state
+        await self.guard.branch.wait_until_free()
+        while state.rebuilds:
+            try:
+                await self.guard.head()
+            except LineageBroken:
+                if not state.is_to_be_synced:
+                    raise
+            await journal.flush()
+            tip = await run_sync(repository.resolve, journal.layout.ref)
+            planner = RewindPlanner(repository, batch_of(journal), copy(state))
+            rewind = await run_sync(planner.plan, tip)
+            rewind = replace(rewind, found=tuple([await self.tried(each) for each in rewind.found]))
+            await run_sync(self._reopen, planner.state, rewind)
+            dropped = {each.dropped for each in planner.state.rebuilds}
+            reopened = tuple(old for old in rewind.reopened if not (old.task_id and old.task_id in dropped))
+            async with self.guard.held():
+                journal.append(replace(rewind, reopened=reopened))
+                await journal.flush()
+                await self.guard.branch.wait_until_free()
+                if await run_sync(repository.swap_ref, journal.layout.ref, rewind.head, tip):
+                    await self.record(BranchRewound())
+
+    async def record(self, event: BranchRewound | ChildFound) -> None:
+        """Change the line. The guard must be held."""
+        journal, state, old_base = self.journal, self.journal.state, self.journal.state.base_head
+        journal.append(event)
+        await journal.flush()
+        if state.base_head != old_base:
+            read = partial(self.repository.read_file, state.base_head)
+            if (policy := await run_sync(policy_of, self.settings, state.plan, read)) != state.policy:
+                journal.append(PlanAuthorized(state.plan, state.digest, policy=policy))
+                await journal.flush()
+        follow_line(self.selector, state)
+        self.guard.branch = replace(self.guard.branch, batch=batch_of(journal), policy=state.policy)
+
+    async def tried(self, found: ChildFound) -> ChildFound:
+        """The task's work may have been changed since it was taken in, and that is not the batch's to undo."""
+        child = self.journal.state.children[found.task_id]
+        failed = await self.check_runner.failures(found.commit, child.task.intent.descriptors, found.task_id)
+        if failed and not found.checks_fail:
+            text = (
+                f"{found.commit[:12]} has the change of {found.task_id}, but fails its check"
+                f" `{failed[0].descriptor}`. Later commits are not held to that task's checks."
+            )
+            self.journal.append(Warned(text))
+        return replace(found, checks_fail=bool(failed))
+
+    def _reopen(self, state: BatchState, rewind: RewindStarted) -> None:
+        """Keep the old head, and tell each task's record. While the task is on the branch, nobody reads that."""
+        layout = self.journal.layout
+        for head in {state.head, rewind.old_head} - {rewind.head}:
+            self.repository.git.run("-c", "core.fsync=reference", "update-ref", layout.old_head(head), head)
+        for old in rewind.reopened:
+            if old.task_id:
+                intent = state.children[old.task_id].task.intent
+                with closing(TaskStore(layout.store(old.task_id), intent)) as store:
+                    if changes := self._changes(state, old, store.record):
+                        store.apply(*changes)
+
+    def _changes(self, state: BatchState, old: OldCommit, record: TaskRecord) -> list[events.Event]:
+        assert old.task_id
+        changes: list[events.Event] = []
+        is_told = record.landed_as == old.commit  # By a run that was killed, or by an earlier rebuild.
+        if not is_told and old not in state.reopened:
+            reopened, described = reopening(self.repository, commit_named(self.repository, old.commit))
+            self.repository.set_ref(
+                f"{self.journal.layout.pins(old.task_id)}/reopened", reopened.snapshot.commit
+            )
+            changes += reopened, described
+        for asked in state.rebuilds:
+            if asked.revised == old.task_id and not (
+                is_told and not record.is_reopened and asked.note in record.notes
+            ):
+                changes.append(Decided(Decision(Verb.RETRY, asked.note)))
+            elif asked.dropped == old.task_id:
+                changes.append(Decided(Decision(Verb.SKIP)))
+        return changes
