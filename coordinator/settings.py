@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, PrivateAttr
 from pydantic.json_schema import SkipJsonSchema
 
+from coordinator.agent_table import AgentTables
 from coordinator.fields import ScopeEntry, SubjectTemplate
 from coordinator.fields import Text as _Text
 from kernel.evidence import CLAIMED_INTENT
@@ -30,6 +31,7 @@ AUTHORIZED = frozenset(
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
     | {"audit", "commit_subject", "sign_off", "prove"}
     | {"grow_into", "max_growth", "union_paths"}
+    | {"fallback", "escalation"}
 )
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
 
@@ -66,6 +68,10 @@ class Settings(BaseModel):
     """Seconds for one attempt."""
     idle_timeout: _Seconds | None = None
     """End an agent after this many seconds without output, a changed file or work in its processes."""
+    fallback: AgentTables = ()
+    """Agents that work and review while the executor or the reviewer is limited or unavailable, in order."""
+    escalation: AgentTables = ()
+    """Agents that get a child which the one before did not manage, in order."""
     reviewer_host: _Text | None = None
     """The agent program that reviews. By default, the executor's."""
     reviewer_model: _Text | None = None

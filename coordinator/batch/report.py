@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
-from collections.abc import Collection, Iterator, Mapping
+import time
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
 
+from coordinator.batch.agents import AgentReport, iso_time
 from coordinator.batch.events import RunEnded
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import BatchState, Child, ChildState
@@ -35,6 +36,8 @@ class ChildReport:
     """The paths beyond its scope that it changes, as `grow_into` allows."""
     merged: tuple[str, ...] = ()
     """The paths in which its change was merged with one that landed while it ran."""
+    agent: str | None = None
+    """Who made its last attempt: `executor`, `fallback 1`, `escalation 2`."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,7 @@ class Report:
     cost_usd: float | None = None
     paused_until: str | None = None
     """While the hosts of a running batch pause: when the next agent may start, in ISO 8601."""
+    agents: tuple[AgentReport, ...] = ()
 
     @property
     def exit_status(self) -> int:
@@ -90,9 +94,7 @@ def refusal_report(refusal: Refusal, slug: str | None) -> Report:
 
 def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     states = state.shown_states()
-    children = tuple(
-        _child_report(layout.slug, child, states, state.held) for child in state.children.values()
-    )
+    children = tuple(_child_report(layout.slug, state, child, states) for child in state.children.values())
     ending = _ending(layout.slug, state, children, is_running)
     landed = [c for c in children if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
     return Report(
@@ -112,12 +114,14 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         handoffs=tuple(_handoffs(layout, state, states, landed)),
         cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
         paused_until=_pause_end(state) if is_running else None,
+        agents=state.agents.report(
+            (each.task_id for each in children if each.commit), time.time() if is_running else None
+        ),
     )
 
 
 def _pause_end(state: BatchState) -> str | None:
-    end = datetime.fromtimestamp(state.paused_until, UTC)
-    return end.isoformat(timespec="seconds") if end > datetime.now(UTC) else None
+    return iso_time(end) if (end := state.agents.paused_until(time.time())) else None
 
 
 _OUTDATED_BY_A_REBUILD = (
@@ -163,9 +167,10 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
 
 
 def _child_report(
-    slug: str, child: Child, states: Mapping[str, ChildState], held: Collection[str]
+    slug: str, batch: BatchState, child: Child, states: Mapping[str, ChildState]
 ) -> ChildReport:
     task_id, state = child.task.id, states[child.task.id]
+    by = batch.agents.last.get(task_id)
     reason, detail, log, action = None, None, None, None
     if state is ChildState.NEEDS_HUMAN and child.failure:
         reason, detail, log = child.failure.cause, child.failure.detail, child.failure.log
@@ -175,7 +180,7 @@ def _child_report(
         reason, detail = Cause.DEPENDENCY_NOT_COMMITTED, f"It needs {listed(missing)}."
     elif child.is_found:
         detail = f"{(child.commit or '')[:12]} had its change already."
-    elif state is ChildState.PENDING and task_id in held:
+    elif state is ChildState.PENDING and task_id in batch.held:
         detail = f"Its text in the plan has changed, and is not authorized: `laneway apply {slug}`"
     elif state in _UNSTARTED and child.refused_offer:
         detail = f"The offered lane was refused: {child.refused_offer}"
@@ -193,6 +198,7 @@ def _child_report(
         child.usage.cost_usd,
         child.grown,
         child.merged,
+        agent=by.agent if by else None,
     )
 
 
@@ -202,6 +208,8 @@ def next_step(slug: str, task_id: str, cause: Cause) -> str:
             return f"laneway approve {slug} {task_id}"
         case Cause.QUESTION:
             return f"laneway retry {slug} {task_id} --note 'YOUR ANSWER'"
+        case Cause.TAKEN | Cause.MANUAL:
+            return f"laneway retry {slug} {task_id} --as-is"
         case Cause.REPLAN_REQUIRED:
             return f"laneway finding list {slug} {task_id}"
         case _:

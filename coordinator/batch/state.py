@@ -6,6 +6,7 @@ from enum import StrEnum
 from graphlib import TopologicalSorter
 
 from coordinator.batch import events
+from coordinator.batch.agents import Agents
 from coordinator.batch.events import Event
 from coordinator.plan import Plan, Task
 from coordinator.plan_graph import PlanGraph
@@ -87,6 +88,7 @@ class BatchState:
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
         self.paused_until = 0.0
+        self.agents = Agents()
         self.stop_requests = 0
         self.fixer: str | None = None
         self._order: list[str] = []
@@ -138,6 +140,7 @@ class BatchState:
         return found
 
     def apply(self, entry: Entry[Event]) -> None:
+        self.agents.apply(entry)
         match event := entry.event:
             case events.BatchOpened(batch_id, base_head, base_ref):
                 self.batch_id, self.base_head, self.base_ref = batch_id, base_head, base_ref

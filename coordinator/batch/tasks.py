@@ -17,7 +17,7 @@ from kernel.eventlog import FORMAT_VERSION, StoreCorrupt
 from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord
 from kernel.store import TaskStore
-from lanes.events import AttemptFailed, FindingsChanged, FindingSummary
+from lanes.events import AttemptFailed, ChildEscalated, FindingsChanged, FindingSummary
 
 _STATES = {Phase.PARKED: ChildState.NEEDS_HUMAN, Phase.SETTLED: ChildState.SETTLED}
 
@@ -110,6 +110,8 @@ def copy_for_views(
                 yield AttemptFailed(task_id, failure)
             case task.Evicted(failure, _, is_free):
                 yield events.ChildEvicted(task_id, failure, is_free)
+            case task.Escalated() if record.failure:
+                yield ChildEscalated(task_id, record.rung, record.failure.cause)
             case task.Decided(decision) if decision.verb is not task.Verb.SKIP:
                 yield events.PersonDecided(task_id, decision)
     if (findings := _findings(record)) != shown_findings:

@@ -23,6 +23,7 @@ _METAVARS = {
         *("review_angles", "unset"),
     ),
     "ARG": ("host_args", "reviewer_args"),
+    "AGENT": ("fallback", "escalation"),
     "USD": ("max_cost",),
     "DIR": ("lanes_dir",),
     "ADDRESS": ("check_cluster",),

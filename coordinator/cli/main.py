@@ -22,6 +22,8 @@ _LANEWAY = {
     "logs": ("logs:logs", "Show what a child's agent and checks printed."),
     "report": ("report:report", "Write up a batch as a page, as Markdown or as JUnit XML."),
     "retry": ("decisions:retry", "Make a parked child runnable again."),
+    "tell": ("stepping_in:tell", "Give a child's agent an instruction, also while it works."),
+    "take": ("stepping_in:take", "Stop a child's agent, and take over its lane and its conversation."),
     "approve": ("decisions:approve", "Let a critical child run, or a protected change land."),
     "finding": ("finding:finding", "List what reviewers found, and refute or waive it."),
     "check": ("check:check", "Run the landed children's checks on any commit."),

@@ -28,6 +28,8 @@ _TOOLS: dict[Callable[..., object], ToolAnnotations | None] = {
     tools.status: _READS,
     tools.logs: _READS,
     tools.retry: _WRITES,
+    tools.tell: _WRITES,
+    tools.take: _WRITES,
     tools.stop: _WRITES,
 }
 

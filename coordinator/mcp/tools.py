@@ -11,7 +11,7 @@ import trio
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
-from coordinator.actions import decisions
+from coordinator.actions import decisions, stepping_in
 from coordinator.actions.retry import retry as retry_tasks
 from coordinator.actions.status import all_statuses
 from coordinator.actions.status import status as read_status
@@ -156,6 +156,7 @@ def retry(
     slug: Slug,
     task: Annotated[str | None, Field(description="Leave it out for every parked task.")] = None,
     note: Annotated[str, Field(description="For the task's agent: what to do, or the user's answer.")] = "",
+    as_is: Annotated[bool, Field(description="Send its lane's files to the checks, with no agent.")] = False,
 ) -> Report:
     """Make a parked task runnable again, with the files that it has. This approves and waives nothing.
 
@@ -165,7 +166,20 @@ def retry(
     if any(child.task_id == task and child.state is ChildState.SKIPPED for child in children):
         action = f"If they want it back, they can run `laneway retry {slug} {task}`."
         raise Refusal(Reason.NOT_AUTHORIZED, f"The user has given up {task}.", action)
-    return retry_tasks(slug, task, note=note)
+    return retry_tasks(slug, task, note=note, as_is=as_is)
+
+
+def tell(slug: Slug, task: str, text: str) -> Report:
+    """Give a task's agent an instruction. An attempt under way ends, and the next starts with `text`."""
+    return stepping_in.tell(slug, task, text)
+
+
+def take(slug: Slug, task: str) -> stepping_in.Taken:
+    """Stop a task's agent, so that you or the user can edit the files in its `lane`. Other tasks go on.
+
+    Stay within the task's scope, and do not commit. Then call retry with `as_is`.
+    """
+    return stepping_in.take(slug, task)
 
 
 def stop(slug: Slug) -> Report:

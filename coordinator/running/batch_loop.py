@@ -173,10 +173,10 @@ class BatchLoop:
         """A landing cannot be called back, so it may cross with an `apply` that edits or removes its task."""
         state = self.journal.state
         child = state.children.get(task.id)
-        if child is None or (child.commit and child.task.intent != task.intent):
-            if any(getattr(step, "task_id", None) == task.id for step in state.line):
-                self.journal.append(RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id))
-                await self.journal.flush()
+        is_outdated = child is None or child.task.intent != task.intent
+        if is_outdated and any(getattr(step, "task_id", None) == task.id for step in state.line):
+            self.journal.append(RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id))
+            await self.journal.flush()
 
     def _on_plan(self, state: BatchState) -> None:
         records = self.tasks.records
@@ -198,8 +198,11 @@ class BatchLoop:
         if isinstance(event := entry.event, PersonDecided | ChildSkipped | ChildQueued):
             self._decided.add(event.task_id)
             self._changed.set()
-            if isinstance(event, ChildSkipped) and event.task_id in self._running:
-                self._running[event.task_id].scope.cancel()  # Its record says whether it starts again.
+            # Its record says whether it starts again.
+            if (running := self._running.get(event.task_id)) and isinstance(event, ChildSkipped):
+                running.scope.cancel()
+            elif running and isinstance(event, PersonDecided) and event.decision.interrupts:
+                self._interrupt(running)
 
     def _states(self) -> dict[str, ChildState]:
         return states_of(self.journal.state, self.tasks.records)

@@ -148,7 +148,7 @@ class Replay:
         elif _meets(outcome.paths, earlier) if outcome.paths else earlier:
             self._failed.add(old.commit)
         else:
-            await store.apply(events.Evicted(outcome, self.tasks.settings.repair_rounds))
+            await self.tasks.evict(store, events.Evicted(outcome, self.tasks.settings.repair_rounds))
             return
         self.tasks.enter(store.record, Step.WAITING)
 

@@ -81,9 +81,10 @@ class RewindPlanner:
         for place, step in enumerate(self.state.line[kept:], kept):
             if not isinstance(step, ChildLanded | ChildFound):
                 yield from (self._old(commit, None) for commit in self._added_by(place, base))
-            elif step.task_id in self.state.children:
-                if commit := step.commit if isinstance(step, ChildLanded) else step.old_commit:
-                    yield self._old(commit_named(self.repository, commit), step.task_id)
+                continue
+            commit = step.commit if isinstance(step, ChildLanded) else step.old_commit
+            if commit and step.task_id in self.state.children:
+                yield self._old(commit_named(self.repository, commit), step.task_id)
 
     def _added_by(self, place: int, base: str) -> list[Commit]:
         line = self.state.line

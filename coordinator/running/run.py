@@ -69,8 +69,8 @@ from integration_guard.events import HeadAdopted
 from integration_guard.guard import Guard
 from integration_guard.lineage import landed_in, trace
 from lanes.git.repository import Repository
-from lanes.pause import Pause
 from lanes.processes.open_files import files_needed, raise_file_limit
+from lanes.roster import Roster
 from lanes.workspaces.context import Context, open_context
 
 
@@ -165,7 +165,7 @@ def _log_start(prepared: PreparedRun) -> None:
         "%s %s, process %d in %s", system.sysname, system.release, os.getpid(), prepared.repository.root
     )
     for name, value in prepared.settings.model_dump(exclude_defaults=True).items():
-        log.debug("setting %s: %s", name, " ".join(value) if isinstance(value, tuple) else value)
+        log.debug("setting %s: %s", name, " ".join(map(str, value)) if isinstance(value, tuple) else value)
 
 
 @dataclass(frozen=True)
@@ -225,9 +225,9 @@ class _Run:
             guard = Guard(
                 branch, selector, check_runner, journal.append, rolls_up=settings.recheck == "rollup"
             )
-            pause = Pause(settings.max_wait, journal.append)
+            roster = Roster(settings.max_wait, journal.append)
             tasks = TaskRunner(
-                journal, settings, context, guard, selector, check_runner, allocator, pause, checkers.remote
+                journal, settings, context, guard, selector, check_runner, allocator, roster, checkers.remote
             )
             replay = Replay(tasks, Rewinder(journal, settings, repository, guard, selector, check_runner))
             plan_watch = PlanWatch(journal, prepared)

@@ -12,8 +12,8 @@ from coordinator.batch import tasks
 from coordinator.batch.events import Warned
 from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import Child
-from coordinator.plan import Task
-from coordinator.preparation.hosts import hosts_for
+from coordinator.batch.task_lock import lock_task
+from coordinator.preparation.hosts import task_hosts
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.lane_allocation import LaneAllocator
 from coordinator.settings import Settings
@@ -26,14 +26,14 @@ from kernel.audit import Delivery
 from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor
 from kernel.policy import Policy
-from kernel.record import InvalidTransition, Phase, TaskRecord
+from kernel.record import InvalidTransition, Phase, TaskRecord, or_escalated
 from lanes.attempts import Attempts
 from lanes.events import Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.lane import Lane, Recorder
 from lanes.objections import rules_have_changed, unapproved_risk
-from lanes.pause import Pause, SlotReleased
-from lanes.task_hosts import TaskHosts
+from lanes.pause import SlotReleased
+from lanes.roster import Roster
 from lanes.text import listed
 from lanes.verdict import Checker
 from lanes.workspaces.context import Context
@@ -61,7 +61,7 @@ class TaskRunner:
     selector: CheckSelector
     check_runner: CheckRunner
     allocator: LaneAllocator
-    pause: Pause
+    roster: Roster
     remote: Checker | None
     path_locks: PathLocks = field(default_factory=PathLocks)
     records: dict[str, TaskRecord] = field(default_factory=dict)
@@ -96,8 +96,16 @@ class TaskRunner:
             await store.apply(events.Started())
             while not store.record.skipped and store.record.phase is not Phase.PARKED:
                 await self._reconsider(child, store)
+                rung = store.record.rung
                 if await self._round(child, store):
                     return
+                if store.record.rung > rung and await self._has_spent_budget():
+                    raise SlotReleased  # To pay another agent is like starting another child.
+
+    async def _has_spent_budget(self) -> bool:
+        await self.journal.flush()
+        cost, max_cost = self.journal.state.run_usage.cost_usd or 0, self.settings.max_cost
+        return max_cost is not None and cost >= max_cost
 
     async def _round(self, child: Child, store: Recorder) -> bool:
         """Work until it settles or parks, then try the guard. True if it has landed, or must wait."""
@@ -120,17 +128,21 @@ class TaskRunner:
                 await locks.enter_async_context(self.path_locks.take(delivery.snapshot.paths))
             failure = await self.guard.integrate(delivery)
         if isinstance(failure, Failure):
-            await store.apply(self._eviction(store.record, failure))
+            await self.evict(store, self._eviction(store.record, failure))
         elif failure:
             self.blocked[child.task.id] = failure.check
             self.enter(store.record, Step.WAITING)
         return not isinstance(failure, Failure)
 
+    async def evict(self, store: Recorder, eviction: events.Evicted) -> None:
+        await store.apply(*or_escalated(store.record, eviction, len(self.settings.escalation)))
+
     async def _work(self, child: Child, store: Recorder) -> None:
         if failure := unapproved_risk(store.record, self._policy):
             await store.apply(events.Parked(failure))
             return
-        cause, hosts = Cause.SETUP_FAILED, self._hosts(child.task)
+        cause = Cause.SETUP_FAILED
+        hosts = task_hosts(self.settings, child.task, self.context.env, self.roster, self.journal.append)
         self.enter(store.record, Step.PROVISION)
         head = await self.guard.head()
         async with self.context.port_ranges.reserve() as reservation:
@@ -171,27 +183,14 @@ class TaskRunner:
     async def open_store(self, child: Child) -> AsyncIterator[Recorder]:
         store = await run_sync(tasks.open_store, self.journal.layout, child)
         try:
-            yield Recorder(store, self._on_change)
+            with await run_sync(lock_task, self.journal.layout, child.task.id):
+                yield Recorder(store, self._on_change)
         except InvalidTransition:
             if not store.has_other_writers:  # Otherwise a person has changed its course, and it starts again.
                 raise
         finally:
             with trio.CancelScope(shield=True):
                 await run_sync(store.close)
-
-    def _hosts(self, task: Task) -> TaskHosts:
-        settings, chosen = self.settings, hosts_for(self.settings, task, self.context.env)
-        return TaskHosts(
-            executor=chosen.executor,
-            reviewer=chosen.reviewer,
-            pause=self.pause,
-            notify=self.journal.append,
-            host_timeout=settings.host_timeout,
-            failure_limit=settings.qa_failure_limit,
-            angles=settings.angles,
-            directive=settings.review_directive,
-            guard_checks=settings.guard_checks,
-        )
 
     def _lock_alone(self, record: TaskRecord) -> AbstractAsyncContextManager[None]:
         """Its scope and its changed files. Not a changelog that merged, for which every task would wait."""
