@@ -27,8 +27,8 @@ def explain(error: BaseException, slug: str, again: str = "the same command agai
             return Refusal(Reason.REPOSITORY_UNSUPPORTED, str(error), error.remedy)
         case LineageBroken():
             action = (
-                f"If you rebased it, `laneway sync {slug} --run` checks it again as it is. Or put it back with"
-                f" `git branch -f {branch} {error.head}`, and run {again}."
+                f"If you rebased it, `laneway sync {slug} --run` checks it again as it is."
+                f" Or put it back with `git branch -f {branch} {error.head}`, and run {again}."
                 f" Or start again after `laneway abandon {slug}`."
             )
             return Refusal(Reason.LINEAGE_BROKEN, str(error), action, state=stopped)

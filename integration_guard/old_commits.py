@@ -1,4 +1,4 @@
-"""Commits that are to be made again on another parent: their changes, and whether a base has them. Blocking."""
+"""Commits that are to be made again elsewhere: their changes, and whether a base has them. Blocking."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -76,7 +76,7 @@ def has_same_change(repository: Repository, one: Commit, other: Commit) -> bool:
 
 
 def found_in(repository: Repository, commits: Sequence[Commit], old_base: str, new_base: str) -> set[str]:
-    """Those of `commits` that were merged, picked or squashed into `new_base`. They are in their old order."""
+    """Those of `commits` that were merged, picked or squashed into `new_base`. They are in order."""
     news = (f"--max-count={_COMMITS_SEARCHED}", f"{old_base}..{new_base}")
     identities, found = _identities(repository, *news), set()
     for commit in commits:
@@ -91,7 +91,7 @@ def found_in(repository: Repository, commits: Sequence[Commit], old_base: str, n
     def paths(old: str, new: str) -> frozenset[str]:
         return frozenset(change.path for change in changes_between(repository, old, new))
 
-    def squashes() -> dict[frozenset[str], list[Sequence[Commit]]]:
+    def squashes() -> dict[frozenset[str], list[list[Commit]]]:
         """By their paths. A squash holds the first few commits that the base lacked, or a single one."""
         left, runs = [each for each in commits if each.id not in found], defaultdict(list)
         for run in (*(left[:end] for end in range(len(left), 1, -1)), *([each] for each in left)):

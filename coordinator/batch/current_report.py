@@ -118,6 +118,7 @@ def _with_new_commits(
 
 def _branch_with_work(repository: Repository, layout: Layout, state: BatchState) -> str | None:
     """A branch that has the batch's work: its head, or after a squash or a rebase its last audit record."""
+    from integration_guard.audit import branch_with_change
     from kernel.audit import audit_folder
 
     git, namespaces = repository.git, ("refs/heads", "refs/remotes")
@@ -133,7 +134,11 @@ def _branch_with_work(repository: Repository, layout: Layout, state: BatchState)
             names, folder = branches(), audit_folder(step.task_id, state.batch_id)
             asked = os.fsencode("".join(f"{name}:{folder}\n" for name in names))
             kinds = git.text("cat-file", "--batch-check=%(objecttype)", stdin=asked).splitlines()
-            return next((name for name, kind in zip(names, kinds, strict=True) if kind == "tree"), None)
+            with_record = (name for name, kind in zip(names, kinds, strict=True) if kind == "tree")
+            lanes = f"{layout.lane_branches}/*"
+            return next(with_record, None) or branch_with_change(
+                repository, step.commit, state.base_head, lanes
+            )
     return None
 
 

@@ -86,7 +86,7 @@ def grown_by(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
 
 
 def has_work(layout: Layout, state: BatchState) -> bool:
-    """Whether a rebuild is due, or some child has neither landed nor been skipped. Format 1 kept that in the journal."""
+    """Whether there is a rebuild or a child to finish. Format 1 kept the children's states in the journal."""
     is_current = state.format_version == FORMAT_VERSION
     states = states_of(state, read_records(layout, state)) if is_current else state.shown_states()
     return state.is_rebuilding or any(each not in DONE for each in states.values())

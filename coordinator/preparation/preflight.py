@@ -17,9 +17,10 @@ from coordinator.preparation.hosts import ChosenHosts, check_choices, check_host
 from coordinator.preparation.prepared_run import PreparedRun, commands_of
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.refusal import Reason, Refusal, State
+from integration_guard.audit_branch import fetch_command
 from integration_guard.cluster.job_spec import host_and_port
 from integration_guard.errors import LineageBroken
-from integration_guard.lineage import landed_in, trace
+from integration_guard.lineage import lacks_records, landed_in, trace
 from kernel.policy import Policy
 from kernel.scope import Scope
 from lanes.git.location import Location
@@ -153,7 +154,7 @@ def authorize(prepared: PreparedRun, *, yes: bool, digest: str | None, head: str
 
 
 def authorization(prepared: PreparedRun, state: BatchState) -> list[PlanAuthorized]:
-    """The event that makes the journal's plan that of `prepared`, if it is not. It writes to tasks' stores."""
+    """The event that makes the journal's plan that of `prepared`, if it is not. It lifts old skips."""
     plan, policy = prepared.plan, prepared.policy
     done = [[task.is_done for task in each.tasks] for each in (state.plan, plan)]
     if (state.digest, state.plan, state.policy, done[0]) == (prepared.digest, plan, policy, done[1]):
@@ -198,7 +199,7 @@ def _changed_rules(old: Policy, new: Policy) -> Iterator[str]:
 
 
 def check_landed_unchanged(prepared: PreparedRun, landed: dict[str, str]) -> None:
-    """`landed` has the intent's hash for each landed task. One that is to be revised or dropped may change."""
+    """`landed` has the intent's hash for each landed task. One that is leaving the branch may change."""
     slug, leaving = prepared.layout.slug, prepared.recorded.leaving if prepared.recorded else ()
     planned = {task.id: task.intent.hash for task in prepared.plan.tasks}
     if edited := [each for each in landed if planned.get(each) != landed[each] and each not in leaving]:
@@ -234,6 +235,13 @@ def _branch_exists(prepared: PreparedRun, why: str) -> Refusal:
             Reason.BRANCH_EXISTS,
             f"The branch {layout.branch} exists, and this shallow clone has too little of it to resume it.",
             f"git fetch --unshallow && {run_command(layout.slug)} --yes",
+        )
+    if prepared.tip and lacks_records(prepared.repository, prepared.tip):
+        return Refusal(
+            Reason.BRANCH_EXISTS,
+            f"The branch {layout.branch} exists, and cannot be resumed without its audit records.",
+            f"Fetch them with `{fetch_command(layout.slug)}`, or start again after"
+            f" `laneway abandon {layout.slug}`.",
         )
     return Refusal(
         Reason.BRANCH_EXISTS,

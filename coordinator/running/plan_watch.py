@@ -1,4 +1,4 @@
-"""Noticing that the plan's file has changed under a run, so that no task starts with text that was replaced."""
+"""Noticing that the plan's file has changed during a run, so that no task starts with its old text."""
 
 from dataclasses import dataclass, replace
 

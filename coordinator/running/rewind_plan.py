@@ -1,4 +1,4 @@
-"""What `sync`, `drop` and `revise` do to the branch: where it goes back to, and what lands again. Blocking."""
+"""For `sync`, `drop` and `revise`: where the branch goes back to, and what lands again. Blocking."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

@@ -103,7 +103,7 @@ class Rewinder:
         self.guard.branch = replace(self.guard.branch, batch=batch_of(journal), policy=state.policy)
 
     async def tried(self, found: ChildFound) -> ChildFound:
-        """The task's work may have been changed since it was taken in, and that is not the batch's to undo."""
+        """Its work may have been changed since it was taken in, and that is not the batch's to undo."""
         child = self.journal.state.children[found.task_id]
         failed = await self.check_runner.failures(found.commit, child.task.intent.descriptors, found.task_id)
         if failed and not found.checks_fail:
@@ -115,7 +115,7 @@ class Rewinder:
         return replace(found, checks_fail=bool(failed))
 
     def _reopen(self, state: BatchState, rewind: RewindStarted) -> None:
-        """Keep the old head, and tell each task's record. While the task is on the branch, nobody reads that."""
+        """Keep the old head, and tell each task's record. Nothing acts on that while it is landed."""
         layout = self.journal.layout
         for head in {state.head, rewind.old_head} - {rewind.head}:
             self.repository.git.run("-c", "core.fsync=reference", "update-ref", layout.old_head(head), head)

@@ -52,6 +52,7 @@ TASK_EVENTS = (
     task.Decided(RETRY),
     task.AttemptStarted(),
     task.SessionBegan(Session("pi", "session", Usage(), ("pi", "--session-id", "session"))),
+    task.Described("Add a\n\nIt was missing."),
     task.AttemptEnded(True, Session("pi", "session", USAGE)),
     task.Snapshotted(SNAPSHOT, (CHANGE,)),
     task.Disturbed(),
