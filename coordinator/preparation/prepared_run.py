@@ -17,6 +17,7 @@ from coordinator.batch.layout import ABANDONED, Layout
 from coordinator.batch.state import BatchState
 from coordinator.plan import Plan, Task
 from coordinator.preparation.hosts import describe_reviewer
+from coordinator.preparation.listings import Listings
 from coordinator.readers.initiative import check_slug, read_plan
 from coordinator.readers.rules import Read, read_floors, read_no_touch
 from coordinator.readers.settings import SETTINGS_FILE, merge_layers, read_settings, without
@@ -182,6 +183,9 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
         base = recorded.rewinding.base
     read_at_base = partial(repository.read_file, base)
     floors = read_floors(read_at_base)
+    forbidden = (*NEVER_IN_SCOPE, *read_no_touch(read_at_base))
+    templates = recorded.plan.templates if recorded and not starts_at_head else ()
+    resumed = (batch, tip) if batch and tip and not recorded else None
     plan = read_plan(
         repository.root,
         slug,
@@ -190,6 +194,7 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
         env=env,
         origin_urls=partial(origin_urls, repository.git),
         why_carrier=settings.whence("carrier"),
+        lister=Listings(repository, base, forbidden, templates, resumed),
     )
     policy = policy_of(settings, plan, read_at_base)
     kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
@@ -212,7 +217,7 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
 
 def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
     """Raises `Refusal`."""
-    forbidden = (*plan.sources, *NEVER_IN_SCOPE, *read_no_touch(read_at_base))
+    forbidden = (*plan.sources, *filter(None, [plan.task_list]), *NEVER_IN_SCOPE, *read_no_touch(read_at_base))
     return Policy(
         shared=(*settings.shared_paths, *settings.union_paths),
         protected=settings.protect,

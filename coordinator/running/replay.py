@@ -122,8 +122,8 @@ class Replay:
                 await self._integrate(store, delivery, old)
         await tasks.journal.flush()
         await tasks.read_record(task_id)
-        if done := self._with_guard.pop(task_id, None):
-            done.set()
+        if task_id in self._with_guard:
+            self._with_guard.pop(task_id).set()
         else:
             task_status.started()
 
