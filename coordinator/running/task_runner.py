@@ -116,7 +116,8 @@ class TaskRunner:
                 if store.record.phase is Phase.WORKING and not store.record.behind:
                     await store.apply(events.Outdated())  # More may have landed while it had no lock.
             if store.record.phase is not Phase.SETTLED:
-                await self._work(child, store)
+                with self.guard.expecting():
+                    await self._work(child, store)
             if store.record.phase is not Phase.SETTLED or store.record.skipped:
                 return False
             if self._is_out_of_turn(child):
