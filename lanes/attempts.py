@@ -11,16 +11,19 @@ from trio.to_thread import run_sync
 from kernel import events
 from kernel.digest import digest
 from kernel.evidence import QaEvidence
-from kernel.failure import Cause, Failure
+from kernel.failure import ESCALATED, Cause, Failure
 from kernel.intent import Descriptor
-from kernel.record import Phase, TaskRecord
+from kernel.record import Phase, TaskRecord, or_escalated
 from lanes import objections
-from lanes.events import CheckEnded, Step, StepEntered
+from lanes.events import AgentName, CheckEnded, Step, StepEntered
 from lanes.executor import attempt_folder, execute
+from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
+from lanes.pause import SlotReleased
 from lanes.proof import prove
 from lanes.review import Review
+from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
 from lanes.verdict import Checker, Verdict
@@ -29,6 +32,7 @@ from lanes.verdict import Checker, Verdict
 _FOR_A_PERSON = frozenset(
     {
         Cause.QUESTION,
+        Cause.MANUAL,
         Cause.CRITICAL_RISK,
         Cause.PROTECTED_CHANGE,
         Cause.REVIEW_INCOMPLETE,
@@ -56,36 +60,66 @@ class Attempts:
         return self.lane.store.record
 
     async def run(self) -> None:
-        """Goes on from wherever the record is. Raises `HostUnavailable`, `GitError` or `OSError`."""
+        """Goes on from wherever the record is, until the task settles or parks, or its lane is to be moved.
+
+        Raises `HostUnavailable`, `SlotReleased`, `GitError` or `OSError`.
+        """
         store = self.lane.store
+        if self.record.phase is Phase.PARKED:
+            return
         if self.record.attempts:
             await self.lane.snapshot()  # A crash or a person may have left more than the record knows.
         # Set-up that fails on a lane with changes may be the changes' fault, which the executor can fix.
         if not self.record.files.changes and (failure := await self._run_setup()):
             await store.apply(events.Parked(failure))
-        while self.record.phase in (Phase.WORKING, Phase.JUDGING):
+        while self.record.phase in (Phase.WORKING, Phase.JUDGING) and not self.record.behind:
             if self.record.phase is Phase.WORKING:
                 failure = await self._work()
             elif not (failure := await self._judge()):
                 await store.apply(events.Settled())
             if failure and failure.cause in _FOR_A_PERSON:
-                await store.apply(events.Parked(failure))
+                await self._give_up(events.Parked(failure))
             elif failure:
                 # A shutdown signals agents and checks as well as Laneway, and is no fault of the task's.
                 await trio.lowlevel.checkpoint()
-                await store.apply(events.Failed(failure, self.hosts.failure_limit))
+                await self._give_up(events.Failed(failure, self.hosts.failure_limit))
+
+    async def _give_up(self, event: events.Failed | events.Parked) -> None:
+        await self.lane.store.apply(*or_escalated(self.record, event, len(self.hosts.escalation)))
 
     async def _work(self) -> Failure | None:
+        if self.record.intent.manual:
+            return Failure(Cause.MANUAL, "It is marked `manual`, so no agent is given it.")
         if not (self.record.failure and self.record.failure.cause is Cause.SETUP_FAILED):
             await self._run_setup()  # If this fails, it fails again before QA, and is reported there.
-        if self.hosts.pause.is_on:
-            self._enter(Step.WAITING)
-            await self.hosts.pause.wait()
+        if not (agent := await self._free_agent()):
+            return None
         failure = self.record.failure
         if failure and failure.cause is Cause.SCOPE_ESCAPE:
             # The scope may have been widened since, and then the executor must not be told to undo its work.
             failure = await run_sync(self._inspect_files)
-        return await execute(self.lane, self.hosts, self.folder, failure)
+        return await execute(self.lane, self.hosts, agent, self.folder, failure)
+
+    async def _free_agent(self) -> Agent | None:
+        """Wait for one. None if the task has been given up, since its stronger agent is unavailable."""
+        roster, stronger = self.hosts.roster, self.hosts.escalated_to(self.record.rung)
+        agents = (stronger,) if stronger else self.hosts.executors
+        try:
+            if not roster.first_free(agents):
+                self._enter(Step.WAITING, by=agents[0].name)
+                if stronger and roster.gives_way(self.record.intent.task_id, stronger):
+                    raise SlotReleased  # The other tasks' agent may well be free.
+            return await roster.wait_for(agents)
+        except HostUnavailable as error:
+            if not stronger:
+                raise
+            # With no escalation only this task would have been parked, so the batch goes on.
+            last, why = self.record.failure, f"{stronger.name} is unavailable. {error}"
+            failure = Failure(Cause.HOST_FAILED, why)
+            if last and last.cause in ESCALATED:
+                failure = replace(last, detail=f"{last.detail}\n{why}")
+            await self._give_up(events.Parked(failure))
+            return None
 
     async def _judge(self) -> Failure | None:
         policy = self.lane.policy
@@ -168,11 +202,11 @@ class Attempts:
         hosts = replace(self.hosts, angles=objections.review_angles(record, policy, self.hosts.angles))
         if not hosts.angles or record.reviewed_from(hosts.angles):
             return None
-        if hosts.reviewer is None:
+        if not hosts.reviewers:
             return None if record.reviewed else objections.need_of_review(record, policy)
         self._enter(Step.REVIEW)
         context, grown = self.lane.workspace.context, policy.grown(record.intent, record.files.paths)
-        review = Review(context, hosts, hosts.reviewer, record, grown, self.scratch, self._logs)
+        review = Review(context, hosts, record, grown, self.scratch, self._logs)
         reviewed, failure = await review.run()
         await self.lane.store.apply(reviewed)
         return failure
@@ -181,8 +215,8 @@ class Attempts:
     def _logs(self) -> Path:
         return attempt_folder(self.folder, self.record.attempts)
 
-    def _enter(self, step: Step, log: Path | None = None) -> None:
+    def _enter(self, step: Step, log: Path | None = None, by: AgentName | None = None) -> None:
         record = self.record
         self.hosts.notify(
-            StepEntered(record.intent.task_id, step, record.attempts, str(log) if log else None)
+            StepEntered(record.intent.task_id, step, record.attempts, str(log) if log else None, by)
         )

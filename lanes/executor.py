@@ -1,5 +1,6 @@
 """Running the executor once in a lane, and taking its question if it asks one."""
 
+import math
 import os
 import secrets
 from contextlib import suppress
@@ -11,13 +12,16 @@ from trio.to_thread import run_sync
 
 from kernel import events
 from kernel.failure import Cause, Failure
-from lanes.events import AgentActive, Spent, Step, StepEntered
+from kernel.usage import Session
+from lanes.events import EXECUTOR, AgentActive, Spent, Step, StepEntered
 from lanes.git.files import delete_tree
-from lanes.hosts.protocol import Assignment, Ending
+from lanes.hosts.protocol import Assignment, Ending, HostResult
 from lanes.lane import Lane, Recorder
 from lanes.pause import Caller, SlotReleased
 from lanes.processes.ports import temporary_root
+from lanes.processes.supervisor import Supervisor
 from lanes.prompts import conflicting_work, executor_prompt, recent_subjects
+from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
 from lanes.text import printable
 
@@ -32,8 +36,10 @@ def attempt_folder(folder: Path, attempt: int) -> Path:
     return folder / f"attempt-{attempt}"
 
 
-async def execute(lane: Lane, hosts: TaskHosts, folder: Path, to_fix: Failure | None) -> Failure | None:
-    """Run the executor and take the snapshot.
+async def execute(
+    lane: Lane, hosts: TaskHosts, agent: Agent, folder: Path, to_fix: Failure | None
+) -> Failure | None:
+    """Run `agent` and take the snapshot.
 
     The task is then JUDGING, or PARKED with a question, unless the host failed or was busy.
     Raises `HostUnavailable` or `SlotReleased`.
@@ -65,23 +71,24 @@ async def execute(lane: Lane, hosts: TaskHosts, folder: Path, to_fix: Failure | 
         hosts.notify(AgentActive(task_id, activity))
 
     step = Step.REPAIR if record.repairs or record.exclusive else Step.AGENT
-    hosts.notify(StepEntered(task_id, step, record.attempts, str(log)))
+    hosts.notify(StepEntered(task_id, step, record.attempts, str(log), agent.name))
     assignment = Assignment(
-        prompt, lane.place.path, env, log, hosts.host_timeout, on_activity, record.session
+        prompt, lane.place.path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
     )
     try:
-        outcome = await hosts.executor.execute(workspace.context.supervisor, assignment)
+        outcome = await _in_own_session(agent, workspace.context.supervisor, assignment, store)
+        hosts.notify(Spent(task_id, outcome.usage, agent.name))
         finished = outcome.ending is Ending.DONE and not await question.collect()
         await _keep_message(store, question)
         await store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))
-        hosts.notify(Spent(task_id, outcome.usage))
     finally:
         # Also when the batch is stopped, so that the lane's branch has the half-done work.
         await question.collect()
         with trio.CancelScope(shield=True):
             await lane.snapshot()
     has_asked = await _park_with_question(store, folder)
-    outcome = hosts.pause.on_result(outcome, Caller(hosts.executor.name, task_id))
+    agents = hosts.executors if agent in hosts.executors else ()
+    outcome = hosts.roster.on_result(agents, agent, outcome, Caller(agent.host.name, task_id))
     if has_asked:
         return None
     if outcome.ending is Ending.UNEXPLAINED:
@@ -90,6 +97,31 @@ async def execute(lane: Lane, hosts: TaskHosts, folder: Path, to_fix: Failure | 
     if cause := _CAUSES.get(outcome.ending):
         return Failure(cause, outcome.detail, str(log))
     return None
+
+
+async def _in_own_session(
+    agent: Agent, supervisor: Supervisor, assignment: Assignment, store: Recorder
+) -> HostResult:
+    """Run `agent`, which resumes only a session that it began. A new one is stored as soon as it has an id."""
+    owner = "" if agent.name.agent == EXECUTOR.agent else agent.key
+    resumed = session if (session := store.record.session) and session.owner == owner else None
+    send, receive = trio.open_memory_channel[Session](math.inf)
+
+    async def store_sessions() -> None:
+        with trio.CancelScope(shield=True):
+            async for began in receive:
+                if (owned := replace(began, owner=owner)) != store.record.session:
+                    await store.apply(events.SessionBegan(owned))
+
+    try:
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(store_sessions)
+            with send:
+                assignment = replace(assignment, session=resumed)
+                outcome = await agent.host.execute(supervisor, assignment)
+    except ExceptionGroup as group:
+        raise group.exceptions[0] from None  # Callers tell errors apart by their type.
+    return replace(outcome, session=outcome.session and replace(outcome.session, owner=owner))
 
 
 async def _keep_message(store: Recorder, question: "Question") -> None:

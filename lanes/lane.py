@@ -11,6 +11,7 @@ from trio.to_thread import run_sync
 from kernel import events
 from kernel.events import Event
 from kernel.evidence import Change, Snapshot
+from kernel.failure import Cause, Failure
 from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord
 from kernel.store import TaskStore
@@ -22,6 +23,7 @@ from lanes.git.submodules import declared, has_unpublished
 from lanes.objections import weakens
 from lanes.processes.ports import Reservation
 from lanes.steward import Place, find_filled, provision
+from lanes.text import listed
 from lanes.verdict import Verdict
 from lanes.workspaces.context import Context
 from lanes.workspaces.file_times import FileTimes
@@ -198,15 +200,22 @@ class Lane:
         await self.snapshot()
         record, repository = self.store.record, self.workspace.context.repository
 
-        def move() -> events.Moved:
+        def move() -> list[Event]:
             merged = merge_onto(repository, record.files, head, union=self.policy.is_union)
             moved = self._commit(head, merged.tree)
             self.place.pin(repository, record.files.commit, "before-move")
             self.place.pin(repository, moved.commit, "after-move")
             self.workspace.list_ignored_files()
-            return events.Moved(moved, tuple(dict.fromkeys(record.conflicts + merged.conflicts)))
+            event = events.Moved(moved, tuple(dict.fromkeys(record.conflicts + merged.conflicts)))
+            if not (record.as_is and merged.conflicts):
+                return [event]
+            detail = (
+                f"It conflicts with what has landed in {listed(merged.conflicts)}\n"
+                "In the lane, each now has conflict markers or, where it could not be merged, your version."
+            )
+            return [event, events.Parked(Failure(Cause.INTEGRATION_CONFLICT, detail, paths=merged.conflicts))]
 
-        await self.store.apply(await run_sync(move))
+        await self.store.apply(*await run_sync(move))
         await self._restore()
 
     def _take_snapshot(self) -> tuple[Snapshot, tuple[Change, ...]]:

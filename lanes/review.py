@@ -21,9 +21,11 @@ from kernel.record import TaskRecord
 from lanes.events import AgentActive, Spent, Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.git.repository import Repository
-from lanes.hosts.protocol import Assignment, Ending, Host, HostResult
+from lanes.hosts.command import CommandHost
+from lanes.hosts.protocol import Assignment, Ending, HostResult
 from lanes.pause import Caller, SlotReleased
 from lanes.prompts import read_specs, reviewer_prompt
+from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
 from lanes.text import one_line, printable
 from lanes.workspaces.context import Context
@@ -115,7 +117,6 @@ _FILE_DIFF = re.compile(r"^(?=diff --git )", re.MULTILINE)
 class Review:
     context: Context
     hosts: TaskHosts
-    reviewer: Host
     record: TaskRecord
     grown: tuple[str, ...]
     scratch: Path
@@ -192,16 +193,29 @@ class Review:
             def on_activity(text: str) -> None:
                 hosts.notify(AgentActive(task_id, f"{angle}: {text}"))
 
+            reviewers = list(hosts.reviewers)
             while True:
-                await hosts.pause.wait()
+                agent = await hosts.roster.wait_for(reviewers)
                 names = (self.logs / f"review-{angle}-{number}.log" for number in itertools.count(1))
                 log = next(name for name in names if not name.exists())
-                assignment = Assignment(prompt, path, env, log, hosts.host_timeout, on_activity)
-                outcome = await self.reviewer.answer(self.context.supervisor, assignment, SCHEMA)
-                hosts.notify(Spent(task_id, outcome.usage))
-                outcome = hosts.pause.on_result(outcome, Caller(self.reviewer.name, task_id, angle))
-                if outcome.ending is not Ending.BUSY:
+                assignment = Assignment(
+                    prompt, path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
+                )
+                outcome = await agent.host.answer(self.context.supervisor, assignment, SCHEMA)
+                hosts.notify(Spent(task_id, outcome.usage, agent.name))
+                caller = Caller(agent.host.name, task_id, angle)
+                outcome = hosts.roster.on_result(reviewers, agent, outcome, caller)
+                if outcome.ending in (Ending.BUSY, Ending.DENIED):
+                    continue
+                if agent is reviewers[0] or not _is_no_reviewer(agent, outcome):
                     return outcome, log
+                reviewers.remove(agent)
+                await run_sync(checkout.restore, record.files.commit, [diff_file])  # It may have edited.
+
+
+def _is_no_reviewer(agent: Agent, outcome: HostResult) -> bool:
+    """A command of `fallback` may only know how to edit."""
+    return isinstance(agent.host, CommandHost) and not outcome.answer.strip()
 
 
 def legible_diff(repository: Repository, old: str, new: str, *pathspecs: str) -> str:

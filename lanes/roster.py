@@ -45,13 +45,17 @@ class Roster:
     def gives_way(self, task_id: str, agent: Agent) -> bool:
         """True the first time that a task is to wait for `agent`. Started again, it waits in its slot."""
         is_first = (task_id, agent.key) not in self._gave_way
-        self._gave_way ^= {(task_id, agent.key)}
+        self._gave_way.add((task_id, agent.key))
         return is_first
 
     def on_result(
         self, agents: Sequence[Agent], agent: Agent, result: HostResult, caller: Caller
     ) -> HostResult:
-        """As `Pause.on_result`, but it raises `HostUnavailable` only if no other of `agents` can help."""
+        """As `Pause.on_result`, but it raises `HostUnavailable` only if none of `agents` can help.
+
+        Without `agents` it never raises: the next call of `first_free` does.
+        """
+        self._gave_way.discard((caller.task_id, agent.key))
         pause = self._pauses[agent.key]
         self._begun.clear()
         try:
@@ -66,7 +70,7 @@ class Roster:
 
     def _require_hope(self, agents: Sequence[Agent]) -> None:
         faults = {each.name: fault for each in agents if (fault := self._pauses[each.key].lasting_fault)}
-        if len(faults) < len(agents):
+        if not agents or len(faults) < len(agents):
             return
         first = faults[agents[0].name]
         if len(agents) == 1:

@@ -1,18 +1,19 @@
 """Choosing the executor and the reviewer of each task from the settings and the plan."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from coordinator.plan import Task
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
+from kernel.digest import digest
 from kernel.intent import Risk
 from kernel.policy import Policy
-from lanes.events import Notice
+from lanes.events import EXECUTOR, REVIEWER, AgentName, Notice
 from lanes.hosts.catalog import HOST_NAMES, check_choice, open_host
 from lanes.hosts.command import CommandHost
 from lanes.hosts.protocol import Host, HostChoice, HostUnavailable, InvalidChoice
-from lanes.roster import Roster
+from lanes.roster import Agent, Roster
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
 
@@ -21,6 +22,7 @@ Choice = HostChoice | str | None
 
 _EXECUTOR = ("host", "model", "effort", "host_args")
 _REVIEWER = ("reviewer_host", "reviewer_model", "reviewer_effort", "reviewer_args")
+_LISTS = ("fallback", "escalation")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,14 @@ def check_choices(settings: Settings, tasks: Iterable[Task]) -> None:
                     check_choice(choice)
             except InvalidChoice as error:
                 detail = f"{_about(task)}{error}{settings.whence(*keys)}"
+                raise _invalid(detail, "Correct it, and run this again.") from error
+    for key in _LISTS:
+        for name, listed_choice in _listed(settings, key):
+            try:
+                if isinstance(listed_choice, HostChoice):
+                    check_choice(listed_choice)
+            except InvalidChoice as error:
+                detail = f"{name}: {error}{settings.whence(key)}"
                 raise _invalid(detail, "Correct it, and run this again.") from error
 
 
@@ -73,26 +83,39 @@ def check_hosts(
         raise _no_host()
     check_reviewers(settings, tasks, policy)
     kinds = {(task.host, task.model, task.effort): task for task in tasks}
-    return [hosts_for(settings, task, env) for task in kinds.values()]
+    chosen = []
+    for task in kinds.values():
+        executor, reviewer = _own_agents(settings, task, env)
+        chosen.append(ChosenHosts(executor.host, reviewer.host if reviewer else None))
+    others = (agent for key in _LISTS if tasks for agent in listed_agents(settings, key, env))
+    return [*chosen, *(ChosenHosts(agent.host, None) for agent in others)]
 
 
-def hosts_for(settings: Settings, task: Task, env: Mapping[str, str]) -> ChosenHosts:
-    """Raises `Refusal`."""
-    executor, reviewer = _executor(settings, task), _reviewer(settings, task)
-    if executor is None:
-        raise _no_host()
-    return ChosenHosts(_open(executor, settings, env), _open(reviewer, settings, env) if reviewer else None)
+def listed_agents(settings: Settings, key: str, env: Mapping[str, str]) -> tuple[Agent, ...]:
+    """Those of the setting `key`, which is `fallback` or `escalation`. Raises `Refusal`."""
+    agents = []
+    for name, choice in _listed(settings, key):
+        try:
+            agents.append(_agent(name, choice, _open_host(choice, env)))
+        except HostUnavailable as error:
+            detail = f"{name}: {error}{settings.whence(key)}"
+            action = f"{error.remedy} Or take it out of `{key}`."
+            raise Refusal(Reason.HOST_UNAVAILABLE, detail, action) from error
+    return tuple(agents)
 
 
 def task_hosts(
     settings: Settings, task: Task, env: Mapping[str, str], roster: Roster, notify: Callable[[Notice], None]
 ) -> TaskHosts:
     """Raises `Refusal`."""
-    chosen = hosts_for(settings, task, env)
+    executor, reviewer = _own_agents(settings, task, env)
+    fallback = listed_agents(settings, "fallback", env)
     return TaskHosts(
-        executor=chosen.executor,
-        reviewer=chosen.reviewer,
-        pause=roster._pauses[""],
+        executors=(executor, *fallback),
+        escalation=listed_agents(settings, "escalation", env),
+        reviewers=(reviewer, *fallback) if reviewer else (),
+        roster=roster,
+        idle_timeout=settings.idle_timeout,
         notify=notify,
         host_timeout=settings.host_timeout,
         failure_limit=settings.qa_failure_limit,
@@ -117,6 +140,28 @@ def first_reviewer(settings: Settings, tasks: Iterable[Task | None], env: Mappin
         action = "Pass --reviewer-host or --reviewer-command, or set one of them in laneway.toml."
         raise _invalid("No reviewer is set.", action)
     return _open(choice, settings, env)
+
+
+def _own_agents(settings: Settings, task: Task, env: Mapping[str, str]) -> tuple[Agent, Agent | None]:
+    """The task's executor and reviewer."""
+    executor, reviewer = _executor(settings, task), _reviewer(settings, task)
+    if executor is None:
+        raise _no_host()
+    return (
+        _agent(EXECUTOR.agent, executor, _open(executor, settings, env)),
+        _agent(REVIEWER.agent, reviewer, _open(reviewer, settings, env)) if reviewer else None,
+    )
+
+
+def _listed(settings: Settings, key: str) -> Iterator[tuple[str, HostChoice | str]]:
+    for number, each in enumerate(getattr(settings, key), 1):
+        choice = each.host_command or HostChoice(each.host, each.model, each.effort, each.host_args)
+        yield f"{key} {number}", choice
+
+
+def _agent(name: str, choice: HostChoice | str, host: Host) -> Agent:
+    parts = (host.name, choice.model, choice.effort) if isinstance(choice, HostChoice) else ()
+    return Agent(AgentName(name, " ".join(filter(None, parts))), host, digest(choice))
 
 
 def _executor(settings: Settings, task: Task | None) -> Choice:
@@ -145,15 +190,19 @@ def _reviewer(settings: Settings, task: Task | None) -> Choice:
     if like is None:
         return None
     model, effort = settings.reviewer_model or like.model, settings.reviewer_effort or like.effort
-    return HostChoice(like.name, model, effort, settings.reviewer_args)
+    command = like.args if like.name == "acp" else ()  # An ACP agent's arguments are its whole command.
+    return HostChoice(like.name, model, effort, settings.reviewer_args or command)
+
+
+def _open_host(choice: HostChoice | str, env: Mapping[str, str]) -> Host:
+    return CommandHost(choice) if isinstance(choice, str) else open_host(choice, env)
 
 
 def _open(choice: HostChoice | str, settings: Settings, env: Mapping[str, str]) -> Host:
-    if isinstance(choice, str):
-        return CommandHost(choice)
     try:
-        return open_host(choice, env)
+        return _open_host(choice, env)
     except HostUnavailable as error:
+        assert isinstance(choice, HostChoice)
         keys = [key for key in ("host", "reviewer_host") if getattr(settings, key) == choice.name]
         raise Refusal(Reason.HOST_UNAVAILABLE, f"{error}{settings.whence(*keys)}", error.remedy) from error
 
