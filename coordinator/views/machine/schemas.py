@@ -6,7 +6,7 @@ from pydantic import TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema
 
 from coordinator.batch.report import Report
-from coordinator.readers.toml_plan import PlanFile
+from coordinator.readers.plan_tables import PlanFile
 from coordinator.settings import Settings
 
 _MODELS: dict[str, type] = {"plan": PlanFile, "settings": Settings, "report": Report}
