@@ -1,7 +1,9 @@
 """Laneway's Python API. These names keep working from release to release; no others are promised."""
 
 from coordinator.actions.abandon import Abandoned, abandon
+from coordinator.actions.apply import apply
 from coordinator.actions.decisions import approve, skip, stop
+from coordinator.actions.rebuild import drop, revise, sync
 from coordinator.actions.retry import retry
 from coordinator.actions.status import status
 from coordinator.actions.stepping_in import Taken, take, tell
@@ -27,12 +29,16 @@ __all__ = [
     "State",
     "Taken",
     "abandon",
+    "apply",
     "approve",
+    "drop",
     "retry",
+    "revise",
     "run_batch",
     "skip",
     "status",
     "stop",
     "take",
     "tell",
+    "sync",
 ]
