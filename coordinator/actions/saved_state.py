@@ -1,0 +1,174 @@
+"""`laneway state save` and `restore`: moving a batch to another clone, as from one CI job to the next.
+
+The file is a zip archive of the batch's state folder, its refs, and the objects that its base lacks. No work
+tree is in it: a lane's files are a commit, from which the next run makes the lane again.
+"""
+
+import os
+import sqlite3
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from coordinator.actions.pushing import FormerHeads, Lease
+from coordinator.batch.layout import Layout, state_root
+from coordinator.batch.lookup import find_repository, open_batch
+from coordinator.batch.runner_lock import runner_lock
+from coordinator.errors import refusing
+from coordinator.readers.initiative import check_slug
+from coordinator.refusal import Reason, Refusal
+from lanes.git.repository import Repository
+from lanes.git.transfer import Remote
+
+_MANIFEST, _PACK, _STATE = "manifest.json", "objects.pack", "state"
+# What belongs to this machine's processes. SQLite's backup takes in the write-ahead log.
+_LEFT_OUT = (".lock", "-wal", "-shm", ".new")
+
+
+class _Manifest(BaseModel):
+    slug: str
+    needs: list[str]
+    """The commits that the clone must have."""
+    refs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Restored:
+    initiative: str
+    warnings: tuple[str, ...]
+
+
+def save_state(slug: str, file: Path, *, cwd: Path | None = None) -> None:
+    """Raises `Refusal`, also while the batch runs."""
+    with open_batch(slug, cwd) as journal, runner_lock(journal.layout):
+        journal.catch_up()
+        layout, repository = journal.layout, Repository(journal.layout.location, os.environ)
+        refs = repository.refs(*_namespaces(layout))
+        # A base that was never pushed goes along. So does all history, if there is no origin to get it from.
+        published = repository.refs("refs/remotes/origin")
+        others = [
+            commit for ref, commit in published.items() if not ref.startswith("refs/remotes/origin/imm-")
+        ]
+        fork = (
+            repository.git.text("merge-base", journal.state.base_head, *others, ok=(0, 1)) if others else ""
+        )
+        manifest = _Manifest(slug=slug, needs=fork.split(), refs=refs)
+        wanted = "".join(f"{each}\n" for each in (*refs.values(), *(f"^{each}" for each in manifest.needs)))
+        options = ("--revs", "--delta-base-offset", "--stdout", "--quiet")
+        pack = repository.git.run("pack-objects", *options, stdin=wanted.encode()).stdout
+        with tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".laneway-") as scratch:
+            draft = Path(scratch, "archive")
+            with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+                archive.writestr(_MANIFEST, manifest.model_dump_json())
+                archive.writestr(_PACK, pack, zipfile.ZIP_STORED)
+                for path in _state_files(layout):
+                    source = (
+                        _copy_of_store(path, Path(scratch, "store")) if path.suffix == ".sqlite" else path
+                    )
+                    archive.write(source, f"{_STATE}/{path.relative_to(layout.state)}")
+            draft.chmod(0o600)  # Logs may hold secrets.
+            draft.replace(file)
+
+
+def restore_state(slug: str, file: Path, *, cwd: Path | None = None) -> Restored:
+    """Into a clone that has no state of this batch. Raises `Refusal`."""
+    check_slug(slug)
+    layout = Layout(find_repository(cwd), slug)
+    repository = Repository(layout.location, os.environ)
+    with refusing(slug):
+        if layout.state.exists() and any(layout.state.iterdir()):
+            detail = f"This clone has a batch {slug} already."
+            action = (
+                f"Restore it in a fresh clone, or first put this one aside with `laneway abandon {slug}`."
+            )
+            raise Refusal(Reason.BRANCH_EXISTS, detail, action)
+        state_root(layout.location).mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=state_root(layout.location), prefix="_restoring-") as scratch:
+            manifest = _unpack(file, Path(scratch), layout)
+            _check_clone(repository, layout, manifest)
+            repository.git.run("index-pack", "--stdin", stdin=Path(scratch, _PACK).read_bytes())
+            updates = "".join(f"update {ref} {commit}\n" for ref, commit in manifest.refs.items())
+            repository.git.run("update-ref", "--stdin", stdin=updates.encode())
+            Path(scratch, _STATE).rename(
+                layout.state
+            )  # Last, so that the command can be repeated after a kill.
+        return Restored(slug, tuple(_take_in_pushes(repository, slug, cwd)))
+
+
+def _namespaces(layout: Layout) -> tuple[str, ...]:
+    return layout.ref, layout.audit_ref, layout.lane_refs, layout.pins("").rstrip("/")
+
+
+def _state_files(layout: Layout) -> Iterator[Path]:
+    for path in sorted(layout.state.rglob("*")):
+        if path.is_file() and not path.is_symlink() and not path.name.endswith(_LEFT_OUT):
+            yield path
+
+
+def _copy_of_store(store: Path, copy: Path) -> Path:
+    """A store that is damaged goes along as it is, and the next run names it."""
+    copy.unlink(missing_ok=True)
+    try:
+        with closing(sqlite3.connect(store)) as source, closing(sqlite3.connect(copy)) as target:
+            source.backup(target)
+    except sqlite3.OperationalError as error:
+        raise OSError(f"{store}: {error}") from error
+    except sqlite3.DatabaseError:
+        return store
+    return copy
+
+
+def _unpack(file: Path, folder: Path, layout: Layout) -> _Manifest:
+    action = f"Name a file that `laneway state save {layout.slug} FILE` wrote."
+    try:
+        with zipfile.ZipFile(file) as archive:
+            manifest = _Manifest.model_validate_json(archive.read(_MANIFEST))
+            archive.getinfo(_PACK), archive.getinfo(f"{_STATE}/{layout.journal.name}")
+            archive.extractall(folder)
+    except (FileNotFoundError, IsADirectoryError) as error:
+        raise Refusal(Reason.INVALID_REQUEST, f"{file} cannot be read: {error.strerror}.", action) from None
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError):
+        raise Refusal(Reason.INVALID_REQUEST, f"{file} is no saved batch, or is damaged.", action) from None
+    folders = tuple(f"{each}/" for each in _namespaces(layout))
+    if manifest.slug != layout.slug or not all(f"{ref}/".startswith(folders) for ref in manifest.refs):
+        raise Refusal(Reason.INVALID_REQUEST, f"{file} holds another batch, {manifest.slug}.", action)
+    return manifest
+
+
+def _check_clone(repository: Repository, layout: Layout, manifest: _Manifest) -> None:
+    for commit in manifest.needs:
+        if not repository.resolve(commit):
+            detail = f"This clone lacks the commit {commit[:12]}, on which the saved batch is built."
+            action = "git fetch --unshallow" if repository.is_shallow else f"git fetch origin {commit}"
+            raise Refusal(Reason.REPOSITORY_UNSUPPORTED, detail, action)
+    for ref, commit in repository.refs(
+        "refs/heads/imm-batch", "refs/heads/imm-audit", layout.lane_refs
+    ).items():
+        if manifest.refs.get(ref, commit) != commit:
+            name = ref.removeprefix("refs/heads/")
+            detail = f"The branch {name} exists here, and is not where the saved batch has it."
+            raise Refusal(Reason.BRANCH_EXISTS, detail, f"Rename it: `git branch -m {name} NEW-NAME`.")
+
+
+def _take_in_pushes(repository: Repository, slug: str, cwd: Path | None) -> Iterator[str]:
+    """Move the branch up to what people have added on origin since, as a run with no state would."""
+    former = FormerHeads()
+    with open_batch(slug, cwd, former.on_event) as journal:
+        layout = journal.layout
+    lease = Lease(layout, Remote(repository, "origin"), former.commits)
+    ours, theirs = repository.resolve(layout.ref), repository.resolve(layout.origin_ref)
+    if not (ours and theirs) or lease.is_known(theirs, ours):
+        return
+    if lease.can_follow(theirs, ours):
+        repository.swap_ref(layout.ref, theirs, ours)
+    else:
+        yield (
+            f"{layout.branch} on origin is at {theirs[:12]}, which does not build on the saved batch."
+            f" `laneway pr {slug}` will not overwrite it."
+        )

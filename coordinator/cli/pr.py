@@ -1,0 +1,134 @@
+"""`laneway pr`."""
+
+import sys
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import click
+
+from coordinator.cli.arguments import slug_argument
+from coordinator.cli.output import json_option, show_json, show_result
+from coordinator.plan import run_command
+from coordinator.refusal import Reason, Refusal
+from coordinator.views.terminal.streams import say, show
+from coordinator.views.wording import count
+from lanes.text import listed, one_line
+
+if TYPE_CHECKING:
+    from coordinator.pull_request.feedback import FeedbackList
+
+_VERBS = {"opened": "Opened", "updated": "Updated", "unchanged": "Up to date:", "merged": "Merged already:"}
+
+
+@click.command(epilog="Example: laneway pr parser --draft")
+@slug_argument
+@click.option("--remote", default="origin", metavar="NAME", show_default=True, help="Where to push.")
+@click.option("--base", metavar="BRANCH", help="What to merge into. By default, what the batch began from.")
+@click.option("--draft", is_flag=True, help="Open it as a draft.")
+@click.option("--overwrite", metavar="COMMIT", help="Replace someone else's push, which ends at this commit.")
+@click.option(
+    "--feedback", is_flag=True, help="Push nothing. Turn review threads and failed CI into revisions."
+)
+@click.option("--assign", multiple=True, metavar="ID=TASK", help="Give this feedback to this task.")
+@click.option("--dry-run", is_flag=True, help="Only show the feedback.")
+@click.option("--yes", is_flag=True, help="Take the feedback without a prompt, whatever it is.")
+@click.option("--approve-digest", metavar="DIGEST", help="Take only the feedback with this digest.")
+@click.option("--run", "and_run", is_flag=True, help="Carry out the revisions at once.")
+@json_option
+def pr(
+    slug: str,
+    remote: str,
+    base: str | None,
+    draft: bool,
+    overwrite: str | None,
+    feedback: bool,
+    assign: tuple[str, ...],
+    dry_run: bool,
+    yes: bool,
+    approve_digest: str | None,
+    and_run: bool,
+    as_json: bool,
+) -> int:
+    """Push the batch, and open or update its pull request. It never merges, approves or resolves."""
+    if feedback and (base or draft or overwrite):
+        raise click.UsageError("--feedback pushes nothing, so it takes no --base, --draft or --overwrite.")
+    if not feedback and (assign or dry_run or yes or approve_digest or and_run):
+        raise click.UsageError("--assign, --dry-run, --yes, --approve-digest and --run go with --feedback.")
+    if not all("=" in each for each in assign):
+        raise click.UsageError("--assign takes the id of some feedback and a task, as in 1a2b3c4d=lexer.")
+    if not feedback:
+        _publish(slug, remote, base, draft, overwrite, as_json)
+        return 0
+    from coordinator.pull_request.feedback import read_feedback, revise_with
+
+    found = read_feedback(slug, remote, assigned=dict(each.split("=", 1) for each in assign))
+    (say if as_json else show)("\n".join(_feedback_lines(found)))
+    if found.notes and not dry_run:
+        _authorize(found, yes, approve_digest)
+        found = revise_with(found)
+    from coordinator.actions.status import status
+
+    is_running = status(slug).state == "running"
+    if found.revised and and_run and not is_running:
+        from coordinator.cli.run import run
+
+        return int(click.get_current_context().invoke(run, slug=slug, as_json=as_json))
+    if as_json:
+        show_json(found)
+    elif found.revised:
+        next_step = "The running batch takes it from here." if is_running else f"Next: {run_command(slug)}"
+        show(f"\nTo be revised: {listed(found.revised)}.\n{next_step}")
+    return 0
+
+
+def _publish(
+    slug: str, remote: str, base: str | None, draft: bool, overwrite: str | None, as_json: bool
+) -> None:
+    from coordinator.pull_request.publish import publish
+
+    done = publish(slug, remote, base=base, draft=draft, overwrite=overwrite)
+    if done.pushed:
+        say(f"Pushed {' and '.join(done.pushed)} to {remote}.")
+    for warning in done.warnings:
+        say(f"warning: {warning}")
+    if done.pull_request:
+        show_result(as_json, done, [f"{_VERBS[done.pull_request]} {done.url}"])
+    else:
+        say(f"{remote} is not on GitHub. Open or update the request there with this title and body.\n")
+        show_result(as_json, done, [done.title, "", done.body.rstrip()])
+
+
+def _feedback_lines(found: "FeedbackList") -> Iterator[str]:
+    yield found.url
+    groups = {
+        f"For {name}": [each for each in found.feedback if name in each.task_ids] for name in found.notes
+    }
+    groups["For no task"] = [each for each in found.feedback if not each.task_ids]
+    for heading, items in groups.items():
+        if items:
+            yield f"\n{heading}:"
+        for item in items:
+            source = "failed in CI" if item.kind == "ci" else f"by {item.author}"
+            yield f"  {item.id}  {item.where}, {source}"
+            details = (item.summary, item.why_not and f"({item.why_not})", one_line(item.url, 300))
+            yield from (f"            {each}" for each in details if each)
+    if not found.feedback:
+        yield "No new feedback."
+    if any(item.text and not item.task_ids for item in found.feedback):
+        yield "\n`--assign ID=TASK` gives one of these to a task."
+    if found.checks_running:
+        yield f"\nNot finished in CI: {count(found.checks_running, 'check')}."
+
+
+def _authorize(found: "FeedbackList", yes: bool, digest: str | None) -> None:
+    action = f"Read the list, then pass --approve-digest {found.digest} or --yes."
+    if digest is not None and digest != found.digest:
+        detail = f"The feedback has the digest {found.digest}, not the one that was approved."
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, action)
+    if yes or digest:
+        return
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise Refusal(Reason.NOT_AUTHORIZED, "Nobody has authorized these revisions.", action)
+    if not click.confirm(f"\nRevise {count(len(found.notes), 'task')}?", err=True):
+        action = "Resolve on GitHub the threads that no agent should get, and run this again."
+        raise Refusal(Reason.NOT_AUTHORIZED, "You declined.", action)

@@ -1,0 +1,1 @@
+"""`laneway pr`: the batch branch as a pull request, and its reviewers' feedback as revisions. Blocking."""

@@ -1,0 +1,275 @@
+"""`laneway pr --feedback`: turning review threads and failed CI into revisions. It only reads from GitHub."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+from coordinator.actions.rebuild import revise
+from coordinator.actions.retry import MAX_NOTE_LENGTH
+from coordinator.batch.lookup import child_named, open_batch, read_states
+from coordinator.batch.state import ChildState
+from coordinator.github import ci
+from coordinator.github.pulls import PullRequest, Pulls
+from coordinator.github.reviews import Comment, Thread, Writers, requests_for_changes, unresolved_threads
+from coordinator.pull_request.authorship import Authorship
+from coordinator.pull_request.body import Body
+from coordinator.pull_request.notes import Feedback, HandledFeedback, Kind, feedback_id, note_for
+from coordinator.pull_request.session import Session, open_session
+from coordinator.refusal import Reason, Refusal
+from kernel.digest import digest
+from kernel.locks import file_lock
+from lanes.git.transfer import TransferFailed
+from lanes.text import one_line, printable, shortened
+
+_MAX_TEXT = 6000
+_HUNK_LINES = 12
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeedbackList:
+    initiative: str
+    number: int
+    url: str
+    digest: str
+    """Of the notes, for `--approve-digest`."""
+    feedback: tuple[Feedback, ...]
+    """What has not been handled yet."""
+    notes: dict[str, str]
+    """For each task that is to be revised."""
+    checks_running: int
+    revised: tuple[str, ...] = ()
+
+
+def read_feedback(
+    slug: str, remote: str = "origin", *, assigned: Mapping[str, str] | None = None, cwd: Path | None = None
+) -> FeedbackList:
+    """Changes no task. `assigned` has a person's choice of task for some ids. Raises `Refusal`."""
+    handled = HandledFeedback()
+    with open_session(slug, remote, cwd, handled.on_event) as session:
+        pulls, pull = _open_pull(session)
+        reader = _Reader(session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled)
+        results = ci.results_of(pulls.github, pulls.into.full_name, pull.head.sha)
+        found = [*reader.threads(), *reader.reviews(), *reader.failures(results)]
+        items, notes = _distribute(session, _reassigned(session, found, assigned or {}), pull.number)
+    return FeedbackList(
+        initiative=slug,
+        number=pull.number,
+        url=pull.html_url,
+        digest=digest((slug, list(notes.items()))),
+        feedback=tuple(items),
+        notes=notes,
+        checks_running=sum(result.outcome == "running" for result in results),
+    )
+
+
+def revise_with(listed: FeedbackList, *, cwd: Path | None = None) -> FeedbackList:
+    """Record one revision for each task of the list. Raises `Refusal`."""
+    handled, slug = HandledFeedback(), listed.initiative
+    with (
+        open_batch(slug, cwd, handled.on_event) as journal,
+        file_lock(journal.layout.state / "feedback.lock"),
+    ):
+        journal.catch_up()
+        if any(item.id in handled.ids for item in listed.feedback if item.task_ids):
+            detail = "Another command has handled some of this feedback meanwhile."
+            raise Refusal(Reason.INVALID_REQUEST, detail, "Run the same command again.")
+        for task_id, note in listed.notes.items():
+            revise(slug, task_id, note=note, cwd=cwd)
+    return replace(listed, revised=tuple(listed.notes))
+
+
+def _open_pull(session: Session) -> tuple[Pulls, PullRequest]:
+    layout = session.journal.layout
+    if not session.pulls:
+        detail = f"{session.remote.name} is not on GitHub, and Laneway reads feedback only from there."
+        action = f"Pass each comment on with `laneway revise {layout.slug} TASK --note TEXT`."
+        raise Refusal(Reason.INVALID_REQUEST, detail, action)
+    if not ((pull := session.pulls.latest()) and pull.state == "open"):
+        detail = f"{layout.branch} has no open pull request in {session.pulls.into.full_name}."
+        raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway pr {layout.slug}")
+    return session.pulls, pull
+
+
+class _Reader:
+    """Finds the feedback that is not among `handled`, and the tasks that it is about."""
+
+    def __init__(self, session: Session, pulls: Pulls, pull: PullRequest, handled: Collection[str]) -> None:
+        self._session, self._pull, self._handled = session, pull, handled
+        self._github, self._name = pulls.github, pulls.into.full_name
+        self._writers = Writers(self._github, self._name)
+        self._has = cache(self._fetch)
+        self._authorship = cache(self._read_authorship)
+
+    def threads(self) -> Iterator[Feedback]:
+        for thread, comments in unresolved_threads(self._github, self._pull.node_id):
+            shown = [each for each in comments if each.is_shown]
+            heard = list(filter(self._writers.wrote, shown))
+            line = thread.original_line or thread.line
+            where = f"{thread.path}:{line}" if line else thread.path
+            if shown and not heard:
+                yield _unheard("thread", where, shown[-1])
+            elif new := self._new(heard):
+                first = comments[0]
+                hunk = first.diff_hunk.splitlines()[-_HUNK_LINES:]
+                parts = [
+                    f"{where} in commit {(first.commit or 'unknown')[:12]}",
+                    *(shortened(h, 200) for h in hunk),
+                ]
+                said = (self._said(each, is_new=each in new) for each in shown)
+                task_id = self._task_of(thread, first)
+                yield replace(
+                    _from_comment("thread", where, new[-1]),
+                    text=self._quoted("\n".join(parts), "\n\n".join(said)),
+                    task_ids=(task_id,) if task_id else (),
+                    why_not=None if task_id else "no single task wrote this",
+                )
+
+    def reviews(self) -> Iterator[Feedback]:
+        for review in requests_for_changes(self._github, self._pull.node_id):
+            if review.is_shown and not self._writers.wrote(review):
+                yield _unheard("review", "review", review)
+            elif review.is_shown and self._new([review]):
+                text = self._quoted("Changes requested", self._said(review, is_new=True))
+                item = _from_comment("review", "review", review)
+                yield replace(item, text=text, why_not="it is about the whole pull request")
+
+    def failures(self, results: Sequence[ci.CiResult]) -> Iterator[Feedback]:
+        head, base = self._pull.head.sha, self._pull.base
+        # By name, so that a check that is run again on the same commit is no news.
+        by_id: dict[str, list[ci.CiResult]] = {}
+        for result in results:
+            if result.outcome == "failed" and (key := feedback_id(head, result.name)) not in self._handled:
+                by_id.setdefault(key, []).append(result)
+        on_base = ci.results_of(self._github, self._name, base.sha) if by_id else []
+        for key, same_name in by_id.items():
+            name, url = same_name[0].name, same_name[0].url
+            output = printable("\n".join(ci.output_of(self._github, self._name, each) for each in same_name))
+            if any(each.name == name and each.outcome == "failed" for each in on_base):
+                task_ids, why_not = [], f"it fails on {base.ref} too"
+            else:
+                task_ids = authorship.of_output(output) if (authorship := self._authorship(head)) else []
+                why_not = "its output points to no task's change"
+            yield Feedback(
+                id=key,
+                kind="ci",
+                where=one_line(name),
+                url=url,
+                summary=_gist(output),
+                text=self._quoted(f"{one_line(name)} on commit {head[:12]}", output),
+                task_ids=tuple(task_ids),
+                why_not=None if task_ids else why_not,
+            )
+
+    def _new(self, heard: Sequence[Comment]) -> Sequence[Comment]:
+        """Those after the last that was handled."""
+        done = (place for place, each in enumerate(heard, 1) if feedback_id(each.id) in self._handled)
+        return heard[max(done, default=0) :]
+
+    def _said(self, comment: Comment, *, is_new: bool) -> str:
+        if not self._writers.wrote(comment):
+            return "[A comment by someone who may not write to the repository is left out.]"
+        return f"{comment.login} wrote{'' if is_new else ' earlier, and you have seen it'}:\n{comment.body}"
+
+    def _quoted(self, heading: str, text: str) -> str:
+        text = self._github.without_token(printable(text)).strip()
+        lines = "\n".join(shortened(line, _MAX_TEXT // 3) for line in text.split("\n"))
+        if len(lines) > _MAX_TEXT:
+            # The newest reply and a log's verdict are at the end.
+            lines = f"{lines[: _MAX_TEXT // 4]}\n[…some is left out…]\n{lines[-_MAX_TEXT * 3 // 4 :]}"
+        return f"{printable(heading)}\n\n{lines}"
+
+    def _task_of(self, thread: Thread, first: Comment) -> str | None:
+        """In the commit that the reviewer saw, if that can be had, or else in the pull request's head."""
+        authorship = self._authorship(first.commit) if first.commit else None
+        start, end = thread.original_start_line, thread.original_line
+        if authorship is None:
+            authorship, start, end = self._authorship(self._pull.head.sha), thread.start_line, thread.line
+        if authorship is None:
+            return None
+        if thread.diff_side == "LEFT" and (last := first.diff_hunk.rstrip("\r\n").rpartition("\n")[2]):
+            return authorship.of_removed_line(thread.path, last[1:])
+        if end is None:
+            return authorship.of_file(thread.path)
+        return authorship.of_lines(thread.path, min(start or end, end), end)
+
+    def _read_authorship(self, commit: str) -> Authorship | None:
+        if not self._has(commit):
+            return None
+        state = self._session.journal.state
+        bases = filter(self._has, (state.base_head, self._pull.base.sha))
+        return Authorship(self._session.remote.repository, commit, bases, state.children)
+
+    def _fetch(self, commit: str) -> bool:
+        """Another clone may have pushed it, and replaced it since."""
+        remote = self._session.remote
+        if not remote.repository.resolve(commit):
+            with suppress(TransferFailed):
+                remote.fetch(commit)
+        return remote.repository.resolve(commit) is not None
+
+
+def _from_comment(kind: Kind, where: str, comment: Comment) -> Feedback:
+    return Feedback(
+        id=feedback_id(comment.id),
+        kind=kind,
+        where=one_line(where),
+        author=comment.login,
+        url=comment.url,
+        summary=one_line(comment.body),
+    )
+
+
+def _unheard(kind: Kind, where: str, comment: Comment) -> Feedback:
+    """Without its words: an agent may be reading this list too."""
+    why_not = f"{comment.login} is no person who may write to the repository"
+    return replace(_from_comment(kind, where, comment), summary="", why_not=why_not)
+
+
+def _gist(output: str) -> str:
+    """Its last line, other than those with which Actions ends every failure."""
+    lines = (line for line in reversed(output.splitlines()) if "Process completed with exit code" not in line)
+    return one_line(next(filter(str.strip, lines), ""))
+
+
+def _reassigned(session: Session, items: list[Feedback], assigned: Mapping[str, str]) -> list[Feedback]:
+    heard = {item.id for item in items if item.text}
+    for key, task_id in assigned.items():
+        child_named(session.journal.state, task_id)
+        if key not in heard:
+            detail = f"No feedback that a task could get has the id {key!r}."
+            raise Refusal(Reason.INVALID_REQUEST, detail, "Run it without --assign to see the list.")
+    return [
+        replace(item, task_ids=(assigned[item.id],), why_not=None) if item.id in assigned else item
+        for item in items
+    ]
+
+
+def _distribute(
+    session: Session, items: list[Feedback], number: int
+) -> tuple[list[Feedback], dict[str, str]]:
+    """Leaves out, for a later time, what a task cannot take now. Also returns each task's note."""
+    journal = session.journal
+    journal.catch_up()
+    states, taken, result = read_states(journal.layout, journal.state), dict[str, list[Feedback]](), []
+
+    def obstacle(task_id: str, item: Feedback) -> str | None:
+        if states[task_id] is ChildState.SKIPPED:
+            return f"{task_id} has been dropped"
+        if journal.state.children[task_id].is_found:
+            return f"the base has the change of {task_id} already"
+        if states[task_id] is not ChildState.COMMITTED or task_id in journal.state.leaving:
+            return f"it is for {task_id}, once the batch has run and that has landed again"
+        if len(note_for([*taken.get(task_id, ()), item], number)) > MAX_NOTE_LENGTH and task_id in taken:
+            return f"it is for {task_id}, in a further round: one note cannot hold more"
+        return None
+
+    for item in items:
+        obstacles = {task_id: obstacle(task_id, item) for task_id in item.task_ids}
+        able = tuple(task_id for task_id, why in obstacles.items() if why is None)
+        for task_id in able:
+            taken.setdefault(task_id, []).append(item)
+        why_not = None if able else next(iter(obstacles.values()), item.why_not)
+        result.append(replace(item, task_ids=able, why_not=why_not))
+    return result, {task_id: note_for(its, number) for task_id, its in taken.items()}

@@ -1,0 +1,170 @@
+"""`laneway pr`: pushing the batch, and opening or updating its one pull request."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal
+
+from coordinator.actions.pushing import FormerHeads, Lease, push
+from coordinator.batch.report import Report
+from coordinator.batch.state import BatchState, ChildState
+from coordinator.github.client import GitHubError
+from coordinator.github.pulls import MAX_TITLE, PullRequest, Pulls
+from coordinator.plan import run_command
+from coordinator.pull_request.body import Body
+from coordinator.pull_request.notes import HandledFeedback
+from coordinator.pull_request.session import Session, open_session
+from coordinator.refusal import Reason, Refusal, State
+from coordinator.views.documents.render import markdown
+from coordinator.views.documents.report_data import ReportData, report_data_of
+from coordinator.views.history import History
+from coordinator.views.terminal.summary import report_now
+from lanes.text import one_line
+
+
+@dataclass(frozen=True, kw_only=True)
+class Published:
+    initiative: str
+    remote: str
+    head: str
+    pushed: tuple[str, ...] = ()
+    """The branches that moved on the remote."""
+    pull_request: Literal["opened", "updated", "unchanged", "merged"] | None = None
+    """None if the remote is not on GitHub."""
+    number: int | None = None
+    url: str | None = None
+    title: str
+    body: str = ""
+    warnings: tuple[str, ...] = ()
+
+
+def publish(
+    slug: str,
+    remote: str = "origin",
+    *,
+    base: str | None = None,
+    draft: bool = False,
+    overwrite: str | None = None,
+    cwd: Path | None = None,
+) -> Published:
+    """Raises `Refusal`."""
+    history, former, handled = History(), FormerHeads(), HandledFeedback()
+    with open_session(slug, remote, cwd, history.on_event, former.on_event, handled.on_event) as session:
+        journal, pulls = session.journal, session.pulls
+        layout, state = journal.layout, journal.state
+        latest = pulls.latest() if pulls else None
+        # From here on the journal is not read again, so the body describes the very commit that is pushed.
+        report = report_now(journal, history)
+        title = one_line(state.plan.title, MAX_TITLE) or slug
+        result = Published(initiative=slug, remote=remote, head=state.head, title=title)
+        if latest and latest.merged_at and latest.head.sha == state.head:
+            return _with_pull(result, "merged", latest)
+        _check_pushable(session, report)
+        data = report_data_of(layout, report, history)
+        pushed = push(Lease(layout, session.remote, former.commits), state.head, overwrite)
+        result = replace(result, pushed=tuple(pushed), warnings=tuple(_unfinished(report)))
+        if not pulls:
+            return replace(result, body=markdown(data))
+        try:
+            return _open_or_update(session, pulls, result, data, handled.ids, base=base, draft=draft)
+        except GitHubError as error:
+            raise GitHubError(f"{layout.branch} is pushed, but {error}", error.recovery_action) from None
+
+
+def _check_pushable(session: Session, report: Report) -> None:
+    layout, state, repository = session.journal.layout, session.journal.state, session.remote.repository
+    is_running, finish = report.state is State.RUNNING, f"Run `{run_command(layout.slug)}`"
+    action = f"{'Wait for the running batch' if is_running else finish}, then run this again."
+    if state.is_rebuilding:
+        detail = f"{layout.branch} has a sync, drop or revision that is not finished."
+        if report.state is State.NEEDS_HUMAN:
+            detail, action = f"{detail} {report.detail}", report.recovery_action or action
+    elif report.reason is Reason.LINEAGE_BROKEN:
+        detail, action = report.detail or "", report.recovery_action or action
+    elif not (tip := repository.resolve(layout.ref)):
+        detail, action = f"{layout.branch} has been deleted.", f"laneway status {layout.slug}"
+    elif tip != state.head and not is_running:
+        detail = f"{layout.branch} has commits that no run has checked, up to {tip[:12]}."
+    elif state.head == state.base_head:
+        detail = f"{layout.branch} has no commit that its base lacks, so there is nothing to push."
+        action = f"laneway status {layout.slug}"
+    else:
+        return
+    raise Refusal(Reason.INVALID_REQUEST, detail, action)
+
+
+def _unfinished(report: Report) -> Iterator[str]:
+    if report.state is not State.COMPLETED:
+        yield f"The batch is not complete: see `laneway status {report.initiative}`."
+
+
+def _open_or_update(
+    session: Session,
+    pulls: Pulls,
+    result: Published,
+    data: ReportData,
+    handled: Collection[str],
+    *,
+    base: str | None,
+    draft: bool,
+) -> Published:
+    state, warnings = session.journal.state, list(result.warnings)
+    closes = list(_closing_lines(state, data.report, pulls.into.full_name))
+    latest = pulls.latest()  # Again, since a person may have edited the body during the push.
+    pull = latest if latest and latest.state == "open" else None
+    body = Body.parse(pull.body or "" if pull else "").around(partial(markdown, data), closes, handled)
+    if body is None:
+        warnings.append("The body is left as it was: what people wrote there leaves no room for the report.")
+    if pull is None:
+        base = base or _base_branch(session) or pulls.into.default_branch
+        pull = pulls.open(result.title, body or "", base, draft=draft)
+        result = _with_pull(result, "opened", pull)
+        if latest and not latest.merged_at:
+            warnings.append(f"An earlier pull request of this branch was closed: {latest.html_url}")
+    else:
+        wanted = {"body": (body, (pull.body or "").replace("\r\n", "\n")), "base": (base, pull.base.ref)}
+        changes = {key: new for key, (new, old) in wanted.items() if new and new != old}
+        pull = pulls.update(pull, **changes) if changes else pull
+        result = _with_pull(result, "updated" if changes or result.pushed else "unchanged", pull)
+        if draft and not pull.draft:
+            warnings.append("--draft is only for a new pull request. Convert this one on its page.")
+    if closes and pull.base.ref != pulls.into.default_branch:
+        warnings.append(
+            f"GitHub closes the tasks' issues only with a merge into {pulls.into.default_branch}."
+        )
+    repository = session.remote.repository
+    if repository.resolve(pull.base.sha) and not repository.is_ancestor(state.base_head, pull.base.sha):
+        warnings.append(
+            f"The batch began from {state.base_head[:12]}, which {pull.base.ref} on GitHub lacks."
+            " The pull request shows those commits too."
+        )
+    return replace(result, warnings=tuple(warnings))
+
+
+def _base_branch(session: Session) -> str | None:
+    """The branch that the batch follows, without the name of its remote."""
+    repository, name = session.remote.repository, session.journal.state.base_ref
+    if not name or repository.resolve(f"refs/heads/{name}"):
+        return name
+    return name.partition("/")[2] if repository.resolve(f"refs/remotes/{name}") else None
+
+
+def _closing_lines(state: BatchState, report: Report, into: str) -> Iterator[str]:
+    home = state.plan.github_repository or ""
+    for child in report.children:
+        if child.state is ChildState.COMMITTED and (issue := state.children[child.task_id].task.issue):
+            yield f"Closes {'' if home.lower() == into.lower() else home}#{issue}"
+
+
+def _with_pull(
+    result: Published, what: Literal["opened", "updated", "unchanged", "merged"], pull: PullRequest
+) -> Published:
+    return replace(
+        result,
+        pull_request=what,
+        number=pull.number,
+        url=pull.html_url,
+        title=pull.title,
+        body=pull.body or "",
+    )

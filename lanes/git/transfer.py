@@ -1,0 +1,77 @@
+"""Fetching from a remote and pushing to it. Blocking."""
+
+import logging
+import os
+import re
+import subprocess
+from dataclasses import dataclass
+
+from lanes.git.errors import GitError
+from lanes.git.program import without_repository
+from lanes.git.repository import Repository
+
+_CREDENTIALS = re.compile(r"(?<=://)[^/\s]*@")
+_log = logging.getLogger("laneway")
+
+
+class TransferFailed(GitError):
+    """The remote was not reached, or it or a hook turned the push down."""
+
+
+@dataclass(frozen=True)
+class Remote:
+    """Every method raises `TransferFailed`."""
+
+    repository: Repository
+    name: str
+
+    @property
+    def urls(self) -> list[str]:
+        """The spellings of the address that a push goes to. Empty if there is no such remote."""
+        settings = self.repository.configuration
+        written = settings.get(f"remote.{self.name}.pushurl") or settings.get(f"remote.{self.name}.url")
+        return [written, self._url("--push")] if written else []
+
+    def tips(self, *refs: str) -> dict[str, str]:
+        """Where those of `refs` that the remote has are now."""
+        lines = (
+            line.partition("\t") for line in self._read("ls-remote", "--", self.name, *refs).splitlines()
+        )
+        return {ref: commit for commit, _, ref in lines if ref in refs}
+
+    def fetch(self, commit_or_ref: str) -> None:
+        """Get its objects. Only a remote-tracking branch may move."""
+        options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
+        self._read("fetch", *options, "--", self.name, commit_or_ref)
+
+    def push(self, commit: str, ref: str, *, expected: str | None) -> None:
+        """Move `ref` there only if it is at `expected`, or create it if that is None."""
+        lease = f"--force-with-lease={ref}:{expected or ''}"
+        self._run("push", "--quiet", "--no-follow-tags", lease, "--", self.name, f"{commit}:{ref}")
+
+    def _url(self, *options: str) -> str:
+        return self.repository.git.text("remote", "get-url", *options, "--", self.name)
+
+    def _read(self, *args: str) -> str:
+        """Asks the repository that a push goes to. With `pushurl`, a fetch would ask another."""
+        pushed_to = self._url("--push")
+        if pushed_to == self._url():
+            return self._run(*args)
+        args = tuple("laneway-push" if each == self.name else each for each in args)
+        return self._run(*args, options=("-c", f"remote.laneway-push.url={pushed_to}"))
+
+    def _run(self, *args: str, options: tuple[str, ...] = ()) -> str:
+        # Not through `Git`: ssh may ask for a passphrase on the terminal, and Git LFS uploads from a hook.
+        done = subprocess.run(
+            ["git", *options, *args],
+            cwd=self.repository.root,
+            env=without_repository(os.environ),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+        )
+        _log.debug("git %s: exit %d", " ".join(args), done.returncode)
+        if done.returncode:
+            complaint = _CREDENTIALS.sub("", done.stdout + done.stderr).strip()[-2000:]
+            raise TransferFailed(f"`git {args[0]}` to {self.name} failed: {complaint}", complaint)
+        return done.stdout
