@@ -14,7 +14,7 @@ from lanes.git.repository import Repository
 _LINE_NUMBER = re.compile(r'(?::|", line |\(|:\[|,line=| line )(\d{1,9})\b')
 _PATH = re.compile(r"[\w./@+-]+")
 _FAILURE = re.compile(r"fail|error|panic|would reformat", re.IGNORECASE)
-_HARMLESS = re.compile(r"warning|\bpassed\b", re.IGNORECASE)
+_PASSED = re.compile(r"\bPASS(?:ED)?\b")
 
 
 class Authorship:
@@ -63,7 +63,7 @@ class Authorship:
         """Test runners list the files that pass too, so a bare name counts only on a line of failure."""
         for line in output.replace("\\", "/").splitlines():
             is_failure = _FAILURE.search(line)
-            if _HARMLESS.search(line) and not is_failure:
+            if _PASSED.search(line) or ("warning" in line.lower() and not is_failure):
                 continue
             for word in _PATH.finditer(line):
                 number = _LINE_NUMBER.match(line, word.end())

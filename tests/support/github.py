@@ -135,9 +135,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def fake_github():
+def fake_github(kind=FakeGitHub):
     with ThreadingHTTPServer(("127.0.0.1", 0), _Handler) as server:
-        server.github = FakeGitHub(f"http://127.0.0.1:{server.server_port}/api/v3")
+        server.github = kind(f"http://127.0.0.1:{server.server_port}/api/v3")
         thread = threading.Thread(target=server.serve_forever, args=(0.01,))
         thread.start()
         try:

@@ -1,0 +1,187 @@
+"""`laneway pr`, against a bare repository and the loopback GitHub."""
+
+import pytest
+
+from tests.support.forge import colleague_pushes, published
+from tests.support.github import TOKEN
+from tests.support.plans import write_intent
+from tests.support.project import BRANCH
+
+pytestmark = pytest.mark.preloaded
+AUDIT = "imm-audit/work"
+
+
+@pytest.fixture
+def forge(project):
+    with published(project) as forge:
+        yield forge
+
+
+@pytest.fixture
+def landed(project, forge):
+    project.configure(audit="branch")
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    assert project.run().status == 0
+
+
+def pr(project, *flags):
+    return project.laneway("pr", "--json", *flags)
+
+
+def follow_advice(project, refusal):
+    """Run each command that a refusal names, as it is written. Returns the last one's result."""
+    for command in refusal.json["recovery_action"].split("`")[1::2]:
+        ran = project.call("sh", "-c", command)
+        assert ran.status == 0, f"{command}\n{ran.stderr}"
+
+
+def test_one_pull_request_follows_the_branch_and_keeps_what_people_added(project, forge, landed):
+    opened = pr(project, "--draft").json
+    assert (opened["pull_request"], opened["pushed"], opened["warnings"]) == ("opened", [AUDIT, BRANCH], [])
+    (pull,) = forge.pulls
+    assert (pull["title"], pull["base"]["ref"], pull["draft"]) == ("Some work", "main", True)
+    assert "| `b` |" in pull["body"] and str(project.folder) not in pull["body"]
+    assert set(forge.git("branch", "--format=%(refname:short)").split()) == {"main", AUDIT, BRANCH}
+    assert (pr(project).json["pull_request"], len(forge.writes)) == ("unchanged", 1)
+
+    pull.update(title="My title", body=f"Read this first.\r\n\r\n{pull['body']}")
+    project.laneway("drop", "b")
+    assert (pr(project).ending, forge.head) == ((2, "invalid_request"), opened["head"])
+    assert project.run().status == 0
+    assert pr(project).json["pull_request"] == "updated"
+    assert (len(forge.pulls), forge.head) == (1, project.git("rev-parse", BRANCH))
+    assert pull["title"] == "My title" and pull["body"].startswith("Read this first.")
+    assert "| `b` | skipped |" in pull["body"]
+
+    pull.update(state="closed", merged_at="2026-01-01T10:00:00Z")
+    forge.git("branch", "-D", BRANCH)
+    assert (pr(project).json["pull_request"], forge.tip(BRANCH)) == ("merged", "")
+
+
+def test_a_push_that_was_only_fetched_is_not_overwritten(project, forge, landed):
+    pr(project)
+    theirs = colleague_pushes(project, BRANCH, {"note.txt": "mine\n"}, "Add \x1b[31ma note")
+    project.git("fetch", "--quiet", "origin")
+    project.laneway("drop", "b", "--run")
+    for flags in ((), ("--overwrite", f"origin/{BRANCH}")):
+        refused = pr(project, *flags)
+        assert (refused.ending, forge.head) == ((3, "batch_head_lineage_broken"), theirs)
+    assert f"{theirs[:12]} Add a note" in refused.stderr
+    follow_advice(project, refused)
+    assert forge.git("ls-tree", "--name-only", BRANCH).split() == ["README.md", "a.txt", "note.txt"]
+
+
+@pytest.mark.extended
+def test_a_push_that_was_taken_in_may_be_rebuilt(project, forge, landed):
+    pr(project)
+    theirs = colleague_pushes(project, BRANCH, {"note.txt": "mine\n"})
+    project.git("fetch", "--quiet", "origin", f"{BRANCH}:{BRANCH}")
+    assert "no run has checked" in pr(project).json["detail"]
+    project.run()
+    project.laneway("drop", "b", "--run")
+    assert (pr(project).status, forge.git("show", f"{BRANCH}:note.txt")) == (0, "mine")
+    assert forge.head != theirs
+
+    colleague_pushes(project, BRANCH, {"more.txt": "mine\n"})
+    follow_advice(project, pr(project))
+    assert forge.head == project.git("rev-parse", BRANCH)
+
+    forge.git("branch", "-f", BRANCH, f"{BRANCH}^")
+    assert "took commits off" in pr(project).json["detail"]
+
+
+@pytest.mark.extended
+def test_a_push_between_the_look_and_the_push_is_not_overwritten(project, forge, landed):
+    """The hook, which runs as it would for `git push`, is the colleague."""
+    hook = project.root / ".git/hooks/pre-push"
+    hook.write_text(f"#!/bin/sh\ngit --git-dir='{forge.remote}' branch -f {BRANCH} main\n")
+    hook.chmod(0o755)
+    assert (pr(project).ending, forge.tip(BRANCH), forge.pulls) == ((1, "io_error"), forge.tip("main"), [])
+
+
+@pytest.mark.extended
+def test_a_fresh_clone_carries_on_and_both_clones_keep_their_records(project, forge, landed):
+    pr(project)
+    first, second = project.root, project.folder / "second"
+    project.git(
+        "clone", "--quiet", "-c", "user.name=B", "-c", "user.email=b@example.com", forge.remote, second
+    )
+    project.root = second
+    project.configure(audit="branch")
+    project.add("c")
+    assert (project.run().status, pr(project).json["pull_request"]) == (0, "updated")
+    theirs, records = forge.head, forge.tip(AUDIT)
+    project.root = first
+    project.laneway("revise", "b", "--note", "Again.", "--run")
+    assert pr(project).status == 3
+    assert pr(project, "--overwrite", theirs).status == 0
+    assert forge.git("merge-base", records, AUDIT) == records != forge.tip(AUDIT)
+    assert project.git("for-each-ref", "--contains", theirs, "refs/laneway/work/")
+
+
+@pytest.mark.extended
+def test_another_forge_gets_the_push_and_the_text_is_printed(project, forge, landed):
+    project.env = {name: value for name, value in project.env.items() if name not in forge.env}
+    ran = project.laneway("pr")
+    assert (ran.status, forge.tip(BRANCH), forge.requests) == (0, project.git("rev-parse", BRANCH), [])
+    assert ran.stdout.startswith("Some work\n\n## Some work") and "laneway:" not in ran.stdout
+    assert "laneway revise" in pr(project, "--feedback").json["recovery_action"]
+    assert (
+        pr(project, "--remote", "https://me:secret@example.invalid/x")
+        .json["recovery_action"]
+        .endswith("origin.")
+    )
+
+
+@pytest.mark.extended
+def test_a_fork_is_pushed_to_and_origin_gets_the_pull_request(project, forge, landed):
+    del project.env["GITHUB_REPOSITORY"]
+    for remote, owner in (("origin", "octo"), ("fork", "maya")):
+        url = f"https://github.example/{owner}/widgets.git"
+        project.git("config", f"remote.{remote}.url", url)
+        project.git("config", "--add", f"url.{forge.remote}.insteadOf", url)
+    assert pr(project, "--remote", "fork").json["pull_request"] == "opened"
+    assert forge.pulls[0]["head"]["label"] == f"maya:{BRANCH}"
+
+
+@pytest.mark.extended
+def test_only_the_issues_of_landed_tasks_close_with_the_merge(project, forge):
+    parent = forge.initiative("work", title="Fixes #1 for @everyone")
+    for name in "ab":
+        forge.task(parent, name)
+        write_intent(project.root, name)
+        project.script(name, f"mkdir -p src; echo {name} > src/{name}.py")
+    project.git("add", "--all")
+    project.git("commit", "--quiet", "--message", "Add the intents")
+    project.run("--carrier", "github", "--max-children", 1)
+    forge.git("branch", "release", "main")
+    warnings = pr(project).json["warnings"]
+    body = forge.pulls[0]["body"]
+    assert [line for line in body.splitlines() if line.startswith("Closes")] == ["Closes #2"]
+    assert "Fixes `#1` for `@everyone`" in body and "not complete" in warnings[0]
+    assert "only with a merge into main" in " ".join(pr(project, "--base", "release").json["warnings"])
+    assert forge.pulls[0]["base"]["ref"] == "release"
+
+
+@pytest.mark.extended
+def test_each_error_of_github_has_its_next_step(project, forge, landed):
+    for token in ("", "expired"):
+        project.env["GH_ENTERPRISE_TOKEN"] = token
+        assert "GH_ENTERPRISE_TOKEN" in pr(project).json["recovery_action"]
+    assert forge.tip(BRANCH) == ""
+    project.env["GH_ENTERPRISE_TOKEN"] = TOKEN
+    failed = pr(project, "--base", "nowhere", "--verbose")
+    assert "is pushed, but" in failed.json["detail"] and "base is invalid" in failed.json["detail"]
+    assert "--base" in failed.json["recovery_action"] and TOKEN not in failed.stderr
+
+    answer = forge.answer
+
+    def lose_the_answer(request):
+        reply = answer(request)
+        return (None, b"", {}) if request.method == "POST" else reply
+
+    forge.answer = lose_the_answer
+    assert (pr(project).json["pull_request"], len(forge.pulls)) == ("opened", 1)
+    forge.pulls[0]["state"] = "closed"
+    assert "was closed" in pr(project).json["warnings"][0]

@@ -1,0 +1,258 @@
+"""The loopback GitHub with pull requests, reviews and CI. A bare repository holds its branches.
+
+Its answers have the names and types of GitHub's OpenAPI description and GraphQL schema, for the fields that
+Laneway reads.
+"""
+
+import re
+import subprocess
+from contextlib import contextmanager
+
+from tests.support.github import REPOSITORY, REPOSITORY_ID, TOKEN, FakeGitHub, fake_github
+
+NOT_FOUND = 404, {"message": "Not Found"}, {}
+ROLES = {"maintain": "write", "triage": "read"}
+
+
+def invalid(**error):
+    return 422, {"message": "Validation Failed", "errors": [{"resource": "PullRequest"} | error]}, {}
+
+
+class LogStore(FakeGitHub):
+    """The other host, to which a job's log redirects."""
+
+    def answer(self, request):
+        self.requests.append(request)
+        log = self.logs.get(int(request.path.rpartition("/")[2]))
+        return (200, log.encode(), {}) if log and request.query.get("sig") == "signature" else (503, b"", {})
+
+
+class Forge(FakeGitHub):
+    def __init__(self, url):
+        super().__init__(url)
+        self.remote = self.store = None
+        self.pulls, self.threads, self.reviews, self.runs, self.statuses = [], [], [], [], []
+        self.roles = {"maya": "maintain"}
+        self.page_size = 100
+        self.comments = 0
+
+    def git(self, *args):
+        return subprocess.run(["git", *args], cwd=self.remote, capture_output=True, text=True).stdout.strip()
+
+    def tip(self, branch):
+        return self.git("rev-parse", "-q", "--verify", f"refs/heads/{branch}")
+
+    @property
+    def head(self):
+        return self.tip(self.pulls[-1]["head"]["ref"])
+
+    @property
+    def writes(self):
+        return [(each.method, each.path) for each in self.requests if _writes(each)]
+
+    def said(self, body, by="maya", **fields):
+        self.comments += 1
+        return {
+            "id": f"PRRC_{self.comments}",
+            "url": f"https://github.example/{REPOSITORY}/pull/1#discussion_r{self.comments}",
+            "body": body,
+            "state": "SUBMITTED",
+            "isMinimized": False,
+            "author": {"__typename": "User", "login": by} if isinstance(by, str) else by,
+            "diffHunk": "",
+            "originalCommit": {"oid": self.head},
+        } | fields
+
+    def thread(self, path, line, *comments, **fields):
+        """Each comment is from `said`, or is the text of one."""
+        thread = {"id": f"PRRT_{len(self.threads)}", "isResolved": False, "path": path, "diffSide": "RIGHT"}
+        thread |= {"line": line, "startLine": None, "originalLine": line, "originalStartLine": None}
+        thread["comments"] = [self.said(each) if isinstance(each, str) else each for each in comments]
+        self.threads.append(thread | fields)
+        return self.threads[-1]
+
+    def check_run(self, name, conclusion="failure", *, log=None, notes=(), commit=None, app="github-actions"):
+        number = 7000 + len(self.runs)
+        annotations = [
+            {
+                "path": path,
+                "start_line": line,
+                "end_line": line,
+                "annotation_level": level,
+                "message": message,
+            }
+            for path, line, level, message in notes
+        ]
+        run = {"id": number, "name": name, "head_sha": commit or self.head, "conclusion": conclusion}
+        run |= {"status": "completed" if conclusion else "in_progress", "app": {"slug": app}}
+        run["html_url"] = f"https://github.example/{REPOSITORY}/actions/runs/1/job/{number}"
+        run["output"] = {"title": None, "summary": None, "text": None, "annotations_count": len(notes)}
+        self.runs.append((run, annotations))
+        if log is not None:
+            self.store.logs[number] = log
+
+    def status(self, context, state, description):
+        status = {"context": context, "state": state, "description": description, "target_url": None}
+        self.statuses.append((self.head, status))
+
+    def answer(self, request):
+        path = re.sub(rf"^/api/v3/(repos/{REPOSITORY}|repositories/{REPOSITORY_ID})", "", request.path)
+        routes = {
+            "": lambda _: (200, {"id": REPOSITORY_ID, "full_name": REPOSITORY, "default_branch": "main"}, {}),
+            r"/api/v3/repos/(\w+/widgets)": lambda _, name: (
+                200,
+                {"full_name": name, "default_branch": "main"},
+                {},
+            ),
+            r"/pulls": self._pulls,
+            r"/pulls/(\d+)": self._update,
+            r"/collaborators/([^/]+)/permission": self._permission,
+            r"/commits/(\w+)/check-runs": self._check_runs,
+            r"/commits/(\w+)/status": self._status,
+            r"/check-runs/(\d+)/annotations": self._annotations,
+            r"/actions/jobs/(\d+)/logs": self._log,
+            r"/api/graphql": self._graphql,
+        }
+        is_overridden = any(request.path.endswith(ending) for ending, _ in self.overrides)
+        for pattern, route in routes.items():
+            if not is_overridden and (found := re.fullmatch(pattern, path)):
+                self.requests.append(request)
+                if request.headers["Authorization"] != f"Bearer {TOKEN}":
+                    return 401, {"message": "Bad credentials"}, {}
+                request.rest = path
+                return route(request, *found.groups())
+        return super().answer(request)
+
+    def _listing(self, request, items, key=None):
+        request.query["per_page"] = min(int(request.query.get("per_page", 30)), self.page_size)
+        status, page, headers = self._page(request, request.rest, items)
+        return status, {"total_count": len(items), key: page} if key else page, headers
+
+    def _current(self, pull):
+        for side in ("head", "base") if pull["state"] == "open" else ():
+            pull[side]["sha"] = self.tip(pull[side]["ref"])
+        return pull
+
+    def _pulls(self, request):
+        if request.method == "GET":
+            state, head = request.query.get("state", "open"), request.query["head"]
+            found = [
+                each
+                for each in self.pulls
+                if state in ("all", each["state"]) and each["head"]["label"] == head
+            ]
+            return self._listing(request, list(map(self._current, found[::-1])))
+        sent, number = request.body, len(self.pulls) + 1
+        head = {"label": sent["head"], "ref": sent["head"].partition(":")[2]}
+        if any(each["state"] == "open" and each["head"]["label"] == sent["head"] for each in self.pulls):
+            return invalid(code="custom", message=f"A pull request already exists for {sent['head']}.")
+        for field, branch in (("base", sent["base"]), ("head", head["ref"])):
+            if not self.tip(branch):
+                return invalid(field=field, code="invalid")
+        if len(sent["title"]) > 256 or len(sent["body"]) > 65_536:
+            return invalid(code="custom", message="is too long")
+        pull = {"number": number, "node_id": f"PR_{number}", "state": "open", "merged_at": None}
+        pull |= {"html_url": f"https://github.example/{REPOSITORY}/pull/{number}", "draft": sent["draft"]}
+        pull |= {"title": sent["title"], "body": sent["body"], "head": head, "base": {"ref": sent["base"]}}
+        self.pulls.append(pull)
+        return 201, self._current(pull), {}
+
+    def _update(self, request, number):
+        pull, sent = self.pulls[int(number) - 1], dict(request.body)
+        if len(sent.get("body", "")) > 65_536:
+            return invalid(code="custom", message="body is too long (maximum is 65536 characters)")
+        pull["base"]["ref"] = sent.pop("base", pull["base"]["ref"])
+        pull.update({key: value for key, value in sent.items() if key in ("title", "body", "state")})
+        return 200, self._current(pull), {}
+
+    def _permission(self, _, login):
+        role = self.roles.get(login)
+        return (200, {"permission": ROLES.get(role, role), "role_name": role}, {}) if role else NOT_FOUND
+
+    def _check_runs(self, request, commit):
+        return self._listing(
+            request, [run for run, _ in self.runs if run["head_sha"] == commit], "check_runs"
+        )
+
+    def _status(self, request, commit):
+        return self._listing(request, [each for sha, each in self.statuses if sha == commit], "statuses")
+
+    def _annotations(self, request, number):
+        return self._listing(request, self.runs[int(number) - 7000][1])
+
+    def _log(self, _, number):
+        if int(number) not in self.store.logs:
+            return NOT_FOUND
+        return 302, b"", {"Location": f"{self.store.url}/logs/{number}?sig=signature"}
+
+    def _graphql(self, request):
+        query, variables = request.body["query"], request.body["variables"]
+        sizes = {name: int(size) for name, size in re.findall(r"(\w+)\(first: (\d+)", query)}
+        if not query.startswith("query") or max(sizes.values()) > 100:
+            return 200, {"errors": [{"type": "EXCESSIVE_PAGINATION", "message": "Not allowed."}]}, {}
+        asked = set(re.findall(r"\w+", query))
+
+        def page(name, items, after=None):
+            start = int(after or 0)
+            end = start + min(sizes[name], self.page_size)
+            nodes = [{key: value for key, value in each.items() if key in asked} for each in items[start:end]]
+            for node in (each for each in nodes if "comments" in each):
+                node["comments"] = page("comments", node["comments"])
+            info = {"hasNextPage": end < len(items), "endCursor": str(end) if nodes else None}
+            return {"pageInfo": info, "nodes": nodes}
+
+        alias, name = re.search(r"(\w+): (\w+)\(first", query).groups()
+        lists = {(each["id"], "comments"): each["comments"] for each in self.threads}
+        lists[self.pulls[-1]["node_id"], "reviewThreads"] = self.threads
+        lists[self.pulls[-1]["node_id"], "latestOpinionatedReviews"] = self.reviews
+        found = page(name, lists[variables["id"], name], variables["after"])
+        return 200, {"data": {"node": {alias: found}}}, {}
+
+
+def _writes(request):
+    is_query = request.path.endswith("/graphql") and request.body["query"].startswith("query")
+    return request.method != "GET" and not is_query
+
+
+def job_log(*steps):
+    """As Actions writes it. Each step is a command, its output, and its exit status."""
+    lines = ["Current runner version: '2.330.0'"]
+    for command, output, status in steps:
+        lines += [
+            f"##[group]Run {command}",
+            f"\x1b[36;1m{command}\x1b[0m",
+            "##[endgroup]",
+            *output.splitlines(),
+        ]
+        lines += [f"##[error]Process completed with exit code {status}."] if status else []
+    lines += ["Post job cleanup.", "Cleaning up orphan processes"]
+    return "\ufeff" + "".join(f"2026-01-01T10:00:00.1234567Z {line}\n" for line in lines)
+
+
+@contextmanager
+def forge_for(remote):
+    with fake_github(Forge) as forge, fake_github(LogStore) as forge.store:
+        forge.remote, forge.store.logs = remote, {}
+        yield forge
+
+
+@contextmanager
+def published(project):
+    """Gives the project a remote `origin` that has its main branch, and a token for it."""
+    remote = project.folder / "remote.git"
+    project.git("clone", "--quiet", "--bare", project.root, remote)
+    project.git("remote", "add", "origin", remote)
+    project.git("fetch", "--quiet", "origin")
+    with forge_for(remote) as forge:
+        project.env |= forge.env
+        yield forge
+
+
+def colleague_pushes(project, branch, files, message="Add a colleague's change"):
+    """From a clone of their own. Returns the commit."""
+    desk = project.folder / f"colleague-{len(list(project.folder.glob('colleague-*')))}"
+    identity = ("-c", "user.name=Maya", "-c", "user.email=maya@example.com")
+    project.git("clone", "--quiet", *identity, "--branch", branch, project.folder / "remote.git", desk)
+    project.commit(files, message, desk)
+    project.git("push", "--quiet", "origin", branch, cwd=desk)
+    return project.git("rev-parse", "HEAD", cwd=desk)
