@@ -38,7 +38,7 @@ __all__ = [
     "skip",
     "status",
     "stop",
+    "sync",
     "take",
     "tell",
-    "sync",
 ]

@@ -7,7 +7,7 @@ from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, current_report, own_state, read_states
 from coordinator.batch.report import Report, next_step
 from coordinator.batch.state import ChildState
-from coordinator.batch.tasks import read_records
+from coordinator.batch.tasks import read_record, read_records
 from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
@@ -44,6 +44,10 @@ def retry(
             raise wrong_state(journal, task_id, "a parked or skipped child can be retried")
         if as_is:
             lane_of(journal, chosen[0], f"laneway retry {slug} {task_id}")
+            if read_record(journal.layout, journal.state.children[chosen[0]]).disturbed:
+                detail = f"The lane of {task_id} is not as its record has it: a run left it half-changed."
+                action = f"`laneway take {slug} {task_id}` puts it right. Make your changes after that."
+                raise Refusal(Reason.INVALID_REQUEST, detail, action)
         for each in chosen:
             decide(journal, each, Decision(Verb.RETRY, note, as_is=as_is))
         return current_report(journal)

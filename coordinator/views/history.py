@@ -12,7 +12,7 @@ from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded
 from kernel.eventlog import Entry
 from kernel.failure import Cause, Failure
 from kernel.usage import Usage
-from lanes.events import AttemptFailed, CheckEnded, FindingsChanged, HostsPaused, Spent, Step, StepEntered
+from lanes.events import AttemptFailed, CheckEnded, FindingsChanged, Spent, Step, StepEntered
 from lanes.text import listed, one_line
 
 # These may come long after a runner was killed, so they are no sign that it still ran.
@@ -99,7 +99,6 @@ class History:
         self._flaky: list[CheckEnded] = []
         self._modified: dict[str, set[str]] = defaultdict(set)
         self.suspended: dict[str, CheckSuspended] = {}
-        self.pause_detail = ""
         self.base_check: events.BaseCheckStarted | None = None
         """The one that is running."""
         self.base_checks_passed = 0
@@ -114,7 +113,8 @@ class History:
 
     def on_event(self, entry: Entry[Event], state: BatchState) -> None:
         self.state, event = state, entry.event
-        if not isinstance(event, _FROM_OTHERS):
+        is_taken = isinstance(event, events.ChildParked) and event.failure.cause is Cause.TAKEN
+        if not (is_taken or isinstance(event, _FROM_OTHERS)):
             self.advance(entry.at)
         if isinstance(event, _ENDS_BATCH_CHECKS):
             self.base_check = None
@@ -149,11 +149,9 @@ class History:
                 self.timelines[task_id].failed_attempts.append(FailedAttempt(attempt, failure, by_guard))
                 self._close(task_id, failed=True)
             case events.ChildParked(task_id):
-                self._close(task_id, failed=True)
+                self._close(task_id, failed=not is_taken)
             case ChildLanded(task_id) | events.ChildSkipped(task_id):
                 self._close(task_id)
-            case HostsPaused():
-                self.pause_detail = event.detail
             case events.Warned(text) if text not in self._warnings:
                 self._warnings.append(text)
 

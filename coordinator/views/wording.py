@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
+from coordinator.batch.agents import AgentReport
 from coordinator.batch.report import ChildReport, Report
 from coordinator.batch.state import RUNNING, ChildState
 from coordinator.refusal import Reason, State
 from coordinator.views.styles import Styled, Tone
+from lanes.events import EXECUTOR, AgentName
 from lanes.text import listed, one_line
 
 
@@ -47,6 +49,15 @@ def grown_or_merged(report: Report) -> list[ChildReport]:
     """Those that grew come first, since the plan did not say that. Then those with most merged paths."""
     found = (child for child in report.children if child.grown or child.merged)
     return sorted(found, key=lambda child: (not child.grown, -len(child.merged)))
+
+
+def agents_to_compare(report: Report) -> list[tuple[str, AgentReport]]:
+    """Each with its name. Empty if the executor did all the work, as the batch's own figures then tell."""
+    workers = [each for each in report.agents if each.attempts or each.landed]
+    if len(workers) <= 1 and all(each.agent == EXECUTOR.agent for each in workers):
+        return []
+    active = (each for each in report.agents if each in workers or each.cost_usd is not None)
+    return [(one_line(str(AgentName(each.agent, each.program or ""))), each) for each in active]
 
 
 def growth_and_merges(grown: Sequence[str], merged: Sequence[str] = (), limit: int = 5) -> str:

@@ -114,7 +114,7 @@ def test_a_rate_limit_pauses_the_executor_and_the_reviewer(project, model, host)
     project.add("a", risk="material")
     ran = run(project, host, "--qa-failure-limit", 1)
     assert (ran.ending, project.landed()) == ((0, None), ["a"])
-    assert len(re.findall(r"hosts pause .*429", ran.stderr)) == 2
+    assert len(re.findall(r"(?:executor|reviewer) .* pauses .*429", ran.stderr)) == 2
 
 
 def test_claude_codes_blocking_verdict_is_reworked_until_one_is_clean(project, model):

@@ -11,7 +11,7 @@ from coordinator.views.history import History, describe_base_check
 from coordinator.views.styles import Line, Styled, Tone
 from coordinator.views.wording import ChildOutcome, clock_time, count, dollars, stopwatch
 from kernel.usage import Usage
-from lanes.events import Step
+from lanes.events import EXECUTOR, Step
 from lanes.text import listed, one_line
 
 _MOST_WAITING = 8
@@ -98,10 +98,13 @@ class Board:
 
     def _notices(self, now: float) -> Iterator[Line]:
         state = self._history.state
-        if state.paused_until > now:
-            until, left = clock_time(state.paused_until, now), stopwatch(state.paused_until - now)
-            why = one_line(self._history.pause_detail)
-            yield [Styled(f"No agent starts until {until}, in {left}: ", Tone.WARNING), why]
+        limits = state.agents.limits(now)
+        for name, limit in limits.items():
+            until = f"until {clock_time(limit.until, now)}, in {stopwatch(limit.until - now)}"
+            stand_in = limit.paused.stand_in
+            meanwhile = f"; {stand_in.agent} stands in" if stand_in and stand_in not in limits else ""
+            text = one_line(f"{name} is paused {until}{meanwhile}", 400)
+            yield [Styled(f"{text}: ", Tone.WARNING), one_line(limit.paused.detail)]
         if base_check := self._history.base_check:
             passed = f", {number} passed" if (number := self._history.base_checks_passed) else ""
             yield [Styled("Trying the base: ", Tone.BUSY), describe_base_check(base_check), passed]
@@ -126,6 +129,8 @@ class Board:
         step = child.step.step if child.step else Step.PROVISION
         attempt = f" {child.attempts}" if child.attempts > 1 else ""
         doing = child.activity
+        if step is Step.WAITING and child.step and child.step.by:
+            doing = f"for {child.step.by}"
         if step is Step.QA and (spans := self._history.timelines[child.task.id].spans):
             checks = child.task.intent.descriptors
             doing = str(checks[min(spans[-1].checks_ended, len(checks) - 1)])
@@ -153,6 +158,9 @@ class Board:
 
     def _notes(self, child: Child) -> Iterator[str]:
         """They are short, to leave room for what the child is doing."""
+        by = child.step.by if child.step and child.step.step is not Step.WAITING else None
+        if by and by.agent != EXECUTOR.agent:
+            yield f"{by.agent}  "
         failed = self._history.timelines[child.task.id].failed_attempts
         if paths := next((each.failure.paths for each in reversed(failed) if each.by_guard), ()):
             yield f"conflict in {_cut(one_line(listed(paths, 1)), _NAME_WIDTH)}  "

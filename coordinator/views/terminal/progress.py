@@ -16,7 +16,7 @@ from coordinator.views.styles import Line, Styled, Tone, render
 from coordinator.views.wording import clock_time, count, duration, growth_and_merges
 from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted
 from kernel.eventlog import Entry
-from lanes.events import AttemptFailed, CheckEnded, HostsPaused, Step, StepEntered
+from lanes.events import EXECUTOR, AttemptFailed, CheckEnded, ChildEscalated, HostsPaused, Step, StepEntered
 from lanes.text import one_line
 
 
@@ -89,16 +89,20 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
         case events.ChildSkipped():
             return Styled("skipped")
         case events.PersonDecided(_, decision):
-            return Styled(f"a person decided: {decision.verb}")
+            note = f": {one_line(decision.note, 200)}" if decision.note else ""
+            return Styled(f"a person decided: {decision.verb}{' as it is' * decision.as_is}{note}")
         case events.OfferRefused(_, detail):
             return Styled(f"offered lane refused: {detail}", Tone.WARNING)
         case HeadAdopted(commit):
             return Styled(f"adopted a person's commit {commit[:12]}")
         case CheckSuspended():
             return Styled(f"warning: {describe_suspension(event)}", Tone.WARNING)
-        case HostsPaused(seconds, detail):
-            until = clock_time(entry.at + seconds, entry.at)
-            return Styled(f"hosts pause for {duration(seconds)}, until {until}: {detail}", Tone.WARNING)
+        case HostsPaused(seconds, detail, by, stand_in):
+            until = f"for {duration(seconds)}, until {clock_time(entry.at + seconds, entry.at)}"
+            meanwhile = f", and {stand_in} stands in" if stand_in else ""
+            return Styled(f"{by or EXECUTOR} pauses {until}{meanwhile}: {detail}", Tone.WARNING)
+        case ChildEscalated(_, rung, reason):
+            return Styled(f"goes to escalation {rung} ({reason}), with its files", Tone.WARNING)
         case events.Warned(text):
             return Styled(f"warning: {text}", Tone.WARNING)
         case events.RunEnded(ending, reason):
@@ -112,8 +116,9 @@ def _routine(event: Event, state: BatchState) -> Styled | None:
         case events.RunStarted(max_parallel):
             tasks = count(len(state.children), "task")
             return Styled(f"{tasks} from {state.head[:12]}, at most {max_parallel} at once")
-        case StepEntered(_, step, attempt) if step in (Step.AGENT, Step.REPAIR):
-            return Styled(f"{step} started, attempt {attempt}")
+        case StepEntered(_, step, attempt, _, by) if step in (Step.AGENT, Step.REPAIR):
+            other = f", by {by}" if by and by.agent != EXECUTOR.agent else ""
+            return Styled(f"{step} started, attempt {attempt}{other}")
         case StepEntered(_, step) if step in (Step.SETUP, Step.REVIEW):
             return Styled(f"{step} started")
         case events.ScopeChanged(_, grown, exclusive=False) if grown:

@@ -13,6 +13,7 @@ from coordinator.views.styles import Line, Styled, Tone, render, wrapped
 from coordinator.views.terminal.board import Board
 from coordinator.views.wording import (
     ChildOutcome,
+    agents_to_compare,
     count,
     detail_lines,
     dollars,
@@ -23,6 +24,7 @@ from coordinator.views.wording import (
     verdict,
 )
 from kernel.failure import Cause
+from lanes.events import EXECUTOR
 from lanes.text import listed, one_line
 
 _WIDTH = 80
@@ -55,6 +57,7 @@ def summary(report: Report, history: History, *, colour: bool = False) -> str:
     idle += [] if is_running else [ChildOutcome.UNFINISHED, ChildOutcome.WAITING]
     sections: list[Iterable[Line]] = [
         _landed(groups[ChildOutcome.LANDED], history),
+        _agents(report),
         _growth_and_merges(report),
         _rejections(history),
         _warnings(history),
@@ -99,6 +102,16 @@ def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]
         yield [f"  {child.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
 
 
+def _agents(report: Report) -> Iterator[Line]:
+    if agents := agents_to_compare(report):
+        yield [Styled("Agents", Tone.STRONG)]
+    width = max((len(name) for name, _ in agents), default=0)
+    for name, each in agents:
+        landed = f"{each.landed:,} landed" if each.attempts or each.landed else ""
+        figures = (landed, count(each.attempts, "attempt") if each.attempts else "", dollars(each.cost_usd))
+        yield [f"  {name:{width}}  ", ", ".join(filter(None, figures))]
+
+
 def _growth_and_merges(report: Report) -> Iterator[Line]:
     if children := grown_or_merged(report):
         yield [Styled("Grown or merged", Tone.STRONG)]
@@ -133,6 +146,7 @@ def _warnings(history: History) -> Iterator[Line]:
 def _parked(child: ChildReport, output_lines: int) -> Iterator[Line]:
     first, *output = (child.detail or "").splitlines() or [""]
     tries = f", after {count(child.attempts, 'attempt')}" if child.attempts else ""
+    tries += f", the last by {child.agent}" if child.agent not in (None, EXECUTOR.agent) else ""
     spent = f", {dollars(child.cost_usd)}" if child.cost_usd is not None else ""
     yield [Styled(child.task_id, Tone.STRONG), Styled(f" is parked ({child.reason})", Tone.BAD), tries, spent]
     yield from _prose(f"  {one_line(first, 2000)}")

@@ -36,7 +36,7 @@ def test_a_frame_says_who_works_who_waits_for_what_and_what_to_do():
     until = time.strftime("%H:%M:%S", time.localtime(batch.now + 95))
     assert frame(batch)[1:] == [
         "work  ███▓▓▓▓▓▓▓▒▒▒▒▒▒▒▒▒░░░░░░░░░  1/9 landed  1 parked  1 blocked  1:05  $0.50",
-        f"No agent starts until {until}, in 0:30: Rate limit",
+        f"executor is paused until {until}, in 0:30: Rate limit",
         "Running 2",
         "  tests  qa 2       1:05         make test",
         "  edit   agent      1:05         Edit src/b.py and more",
