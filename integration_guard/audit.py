@@ -46,6 +46,7 @@ class Audited:
             tuple(grown),
             tuple(merged),
             self.proof.coverage.is_inside_rollup,
+            self.record.proven_by,
         )
 
 

@@ -22,7 +22,8 @@ _CODE = re.compile(r"`[^`]*`")
 
 # git reads trailers only in the last paragraph, but forges and bots read these wherever they stand.
 _TRAILER = re.compile(
-    r"\W*(?:[\w-]+-by|laneway-[\w-]+|immune-brain-[\w-]+|change-id|skip-checks|release-as)\s*:", re.IGNORECASE
+    r"\W*(?:\w[\w-]*-by|laneway-[\w-]+|immune-brain-[\w-]+|change-id|skip-checks|release-as)\s*:",
+    re.IGNORECASE,
 )
 # At one of these git takes the message to have ended, and the paragraph before it for the trailers.
 _ENDS_MESSAGE = re.compile(r"---|diff -|Index: |\S+ -+ >8 -+|Conflicts:")
@@ -33,7 +34,7 @@ _CLOSES = re.compile(
     re.IGNORECASE,
 )
 _SKIPS_CI = re.compile(r"\[((?:skip|no)[ _-](?:ci|actions)|(?:ci|actions)[ _-]skip)\]", re.IGNORECASE)
-_AUTOSQUASH = re.compile(r"\A(?:\s*(?:fixup|squash|amend)!)+")
+_AUTOSQUASH = re.compile(r"\A(?:\s*(?:fixup|squash|amend)!)+\s*")
 
 
 def commit_message(template: str, intent: Intent, written: str, trailers: Sequence[tuple[str, str]]) -> str:
@@ -52,8 +53,8 @@ def commit_message(template: str, intent: Intent, written: str, trailers: Sequen
 
 def harmless(written: str) -> str:
     """An executor's message, less all that git or a forge would act on."""
-    lines = (printable(line).rstrip() for line in written.splitlines())
-    text = _AUTOSQUASH.sub("", "\n".join(line for line in lines if not _TRAILER.match(line))).strip()
+    lines = (_AUTOSQUASH.sub("", printable(line)).rstrip() for line in written.splitlines())
+    text = "\n".join(line for line in lines if not _TRAILER.match(line)).strip()
     text = "\n".join(f"> {line}" if _ENDS_MESSAGE.match(line) else line for line in text.split("\n"))
     return re.sub(r"\n{3,}", "\n\n", _without_commands(text))
 
