@@ -28,6 +28,8 @@ _LANEWAY = {
     "finding": ("finding:finding", "List what reviewers found, and refute or waive it."),
     "check": ("check:check", "Run the landed children's checks on any commit."),
     "audit": ("audit:audit", "Verify a batch's commits against their audit records."),
+    "pr": ("pr:pr", "Push a batch and open its pull request, or act on its feedback."),
+    "state": ("state:state", "Move a batch to another clone, as between CI jobs."),
     "skip": ("decisions:skip", "Give up a child and its dependents."),
     "stop": ("decisions:stop", "Stop a running batch."),
     "abandon": ("decisions:abandon", "Retire a batch, so that its name can start again."),

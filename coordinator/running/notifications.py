@@ -62,7 +62,7 @@ class _Notifier:
             self.journal.append(Warned(f"The notify command {ended}. {ended.tail}".strip()))
 
     async def _close_issue(self, repository: str, issue: int, commit: str) -> None:
-        from coordinator.readers.github import close_issue
+        from coordinator.github.issues import close_issue
 
         try:
             await run_sync(close_issue, repository, issue, commit, self.context.env)
