@@ -217,7 +217,12 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
 
 def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
     """Raises `Refusal`."""
-    forbidden = (*plan.sources, *filter(None, [plan.task_list]), *NEVER_IN_SCOPE, *read_no_touch(read_at_base))
+    forbidden = (
+        *plan.sources,
+        *filter(None, [plan.task_list]),
+        *NEVER_IN_SCOPE,
+        *read_no_touch(read_at_base),
+    )
     return Policy(
         shared=(*settings.shared_paths, *settings.union_paths),
         protected=settings.protect,
