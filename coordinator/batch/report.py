@@ -14,6 +14,7 @@ from coordinator.batch.layout import Layout
 from coordinator.batch.state import BatchState, Child, ChildState
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
+from kernel.digest import digest
 from kernel.failure import Cause
 from kernel.usage import Usage
 from lanes.text import listed, printable
@@ -38,6 +39,8 @@ class ChildReport:
     """The paths in which its change was merged with one that landed while it ran."""
     agent: str | None = None
     """Who made its last attempt: `executor`, `fallback 1`, `escalation 2`."""
+    proven_by: str | None = None
+    """Once it has landed: its check that fails without its change, if `prove` asked for one."""
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,13 @@ def _child_report(
         child.grown,
         child.merged,
         agent=by.agent if by else None,
+        proven_by=_proving_check(child),
     )
+
+
+def _proving_check(child: Child) -> str | None:
+    checks = child.task.intent.descriptors if child.commit and child.proven_by else ()
+    return next((printable(str(each)) for each in checks if digest(each) == child.proven_by), None)
 
 
 def next_step(slug: str, task_id: str, cause: Cause) -> str:

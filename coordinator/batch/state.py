@@ -50,6 +50,8 @@ class Child:
     """The first head that had its change."""
     is_found: bool = False
     """It has no commit of its own, since the branch had its change already."""
+    proven_by: str | None = None
+    """The hash of the check that fails without its landed change."""
     grown: tuple[str, ...] = ()
     merged: tuple[str, ...] = ()
     exclusive: bool = False
@@ -222,6 +224,7 @@ class BatchState:
             return
         child.shown_state, child.commit, child.candidate = ChildState.COMMITTED, step.commit, None
         child.is_found, child.failure = isinstance(step, events.ChildFound), None
+        child.proven_by = step.proven_by if isinstance(step, ChildLanded) else None
         child.grown, child.merged = (step.grown, step.merged) if isinstance(step, ChildLanded) else ((), ())
         self.reopened = [old for old in self.reopened if old.task_id != step.task_id]
         self.fixer = None

@@ -227,7 +227,7 @@ class _Run:
             )
             roster = Roster(settings.max_wait, journal.append)
             tasks = TaskRunner(
-                journal, settings, context, guard, selector, check_runner, allocator, roster, checkers.remote
+                journal, settings, context, guard, selector, check_runner, allocator, roster, checkers
             )
             replay = Replay(tasks, Rewinder(journal, settings, repository, guard, selector, check_runner))
             plan_watch = PlanWatch(journal, prepared)

@@ -14,6 +14,7 @@ from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import Child
 from coordinator.batch.task_lock import lock_task
 from coordinator.preparation.hosts import task_hosts
+from coordinator.running.checkers import Checkers
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.lane_allocation import LaneAllocator
 from coordinator.settings import Settings
@@ -35,7 +36,6 @@ from lanes.objections import rules_have_changed, unapproved_risk
 from lanes.pause import SlotReleased
 from lanes.roster import Roster
 from lanes.text import listed
-from lanes.verdict import Checker
 from lanes.workspaces.context import Context
 
 # What an agent can do to its own lane. Any other error of the system would hit the next child too.
@@ -62,7 +62,7 @@ class TaskRunner:
     check_runner: CheckRunner
     allocator: LaneAllocator
     roster: Roster
-    remote: Checker | None
+    checkers: Checkers
     path_locks: PathLocks = field(default_factory=PathLocks)
     records: dict[str, TaskRecord] = field(default_factory=dict)
     """Of the children that had not landed when the run began."""
@@ -151,7 +151,9 @@ class TaskRunner:
                 place = await self.allocator.place_of(child, has_files=store.record.snapshot is not None)
                 lane = await Lane.open(self.context, reservation, place, store, self._policy, head)
                 cause, folder = Cause.HOST_FAILED, self.journal.layout.task_folder(child.task.id)
-                await Attempts(lane, hosts, folder, scratch_folder(self.allocator.folder), self.remote).run()
+                scratch, checkers = scratch_folder(self.allocator.folder), self.checkers
+                cold = checkers.cold or checkers.clean
+                await Attempts(lane, hosts, folder, scratch, checkers.remote, cold).run()
             except (GitError, OSError) as error:
                 self.context.repository.require_in_place()
                 if isinstance(error, OSError) and error.errno not in _LANE_ERRORS:
