@@ -52,6 +52,7 @@ class CommandHost:
             assignment.timeout,
             stdin=assignment.prompt,
             on_stdout=on_stdout,
+            idle_timeout=assignment.idle_timeout,
         )
         ended = await supervisor.run(job)
         ending = _ENDINGS.get(ended.status, Ending.FAILED)

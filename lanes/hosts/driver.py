@@ -230,6 +230,7 @@ class ProgramHost:
             stdin=assignment.prompt,
             on_stdout=stream.feed,
             on_timeout=stream.time_out,
+            idle_timeout=assignment.idle_timeout,
         )
         ended = None
         with stream.scope:

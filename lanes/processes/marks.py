@@ -49,7 +49,7 @@ def end_marked(mark: Mark, *, sessions: Iterable[int] = (), since: int | None = 
     warned: set[psutil.Process] = set()
     pause, waited, looked = 0.001, 0.0, time.monotonic()
     # A process that is stuck in the kernel outlasts even KILL, and must not hang the batch.
-    while (processes := _find(mark, known_sessions, since)) and waited < 2 * GRACE_SECONDS:
+    while (processes := find_marked(mark, known_sessions, since)) and waited < 2 * GRACE_SECONDS:
         # What a process starts while it cleans up gets its TERM only once that process is gone.
         is_cleaning_up = not warned.isdisjoint(processes)
         for process in processes:
@@ -66,7 +66,7 @@ def end_marked(mark: Mark, *, sessions: Iterable[int] = (), since: int | None = 
         waited, looked = waited + min(time.monotonic() - looked, GRACE_SECONDS / 2), time.monotonic()
 
 
-def _find(mark: Mark, sessions: set[int], since: int | None) -> list[psutil.Process]:
+def find_marked(mark: Mark, sessions: set[int], since: int | None = None) -> list[psutil.Process]:
     """Adds the sessions of marked processes to `sessions`, and returns every live member of those."""
     own_session = os.getsid(0)
     members: dict[int, int] = {}

@@ -7,15 +7,18 @@ import os
 import secrets
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Protocol
 
 import trio
 
 from lanes.git.errors import is_full
+from lanes.processes.clock import AwakeClock
+from lanes.processes.idleness import until_idle
 from lanes.processes.marks import Mark, batch_mark, end_marked
 from lanes.text import printable
 
@@ -29,7 +32,6 @@ _MACHINE_FAULTS = (errno.EAGAIN, errno.EIO, errno.EMFILE, errno.ENFILE, errno.EN
 # Within this time no process id is reused, so a process with a lower id than a job's is not part of it.
 _FRESH_PIDS_SECONDS = 5.0
 _DRAIN_SECONDS = 2.0
-_SLICE_SECONDS = 1.0
 
 
 class CappedLog:
@@ -63,6 +65,16 @@ class CappedLog:
                 self._file.write(self._end[-unwritten:])
 
 
+class Dialogue(Protocol):
+    """Laneway's side of a conversation with a job, over its standard input and output."""
+
+    def hear(self, chunk: bytes) -> bytes:
+        """Take standard output as it comes, and b"" at its end. Return what the log is to have instead."""
+
+    async def speak(self, stdin: trio.abc.SendStream) -> None:
+        """The job is ended when this returns. When this is cancelled, the job is still heard."""
+
+
 @dataclass(frozen=True)
 class Job:
     argv: Sequence[str]
@@ -76,6 +88,10 @@ class Job:
     """Gets standard output as it comes, apart from standard error. The log has both."""
     on_timeout: Callable[[], None] | None = None
     """Called when the time is up, before the job is ended."""
+    idle_timeout: float | None = None
+    """The time is also up after this long without output, a changed file in `cwd`, or work for the CPU."""
+    dialogue: Dialogue | None = None
+    """In place of `stdin` and `on_stdout`."""
 
 
 @dataclass(frozen=True)
@@ -85,8 +101,12 @@ class Exit:
     tail: str
     output_bytes: int
     seconds: float
+    idle_seconds: float | None = None
+    """The job's `idle_timeout`, if that is the deadline that passed."""
 
     def __str__(self) -> str:
+        if self.idle_seconds is not None:
+            return f"stalled: no output, no changed file and no work for {self.idle_seconds:g} s"
         if self.status is None:
             return f"timed out after {self.seconds:.0f} s"
         return f"exited with {self.status}" if self.status >= 0 else f"was ended by signal {-self.status}"
@@ -97,6 +117,7 @@ class Supervisor:
         self.mark = mark
         self._tell_watchdog = tell_watchdog
         self._serials = itertools.count()
+        self._clock = AwakeClock()
 
     async def run(self, job: Job) -> Exit:
         """Run `job` to its end, its deadline or its cancellation, and then end all that it started.
@@ -104,13 +125,11 @@ class Supervisor:
         Raises `OSError` for what is no fault of the job's: a full disk, or no room for another process.
         """
         mark = self.mark.below(str(next(self._serials)))
-        started = trio.current_time()
         _log.debug("job %s in %s, log %s: %s", mark.value, job.cwd, job.log, " ".join(job.argv))
         with closing(CappedLog(job.log)) as log:
-            status = await _run(job, mark, log, self._tell_watchdog)
-        ended = Exit(status, log.tail, log.size, trio.current_time() - started)
+            ended = await _Run(job, mark, log, self._clock).to_its_end(self._tell_watchdog)
         _log.debug("job %s %s, %.3f s", mark.value, ended, ended.seconds)
-        if status != 0 and is_full(job.cwd):
+        if ended.status != 0 and is_full(job.cwd):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(job.cwd))
         return ended
 
@@ -149,78 +168,114 @@ async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
             await watchdog.stdin.aclose()
 
 
-async def _run(job: Job, mark: Mark, log: CappedLog, tell_watchdog: Callable[[int], None]) -> int | None:
-    started = trio.current_time()
-    await trio.lowlevel.checkpoint_if_cancelled()
-    try:
-        with trio.CancelScope(shield=True):
-            process = await _start(job, mark)
-    except (OSError, ValueError) as error:  # ValueError: a NUL in an argument.
-        if isinstance(error, OSError) and error.errno in _MACHINE_FAULTS:
-            raise
-        log.write(f"could not start {job.argv[0]}: {error}\n".encode(errors="replace"))
-        return _NOT_STARTED
-    tell_watchdog(process.pid)
-    # A cancelled job's output is still read. With its pipes closed, SIGPIPE would interrupt its clean-up.
-    pumping = trio.CancelScope(shield=True)
+class _Run:
+    """One job, from its start until the last of its processes has gone."""
 
-    async def pump_both() -> None:
-        with pumping:
-            async with trio.open_nursery() as pumps:
-                pumps.start_soon(_pump, process.stdout, log, job.on_stdout)
-                pumps.start_soon(_pump, process.stderr, log, None)
+    def __init__(self, job: Job, mark: Mark, log: CappedLog, clock: AwakeClock) -> None:
+        self._job, self._mark, self._log, self._clock = job, mark, log, clock
+        self._started = trio.current_time()
+        self._printed = 0
+        self._is_late = False
+        self._idle_seconds: float | None = None
+        # A cancelled job's output is still read. With its pipes closed, SIGPIPE would interrupt its clean-up.
+        self._pumping = trio.CancelScope(shield=True)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(pump_both)
+    async def to_its_end(self, tell_watchdog: Callable[[int], None]) -> Exit:
+        await trio.lowlevel.checkpoint_if_cancelled()
         try:
-            # The process decides when the job is over. Its pipes may close before that, or stay open after.
-            status = await _wait(process, job.timeout)
-            if status is None and job.on_timeout:
-                job.on_timeout()
-        finally:
-            since = process.pid if trio.current_time() - started < _FRESH_PIDS_SECONDS else None
             with trio.CancelScope(shield=True):
-                await trio.to_thread.run_sync(partial(end_marked, mark, sessions=[process.pid], since=since))
-                tell_watchdog(-process.pid)
-                await process.wait()
-            pumping.deadline = trio.current_time() + _DRAIN_SECONDS
-    return status
+                process = await self._start()
+        except (OSError, ValueError) as error:  # ValueError: a NUL in an argument.
+            if isinstance(error, OSError) and error.errno in _MACHINE_FAULTS:
+                raise
+            self._log.write(f"could not start {self._job.argv[0]}: {error}\n".encode(errors="replace"))
+            return self._exit(_NOT_STARTED)
+        tell_watchdog(process.pid)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._pump_both, process)
+            try:
+                await self._wait(process)
+            finally:
+                since = process.pid if trio.current_time() - self._started < _FRESH_PIDS_SECONDS else None
+                with trio.CancelScope(shield=True):
+                    end = partial(end_marked, self._mark, sessions=[process.pid], since=since)
+                    await trio.to_thread.run_sync(end)
+                    tell_watchdog(-process.pid)
+                    await process.wait()
+                    if process.stdin:
+                        await process.stdin.aclose()
+                self._pumping.deadline = trio.current_time() + _DRAIN_SECONDS
+        return self._exit(None if self._is_late else process.returncode)
 
+    def _exit(self, status: int | None) -> Exit:
+        seconds = trio.current_time() - self._started
+        return Exit(status, self._log.tail, self._log.size, seconds, self._idle_seconds)
 
-async def _wait(process: trio.Process, seconds: float) -> int | None:
-    """None if the process still runs after `seconds`.
+    async def _start(self) -> trio.Process:
+        job = self._job
+        with ExitStack() as files:
+            no_file = subprocess.PIPE if job.dialogue else subprocess.DEVNULL
+            return await trio.lowlevel.open_process(
+                list(job.argv),
+                cwd=str(job.cwd),  # An error shows it as it is given.
+                env={**job.env, "PWD": str(job.cwd), **self._mark.environment},
+                stdin=files.enter_context(job.stdin.open("rb")) if job.stdin else no_file,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE if job.on_stdout or job.dialogue else subprocess.STDOUT,
+                start_new_session=True,
+            )
 
-    Time in which Laneway was suspended does not count, since a job whose output is not read cannot finish.
-    """
-    while seconds > 0 and process.returncode is None:
-        began, length = trio.current_time(), min(seconds, _SLICE_SECONDS)
-        with trio.move_on_after(length):
-            await process.wait()
-        if (passed := trio.current_time() - began) < length + _SLICE_SECONDS:
-            seconds -= passed
-    return process.returncode
+    async def _wait(self, process: trio.Process) -> None:
+        """The process decides when the job is over. Its pipes may close before that, or stay open after."""
+        job = self._job
 
+        async def end_after(wait: Callable[[], Awaitable[object]]) -> None:
+            await wait()
+            race.cancel_scope.cancel()
 
-async def _start(job: Job, mark: Mark) -> trio.Process:
-    with ExitStack() as files:
-        return await trio.lowlevel.open_process(
-            list(job.argv),
-            cwd=str(job.cwd),  # An error shows it as it is given.
-            env={**job.env, "PWD": str(job.cwd), **mark.environment},
-            stdin=files.enter_context(job.stdin.open("rb")) if job.stdin else subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE if job.on_stdout else subprocess.STDOUT,
-            start_new_session=True,
+        async def deadline(wait: Callable[[], Awaitable[None]], idle_seconds: float | None) -> None:
+            await wait()
+            if process.returncode is None and not race.cancel_scope.cancel_called:
+                self._is_late, self._idle_seconds = True, idle_seconds
+                if job.on_timeout:
+                    job.on_timeout()
+            race.cancel_scope.cancel()
+
+        async with trio.open_nursery() as race:
+            race.start_soon(end_after, process.wait)
+            race.start_soon(deadline, partial(self._clock.sleep, job.timeout), None)
+            if seconds := job.idle_timeout:
+                race.start_soon(deadline, partial(self._until_idle, seconds, process.pid), seconds)
+            if job.dialogue and process.stdin:
+                race.start_soon(end_after, partial(job.dialogue.speak, process.stdin))
+
+    async def _until_idle(self, seconds: float, pid: int) -> None:
+        await until_idle(
+            seconds,
+            self._clock,
+            printed=lambda: self._printed,
+            folder=self._job.cwd,
+            mark=self._mark,
+            session=pid,
         )
 
+    async def _pump_both(self, process: trio.Process) -> None:
+        with self._pumping:
+            async with trio.open_nursery() as pumps:
+                pumps.start_soon(self._pump, process.stdout, self._on_stdout)
+                pumps.start_soon(self._pump, process.stderr, self._log.write)
 
-async def _pump(
-    stream: trio.abc.ReceiveStream | None, log: CappedLog, listener: Callable[[bytes], None] | None
-) -> None:
-    if stream is None:
-        return
-    async with stream:
-        async for chunk in stream:
-            log.write(bytes(chunk))
-            if listener:
-                listener(bytes(chunk))
+    async def _pump(self, stream: trio.abc.ReceiveStream | None, take: Callable[[bytes], None]) -> None:
+        if stream is None:
+            return
+        async with stream:
+            async for chunk in stream:
+                self._printed += len(chunk)
+                take(bytes(chunk))
+        take(b"")
+
+    def _on_stdout(self, chunk: bytes) -> None:
+        job = self._job
+        self._log.write(job.dialogue.hear(chunk) if job.dialogue else chunk)
+        if job.on_stdout and chunk:
+            job.on_stdout(chunk)

@@ -1,0 +1,66 @@
+"""Telling a job that has stalled from one that works in silence."""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+from trio.to_thread import run_sync
+
+from lanes.processes.clock import AwakeClock
+from lanes.processes.marks import Mark, find_marked
+
+_PERIODS = 5
+_WORKING_SHARE = 0.05
+"""Of one core. The timers of an agent program that only waits take up to a third of that."""
+
+
+async def until_idle(
+    seconds: float, clock: AwakeClock, *, printed: Callable[[], int], folder: Path, mark: Mark, session: int
+) -> None:
+    """Return once a job has printed nothing, computed nothing and changed nothing in `folder` for `seconds`.
+
+    It may take a fifth longer, since that is how often it looks.
+    """
+    period = seconds / _PERIODS
+    output, cpu = 0, 0.0
+    quiet: list[float] = []  # When each quiet period began, by the clock that dates files.
+    while len(quiet) < _PERIODS:
+        quiet.append(time.time())
+        await clock.sleep(period)
+        output_before, output = output, printed()
+        cpu_before, cpu = cpu, await run_sync(_cpu_seconds, mark, session)
+        # The sum falls when a process that has worked ends, and no parent in the job inherits its time.
+        if output != output_before or abs(cpu - cpu_before) > period * _working_share():
+            quiet.clear()
+        elif len(quiet) == _PERIODS:  # A lane may have a million files, so they come last.
+            changed = await run_sync(_last_change, folder, abandon_on_cancel=True)
+            quiet = [began for began in quiet if began > changed]
+
+
+def _working_share() -> float:
+    """On an overloaded machine, a process that never rests gets little too."""
+    fair_share = (os.cpu_count() or 1) / max(os.getloadavg()[0], 1)
+    return min(_WORKING_SHARE, fair_share / 4)
+
+
+def _cpu_seconds(mark: Mark, session: int) -> float:
+    """With that of ended children, since a build's compilers come and go between two looks."""
+    total = 0.0
+    for process in find_marked(mark, {session}):
+        with suppress(psutil.Error):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
+
+
+def _last_change(folder: Path) -> float:
+    """A folder's own time shows what was deleted or renamed in it."""
+    newest = 0.0
+    for parent, _, files in os.walk(folder):
+        for name in (".", *files):
+            with suppress(OSError):
+                newest = max(newest, os.lstat(f"{parent}/{name}").st_ctime)
+    return newest
