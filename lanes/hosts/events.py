@@ -1,7 +1,8 @@
 """What a line of an agent program's stream means, as events that all programs share."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from kernel.usage import Usage
 from lanes.hosts.protocol import Ending
@@ -25,6 +26,7 @@ class Said(Event):
 class Called(Event):
     tool: str
     subject: str
+    arguments: Mapping[str, object] = field(default_factory=dict, compare=False)
 
     def __str__(self) -> str:
         return f"{self.tool}: {self.subject}" if self.subject else self.tool
@@ -119,7 +121,8 @@ def decode(line: str) -> object:
 def call(tool: str, arguments: object) -> Called:
     """A tool call, with the one argument that best says what it is about."""
     named = arguments if isinstance(arguments, dict) else {}
-    return Called(tool, next((named[key] for key in _SUBJECTS if isinstance(named.get(key), str)), ""))
+    subject = next((named[key] for key in _SUBJECTS if isinstance(named.get(key), str)), "")
+    return Called(tool, subject, named)
 
 
 def text_of(content: object) -> str:

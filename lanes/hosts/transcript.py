@@ -11,14 +11,29 @@ MAX_RESULT_LINES = 12
 _MAX_RESULT_WIDTH = 300
 
 
-def readable(line: str) -> str | None:
-    """One line of any host's log as text, or None for noise. What is no stream event comes back as it is."""
+def readable(line: str, *, whole: bool = False) -> str | None:
+    """One line of any host's log as text, or None for noise. What is no stream event comes back as it is.
+
+    With `whole`, a call has all its arguments, and a result all its lines.
+    """
     match events.decode(line) if line.startswith("{") else None:
         case {"type": str(kind)} as record:
             meant = [event for program in PROGRAMS.values() for event in program.read(record)]
             if meant or any(kind in program.event_types for program in PROGRAMS.values()):
-                return printable("\n".join(filter(None, map(_describe, meant)))) or None
+                return (
+                    printable("\n".join(filter(None, map(_in_full if whole else _describe, meant)))) or None
+                )
     return line
+
+
+def _in_full(event: events.Event) -> str:
+    match event:
+        case events.Called(_, subject, arguments):
+            rest = (f"{name}: {value}" for name, value in arguments.items() if value != subject)
+            return "\n".join([f"> {event}", *(indent(each, ">   ") for each in rest)])
+        case events.Returned(text):
+            return indent(text.strip("\n"), "    ")
+    return _describe(event)
 
 
 def _describe(event: events.Event) -> str:

@@ -75,6 +75,11 @@ class Dialogue(Protocol):
         """The job is ended when this returns. When this is cancelled, the job is still heard."""
 
 
+def may_be_cut(log: Path) -> bool:
+    """Whether the log reached its cap. If Laneway was then killed, no line marks the cut."""
+    return log.stat().st_size >= _START_BYTES
+
+
 @dataclass(frozen=True)
 class Job:
     argv: Sequence[str]
