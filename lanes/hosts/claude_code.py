@@ -60,6 +60,9 @@ class ClaudeCode(Program):
             *_common_args(choice),
         ]
 
+    def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
+        return ["--resume", session_id, *_chosen_args(choice)]
+
     def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         folder = env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude")
         settings = Path(folder, "settings.json")
@@ -103,10 +106,12 @@ class ClaudeCode(Program):
 def _common_args(choice: HostChoice) -> list[str]:
     return [
         *("--print", "--output-format", "stream-json", "--verbose", "--permission-prompts", "none"),
-        *option("--model", choice.model),
-        *option("--effort", choice.effort),
-        *choice.args,
+        *_chosen_args(choice),
     ]
+
+
+def _chosen_args(choice: HostChoice) -> list[str]:
+    return [*option("--model", choice.model), *option("--effort", choice.effort), *choice.args]
 
 
 def _retry(retry: Mapping[object, object]) -> Event:

@@ -40,6 +40,9 @@ class Codex(Program):
             "-",
         ]
 
+    def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
+        return ["resume", session_id, "--cd", ".", *_chosen_args(choice)]
+
     def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         return [
             *("exec", "--sandbox", "read-only", "--ephemeral", "--output-schema", str(schema)),
@@ -69,8 +72,11 @@ class Codex(Program):
 
 
 def _common_args(choice: HostChoice) -> list[str]:
+    return ["--json", "--skip-git-repo-check", "-c", "approval_policy=never", *_chosen_args(choice)]
+
+
+def _chosen_args(choice: HostChoice) -> list[str]:
     return [
-        *("--json", "--skip-git-repo-check", "-c", "approval_policy=never"),
         *option("--model", choice.model),
         *option("-c", choice.effort and f"model_reasoning_effort={choice.effort}"),
         *choice.args,

@@ -30,10 +30,12 @@ _SESSION_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)  # It comes back as an ar
 class Stream:
     """Run the program inside `scope`, which is cancelled once there is nothing more to wait for."""
 
-    def __init__(self, program: Program, effort: str | None, assignment: Assignment) -> None:
+    def __init__(self, program: Program, choice: HostChoice, assignment: Assignment) -> None:
         self.scope = trio.CancelScope()
         self._program = program
-        self._effort = effort
+        self._choice = choice
+        self._effort = choice.effort
+        self._on_session = assignment.on_session
         self._resumed = assignment.session
         self._show = assignment.on_activity
         self._is_late = False
@@ -78,7 +80,7 @@ class Stream:
         usage = self._usage()
         session = self._resumed
         if self._session_id is not None:
-            session = Session(self._program.name, self._session_id, self._earlier() + usage)
+            session = self._session(self._session_id, usage)
         answer = (self._result.text or self._last_text) if self._result and ending is Ending.DONE else ""
         return HostResult(ending, detail.strip(), answer, usage, session, retry_after)
 
@@ -99,6 +101,7 @@ class Stream:
         match event:
             case events.Began(session_id) if _SESSION_ID.fullmatch(session_id):
                 self._session_id = session_id
+                self._on_session(self._session(session_id, Usage()))
             case events.Said(text):
                 self._on_work(text)
                 self._last_text = text
@@ -162,6 +165,10 @@ class Stream:
             return self._limited_until - time.time()
         return (self._stuck and self._stuck.retry_after) or stated_wait(detail[:MAX_MESSAGE])
 
+    def _session(self, session_id: str, usage: Usage) -> Session:
+        command = (self._program.executable, *self._program.conversation_args(self._choice, session_id))
+        return Session(self._program.name, session_id, self._earlier() + usage, command)
+
     def _earlier(self) -> Usage:
         resumed = self._resumed
         return resumed.usage if resumed and resumed.id == self._session_id else Usage()
@@ -220,7 +227,7 @@ class ProgramHost:
     async def _run(
         self, supervisor: Supervisor, assignment: Assignment, args: list[str]
     ) -> tuple[HostResult, Stream]:
-        stream = Stream(self._program, self._choice.effort, assignment)
+        stream = Stream(self._program, self._choice, assignment)
         job = Job(
             [str(self._path), *args],
             assignment.cwd,

@@ -40,6 +40,9 @@ class Pi(Program):
     def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
         return [*option("--session-id", session_id), *_common_args(choice)]
 
+    def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
+        return ["--session-id", session_id, *_chosen_args(choice)]
+
     def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         return [
             *("--tools", "read,grep,find,ls", "--no-mcp", "--no-extensions", "--no-approve", "--no-session"),
@@ -67,12 +70,11 @@ class Pi(Program):
 
 
 def _common_args(choice: HostChoice) -> list[str]:
-    return [
-        *("--print", "--mode", "json"),
-        *option("--model", choice.model),
-        *option("--thinking", choice.effort),
-        *choice.args,
-    ]
+    return ["--print", "--mode", "json", *_chosen_args(choice)]
+
+
+def _chosen_args(choice: HostChoice) -> list[str]:
+    return [*option("--model", choice.model), *option("--thinking", choice.effort), *choice.args]
 
 
 def _spent(usage: object, effort: str = "") -> events.Spent:

@@ -42,6 +42,10 @@ class Program(ABC):
         """The prompt comes on standard input. The agent must be able to write in the folder `outbox`."""
 
     @abstractmethod
+    def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
+        """They open an executor's session for a person at a terminal."""
+
+    @abstractmethod
     def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
         """The agent may only read. `schema` is a file that holds the JSON Schema of its answer."""
 

@@ -44,6 +44,8 @@ class Assignment:
     session: Session | None = None
     """The conversation to resume. If the host no longer has it, it starts a new one."""
     idle_timeout: float | None = None
+    on_session: Callable[[Session], object] = lambda _: None
+    """Gets the conversation as soon as it has an id, since the run may be cut short."""
 
 
 class Ending(StrEnum):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from kernel.usage import Usage
 from lanes.hosts.catalog import HOST_NAMES, PROGRAMS
 from lanes.hosts.driver import Stream
-from lanes.hosts.protocol import Assignment, Ending
+from lanes.hosts.protocol import Assignment, Ending, HostChoice
 from lanes.hosts.transcript import readable
 from lanes.processes.supervisor import Exit
 from tests.support.replayed_hosts import RECORDINGS, recording
@@ -24,7 +24,9 @@ ODD_VALUES = (None, True, -1, math.nan, 10**400, "", "\ud800\x1b[2J", [], [None]
 
 
 def stream_of(name):
-    return Stream(PROGRAMS[name], None, Assignment(Path(), Path(), {}, Path(), 60, lambda line: None))
+    return Stream(
+        PROGRAMS[name], HostChoice(name), Assignment(Path(), Path(), {}, Path(), 60, lambda line: None)
+    )
 
 
 def exit_of(status):
