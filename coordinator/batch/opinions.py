@@ -115,7 +115,7 @@ class GradedAttempt:
     log: str | None = None
 
     def having(self, result: Result) -> list[Grade]:
-        return [each for each in self.grades if each.result is result]
+        return [each for each in self.grades if each.result == result]
 
     @property
     def result(self) -> Result:

@@ -6,6 +6,7 @@ import click
 
 from coordinator.actions.audit import AuditReport, verify_audit
 from coordinator.cli.arguments import slug_argument
+from coordinator.cli.opinions import conduct
 from coordinator.cli.output import json_option, show_result
 from integration_guard.audit_trail import CommitVerdict
 from lanes.text import listed, one_line
@@ -20,7 +21,10 @@ _WORDS = {
 
 @click.group(epilog="Example: laneway audit verify parser")
 def audit() -> None:
-    """Work with the audit records that landed commits hold."""
+    """Verify a batch's commits against their audit records, or have its agents' conduct graded."""
+
+
+audit.add_command(conduct)
 
 
 @audit.command(epilog="Example: laneway audit verify parser")

@@ -1,6 +1,5 @@
 """`laneway review`: what the lanes made together, read from every angle. It blocks nothing."""
 
-import os
 import posixpath
 import shlex
 from collections import defaultdict
@@ -92,10 +91,8 @@ def _questions(subject: Subject, task_id: str | None, base: str, commit: str) ->
 
 def _relative(claim: Claim, checkout: str) -> Claim:
     """Agents often name a file by its full path."""
-    path = claim.path or ""
-    for folder in (checkout, os.path.realpath(checkout)):
-        path = path.removeprefix(f"{folder}/")
-    return replace(claim, path=path and posixpath.normpath(path))
+    path, body = (claim.path or "").removeprefix(f"{checkout}/"), claim.body.replace(f"{checkout}/", "")
+    return replace(claim, path=path and posixpath.normpath(path), body=body)
 
 
 def _findings(

@@ -25,6 +25,11 @@ def next_step(text: str) -> str:
     return words(text, 600) if "`" in text else _span(one_line(text, 600))
 
 
+def code(text: str) -> str:
+    """Whole, since a command that is cut cannot be run."""
+    return _span(one_line(text, len(text)))
+
+
 def paths(names: Sequence[str], limit: int) -> str:
     """Each as code, whatever it holds."""
     return listed([_span(one_line(name, 300)) for name in names], limit)

@@ -9,10 +9,11 @@ from jinja2 import Environment
 
 from coordinator.views import wording
 from coordinator.views.documents.drawings import NODE_HEIGHT, components_of, timeline_of
-from coordinator.views.documents.markdown_text import next_step, paths, words
+from coordinator.views.documents.markdown_text import code, next_step, paths, words
 from coordinator.views.documents.report_data import LINE_WIDTH, ReportData, TaskSection, excerpt
 from coordinator.views.graph_layout import Graph, mermaid
 from coordinator.views.history import describe_rejection
+from coordinator.views.terminal.opinions import describe_findings, describe_grades
 from coordinator.views.terminal.summary import time_taken
 from coordinator.views.wording import ChildOutcome, detail_lines, tally, verdict
 from lanes.events import Step
@@ -117,6 +118,9 @@ def _templates(data: ReportData) -> Environment:
         "next_step": next_step,
         "words": words,
         "paths": paths,
+        "code": code,
+        "findings": describe_findings,
+        "grades": describe_grades,
         "rejection": describe_rejection,
         "cell": lambda text: text.replace("|", "\\|"),
     }

@@ -3,10 +3,19 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from coordinator.batch.layout import Layout
+from coordinator.batch.opinions import (
+    BranchReview,
+    GradedAttempt,
+    Opinion,
+    latest_grades,
+    latest_reviews,
+    read_opinions,
+)
+from coordinator.refusal import Refusal
 from coordinator.batch.report import ChildReport, Report
 from coordinator.batch.state import Child
 from coordinator.batch.tasks import read_record
@@ -84,6 +93,7 @@ class ReportData:
     history: History
     sections: list[TaskSection]
     """Those that need a person come first. Those that landed come last, in the order of their commits."""
+    opinions: list[Opinion] = field(default_factory=list)
 
     @property
     def title(self) -> str:
@@ -92,6 +102,20 @@ class ReportData:
     @property
     def usage(self) -> Usage:
         return sum((section.child.usage for section in self.sections), Usage())
+
+    @cached_property
+    def reviews(self) -> list[BranchReview]:
+        """The last of the whole branch, and then the last of each commit that has had one."""
+        return sorted(latest_reviews(self.opinions).values(), key=lambda each: each.task_id or "")
+
+    @cached_property
+    def grades(self) -> list[GradedAttempt]:
+        return latest_grades(self.opinions)
+
+    @property
+    def cost_of_opinions(self) -> float | None:
+        """It is no part of the batch's cost, or of its budget."""
+        return sum((Usage(each.cost_usd) for each in self.opinions), Usage()).cost_usd
 
     def unresolved_findings(self) -> list[tuple[str, FindingSummary]]:
         """The findings that nobody has fixed or refuted, each with its task's id."""
@@ -120,7 +144,10 @@ def report_data_of(layout: Layout, report: Report, history: History) -> ReportDa
     ranks = {outcome: rank for rank, outcome in enumerate(ChildOutcome)}
     places = {step.commit: place for place, step in enumerate(state.line)}
     sections.sort(key=lambda each: (ranks[each.outcome], places.get(each.report.commit or "", len(places))))
-    return ReportData(report, history, sections)
+    try:
+        return ReportData(report, history, sections, read_opinions(layout))
+    except Refusal:  # The commands that write that store say what to do about it.
+        return ReportData(report, history, sections)
 
 
 def excerpt(detail: str, lines: int) -> str:

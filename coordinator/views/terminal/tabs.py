@@ -60,7 +60,7 @@ class Tabs:
     def open(self, windows: Collection[Window]) -> list[str]:
         """Open those of `windows` that the session lacks, and return their names."""
         with file_lock(self.layout.state / "tabs.lock"):
-            marks, opened = self._marks(), []
+            marks, opened = self._marks(), list[str]()
             for window in windows:
                 # A window that shows a child's logs becomes its shell when it parks.
                 if not {self._mark(window), self._mark(Window(window.task_id))} & set(marks or ()):
