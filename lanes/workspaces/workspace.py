@@ -1,5 +1,6 @@
 """A worktree in which commands run, with its environment and ports: a lane or a clean checkout."""
 
+import os
 import signal
 from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
@@ -61,8 +62,11 @@ class Workspace:
         self._point_at(commit, is_clean=is_clean)
         # git leaves the files of a submodule that has gone.
         if not (is_empty or is_clean) or worktree.submodules.exist:
-            untracked = worktree.untracked(but=self.caches.find())
-            worktree.delete(untracked.difference(self.setup_files.kept, keep))
+            strays = worktree.untracked(but=self.caches.find()).difference(self.setup_files.kept, keep)
+            has_links = any(os.path.islink(f"{worktree.path}/{name}") for name in strays)  # noqa: PTH114
+            worktree.delete(strays)
+            if has_links:  # Through a link in a folder's place, git took the moved files for its own.
+                self._point_at(commit)
 
     def list_ignored_files(self) -> None:
         """Write down a lane's own, which `restore` is then told to keep. Blocking."""

@@ -269,3 +269,17 @@ def test_a_cluster_that_goes_midway_stops_the_batch_resumably(project, cluster, 
     project.raise_flag("go")
     resumed = project.run("--check-cluster", "local")
     assert (resumed.ending, project.starts("a"), project.landed()) == ((0, None), 1, ["a"])
+
+
+def test_a_worker_keeps_its_caches_for_the_next_run_and_the_sweep_has_none(project, cluster):
+    for worker in cluster.workers[1:]:
+        worker.kill()
+    project.commit({".gitignore": "cache/\n"})
+    project.configure(keep=["cache/"], setup="true")
+    build = f"test -d cache || {{ echo >> {project.flags}/cold; mkdir cache; touch -t 200001010000 cache; }}"
+    counts = []
+    for name in "ab":
+        project.add(name, checks=[build])
+        assert project.run().status == 0
+        counts.append(len((project.flags / "cold").read_text()))
+    assert counts == [2, 3]

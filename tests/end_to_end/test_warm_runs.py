@@ -1,5 +1,6 @@
 """Lanes and guard checkouts that serve one run after another."""
 
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -69,21 +70,15 @@ def test_another_batch_takes_no_lane_with_later_work_and_loses_none_that_it_took
 
 @pytest.mark.extended
 def test_the_checkout_of_a_killed_run_is_not_used_again_and_abandon_removes_the_rest(cached):
-    half = 'case $PWD in */_guard/*) test -f "$FLAGS/go" || { raise building; wait_for go; } ;; esac'
-    cached.add(
-        "a",
-        checks=[
-            cached.shell(
-                f"test ! -e cache/half && mkdir -p cache && touch cache/half; r=$?; {half}; rm cache/half; exit $r"
-            )
-        ],
-    )
+    wait = "case $PWD in */_guard/*) raise building; wait_for go ;; esac"
+    build = f"test ! -e cache/half || exit; mkdir -p cache; touch cache/half; {wait}; rm cache/half"
+    cached.add("a", checks=[cached.shell(build)])
     runner = cached.spawn()
     cached.wait_for("building")
     [guard] = [each for each in steward(cached, "release") if each["task_id"] == "_guard"]
     assert guard["detail"] == "a running batch uses it"
-    runner.send_signal(signal.SIGKILL)
-    runner.wait()
+    os.kill(runner.pid, signal.SIGKILL)
+    cached.finish(runner)
     cached.raise_flag("go")
     assert cached.run().status == 0
     assert not Path(guard["path"]).exists()

@@ -1,10 +1,10 @@
 """What `keep` names stays in a checkout, and never makes other files look built."""
 
 import os
+import pwd
 import shutil
 import time
 from contextlib import asynccontextmanager
-from pathlib import Path
 
 import pytest
 import trio
@@ -158,12 +158,15 @@ built/%.o: src/%.c value.h
 """
 C_PROJECT = {
     "Makefile": MAKEFILE,
-    "src/main.c": '#include <stdio.h>\n#include "value.h"\nint more(void);\nint main() { putchar(VALUE + more()); }',
+    "src/main.c": '#include <stdio.h>\n#include "value.h"\nint more(void);\n'
+    "int main() { putchar(VALUE + more()); }",
     "src/more.c": "int more(void) { return 0; }\n",
     "one.h": "#define VALUE '1'\n",
     "two.h": "#define VALUE '2'\n",
     ".gitignore": "built/\n",
 }
+# Where cargo is rustup's, it finds its compiler there. Tests have another HOME.
+RUSTUP_HOME = os.environ.get("RUSTUP_HOME") or f"{pwd.getpwuid(os.getuid()).pw_dir}/.rustup"
 RUST_PROJECT = {
     "Cargo.toml": '[package]\nname = "x"\nversion = "0.1.0"\nedition = "2021"\n',
     "src/main.rs": 'mod more;\nfn main() { print!("{}", include!("../value.h") + more::MORE); }\n',
@@ -185,7 +188,7 @@ RUST_PROJECT = {
 )
 async def test_a_real_tool_builds_the_commit_that_is_checked(project, files, more, run):
     assert shutil.which(run.split()[0]), "Run .ci/tools/system.sh"
-    project.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
+    project.env["RUSTUP_HOME"] = RUSTUP_HOME
 
     def commit():
         project.git("add", "--all")
