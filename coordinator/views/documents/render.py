@@ -90,7 +90,7 @@ def html_page(data: ReportData, git: Git) -> str:
     )
 
 
-def markdown(data: ReportData) -> str:
+def markdown(data: ReportData, limit: int = MAX_MARKDOWN_BYTES) -> str:
     """It has no path of a lane or a log, since it is meant to be published."""
     tasks, template = data.history.state.plan.tasks, _templates(data).get_template("report.md")
     edges = sum(len(task.blocked_by) for task in tasks)
@@ -99,7 +99,7 @@ def markdown(data: ReportData) -> str:
     # Each list is cut to `rows`, and each excerpt to `lines`, until the whole fits.
     for rows, lines in ((1000, 20), (300, 20), (100, 20), (100, 5), (50, 1), (20, 1), (5, 1), (1, 1)):
         text = printable(template.render(graph=graph, rows=rows, lines=lines))
-        if len(text.encode()) <= MAX_MARKDOWN_BYTES:
+        if len(text.encode()) <= limit:
             break
     return text
 
