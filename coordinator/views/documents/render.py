@@ -128,6 +128,7 @@ def _templates(data: ReportData) -> Environment:
         "data": data,
         "report": data.report,
         "history": data.history,
+        "agents": wording.agents_to_compare(data.report),
         "grown_or_merged": wording.grown_or_merged(data.report),
         "verdict": verdict(data.report),
         "detail_lines": "\n".join(detail_lines(data.report)),
