@@ -104,7 +104,7 @@ class Train(Generic[Load, Fault]):
         return []
 
     def next_build(self, head: str, *, gathers: bool = False) -> Build[Load, Fault] | None:
-        """The first car that is to be built. Call `realign` first. While it `gathers`, no rollup is closed."""
+        """The first car that is to be built. Call `realign` first. With `gathers`, no rollup closes."""
         parent, live = head, self._live()
         for place, car in enumerate(live):
             if car.commit is None:

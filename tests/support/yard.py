@@ -19,6 +19,7 @@ from kernel.audit import AuditRecord, Delivery
 from kernel.digest import digest
 from kernel.evidence import Binding, QaEvidence, Snapshot, TreeEntry
 from kernel.intent import Acceptance, Command, Descriptor, Intent
+from kernel.policy import CommitStyle, Policy
 from lanes.git.location import locate
 from lanes.git.objects import FILE, diff, edit
 from lanes.workspaces.context import open_context
@@ -26,12 +27,13 @@ from lanes.workspaces.setup import SetupSpec
 from tests.support.project import BRANCH, PATIENCE, SLUG
 
 
-def check(script, prepare=None):
-    return Descriptor(Command.shell(script), prepare and Command.shell(prepare))
+def check(script, prepare=None, inputs=None):
+    return Descriptor(Command.shell(script), prepare and Command.shell(prepare), inputs=inputs)
 
 
-def intent(task_id, *scripts, scope=None, **fields):
-    acceptance = (Acceptance(f"A{n}", check(script)) for n, script in enumerate(scripts or [task_id]))
+def intent(task_id, *scripts, scope=None, inputs=None, **fields):
+    checks = (check(script, inputs=inputs) for script in scripts or [task_id])
+    acceptance = (Acceptance(f"A{n}", each) for n, each in enumerate(checks))
     return Intent(task_id, f"Do {task_id}.", tuple(scope or [task_id]), tuple(acceptance), **fields)
 
 
@@ -64,17 +66,18 @@ class Held:
 
 
 class Yard:
-    def __init__(self, project, repository, checker, guard_checks):
+    def __init__(self, project, repository, checker, guard_checks, *, rolls_up=False, audit_branch=False):
         self.project, self.repository, self._checker = project, repository, checker
         self.base = project.git("rev-parse", "HEAD")
         project.git("branch", BRANCH)
         self.notices, self.outcomes, self.ran = [], {}, []
         self.held, self._open, self._holding, self._running = [], set(), True, 0
         self._scopes, self.nursery, self.halt = {}, None, None
-        self.branch = Branch(repository, Batch("b1", SLUG, BRANCH, self.base))
+        policy = Policy(style=CommitStyle(audit_branch=audit_branch))
+        self.branch = Branch(repository, Batch("b1", SLUG, BRANCH, self.base), policy)
         check_runner = CheckRunner(self, project.folder / "logs", self.notices.append)
         selector = CheckSelector(self.base, map(check, guard_checks))
-        self.guard = Guard(self.branch, selector, check_runner, self.notices.append)
+        self.guard = Guard(self.branch, selector, check_runner, self.notices.append, rolls_up=rolls_up)
 
     async def check(self, commit, descriptor, log):
         if self._holding and (commit, str(descriptor)) not in self._open:
@@ -165,8 +168,8 @@ class Yard:
 
 
 @asynccontextmanager
-async def open_yard(project, repository, checker, guard_checks=()):
-    yard = Yard(project, repository, checker, guard_checks)
+async def open_yard(project, repository, checker, guard_checks=(), **options):
+    yard = Yard(project, repository, checker, guard_checks, **options)
     async with trio.open_nursery() as yard.nursery:
         yard.nursery.start_soon(yard.run_guard)
         yield yard
