@@ -203,8 +203,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             repairs = record.repairs + 1
             return replace(record, phase=Phase.WORKING, failure=failure, repairs=repairs, behind=True)
         case events.Escalated():
-            if record.parked_for is Cause.TAKEN:
-                raise InvalidTransition("Escalated while a person has the task")
+            if record.as_is or record.parked_for is Cause.TAKEN:
+                raise InvalidTransition("Escalated although its files are a person's")
             return replace(_restarted(record), started=record.started, rung=record.rung + 1)
         case events.Decided(decision):
             return _decided(record, decision)

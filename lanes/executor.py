@@ -102,7 +102,7 @@ async def execute(
 async def _in_own_session(
     agent: Agent, supervisor: Supervisor, assignment: Assignment, store: Recorder
 ) -> HostResult:
-    """Run `agent`, which resumes only a session that it began. A new one is stored as soon as it has an id."""
+    """Run `agent`, which resumes only its own session. A new one is stored as soon as it has an id."""
     owner = "" if agent.name.agent == EXECUTOR.agent else agent.key
     resumed = session if (session := store.record.session) and session.owner == owner else None
     send, receive = trio.open_memory_channel[Session](math.inf)
