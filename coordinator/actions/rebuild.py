@@ -12,15 +12,17 @@ from coordinator.actions.retry import check_note
 from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import RebuildAsked
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, current_report, read_states
+from coordinator.batch.lookup import child_named, current_report, own_state, read_states
 from coordinator.batch.report import Report
-from coordinator.batch.state import BatchState
+from coordinator.batch.state import BatchState, ChildState
 from coordinator.plan import run_command
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from integration_guard.events import HeadAdopted
 from lanes.git.repository import Repository
 from lanes.text import listed, one_line
+
+_IDLE = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED)
 
 
 def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Report:
@@ -65,7 +67,9 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
     """Send a landed task back to its executor, with its files and `note`, or with its edited text alone."""
     check_note(note)
     with open_for_decisions(slug, cwd) as journal:
-        _check_has_commit(journal, task_id, f"laneway tell {slug} {task_id} 'YOUR NOTE'")
+        is_idle = own_state(journal.layout, journal.state, child_named(journal.state, task_id)) in _IDLE
+        otherwise = f"retry {slug} {task_id} --note" if is_idle else f"tell {slug} {task_id}"
+        _check_has_commit(journal, task_id, f"laneway {otherwise} 'YOUR NOTE'")
         if any(each.dropped == task_id for each in journal.state.rebuilds):
             action = f"Run `{run_command(slug)}`, then `laneway retry {slug} {task_id} --note 'YOUR NOTE'`."
             raise Refusal(Reason.INVALID_REQUEST, f"{task_id} is about to be dropped.", action)

@@ -13,6 +13,7 @@ from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnno
 from coordinator.batch.report import refusal_report
 from coordinator.errors import explain
 from coordinator.mcp import tools
+from coordinator.mcp.applying import apply
 from coordinator.mcp.starting import TEMPLATES, start_unattended_batch
 from coordinator.refusal import Reason, Refusal
 from lanes.text import listed
@@ -30,6 +31,9 @@ _TOOLS: dict[Callable[..., object], ToolAnnotations | None] = {
     tools.retry: _WRITES,
     tools.tell: _WRITES,
     tools.take: _WRITES,
+    apply: None,
+    tools.revise: _WRITES,
+    tools.sync: _WRITES,
     tools.stop: _WRITES,
 }
 

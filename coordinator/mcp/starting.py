@@ -15,7 +15,7 @@ from coordinator.batch.report import Report
 from coordinator.mcp.detached import StartRequest, launch
 from coordinator.plan import run_command
 from coordinator.preparation.preflight import is_finished, preflight
-from coordinator.preparation.prepared_run import prepare_run
+from coordinator.preparation.prepared_run import PreparedRun, prepare_run
 from coordinator.readers.settings import flag_of, parse_flags
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
@@ -35,6 +35,8 @@ class Question:
     text: str
     request: StartRequest
     """What a yes starts."""
+    command: str
+    """Asks the same in a terminal."""
 
 
 def question_about(slug: str, flags: Settings, cwd: Path) -> Question | None:
@@ -43,25 +45,31 @@ def question_about(slug: str, flags: Settings, cwd: Path) -> Question | None:
     if is_finished(prepared):
         return None
     preflight(prepared)
+    given = (part for key, value in flags.given().items() for part in (flag_of(key), str(value)))
+    command = f"{run_command(slug)} {shlex.join(given)}".strip()
+    return question_for(prepared, flags, cwd, "Resume" if prepared.batch else "Start", command)
+
+
+def question_for(prepared: PreparedRun, flags: Settings, cwd: Path, verb: str, command: str) -> Question:
+    """Raises `Refusal`."""
+    slug = prepared.layout.slug
     request = StartRequest(slug=slug, flags=flags, cwd=cwd, digest=prepared.digest, head=prepared.head)
     chosen = prepared.settings.model_dump(mode="json", exclude_defaults=True)
     text = TEMPLATES.get_template("question.md").render(
         slug=slug,
         root=printable(str(prepared.repository.root)),
-        is_resumed=prepared.batch is not None,
+        verb=verb,
         plan=plan_text(prepared),
         limits=[f"{key} = {json.dumps(value)}" for key, value in chosen.items() if key not in SHOWN_SETTINGS],
     )
     if len(text) > MAX_QUESTION_LENGTH:
         raise cannot_ask(
-            request, f"The plan is longer than the {MAX_QUESTION_LENGTH} characters of a dialog."
+            command, f"The plan is longer than the {MAX_QUESTION_LENGTH} characters of a dialog."
         )
-    return Question(text.strip(), request)
+    return Question(text.strip(), request, command)
 
 
-def cannot_ask(request: StartRequest, why: str) -> Refusal:
-    flags = (part for key, value in request.flags.given().items() for part in (flag_of(key), str(value)))
-    command = f"{run_command(request.slug)} {shlex.join(flags)}".strip()
+def cannot_ask(command: str, why: str) -> Refusal:
     action = f"If the user wants it, they can run `{command}` in a terminal, which asks them there."
     return Refusal(Reason.NOT_AUTHORIZED, f"{why} Nothing was started.", action)
 
@@ -93,12 +101,25 @@ _Asked = Annotated[Question | None, Resolve(_question)]
 
 
 def _ask(question: _Asked, context: Context) -> Elicit[Consent] | None:
+    return ask(question, context)
+
+
+def ask(question: Question | None, context: Context) -> Elicit[Consent] | None:
     if question is None:
         return None
     dialogs = context.client_capabilities.elicitation if context.client_capabilities else None
     if dialogs is None or (dialogs.url is not None and dialogs.form is None):
-        raise cannot_ask(question.request, "This client cannot ask the user to confirm (MCP elicitation).")
+        raise cannot_ask(question.command, "This client cannot ask the user to confirm (MCP elicitation).")
     return Elicit(question.text, Consent)
+
+
+def check_consent(question: Question, answer: ElicitationResult[Consent]) -> None:
+    """Raises `Refusal` unless the user has said yes."""
+    if answer.action == "cancel":
+        raise cannot_ask(question.command, "The question was dismissed, or this session has nobody to ask.")
+    if not (isinstance(answer, AcceptedElicitation) and answer.data.start):
+        detail = "The user declined. Nothing was started."
+        raise Refusal(Reason.NOT_AUTHORIZED, detail, "Ask them what they want.")
 
 
 def _like_flag(name: str) -> object:
@@ -124,11 +145,7 @@ async def start_unattended_batch(
     """
     if question is None:
         return await run_sync(status, slug)
-    if answer.action == "cancel":
-        raise cannot_ask(question.request, "The question was dismissed, or this session has nobody to ask.")
-    if not (isinstance(answer, AcceptedElicitation) and answer.data.start):
-        detail = "The user declined. Nothing was started."
-        raise Refusal(Reason.NOT_AUTHORIZED, detail, "Ask them what they want.")
+    check_consent(question, answer)
     # The digest leaves out settings such as the host and the sandbox, which were shown too.
     request = question.request
     if await run_sync(question_about, slug, request.flags, request.cwd) != question:

@@ -11,7 +11,7 @@ import trio
 from mcp.server.mcpserver import Context
 from pydantic import Field
 
-from coordinator.actions import decisions, stepping_in
+from coordinator.actions import decisions, rebuild, stepping_in
 from coordinator.actions.retry import retry as retry_tasks
 from coordinator.actions.status import all_statuses
 from coordinator.actions.status import status as read_status
@@ -35,7 +35,7 @@ from kernel.eventlog import Entry
 from lanes.git.location import current_folder
 
 MAX_LINES = 100
-_CHANGES = (ChildLanded, events.ChildParked, events.ChildSkipped, events.PersonDecided)
+_CHANGES = (ChildLanded, events.ChildFound, events.ChildParked, events.ChildSkipped, events.PersonDecided)
 
 _watched: set[Layout] = set()
 
@@ -180,6 +180,22 @@ def take(slug: Slug, task: str) -> stepping_in.Taken:
     Stay within the task's scope, and do not commit. Then call retry with `as_is`.
     """
     return stepping_in.take(slug, task)
+
+
+def revise(slug: Slug, task: str, note: str) -> Report:
+    """Send a task that has landed back to its agent, with what to change. It ends as one commit again.
+
+    A running batch does it. Otherwise call start_unattended_batch next.
+    """
+    return rebuild.revise(slug, task, note=note)
+
+
+def sync(slug: Slug) -> Report:
+    """Rebuild the batch on the branch that it began from, as that is now.
+
+    Every commit is checked again. A running batch does it. Otherwise call start_unattended_batch next.
+    """
+    return rebuild.sync(slug)
 
 
 def stop(slug: Slug) -> Report:

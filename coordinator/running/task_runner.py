@@ -164,8 +164,8 @@ class TaskRunner:
     def _is_out_of_turn(self, child: Child) -> bool:
         """Whether a rebuild has taken from the branch what its delivery may need."""
         state = self.journal.state
-        needs = (state.children[each] for each in child.task.blocked_by)
-        return self.is_replaying or bool(state.rebuilds) or not all(each.commit for each in needs)
+        needs = (state.children.get(each) for each in child.task.blocked_by)
+        return self.is_replaying or bool(state.rebuilds) or not all(each and each.commit for each in needs)
 
     async def _reconsider(self, child: Child, store: Recorder) -> None:
         """Update the record if the child's lane, the rules or its dependencies have changed."""
