@@ -50,6 +50,8 @@ class RunStarted:
     external_steward: bool = False
     strictness: str = ""
     """As JSON: how strictly this run judges, from whichever source."""
+    reuses_lanes: bool = False
+    keeps_caches: bool = False
 
 
 @stored_as("RunEnded")

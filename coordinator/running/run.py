@@ -259,7 +259,8 @@ async def _record_start(journal: JournalWriter, prepared: PreparedRun, repositor
     lanes = str(layout.lanes_folder(prepared.lanes_dir, batch_id))
     is_external = settings.steward == "external"
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)
-    events.append(RunStarted(settings.max_parallel, flags, lanes, is_external, strictness))
+    reuse = settings.reuse_lanes, bool(settings.keep)
+    events.append(RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse))
     if prepared.recorded is None and prepared.tip:
         # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.
         await run_sync(repository.swap_ref, layout.ref, prepared.tip, None)
