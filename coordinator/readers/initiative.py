@@ -47,7 +47,7 @@ def read_plan(
     if source is None:
         if carrier == "local":
             raise _not_found(slug, files)
-        from coordinator.readers.github import GitHubError
+        from coordinator.github.client import GitHubError
         from coordinator.readers.github_plan import read_github_plan
 
         try:
