@@ -117,7 +117,7 @@ async def _in_own_session(
         async with trio.open_nursery() as nursery:
             nursery.start_soon(store_sessions)
             with send:
-                assignment = replace(assignment, session=resumed)
+                assignment = replace(assignment, session=resumed, on_session=send.send_nowait)
                 outcome = await agent.host.execute(supervisor, assignment)
     except ExceptionGroup as group:
         raise group.exceptions[0] from None  # Callers tell errors apart by their type.
