@@ -38,6 +38,8 @@ class Span:
     checks_ended: int = 0
     check_seconds: float = 0
     """Both count the child's own checks alone."""
+    check_times: list[tuple[float, float]] = field(default_factory=list)
+    """When each check began and ended, whoever's it was."""
     usage: Usage = field(default_factory=Usage)
 
 
@@ -241,7 +243,9 @@ class History:
         if event.task_id:
             self.timelines[event.task_id].checks.append(event)
             intent = self.state.children[event.task_id].task.intent
-            if (span := self._open.get(event.task_id)) and event.command in map(str, intent.descriptors):
+            if span := self._open.get(event.task_id):
+                span.check_times.append((self.seconds - event.seconds, self.seconds))
+            if span and event.command in map(str, intent.descriptors):
                 span.checks_ended += 1
                 span.check_seconds += event.seconds
 
