@@ -97,5 +97,12 @@ def _is_critical(journal: Journal, intent: Intent) -> bool:
 
 
 def wrong_state(journal: Journal, task_id: str, rule: str) -> Refusal:
+    slug, child = journal.layout.slug, journal.state.children[task_id]
     detail = f"{task_id} is {read_states(journal.layout, journal.state)[task_id]}. Only {rule}."
-    return Refusal(Reason.INVALID_REQUEST, detail, f"laneway status {journal.layout.slug}")
+    action = f"laneway status {slug}"
+    if child.commit and not child.is_found:
+        action = (
+            f"To change it: `laneway revise {slug} {task_id} --note 'WHAT TO CHANGE'`."
+            f" To take it off the branch: `laneway drop {slug} {task_id}`."
+        )
+    return Refusal(Reason.INVALID_REQUEST, detail, action)

@@ -19,6 +19,7 @@ from lanes.text import listed, one_line
 _FROM_OTHERS = (
     *(events.BatchOpened, events.PlanAuthorized, events.RunStarted, events.LaneReleased),
     *(events.PersonDecided, events.ChildQueued, events.ChildSkipped, events.StopRequested, FindingsChanged),
+    events.RebuildAsked,
 )
 _ENDS_BATCH_CHECKS = (
     *(events.SweepPassed, events.SweepStarted, events.ChildStarted, events.RunEnded, events.RunStarted),
@@ -123,6 +124,10 @@ class History:
             if self.is_sweeping:
                 self.sweeps[-1].end = self.seconds
         match event:
+            case _ if (task_id := getattr(event, "task_id", None)) and task_id not in state.children:
+                self._close(task_id)  # It was running when it left the plan.
+            case events.PlanAuthorized():
+                self._close(*(self._open.keys() - state.children.keys()))
             case events.BaseCheckStarted():
                 self.base_check, self.base_checks_passed = event, 0
             case CheckSuspended(command):
@@ -152,7 +157,7 @@ class History:
                 self._close(task_id, failed=True)
             case events.ChildParked(task_id):
                 self._close(task_id, failed=not is_taken)
-            case ChildLanded(task_id) | events.ChildSkipped(task_id):
+            case ChildLanded(task_id) | events.ChildFound(task_id) | events.ChildSkipped(task_id):
                 self._close(task_id)
             case events.Warned(text) if text not in self._warnings:
                 self._warnings.append(text)

@@ -17,7 +17,7 @@ from coordinator.views.wording import clock_time, count, duration, growth_and_me
 from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted
 from kernel.eventlog import Entry
 from lanes.events import EXECUTOR, AttemptFailed, CheckEnded, ChildEscalated, HostsPaused, Step, StepEntered
-from lanes.text import one_line
+from lanes.text import listed, one_line
 
 
 def opening_line() -> str:
@@ -93,6 +93,14 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
             return Styled(f"a person decided: {decision.verb}{' as it is' * decision.as_is}{note}")
         case events.OfferRefused(_, detail):
             return Styled(f"offered lane refused: {detail}", Tone.WARNING)
+        case events.ChildFound(_, commit):
+            return Styled(f"needs no commit: {commit[:12]} has its change already", Tone.GOOD)
+        case events.RewindStarted(old_head, head, reopened=reopened):
+            again = count(len(reopened), "commit")
+            return Styled(f"rebuilding on {head[:12]}, with {again} to land again; it was at {old_head[:12]}")
+        case events.TasksHeld(task_ids) if task_ids:
+            text = f"the plan's file has changed; these wait for `laneway apply`: {listed(task_ids)}"
+            return Styled(text, Tone.WARNING)
         case HeadAdopted(commit):
             return Styled(f"adopted a person's commit {commit[:12]}")
         case CheckSuspended():
@@ -123,7 +131,7 @@ def _routine(event: Event, state: BatchState) -> Styled | None:
             return Styled(f"{step} started")
         case events.ScopeChanged(_, grown, exclusive=False) if grown:
             return Styled(growth_and_merges(grown))
-        case events.ChildSettled():
+        case events.ChildSettled(task_id) if all(old.task_id != task_id for old in state.reopened):
             return Styled("passed in its lane")
         case CandidateBuilt(_, commit, _, checks):
             return Styled(f"guard runs {count(checks, 'check')} on {commit[:12]}")

@@ -88,7 +88,7 @@ def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]
     if not children:
         return
     places = {step.commit: place for place, step in enumerate(history.state.line)}
-    latest = sorted(children, key=lambda child: places.get(child.commit or "", len(places)))[-_ROWS:]
+    latest = sorted(children, key=lambda child: places.get(child.commit or "", -1))[-_ROWS:]
     more = f" {len(children):,}, of which the last {_ROWS}" if len(children) > _ROWS else ""
     yield [Styled("Landed", Tone.GOOD), Styled(more, Tone.FAINT)]
     width = max(len(child.task_id) for child in latest)
@@ -96,7 +96,7 @@ def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]
     for child in latest:
         cost = f"{dollars(child.cost_usd):>7}" if has_costs else ""
         seconds = history.seconds_of(child.task_id)
-        figures = f"  {(child.commit or '')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
+        figures = f"  {(child.commit or 'in base')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
         goal = history.state.children[child.task_id].task.intent.goal
         room = max(_WIDTH - 2 - width - len(figures), 20)
         yield [f"  {child.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
@@ -180,6 +180,9 @@ def _ending(report: Report, history: History) -> Iterator[Line]:
     yield _fact("time", time_taken(history))
     if cost := history.cost_of_conflicts():
         yield _fact("extra", cost)
+    if report.behind and not history.state.is_to_be_synced:
+        moved = f"{report.base_ref} has {count(report.behind, 'new commit')}"
+        yield _fact("base", f"{one_line(moved)}: laneway sync {slug} --run")
     if report.state is State.RUNNING:
         yield _fact("watch", f"laneway status {slug} --watch")
         return
