@@ -97,10 +97,11 @@ def overhead(runs: int) -> Iterator[Figure]:
 
 
 def scale(runs: int) -> Iterator[Figure]:
-    few = [_run_batch(trivial_tasks(100), 8, "--reuse-lanes").seconds / 100 for _ in range(runs)]
-    timings = [_run_batch(trivial_tasks(1000), 8, "--reuse-lanes") for _ in range(_fewer(runs))]
+    flags = "--reuse-lanes", "--audit", "branch"
+    few = [_run_batch(trivial_tasks(100), 8, *flags).seconds / 100 for _ in range(runs)]
+    timings = [_run_batch(trivial_tasks(1000), 8, *flags) for _ in range(_fewer(runs))]
     many, peaks = [each.seconds / 1000 for each in timings], [each.peak_megabytes for each in timings]
-    yield Figure("Scale: 1,000 tasks, 8 lanes, per task", many, "100 tasks, per task", few, 1.5)
+    yield Figure("Scale: 1,000 tasks, 8 lanes, per task", many, "100 tasks, per task", few, 1.3)
     yield Figure("Scale: the coordinator's peak memory", peaks, "the limit", [200], 1, "MB")
 
 

@@ -52,6 +52,6 @@ class KillAt:
                 return await original(*args, **options)
             if self.after:
                 await original(*args, **options)
-            signal_self()
+            return signal_self()
 
         setattr(owner, name, wrapped)

@@ -36,6 +36,7 @@ def test_a_completed_batch_says_what_it_cost_and_how_to_merge_it():
         "",
         "work: completed, 2 of 2 tasks landed, $0.75",
         "  time  1m 30s, about 1m 30s less than one task at a time",
+        "  spent agents 3m 00s, setup 0.0s, checks 0.0s, waiting 0.0s",
         "  read  laneway report work -o report.html",
         "  look  git log -p bbbbbbbbbbbb..imm-batch/work -- :/ ':/!.imm'",
         "  merge git merge imm-batch/work",

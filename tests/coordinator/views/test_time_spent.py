@@ -1,0 +1,84 @@
+import json
+from dataclasses import replace
+
+import pytest
+
+from coordinator.batch import events
+from coordinator.views.time_spent import biggest_saving, describe_time_spent
+from integration_guard.events import ChildLanded
+from kernel.intent import Acceptance
+from lanes.events import CheckEnded, Step, StepEntered
+from tests.support.chronicle import Chronicle, commit_of, task
+from tests.support.yard import check
+
+
+def with_own_check(name, inputs=None, **options):
+    plain = task(name, **options)
+    acceptance = (Acceptance("A1", check(name, inputs=inputs)),)
+    return replace(plain, intent=replace(plain.intent, acceptance=acceptance))
+
+
+def one_by_one(
+    *, slots=4, setup=0, agent=10, qa=0, guard=(), inputs=None, scope=None, recheck="affected", **run
+):
+    """Six tasks, each after the other. `guard` has each check on a candidate, with its seconds."""
+    batch = Chronicle([with_own_check(name, inputs, scope=scope) for name in "abcdef"])
+    strictness = json.dumps({"recheck": recheck, "guard_checks": ["lint", "suite"]})
+    batch.tell(replace(batch.run_started, max_parallel=slots, strictness=strictness, **run))
+    for name in "abcdef":
+        batch.tell(StepEntered(name, Step.SETUP, 0))
+        batch.tell(StepEntered(name, Step.AGENT, 1), after=setup)
+        batch.tell(StepEntered(name, Step.QA, 1), after=agent)
+        batch.settle(name, after=qa)
+        for command, seconds in guard:
+            batch.tell(CheckEnded(name, command, True, seconds, None, commit_of(name)), after=seconds)
+        batch.tell(ChildLanded(name, commit_of(name)))
+    return batch.history
+
+
+def test_each_second_of_a_task_counts_once_though_its_checks_run_side_by_side():
+    batch = Chronicle([task("a")])
+    batch.tell(StepEntered("a", Step.SETUP, 0))
+    batch.tell(StepEntered("a", Step.AGENT, 1), after=3)
+    batch.tell(StepEntered("a", Step.QA, 1), after=40)
+    batch.settle("a", after=5)
+    batch.tell(CheckEnded("a", "short", True, 2, None, "c"), after=7)
+    batch.tell(CheckEnded("a", "long", True, 9, None, "c"), after=3)
+    batch.tell(ChildLanded("a", "c"), events.SweepStarted("c", 1), after=6)
+    batch.tell(events.SweepPassed("c", ""), after=10)
+    assert describe_time_spent(batch.history) == "agents 40s, setup 3.0s, checks 24s, waiting 7.0s"
+
+
+@pytest.mark.parametrize(
+    ("how", "start"),
+    [
+        ({"setup": 60}, "Set `reuse_lanes = true`"),
+        ({"guard": [("a", 30)]}, 'Set `recheck = "rollup"`'),
+        ({"guard": [("a", 30)], "recheck": "rollup"}, "Give checks `inputs`"),
+        ({"guard": [("lint", 9), ("suite", 60), ("a", 30)]}, "Move `suite` from `guard_checks`"),
+        ({"qa": 60}, "If checks build something"),
+        ({"slots": 1}, "Raise `max_parallel` from 1"),
+        ({"scope": "src/"}, 'Set `overlap = "merge"`'),
+    ],
+)
+def test_the_hint_names_the_setting_for_what_took_longest(how, start):
+    assert biggest_saving(one_by_one(**how)).startswith(start)
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        {},
+        {"setup": 60, "reuses_lanes": True},
+        {"qa": 60, "keeps_caches": True},
+        {"guard": [("a", 30)], "inputs": ("src/",)},
+        {"guard": [("suite", 0.2)], "agent": 0.1},
+    ],
+)
+def test_there_is_no_hint_for_what_is_set_already_or_would_save_little(how):
+    assert biggest_saving(one_by_one(**how)) == ""
+
+
+def test_a_batch_that_has_not_begun_has_nothing_to_say():
+    history = Chronicle([task("a")]).history
+    assert (describe_time_spent(history), biggest_saving(history)) == ("", "")
