@@ -11,6 +11,7 @@ from coordinator.refusal import Reason, State
 from coordinator.views.history import History, describe_rejection
 from coordinator.views.styles import Line, Styled, Tone, render, wrapped
 from coordinator.views.terminal.board import Board
+from coordinator.views.time_spent import biggest_saving, describe_time_spent
 from coordinator.views.wording import (
     ChildOutcome,
     agents_to_compare,
@@ -178,6 +179,10 @@ def _ending(report: Report, history: History) -> Iterator[Line]:
     yield headline(report)
     yield from ([f"  {line}"] for line in detail_lines(report))
     yield _fact("time", time_taken(history))
+    if spent := describe_time_spent(history):
+        yield _fact("spent", spent)
+    if report.state is not State.RUNNING and (saving := biggest_saving(history)):
+        yield from wrapped(_fact("hint", saving), _WIDTH, 8)
     if cost := history.cost_of_conflicts():
         yield _fact("extra", cost)
     if report.behind and not history.state.is_to_be_synced:
