@@ -15,6 +15,7 @@ from coordinator.preparation.hazards import hazards, installs_from_lanes
 from coordinator.preparation.hosts import ChosenHosts
 from coordinator.preparation.preflight import missing_specs, required_specs
 from coordinator.preparation.prepared_run import PreparedRun, commands_of
+from coordinator.preparation.unmatched_inputs import unmatched_inputs
 from coordinator.readers.rules import FLOORS_FILE, NO_TOUCH_FILE
 from kernel.scope import Scope
 from lanes.git.user_checkout import indexed
@@ -38,6 +39,8 @@ def plan_warnings(prepared: PreparedRun) -> Iterator[str]:
         )
     if settings.grow_into or settings.union_paths:
         yield from _risky_paths(prepared)
+    if any(each.inputs for task in tasks for each in task.intent.descriptors):
+        yield from unmatched_inputs([task.intent for task in tasks], indexed(repository.git))
 
 
 def _risky_paths(prepared: PreparedRun) -> Iterator[str]:
