@@ -9,8 +9,8 @@ from lanes.text import printable
 BATCH_TRAILER = "Immune-Brain-Batch"
 TASK_TRAILER = "Laneway-Task"
 _WIDTH = 72
-_SUMMARY_WIDTH = 120
-"""An executor is asked for `_WIDTH`. A subject that is somewhat longer reads better whole."""
+_MOST_WIDTH = 100
+"""A subject that is somewhat longer than `_WIDTH` reads better whole."""
 _LEAST_ROOM = 30
 
 _PLACE = re.compile(r"\{(task|goal|summary)\}")
@@ -69,8 +69,8 @@ def _subject(template: str, intent: Intent, summary: str) -> str:
         return _PLACE.sub(lambda place: values[place[1]], template)
 
     taken = len(filled("", ""))
-    goal = _cut(_first_sentence(intent.goal), _WIDTH - taken)
-    subject = _one_line(filled(goal, _cut(_one_line(summary), _SUMMARY_WIDTH - taken) or goal))
+    goal = _cut(_first_sentence(intent.goal), taken)
+    subject = _one_line(filled(goal, _cut(_one_line(summary), taken) or goal))
     # The template's `fix: ` and a summary that starts with `#12` close an issue together.
     is_new_command = summary and len(_CLOSES.findall(subject)) > len(_CLOSES.findall(filled(goal, "…")))
     return (_without_commands(subject) if is_new_command else subject) or intent.task_id
@@ -89,16 +89,16 @@ def _first_sentence(goal: str) -> str:
     return text[: end.end()] if end else text.removesuffix(":")
 
 
-def _cut(line: str, room: int) -> str:
+def _cut(line: str, taken: int) -> str:
     """At the end of a clause if one is near, or else of a word. A first word that is too long stays whole."""
-    room = max(room, _LEAST_ROOM)
-    if len(line) <= room:
+    room = max(_WIDTH - taken, _LEAST_ROOM)
+    if len(line) <= max(_MOST_WIDTH - taken, room):
         return line
     hidden = _hide_code(line)
     if ends := [end.start() for end in _CLAUSE_END.finditer(hidden) if room // 2 <= end.start() <= room]:
         return line[: ends[-1]]
-    space = max(line.rfind(" ", 0, room), 0) or line.find(" ", 0, _SUMMARY_WIDTH)
-    if space < 0 and len(line) <= _SUMMARY_WIDTH:
+    space = max(line.rfind(" ", 0, room), 0) or line.find(" ", 0, _MOST_WIDTH)
+    if space < 0 and len(line) <= _MOST_WIDTH:
         return line
     return f"{line[: space if space > 0 else room - 1]}…"  # Some scripts have no spaces.
 

@@ -31,7 +31,7 @@ def message(template="{summary}", goal="Do it.", written="", subject=None):
         ("添加标志。默认关闭。", "添加标志。"),
         ("Keep {task} and {summary} as text", "Keep {task} and {summary} as text"),
         (
-            "Give every error of the lexer a line and a column, so that editors can jump to the place.",
+            "Give every error of the lexer a line and a column, so that an editor can jump to the place where it is.",
             "Give every error of the lexer a line and a column",
         ),
     ],
@@ -45,10 +45,10 @@ def test_a_long_subject_never_ends_inside_a_word_and_the_body_has_the_rest():
     for _ in range(200):
         words = ["w" * rng.randint(1, 25) + "z" for _ in range(rng.randint(20, 30))]
         text = " ".join(words)
-        for made, width in ((message(DEFAULT_SUBJECT, text), 72), (message(written=text), 120)):
+        for made in (message(DEFAULT_SUBJECT, text), message(written=text)):
             subject, _, body = made.partition("\n")
             shown = subject.removeprefix("imm(t): ").removesuffix("…").split()
-            assert shown == words[: len(shown)] and shown and len(subject) <= width and text in body
+            assert shown == words[: len(shown)] and shown and len(subject) <= 72 and text in body
 
 
 @pytest.mark.parametrize(
