@@ -1,10 +1,9 @@
 """Asking an agent that only reads, in a throw-away checkout, outside a batch's run."""
 
-import itertools
 import os
 import subprocess
 import sys
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,16 +13,22 @@ from trio.to_thread import run_sync
 
 from coordinator.actions.scratch_checks import free_folder
 from coordinator.batch.layout import Layout, scratch_folder
+from coordinator.fields import MAX_TEXT, check_text
+from coordinator.input_faults import Fault
 from coordinator.preparation.prepared_run import lanes_dir_of
+from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.audit import AUDIT_ROOT
 from kernel.digest import digest
 from kernel.usage import Usage
+from lanes.asking import Readers
+from lanes.events import HostsPaused
 from lanes.git.files import delete_tree
 from lanes.git.location import Location
-from lanes.hosts.protocol import Assignment, Ending, Host, HostUnavailable
-from lanes.pause import Caller, Pause
+from lanes.hosts.protocol import Assignment, Ending, HostUnavailable
+from lanes.pause import Caller
 from lanes.review import MAX_INLINE_DIFF
+from lanes.roster import Agent, Roster
 from lanes.text import one_line
 from lanes.workspaces.context import Context, open_context
 from lanes.workspaces.setup import SetupSpec
@@ -64,7 +69,15 @@ class Reply:
     log: str | None = None
     checkout: str = ""
     """Where the checkout was, since the text may name files by their full paths."""
-    usage: Usage = field(default_factory=Usage)
+
+
+def check_request(text: str, noun: str, action: str) -> None:
+    """Raises `Refusal` for a person's text that is not worth an agent's time."""
+    try:
+        if len(check_text(text)) > MAX_TEXT:
+            raise Fault(f"is longer than the limit of {MAX_TEXT} characters")
+    except Fault as fault:
+        raise Refusal(Reason.INVALID_REQUEST, f"The {noun} {fault}.", action) from None
 
 
 class Consultant:
@@ -73,13 +86,13 @@ class Consultant:
     def __init__(
         self,
         context: Context,
-        host: Host,
+        agents: Sequence[Agent],
         settings: Settings,
         scratch: Path,
         logs: Path,
         say: Callable[[str], None],
     ) -> None:
-        self.host = host
+        self.host = agents[0].host
         self.usage = Usage()
         self.unavailable: HostUnavailable | None = None
         """Once this is set, every question fails at once."""
@@ -88,48 +101,48 @@ class Consultant:
         self._scratch = scratch
         self._logs = logs
         self._say = say
-        self._pause = Pause(settings.max_wait, lambda p: say(f"Pausing {p.seconds:g} s: {p.detail}"))
+        self._readers = Readers(Roster(settings.max_wait, self._on_pause), agents, self._on_spent)
 
     async def ask(self, question: Question) -> Reply:
         """One try. A rate limit is waited for, and is no try. Raises `GitError` or `OSError`."""
-        if self.unavailable:
-            return Reply(fault=str(self.unavailable))
         path, prompt = self._scratch / question.name, self._logs / f"{question.name}.md"
-        async with scratch_checkout(self._context, path, question.commit) as checkout:
-            await run_sync(_write_files, question, prompt, path)
-            return await self._ask_in(checkout, question, prompt)
+        if not self.unavailable:
+            async with scratch_checkout(self._context, path, question.commit) as checkout:
+                await run_sync(_write_files, question, prompt, path)
+                try:
+                    return await self._ask_in(checkout, question, prompt)
+                except HostUnavailable as error:
+                    self.unavailable = error
+        return Reply(fault=f"{self.unavailable}\n{self.unavailable.remedy.rstrip('.')}.")
 
     async def _ask_in(self, checkout: Workspace, question: Question, prompt: Path) -> Reply:
         env = await checkout.agent_environment(question.attempt, prompt) | dict(question.env)
-        path, usage = checkout.worktree.path, Usage()
+        path, settings = checkout.worktree.path, self._settings
 
         def on_activity(activity: str) -> None:
             self._say(f"  {one_line(f'{question.name}: {activity}', 78)}")
 
-        for start in itertools.count(1):
-            await self._pause.wait()
-            log = self._logs / f"{question.name}-{start}.log"
-            assignment = Assignment(
-                prompt,
-                path,
-                env,
-                log,
-                self._settings.host_timeout,
-                on_activity,
-                idle_timeout=self._settings.idle_timeout,
-            )
-            result = await self.host.answer(self._context.supervisor, assignment, question.schema)
-            usage, self.usage = usage + result.usage, self.usage + result.usage
-            try:
-                result = self._pause.on_result(result, Caller(self.host.name, question.name))
-            except HostUnavailable as error:
-                self.unavailable = error
-                return Reply("", str(error), str(log), str(path), usage)
-            if result.ending not in (Ending.BUSY, Ending.UNEXPLAINED):
-                break
-        if result.ending is not Ending.DONE:
-            return Reply("", result.detail or "It failed.", str(log), str(path), usage)
-        return Reply(result.answer, None, str(log), str(path), usage)
+        def restore() -> None:
+            checkout.restore(question.commit)
+            _write_files(question, prompt, path)
+
+        log, caller = self._logs / question.name, Caller(task_id=question.name)
+        assignment = Assignment(
+            prompt, path, env, log, settings.host_timeout, on_activity, idle_timeout=settings.idle_timeout
+        )
+        while True:
+            result, log = await self._readers.ask(checkout, assignment, question.schema, caller, restore)
+            if result.ending is Ending.DONE:
+                return Reply(result.answer, None, str(log), str(path))
+            if result.ending is not Ending.UNEXPLAINED:
+                return Reply("", result.detail or "It failed.", str(log))
+
+    def _on_spent(self, _: Agent, usage: Usage) -> None:
+        self.usage += usage
+
+    def _on_pause(self, pause: HostsPaused) -> None:
+        what = f"Asking {pause.stand_in} instead" if pause.stand_in else f"Pausing {pause.seconds:g} s"
+        self._say(f"{what}: {pause.detail}")
 
 
 def _write_files(question: Question, prompt: Path, checkout: Path) -> None:
@@ -149,7 +162,7 @@ async def open_consultant(
     layout: Layout,
     env: Mapping[str, str],
     settings: Settings,
-    host: Host,
+    agents: Sequence[Agent],
     logs: Path,
     say: Callable[[str], None],
 ) -> AsyncIterator[Consultant]:
@@ -160,7 +173,7 @@ async def open_consultant(
         with _cleaned_after_kill(layout.location, env, key, folder):
             async with open_context(layout.location, env, key, SetupSpec(), sandbox=False) as context:
                 await run_sync(clear_scratch, context.repository, scratch)
-                consultant = Consultant(context, host, settings, scratch, logs, say)
+                consultant = Consultant(context, agents, settings, scratch, logs, say)
                 try:
                     yield consultant
                 finally:

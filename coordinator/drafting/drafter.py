@@ -9,15 +9,13 @@ from typing import Generic, TypeVar
 
 import trio
 
-from coordinator.actions.consultant import Consultant, Material, Question, open_consultant
+from coordinator.actions.consultant import Consultant, Material, Question, check_request, open_consultant
 from coordinator.batch.layout import Layout
 from coordinator.drafting import questions, recipes
 from coordinator.drafting.answer import SCHEMA, SCHEMA_WITH_DECISIONS, Draft, read_answer
 from coordinator.drafting.guidance import TEMPLATES, Rejected, draft_prompt
 from coordinator.drafting.questions import Answers, Questions, questions_file
 from coordinator.drafting.recipes import NothingStale, Recipe
-from coordinator.fields import MAX_TEXT, check_text
-from coordinator.input_faults import Fault
 from coordinator.new_files import write_new
 from coordinator.preparation.hosts import default_executor
 from coordinator.preparation.prepared_run import NEVER_IN_SCOPE, head_of
@@ -30,10 +28,12 @@ from coordinator.settings import Settings
 from coordinator.views.wording import dollars
 from kernel.policy import Policy
 from kernel.usage import Usage
+from lanes.events import EXECUTOR
 from lanes.git.files import delete_tree
 from lanes.git.location import locate
 from lanes.git.repository import Repository
 from lanes.git.user_checkout import uncommitted
+from lanes.roster import Agent
 from lanes.text import listed
 
 T = TypeVar("T")
@@ -153,7 +153,7 @@ class Drafter:
 
     def _do(self, job: _Job[T]) -> Drafted[T]:
         """A temporary folder has the prompts and the logs. It is left to be looked at if the job fails."""
-        host = default_executor(self._settings, self._env)
+        agents = [Agent(EXECUTOR, default_executor(self._settings, self._env), EXECUTOR.agent)]
         if unseen := [
             path
             for path in uncommitted(self._repository)
@@ -164,7 +164,7 @@ class Drafter:
 
         async def work() -> Drafted[T] | Refusal:
             async with open_consultant(
-                self._layout, self._env, self._settings, host, folder, self._say
+                self._layout, self._env, self._settings, agents, folder, self._say
             ) as agent:
                 return await self._until_valid(job, agent, folder)
 
@@ -219,12 +219,8 @@ class Drafter:
 
 
 def _check_request(request: str) -> None:
-    try:
-        if len(check_text(request)) > MAX_TEXT:
-            raise Fault(f"is longer than the limit of {MAX_TEXT} characters")
-    except Fault as fault:
-        action = "Say what you want in a few sentences. For more, commit a document and name it."
-        raise Refusal(Reason.INVALID_REQUEST, f"The request {fault}.", action) from None
+    action = "Say what you want in a few sentences. For more, commit a document and name it."
+    check_request(request, "request", action)
 
 
 def _exists(name: str, action: str) -> Refusal:

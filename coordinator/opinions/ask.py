@@ -9,15 +9,12 @@ from contextlib import closing
 from pydantic import ValidationError
 from trio.to_thread import run_sync
 
-from coordinator.actions.consultant import Material, Question
+from coordinator.actions.consultant import Material, Question, check_request
 from coordinator.batch.lookup import child_named
 from coordinator.batch.opinions import Answer, store_opinion
 from coordinator.batch.state import Child, ChildState
-from coordinator.fields import MAX_TEXT, check_text
-from coordinator.input_faults import Fault
 from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
 from coordinator.readers.validation import Table
-from coordinator.refusal import Reason, Refusal
 from coordinator.views.terminal.logs import LogReader, logs_of
 from kernel.events import AttemptEnded, Moved, Snapshotted
 from kernel.store import open_log
@@ -41,7 +38,7 @@ SCHEMA = json.dumps(_Answer.model_json_schema())
 async def ask(subject: Subject, task_id: str, text: str, say: Callable[[str], None]) -> Answer:
     """Raises what `errors.explain` knows."""
     child = child_named(subject.state, task_id)
-    _check_question(text)
+    check_request(text, "question", "Ask it in a sentence or two, between quotes.")
     async with subject.open_reviewer(child.task, subject.new_logs_folder("ask"), say) as consultant:
         say(f"Asking {consultant.host.name} about {task_id}")
         as_text = isinstance(consultant.host, CommandHost)
@@ -58,15 +55,6 @@ async def ask(subject: Subject, task_id: str, text: str, say: Callable[[str], No
     )
     await run_sync(store_opinion, subject.layout, answer)
     return answer
-
-
-def _check_question(text: str) -> None:
-    try:
-        if len(check_text(text)) > MAX_TEXT:
-            raise Fault(f"is longer than the limit of {MAX_TEXT} characters")
-    except Fault as fault:
-        action = "Ask it in a sentence or two, between quotes."
-        raise Refusal(Reason.INVALID_REQUEST, f"The question {fault}.", action) from None
 
 
 def _question(subject: Subject, child: Child, text: str, as_text: bool) -> tuple[Question, bool]:

@@ -79,12 +79,11 @@ async def audit_conduct(
 
     async with subject.open_reviewer(None, logs, say) as consultant:
         auditor = _Auditor(subject, consultant, expectations, logs, say)
-        is_limited = max_cost is not None and consultant.host.reports_cost
-        if max_cost and not is_limited:
+        if max_cost and not consultant.host.reports_cost:
             say(f"warning: --max-cost cannot be kept to, since {consultant.host.name} reports no cost.")
         async with trio.open_nursery() as nursery:
             # What auditors spend side by side is known only when it is too late.
-            for _ in range(1 if is_limited else subject.settings.max_parallel):
+            for _ in range(subject.settings.max_parallel if max_cost is None else 1):
                 nursery.start_soon(work)
     started = {child.task.id for child, _ in attempts}
     audit = ConductAudit(
@@ -127,10 +126,15 @@ class _Auditor:
         except _Omitted as reason:
             return GradedAttempt(task_id, attempt, _unchecked(self.expectations, str(reason)), str(reason))
         self.say(f"Asking {self.consultant.host.name} about attempt {attempt} of {task_id}")
+        before = self._spent
         reply = await self.consultant.ask(question)
-        self.dearest = max(self.dearest, reply.usage.cost_usd or 0)
+        self.dearest = max(self.dearest, self._spent - before)
         grades = read_grades(reply, self.expectations, lines)
         return GradedAttempt(task_id, attempt, grades, None, str(transcript), reply.log)
+
+    @property
+    def _spent(self) -> float:
+        return self.consultant.usage.cost_usd or 0
 
     def _complete_log(self, child: Child, attempt: int) -> Path:
         subject, step = self.subject, child.step
@@ -146,7 +150,7 @@ class _Auditor:
 
     def _check_budget(self) -> None:
         """The next auditor is taken to cost as much as the dearest so far."""
-        limit, spent = self.subject.settings.max_cost, self.consultant.usage.cost_usd or 0
+        limit, spent = self.subject.settings.max_cost, self._spent
         if limit is not None and (spent >= limit or spent + self.dearest > limit):
             self.budget_reached = True
             raise _Omitted(f"Another auditor would go beyond --max-cost {limit:g}.")

@@ -21,15 +21,17 @@ from coordinator.batch.opinions import Opinion, opinions_folder, read_opinions
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, Child
 from coordinator.plan import Task
-from coordinator.preparation.hosts import first_reviewer
+from coordinator.preparation.hosts import first_reviewer, listed_agents
 from coordinator.readers.settings import read_settings
 from coordinator.settings import Settings
 from coordinator.views.history import History
 from coordinator.views.terminal.summary import report_now
 from kernel.audit import AUDIT_ROOT
 from kernel.record import TaskRecord
+from lanes.events import REVIEWER
 from lanes.git.repository import Commit, Repository
 from lanes.review import legible_diff
+from lanes.roster import Agent
 from lanes.templating import templates_in
 
 TEMPLATES = templates_in("coordinator.opinions").overlay(
@@ -94,7 +96,11 @@ class Subject:
     ) -> AbstractAsyncContextManager[Consultant]:
         """The task's reviewer, or else the batch's. If only tasks name agents, it is the first of theirs."""
         host = first_reviewer(self.settings, (task, *self.state.plan.tasks), os.environ)
-        return open_consultant(self.layout, os.environ, self.settings, host, logs, say)
+        agents = (
+            Agent(REVIEWER, host, REVIEWER.agent),
+            *listed_agents(self.settings, "fallback", os.environ),
+        )
+        return open_consultant(self.layout, os.environ, self.settings, agents, logs, say)
 
 
 def read_subject(slug: str, flags: Settings, cwd: Path | None) -> Subject:

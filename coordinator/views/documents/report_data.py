@@ -15,10 +15,10 @@ from coordinator.batch.opinions import (
     latest_reviews,
     read_opinions,
 )
-from coordinator.refusal import Refusal
 from coordinator.batch.report import ChildReport, Report
 from coordinator.batch.state import Child
 from coordinator.batch.tasks import read_record
+from coordinator.refusal import Refusal
 from coordinator.views.history import History, TaskTimeline
 from coordinator.views.wording import ChildOutcome
 from kernel.audit import AUDIT_ROOT

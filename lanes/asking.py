@@ -1,0 +1,54 @@
+"""Putting a question to an agent that only reads. Every review, opinion and draft is asked this way."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trio.to_thread import run_sync
+
+from kernel.usage import Usage
+from lanes.hosts.command import CommandHost
+from lanes.hosts.protocol import Assignment, Ending, HostResult
+from lanes.pause import Caller
+from lanes.roster import Agent, Roster
+from lanes.workspaces.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Readers:
+    roster: Roster
+    agents: Sequence[Agent]
+    """The preferred one first."""
+    on_spent: Callable[[Agent, Usage], None]
+
+    async def ask(
+        self,
+        checkout: Workspace,
+        assignment: Assignment,
+        schema: str,
+        caller: Caller,
+        restore: Callable[[], None],
+    ) -> tuple[HostResult, Path]:
+        """The result of the first agent that is not limited, and its log. Raises `HostUnavailable`.
+
+        Each start has a log named like `assignment.log`, with a number. `restore` blocks, and puts the
+        checkout back as it was.
+        """
+        agents, stem = list(self.agents), assignment.log
+        while True:
+            agent = await self.roster.wait_for(agents)
+            names = (stem.with_name(f"{stem.name}-{number}.log") for number in itertools.count(1))
+            log = next(name for name in names if not name.exists())
+            result = await agent.host.answer(
+                checkout.context.supervisor, replace(assignment, log=log), schema
+            )
+            self.on_spent(agent, result.usage)
+            result = self.roster.on_result(agents, agent, result, replace(caller, host=agent.host.name))
+            if result.ending in (Ending.BUSY, Ending.DENIED):
+                continue
+            # A command of `fallback` may only know how to edit.
+            if agent is agents[0] or not isinstance(agent.host, CommandHost) or result.answer.strip():
+                return result, log
+            agents.remove(agent)
+            await run_sync(restore)
