@@ -160,6 +160,8 @@ def excerpt(detail: str, lines: int) -> str:
 
 def _commits(layout: Layout, children: Iterable[Child]) -> Iterator[tuple[str, str]]:
     for child in children:
+        if child.is_found:
+            continue
         if child.commit:
             yield child.task.id, child.commit
         elif child.attempts:
