@@ -15,6 +15,7 @@ from coordinator.views.graph_layout import Graph, mermaid
 from coordinator.views.history import describe_rejection
 from coordinator.views.terminal.opinions import describe_findings, describe_grades
 from coordinator.views.terminal.summary import time_taken
+from coordinator.views.time_spent import biggest_saving, describe_time_spent
 from coordinator.views.wording import ChildOutcome, detail_lines, tally, verdict
 from lanes.events import Step
 from lanes.git.diffstat import patch_of
@@ -134,5 +135,7 @@ def _templates(data: ReportData) -> Environment:
         "detail_lines": "\n".join(detail_lines(data.report)),
         "tally": tally(child.state for child in data.report.children),
         "time_taken": time_taken(data.history),
+        "time_spent": describe_time_spent(data.history),
+        "biggest_saving": biggest_saving(data.history),
     }
     return templates
