@@ -194,3 +194,11 @@ def test_a_v1_descriptor_runs_with_bun(project):
     ran = project.run()
     assert (ran.ending, project.read("a.txt")) == ((0, None), "2")
     assert "(fail) second time lucky" in (project.flags / "prompt").read_text()
+
+
+@each_host
+def test_an_agent_writes_its_commit_message(project, model, host):
+    model.script = lambda request: Reply(command='echo a > a.txt; echo "Add a" > "$LANEWAY_MESSAGE_FILE"')
+    project.add("a")
+    assert run(project, host, "--commit-subject", "{summary}").ending == (0, None)
+    assert project.git("log", "-1", "--format=%s", f"imm-batch/{SLUG}") == "Add a"
