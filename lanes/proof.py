@@ -31,7 +31,8 @@ async def prove(lane: Lane, checker: Checker, logs: Path, on_check: Callable[[Pa
         return None
     assert record.qa
     commit = await run_sync(_without, repository, record, paths)
-    await run_sync(lane.place.pin, repository, commit, "without-change")
+    if commit != record.files.base:
+        await run_sync(lane.place.pin, repository, commit, "without-change")
     reasons, log = [], logs
     for number, check in enumerate(record.intent.descriptors, 1):
         for run in range(1, _RUNS + 1):

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from kernel.audit import AuditRecord, Proof, decode, encode
+from kernel.digest import digest
 from kernel.events import Verb
-from kernel.evidence import Approval
+from kernel.evidence import Approval, Proven
 from kernel.intent import Floor, Risk
 from kernel.policy import Policy
 from tests.support.records import INTENT, checked, claim, decided, enrolled, files, reviewed
@@ -19,11 +20,17 @@ OTHER = AuditRecord.of(reviewed(checked(enrolled(), files("2"))), MATERIAL)
 CRITICAL = Approval(INTENT.hash, critical=True)
 
 
+def proven(check=PLAIN.checks[0], without=("src/a.py",)):
+    return replace(PLAIN, prove=("tests/",), qa=replace(PLAIN.qa, proven=Proven(check, digest(without))))
+
+
 @pytest.mark.parametrize(
     "record",
     [
         PLAIN,
         WAIVED,
+        proven(),
+        AuditRecord.of(CHECKED, Policy(tests=("src/",))),
         replace(PLAIN, scope=("lib/",), shared=("src/a.py",)),
         replace(REVIEWED, risk=Risk.CRITICAL, approvals=(CRITICAL,)),
         replace(REVIEWED, protected=PLAIN.changes),
@@ -41,6 +48,9 @@ def test_a_record_with_all_its_evidence_lacks_nothing_and_reads_back(record):
         (replace(PLAIN, scope=("lib/",)), "src/a.py is outside its scope"),
         (replace(PLAIN, changes=OTHER.changes), "QA evidence is for another change"),
         (replace(PLAIN, intent_hash="sha256:0"), "QA evidence is for another change"),
+        (AuditRecord.of(CHECKED, Policy(tests=("tests/",))), "fail without its change"),
+        (proven(check="sha256:0"), "fail without its change"),
+        (proven(without=("src/b.py",)), "fail without its change"),
         (replace(PLAIN, checks=()), "not all of its checks passed"),
         (replace(PLAIN, checks=(*PLAIN.checks, "sha256:0")), "not all of its checks passed"),
         (replace(PLAIN, risk=Risk.MATERIAL), "no review of this change"),
