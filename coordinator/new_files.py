@@ -1,6 +1,7 @@
-"""Writing into the user's checkout, for the commands that are asked to. Nothing is ever overwritten."""
+"""Writing into the user's checkout, for the commands that are asked to."""
 
 import os
+import shutil
 from pathlib import Path
 
 from coordinator.refusal import Reason, Refusal, State
@@ -26,3 +27,17 @@ def write_new(path: Path, text: str) -> bool:
             state=State.FAILED,
         ) from error
     return True
+
+
+def replace_file(path: Path, text: str) -> None:
+    """For a command whose job is to change the file. It is whole before and after. Raises `Refusal`."""
+    path = Path(os.path.realpath(path))
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        write_new(scratch, text)
+        if path.exists():
+            shutil.copymode(path, scratch)
+        scratch.replace(path)
+    finally:
+        if os.path.lexists(scratch):
+            scratch.unlink()

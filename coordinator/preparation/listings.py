@@ -13,8 +13,10 @@ from pathlib import Path
 
 from coordinator.input_faults import Fault, shown
 from coordinator.plan import Template
-from integration_guard.audit import Mismatch, has_batch_trailer, read_audit
+from integration_guard.audit import Mismatch, read_claimed
+from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch
+from integration_guard.lineage import with_trailer
 from kernel.digest import digest
 from kernel.intent import Listing
 from kernel.policy import Policy
@@ -92,10 +94,9 @@ class Listings:
         """The commit for each key, as the audit records have it. A clone may lack one that was rebased."""
         commits: dict[str, str] = {}
         if self.resumed:
-            batch, tip = self.resumed
-            for commit in self.repository.log(f"{batch.base}..{tip}"):
-                if has_batch_trailer(commit, batch):
-                    with suppress(Mismatch):
-                        record = read_audit(self.repository, commit).record
-                        commits |= {each.key: each.commit for each in record.listings}
+            (batch, tip), branches = self.resumed, AuditBranches(self.repository)
+            for commit in with_trailer(self.repository, tip, batch.id):
+                with suppress(Mismatch):
+                    record = read_claimed(self.repository, commit, branches).record
+                    commits |= {each.key: each.commit for each in record.listings}
         return {key: found for key, name in commits.items() if (found := self.repository.resolve(name))}

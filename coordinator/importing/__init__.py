@@ -1,0 +1,1 @@
+"""`laneway import`: a plan from another tool's task list, with no agent."""

@@ -1,0 +1,161 @@
+"""The text of an imported plan, and what a person has changed in it since.
+
+The file ends with hashes of the tasks and items as they were imported. A task that no longer has its hash was
+edited, and an item that is in no task any more was taken out.
+"""
+
+import json
+import re
+import textwrap
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT, Table
+
+from coordinator.importing.tasks import EVERYTHING, ImportedTask
+from coordinator.input_faults import Fault
+from coordinator.readers.files import parse_toml
+from integration_guard.task_list import name_key
+from kernel.digest import digest
+from lanes.text import printable
+
+_WIDTH = 100
+_FOOTER = "# `laneway import` tells your edits from its own by these lines. Leave them as they are."
+_FOOTER_LINE = re.compile(rf"^(?:{re.escape(_FOOTER)}|# import: (.*))\n?", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class OldTask:
+    id: str
+    table: Table
+    keys: tuple[str, ...]
+    """Of the items that it ticks."""
+    is_edited: bool
+
+    @property
+    def blocked_by(self) -> list[str]:
+        return _strings(self.table.get("blocked_by"))
+
+    def text(self, known: Collection[str]) -> str:
+        """As it was, except that it no longer waits for a task that has left the plan."""
+        if left := [name for name in self.blocked_by if name not in known]:
+            self.table["blocked_by"] = [name for name in self.blocked_by if name not in left]
+        return _text_of(self.table)
+
+
+@dataclass(frozen=True)
+class OldPlan:
+    head: str | None = None
+    """All but the tasks, if a person has changed it."""
+    task_list: object = None
+    tasks: Sequence[OldTask] = ()
+    hashes: frozenset[str] = frozenset()
+    options: dict[str, list[str]] = field(default_factory=dict)
+    """What the last import was given."""
+
+
+def read_old_plan(text: str) -> OldPlan:
+    """Raises `Fault`."""
+    data = parse_toml(text)
+    text = text.replace("\r\n", "\n")
+    notes = list(filter(None, _FOOTER_LINE.findall(text)))
+    hashes = frozenset(word for note in notes if "=" not in note for word in note.split())
+    try:
+        document = tomlkit.parse(_FOOTER_LINE.sub("", text))
+        options = {key: json.loads(value) for key, has, value in (n.partition(" = ") for n in notes) if has}
+    except (TOMLKitError, ValueError) as error:
+        raise Fault(f"cannot be read again: {error}") from None
+    tables = document.pop("task", AoT([]))
+    if not isinstance(tables, AoT):
+        raise Fault("task: must be a list of tables; start each with [[task]], in double brackets")
+    tasks = [
+        OldTask(str(each.get("id")), each, keys, _hash(_text_of(each)) not in hashes)
+        for each in tables
+        for keys in [tuple(map(name_key, _strings(each.get("ticks"))))]
+    ]
+    head = document.as_string().strip()
+    given = {key: _strings(value) for key, value in options.items()}
+    return OldPlan(None if _hash(head) in hashes else head, data.get("task_list"), tasks, hashes, given)
+
+
+def head_text(title: str, list_path: str, slug: str) -> str:
+    return (
+        f"# Imported from a task list. Edit it as you like: importing again keeps your changes.\n"
+        f"# `laneway plan {slug} --rehearse` shows what will run, and tries the checks.\n"
+        f"title = {_string(title)}\ntask_list = {_string(list_path)}"
+    )
+
+
+def task_text(task: ImportedTask) -> str:
+    lines = ["[[task]]", f"id = {_string(task.id)}"]
+    if task.for_a_person:
+        lines += [
+            f"# For a person: {task.for_a_person}. Without the next line, an agent gets it.",
+            "manual = true",
+        ]
+    lines += [f"goal = {_string(task.goal)}", _array("scope", map(_string, task.scope))]
+    if task.scope == [EVERYTHING]:
+        lines[-1] += "  # The list names no path, and grow_into covers no code. Narrow it if you can."
+    elif not task.scope:
+        lines.append("grow = true  # The list names no path, so it relies on the setting grow_into.")
+    named = (
+        f"{{ run = {_string(run)}, assertion = {_string(why)} }}" for run, why in task.named_checks.items()
+    )
+    lines.append(_array("checks", [*map(_string, task.checks), *named]))
+    if task.blocked_by:
+        lines.append(_array("blocked_by", map(_string, task.blocked_by)))
+    if not task.prove:
+        lines.append("prove = false  # It seems to change no behaviour.")
+    if task.allow_empty:
+        lines.append("allow_empty = true  # It confirms other work, and may find nothing to change.")
+    return "\n".join([*lines, _array("ticks", map(_string, task.ticks), is_dense=True)])
+
+
+def plan_text(
+    parts: Iterable[str], unedited: Iterable[str], keys: Iterable[str], options: dict[str, list[str]]
+) -> str:
+    """`parts` are the head and the tasks. `keys` are those of the items that were imported."""
+    hashes = " ".join(sorted({*map(_hash, unedited), *keys}))
+    notes = [f"{key} = {json.dumps(value)}" for key, value in options.items() if value]
+    footer = [_FOOTER, *(f"# import: {line}" for line in (*notes, *textwrap.wrap(hashes, _WIDTH - 10)))]
+    return "\n\n".join([*parts, "\n".join(footer)]) + "\n"
+
+
+def _text_of(table: Table) -> str:
+    tables = tomlkit.document()
+    tables["task"] = AoT([table], parsed=True)
+    return tables.as_string().strip()
+
+
+def _hash(text: str) -> str:
+    return digest(text)[-8:]
+
+
+def _strings(value: object) -> list[str]:
+    return [str(each) for each in value if isinstance(each, str)] if isinstance(value, list) else []
+
+
+def _array(key: str, values: Iterable[str], *, is_dense: bool = False) -> str:
+    items = list(values)
+    if len(line := f"{key} = [{', '.join(items)}]") <= _WIDTH:
+        return line
+    rows = [""]
+    for item in items:
+        if rows[-1] and not (is_dense and len(rows[-1]) + len(item) < _WIDTH - 4):
+            rows.append("")
+        rows[-1] += f" {item},"
+    return "\n".join([f"{key} = [", *(f"   {row}" for row in rows), "]"])
+
+
+def _string(text: str) -> str:
+    """With the quotes that need the fewest escapes, since a person is to read it."""
+    text = printable(text)
+    if "\n" not in text:
+        return tomlkit.string(text, literal="'" not in text and bool({'"', "\\"} & set(text))).as_string()
+    # A line of the list must not pass for one of the footer's.
+    if "'''" not in f"{text}''" and not _FOOTER_LINE.search(text):
+        return f"'''\n{text}'''"
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"').replace("\n#", "\n\\u0023")
+    return f'"""\n{escaped}"""'

@@ -1,0 +1,256 @@
+"""Cutting a list into units that can each pass alone, in the list's own order. Pure.
+
+A *step* is an open item with nothing open beneath it. Each step is in one unit.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby, pairwise
+
+from coordinator.importing.graph import AcyclicGraph
+from coordinator.importing.kinds import (
+    BY_HAND,
+    Kind,
+    is_a_trial,
+    is_one_task,
+    kind_of,
+    lists_criteria,
+    why_for_a_person,
+)
+from coordinator.importing.mentions import PathFinder, commands, details_of
+from coordinator.importing.stated_order import StatedOrder, story_of
+from coordinator.importing.tests_first import passing_items
+from integration_guard.task_list import Item, Section
+
+_MOST_WORK = 8
+"""For one unit, in steps of one line."""
+_CHARACTERS_OF_A_STEP = 150
+_PRIORITIES = {"critical": 0, "high": 1, "low": 3}
+_NUMBERED = re.compile(
+    r"\W*(?:(?i:phase|step|task|stage|part|milestone|user story|阶段|フェーズ) ?(?:\d|[A-Z]\b)"
+    r"|\d+(?:\.\d+)*[.):] |\d+\.\d+ )"
+)
+_IS_CRITERION = "it is a condition for the whole list, and no piece of work"
+
+
+@dataclass(eq=False)
+class Unit:
+    steps: list[Item]
+    for_a_person: str | None = None
+    """Why no agent should be given it."""
+
+
+def root_of(item: Item) -> Item:
+    return root_of(item.parent) if item.parent else item
+
+
+def rank_of(step: Item) -> int:
+    return _PRIORITIES.get(str(root_of(step).fields.get("priority")), 2)
+
+
+def phase_of(section: Section) -> Section:
+    """The outermost numbered heading above a section."""
+    return next((each for each in section.path if _is_numbered(each)), section)
+
+
+def _is_numbered(section: Section) -> bool:
+    return bool(_NUMBERED.match(section.title))
+
+
+class Units:
+    def __init__(self, items: Sequence[Item], sections: Sequence[Section], finder: PathFinder) -> None:
+        self._places = {item: index for index, item in enumerate(items)}
+        self._stated = StatedOrder(items, sections)
+        self._phases = {item: phase_of(root_of(item).section) for item in items}
+        ends = [item for item in items if not any(each.is_open for each in item.descendants)]
+        self.kinds = {item: kind_of(item, finder.paths(item)) for item in ends}
+        self._numbered = {item.section for item in items if item.id}
+        self._has_ids = sum(bool(item.id) for item in items if not item.parent) > 1
+        reasons = {item: why for item in ends if item.is_open and (why := self._why_for_a_person(item))}
+        for before, step in pairwise(ends):
+            # "Test it on a phone. Test it offline." are one session.
+            goes_on = reasons.get(before) is BY_HAND and (before.section, before.parent) == (
+                step.section,
+                step.parent,
+            )
+            if (
+                goes_on
+                and step.is_open
+                and is_a_trial(step)
+                and not (finder.paths(step) or any(commands(step)))
+            ):
+                reasons.setdefault(step, BY_HAND)
+        reasons = {step: reasons[step] for step in ends if step in reasons}
+        self.test_first = passing_items(
+            [each for each in ends if each not in reasons], self.kinds, self._phases
+        )
+        steps = [
+            each for each in ends if each.is_open and each not in reasons and each not in self.test_first
+        ]
+
+        self._waits: dict[Unit, list[Unit]] = {}
+        """What the list's layout implies."""
+        if waves := self._stated.waves():
+            self._cut_by_waves(steps, waves)
+        else:
+            self._cut_by_phases(steps)
+        self._set_apart(reasons)
+        self.unit_of = {step: unit for unit in self._waits for step in unit.steps}
+        for test, needed in self.test_first.items():
+            self.unit_of[needed[-1]].steps.append(test)
+            self.unit_of[test] = self.unit_of[needed[-1]]
+        for unit in self._waits:
+            unit.steps.sort(key=self._places.__getitem__)
+        self.units = sorted(self._waits, key=lambda unit: self._places[unit.steps[0]])
+        self.graph = AcyclicGraph(self.units)
+        self.cycles: list[tuple[Item, Item]] = []
+        """Dependencies that Taskmaster's list states, and that cannot hold."""
+        self._link(finder)
+
+    def _why_for_a_person(self, step: Item) -> str | None:
+        is_criterion = self._has_ids and step.section not in self._numbered and lists_criteria(step.section)
+        return _IS_CRITERION if is_criterion else why_for_a_person(step)
+
+    def _add(self, steps: Iterable[Item], waits: Iterable[Unit], why: str | None = None) -> Unit:
+        blockers = list(waits)
+        self._waits[unit := Unit(list(steps), why)] = blockers
+        return unit
+
+    def _cut_by_waves(self, steps: Sequence[Item], waves: dict[Item, int]) -> None:
+        def named(step: Item) -> Item:
+            return next((each for each in (step, *reversed(step.ancestors)) if each in waves), step)
+
+        groups = {item: list(group) for item, group in groupby(steps, named)}
+        for _, wave in groupby(sorted(waves.keys() & groups, key=waves.__getitem__), waves.get):
+            earlier = list(self._waits)
+            for item in wave:
+                self._add(groups[item], earlier)
+        for item in (each for each in groups if each not in waves):  # Checkpoints, as a rule.
+            self._add(groups[item], self._before(item, self._waits))
+
+    def _cut_by_phases(self, steps: Sequence[Item]) -> None:
+        for phase, group in groupby(steps, self._phases.__getitem__):
+            members = list(group)
+            stage, is_first = self._before_phase(members[0]), True
+            for runs in self._stages(members):
+                if not (root_of(runs[0][0]).is_numbered or _is_numbered(phase)) or runs[0][0].fields:
+                    self._chain(runs[0], [])
+                elif len(runs) == len(stage) == 1 and not is_first and all(map(self._is_checkpoint, runs[0])):
+                    stage[0].steps += runs[0]
+                else:
+                    stage, is_first = [unit for run in runs for unit in self._chain(run, stage)], False
+
+    def _is_checkpoint(self, step: Item) -> bool:
+        return self.kinds[step] is Kind.CHECK and not step.children
+
+    def _before_phase(self, step: Item) -> list[Unit]:
+        """User stories wait for the other phases before them, but not for each other."""
+        story = story_of(step)
+        earlier = (unit for unit in self._before(step, self._waits) if not unit.for_a_person)
+        return [unit for unit in earlier if not story or story_of(unit.steps[0]) in (None, story)]
+
+    def _before(self, step: Item, units: Iterable[Unit]) -> list[Unit]:
+        return [unit for unit in units if self._places[unit.steps[0]] < self._places[step]]
+
+    def _stages(self, steps: Sequence[Item]) -> Iterator[list[list[Item]]]:
+        """One stage follows another. The runs of steps in a stage can be done side by side."""
+        tiny: list[Item] = []
+        for (_, is_parallel), group in groupby(
+            steps, lambda step: (step.section, "[P]" in root_of(step).line)
+        ):
+            runs = [list(run) for _, run in groupby(group, root_of)]
+            for stage in [runs] if is_parallel else ([run] for run in runs):
+                joins = len(stage) == 1 and self._is_tiny(stage[0][0])
+                if tiny and not (joins and tiny[0].section is stage[0][0].section):
+                    yield [tiny]
+                    tiny = []
+                if joins:
+                    tiny += stage[0]
+                else:
+                    yield stage
+        if tiny:
+            yield [tiny]
+
+    def _is_tiny(self, step: Item) -> bool:
+        """Whether the list means it as one step among others, and not as a task."""
+        if step.parent or step.fields:
+            return False
+        if step.id:
+            return step.id.startswith("T") or ("." in step.id and not step.details)
+        return _is_numbered(self._phases[step])
+
+    def _chain(self, run: list[Item], waits: list[Unit]) -> list[Unit]:
+        """Adds the units for a run of steps, each after the one before, and returns the last."""
+        needs = [(step, each) for step in run if step.fields for each in self._stated.needed_by(step)]
+        is_stated = any(step.parent and each.parent is step.parent for step, each in needs)
+        looks_ahead = any(each in run and self._places[each] > self._places[step] for step, each in needs)
+        for steps in ([step] for step in run) if looks_ahead else self._packs(run):
+            waits = [self._add(steps, [] if is_stated else waits)]
+        return waits
+
+    def _packs(self, run: list[Item]) -> Iterator[list[Item]]:
+        """Parts of about equal size. Tests and checks stay with the work before them."""
+
+        def size(step: Item) -> float:
+            if self.kinds[step] in (Kind.TEST, Kind.CHECK):
+                return 0
+            one = 1 if step.id or not (step.parent or is_one_task(step.section)) else 0.5
+            return one + sum(map(len, details_of(step))) / _CHARACTERS_OF_A_STEP
+
+        total = sum(map(size, run))
+        share = total / max(math.ceil(total / _MOST_WORK), 1)
+        pack: list[Item] = []
+        for _, group in groupby(run, lambda step: [*step.ancestors, step][:2]):
+            steps = list(group)
+            have, more = sum(map(size, pack)), sum(map(size, steps))
+            if have and more and have + more / 2 > share:
+                yield pack
+                pack = []
+            pack += steps
+        yield pack
+
+    def _set_apart(self, reasons: dict[Item, str]) -> None:
+        """A person's steps come after the work before them, and the agents' work does not wait for them."""
+        groups: dict[object, list[Item]] = defaultdict(list)
+        for step, why in reasons.items():
+            own = self._phases[step] if self._is_tiny(step) else root_of(step)
+            groups[why if why is _IS_CRITERION else own].append(step)
+        for_agents = list(self._waits)
+        for key, steps in groups.items():
+            waits = for_agents if key is _IS_CRITERION else self._before_phase(steps[-1])
+            if steps[0].fields:
+                waits = [unit for unit in waits if root_of(unit.steps[0]) is key]
+            self._add(steps, waits, reasons[steps[0]])
+
+    def _link(self, finder: PathFinder) -> None:
+        in_place = self.unit_of.keys() - self.test_first.keys()
+
+        def units(items: Iterable[Item]) -> list[Unit]:
+            steps = (each for item in items for each in (item, *item.descendants))
+            return list(dict.fromkeys(self.unit_of[each] for each in steps if each in in_place))
+
+        for unit, waits in self._waits.items():
+            self.graph.link(unit, waits)
+        for items, needed in self._stated.needs():
+            # To need a story or a range of items is to need its work, not what a person then tries by hand.
+            blockers = (
+                [
+                    each
+                    for each in units(needed)
+                    if len(needed) == 1 or items[0].fields or not each.for_a_person
+                ]
+                if items
+                else []
+            )
+            for unit in units(items):
+                refused = self.graph.link(unit, blockers)
+                self.cycles += [(items[0], each.steps[0]) for each in refused if items[0].fields]
+        for needed in self.test_first.values():
+            self.graph.link(self.unit_of[needed[-1]], units(needed))
+        creators: dict[str, Unit] = {}
+        for unit in (each for each in self.units if not each.for_a_person):
+            paths = (path for step in unit.steps for path in finder.paths(step) if finder.is_new_file(path))
+            self.graph.link(unit, [creators.setdefault(path, unit) for path in paths])
