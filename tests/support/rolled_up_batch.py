@@ -8,17 +8,20 @@ from tests.support.project import BRANCH
 from tests.support.tripwire import signal_self
 
 FLAGS = ("--recheck", "rollup", "--max-parallel", 4, "--repair-rounds", 0)
-_IN_GUARD = '[ -z "$(git branch --show-current)" ]'
+
+
+def _is_candidate_of(name):
+    return f"git log -1 --format=%s | grep -q '^imm({name})'"
 
 
 def add_tasks(project, shell=None):
     """`a` stays in the guard until two others ride behind it, which they do once the third has joined."""
     shell = shell or project.shell
     two_ride = '[ "$(ls "$FLAGS" | grep -c ^rides)" -ge 2 ]'
-    hold = f"two_ride() {{ {two_ride}; }}; if {_IN_GUARD}; then raise guarded; eventually two_ride; fi"
+    hold = f"two_ride() {{ {two_ride}; }}; if {_is_candidate_of('a')}; then raise guarded; eventually two_ride; fi"
     project.add("a", checks=[shell(f"{hold}; test -f a.txt && test ! -f c.txt")])
     for name in "bcd":
-        check = shell(f"if {_IN_GUARD}; then raise rides-{name}; fi; test -f {name}.txt")
+        check = shell(f"if {_is_candidate_of(name)}; then raise rides-{name}; fi; test -f {name}.txt")
         project.add(name, f"wait_for guarded; echo done > {name}.txt", checks=[check])
 
 
