@@ -160,7 +160,8 @@ class RebuildAsked:
 class RewindStarted:
     """The branch is about to move back to `head`, which serves the first `requests` that were asked for."""
 
-    old_head: str
+    old_head: str | None
+    """None if a person has deleted the branch."""
     head: str
     base: str
     base_ref: str | None

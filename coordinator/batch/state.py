@@ -77,7 +77,7 @@ class BatchState:
         """Those that no run has begun yet."""
         self.rewinding: events.RewindStarted | None = None
         self.reopened: list[events.OldCommit] = []
-        """What a rebuild has taken off the branch, and has not landed again."""
+        """What a rebuild has taken off the branch, and has not landed again. A dropped task stays here."""
         self.held: tuple[str, ...] = ()
         self.plan = Plan("", "", ())
         self.digest = ""

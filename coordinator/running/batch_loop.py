@@ -222,7 +222,10 @@ class BatchLoop:
 
     def _can_run(self, task_id: str) -> bool:
         """An old commit that is to land again as it is needs no lane: the replay delivers it."""
-        return self.tasks.can_land(task_id) and not self.tasks.records[task_id].is_reopened
+        in_replay = (old.task_id == task_id for old in self.journal.state.reopened)
+        return self.tasks.can_land(task_id) and not (
+            self.tasks.records[task_id].is_reopened and any(in_replay)
+        )
 
     def _held(self) -> RunEnded | None:
         states, slug = self._states(), self.journal.layout.slug

@@ -21,6 +21,7 @@ from integration_guard.old_commits import commit_named, delivery_of, has_change,
 from kernel import events
 from kernel.audit import Delivery
 from kernel.failure import Failure
+from kernel.record import TaskRecord
 from lanes.events import Step
 from lanes.git.repository import Commit
 from lanes.lane import Recorder
@@ -128,14 +129,16 @@ class Replay:
             task_status.started()
 
     async def _delivery(self, store: Recorder, old: OldCommit) -> Delivery | None:
-        guard = self.tasks.guard
         if not store.record.is_reopened or await self._changes_nothing(store, old):
             return None
-        delivery = await run_sync(delivery_of, guard.branch, store.record, await guard.head())
+        delivery = await self._old_delivery(store.record, await self.tasks.guard.head())
         if isinstance(delivery, Delivery):
             return delivery
         await store.apply(delivery)
         return None
+
+    async def _old_delivery(self, record: TaskRecord, head: str) -> Delivery | events.Event:
+        return await run_sync(delivery_of, self.tasks.guard.branch, record, head)
 
     async def _integrate(self, store: Recorder, delivery: Delivery, old: OldCommit) -> None:
         outcome = await self.tasks.guard.integrate(delivery)

@@ -22,9 +22,9 @@ class RewindPlanner:
     batch: Batch
     state: BatchState
 
-    def plan(self, tip: str | None) -> RewindStarted:
-        """`tip` differs from the journal's head if a person has rewritten the branch, and asked to sync."""
-        state, line = self.state, self.state.line
+    def plan(self) -> RewindStarted:
+        """The branch differs from the journal's head if a person has rewritten it, and asked to sync."""
+        state, line, tip = self.state, self.state.line, self.repository.resolve(self.batch.ref)
         syncs = [each for each in state.rebuilds if each.onto]
         base = syncs[-1].onto or "" if syncs else state.base_head
         base_ref = next((each.onto_ref for each in reversed(syncs) if each.onto_ref), state.base_ref)
@@ -49,9 +49,7 @@ class RewindPlanner:
             found += [ChildFound(each.task_id, head, each.commit) for each in had if each.task_id]
             old = [each for each in old if each not in had]
         old = [each for each in old if each.commit not in state.leaving]
-        return RewindStarted(
-            tip or state.head, head, base, base_ref, len(state.rebuilds), kept, tuple(found), tuple(old)
-        )
+        return RewindStarted(tip, head, base, base_ref, len(state.rebuilds), kept, tuple(found), tuple(old))
 
     def _kept(self, *, restyle: bool) -> int:
         line, leaving, records = self.state.line, self.state.leaving, AuditBranches(self.repository)

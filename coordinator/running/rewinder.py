@@ -3,6 +3,7 @@
 The request stays in the journal until the branch has moved. All that comes before can be repeated.
 """
 
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, replace
@@ -32,6 +33,7 @@ from integration_guard.guard import Guard
 from integration_guard.old_commits import commit_named, reopening
 from kernel import events
 from kernel.events import Decided, Decision, Verb
+from kernel.policy import Policy
 from kernel.record import TaskRecord
 from kernel.store import TaskStore
 from lanes.git.repository import Repository
@@ -66,41 +68,46 @@ class Rewinder:
 
     async def rewind(self) -> None:
         """Serve the rebuilds that have been asked for. No delivery may be with the guard."""
-        journal, repository, state = self.journal, self.repository, self.journal.state
-        await self.guard.branch.wait_until_free()
-        while state.rebuilds:
+        journal = self.journal
+        while journal.state.rebuilds:
+            await self.guard.branch.wait_until_free()
             try:
                 await self.guard.head()
             except LineageBroken:
-                if not state.is_to_be_synced:
+                if not journal.state.is_to_be_synced:
                     raise
             await journal.flush()
-            tip = await run_sync(repository.resolve, journal.layout.ref)
-            planner = RewindPlanner(repository, batch_of(journal), copy(state))
-            rewind = await run_sync(planner.plan, tip)
-            rewind = replace(rewind, found=tuple([await self.tried(each) for each in rewind.found]))
-            await run_sync(self._reopen, planner.state, rewind)
-            dropped = {each.dropped for each in planner.state.rebuilds}
-            reopened = tuple(old for old in rewind.reopened if not (old.task_id and old.task_id in dropped))
+            rewind = await self._prepare(copy(journal.state))
             async with self.guard.held():
-                journal.append(replace(rewind, reopened=reopened))
+                journal.append(rewind)
                 await journal.flush()
                 await self.guard.branch.wait_until_free()
-                if await run_sync(repository.swap_ref, journal.layout.ref, rewind.head, tip):
+                if await self._move_branch(rewind):
                     await self.record(BranchRewound())
+
+    async def _prepare(self, state: BatchState) -> RewindStarted:
+        rewind = await run_sync(RewindPlanner(self.repository, batch_of(self.journal), state).plan)
+        await run_sync(self._reopen, state, rewind)
+        return replace(rewind, found=tuple([await self.tried(each) for each in rewind.found]))
+
+    async def _move_branch(self, rewind: RewindStarted) -> bool:
+        return await run_sync(self.repository.swap_ref, self.journal.layout.ref, rewind.head, rewind.old_head)
 
     async def record(self, event: BranchRewound | ChildFound) -> None:
         """Change the line. The guard must be held."""
         journal, state, old_base = self.journal, self.journal.state, self.journal.state.base_head
         journal.append(event)
         await journal.flush()
-        if state.base_head != old_base:
-            read = partial(self.repository.read_file, state.base_head)
-            if (policy := await run_sync(policy_of, self.settings, state.plan, read)) != state.policy:
-                journal.append(PlanAuthorized(state.plan, state.digest, policy=policy))
-                await journal.flush()
+        if state.base_head != old_base and (policy := await self._policy_at_base()) != state.policy:
+            journal.append(PlanAuthorized(state.plan, state.digest, policy=policy))
+            await journal.flush()
         follow_line(self.selector, state)
         self.guard.branch = replace(self.guard.branch, batch=batch_of(journal), policy=state.policy)
+
+    async def _policy_at_base(self) -> Policy:
+        state = self.journal.state
+        read = partial(self.repository.read_file, state.base_head)
+        return await run_sync(policy_of, self.settings, state.plan, read)
 
     async def tried(self, found: ChildFound) -> ChildFound:
         """Its work may have been changed since it was taken in, and that is not the batch's to undo."""
@@ -117,30 +124,32 @@ class Rewinder:
     def _reopen(self, state: BatchState, rewind: RewindStarted) -> None:
         """Keep the old head, and tell each task's record. Nothing acts on that while it is landed."""
         layout = self.journal.layout
-        for head in {state.head, rewind.old_head} - {rewind.head}:
+        for head in {state.head, rewind.old_head or state.head} - {rewind.head}:
             self.repository.git.run("-c", "core.fsync=reference", "update-ref", layout.old_head(head), head)
         for old in rewind.reopened:
             if old.task_id:
                 intent = state.children[old.task_id].task.intent
                 with closing(TaskStore(layout.store(old.task_id), intent)) as store:
-                    if changes := self._changes(state, old, store.record):
-                        store.apply(*changes)
+                    if news := news_for(store.record, old, state, partial(self._reopening, old)):
+                        store.apply(*news)
 
-    def _changes(self, state: BatchState, old: OldCommit, record: TaskRecord) -> list[events.Event]:
-        assert old.task_id
-        changes: list[events.Event] = []
-        is_told = record.landed_as == old.commit  # By a run that was killed, or by an earlier rebuild.
-        if not is_told and old not in state.reopened:
-            reopened, described = reopening(self.repository, commit_named(self.repository, old.commit))
-            self.repository.set_ref(
-                f"{self.journal.layout.pins(old.task_id)}/reopened", reopened.snapshot.commit
-            )
-            changes += reopened, described
-        for asked in state.rebuilds:
-            if asked.revised == old.task_id and not (
-                is_told and not record.is_reopened and asked.note in record.notes
-            ):
-                changes.append(Decided(Decision(Verb.RETRY, asked.note)))
-            elif asked.dropped == old.task_id:
-                changes.append(Decided(Decision(Verb.SKIP)))
-        return changes
+    def _reopening(self, old: OldCommit) -> Sequence[events.Event]:
+        reopened, described = reopening(self.repository, commit_named(self.repository, old.commit))
+        pin = self.journal.layout.pins(f"{old.task_id}/reopened")
+        self.repository.set_ref(pin, reopened.snapshot.commit)
+        return reopened, described
+
+
+def news_for(
+    record: TaskRecord, old: OldCommit, state: BatchState, reopening: Callable[[], Sequence[events.Event]]
+) -> list[events.Event]:
+    """What a task's record has not heard yet, from a run that was killed or in an earlier rebuild."""
+    has_heard = record.landed_as == old.commit
+    news = [] if has_heard or old in state.reopened else [*reopening()]
+    heard = record.notes if has_heard and not record.is_reopened else ()
+    for asked in state.rebuilds:
+        if asked.dropped == old.task_id:
+            news.append(Decided(Decision(Verb.SKIP)))
+        elif asked.revised == old.task_id and asked.note not in heard:
+            news.append(Decided(Decision(Verb.RETRY, asked.note)))
+    return news

@@ -177,7 +177,8 @@ class TaskRunner:
             self.journal.append(Warned(text))
             await store.apply(events.FilesLost())
             return
-        if record.phase is Phase.SETTLED and rules_have_changed(record, self._policy, self.settings.angles):
+        is_settled, angles = record.phase is Phase.SETTLED, self.settings.angles
+        if record.is_reopened or (is_settled and rules_have_changed(record, self._policy, angles)):
             await store.apply(events.Unsettled())
         if not record.behind and not self.selector.landed_by(record.files.base) >= set(child.task.blocked_by):
             await store.apply(events.Outdated())

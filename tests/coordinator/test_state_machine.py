@@ -58,6 +58,7 @@ class Batch(RuleBasedStateMachine):
         recheck_all=rarely,
         slow_git=st.booleans(),
         overlap=st.booleans(),
+        rolls_up=st.booleans(),
     )
     def start(self, **choices):
         self.actions, self.done, self.thread = queue.SimpleQueue(), queue.SimpleQueue(), ThreadPoolExecutor(1)
@@ -92,6 +93,16 @@ class Batch(RuleBasedStateMachine):
             self._do(lambda: world.commit_as_a_person(breaks if harms else frozenset()))
         else:
             self._do(partial(world.decide, task_id, Verb(deed)))
+
+    @rule(deed=st.sampled_from(["sync", "drop", "revise"]), place=places, first=st.integers(0, 2))
+    def a_person_asks_for_a_rebuild(self, deed, place, first):
+        """Once `first` children have landed, if they soon do."""
+        world = self.world
+        for _ in range(40):
+            if len(world.commits[world.tip].tasks) < first:
+                self._open(0)
+        landed = world.commits[world.tip].tasks or IDS[:1]
+        self._do(partial(world.ask_for_rebuild, deed, landed[place % len(landed)]))
 
     @precondition(lambda self: self.world.slow_git)
     @rule(is_late=st.booleans())
@@ -136,7 +147,7 @@ class Batch(RuleBasedStateMachine):
         if world.ending is BaseBroken:
             return
         assert set(shown_states.values()) <= {*DONE, ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED}
-        assert world.journal.state.head == world.tip
+        assert (world.journal.state.head, world.journal.state.rebuilds) == (world.tip, ())
         if not all(map(head.passes, world.live_checks(world.tip))):
             assert world.ending.reason is Reason.FINAL_CHECK_FAILED
         else:

@@ -13,10 +13,8 @@ def busy(task_id):
 
 def test_apply_disturbs_only_the_children_whose_tasks_changed(project):
     project.add("same", busy("same"))
-    project.add(
-        "edited",
-        "if grep -q teal; then echo teal >> edited.txt; else echo old > edited.txt; raise edited; wait_for never; fi",
-    )
+    first = "echo old > edited.txt; raise edited; wait_for never"
+    project.add("edited", f"if grep -q teal; then echo teal >> edited.txt; else {first}; fi")
     project.add("removed", "raise removed; wait_for never")
     runner = project.spawn("--max-parallel", 3)
     project.wait_for("same", "edited", "removed")

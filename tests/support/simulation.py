@@ -8,7 +8,7 @@ keeps its own account of what each task owes, from what happened to it, and neve
 import itertools
 from collections import Counter, defaultdict
 from contextlib import asynccontextmanager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,14 +20,18 @@ from coordinator.batch.state import BatchState
 from coordinator.batch.tasks import copy_for_views
 from coordinator.plan import Plan, Task
 from coordinator.running.batch_loop import BatchLoop
+from coordinator.running.replay import Replay
+from coordinator.running.rewinder import Rewinder, follow_line, news_for
 from coordinator.running.task_runner import TaskRunner
 from coordinator.settings import Settings
 from integration_guard.candidate import Conflict
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.errors import BaseBroken
+from integration_guard.events import ChildLanded
 from integration_guard.guard import Guard
 from kernel import events as task
+from kernel.audit import Delivery
 from kernel.digest import digest
 from kernel.eventlog import Entry
 from kernel.evidence import Change, QaEvidence, Snapshot
@@ -132,26 +136,74 @@ class SimulatedTaskRunner(TaskRunner):
 
     async def read_records(self):
         self.records.update(self.context.stored)
+        for task_id, child in self.journal.state.children.items():
+            if not child.commit:
+                self.journal.append(*copy_for_views(child, (), self.records[task_id], self._policy))
 
     async def read_record(self, task_id):
         self.records[task_id] = self.context.stored[task_id]
 
     @asynccontextmanager
-    async def _open_store(self, child):
+    async def open_store(self, child):
+        yield MemoryStore(self.context.stored, child.task.id, self._on_change)
+
+    async def run(self, child):
         with self.context.slot_of(child.task.id):
-            yield MemoryStore(self.context.stored, child.task.id, self._on_change)
+            await super().run(child)
 
     async def _work(self, child, store):
         await self.context.work(store)
 
 
+class SimulatedRewinder(Rewinder):
+    """Its `repository` is the world. People's commits are left behind, since here they change no file."""
+
+    async def _prepare(self, state):
+        world, line = self.repository, state.line
+        await world.git()
+        base = next((each.onto for each in reversed(state.rebuilds) if each.onto), state.base_head)
+        stays = [
+            base == state.base_head and getattr(step, "task_id", "") not in state.leaving for step in line
+        ]
+        kept = [*stays, False].index(False)
+        while kept and getattr(line[kept - 1], "is_inside_rollup", False):
+            kept -= 1
+        old = [
+            world.old_commit(step) for step in line[kept:] if isinstance(step, ChildLanded)
+        ] + state.reopened
+        for each in old:
+            news = news_for(world.stored[each.task_id], each, state, lambda each=each: world.reopening(each))
+            world.stored[each.task_id] = reduce(apply, news, world.stored[each.task_id])
+        head = line[kept - 1].commit if kept else base
+        return events.RewindStarted(state.head, head, base, None, len(state.rebuilds), kept, (), tuple(old))
+
+    async def _move_branch(self, rewind):
+        return await self.repository.rewind(rewind.old_head, rewind.head)
+
+    async def _policy_at_base(self):
+        return self.journal.state.policy
+
+    async def record(self, event):
+        self.journal.append(event)
+        follow_line(self.selector, self.journal.state)
+
+
+class SimulatedReplay(Replay):
+    async def _changes_nothing(self, store, old):
+        return False
+
+    async def _old_delivery(self, record, head):
+        return await self.tasks.context.old_delivery(record, head)
+
+
 class World:
     """It stands in for the lanes, the guard's `Branch` and the check runner's `Checker`."""
 
-    def __init__(self, jobs, slots, recheck_all, slow_git, overlap):
+    def __init__(self, jobs, slots, recheck_all, slow_git, overlap, rolls_up):
         self.jobs, self._slots = {job.id: job for job in jobs}, slots
-        self._recheck_all, self.slow_git = recheck_all, slow_git
-        self.commits, self.tip, self.gates = {"0": Commit()}, "0", []
+        self._recheck_all, self.slow_git, self._rolls_up = recheck_all and not rolls_up, slow_git, rolls_up
+        self._rebuilds, self._needs_no_agent = 0, set()
+        self.commits, self._tips, self.gates = {"0": Commit()}, ["0"], []
         self.running, self.in_line, self.ending = set(), [], None
         self._passed, self._claimed, self._conflicts = set(), {}, []
         self._there_before, self._failed, self._lost_bets = {}, defaultdict(set), Counter()
@@ -165,18 +217,24 @@ class World:
             events.BatchOpened("b1", "0"),
             events.PlanAuthorized(Plan("work", "", tasks), "", policy=self.policy),
         )
-        self.selector = CheckSelector("0", [check(LINT)], recheck_all=recheck_all)
+        self.selector = CheckSelector("0", [check(LINT)], recheck_all=self._recheck_all)
         check_runner = CheckRunner(self, Path(), journal.append)
-        self._guard = Guard(self, self.selector, check_runner, journal.append)
+        self._guard = Guard(self, self.selector, check_runner, journal.append, rolls_up=rolls_up)
         guard = SimpleNamespace(
             run=self._guard.run,
             head=self._guard.head,
             try_guard_checks=self._guard.try_guard_checks,
             integrate=self._integrate,
+            expecting=self._guard.expecting,
+            held=self._guard.held,
+            branch=self,
         )
         settings = Settings(max_parallel=slots)
-        children = SimulatedTaskRunner(journal, settings, self, guard, self.selector, NoLanes(), None, None)
-        self._runner = BatchLoop(journal, settings, children, self.selector, check_runner)
+        parts = guard, self.selector, check_runner
+        children = SimulatedTaskRunner(journal, settings, self, *parts, NoLanes(), None, None)
+        replay = SimulatedReplay(children, SimulatedRewinder(journal, settings, self, *parts))
+        no_edits = SimpleNamespace(look=trio.lowlevel.checkpoint)
+        self._runner = BatchLoop(journal, settings, children, self.selector, check_runner, replay, no_edits)
 
     async def run_batch(self):
         try:
@@ -200,6 +258,21 @@ class World:
             store = MemoryStore(self.stored, task_id, lambda _, *news: self._tell(child, *news))
             store.write(task.Decided(task.Decision(verb)))
 
+    def ask_for_rebuild(self, deed, task_id):
+        """As `sync`, `drop` and `revise` do, if they are not refused."""
+        state = self.journal.state
+        if deed == "sync":
+            request = events.RebuildAsked(self._add(Commit()))
+        elif not state.children[task_id].commit or task_id in state.leaving:
+            return
+        elif deed == "drop":
+            request = events.RebuildAsked(dropped=task_id)
+        else:
+            request = events.RebuildAsked(revised=task_id, note=f"Note {len(self.commits)}")
+            self._needs_no_agent.discard(task_id)
+        self._rebuilds += 1
+        self.journal.append(request)
+
     def _tell(self, child, changes, record):
         self.journal.append(*copy_for_views(child, changes, record, self.policy))
 
@@ -220,7 +293,9 @@ class World:
     async def work(self, store):
         """Like a real lane, it is moved onto the head for each repair and retry."""
         job, base = self.jobs[store.task_id], await self._guard.head()
-        assert set(job.after) <= set(self.commits[base].tasks), "a dependent started early"
+        has_all = set(job.after) <= set(self.commits[base].tasks)
+        assert has_all or self._rebuilds, "a dependent started early"
+        assert job.id not in self._needs_no_agent, "an agent ran for a commit that still merges and passes"
         self._there_before.setdefault(job.id, self.commits[base].tasks)
         is_again = store.record.failure is not None
         breaks = job.breaks if job.is_stubborn or not is_again else frozenset()
@@ -246,7 +321,9 @@ class World:
         if failure:
             assert self._is_at_fault(delivery), "a child was blamed, but not for a fault of its own"
             self._failed[delivery.task_id] |= {name for name in self.jobs if f"`{name}`" in failure.detail}
-            self._lost_bets[delivery.task_id] += any(path != "NEWS" for path in failure.paths)
+            self._needs_no_agent.discard(delivery.task_id)
+            is_bet = any(path != "NEWS" for path in failure.paths) and not self._rebuilds
+            self._lost_bets[delivery.task_id] += is_bet
             assert self._lost_bets[delivery.task_id] <= 1, "a child paid twice for overlap or growth"
         return failure
 
@@ -266,7 +343,7 @@ class World:
     # The branch
 
     async def merge(self, delivery, parent):
-        await self._git()
+        await self.git()
         seen, paths = self.commits[delivery.snapshot.base].tasks, delivery.snapshot.paths
         theirs = {path for each, changed in self._changed_by(parent) if each not in seen for path in changed}
         if conflicts := theirs.intersection(paths):
@@ -280,34 +357,74 @@ class World:
                 yield delivery.task_id, delivery.snapshot.paths
             commit = self.commits[commit].parent
 
-    async def commit(self, delivery, merged, checks):
-        await self._git()
+    async def commit(self, delivery, merged, checks, coverage):
+        await self.git()
         breaks = self.commits[delivery.snapshot.commit].breaks
         commit = self._add(self._with(merged.parent, self.jobs[delivery.task_id], breaks, delivery))
         self._claimed[commit] = set(map(str, checks))
         return commit
 
     async def moved_to(self, head):
-        await self._git()
+        await self.git()
         return None if self.tip == head else self.tip
 
     async def wait_until_free(self):
-        await self._git("landing")
+        await self.git("landing")
 
     async def fast_forward(self, head, commit):
-        await self._git("landing")
+        await self.git("landing")
         if self.tip != head:
             return False
-        landing = self.commits[commit]
-        assert landing.parent == self.tip, "that is no fast-forward"
-        assert len(set(landing.tasks)) == len(landing.tasks), "a child landed twice"
-        assert landing.tasks[-1] in self.running, "a child landed after it had given up its scope"
-        assert {(commit, name) for name in self._claimed[commit]} <= self._passed, "its record is untrue"
-        for name in self._owed(commit):
-            was_broken = name not in (LINT, landing.tasks[-1]) and not self.commits[head].passes(name)
-            assert was_broken or (commit, name) in self._passed, f"it landed without the check of {name}"
+        line = [commit]
+        while (parent := self.commits[line[0]].parent) != head:
+            assert parent and self._rolls_up, "that is no fast-forward by one commit"
+            line.insert(0, parent)
+        for each in line:
+            self._assert_may_land(each, head, commit)
         self.tip = commit
         return True
+
+    def _assert_may_land(self, commit, head, last):
+        landing = self.commits[commit]
+        *earlier, task_id = landing.tasks
+        assert task_id not in earlier, "a child landed twice"
+        assert set(self.jobs[task_id].after) <= set(earlier), "a child landed without its dependency"
+        is_old = self.stored[task_id].landed_as
+        assert is_old or task_id in self.running, "a child landed after it had given up its scope"
+        assert {(commit, name) for name in self._claimed[commit]} <= self._passed, "its record is untrue"
+        for name in self._owed(commit):
+            is_own = name in (LINT, task_id)
+            is_excused = not (self.commits[head].passes(name) and name in self.live_checks(last))
+            is_covered = not is_own and ((last, name) in self._passed or is_excused)
+            assert is_covered or (commit, name) in self._passed, f"it landed without the check of {name}"
+        if not any(each.revised == task_id for each in self.journal.state.rebuilds):
+            self._needs_no_agent.add(task_id)
+
+    async def rewind(self, old, new):
+        await self.git("landing")
+        assert self.journal.state.rebuilds, "the branch went back unasked"
+        if self.tip != old:
+            return False
+        assert new in self._tips or not self.commits[new].tasks, "it went back to a commit that never passed"
+        self.tip = new
+        return True
+
+    def old_commit(self, step):
+        return events.OldCommit(step.commit, step.task_id, self.commits[step.commit].delivery.snapshot.paths)
+
+    def reopening(self, old):
+        commit = self.commits[old.commit]
+        return [
+            task.Reopened(
+                old.commit, replace(commit.delivery.snapshot, base=commit.parent, commit=old.commit)
+            )
+        ]
+
+    async def old_delivery(self, record, head):
+        await self.git()
+        self._there_before[record.intent.task_id] = self.commits[head].tasks
+        audit = self.commits[record.landed_as].delivery.audit
+        return Delivery(record.intent, record.files, audit, head, record.failed_checks)
 
     def _owed(self, commit):
         """The promise: all since it first began, all whose scope or files it changes, all that it failed."""
@@ -330,7 +447,7 @@ class World:
             self._passed.add((commit, str(descriptor)))
         return Verdict(passed, "" if passed else f"`{descriptor}` failed.")
 
-    async def _git(self, kind="git"):
+    async def git(self, kind="git"):
         await trio.lowlevel.checkpoint()
         if self.slow_git:
             with trio.CancelScope(shield=True):  # As the thread that runs git is.
@@ -343,6 +460,14 @@ class World:
         finally:
             self.gates.remove(gate)
         return gate.goes_wrong
+
+    @property
+    def tip(self):
+        return self._tips[-1]
+
+    @tip.setter
+    def tip(self, commit):
+        self._tips.append(commit)
 
     def _add(self, commit):
         self.commits[commit_id := str(len(self.commits))] = commit
