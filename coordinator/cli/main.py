@@ -43,6 +43,7 @@ _LANEWAY = {
     "init": ("init:init", "Write a laneway.toml for this repository, and an example plan."),
     "doctor": ("doctor:doctor", "Check that a batch can run here."),
     "draft": ("draft:draft", "Have an agent draft a plan."),
+    "import": ("import_list:import_", "Write a plan from a task list, with no agent."),
     "skill": ("skill:skill", "Teach your own agent to write plans."),
     "mcp": ("mcp:mcp", "Let your own agent start and follow batches."),
     "demo": ("demo:demo", "Try Laneway with scripted agents. Needs no account."),
