@@ -12,7 +12,7 @@ from mcp.types import CallToolResult, InputRequiredResult, TextContent, ToolAnno
 
 from coordinator.batch.report import refusal_report
 from coordinator.errors import explain
-from coordinator.mcp import tools
+from coordinator.mcp import opinions, tools
 from coordinator.mcp.applying import apply
 from coordinator.mcp.starting import TEMPLATES, start_unattended_batch
 from coordinator.refusal import Reason, Refusal
@@ -28,6 +28,8 @@ _TOOLS: dict[Callable[..., object], ToolAnnotations | None] = {
     tools.wait_for_change: _READS,
     tools.status: _READS,
     tools.logs: _READS,
+    opinions.ask: _WRITES,
+    opinions.review: _WRITES,
     tools.retry: _WRITES,
     tools.tell: _WRITES,
     tools.take: _WRITES,
