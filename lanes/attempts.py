@@ -20,7 +20,7 @@ from lanes.executor import attempt_folder, execute
 from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
-from lanes.pause import SlotReleased
+from lanes.pause import Caller, SlotReleased
 from lanes.proof import prove
 from lanes.review import Review
 from lanes.roster import Agent
@@ -107,8 +107,8 @@ class Attempts:
         try:
             if not roster.first_free(agents):
                 self._enter(Step.WAITING, by=agents[0].name)
-                if stronger and roster.gives_way(self.record.intent.task_id, stronger):
-                    raise SlotReleased  # The other tasks' agent may well be free.
+                if roster.gives_way(Caller(task_id=self.record.intent.task_id), agents):
+                    raise SlotReleased  # Another task's agent may be free.
             return await roster.wait_for(agents)
         except HostUnavailable as error:
             if not stronger:

@@ -10,6 +10,9 @@ from lanes.events import AgentName, HostsPaused
 from lanes.hosts.protocol import Host, HostResult, HostUnavailable
 from lanes.pause import LONGEST_SECONDS, Caller, Pause
 
+SHORT_SECONDS = 5.0
+"""A shorter pause is not worth giving up a slot for."""
+
 
 @dataclass(frozen=True)
 class Agent:
@@ -26,7 +29,8 @@ class Roster:
         self._notify = notify
         self._begun: list[HostsPaused] = []
         self._pauses: defaultdict[str, Pause] = defaultdict(lambda: Pause(max_wait, self._begun.append))
-        self._gave_way: set[tuple[str, str]] = set()
+        self._awaited: defaultdict[str, dict[str | None, list[str]]] = defaultdict(dict)
+        """By task and by review angle, the keys of the agents for which a job gave up its slot."""
 
     def first_free(self, agents: Sequence[Agent]) -> Agent | None:
         """Raises `HostUnavailable` if there is none, and none is worth waiting for."""
@@ -42,11 +46,22 @@ class Roster:
             await trio.sleep(min(LONGEST_SECONDS, *(self._pauses[each.key].left for each in agents)))
         return free
 
-    def gives_way(self, task_id: str, agent: Agent) -> bool:
-        """True the first time that a task is to wait for `agent`. Started again, it waits in its slot."""
-        is_first = (task_id, agent.key) not in self._gave_way
-        self._gave_way.add((task_id, agent.key))
-        return is_first
+    def gives_way(self, caller: Caller, agents: Sequence[Agent]) -> bool:
+        """Whether a job with no agent should first offer its slot. Started again, it waits in its slot."""
+        awaited = self._awaited[caller.task_id]
+        if caller.angle in awaited or min(self._pauses[each.key].left for each in agents) < SHORT_SECONDS:
+            return False
+        awaited[caller.angle] = [each.key for each in agents]
+        return True
+
+    def has_no_agent(self, task_id: str, keys: Sequence[str] = ()) -> bool:
+        """Whether all the agents that it gave way for are paused, or all those with `keys`."""
+        jobs = filter(None, (*self._awaited[task_id].values(), keys))
+        return any(all(self._pauses[key].is_on for key in job) for job in jobs)
+
+    @property
+    def has_pause(self) -> bool:
+        return any(each.is_on for each in self._pauses.values())
 
     def on_result(
         self, agents: Sequence[Agent], agent: Agent, result: HostResult, caller: Caller
@@ -55,7 +70,7 @@ class Roster:
 
         Without `agents` it never raises: the next call of `first_free` does.
         """
-        self._gave_way.discard((caller.task_id, agent.key))
+        self._awaited[caller.task_id].pop(caller.angle, None)
         pause = self._pauses[agent.key]
         self._begun.clear()
         try:

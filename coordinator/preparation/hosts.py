@@ -91,6 +91,12 @@ def check_hosts(
     return [*chosen, *(ChosenHosts(agent.host, None) for agent in others)]
 
 
+def executor_keys(settings: Settings, task: Task) -> list[str]:
+    """The `key` of each agent that could make the task's first attempt. Needs no program."""
+    fallback = (choice for _, choice in _listed(settings, "fallback"))
+    return [digest(choice) for choice in (_executor(settings, task), *fallback)]
+
+
 def listed_agents(settings: Settings, key: str, env: Mapping[str, str]) -> tuple[Agent, ...]:
     """Those of the setting `key`, which is `fallback` or `escalation`. Raises `Refusal`."""
     agents = []

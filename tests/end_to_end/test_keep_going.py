@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 
 from tests.support.preloaded import price_each_attempt
+from tests.support.project import eventually
 from tests.support.reviewers import CLEAN, objects
 
 pytestmark = pytest.mark.preloaded
@@ -67,7 +68,7 @@ def test_a_blocked_review_and_a_failed_repair_are_escalated(project):
 
 @pytest.mark.extended
 def test_a_stronger_agent_that_is_limited_or_unavailable_holds_up_no_other_task(project):
-    waits = f"landed b || {{ echo 'Retry-After: 1'; exit 75; }}; [ $LANEWAY_TASK_ID = a ] || {{ {LIMITED}; }}"
+    waits = f"landed b || {{ echo 'Retry-After: 6'; exit 75; }}; [ $LANEWAY_TASK_ID = a ] || {{ {LIMITED}; }}"
     project.configure(escalation=[agent(project, "strong", f"{waits}; {WRITE}")], qa_failure_limit=1)
     project.add("a", checks=GOOD)
     project.add("b")
@@ -82,6 +83,18 @@ def test_a_stronger_agent_that_is_limited_or_unavailable_holds_up_no_other_task(
         "committed",
     )
     assert "escalation 1 is unavailable" in ran["c"]["detail"]
+
+
+@pytest.mark.extended
+def test_a_task_that_waits_for_its_reviewer_keeps_its_scope_but_not_its_slot(project):
+    project.configure(reviewer_command=LIMITED, review_angles=["tests"], max_wait=100_000)
+    project.add("a", risk="material")
+    project.add("rival", scope=["a.txt", "rival.txt"])
+    project.add("b")
+    runner = project.spawn()
+    eventually(lambda: "b: landed" in project.progress(runner))
+    project.laneway("stop")
+    assert (project.finish(runner).status, project.starts("a"), project.starts("rival")) == (130, 1, 0)
 
 
 @pytest.mark.extended

@@ -82,6 +82,18 @@ async def test_agents_that_never_get_through_do_not_take_turns_for_ever(autojump
             night.ends(agent, results[AGENTS.index(agent)])
 
 
+async def test_a_job_offers_its_slot_once_for_each_long_pause(autojump_clock):
+    night, job = Night(AGENTS[:1]), Caller(task_id="a")
+    night.ends(MAIN, limited(2))
+    assert not night.roster.gives_way(job, night.agents)
+    for _ in range(2):
+        night.roster.on_result(night.agents, MAIN, limited(100), job)
+        assert [night.roster.gives_way(job, night.agents) for _ in range(2)] == [True, False]
+        assert night.roster.has_no_agent("a") and not night.roster.has_no_agent("b", [MAIN.key, SPARE.key])
+        await night.next()
+        assert not night.roster.has_no_agent("a")
+
+
 async def test_one_program_in_two_roles_meets_one_limit_and_others_do_not(autojump_clock):
     night = Night()
     night.ends(MAIN, limited(500))
