@@ -1,10 +1,10 @@
 """The review: every angle at once, each in a throw-away checkout of its own."""
 
-import itertools
 import json
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -18,10 +18,11 @@ from kernel.evidence import ReviewEvidence
 from kernel.failure import Cause, Failure
 from kernel.finding import Claim, Severity
 from kernel.record import TaskRecord
+from kernel.usage import Usage
+from lanes.asking import Readers
 from lanes.events import AgentActive, Spent, Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.git.repository import Repository
-from lanes.hosts.command import CommandHost
 from lanes.hosts.protocol import Assignment, Ending, HostResult
 from lanes.pause import Caller, SlotReleased
 from lanes.prompts import read_specs, reviewer_prompt
@@ -193,29 +194,16 @@ class Review:
             def on_activity(text: str) -> None:
                 hosts.notify(AgentActive(task_id, f"{angle}: {text}"))
 
-            reviewers = list(hosts.reviewers)
-            while True:
-                agent = await hosts.roster.wait_for(reviewers)
-                names = (self.logs / f"review-{angle}-{number}.log" for number in itertools.count(1))
-                log = next(name for name in names if not name.exists())
-                assignment = Assignment(
-                    prompt, path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
-                )
-                outcome = await agent.host.answer(self.context.supervisor, assignment, SCHEMA)
-                hosts.notify(Spent(task_id, outcome.usage, agent.name))
-                caller = Caller(agent.host.name, task_id, angle)
-                outcome = hosts.roster.on_result(reviewers, agent, outcome, caller)
-                if outcome.ending in (Ending.BUSY, Ending.DENIED):
-                    continue
-                if agent is reviewers[0] or not _is_no_reviewer(agent, outcome):
-                    return outcome, log
-                reviewers.remove(agent)
-                await run_sync(checkout.restore, record.files.commit, [diff_file])  # It may have edited.
+            def on_spent(agent: Agent, usage: Usage) -> None:
+                hosts.notify(Spent(task_id, usage, agent.name))
 
-
-def _is_no_reviewer(agent: Agent, outcome: HostResult) -> bool:
-    """A command of `fallback` may only know how to edit."""
-    return isinstance(agent.host, CommandHost) and not outcome.answer.strip()
+            log = self.logs / f"review-{angle}"
+            assignment = Assignment(
+                prompt, path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
+            )
+            restore = partial(checkout.restore, record.files.commit, [diff_file])
+            readers = Readers(hosts.roster, hosts.reviewers, on_spent)
+            return await readers.ask(checkout, assignment, SCHEMA, Caller("", task_id, angle), restore)
 
 
 def legible_diff(repository: Repository, old: str, new: str, *pathspecs: str) -> str:
