@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from coordinator.actions.status import status
 from coordinator.cli.arguments import slug_argument
+from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_json, show_result
-from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
 from coordinator.views.terminal.streams import say, show
 from coordinator.views.wording import count
@@ -33,7 +34,7 @@ _VERBS = {"opened": "Opened", "updated": "Updated", "unchanged": "Up to date:", 
 @click.option("--dry-run", is_flag=True, help="Only show the feedback.")
 @click.option("--yes", is_flag=True, help="Take the feedback without a prompt, whatever it is.")
 @click.option("--approve-digest", metavar="DIGEST", help="Take only the feedback with this digest.")
-@click.option("--run", "and_run", is_flag=True, help="Carry out the revisions at once.")
+@run_option
 @json_option
 def pr(
     slug: str,
@@ -46,13 +47,13 @@ def pr(
     dry_run: bool,
     yes: bool,
     approve_digest: str | None,
-    and_run: bool,
+    start: bool,
     as_json: bool,
 ) -> int:
     """Push the batch, and open or update its pull request. It never merges, approves or resolves."""
     if feedback and (base or draft or overwrite):
         raise click.UsageError("--feedback pushes nothing, so it takes no --base, --draft or --overwrite.")
-    if not feedback and (assign or dry_run or yes or approve_digest or and_run):
+    if not feedback and (assign or dry_run or yes or approve_digest or start):
         raise click.UsageError("--assign, --dry-run, --yes, --approve-digest and --run go with --feedback.")
     if not all("=" in each for each in assign):
         raise click.UsageError("--assign takes the id of some feedback and a task, as in 1a2b3c4d=lexer.")
@@ -66,18 +67,11 @@ def pr(
     if found.notes and not dry_run:
         _authorize(found, yes, approve_digest)
         found = revise_with(found)
-    from coordinator.actions.status import status
-
-    is_running = status(slug).state == "running"
-    if found.revised and and_run and not is_running:
-        from coordinator.cli.run import run
-
-        return int(click.get_current_context().invoke(run, slug=slug, as_json=as_json))
+    if found.revised and (start or not as_json):
+        done = f"\nTo be revised: {listed(found.revised)}."
+        return carry_on(status(slug), done, start=start, as_json=as_json)
     if as_json:
         show_json(found)
-    elif found.revised:
-        next_step = "The running batch takes it from here." if is_running else f"Next: {run_command(slug)}"
-        show(f"\nTo be revised: {listed(found.revised)}.\n{next_step}")
     return 0
 
 

@@ -1,8 +1,9 @@
-# Runs a Laneway batch, and pushes what it made. Run it again to carry on from the pushed branch.
+# Runs a Laneway batch, and opens or updates its pull request. Run it again to carry on.
 #
 # Copy it to .github/workflows/, and set these in the repository's settings:
 #   the variable LANEWAY_URL, a git URL of Laneway's source, best pinned: https://HOST/PATH.git@COMMIT
 #   the secret ANTHROPIC_API_KEY
+#   under Actions, General: allow GitHub Actions to create pull requests
 # The plan, and a laneway.toml with host = "claude-code", must be committed.
 name: Laneway
 run-name: Laneway ${{ inputs.slug }}
@@ -16,12 +17,27 @@ on:
       digest:
         description: Its digest, from `laneway plan SLUG`
         required: true
+      action:
+        description: What to do before the run
+        type: choice
+        options: [carry-on, feedback, sync, retry, approve, skip, revise, drop, forget-saved-state]
+        default: carry-on
+      task:
+        description: The task to retry, approve, skip, revise or drop
+        default: ""
+      note:
+        description: For retry and revise, what to tell its agent
+        default: ""
       max_time:
         description: Seconds after which the batch stops, to carry on in the next run
         default: "19800" # Five and a half hours, which leaves time to push within the job's six.
 
 permissions:
   contents: write
+  pull-requests: write
+  actions: read # The last job's state, and the logs of failed jobs.
+  checks: read
+  statuses: read
 
 concurrency:
   group: laneway-${{ inputs.slug }}
@@ -36,6 +52,7 @@ jobs:
     # Inputs reach the scripts only as variables, so that none can be taken for code.
     env:
       SLUG: ${{ inputs.slug }}
+      ACTION: ${{ inputs.action }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -51,6 +68,33 @@ jobs:
         run: |
           uv tool install "git+${LANEWAY_URL:?Set the repository variable LANEWAY_URL.}"
           npm install --global @anthropic-ai/claude-code
+
+      - name: Restore what the last job left
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          [ "$ACTION" != forget-saved-state ] || exit 0
+          # The state holds commands and approvals. A fork's pull request can upload an artifact of any name.
+          last=$(gh api --method GET --paginate "repos/$GITHUB_REPOSITORY/actions/artifacts" \
+            --raw-field "name=laneway-state-$SLUG" --jq '.artifacts[] | select(.expired | not)
+              | select(.workflow_run.head_repository_id == .workflow_run.repository_id)
+              | "\(.created_at) \(.workflow_run.id)"' | sort | tail -n 1)
+          [ -n "$last" ] || exit 0
+          gh run download "${last#* }" --name "laneway-state-$SLUG" --dir "$RUNNER_TEMP/last"
+          laneway state restore -- "$SLUG" "$RUNNER_TEMP/last/state.zip"
+
+      - name: Record the decision
+        env:
+          TASK: ${{ inputs.task }}
+          NOTE: ${{ inputs.note }}
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          case "$ACTION" in
+            feedback) laneway pr --feedback --yes -- "$SLUG" ;;
+            sync) laneway sync -- "$SLUG" ;;
+            retry | revise) laneway "$ACTION" --note="$NOTE" -- "$SLUG" "$TASK" ;;
+            approve | skip | drop) laneway "$ACTION" -- "$SLUG" "$TASK" ;;
+          esac
 
       - name: Run the batch
         env:
@@ -68,33 +112,49 @@ jobs:
           fi
           exit "$status"
 
-      - name: Push the branches
+      - name: Push, and open or update the pull request
         if: always()
         env:
-          # A push with this token starts no other workflow.
+          # With this token, the push does not start your CI. docs/ci.md says what does.
           GH_TOKEN: ${{ github.token }}
+          GIT_CONFIG_COUNT: "1"
+          GIT_CONFIG_KEY_0: credential.helper
+          GIT_CONFIG_VALUE_0: "!gh auth git-credential"
         run: |
-          git show-ref --verify --quiet "refs/heads/imm-batch/$SLUG" || exit 0
+          [ -e ".git/laneway/$SLUG/journal.sqlite" ] || exit 0
           laneway stop -- "$SLUG" || true # After a cancellation it may still be running.
-          # Each run's lanes get names of their own, so that nothing is ever forced.
-          lanes="refs/heads/imm-lane/$SLUG"
-          if ! git -c credential.helper='!gh auth git-credential' push --no-verify origin \
-            "refs/heads/imm-batch/$SLUG" "$lanes/*:$lanes/run-$GITHUB_RUN_NUMBER.$GITHUB_RUN_ATTEMPT/*"; then
-            git bundle create "$RUNNER_TEMP/results/branches.bundle" --branches='imm-*' --not HEAD
-            echo "::error::The push failed. The artifact has the branches, in branches.bundle."
-            exit 1
+          status=0
+          laneway pr -- "$SLUG" || status=$?
+          if [ "$status" = 2 ]; then
+            echo "::warning::Nothing was pushed. This step's log says why."
+            exit 0
           fi
+          exit "$status"
+
+      # After the push, so that the next job knows what this one pushed.
+      - name: Save the state
+        if: always()
+        run: |
+          [ -e ".git/laneway/$SLUG/journal.sqlite" ] || exit 0
+          laneway state save -- "$SLUG" "$RUNNER_TEMP/state.zip"
+
+      - uses: actions/upload-artifact@v6
+        if: always()
+        with:
+          name: laneway-state-${{ inputs.slug }}
+          path: ${{ runner.temp }}/state.zip
+          if-no-files-found: ignore
+          overwrite: true # For a job that is run again.
 
       - name: Write the reports, and gather the logs
         if: always()
         run: |
-          git show-ref --verify --quiet "refs/heads/imm-batch/$SLUG" || exit 0
+          [ -e ".git/laneway/$SLUG/journal.sqlite" ] || exit 0
           results="$RUNNER_TEMP/results"
-          mkdir "$results/logs"
+          mkdir -p "$results/logs"
           (cd ".git/laneway/$SLUG" && find . -name '*.log' -exec cp --parents -t "$results/logs" {} +)
           laneway report --format html -o "$results/report.html" -- "$SLUG"
           laneway report --format junit -o "$results/junit.xml" -- "$SLUG"
-          laneway report --format markdown -- "$SLUG" >>"$GITHUB_STEP_SUMMARY"
 
       - uses: actions/upload-artifact@v6
         if: always()

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.forge import colleague_pushes, published
 from tests.support.github import TOKEN
-from tests.support.plans import write_intent
+from tests.support.plans import command, version_2, write_intent
 from tests.support.project import BRANCH
 
 pytestmark = pytest.mark.preloaded
@@ -30,10 +30,10 @@ def pr(project, *flags):
 
 
 def follow_advice(project, refusal):
-    """Run each command that a refusal names, as it is written. Returns the last one's result."""
-    for command in refusal.json["recovery_action"].split("`")[1::2]:
-        ran = project.call("sh", "-c", command)
-        assert ran.status == 0, f"{command}\n{ran.stderr}"
+    """Run each command that a refusal names, as it is written."""
+    for advice in refusal.json["recovery_action"].split("`")[1::2]:
+        ran = project.call("sh", "-c", advice)
+        assert ran.status == 0, f"{advice}\n{ran.stderr}"
 
 
 def test_one_pull_request_follows_the_branch_and_keeps_what_people_added(project, forge, landed):
@@ -150,8 +150,8 @@ def test_only_the_issues_of_landed_tasks_close_with_the_merge(project, forge):
     parent = forge.initiative("work", title="Fixes #1 for @everyone")
     for name in "ab":
         forge.task(parent, name)
-        write_intent(project.root, name)
-        project.script(name, f"mkdir -p src; echo {name} > src/{name}.py")
+        write_intent(project.root, name, version_2(command("test", "-f", f"{name}.txt", timeout_ms=60_000)))
+        project.script(name, f"echo {name} > {name}.txt")
     project.git("add", "--all")
     project.git("commit", "--quiet", "--message", "Add the intents")
     project.run("--carrier", "github", "--max-children", 1)
