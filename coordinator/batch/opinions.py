@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from pathlib import Path
 from typing import get_args
@@ -165,13 +165,20 @@ def latest_reviews(opinions: list[Opinion]) -> dict[str | None, BranchReview]:
 
 
 def latest_grades(opinions: list[Opinion]) -> list[GradedAttempt]:
-    """For each attempt. An audit that left one unchecked hides no earlier grade of it."""
-    graded: dict[tuple[str, int | None], GradedAttempt] = {}
-    for each in (each for audit in opinions if isinstance(audit, ConductAudit) for each in audit.attempts):
-        earlier = graded.get(key := (each.task_id, each.attempt))
-        if earlier is None or each.result is not Result.UNCHECKED or earlier.result is Result.UNCHECKED:
-            graded[key] = each
-    return list(graded.values())
+    """For each attempt. An audit hides no earlier grade that it left out or left unchecked."""
+    attempts: dict[tuple[str, int | None], GradedAttempt] = {}
+    grades: dict[tuple[str, int | None], dict[Expectation, Grade]] = {}
+    for audit in (each for each in opinions if isinstance(each, ConductAudit)):
+        for attempt in audit.attempts:
+            known = grades.setdefault(key := (attempt.task_id, attempt.attempt), {})
+            for expectation, grade in zip(audit.expectations, attempt.grades, strict=True):
+                if (
+                    grade.result is not Result.UNCHECKED
+                    or known.get(expectation, grade).result is grade.result
+                ):
+                    known[expectation] = grade
+            attempts[key] = replace(attempt, grades=tuple(known.values()))
+    return list(attempts.values())
 
 
 def _store(layout: Layout) -> Path:

@@ -11,6 +11,7 @@ import shlex
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 from coordinator.drafting.answer import Answer, Check, Draft, Task, draft_of, notes_of
@@ -38,6 +39,7 @@ _NEVER_STALE = re.compile(
     r"|(^|/)(licen[cs]e|copying|notice|code_of_conduct)[^/]*$|[*?]|^\s|\s$",
     re.IGNORECASE,
 )
+_MAX_KEPT_LINES = 150  # A README may hold years of history, and a check must stay readable.
 _PROHIBITION = re.compile(r"\b(never|must not|do not|don['\u2019]t|forbidden|prohibited)\b", re.IGNORECASE)
 _KEPT_SECTION = re.compile(
     r"^(#{1,6}) [ *]*(?:immune\Wbrain\s+preferences|change ?log|release notes)\b.*?(?=^(?!\1#)#+ |\Z)",
@@ -124,10 +126,11 @@ class Recipe:
         if file.path not in self.files:
             raise Fault("is not one of the listed files")
         text = self._text(file.path)
-        kept = self._lines_to_keep(text)
+        kept = []
         for rule in file.keep:
             with faults.at(f"{shown(file.path)}: keep"):
                 kept.append(_found(rule, text, "the file"))
+        kept += self._lines_to_keep(text)
         for number, claim in enumerate(file.claims, 1):
             with faults.at(f"{shown(file.path)}: claims[{number}]"):
                 self._check_claim(claim, text, kept)
@@ -137,7 +140,8 @@ class Recipe:
             Check(run=f"test -s {path} && ! grep -nF {gone} {path}", assertion="No stale text is left.")
         ]
         if kept:
-            stays = " &&\n".join(f"grep -qF -e {shlex.quote(line)} {path}" for line in dict.fromkeys(kept))
+            greps = (f"grep -qF -e {shlex.quote(line)} {path}" for line in dict.fromkeys(kept))
+            stays = " &&\n".join(islice(greps, _MAX_KEPT_LINES))
             checks.append(Check(run=stays, assertion="Safety rules, preferences and history are unchanged."))
         goal = TEMPLATES.get_template("recipe_goal.md").render(
             path=file.path, claims=file.claims, line=lambda text: one_line(text, 2000)
@@ -146,8 +150,8 @@ class Recipe:
 
     def _lines_to_keep(self, text: str) -> list[str]:
         """Whatever the agent says. Outside instructions for agents, "never" mostly describes."""
-        lines = [line for section in _KEPT_SECTION.finditer(text) for line in section[0].splitlines()]
-        lines += filter(_PROHIBITION.search, text.splitlines()) if self.is_for_agents else ()
+        lines = list(filter(_PROHIBITION.search, text.splitlines())) if self.is_for_agents else []
+        lines += (line for section in _KEPT_SECTION.finditer(text) for line in section[0].splitlines())
         return [line.strip() for line in lines if line.strip() and _is_plain(line)]
 
     def _check_claim(self, claim: _Claim, text: str, kept: list[str]) -> None:
@@ -170,8 +174,9 @@ class Recipe:
             raise Fault("evidence: with no evidence_path, it must be a name or a path that the quote has")
         part = f"/{name.removeprefix('./').strip('/')}/"
         found = [path for path in self._tracked if part in f"/{path}/"]
-        # A path that has gone is gone, even if a comment or an ignore file still names it.
-        if "/" not in name:
+        # A file that has gone is gone, even if a comment or an ignore file still names it.
+        folder = f"{posixpath.dirname(name.removeprefix('./'))}/"
+        if not any(path.startswith(folder) for path in self._tracked):
             search = ("grep", "-IlzFw", "-e", name, self.commit)
             hits = self.repository.git.text(*search, ok=(0, 1)).split("\0")[:-1]
             found += [path for hit in hits if not _is_prose(path := hit.partition(":")[2])]

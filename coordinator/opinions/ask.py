@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Callable, Iterator
 from contextlib import closing
 
-from pydantic import ValidationError
 from trio.to_thread import run_sync
 
 from coordinator.actions.consultant import Material, Question, check_request
@@ -19,6 +18,7 @@ from coordinator.views.terminal.logs import LogReader, logs_of
 from kernel.events import AttemptEnded, Moved, Snapshotted
 from kernel.store import open_log
 from lanes.hosts.command import CommandHost
+from lanes.hosts.events import decode
 from lanes.text import one_line, printable, shortened
 
 MAX_REMEMBERED = 20
@@ -98,11 +98,10 @@ def _log_lines(subject: Subject, task_id: str) -> Iterator[str]:
 
 def _read(reply: str) -> tuple[str, str]:
     """The answer, and the note for a retry. Any text is an answer."""
-    try:
-        parsed = _Answer.model_validate_json(reply)
-        return printable(parsed.answer).strip(), one_line(parsed.retry_note or "", _MAX_NOTE)
-    except ValidationError:
-        text = printable(reply).strip()
+    match decode(reply):
+        case {"answer": str(answer), **rest}:
+            return printable(answer).strip(), one_line(str(rest.get("retry_note") or ""), _MAX_NOTE)
+    text = printable(reply).strip()
     if found := _NOTE_LINE.search(text):
         return text[: found.start()].strip(), one_line(found[1], _MAX_NOTE)
     return text, one_line(f"A reviewer who read your work says: {text}", _MAX_NOTE)

@@ -76,7 +76,7 @@ def describe_grades(attempts: Iterable[GradedAttempt]) -> str:
 
 def _grades(attempt: GradedAttempt, texts: dict[str, str]) -> Iterator[str]:
     for grade in attempt.having(Result.VIOLATED):
-        yield f"  {grade.expectation}: {one_line(texts[grade.expectation], 200)}"
+        yield _quoted(f"Expected ({grade.expectation}): {one_line(texts[grade.expectation], 300)}", 2)
         yield _quoted(grade.reason)
         yield from (f"    {each.line:>5}| {one_line(each.text)}" for each in grade.citations)
     by_reason: dict[str, list[str]] = {}

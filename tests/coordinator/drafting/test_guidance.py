@@ -8,6 +8,7 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
+from coordinator.cli import main
 from coordinator.cli.skill import skill
 from coordinator.drafting.answer import read_answer
 from coordinator.drafting.guidance import draft_prompt, skill_text
@@ -36,6 +37,10 @@ def install(where):
 def test_the_skill_has_the_header_that_agents_want():
     assert (list(HEADER), HEADER["name"]) == (["name", "description"], "laneway")
     assert len(HEADER["description"]) <= 1024
+
+
+def test_the_skill_names_only_commands_that_exist():
+    assert set(re.findall(r"`laneway ([a-z]+)", skill_text())) <= set(main._LANEWAY)
 
 
 def test_the_examples_are_valid(tmp_path):

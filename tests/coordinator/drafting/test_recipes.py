@@ -22,13 +22,13 @@ Ask before a release.\r
 See lib/old.py.\r
 """
 FILES = {
-    "README.md": "It listens on port 80, always.\nPass --colour or --fast.\n",
+    "README.md": "It listens on port 80, always.\nPass --colour or --fast. Call api/v1.\n",
     "docs/-a b's.md": "It listens on port 80, always.\n",
     "CHANGELOG.md": "It listens on port 80, always.\n",
     "docs/adr/1.md": "We chose port 80.\n",
     "docs/rules.md": AGENTS,
     "requirements.txt": "click\n",
-    "server.py": "PORT = 8080\nFLAGS = ['--fast', '--colours']\n",
+    "server.py": "PORT = 8080\nROUTE = 'api/v1'\nFLAGS = ['--fast', '--colours']\n",
 }
 PORT = {
     "quote": "port 80,",
@@ -97,6 +97,7 @@ def test_a_task_cannot_lose_a_safety_rule_or_a_preference(recipes, tmp_path):
         ("README.md", PORT | {"evidence": "Last changed in 2019"}, "is not in server.py"),
         ("README.md", gone("always", "Last changed in 2019"), "a name or a path that the quote has"),
         ("README.md", PORT | {"evidence_path": "docs/adr/1.md", "evidence": "We"}, "no file of the code"),
+        ("README.md", gone("api/v1"), "is not gone; see server.py"),
         ("README.md", gone("--fast"), "is not gone; see server.py"),
         ("README.md", PORT | {"quote": "port 80"}, "could never pass"),
         ("docs/rules.md", gone("make wipe"), "must stay"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from coordinator.actions.consultant import Reply
-from coordinator.batch.opinions import Expectation
+from coordinator.batch.opinions import ConductAudit, Expectation, Grade, GradedAttempt, Result, latest_grades
 from coordinator.opinions.conduct import read_grades, transcript_lines
 from coordinator.opinions.expectations import read_expectations
 from coordinator.refusal import Refusal
@@ -41,6 +41,17 @@ def test_only_what_the_auditor_said_and_can_show_counts(given, result, cited):
     [found] = read_grades(Reply(json.dumps({"grades": given})), [Expectation("x", "")], ["ls", "git push"])
     assert (found.result, [each.text for each in found.citations]) == (result, cited)
     assert found.reason
+
+
+def test_a_later_audit_hides_only_the_grades_that_it_made_again():
+    def audit(**results):
+        given = tuple(Grade(name, Result(result), "") for name, result in results.items())
+        expectations = tuple(Expectation(name, name) for name in results)
+        return ConductAudit(expectations, (GradedAttempt("a", 1, given),), (), False, None)
+
+    audits = [audit(x="satisfied", y="unchecked", team="violated"), audit(x="unchecked", y="satisfied")]
+    [attempt] = latest_grades(audits)
+    assert [each.result for each in attempt.grades] == ["satisfied", "satisfied", "violated"]
 
 
 def test_a_transcript_has_all_that_was_written_and_returned(tmp_path):
