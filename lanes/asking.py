@@ -21,6 +21,8 @@ class Readers:
     agents: Sequence[Agent]
     """The preferred one first."""
     on_spent: Callable[[Agent, Usage], None]
+    holds_slot: bool = False
+    """If so, a long pause first comes back as UNEXPLAINED, so that the caller can offer its slot."""
 
     async def ask(
         self,
@@ -37,9 +39,11 @@ class Readers:
         """
         agents, stem = list(self.agents), assignment.log
         while True:
-            agent = await self.roster.wait_for(agents)
             names = (stem.with_name(f"{stem.name}-{number}.log") for number in itertools.count(1))
             log = next(name for name in names if not name.exists())
+            if self.holds_slot and self.roster.gives_way(caller, agents):
+                return HostResult(Ending.UNEXPLAINED), log
+            agent = await self.roster.wait_for(agents)
             result = await agent.host.answer(
                 checkout.context.supervisor, replace(assignment, log=log), schema
             )
