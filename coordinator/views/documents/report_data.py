@@ -77,9 +77,9 @@ class TaskSection:
     def checks(self) -> list[CheckSummary]:
         """The latest results: of its own checks, and of the others that the guard ran on its candidates."""
         in_lane = {each.command: each for each in self.timeline.checks if each.commit is None}
-        in_guard = {
-            each.command: each for each in self.timeline.checks if each.commit in self.timeline.candidates
-        }
+        # An earlier candidate of a task that has landed may have failed for another task's fault.
+        commits = {self.child.commit} if self.child.commit else self.timeline.candidates
+        in_guard = {each.command: each for each in self.timeline.checks if each.commit in commits}
         own = [str(descriptor) for descriptor in self.child.task.intent.descriptors]
         return [
             CheckSummary(command, command in own, in_lane.get(command), in_guard.get(command))
