@@ -41,4 +41,13 @@ class CheckSuspended:
     commit: str
 
 
-Notice = CandidateBuilt | ChildLanded | HeadAdopted | CheckEnded | CheckSuspended
+@stored_as("RollupFailed")
+class RollupFailed:
+    """A check fails on a rollup from this task's `commit` on. That does not blame the task yet."""
+
+    task_id: str
+    command: str
+    commit: str
+
+
+Notice = CandidateBuilt | ChildLanded | HeadAdopted | CheckEnded | CheckSuspended | RollupFailed

@@ -15,7 +15,14 @@ from integration_guard.check_runner import CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector, Landing
 from integration_guard.duties import Debts, Duties, Rider
 from integration_guard.errors import BaseBroken
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, Notice
+from integration_guard.events import (
+    CandidateBuilt,
+    CheckSuspended,
+    ChildLanded,
+    HeadAdopted,
+    Notice,
+    RollupFailed,
+)
 from integration_guard.train import Build, Car, Role, Train
 from kernel.audit import Delivery
 from kernel.digest import digest
@@ -196,6 +203,8 @@ class Guard:
                 case Suspected(check, place):
                     car = riders[place]
                     car.load.failed.add(digest(check))
+                    suspect = candidate.duties.riders[place].landing
+                    self._notify(RollupFailed(suspect.intent.task_id, str(check), suspect.commit))
                 case FixedSince() if candidate.duties.riders:
                     car = riders[0]  # It was fixed ahead of them all.
                 case Failure():

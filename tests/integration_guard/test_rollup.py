@@ -9,7 +9,7 @@ from integration_guard.audit import NO_RULES, verify
 from integration_guard.audit_trail import verify_commits
 from integration_guard.coverage_audit import coverage_faults
 from integration_guard.errors import LineageBroken
-from integration_guard.events import CheckSuspended
+from integration_guard.events import CheckSuspended, RollupFailed
 from integration_guard.lineage import trace
 from kernel.coverage import Unchanged, touches
 from kernel.digest import digest
@@ -131,6 +131,14 @@ async def test_only_culprits_are_turned_down_and_the_branch_never_holds_one(yard
     assert yard.project.landed() == [each for each in "abcde" if each not in culprits]
     assert all("fails on top of what landed" in yard.outcomes[each].detail for each in culprits)
     assert_records_are_true(yard)
+
+
+async def test_a_culprit_in_a_long_rollup_is_found_by_halving_and_the_rest_land_together(yard):
+    await line_up(yard, "abcdefghij", a="a -g")
+    await yard.release()
+    assert (moves(yard), blamed(yard)) == (["a", "abcdefhij"], ["g"])
+    assert [each.task_id for each in yard.notices if isinstance(each, RollupFailed)] == ["g"]
+    assert len({commit for commit, script in yard.ran if script == "a -g"}) <= 8
 
 
 @BOTH_AUDIT_MODES
