@@ -33,6 +33,8 @@ class Schedule:
     """The paths beyond its scope that a child has changed. While it runs, they count as its scope."""
     exclusive: Collection[str] = ()
     """While one of these children runs, no child that overlaps it starts, whatever the policy is."""
+    paused: Collection[str] = ()
+    """These have no agent now. One that has begun keeps its scope, but not its slot."""
 
     def starts(self) -> list[str]:
         """Those that an earlier run left running go first, then those that a rebuild waits for.
@@ -69,6 +71,10 @@ class Schedule:
 
         for task_id in self.running:
             hold(task_id)
+        for task_id in self.paused:
+            if task_id not in self.running and self.states[task_id] in RUNNING:
+                hold(task_id)
+                free += 1
         waiting = [task for task in graph.by_priority if task.id not in self.running]
         reopened = {old.task_id for old in self.batch.reopened}
         waiting.sort(key=lambda task: task.id not in reopened)
@@ -96,7 +102,7 @@ class Schedule:
             return _Wait.FIXER
         if barred & self.batch.graph.bits[task.id]:
             return _Wait.SCOPE
-        return None if self.can_start(task.id) else _Wait.LANE
+        return None if task.id not in self.paused and self.can_start(task.id) else _Wait.LANE
 
     def _describe(self, task: Task, wait: _Wait | None, holders: list[str]) -> str:
         match wait:

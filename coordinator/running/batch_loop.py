@@ -1,6 +1,6 @@
 """The batch loop: start what is ready, wait for a change, and end when nothing more can run."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import trio
@@ -104,8 +104,8 @@ class BatchLoop:
         while True:
             self._changed = trio.Event()
             await self._catch_up()
-            self._start(nursery)
-            if self._gave_way and len(self._running) < self.settings.max_parallel:
+            self._start(nursery, paused := self.tasks.without_agent())
+            if (self._gave_way or paused) and len(self._running) < self.settings.max_parallel:
                 self._gave_way.clear()  # Nobody else wants the slot.
                 self._start(nursery)
             if not self._running:
@@ -143,12 +143,12 @@ class BatchLoop:
         self._started -= not running.scope.cancel_called
         running.scope.cancel()
 
-    def _start(self, nursery: trio.Nursery) -> None:
+    def _start(self, nursery: trio.Nursery, paused: Collection[str] = ()) -> None:
         def can_start(task_id: str) -> bool:
             has_lane = self.tasks.allocator.can_provide(self.tasks.records[task_id])
             return has_lane and task_id not in self._gave_way and self._can_run(task_id)
 
-        for task_id in self._starts(self.settings.max_parallel, can_start):
+        for task_id in self._starts(self.settings.max_parallel, can_start, paused):
             if not self._spent_budget():
                 self._started += 1
                 self._running[task_id] = _Running(self.journal.state.children[task_id].task)
@@ -207,7 +207,9 @@ class BatchLoop:
     def _states(self) -> dict[str, ChildState]:
         return states_of(self.journal.state, self.tasks.records)
 
-    def _starts(self, slots: int, can_start: Callable[[str], bool]) -> list[str]:
+    def _starts(
+        self, slots: int, can_start: Callable[[str], bool], paused: Collection[str] = ()
+    ) -> list[str]:
         state, records = self.journal.state, self.tasks.records
         exclusive = {task_id for task_id, record in records.items() if record.exclusive}
 
@@ -215,7 +217,7 @@ class BatchLoop:
             return grown_by(records[task_id], state.policy)
 
         running = self._running.keys() & state.children.keys()
-        return Schedule(state, self._states(), running, slots, can_start, grown, exclusive).starts()
+        return Schedule(state, self._states(), running, slots, can_start, grown, exclusive, paused).starts()
 
     def _ready(self) -> list[str]:
         return self._starts(self.settings.max_parallel, self._can_run)

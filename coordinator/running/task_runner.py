@@ -13,7 +13,7 @@ from coordinator.batch.events import Warned
 from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import Child
 from coordinator.batch.task_lock import lock_task
-from coordinator.preparation.hosts import task_hosts
+from coordinator.preparation.hosts import executor_keys, task_hosts
 from coordinator.running.checkers import Checkers
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.lane_allocation import LaneAllocator
@@ -89,6 +89,18 @@ class TaskRunner:
     def can_land(self, task_id: str) -> bool:
         """A delivery whose own check someone else broke waits for another head."""
         return self.blocked.get(task_id) not in self.check_runner.failing(self.selector.head)
+
+    def without_agent(self) -> set[str]:
+        """The children whose next job could only wait for a limit to lift."""
+
+        def has_none(task_id: str, child: Child) -> bool:
+            is_new = not (child.attempts or self.records[task_id].as_is)
+            return self.roster.has_no_agent(
+                task_id, executor_keys(self.settings, child.task) if is_new else ()
+            )
+
+        children = self.journal.state.children if self.roster.has_pause else {}
+        return {task_id for task_id, each in children.items() if not each.commit and has_none(task_id, each)}
 
     async def run(self, child: Child) -> None:
         """Goes on from wherever the child's record is, until it lands, parks, or has to wait."""
