@@ -3,7 +3,7 @@
 set -euo pipefail
 
 missing=()
-for pair in bwrap:bubblewrap git-lfs:git-lfs git-crypt:git-crypt ip:iproute2 tmux:tmux zsh:zsh fish:fish chromium:chromium ssh-keygen:openssh-client make:make cc:gcc cargo:cargo; do
+for pair in bwrap:bubblewrap git-lfs:git-lfs git-crypt:git-crypt ip:iproute2 jq:jq tmux:tmux zsh:zsh fish:fish chromium:chromium ssh-keygen:openssh-client make:make cc:gcc cargo:cargo; do
   command -v "${pair%%:*}" >/dev/null || missing+=("${pair##*:}")
 done
 if [ "${#missing[@]}" -gt 0 ]; then
