@@ -97,6 +97,7 @@ BATCH_EVENTS = (
     guard.ChildLanded("a", LANDED),
     batch.LaneReleased("a"),
     guard.HeadAdopted(ADOPTED),
+    guard.RollupFailed("a", "pytest -q", LANDED),
     guard.CheckSuspended("pytest -q", ADOPTED),
     batch.RebuildAsked(ADOPTED, "main", "b", "a", "Count from 0."),
     batch.RewindStarted(ADOPTED, LANDED, BASE, "main", 1, 1, (), (batch.OldCommit(ADOPTED, None, ("x",)),)),
