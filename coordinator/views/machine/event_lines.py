@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from coordinator.batch import events
 from coordinator.batch.events import Event
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted
+from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, RollupFailed
 from kernel.eventlog import Entry
 from kernel.failure import Failure
 from lanes import events as lanes_events
@@ -38,6 +38,7 @@ SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
     events.RewindStarted: ("rebuild_started", ("old_head", "head", "base")),
     events.TasksHeld: ("tasks_held", ("task_ids",)),
     HeadAdopted: ("head_adopted", ("commit",)),
+    RollupFailed: ("rollup_failed", ("command", "commit")),
     CheckSuspended: ("check_suspended", ("command", "commit")),
     lanes_events.HostsPaused: ("hosts_paused", ("seconds", "detail", "agent", "stand_in")),
     events.SweepStarted: ("sweep_started", ("commit", "checks")),

@@ -14,7 +14,7 @@ from coordinator.views.history import (
 )
 from coordinator.views.styles import Line, Styled, Tone, render
 from coordinator.views.wording import clock_time, count, duration, growth_and_merges
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted
+from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, RollupFailed
 from kernel.eventlog import Entry
 from lanes.events import EXECUTOR, AttemptFailed, CheckEnded, ChildEscalated, HostsPaused, Step, StepEntered
 from lanes.text import listed, one_line
@@ -103,6 +103,10 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
             return Styled(text, Tone.WARNING)
         case HeadAdopted(commit):
             return Styled(f"adopted a person's commit {commit[:12]}")
+        case RollupFailed(_, command):
+            return Styled(
+                f"is checked apart, since its rollup fails from its commit on: {command}", Tone.WARNING
+            )
         case CheckSuspended():
             return Styled(f"warning: {describe_suspension(event)}", Tone.WARNING)
         case HostsPaused(seconds, detail, by, stand_in):
