@@ -1,11 +1,14 @@
 """The agent programs that can be chosen by name."""
 
+import json
 import os
+import shlex
 import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 
+from lanes.hosts.acp.agents import ACP, KNOWN_AGENTS, known_agent
 from lanes.hosts.claude_code import ClaudeCode
 from lanes.hosts.codex import Codex
 from lanes.hosts.pi import Pi
@@ -20,9 +23,24 @@ VERSION_SECONDS = 30
 
 def installed_hosts(env: Mapping[str, str]) -> dict[str, str]:
     """The name and path of each agent program on PATH."""
-    folders = env.get("PATH", os.defpath)
-    found = {name: shutil.which(each.executable, path=folders) for name, each in PROGRAMS.items()}
+    found = {name: _which(each.executable, env) for name, each in PROGRAMS.items()}
     return {name: path for name, path in found.items() if path}
+
+
+def installed_choices(env: Mapping[str, str]) -> list[HostChoice]:
+    """Each known agent that is on PATH: first those that Laneway drives itself, then those that speak ACP."""
+    choices = [*map(HostChoice, PROGRAMS), *(HostChoice(ACP, args=each.command) for each in KNOWN_AGENTS)]
+    return [choice for choice in choices if _which(_executable(choice), env)]
+
+
+def describe_installed(choice: HostChoice, env: Mapping[str, str]) -> str:
+    """Its name and version. Raises `InvalidChoice` or `HostUnavailable`. Blocking."""
+    path = str(_locate(choice, env))
+    if choice.name != ACP:
+        return f"{choice.name}: {version_of(choice.name, path, env)}"
+    # Any other program might take --version for something else.
+    version = version_of(choice.name, path, env) if known_agent(choice.args) else path
+    return f"{ACP}, `{one_line(shlex.join(choice.args))}`: {version}"
 
 
 def version_of(name: str, path: str, env: Mapping[str, str]) -> str:
@@ -43,28 +61,59 @@ def version_of(name: str, path: str, env: Mapping[str, str]) -> str:
         fault = f"did not finish within {VERSION_SECONDS} s."
     except OSError as error:
         fault = f"cannot be started: {error.strerror}"
-    remedy = f"Fix what it names, or install it again with `npm install -g {PROGRAMS[name].package}`."
+    how = f" with `npm install -g {PROGRAMS[name].package}`" if name in PROGRAMS else ""
+    remedy = f"Fix what it names, or install it again{how}."
     raise HostUnavailable(f"`{path} --version` {fault}", remedy)
 
 
 def check_choice(choice: HostChoice) -> None:
     """Raises `InvalidChoice` for an unknown host, or a model or effort that it would not honour."""
-    if choice.name not in PROGRAMS:
-        raise InvalidChoice(f"There is no host {choice.name!r}. Use one of: {', '.join(HOST_NAMES)}.")
-    PROGRAMS[choice.name].check(choice)
+    if choice.name in PROGRAMS:
+        PROGRAMS[choice.name].check(choice)
+    elif choice.name != ACP:
+        known = known_agent([choice.name])
+        remedy = f"Use one of: {', '.join((*HOST_NAMES, ACP))}."
+        if known:
+            remedy = f'Use host = "{ACP}", with host_args = {json.dumps(known.command)}.'
+        raise InvalidChoice(f"There is no host {choice.name!r}. {remedy}")
+    elif not choice.args:
+        raise InvalidChoice(
+            f"The host {ACP} needs the agent's command in host_args, or for a reviewer in reviewer_args,"
+            f" such as {json.dumps(KNOWN_AGENTS[0].command)}."
+        )
+    elif (known := known_agent(choice.args)) and len(choice.args) == 1 < len(known.command):
+        raise InvalidChoice(f"{choice.args[0]} speaks ACP only when started as {json.dumps(known.command)}.")
 
 
 def open_host(choice: HostChoice, env: Mapping[str, str]) -> Host:
     """Raises `InvalidChoice`, or `HostUnavailable` if the program is not on `env`'s PATH."""
-    from lanes.hosts.driver import ProgramHost  # Checking a choice and reading a log need no trio.
+    # Checking a choice and reading a log need no trio.
+    from lanes.hosts.acp.host import AcpHost
+    from lanes.hosts.driver import ProgramHost
 
+    path = _locate(choice, env)
+    return AcpHost(path, choice) if choice.name == ACP else ProgramHost(PROGRAMS[choice.name], path, choice)
+
+
+def _locate(choice: HostChoice, env: Mapping[str, str]) -> Path:
     check_choice(choice)
-    program = PROGRAMS[choice.name]
-    found = installed_hosts(env).get(choice.name)
-    if found is None:
-        raise HostUnavailable(
-            f"The host {program.name} needs the program `{program.executable}`, which is not on PATH.",
-            f"Install it with `npm install -g {program.package}`, then run `{program.executable}` to log in.",
-        )
-    # Links stay unresolved: version managers tell by the link's name which program is meant.
-    return ProgramHost(program, Path(found).absolute(), choice)
+    executable = _executable(choice)
+    if found := _which(executable, env):
+        # Links stay unresolved: version managers tell by the link's name which program is meant.
+        return Path(found).absolute()
+    if choice.name == ACP:
+        remedy = "Install it and log in, or correct the command. Each of its words is an entry of its own."
+    else:
+        package = PROGRAMS[choice.name].package
+        remedy = f"Install it with `npm install -g {package}`, then run `{executable}` to log in."
+    raise HostUnavailable(
+        f"The host {choice.name} needs the program `{executable}`, which is not on PATH.", remedy
+    )
+
+
+def _executable(choice: HostChoice) -> str:
+    return choice.args[0] if choice.name == ACP else PROGRAMS[choice.name].executable
+
+
+def _which(executable: str, env: Mapping[str, str]) -> str | None:
+    return shutil.which(executable, path=env.get("PATH", os.defpath))

@@ -24,7 +24,7 @@ from lanes.text import listed, one_line
 MAX_LINE_BYTES = 4_000_000
 EXIT_GRACE_SECONDS = 5.0
 _MAX_REFUSALS = 100
-_SESSION_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)  # It comes back as an argument.
+SESSION_ID = re.compile(r"\w[\w.-]{0,127}", re.ASCII)  # It comes back as an argument.
 
 
 class Stream:
@@ -99,7 +99,7 @@ class Stream:
 
     def _on_event(self, event: events.Event) -> None:
         match event:
-            case events.Began(session_id) if _SESSION_ID.fullmatch(session_id):
+            case events.Began(session_id) if SESSION_ID.fullmatch(session_id):
                 self._session_id = session_id
                 self._on_session(self._session(session_id, Usage()))
             case events.Said(text):
@@ -154,8 +154,7 @@ class Stream:
             return Ending.DONE, one_line(self._last_text[:20_000], 2000)
         if ended is None:
             return Ending.UNEXPLAINED, f"{name} gave no result."
-        # Without the lines of the stream, the first of which may be cut.
-        said = "\n".join(line for line in ended.tail.splitlines() if not line.startswith(('{"', "…")))
+        said = own_words(ended.tail)
         detail = f"{name} {ended}{'' if verdict else ' and gave no result'}.\n{said}"
         # Once tools have run, what is printed may be theirs.
         return Ending.UNEXPLAINED if self._worked else self._diagnosis or ending_of(said), detail
@@ -213,16 +212,13 @@ class ProgramHost:
             return replace(result, session=session) if result.ending is Ending.UNEXPLAINED else result
 
     async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> HostResult:
-        form = Template(files("lanes.hosts").joinpath("answer_format.md").read_text("utf-8"))
-        appendix = "" if self._program.takes_schema else form.substitute(schema=schema)
+        appendix = "" if self._program.takes_schema else answer_format(schema)
         with _staged(assignment, appendix) as staged:
             schema_file = staged.prompt.with_name("schema.json")
             schema_file.write_text(schema, "utf-8")
             args = self._program.answerer_args(self._choice, schema_file, assignment.env)
             result, _ = await self._run(supervisor, replace(staged, session=None), args)
-        answer = result.answer.strip()
-        fenced = _FENCED.fullmatch(answer)
-        return replace(result, answer=fenced[2].strip() if fenced else answer, session=None)
+        return replace(result, answer=unfenced(result.answer), session=None)
 
     async def _run(
         self, supervisor: Supervisor, assignment: Assignment, args: list[str]
@@ -248,10 +244,29 @@ class ProgramHost:
 @contextmanager
 def _staged(assignment: Assignment, appendix: str = "") -> Iterator[Assignment]:
     """The assignment with its prompt as the program is to get it, in a folder of its own."""
-    prompt = assignment.prompt.read_bytes()
-    if prompt.lstrip().startswith(b"/"):  # It would be taken for a slash command.
-        prompt = b"Task:\n\n" + prompt
+    prompt = as_task(assignment.prompt.read_bytes())
     with TemporaryDirectory(dir=assignment.prompt.parent, ignore_cleanup_errors=True) as folder:
         path = Path(folder, "prompt.md")
         path.write_bytes(prompt + appendix.encode())
         yield replace(assignment, prompt=path)
+
+
+def as_task(prompt: bytes) -> bytes:
+    """A prompt that begins with a slash would be taken for a command."""
+    return b"Task:\n\n" + prompt if prompt.lstrip().startswith(b"/") else prompt
+
+
+def answer_format(schema: str) -> str:
+    """The end of the prompt, for an agent that cannot be given a schema."""
+    form = Template(files("lanes.hosts").joinpath("answer_format.md").read_text("utf-8"))
+    return form.substitute(schema=schema)
+
+
+def unfenced(answer: str) -> str:
+    fenced = _FENCED.fullmatch(answer.strip())
+    return (fenced[2] if fenced else answer).strip()
+
+
+def own_words(tail: str) -> str:
+    """The end of a log without the lines of the stream, the first of which may be cut."""
+    return "\n".join(line for line in tail.splitlines() if not line.startswith(('{"', "…")))

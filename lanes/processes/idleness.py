@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import trio
 from trio.to_thread import run_sync
 
 from lanes.processes.clock import AwakeClock
@@ -14,7 +15,7 @@ from lanes.processes.marks import Mark, find_marked
 
 _PERIODS = 5
 _WORKING_SHARE = 0.05
-"""Of one core. The timers of an agent program that only waits take up to a third of that."""
+"""Of one core. The timers of an agent program that only waits took at most 0.013."""
 
 
 async def until_idle(
@@ -25,18 +26,19 @@ async def until_idle(
     It may take a fifth longer, since that is how often it looks.
     """
     period = seconds / _PERIODS
-    output, cpu = 0, 0.0
+    output, cpu, looked = 0, 0.0, trio.current_time()
     quiet: list[float] = []  # When each quiet period began, by the clock that dates files.
     while len(quiet) < _PERIODS:
         quiet.append(time.time())
         await clock.sleep(period)
         output_before, output = output, printed()
         cpu_before, cpu = cpu, await run_sync(_cpu_seconds, mark, session)
+        looked_before, looked = looked, trio.current_time()
         # The sum falls when a process that has worked ends, and no parent in the job inherits its time.
-        if output != output_before or abs(cpu - cpu_before) > period * _working_share():
+        if output != output_before or abs(cpu - cpu_before) > (looked - looked_before) * _working_share():
             quiet.clear()
         elif len(quiet) == _PERIODS:  # A lane may have a million files, so they come last.
-            changed = await run_sync(_last_change, folder, abandon_on_cancel=True)
+            changed = await run_sync(last_change, folder, abandon_on_cancel=True)
             quiet = [began for began in quiet if began > changed]
 
 
@@ -56,8 +58,8 @@ def _cpu_seconds(mark: Mark, session: int) -> float:
     return total
 
 
-def _last_change(folder: Path) -> float:
-    """A folder's own time shows what was deleted or renamed in it."""
+def last_change(folder: Path) -> float:
+    """The Unix time of the latest change. A folder's own time shows what was deleted or renamed in it."""
     newest = 0.0
     for parent, _, files in os.walk(folder):
         for name in (".", *files):

@@ -1,0 +1,1 @@
+"""Any agent that speaks version 1 of the Agent Client Protocol, as a host."""

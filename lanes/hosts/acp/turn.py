@@ -1,0 +1,129 @@
+"""What an agent reports while it works on one prompt, as whole events."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kernel.usage import Usage
+from lanes.hosts import events
+from lanes.hosts.acp.connection import BrokenPeer, Fields, fields, objects
+from lanes.hosts.events import count, dollars, text_of
+
+_MAX_MESSAGE_CHARACTERS = 1_000_000
+_MAX_OPEN_CALLS = 1000
+# Copilot sends its own messages as if the model had said them, each in one piece.
+_NOTICE = re.compile(r"(?:Info|Warning): \S+ \S")
+_ERROR = re.compile(r"(?:API )?Error: \S+ \S")
+
+
+@dataclass
+class ToolCall:
+    reported: dict[str, object] = field(default_factory=dict)
+    is_told: bool = False
+
+    @property
+    def kind(self) -> str:
+        return text_of(self.reported.get("kind")) or "other"
+
+    @property
+    def event(self) -> events.Called:
+        arguments = dict(fields(self.reported.get("rawInput")))
+        if diffs := [each for each in objects(self.reported.get("content")) if each.get("type") == "diff"]:
+            arguments = arguments or dict(diffs[0])
+        subject = events.call(self.kind, arguments).subject or text_of(self.reported.get("title"))
+        return events.Called(self.kind, subject, arguments)
+
+
+class Turn:
+    def __init__(self, tell: Callable[[events.Event], None]) -> None:
+        self.has_worked = False
+        self.error = ""
+        """The program's own error, if that is the last thing said."""
+        self.running: dict[str, ToolCall] = {}
+        self.completed_kinds: set[str] = set()
+        self.tokens = Usage()
+        self.session_cost: float | None = None
+        self._tell = tell
+        self._said = ""
+        self._untold = 0  # Where in `_said` the part begins that has not been told.
+        self._message_id: object = None
+
+    @property
+    def closing_words(self) -> str:
+        """What the model has said since it last called a tool."""
+        return self._said.strip()
+
+    def update(self, update: Fields) -> None:
+        # Qwen's only count, which is of one reply.
+        self.tokens += tokens_of(fields(update.get("_meta")).get("usage"))
+        match update:
+            case {"sessionUpdate": "agent_message_chunk"} if text := text_of(update.get("content")):
+                self._hear(text, update.get("messageId"))
+            case {"sessionUpdate": "agent_thought_chunk"}:
+                self.has_worked = True
+            case {"sessionUpdate": "tool_call" | "tool_call_update"}:
+                self.tool_call(update)
+            case {"sessionUpdate": "usage_update", "cost": {"amount": amount, "currency": "USD"}}:
+                self.session_cost = dollars(amount)
+
+    def tool_call(self, update: Fields) -> ToolCall:
+        """The call, with all that was reported of it so far. Its arguments may come after its start."""
+        key = text_of(update.get("toolCallId"))
+        # An agent may finish reporting on a call after the model has gone on.
+        if key not in self.running and update.get("sessionUpdate") != "tool_call_update":
+            self._tell_words()
+            self.has_worked, self._said, self._untold, self.error = True, "", 0, ""
+            self.running[key] = ToolCall()
+        if len(self.running) > _MAX_OPEN_CALLS:
+            raise BrokenPeer(f"has more than {_MAX_OPEN_CALLS} unfinished tool calls")
+        call = self.running.get(key, ToolCall(is_told=True))
+        call.reported |= {name: value for name, value in update.items() if value not in (None, {}, [])}
+        status = call.reported.get("status")
+        arguments = call.reported.get("rawInput")
+        if status in ("completed", "failed") or events.call("", arguments).subject:
+            self._tell_call(call)
+        if status in ("completed", "failed") and self.running.pop(key, None):
+            self.completed_kinds |= {call.kind} if status == "completed" else set()
+            blocks = [each.get("content") for each in objects(call.reported.get("content"))]
+            self._tell(events.Returned(text_of(blocks) or text_of(call.reported.get("rawOutput"))))
+        return call
+
+    def refuse(self, call: ToolCall) -> None:
+        self._tell_call(call)
+        self._tell(events.Refused(call.event))
+        self.running.pop(text_of(call.reported.get("toolCallId")), None)
+
+    def end(self) -> None:
+        """Tell what was held back in case more of it came."""
+        for call in self.running.values():
+            self._tell_call(call)
+        self._tell_words()
+
+    def _hear(self, text: str, message_id: object) -> None:
+        if message_id != self._message_id or self.error:
+            self._tell_words()
+        self._message_id = message_id
+        if not self._said and _NOTICE.match(text):
+            self._tell(events.Noted(text))
+            return
+        self.error = text if _ERROR.match(text) else ""
+        self.has_worked |= not self.error
+        self._said += text
+        if len(self._said) > _MAX_MESSAGE_CHARACTERS:
+            raise BrokenPeer(f"sent a message of more than {_MAX_MESSAGE_CHARACTERS:,} characters")
+
+    def _tell_words(self) -> None:
+        words, self._untold = self._said[self._untold :], len(self._said)
+        if words.strip():
+            self._tell(events.Said(words))
+
+    def _tell_call(self, call: ToolCall) -> None:
+        if not call.is_told:
+            call.is_told = True
+            self._tell(call.event)
+
+
+def tokens_of(usage: object) -> Usage:
+    """Agents differ on whether `inputTokens` has the cached ones, and agree on the total."""
+    written = count(usage, "outputTokens", "thoughtTokens")
+    return Usage(None, max(count(usage, "totalTokens") - written, count(usage, "inputTokens")), written)
