@@ -79,6 +79,7 @@ def plan_the_guards_scenarios(project):
         qa_failure_limit=1,
         repair_rounds=0,
         max_parallel=8,
+        prove=["tests/"],
     )
     after_first = "raise $LANEWAY_TASK_ID; eventually landed first"
     project.add(
@@ -87,13 +88,18 @@ def plan_the_guards_scenarios(project):
         checks=["test -f first.txt && grep -qx 1 limit.txt"],
     )
     # Each is right in its own lane, and wrong on top of `first`.
-    project.add("clashes", f"{after_first}; echo 2 > limit.txt", scope=["limit.txt"], checks=["true"])
+    project.add(
+        "clashes", f"{after_first}; echo 2 > limit.txt", scope=["limit.txt"], checks=["true"], prove=False
+    )
     project.add("conflicts", f"{after_first}; echo > conflicts.txt; echo mine > notes.txt")
     project.add("fails", checks=["echo the reason; exit 7"])
     project.add("hangs", checks=[{"run": "sleep 999", "timeout": 0.2}])
     in_guard = "git log -1 --format=%s | grep -q ^imm"
-    project.add("flaky", checks=[scripted(project, f"! {in_guard} || raised once || ! raise once")])
-    project.add("last", blocked_by=["first"], checks=["git cat-file -e HEAD^:first.txt"])
+    project.add(
+        "flaky", checks=[scripted(project, f"! {in_guard} || raised once || ! raise once")], prove=False
+    )
+    project.add("unproven", checks=["true"])
+    project.add("last", blocked_by=["first"], checks=["git cat-file -e HEAD^:first.txt"], prove=False)
 
 
 def test_the_guard_decides_as_it_does_locally(project, tmp_path):
@@ -111,10 +117,12 @@ def test_the_guard_decides_as_it_does_locally(project, tmp_path):
         "fails": "qa_failed",
         "hangs": "qa_failed",
         "flaky": "committed",
+        "unproven": "unproven",
         "last": "committed",
     }
     for task_id in ("clashes", "fails"):
         assert there[task_id]["detail"] == here[task_id]["detail"]
+    assert there["first"]["proven_by"]
     assert "timed out" in there["hangs"]["detail"]
     assert (project.flags / "once").exists()
     assert [log.read_text() for log in project.state.glob("tasks/fails/*/check-1.log")] == ["the reason\n"]
