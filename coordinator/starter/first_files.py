@@ -42,7 +42,11 @@ class FirstFiles:
 
 
 def write_first_files(
-    cwd: Path, env: Mapping[str, str], place_suite: Callable[[Sequence[str]], SuitePlace] = lambda _: "commit"
+    cwd: Path,
+    env: Mapping[str, str],
+    place_suite: Callable[[Sequence[str]], SuitePlace] = lambda _: "commit",
+    *,
+    with_example: bool = True,
 ) -> FirstFiles:
     """`place_suite` gets the test commands, if there is a choice. Raises what `errors.explain` knows."""
     root = locate(cwd, env).root
@@ -75,7 +79,8 @@ def write_first_files(
                 " A task can still have these in its scope."
             )
     example = examples[0] if examples else f"{FOLDER}/{EXAMPLE}.toml"
-    outcomes[example] = write_new(root / example, _example(toolchains, placed.get("task", [])))
+    if with_example:
+        outcomes[example] = write_new(root / example, _example(toolchains, placed.get("task", [])))
     return FirstFiles(
         root=str(root),
         written=tuple(name for name, is_written in outcomes.items() if is_written),
