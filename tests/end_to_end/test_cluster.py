@@ -7,6 +7,7 @@ import signal
 import psutil
 import pytest
 
+from tests.support import rolled_up_batch
 from tests.support.cluster import ADDRESS, Cluster
 from tests.support.project import BRANCH, SLUG, Project, eventually
 
@@ -100,6 +101,14 @@ def plan_the_guards_scenarios(project):
     )
     project.add("unproven", checks=["true"])
     project.add("last", blocked_by=["first"], checks=["git cat-file -e HEAD^:first.txt"], prove=False)
+
+
+def test_a_rollup_is_bisected_on_the_workers_and_a_final_check_runs_there(project):
+    rolled_up_batch.add_tasks(project, lambda body: scripted(project, body))
+    project.configure(final_checks=[scripted(project, 'test -n "$NODE" && raise swept')])
+    ran = project.run(*rolled_up_batch.FLAGS, "--check-jobs", 4)
+    rolled_up_batch.assert_only_the_culprit_is_parked(project, ran)
+    assert (project.flags / "swept").exists()
 
 
 def test_the_guard_decides_as_it_does_locally(project, tmp_path):
