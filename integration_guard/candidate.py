@@ -139,7 +139,7 @@ def commit(
         coverage=coverage,
         is_merged_again=bool(differing) and set(delivery.snapshot.changes) != set(record.changes),
         found=batch.found,
-        base_has_records=_base_has_records(objects, batch),
+        base_has_records=_base_has_records(repository, batch),
     )
     files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
     text = message(repository, batch, delivery.intent, record, style)
@@ -163,7 +163,8 @@ def message(
 
 
 @lru_cache(maxsize=1)
-def _base_has_records(objects: Objects, batch: Batch) -> bool:
+def _base_has_records(repository: Repository, batch: Batch) -> bool:
+    objects = repository.objects
     root = folder_id(objects.find(objects.tree_of(batch.base), AUDIT_ROOT))
     folders = (folder_id(each.new) for each in objects.compare(None, root))
     return any(objects.find(folder, batch.id) for folder in folders if folder)

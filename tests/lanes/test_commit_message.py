@@ -31,7 +31,7 @@ def message(template="{summary}", goal="Do it.", written="", subject=None):
         ("添加标志。默认关闭。", "添加标志。"),
         ("Keep {task} and {summary} as text", "Keep {task} and {summary} as text"),
         (
-            "Give every error of the lexer a line and a column, so that an editor can always jump to that place.",
+            "Give every error of the lexer a line and a column, so that" + " an editor can jump" * 3,
             "Give every error of the lexer a line and a column",
         ),
     ],
