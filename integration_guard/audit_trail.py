@@ -72,8 +72,8 @@ def batch_of(repository: Repository, initiative: str, branch: str, tip: str) -> 
     if in_tree and claimed and in_tree != claimed:
         last = with_trailer(repository, tip, claimed.id)[-1]
         with suppress(Mismatch):
-            has_later_tree_records = repository.log("-1", f"{last.id}..{tip}", paths=[AUDIT_ROOT])
-            if not read_claimed(repository, last).is_in_tree and not has_later_tree_records:
+            has_later_records = any(each.new for each in changed_records(objects, in_tree, last.id, tip))
+            if not (has_later_records or read_claimed(repository, last).is_in_tree):
                 return claimed
     return in_tree or claimed
 
