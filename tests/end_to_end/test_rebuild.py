@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.plans import command as descriptor_command
+from tests.support.plans import version_2, write_intent
 from tests.support.project import BRANCH, eventually
 
 pytestmark = pytest.mark.preloaded
@@ -250,3 +252,20 @@ def test_a_request_that_does_not_fit_names_the_command_that_does(project):
     }.items():
         ran = project.laneway(*command.split(), "--json")
         assert (ran.ending, advice in ran.json["recovery_action"]) == ((2, "invalid_request"), True), command
+
+
+@extended
+def test_a_task_that_immune_brain_has_done_needs_no_agent_if_its_checks_agree(project):
+    carrier = "# Work\n"
+    for task_id, needs in (("done", "nothing"), ("undone", "nothing"), ("next", "done")):
+        check = version_2(descriptor_command("test", "-f", f"{task_id}.txt", timeout_ms=60_000))
+        write_intent(
+            project.root, task_id, check, folder="docs/plans" if task_id == "next" else "docs/plans/archive"
+        )
+        project.script(task_id, f"touch {task_id}.txt")
+        carrier += f"\n## {task_id}: Do it\n\nBlocked by: {needs}\n".replace("Blocked by: nothing\n", "")
+    project.commit({"docs/initiatives/work.md": carrier, "done.txt": ""})
+    ran = project.run()
+    assert (ran.status, sorted(project.landed())) == (0, ["next", "undone"]), ran.json["detail"]
+    assert (ran["done"]["state"], ran["done"]["commit"], project.starts("done")) == ("committed", None, 0)
+    assert_verifies(project)

@@ -37,7 +37,8 @@ from kernel.eventlog import Entry
 from kernel.evidence import Change, QaEvidence, Snapshot
 from kernel.failure import Cause, Failure
 from kernel.policy import Policy
-from kernel.record import TaskRecord, apply
+from kernel.record import Phase, TaskRecord, apply
+from lanes.roster import Roster
 from lanes.verdict import Verdict
 from tests.support.yard import check, intent
 
@@ -231,7 +232,9 @@ class World:
         )
         settings = Settings(max_parallel=slots)
         parts = guard, self.selector, check_runner
-        children = SimulatedTaskRunner(journal, settings, self, *parts, NoLanes(), None, None)
+        children = SimulatedTaskRunner(
+            journal, settings, self, *parts, NoLanes(), Roster(0, journal.append), None
+        )
         replay = SimulatedReplay(children, SimulatedRewinder(journal, settings, self, *parts))
         no_edits = SimpleNamespace(look=trio.lowlevel.checkpoint)
         self._runner = BatchLoop(journal, settings, children, self.selector, check_runner, replay, no_edits)
@@ -310,7 +313,8 @@ class World:
             store.write(task.Parked(Failure(Cause.QA_FAILED, "")))
         else:
             evidence = QaEvidence(store.record.binding, tuple(map(digest, store.record.intent.descriptors)))
-            store.write(task.AttemptEnded(True), task.Checked(evidence), task.Settled())
+            ended = [task.AttemptEnded(True)] if store.record.phase is Phase.WORKING else []
+            store.write(*ended, task.Checked(evidence), task.Settled())
 
     async def _integrate(self, delivery):
         self.in_line.append(delivery.task_id)
@@ -433,7 +437,7 @@ class World:
         changed, paths = dict(self._changed_by(commit)), set(delivery.snapshot.paths) - {"NEWS"}
         apart = {
             each
-            for each in older
+            for each in changed.keys() & older
             if paths.isdisjoint(changed[each])
             and not any(path.startswith(f"{self.jobs[each].folder}/") for path in paths)
         }
