@@ -189,11 +189,14 @@ def _changed_rules(old: Policy, new: Policy) -> Iterator[str]:
         "union_paths": (old.union, new.union),
         "shared_paths": ({*old.shared} - {*old.union}, {*new.shared} - {*new.union}),
         "protect": (old.protected, new.protected),
+        "prove": (old.tests, new.tests),
     }
     for key, (before, now) in lists.items():
         for verb, entries in (("gained", {*now} - {*before}), ("lost", {*before} - {*now})):
             if entries:
                 yield f"`{key}` has {verb} {listed(sorted(entries))}."
+    if old.style != new.style:
+        yield "`audit`, `commit_subject` or `sign_off` has another value."
     if old.max_growth != new.max_growth:
         yield f"`max_growth` was {old.max_growth}, and is now {new.max_growth}."
 
