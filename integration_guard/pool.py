@@ -113,7 +113,7 @@ class Leases:
 
 
 _FILE_TIMES_LIMIT = 20_000
-"""For more files than this git is as quick, and does not hold Python's lock while it looks."""
+"""For more files and folders than this git is as quick, and does not hold Python's lock while it looks."""
 
 
 @dataclass
@@ -215,7 +215,9 @@ class Pool:
     def _open_checkout(self, reservation: Reservation, commit: str) -> _Checkout:
         def checkout_of(worktree: Worktree) -> _Checkout:
             workspace = Workspace(self._context, worktree, reservation)
-            return _Checkout(workspace, FileTimes(worktree, _FILE_TIMES_LIMIT, workspace.caches))
+            return _Checkout(
+                workspace, FileTimes(worktree, _FILE_TIMES_LIMIT, workspace.caches, may_ask_git=True)
+            )
 
         try:
             inherited = self._inherited.pop(0)

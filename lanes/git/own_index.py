@@ -37,7 +37,7 @@ class OwnIndex:
         """Read `commit` into the index, and make the tracked files its own."""
         objects = self._repository.objects
         old, new = self._trees.tree_in(self.file), objects.tree_of(commit)
-        if not (old and self._is_worth_partial_read() and (is_clean or not self._touched())):
+        if not (old and self._is_worth_partial_read() and (is_clean or not self.touched())):
             self.on_files("read-tree", "--reset", "-u", commit)
         elif old != new:
             self.on_files("read-tree", "--reset", "-u", *differing_parts(objects, old, new))
@@ -102,7 +102,7 @@ class OwnIndex:
         is_quick = not isinstance(self._repository.objects, PlumbingObjects)
         return is_quick and self.file.stat().st_size > LARGE_INDEX_BYTES
 
-    def _touched(self) -> list[str]:
+    def touched(self) -> list[str]:
         """The tracked files that may not be as git wrote them."""
         return self.on_files("diff-files", "-z", "--name-only", "--ignore-submodules=dirty")
 

@@ -120,6 +120,17 @@ class Worktree:
             found += [f"{path}/{name}" for name in each.modified_files()]
         return found
 
+    @property
+    def index_bytes(self) -> int:
+        return self._index.file.stat().st_size
+
+    def tracked_files(self) -> list[bytes]:
+        return self._index.git.run(*WHOLE, "ls-files", "-z").stdout.split(b"\0")[:-1]
+
+    def is_touched(self) -> bool:
+        """Whether a tracked file may not be as `point_at` left it. Submodules' files are not looked at."""
+        return bool(self._index.touched())
+
     def modes_to_write(self, commit: str) -> dict[str, int]:
         """The paths that `point_at(commit)` would change, each with its new mode, or 0 if it would go."""
         self.repair()

@@ -1,3 +1,4 @@
+import re
 from contextlib import asynccontextmanager
 
 import pytest
@@ -6,6 +7,7 @@ import trio
 from integration_guard.pool import open_pool
 from kernel.intent import Command
 from lanes.git.program import Git
+from lanes.workspaces import file_times
 from lanes.workspaces.setup import SetupSpec
 from tests.support.yard import check, commit_on, context_of, until
 
@@ -63,8 +65,11 @@ async def open_desk(project, size=1, setup_spec=None):
         yield Desk(project, context, pool)
 
 
+@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("moves", [False, True], ids=["same-commit", "next-commit"])
-async def test_no_check_finds_a_trace_of_the_one_before(project, moves):
+async def test_no_check_finds_a_trace_of_the_one_before(project, moves, is_large, monkeypatch):
+    if is_large:
+        monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
     async with open_desk(project) as desk:
         commit = desk.commit({"more": "more\n"}) if moves else desk.first
         clean = await desk.output(SURVEY, commit)
@@ -161,3 +166,13 @@ async def test_a_cancelled_check_is_ended_and_its_checkout_serves_the_next(proje
             nursery.cancel_scope.cancel()
         assert project.processes() == []
         assert await desk.output("cat kept") == "one\n"
+
+
+async def test_in_a_large_checkout_git_looks_at_the_files_once_for_each_check(project, monkeypatch, caplog):
+    monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
+    async with open_desk(project) as desk:
+        await desk.output("true")
+        with caplog.at_level("DEBUG", "laneway"):
+            for script in ("true", "touch src/stray", "test ! -e src/stray"):
+                await desk.output(script)
+    assert len(re.findall("diff-files|--others|--modified|read-tree", caplog.text)) == 3

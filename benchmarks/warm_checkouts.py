@@ -1,0 +1,79 @@
+"""Workloads in which a second batch finds the checkouts of the first."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from benchmarks.bench import TRIVIAL_AGENT, Bench, InvalidRun, Task, open_bench, trivial_tasks
+from benchmarks.figures import Figure
+
+_AGENT = f"""echo '#[test] fn works() {{ dependency::work() }}' > "tests/$LANEWAY_TASK_ID.rs"; {TRIVIAL_AGENT}"""
+# cargo runs a build script when it builds the crate from nothing, or when the script has changed.
+_BUILD_SCRIPT = """use std::io::Write;
+fn main() {
+    println!("cargo:rerun-if-changed=build.rs");
+    let tally = std::fs::OpenOptions::new().create(true).append(true).open(concat!(env!("BENCH"), "/builds"));
+    tally.unwrap().write_all(b".").unwrap();
+}
+"""
+_PACKAGE = '[package]\nname = "{}"\nversion = "0.1.0"\nedition = "2021"\n'
+_CRATE = {
+    "Cargo.toml": _PACKAGE.format("app") + '[dependencies]\ndependency = { path = "vendor/dependency" }\n',
+    "src/lib.rs": "",
+    "tests/first.rs": "#[test] fn works() {}\n",
+    "vendor/dependency/Cargo.toml": _PACKAGE.format("dependency"),
+    "vendor/dependency/build.rs": _BUILD_SCRIPT,
+    "vendor/dependency/src/lib.rs": "pub fn work() {}\n",
+    ".gitignore": "target/\n",
+}
+
+
+def cargo(runs: int) -> Iterator[Figure]:
+    """It counts builds, so one run is enough."""
+    with open_bench() as bench:
+        _start_crate(bench)
+        first, second = _builds(bench, "first"), _builds(bench, "second")
+        without = _builds(bench, "without", "--no-reuse-lanes", "--keep", "nothing", "--recheck", "affected")
+    baseline = "no `keep`, `reuse_lanes` or rollup", [without]
+    yield Figure("cargo: 8 tasks, 2 lanes, cold builds", [first], *baseline, unit="builds")
+    yield Figure("cargo: the same", [first], "two each: lanes, guard, sweep", [6], 1, "builds")
+    yield Figure("cargo: a second batch", [second], "the final sweep's two", [2], 1, "builds")
+
+
+def large(runs: int) -> Iterator[Figure]:
+    tasks, adds = trivial_tasks(24), []
+    with open_bench(files=50_000) as bench:
+        for run in range(runs):
+            place = str(bench.folder / f"worktree-{run}")
+            adds.append(bench.time("git", "worktree", "add", "--quiet", "--detach", place).seconds)
+        first, second = (
+            bench.run_batch(tasks, 4, "--reuse-lanes", slug=slug).seconds / len(tasks) for slug in "ab"
+        )
+    yield Figure("50,000 files: 24 tasks, 4 lanes, per task", [first], "one `git worktree add`", adds, 1)
+    yield Figure("50,000 files: a second batch, per task", [second], "one `git worktree add`", adds, 0.5)
+
+
+def _start_crate(bench: Bench) -> None:
+    for name in ("cargo", "rustc", "rustdoc", "cc", "ld", "as"):
+        if not (found := shutil.which(name)):
+            raise InvalidRun(f"The cargo workload needs {name}. Install Rust and a C compiler.")
+        (bench.bin / name).symlink_to(found)
+    bench.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
+    bench.env["CARGO_NET_OFFLINE"] = "true"
+    for name, text in _CRATE.items():
+        (bench.root / name).parent.mkdir(parents=True, exist_ok=True)
+        (bench.root / name).write_text(text)
+    bench.time("cargo", "generate-lockfile")
+    bench.git("add", ".")
+    bench.git("commit", "--quiet", "--message", "Add the crate")
+    bench.time("laneway", "init")
+
+
+def _builds(bench: Bench, slug: str, *flags: str) -> int:
+    """How often one batch, with the settings that `init` wrote, builds the dependency."""
+    (tally := bench.folder / "builds").write_text("")
+    names = [f"{slug}{number}" for number in range(8)]
+    tasks = [Task(each, [f"{each}.txt", f"tests/{each}.rs"], [f"cargo test --test {each}"]) for each in names]
+    bench.run_batch(tasks, 2, *flags, agent=_AGENT, slug=slug)
+    return len(tally.read_text())
