@@ -3,6 +3,7 @@
 Every task is there in full. The overview has a bounded length, and comes last to stay on the screen.
 """
 
+import json
 import re
 import textwrap
 from collections import Counter
@@ -257,8 +258,9 @@ def _strictness(prepared: PreparedRun, forecast: Forecast) -> Iterator[Line]:
     yield from _field("angles", _folded(", ".join(settings.angles)))
     if settings.review_directive:
         yield from _field("focus", _folded(settings.review_directive))
+    again = ", and again after each escalation" if settings.escalation else ""
     repairs = count(settings.repair_rounds, "repair round")
-    yield from _field("limits", f"{attempts} and {repairs} for each task")
+    yield from _field("limits", f"{attempts} and {repairs} for each task{again}")
     yield from _field("budget", ", ".join(f"{flag} {n:g}" for flag, n in budgets if n is not None) or "none")
 
 
@@ -280,4 +282,6 @@ def _terms(forecast: Forecast, branch: str) -> Iterator[Line]:
         # The digest must fit on a line of 80 columns, to be copied whole.
         width = max(_LABEL_WIDTH, widest if key in forecast.settings else 0)
         for each in (value or ["(none)"]) if isinstance(value, list) else [value]:
-            yield from _field(key, str(each), width)
+            yield from _field(
+                key, json.dumps(each, ensure_ascii=False) if isinstance(each, dict) else str(each), width
+            )
