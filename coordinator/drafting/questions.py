@@ -115,7 +115,7 @@ def read_answers(root: Path, slug: str) -> Answers:
 def _fields(text: str) -> list[tuple[int, str, str]]:
     """Each label's line number, the label, and the text up to the next one."""
     fields: list[tuple[int, str, list[str]]] = []
-    for number, line in enumerate(re.split(r"\r\n?|\n", text), 1):
+    for number, line in enumerate(map(printable, re.split(r"\r\n?|\n", text)), 1):
         if found := _LABEL.fullmatch(line):
             fields.append((number, found[1].lower(), [found[2]]))
         elif _COMMENT.fullmatch(line):
@@ -124,4 +124,4 @@ def _fields(text: str) -> list[tuple[int, str, str]]:
             fields[-1][2].append(line.removeprefix("    ").rstrip())
         elif line.strip():
             fields.append((number, "", [line]))
-    return [(number, label, printable("\n".join(lines)).strip()) for number, label, lines in fields]
+    return [(number, label, "\n".join(lines).strip()) for number, label, lines in fields]

@@ -33,6 +33,7 @@ TITLES = {
 _DOCUMENT = re.compile(
     r"(\.(md|mdx|mdc|markdown|rst|adoc)|(^|/)(README(\.txt)?|\.\w+rules)|\bdocs?/.*\.txt)$", re.I
 )
+_PAGE = re.compile(r"docs?/([^./]+/)*[a-z]+\.md")  # docs/agents.md is about agents, and not for them.
 _NEVER_STALE = re.compile(
     rf"^{FOLDER}/|(^|/)(vendor|third[-_]party|node_modules|fixtures|testdata|adrs?|decisions)/"
     r"|(^|/)(\.changeset|changelogs?(\.d)?|changes|news(fragments)?|release[-_]?notes|history)[/.]"
@@ -90,7 +91,7 @@ class Recipe:
     @cached_property
     def files(self) -> list[str]:
         """Those that its tasks may change. A link to instructions for agents stands for its target."""
-        for_agents = set(filter(FOR_AGENTS.search, self._tracked))
+        for_agents = {path for path in self._tracked if FOR_AGENTS.search(path) and not _PAGE.fullmatch(path)}
         for_agents |= {self._link_target(path) for path in for_agents if _DOCUMENT.search(path)}
         return [
             path

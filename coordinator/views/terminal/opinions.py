@@ -51,6 +51,8 @@ def review_lines(review: BranchReview, is_stale: bool) -> Iterator[str]:
 
 def describe_findings(review: BranchReview) -> str:
     """`3 findings (1 major, 2 minor)`."""
+    if len(review.unanswered) == len(review.angles):
+        return "no verdict"
     counts = Counter(each.severity for each in review.findings)
     kinds = ", ".join(f"{counts[each]} {each}" for each in Severity if counts[each])
     return f"{count(len(review.findings), 'finding')} ({kinds})" if kinds else "no finding"

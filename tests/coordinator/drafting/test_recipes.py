@@ -27,6 +27,7 @@ FILES = {
     "CHANGELOG.md": "It listens on port 80, always.\n",
     "docs/adr/1.md": "We chose port 80.\n",
     "docs/rules.md": AGENTS,
+    "docs/agents.md": "An agent listens on port 80, always.\n",
     "requirements.txt": "click\n",
     "server.py": "PORT = 8080\nROUTE = 'api/v1'\nFLAGS = ['--fast', '--colours']\n",
 }
@@ -66,7 +67,10 @@ def passes(task, folder, text):
 
 
 def test_each_recipe_has_its_own_files_and_none_has_a_record_of_the_past(recipes):
-    assert [each.files for each in recipes] == [["README.md", "docs/-a b's.md"], ["docs/rules.md"]]
+    assert [each.files for each in recipes] == [
+        ["README.md", "docs/-a b's.md", "docs/agents.md"],
+        ["docs/rules.md"],
+    ]
 
 
 def test_each_stale_file_gets_a_task_with_its_evidence_and_a_check_that_fails_today(recipes, tmp_path):
