@@ -265,6 +265,8 @@ def _warnings(
         yield f"Commit the list before you run the plan: `git add {shlex.quote(list_path)} && git commit`."
     if names := [item.id or shown(one_line(item.title, 40)) for item in merged.left_out]:
         yield f"You took these open items out of the plan, and they stay out: {listed(names, 10)}."
+    if boxless := [step.id for step in units.unit_of if not any(step.mark)]:
+        yield f"These items have no `status`, so Laneway cannot mark them as done: {listed(boxless, 10)}."
     for item, needed in dict.fromkeys(units.cycles):
         yield f"Item {item.id} does not wait for {needed.id}: the list's dependencies form a cycle there."
     if wide := [

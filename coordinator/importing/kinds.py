@@ -33,13 +33,13 @@ _BUILDS = _any(
 )
 _FOR_A_PERSON = {
     "it pushes, merges or releases": _any(
-        r"\bgit (?:push|tag|merge|commit)\b|\bgh (?:pr|release)\b",
+        r"\bgit (?:push|tag|merge|commit)\b(?!-)|\bgh (?:pr|release)\b",
         r"\b(?:npm|pnpm|cargo) publish\b|\btwine upload\b",
         rf"^(?:push|merge|tag|commit|stage)\b{_GAP}"
         r"\b(?:branch|tags?|PR|pull request|main|master|origin|github|commits?|changes|release|v\d+)\b",
         r"^(?:create|open|submit|raise|prepare) (?:an? |the )?(?:PR|pull request)\b(?! template)",
         r"^(?:cut|create|make|prepare for) (?:\w+ ){0,2}(?:release|git tag)$",
-        r"^(?:push|release|deploy|publish)$",
+        r"^(?:push|release|deploy|publish)$|^commit (?:all|and|the|everything)\b|^watch CI\b",
         rf"^(?:publish|release|ship|submit|upload)\b{_GAP}\b(?:v?\d+\.\d+|npm|pypi|nuget|crates|package"
         r"|release|version|registry|marketplace|(?:app|play|web) store)\b",
         rf"^deploy\b(?:{_GAP}\b(?:to|on)\b| (?:the|and)\b)",
@@ -52,9 +52,10 @@ _FOR_A_PERSON = {
         r"|community|customers)\b",
         rf"^monitor\b{_GAP}\b(?:issues|production|reports|complaints|feedback|rollout)\b",
         rf"^(?:sign up|register for|buy|purchase) (?:for|an?|the)\b|^obtain\b{_GAP}\b(?:keys?|credentials)\b",
-        r"\b(?:user acceptance|usability) test|[(\[](?:human|manual)(?: only| step)?[)\]]|^(?:human|manual):",
+        r"\b(?:user acceptance|usability) test",
     ),
     BY_HAND: _any(
+        r"[(\[](?:human|manual)(?: only| step)?[)\]]|^(?:human|manual):",
         r"^manually\b|\bmanual(?:ly)? (?:\w+ )?(?:test|verif|validat|check|confirm|QA|smoke|inspect|review)",
         rf"^{_TRY}\b.{{0,200}}\bmanually\b|\bby hand\b|手[动動].{{0,6}}(?:测试|验证|テスト|確認)",
         rf"^{_TRY}\b.{{0,200}}\b(?:(?-i:VMs?)|(?:real|physical|actual) (?:\w+ )?(?:devices?|hardware|phones?)"
@@ -70,7 +71,8 @@ _CRITERIA = _any(
 )
 
 _CHECK = _any(
-    r"^(?:final )?checkpoint\b|^(?:re-?)?run\b|^(?:verify|confirm|review)\b|^(?:运行|验证|检查点)",
+    r"^`[\w ]+ \w+`|^(?:final )?checkpoint\b|^(?:re-?)?run\b|^(?:verify|confirm)\b",
+    r"^review (?:all|and|code|for|the)\b|^(?:运行|验证|检查点)",
     rf"^(?:ensure|check|validate|make sure)\b{_GAP}(?:\b(?:tests?|pass(?:es)?|lint|builds?|works?)\b|`\w+ )",
     r"^(?:final|security|code|performance) (?:review|validation|verification|audit)\b",
     "(?:検証|チェック|レビュー)$",
@@ -79,7 +81,7 @@ _TEST = _any(
     r"^(?!(?:make|fix|implement|add|create|configure|set ?up)\b)(?:[\w-]+ (?:and )?){0,2}test(?:s|ing)?\b"
     r"(?! (?:runner|framework|instruc|infra))",
     r"^(?:write|add|create|implement|update|extend|develop) (?:(?!with |for |to |in |and )\S+ ){0,4}"
-    r"(?:tests?|test (?:cases?|suite|file))(?:$|[:,(]| (?:for|in|to|that|of|at|on|\w+ing|[-(`]|\S+/))",
+    r"(?:tests?|coverage|test (?:cases?|suite|file))(?:$|[:,(]| (?:for|in|to|that|of|at|on|\w+ing|[-(`]|\S+/))",
     "编写.{0,6}测试|(?:单元|集成|性能|契约)测试(?!的)|テスト(?:の?(?:実装|作成|追加|更新))?$",
 )
 _DOCUMENT = (
@@ -88,7 +90,7 @@ _DOCUMENT = (
 )
 _CHORE = _any(
     r"^(?:refactor|rename|move|reorganize|restructure|reformat|tidy|clean ?up|code cleanup|translate)\b",
-    r"^(?:remove|delete) (?:\w+ )?(?:dead|unused|duplicated?|duplication|obsolete)\b|^document\b",
+    r"^(?:remove|delete) (?:\w+ )?(?:dead|unused|duplicated?|duplication|obsolete)\b|^(?:document|research)\b",
     rf"^(?:(?:update|add|write|create|improve|fix|develop|include) (?:(?!and )\S+ ){{0,3}})?`?{_DOCUMENT}",
     r"\b(?:testing|usage|install\w*) instructions\b|\btypos?\b|\b(?:sample|example) (?:app|project)",
     r"^(?:create|set ?up|initiali[sz]e|scaffold) (?:\S+ ){0,3}"
@@ -98,14 +100,14 @@ _CHORE = _any(
     r"文档|重构|移除重复|ドキュメント|翻訳$|リファクタ",
 )
 _NO_BEHAVIOUR = _any(r"\.(?:mdx?|rst|adoc|rtf|png|bmp|svg)$|^(?:docs?|\.github)/|ignore$")
-_CHORE_HEADING = _any(r"^(?:documentation|docs|refactoring|cleanup)\b")
+_CHORE_HEADING = _any(r"^(?:update )?(?:\w+ )?(?:documentation|docs|specs|specifications)\b|^(?:refactoring|cleanup)\b")
 _TEST_FIRST = _any(
     r"\b(?:TDD|tests?[ -]first|failing (?:\S+ ){0,2}tests?|(?:must|ensure they) fail)\b",
     r"\bwrite\b.{0,20}\bfirst\b|\((?-i:RED)\)|(?-i:\bRED\b:|\[RED\])|测试(?:先行|优先)",
 )
 _TEST_HEADING = _any(r"^(?:\w+ )?tests\b")
 _NUMBERING = _any(
-    r"^(?:(?:(?:Phase|Task|Step|User Story|阶段|フェーズ) ?\d[\d.]*+\w?|\d++[.):][\d.]*+)"
+    r"^(?:(?:(?:Phase|Task|Step|User Story|US|阶段|フェーズ) ?\d[\d.]*+\w?|\d++[.):][\d.]*+)"
     r"[\s:.)\uff1a\u2013\u2014-]+)+"
 )
 

@@ -153,7 +153,8 @@ _RUNS_TESTS = re.compile(
     r"|(?:(?:ba)?sh |\./)[\w./-]*test[\w./-]*\.sh)(?: .*)?"
 )
 _INSPECTS = re.compile(
-    rf"(?:{_THROUGH}(?:mypy|pyright|ruff check|flake8|tsc|eslint)|golangci-lint run|go (?:vet|build)|dotnet build"
+    rf"(?:{_THROUGH}(?:mypy|pyright|ruff check|flake8|tsc|eslint)|golangci-lint run"
+    r"|go (?:vet|build)|dotnet build"
     rf"|(?:{_SCRIPT}|make )(?:lint|build|type-?check|check|quality)|cargo (?:check|clippy|build))(?: .*)?"
 )
 # More than one plain command, a placeholder, or a flag that rewrites files, waits or runs another program.

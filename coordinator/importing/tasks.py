@@ -9,13 +9,14 @@ from coordinator.importing.kinds import Kind, is_one_task, plain_title
 from coordinator.importing.mentions import PathFinder, commands, details_of, runs_tests
 from coordinator.importing.units import Unit, Units, phase_of, root_of
 from coordinator.readers.places import id_part
-from integration_guard.task_list import Item
+from integration_guard.task_list import Item, Section
 from kernel.policy import Policy
 from kernel.scope import Scope
 from lanes.text import one_line
 
 EVERYTHING = "**"
 _PURPOSE = re.compile(r"\*\*(Goal|Purpose|Independent Test|目标|目的)\W{2,5}\w.*")
+_SAYS_LITTLE = re.compile(r"(?i)(implementation|tests|tasks)\b")
 _FILLERS = frozenset("a an and at for in of on the to with".split())  # noqa: SIM905
 _VERBS = ("add", "build", "create", "develop", "implement", "write")
 _MOST_COMMANDS = 10
@@ -72,39 +73,48 @@ class TaskWriter:
 
     def _headline(self, unit: Unit, steps: list[Item]) -> tuple[str, str, Item | None]:
         """A number, the goal's first line, and the item whose title that is."""
-        kinds, unit_of = self.units.kinds, self.units.unit_of
-        main = [step for step in steps if kinds[step] in (Kind.WORK, Kind.CHORE) and not unit.for_a_person]
-        main = main or steps
-
-        def is_alone_in(items: Iterable[Item]) -> bool:
-            others = (unit_of[each] for each in items if each in unit_of)
-            return all(each is unit or (each.for_a_person and not unit.for_a_person) for each in others)
-
-        lines = [[*step.ancestors, step] for step in main]
-        common = [each for each in lines[0] if all(each in line for line in lines)]
-        whole = [each for each in common if each.is_open and is_alone_in(each.descendants)]
-        if whole or (common and is_alone_in(common[-1].descendants)):
-            item = whole[0] if whole else common[-1]
-            if len(steps) == 1 and not all(each.is_open for each in item.descendants):
-                item = steps[0]  # It is what is left of something larger.
+        work = [step for step in steps if self.units.kinds[step] in (Kind.WORK, Kind.CHORE)]
+        main = steps if unit.for_a_person or not work else work
+        heading = self._heading_over(unit, main)
+        has_heading = heading.level > 1 or is_one_task(heading)
+        has_all = self._has_all(unit, self._beneath(heading))
+        is_section = has_heading and has_all and root_of(steps[0]) is not root_of(steps[-1])
+        common = [each for each in (*main[0].ancestors, main[0]) if set(main) <= {each, *each.descendants}]
+        if common and not is_section:
+            parts = [each for each in common if self._has_all(unit, each.descendants)]
+            if not parts:
+                return main[0].id, f"{one_line(main[0].title, 120)} (and {len(steps) - 1} more)", None
+            # The outermost, unless one step is all that is left of it.
+            is_rest = len(steps) == 1 and not all(each.is_open for each in parts[0].descendants)
+            item = steps[0] if is_rest else parts[0]
             return item.id or root_of(item).id, item.title, item
-        heading = phase_of(main[0].section)
-        if is_one_task(main[0].section) and main[0].section is main[-1].section:
-            heading = main[0].section
-        elif main[-1].section not in (heading, main[0].section) or not heading.level:
-            heading = next(
-                (each for each in main[0].section.path[::-1] if each in main[-1].section.path), heading
-            )
-        if common or (heading.level < 2 and not is_one_task(heading)):
+        if not has_heading:
             return main[0].id, f"{one_line(main[0].title, 120)} (and {len(steps) - 1} more)", None
         title, first, last = plain_title(heading.title), steps[0].id, steps[-1].id
-        label = re.findall(r"\d+(?:\.\d+)*|$", heading.title[:12])[0]
+        label = first if first.startswith("T") else re.findall(r"\d+(?:\.\d+)*|$", heading.title[:12])[0]
         if unit.for_a_person:
-            title = f"By hand: {title}"
-        elif not is_alone_in(each for each in unit_of if heading in each.section.path):
-            title += f" ({first} to {last})" if first and last else f" (from {one_line(main[0].title, 40)})"
-            label = first or label
-        return first if first.startswith("T") else label, title, None
+            return label, f"By hand: {title}", None
+        if has_all:
+            return label, title, None
+        part = f"{first} to {last}" if first and last else f"from {one_line(main[0].title, 40)}"
+        return first or label, f"{title} ({part})", None
+
+    def _heading_over(self, unit: Unit, steps: Sequence[Item]) -> Section:
+        first, last = steps[0].section, steps[-1].section
+        nearest = next((each for each in reversed(first.path) if each in last.path), first)
+        phase = phase_of(nearest)
+        says_more = is_one_task(nearest) or not (
+            _SAYS_LITTLE.match(nearest.title) or self._has_all(unit, self._beneath(phase))
+        )
+        return nearest if says_more else phase
+
+    def _beneath(self, heading: Section) -> Iterator[Item]:
+        return (step for step in self.units.unit_of if heading in step.section.path)
+
+    def _has_all(self, unit: Unit, items: Iterable[Item]) -> bool:
+        """Whether no other unit has one of `items`. An agent's need not have those that are for a person."""
+        others = filter(None, map(self.units.unit_of.get, items))
+        return all(each is unit or (each.for_a_person and not unit.for_a_person) for each in others)
 
     def _goal(self, headline: str, shown: list[Item], family: list[Item], *, is_first_item: bool) -> str:
         first, rest = (shown[0], shown[1:]) if is_first_item else (None, shown)
@@ -140,6 +150,8 @@ class TaskWriter:
             yield f"Read first: {', '.join(f'`{each}`' for each in self.documents)}."
 
     def _scope(self, shown: list[Item], family: list[Item], *, is_manual: bool) -> list[str]:
+        # What an item only runs or verifies, it names for reading.
+        shown, family = ([each for each in items if self.units.kinds.get(each) is not Kind.CHECK] for items in (shown, family))
         own, inherited = (
             [path for item in each for path in self.finder.paths(item)] for each in (shown, family)
         )

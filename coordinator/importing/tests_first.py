@@ -11,6 +11,8 @@ _COMMON = frozenset(
     """add all and create failing file for from function implement into lib new pass src test that the unit
     update using with write""".split()  # noqa: SIM905
 )
+_SAME_STEM = 3
+"""What a file's stem counts for, in words: `test_user.py` is the surest sign of `user.py`."""
 _WHOLE = re.compile(r"(?i)integration|end-to-end|e2e|journey|scenario|集成")
 
 
@@ -38,18 +40,21 @@ def passing_items(
         if best is None:
             continue
         is_next = later[0] is items[index + 1] and later[0].section is test.section
+        if is_next and likeness[later[0]] == likeness[best]:
+            best = later[0]
+        # With no word from the list, it takes more than a word in common with something far below.
+        is_likely = not earlier or (is_next and best is later[0]) or likeness[best] >= _SAME_STEM
         if is_said and _WHOLE.search(test.title) and not is_next:
             found[test] = later
-        elif likeness[best] > (0 if is_said else max(map(likeness.__getitem__, earlier), default=0)):
-            found[test] = [later[0] if is_next and likeness[later[0]] == likeness[best] else best]
         elif is_said:
-            found[test] = later[:1] if is_next else later
+            found[test] = [best] if likeness[best] or is_next else later
+        elif is_likely and likeness[best] > max(map(likeness.__getitem__, earlier), default=0):
+            found[test] = [best]
     return found
 
 
 def _words(item: Item) -> frozenset[str]:
-    """A file's stem counts three times: `test_user.py` is the surest sign of `user.py`."""
     title = item.title[:1000]
     parts = (each.lower().removesuffix("s") for each in re.findall(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}", title))
     stems = re.findall(r"(?:test_)?(\w+?)(?:_test|Tests?|\.test|\.spec)?\.[a-z]{1,4}\b", title, re.ASCII)
-    return frozenset(parts) - _COMMON | {f"{n}:{stem.lower()}" for stem in stems for n in range(3)}
+    return frozenset(parts) - _COMMON | {f"{n}:{stem.lower()}" for stem in stems for n in range(_SAME_STEM)}

@@ -63,6 +63,7 @@ def _is_numbered(section: Section) -> bool:
 class Units:
     def __init__(self, items: Sequence[Item], sections: Sequence[Section], finder: PathFinder) -> None:
         self._places = {item: index for index, item in enumerate(items)}
+        self._finder = finder
         self._stated = StatedOrder(items, sections)
         self._phases = {item: phase_of(root_of(item).section) for item in items}
         ends = [item for item in items if not any(each.is_open for each in item.descendants)]
@@ -108,7 +109,7 @@ class Units:
         self.graph = AcyclicGraph(self.units)
         self.cycles: list[tuple[Item, Item]] = []
         """Dependencies that Taskmaster's list states, and that cannot hold."""
-        self._link(finder)
+        self._link()
 
     def _why_for_a_person(self, step: Item) -> str | None:
         is_criterion = self._has_ids and step.section not in self._numbered and lists_criteria(step.section)
@@ -161,7 +162,7 @@ class Units:
         for (_, is_parallel), group in groupby(
             steps, lambda step: (step.section, "[P]" in root_of(step).line)
         ):
-            runs = [list(run) for _, run in groupby(group, root_of)]
+            runs = [list(run) for _, run in groupby(group, self._file_of if is_parallel else root_of)]
             for stage in [runs] if is_parallel else ([run] for run in runs):
                 joins = len(stage) == 1 and self._is_tiny(stage[0][0])
                 if tiny and not (joins and tiny[0].section is stage[0][0].section):
@@ -173,6 +174,11 @@ class Units:
                     yield stage
         if tiny:
             yield [tiny]
+
+    def _file_of(self, step: Item) -> object:
+        """Steps in one and the same file gain nothing by being marked parallel."""
+        paths = self._finder.paths(step)
+        return paths[0] if len(paths) == 1 and self._is_tiny(step) and paths[0][-1] != "/" else root_of(step)
 
     def _is_tiny(self, step: Item) -> bool:
         """Whether the list means it as one step among others, and not as a task."""
@@ -225,7 +231,8 @@ class Units:
                 waits = [unit for unit in waits if root_of(unit.steps[0]) is key]
             self._add(steps, waits, reasons[steps[0]])
 
-    def _link(self, finder: PathFinder) -> None:
+    def _link(self) -> None:
+        finder = self._finder
         in_place = self.unit_of.keys() - self.test_first.keys()
 
         def units(items: Iterable[Item]) -> list[Unit]:

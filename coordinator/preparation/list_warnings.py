@@ -1,0 +1,36 @@
+"""The warnings about a plan that was made from a task list. Blocking."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from coordinator.preparation.prepared_run import PreparedRun
+from integration_guard.task_list import MAX_LIST_BYTES, NoTaskList, TaskList
+from lanes.text import listed
+
+
+def list_warnings(prepared: PreparedRun) -> Iterator[str]:
+    plan, landed = prepared.plan, prepared.recorded.landed if prepared.recorded else {}
+    intents = [task.intent for task in plan.tasks if task.id not in landed]
+    stuck = [each for each in intents if not (each.scope or each.manual or prepared.policy.may_grow(each))]
+    if stuck:
+        yield (
+            f"These tasks have an empty scope and cannot grow: {listed([each.task_id for each in stuck], 5)}."
+            " Set `grow_into`, or name their paths."
+        )
+    if not plan.task_list:
+        return
+    commit = prepared.head if prepared.starts_at_head else prepared.tip or prepared.base
+    data, task_list = prepared.repository.read_file(commit, plan.task_list) or b"", TaskList("")
+    with suppress(NoTaskList):
+        task_list = TaskList(data.decode(errors="surrogateescape") if len(data) <= MAX_LIST_BYTES else "")
+    items = {each.task_id: list(map(task_list.find, each.ticks.items)) for each in intents if each.ticks}
+    again = f"`laneway import {plan.task_list} --slug {plan.slug}`"
+    if lost := [task_id for task_id, found in items.items() if not all(found)]:
+        sync = "" if prepared.starts_at_head else f", then `laneway sync {plan.slug}`"
+        yield (
+            f"{plan.task_list} in {commit[:12]} lacks items that these tasks are to tick: {listed(lost, 5)}."
+            f" Commit the list{sync}. If its items were reworded, run {again}."
+        )
+    done = [task_id for task_id, found in items.items() if all(each and not each.is_open for each in found)]
+    if done and prepared.starts_at_head:
+        yield f"{plan.task_list} has the items of these tasks as done already: {listed(done, 5)}. Run {again}."
