@@ -46,6 +46,7 @@ def _add_result(case: Element, section: TaskSection, history: History) -> None:
             facts.append(f"Turned down by the guard: {text.rstrip()}")
     if paths := growth_and_merges(child.grown, child.merged, _OUTPUT_LINES):
         facts.append(f"It {paths}")
+    facts += [f"Proven: without its change, this check fails: {child.proven_by}"] if child.proven_by else []
     facts += [f"Landed as {child.commit}"] if child.commit else []
     SubElement(case, "system-out").text = printable("\n\n".join(facts))
 
