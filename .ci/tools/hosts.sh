@@ -17,7 +17,7 @@ once() {
 }
 
 from_npm() {
-    once "$1" "$2" npm install --prefix "$root/$1" --no-audit --no-fund --loglevel error "$2"
+    once "$1" "$2" npm install --prefix "$root/$1" --no-audit --no-fund --loglevel error "${@:2}"
     ln -sfn "../$1/node_modules/.bin/$1" "$root/bin/$1"
 }
 
@@ -30,6 +30,9 @@ installs=()
 from_npm claude @anthropic-ai/claude-code@2.1.358 & installs+=($!)
 from_npm pi @earendil-works/pi-coding-agent@1.10.0 & installs+=($!)
 from_npm codex @openai/codex@0.177.3 & installs+=($!)
+from_npm opencode opencode-ai@1.19.5 & installs+=($!)
+from_npm copilot @github/copilot@1.0.102 & installs+=($!)
+from_npm kimi @moonshot-ai/kimi-code@2.1.0 --ignore-scripts & installs+=($!) # It runs without them.
 from_npm bun bun@1.5.0 & installs+=($!)
 from_conda_forge node nodejs=22 & installs+=($!) # Pi needs 22.19 or later.
 

@@ -8,12 +8,13 @@ import json
 import os
 import sys
 import time
+from pathlib import Path
 
 capabilities = {"loadSession": True}
 session = {"sessionId": "new"}
 errors = {}
 prompts = []
-pending = None
+unanswered = []
 
 
 def send(**message):
@@ -23,16 +24,14 @@ def send(**message):
 def receive():
     if not (line := sys.stdin.readline()):
         sys.exit()
-    with open(os.environ.get("HEARD", os.devnull), "a") as file:
+    with Path(os.environ.get("HEARD", os.devnull)).open("a") as file:
         file.write(line)
     return json.loads(line)
 
 
 def reply(**message):
-    global pending
-    if pending is not None:
-        send(id=pending, **message)
-    pending = None
+    if unanswered and (request := unanswered.pop()) is not None:
+        send(id=request, **message)
 
 
 def end(reason="end_turn", **more):
@@ -80,11 +79,11 @@ def hang():
 
 
 def main(turn, start=""):
-    global pending
     exec(start, globals())
     while True:
         message = receive()
-        pending, method, params = message.get("id"), message.get("method"), message.get("params")
+        unanswered.append(message.get("id"))
+        method, params = message.get("method"), message.get("params")
         if method in errors:
             fail(*errors[method])
         elif method == "initialize":

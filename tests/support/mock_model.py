@@ -71,11 +71,13 @@ def parse(body):
 
 
 def anthropic_block(request, reply):
-    tools = {tool.get("name") for tool in request.body.get("tools", [])}
-    shell = "bash" if "read" in tools else "Bash"  # Pi's tools are in lower case.
+    offered = {tool.get("name"): tool for tool in request.body.get("tools", [])}
+    tools = set(offered)
+    shell = "bash" if tools & {"read", "bash"} else "Bash"
     call = {"type": "tool_use", "id": new_id("toolu")}
     if reply.command and shell not in request.called:
-        return call | {"name": shell, "input": {"command": reply.command}}
+        required = offered.get(shell, {}).get("input_schema", {}).get("required", ())
+        return call | {"name": shell, "input": dict.fromkeys(required, "mock") | {"command": reply.command}}
     if "StructuredOutput" in tools - request.called and reply.text.startswith("{"):
         return call | {"name": "StructuredOutput", "input": json.loads(reply.text)}
     return {"type": "text", "text": reply.text}
