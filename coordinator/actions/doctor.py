@@ -1,5 +1,6 @@
 """What would keep a batch from running well here, each with its remedy. Writes nothing. Blocking."""
 
+import json
 import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -20,7 +21,8 @@ from lanes.git.files import beneath
 from lanes.git.location import INSTALL_GIT, git_version, is_too_old, locate
 from lanes.git.repository import Repository
 from lanes.git.user_checkout import uncommitted
-from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, installed_hosts, open_host, version_of
+from lanes.hosts.acp.agents import ACP
+from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, describe_installed, installed_choices
 from lanes.hosts.protocol import HostChoice, HostUnavailable
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.steward import blocks_of, disk_use
@@ -93,31 +95,33 @@ def _settings(root: Path) -> Diagnosis:
 
 
 def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
-    installed = installed_hosts(env)
+    installed = installed_choices(env)
     if settings.host:
-        yield _program("host", settings.host, env)
+        yield _program("host", HostChoice(settings.host, args=settings.host_args), env)
     elif settings.host_command:
         yield Diagnosis("host", Health.OK, f"A command, not tried: {one_line(settings.host_command)}")
     elif installed:
-        detail = f"No host is set. These are on PATH: {listed(installed)}"
-        remedy = f'Put host = "{next(iter(installed))}" in {SETTINGS_FILE}.'
+        names = [each.args[0] if each.args else each.name for each in installed]
+        detail = f"No host is set. These are on PATH: {listed(names)}"
+        command = f" and host_args = {json.dumps(installed[0].args)}" if installed[0].args else ""
+        remedy = f'Put host = "{installed[0].name}"{command} in {SETTINGS_FILE}.'
         yield Diagnosis("host", Health.FAULT, detail, remedy)
     else:
         packages = listed([program.package for program in PROGRAMS.values()])
         remedy = f"Install one with `npm install -g` ({packages}), log in, and set `host` in {SETTINGS_FILE}."
-        detail = f"No host is set, and none of {listed(HOST_NAMES)} is on PATH."
+        detail = f"No host is set, and none of {listed(HOST_NAMES)} is on PATH, nor a known ACP agent."
         yield Diagnosis("host", Health.FAULT, detail, remedy)
-    if settings.reviewer_host not in (None, settings.host):
-        yield _program("reviewer", str(settings.reviewer_host), env)
+    reviewer = settings.reviewer_host or settings.host
+    if reviewer and (reviewer != settings.host or (reviewer == ACP and settings.reviewer_args)):
+        yield _program("reviewer", HostChoice(reviewer, args=settings.reviewer_args), env)
 
 
-def _program(topic: str, name: str, env: Mapping[str, str]) -> Diagnosis:
+def _program(topic: str, choice: HostChoice, env: Mapping[str, str]) -> Diagnosis:
     try:
-        open_host(HostChoice(name), env)
-        version = version_of(name, installed_hosts(env)[name], env)
+        found = describe_installed(choice, env)
     except HostUnavailable as error:
         return Diagnosis(topic, Health.FAULT, str(error), error.remedy)
-    return Diagnosis(topic, Health.OK, f"{name}: {version}. Its login was not tried.")
+    return Diagnosis(topic, Health.OK, f"{found}. Its login was not tried.")
 
 
 def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:

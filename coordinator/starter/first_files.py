@@ -16,7 +16,7 @@ from coordinator.starter.toolchains import Detector, Toolchain
 from lanes.git.location import locate
 from lanes.git.program import Git
 from lanes.git.user_checkout import indexed
-from lanes.hosts.catalog import installed_hosts
+from lanes.hosts.catalog import installed_choices
 from lanes.templating import templates_in
 from lanes.text import listed
 
@@ -99,10 +99,11 @@ def _settings(
 ) -> str:
     # laneway.toml would override what the user's Immune-Brain preferences have chosen.
     preferred = read_settings(detector.root, [], env).model_fields_set
+    host = None if preferred & {"host", "host_command"} else next(iter(installed_choices(env)), None)
     return _TEMPLATES.get_template("laneway.toml.jinja").render(
         toolchains=toolchains,
-        host=None if preferred & {"host", "host_command"} else next(iter(installed_hosts(env)), None),
-        host_args=(),
+        host=host and host.name,
+        host_args=host and host.args,
         has_max_parallel="max_parallel" in preferred,
         guard_checks=[check for each in toolchains for check in each.linters] + suites.get("commit", []),
         final_checks=suites.get("final"),
