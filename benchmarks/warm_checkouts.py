@@ -8,7 +8,9 @@ from pathlib import Path
 from benchmarks.bench import TRIVIAL_AGENT, Bench, InvalidRun, Task, open_bench, trivial_tasks
 from benchmarks.figures import Figure
 
-_AGENT = f"""echo '#[test] fn works() {{ dependency::work() }}' > "tests/$LANEWAY_TASK_ID.rs"; {TRIVIAL_AGENT}"""
+_AGENT = (
+    f"""echo '#[test] fn works() {{ dependency::work() }}' > "tests/$LANEWAY_TASK_ID.rs"; {TRIVIAL_AGENT}"""
+)
 # cargo runs a build script when it builds the crate from nothing, or when the script has changed.
 _BUILD_SCRIPT = """use std::io::Write;
 fn main() {
