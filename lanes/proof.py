@@ -25,7 +25,7 @@ _RUNS = 2
 
 
 async def prove(lane: Lane, checker: Checker, logs: Path, on_check: Callable[[Path], None]) -> Failure | None:
-    """Add the proof to the task's QA evidence, if it needs one. `checker` must keep no build caches."""
+    """Add the proof to the task's QA evidence, if it needs one."""
     record, repository = lane.store.record, lane.workspace.context.repository
     if not (paths := unproven_paths(record, lane.policy)):
         return None
