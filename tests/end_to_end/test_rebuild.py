@@ -263,7 +263,7 @@ def test_a_task_that_immune_brain_has_done_needs_no_agent_if_its_checks_agree(pr
             project.root, task_id, check, folder="docs/plans" if task_id == "next" else "docs/plans/archive"
         )
         project.script(task_id, f"touch {task_id}.txt")
-        carrier += f"\n## {task_id}: Do it\n\nBlocked by: {needs}\n".replace("Blocked by: nothing\n", "")
+        carrier += f"\n## {task_id}: Do it\n\nTasks:\n- {task_id}\n\nBlocked by:\n- {needs}\n"
     project.commit({"docs/initiatives/work.md": carrier, "done.txt": ""})
     ran = project.run()
     assert (ran.status, sorted(project.landed())) == (0, ["next", "undone"]), ran.json["detail"]

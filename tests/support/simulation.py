@@ -337,7 +337,7 @@ class World:
             not commit.passes(name) and (name == delivery.task_id or head.passes(name))
             for commit_id, commit in self.commits.items()
             if commit.delivery is delivery and commit.parent == self.tip
-            for name in self._owed(commit_id)
+            for name in self.live_checks(commit_id)
         )
 
     def _with(self, parent, job, breaks, delivery=None):
