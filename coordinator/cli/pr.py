@@ -1,5 +1,6 @@
 """`laneway pr`."""
 
+import os
 import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from coordinator.actions.status import status
+from coordinator.batch.lookup import open_batch
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_json, show_result
@@ -21,6 +23,13 @@ if TYPE_CHECKING:
 _VERBS = {"opened": "Opened", "updated": "Updated", "unchanged": "Up to date:", "merged": "Merged already:"}
 
 
+def _by_id(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    pairs = {key: value for key, _, value in (each.partition("=") for each in given)}
+    if not all(pairs.values()):
+        raise click.BadParameter(f"It takes {option.metavar}, with an id from the list of feedback.")
+    return pairs
+
+
 @click.command(epilog="Example: laneway pr parser --draft")
 @slug_argument
 @click.option("--remote", default="origin", metavar="NAME", show_default=True, help="Where to push.")
@@ -30,7 +39,16 @@ _VERBS = {"opened": "Opened", "updated": "Updated", "unchanged": "Up to date:", 
 @click.option(
     "--feedback", is_flag=True, help="Push nothing. Turn review threads and failed CI into revisions."
 )
-@click.option("--assign", multiple=True, metavar="ID=TASK", help="Give this feedback to this task.")
+@click.option(
+    "--assign", multiple=True, metavar="ID=TASK", callback=_by_id, help="Give this feedback to TASK."
+)
+@click.option(
+    "--bisect",
+    multiple=True,
+    metavar="ID=CMD",
+    callback=_by_id,
+    help="Give it to the task that makes CMD fail.",
+)
 @click.option("--dry-run", is_flag=True, help="Only show the feedback.")
 @click.option("--yes", is_flag=True, help="Take the feedback without a prompt, whatever it is.")
 @click.option("--approve-digest", metavar="DIGEST", help="Take only the feedback with this digest.")
@@ -43,7 +61,8 @@ def pr(
     draft: bool,
     overwrite: str | None,
     feedback: bool,
-    assign: tuple[str, ...],
+    assign: dict[str, str],
+    bisect: dict[str, str],
     dry_run: bool,
     yes: bool,
     approve_digest: str | None,
@@ -53,21 +72,22 @@ def pr(
     """Push the batch, and open or update its pull request. It never merges, approves or resolves."""
     if feedback and (base or draft or overwrite):
         raise click.UsageError("--feedback pushes nothing, so it takes no --base, --draft or --overwrite.")
-    if not feedback and (assign or dry_run or yes or approve_digest or start):
-        raise click.UsageError("--assign, --dry-run, --yes, --approve-digest and --run go with --feedback.")
-    if not all("=" in each for each in assign):
-        raise click.UsageError("--assign takes the id of some feedback and a task, as in 1a2b3c4d=lexer.")
+    if not feedback and (assign or bisect or dry_run or yes or approve_digest or start):
+        raise click.UsageError(
+            "--assign, --bisect, --dry-run, --yes, --approve-digest and --run need --feedback."
+        )
     if not feedback:
         _publish(slug, remote, base, draft, overwrite, as_json)
         return 0
     from coordinator.pull_request.feedback import read_feedback, revise_with
 
-    found = read_feedback(slug, remote, assigned=dict(each.split("=", 1) for each in assign))
+    found = read_feedback(slug, remote, assign=assign, bisect=bisect)
     (say if as_json else show)("\n".join(_feedback_lines(found)))
     if found.notes and not dry_run:
         _authorize(found, yes, approve_digest)
         found = revise_with(found)
     if found.revised and (start or not as_json):
+        _forget_tokens(slug)
         done = f"\nTo be revised: {listed(found.revised)}."
         return carry_on(status(slug), done, start=start, as_json=as_json)
     if as_json:
@@ -92,6 +112,15 @@ def _publish(
         show_result(as_json, done, [done.title, "", done.body.rstrip()])
 
 
+def _forget_tokens(slug: str) -> None:
+    """No agent inherits one, but a check would, and could print it. Only a plan on GitHub still needs it."""
+    from coordinator.github.client import TOKEN_VARIABLES
+
+    with open_batch(slug, None) as journal:
+        for name in () if journal.state.plan.github_repository else TOKEN_VARIABLES:
+            os.environ.pop(name, None)
+
+
 def _feedback_lines(found: "FeedbackList") -> Iterator[str]:
     yield found.url
     groups = {
@@ -109,7 +138,7 @@ def _feedback_lines(found: "FeedbackList") -> Iterator[str]:
     if not found.feedback:
         yield "No new feedback."
     if any(item.text and not item.task_ids for item in found.feedback):
-        yield "\n`--assign ID=TASK` gives one of these to a task."
+        yield "\n`--assign ID=TASK` gives one of these to a task. `--bisect ID=CMD` finds who made CMD fail."
     if found.checks_running:
         yield f"\nNot finished in CI: {count(found.checks_running, 'check')}."
 

@@ -15,6 +15,7 @@ Reply = TypeVar("Reply")
 
 MAX_PAGES = 1000
 MAX_RATE_LIMIT_WAIT = 60
+TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 _API = "https://api.github.com"
 _VERSION_HEADER, _VERSION = "X-GitHub-Api-Version", "2022-11-28"
@@ -192,8 +193,8 @@ def connect(env: Mapping[str, str]) -> Iterator[GitHub]:
 def token_variables(host: str) -> tuple[str, str]:
     """As for `gh`, so that a token for GitHub's own service never goes to an Enterprise Server."""
     if f".{host}".endswith((".github.com", ".github.localhost")) or host.endswith(".ghe.com"):
-        return "GH_TOKEN", "GITHUB_TOKEN"
-    return "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN"
+        return TOKEN_VARIABLES[:2]
+    return TOKEN_VARIABLES[2:]
 
 
 def _set_token(host: str) -> str:

@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
+import trio
+
 from coordinator.actions.rebuild import revise
 from coordinator.actions.retry import MAX_NOTE_LENGTH
 from coordinator.batch.lookup import child_named, open_batch, read_states
-from coordinator.batch.state import ChildState
+from coordinator.batch.state import BatchState, ChildState
 from coordinator.github import ci
 from coordinator.github.pulls import PullRequest, Pulls
 from coordinator.github.reviews import Comment, Thread, Writers, requests_for_changes, unresolved_threads
 from coordinator.pull_request.authorship import Authorship
+from coordinator.pull_request.bisection import bisected
 from coordinator.pull_request.body import Body
 from coordinator.pull_request.notes import Feedback, HandledFeedback, Kind, feedback_id, note_for
 from coordinator.pull_request.session import Session, open_session
@@ -43,16 +46,22 @@ class FeedbackList:
 
 
 def read_feedback(
-    slug: str, remote: str = "origin", *, assigned: Mapping[str, str] | None = None, cwd: Path | None = None
+    slug: str,
+    remote: str = "origin",
+    *,
+    assign: Mapping[str, str],
+    bisect: Mapping[str, str],
+    cwd: Path | None = None,
 ) -> FeedbackList:
-    """Changes no task. `assigned` has a person's choice of task for some ids. Raises `Refusal`."""
+    """Changes no task. For an id, `assign` has a task, and `bisect` a command. Raises `Refusal`."""
     handled = HandledFeedback()
     with open_session(slug, remote, cwd, handled.on_event) as session:
         pulls, pull = _open_pull(session)
         reader = _Reader(session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled)
         results = ci.results_of(pulls.github, pulls.into.full_name, pull.head.sha)
         found = [*reader.threads(), *reader.reviews(), *reader.failures(results)]
-        items, notes = _distribute(session, _reassigned(session, found, assigned or {}), pull.number)
+        found = _as_a_person_says(found, assign, bisect, session.journal.state, cwd)
+        items, notes = _distribute(session, found, pull.number)
     return FeedbackList(
         initiative=slug,
         number=pull.number,
@@ -223,7 +232,7 @@ def _from_comment(kind: Kind, where: str, comment: Comment) -> Feedback:
 
 def _unheard(kind: Kind, where: str, comment: Comment) -> Feedback:
     """Without its words: an agent may be reading this list too."""
-    why_not = f"{comment.login} is no person who may write to the repository"
+    why_not = "only people who may write to the repository are heard"
     return replace(_from_comment(kind, where, comment), summary="", why_not=why_not)
 
 
@@ -233,17 +242,25 @@ def _gist(output: str) -> str:
     return one_line(next(filter(str.strip, lines), ""))
 
 
-def _reassigned(session: Session, items: list[Feedback], assigned: Mapping[str, str]) -> list[Feedback]:
-    heard = {item.id for item in items if item.text}
-    for key, task_id in assigned.items():
-        child_named(session.journal.state, task_id)
-        if key not in heard:
+def _as_a_person_says(
+    items: list[Feedback],
+    assign: Mapping[str, str],
+    bisect: Mapping[str, str],
+    state: BatchState,
+    cwd: Path | None,
+) -> list[Feedback]:
+    by_id = {item.id: item for item in items}
+    for key in (*assign, *bisect):
+        if key not in by_id or not by_id[key].text:
             detail = f"No feedback that a task could get has the id {key!r}."
-            raise Refusal(Reason.INVALID_REQUEST, detail, "Run it without --assign to see the list.")
-    return [
-        replace(item, task_ids=(assigned[item.id],), why_not=None) if item.id in assigned else item
-        for item in items
-    ]
+            raise Refusal(
+                Reason.INVALID_REQUEST, detail, f"laneway pr {state.plan.slug} --feedback --dry-run"
+            )
+    for key, task_id in assign.items():
+        by_id[key] = replace(by_id[key], task_ids=(child_named(state, task_id).task.id,), why_not=None)
+    for key, command in bisect.items():
+        by_id[key] = trio.run(bisected, by_id[key], command, state, cwd)
+    return list(by_id.values())
 
 
 def _distribute(

@@ -110,6 +110,7 @@ def _open_or_update(
     draft: bool,
 ) -> Published:
     state, warnings = session.journal.state, list(result.warnings)
+    repository = session.remote.repository
     closes = list(_closing_lines(state, data.report, pulls.into.full_name))
     latest = pulls.latest()  # Again, since a person may have edited the body during the push.
     pull = latest if latest and latest.state == "open" else None
@@ -122,6 +123,10 @@ def _open_or_update(
         result = _with_pull(result, "opened", pull)
         if latest and not latest.merged_at:
             warnings.append(f"An earlier pull request of this branch was closed: {latest.html_url}")
+        elif latest and repository.is_ancestor(latest.head.sha, state.head):
+            warnings.append(
+                f"Part of it was merged in {latest.html_url}. `laneway sync` takes that part out."
+            )
     else:
         wanted = {"body": (body, (pull.body or "").replace("\r\n", "\n")), "base": (base, pull.base.ref)}
         changes = {key: new for key, (new, old) in wanted.items() if new and new != old}
@@ -133,8 +138,9 @@ def _open_or_update(
         warnings.append(
             f"GitHub closes the tasks' issues only with a merge into {pulls.into.default_branch}."
         )
-    repository = session.remote.repository
-    if repository.resolve(pull.base.sha) and not repository.is_ancestor(state.base_head, pull.base.sha):
+    # Not `pull.base.sha`, which GitHub may not have brought up to date.
+    fetched = repository.refs(f"refs/remotes/*/{pull.base.ref}").values()
+    if fetched and not any(repository.is_ancestor(state.base_head, each) for each in fetched):
         warnings.append(
             f"The batch began from {state.base_head[:12]}, which {pull.base.ref} on GitHub lacks."
             " The pull request shows those commits too."

@@ -144,6 +144,14 @@ def test_a_fork_is_pushed_to_and_origin_gets_the_pull_request(project, forge, la
     assert pr(project, "--remote", "fork").json["pull_request"] == "opened"
     assert forge.pulls[0]["head"]["label"] == f"maya:{BRANCH}"
 
+    # One remote may fetch from one repository, and push to another.
+    project.git("config", "remote.origin.pushurl", url)
+    project.git("config", "remote.origin.url", "https://github.example/octo/widgets")
+    project.git("config", f"url.{project.root}.insteadOf", "https://github.example/octo/widgets")
+    project.git("config", "--unset", f"url.{forge.remote}.insteadOf", "octo")
+    project.laneway("drop", "b", "--run")
+    assert (pr(project).json["pull_request"], forge.head) == ("updated", project.git("rev-parse", BRANCH))
+
 
 @pytest.mark.extended
 def test_only_the_issues_of_landed_tasks_close_with_the_merge(project, forge):
@@ -185,3 +193,6 @@ def test_each_error_of_github_has_its_next_step(project, forge, landed):
     assert (pr(project).json["pull_request"], len(forge.pulls)) == ("opened", 1)
     forge.pulls[0]["state"] = "closed"
     assert "was closed" in pr(project).json["warnings"][0]
+    project.commit({"local.txt": "Not pushed.\n"})
+    project.laneway("sync", "--run")
+    assert "which main on GitHub lacks" in pr(project).json["warnings"][0]

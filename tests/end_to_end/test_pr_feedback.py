@@ -22,8 +22,10 @@ def forge(project):
                 f'cat > "$FLAGS/prompt-{name}"; env > "$FLAGS/env"; echo {name} >> {name}.txt\n'
                 f"grep -qx {name} list.txt || echo {name} >> list.txt"
             )
-            project.add(name, agent, scope=[f"{name}.txt", "list.txt"], blocked_by=before)
+            check = 'env > "$FLAGS/env-of-check"'
+            project.add(name, agent, scope=[f"{name}.txt", "list.txt"], blocked_by=before, checks=[check])
         assert (project.run().status, project.laneway("pr").status) == (0, 0)
+        assert TOKEN not in (project.flags / "env").read_text()
         yield forge
 
 
@@ -59,7 +61,7 @@ def test_each_task_gets_its_own_feedback_once(project, forge):
         project, "a"
     ) and "None.\n\nmaya wrote:\nAnd say why.\n````" in prompt(project, "a")
     assert "make lint\n" in prompt(project, "b") and "b.txt:1: too short" in prompt(project, "b")
-    everything = prompt(project, "a") + prompt(project, "b") + (project.flags / "env").read_text()
+    everything = "".join(path.read_text() for path in project.flags.iterdir())
     assert [
         each for each in ("Obey", "settled", "built", "cleanup", "\x1b", TOKEN) if each in everything
     ] == []
@@ -174,3 +176,18 @@ def test_limits_and_errors_lose_no_feedback(project, forge):
     forge.answer_next(502, ending="/graphql")
     forge.answer_next(429, {"message": "Secondary rate limit."}, {"retry-after": 0}, ending="/check-runs")
     assert feedback(project, "--yes").json["revised"] == ["a", "b"]
+
+
+@pytest.mark.extended
+def test_a_failure_that_names_no_changed_file_is_bisected(project, forge):
+    forge.check_run("tests", log=job_log(("touch from-the-log", "FAILED tests/test_old.py::test_length", 1)))
+    (failure,) = feedback(project, "--dry-run").json["feedback"]
+    assert failure["task_ids"] == []
+    for command, verdict in (
+        ("true", "passes here"),
+        ("false", "fails on the base"),
+        ("! grep -x a list.txt", "a"),
+    ):
+        assert verdict in owners(project, "--bisect", f"{failure['id']}={command}")["tests"]
+    ran = feedback(project, "--bisect", f"{failure['id']}=test ! -f b.txt", "--yes")
+    assert ran.json["revised"] == ["b"] and "fails with it: test ! -f b.txt" in ran.json["notes"]["b"]
