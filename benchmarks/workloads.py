@@ -13,6 +13,7 @@ import psutil
 from benchmarks import baselines, graphs, hot_files, rechecks
 from benchmarks.bench import TRIVIAL_AGENT, InvalidRun, Task, Timing, open_bench, trivial_tasks
 from benchmarks.figures import Figure
+from benchmarks.warm_checkouts import cargo, large
 from benchmarks.watching import watcher
 
 _QUICK_REPEATS = 5
@@ -105,17 +106,6 @@ def scale(runs: int) -> Iterator[Figure]:
     yield Figure("Scale: the coordinator's peak memory", peaks, "the limit", [200], 1, "MB")
 
 
-def large(runs: int) -> Iterator[Figure]:
-    tasks, ours, theirs = trivial_tasks(24), [], []
-    with open_bench(files=50_000) as bench:
-        for run in range(runs):
-            place = str(bench.folder / f"worktree-{run}")
-            theirs.append(bench.time("git", "worktree", "add", "--quiet", "--detach", place).seconds)
-        for run in range(_fewer(runs)):
-            ours.append(bench.run_batch(tasks, 4, "--reuse-lanes", slug=f"run-{run}").seconds / len(tasks))
-    yield Figure("50,000 files: 24 tasks, 4 lanes, per task", ours, "one `git worktree add`", theirs, 1)
-
-
 def planning(runs: int) -> Iterator[Figure]:
     def mixed(n: int) -> list[str]:
         files = [f"src/m{n}/f{k}.py" for k in range(14)]
@@ -179,7 +169,7 @@ def waiting(runs: int) -> Iterator[Figure]:
 
 WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
     each.__name__: each
-    for each in (guard, rollup, makespan, growth, overhead, scale, large, planning, startup, waiting)
+    for each in (guard, rollup, makespan, growth, overhead, scale, large, cargo, planning, startup, waiting)
 }
 
 
