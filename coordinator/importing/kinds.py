@@ -100,7 +100,9 @@ _CHORE = _any(
     r"文档|重构|移除重复|ドキュメント|翻訳$|リファクタ",
 )
 _NO_BEHAVIOUR = _any(r"\.(?:mdx?|rst|adoc|rtf|png|bmp|svg)$|^(?:docs?|\.github)/|ignore$")
-_CHORE_HEADING = _any(r"^(?:update )?(?:\w+ )?(?:documentation|docs|specs|specifications)\b|^(?:refactoring|cleanup)\b")
+_CHORE_HEADING = _any(
+    r"^(?:update )?(?:\w+ )?(?:documentation|docs|specs|specifications)\b|^(?:refactoring|cleanup)\b"
+)
 _TEST_FIRST = _any(
     r"\b(?:TDD|tests?[ -]first|failing (?:\S+ ){0,2}tests?|(?:must|ensure they) fail)\b",
     r"\bwrite\b.{0,20}\bfirst\b|\((?-i:RED)\)|(?-i:\bRED\b:|\[RED\])|测试(?:先行|优先)",

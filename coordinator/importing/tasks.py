@@ -151,7 +151,10 @@ class TaskWriter:
 
     def _scope(self, shown: list[Item], family: list[Item], *, is_manual: bool) -> list[str]:
         # What an item only runs or verifies, it names for reading.
-        shown, family = ([each for each in items if self.units.kinds.get(each) is not Kind.CHECK] for items in (shown, family))
+        shown, family = (
+            [each for each in items if self.units.kinds.get(each) is not Kind.CHECK]
+            for items in (shown, family)
+        )
         own, inherited = (
             [path for item in each for path in self.finder.paths(item)] for each in (shown, family)
         )
