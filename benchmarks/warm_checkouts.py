@@ -8,8 +8,10 @@ from pathlib import Path
 from benchmarks.bench import TRIVIAL_AGENT, Bench, InvalidRun, Task, open_bench, trivial_tasks
 from benchmarks.figures import Figure
 
+# Its test needs its other file, so that the task is proven.
 _AGENT = (
-    f"""echo '#[test] fn works() {{ dependency::work() }}' > "tests/$LANEWAY_TASK_ID.rs"; {TRIVIAL_AGENT}"""
+    f"{TRIVIAL_AGENT}; id=$LANEWAY_TASK_ID; echo"
+    r""" "#[test] fn works() { dependency::work(); include_str!(\"../$id.txt\"); }" > "tests/$id.rs" """
 )
 # cargo runs a build script when it builds the crate from nothing, or when the script has changed.
 _BUILD_SCRIPT = """use std::io::Write;

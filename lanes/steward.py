@@ -112,7 +112,7 @@ def later_work(worktree: Worktree, landed: str) -> str | None:
         return f"changed since it landed: {listed([change.path for change in changes])}"
     if worktree.head()[1] != landed:
         return "it has other commits checked out than it landed with"
-    if staged := worktree.staged():
+    if staged := worktree.staged(landed):
         return f"staged since it landed: {listed(staged)}"
     if paths := list(_submodules_with_commits(worktree)):
         return f"these submodules have commits or stashes that exist nowhere else: {listed(paths)}"

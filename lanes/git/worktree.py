@@ -101,6 +101,8 @@ class Worktree:
         # With its time kept, git still knows which entries are too recent to be trusted.
         shutil.copy2(self._index.file, self.git_dir / "index.lock")
         (self.git_dir / "index.lock").replace(self.git_dir / "index")
+        if tree := self.repository.index_trees.tree_in(self._index.file):
+            self.repository.index_trees.remember(self.git_dir / "index", tree)
 
     def snapshot(self, base: str, leave_out: Collection[str] = (), *, repair: bool = True) -> str:
         """A tree of the files that are here, less ignored files, tool caches and new files in `leave_out`.
@@ -188,8 +190,13 @@ class Worktree:
         """The paths that `git status` shows a person here."""
         return self._git.status("--untracked-files=normal", "--ignore-submodules=none")
 
-    def staged(self) -> list[str]:
-        return self._git.fields("diff-index", "-z", "--cached", "--name-only", "HEAD", "--")
+    def staged(self, head: str) -> list[str]:
+        """`head` is the commit that is checked out."""
+        if self.repository.index_trees.tree_in(self.git_dir / "index") == self.repository.objects.tree_of(
+            head
+        ):
+            return []
+        return self._git.fields("diff-index", "-z", "--cached", "--name-only", head, "--")
 
     def repair(self) -> None:
         repair_worktree(self._git, self.git_dir)
