@@ -26,11 +26,7 @@ KNOWN_AGENTS = (
     KnownAgent(
         ("opencode", "acp"),
         resume=("--session", "{}"),
-        reader_env={
-            "OPENCODE_PERMISSION": json.dumps(_ONLY_READING),
-            "OPENCODE_DISABLE_PROJECT_CONFIG": "1",
-            "OPENCODE_PURE": "1",  # Otherwise plugins from the very change under review would run.
-        },
+        reader_env={"OPENCODE_PERMISSION": json.dumps(_ONLY_READING)},
         reports_cost=True,
     ),
     KnownAgent(

@@ -166,7 +166,9 @@ class Conversation:
     def _enter_asking_mode(self, modes: Fields) -> _Steps:
         """Modes are options now. Older agents have only `modes`."""
         values = _values(self._option("mode"))
-        offered = list(values.values()) or [each.get("id") for each in objects(modes.get("availableModes"))]
+        offered = [*values.values()] or [
+            text_of(each.get("id")) for each in objects(modes.get("availableModes"))
+        ]
         mode = next((each for each in _MODES_THAT_ASK if each in offered), None)
         if values:
             yield from self._choose("mode", "mode", mode)

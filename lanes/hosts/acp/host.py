@@ -179,7 +179,7 @@ class _Run:
         conversation, said = self._conversation, own_words(ended.tail)
         if self._is_late and self._awaits_model:
             # Qwen retries a limited model for a long time, and says nothing of it.
-            return Ending.BUSY, f"It waited for its model in silence, perhaps at a limit, and {ended}."
+            return Ending.BUSY, f"Its model may be limited. With no tool running, it {ended}."
         if self._is_late:
             return Ending.TIMED_OUT if conversation.turns else Ending.UNEXPLAINED, f"It {ended}.\n{said}"
         if verdict := conversation.verdict:

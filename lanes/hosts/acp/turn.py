@@ -82,7 +82,8 @@ class Turn:
         arguments = call.reported.get("rawInput")
         if status in ("completed", "failed") or events.call("", arguments).subject:
             self._tell_call(call)
-        if status in ("completed", "failed") and self.running.pop(key, None):
+        if status in ("completed", "failed") and key in self.running:
+            del self.running[key]
             self.completed_kinds |= {call.kind} if status == "completed" else set()
             blocks = [each.get("content") for each in objects(call.reported.get("content"))]
             self._tell(events.Returned(text_of(blocks) or text_of(call.reported.get("rawOutput"))))
