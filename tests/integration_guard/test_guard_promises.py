@@ -53,8 +53,8 @@ class World:
         draw, self.numbers = self.draw, itertools.count()
         for name in (*TASKS, "lint"):
             names = TASKS if name == "lint" else TASKS + PEOPLE
-            if draw.random() < 0.3:
-                self.breakers[name] = set(draw.sample(names, draw.randint(1, 2)))
+            if draw.random() < 0.45:
+                self.breakers[name] = set(draw.sample(names.replace(name, ""), draw.choice((1, 1, 2))))
                 self.healers[name] = draw.choice(TASKS + PEOPLE) if name != "lint" else None
         share_with_inputs = draw.choice((0, 0.5, 1))
         for name in TASKS:
@@ -164,7 +164,7 @@ async def run_once(world, waiting, *, rolls_up):
 
     async def work(name):
         if not waiting[name]:
-            await trio.sleep(world.draw.uniform(0, 5))
+            await trio.sleep(world.draw.choice((0, 4, 8)))
             waiting[name] = world.delivery(name, await guard.head())
             with guard.expecting():
                 await trio.sleep(world.draw.uniform(0, 2))
@@ -196,7 +196,7 @@ async def live(world, *, rolls_up):
         await run_once(world, waiting, rolls_up=rolls_up)
 
 
-@pytest.mark.parametrize(("rolls_up", "seeds"), [(True, range(30)), (False, range(5))])
+@pytest.mark.parametrize(("rolls_up", "seeds"), [(True, range(50)), (False, range(5))])
 def test_the_branch_passes_all_that_it_owes_and_only_culprits_are_blamed(rolls_up, seeds):
     rollups = 0
     for seed in seeds:

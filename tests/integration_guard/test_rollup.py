@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cache
 
 import pytest
 
@@ -45,6 +46,7 @@ class Names:
 async def yard(request, project):
     options = {"rolls_up": True, "audit_branch": getattr(request, "param", None) == "branch"}
     async with context_of(project) as context:
+        context.repository.tracked_files = cache(context.repository.tracked_files)  # Each call starts git.
         names = Names(context.repository)
         async with open_yard(project, context.repository, names, ["-z"], **options) as opened:
             opened.flakes = names.flakes
@@ -188,6 +190,26 @@ async def test_a_check_that_a_person_broke_is_suspended_and_blames_no_rider(yard
     assert CheckSuspended("a -p", theirs) in yard.notices
     assert landings(yard)[-1].proof.coverage.excused == (digest(check("a -p")),)
     assert_records_are_true(yard)
+
+
+@pytest.mark.parametrize("fixer", ["a person", "a rider"])
+async def test_a_suspended_check_that_is_fixed_counts_again_for_the_whole_rollup(yard, project, fixer):
+    script = "a -p|q -d"
+    await yard.deliver("a", script)
+    await yard.release("a")
+    project.commit_to_batch({"p": "mine\n"})
+    await yard.deliver("b", "b")
+    await yard.release()
+    assert any(isinstance(each, CheckSuspended) for each in yard.notices)
+    yard.hold()
+    await yard.deliver("x", "x")
+    if fixer == "a rider":
+        await yard.deliver("q", script)
+    await line_up(yard, "cde")
+    if fixer == "a person":
+        project.commit_to_batch({"q": "mine\n"})
+    await yard.release()
+    assert (blamed(yard), moves(yard)[-1]) == (["d"], "abcepqx")
 
 
 async def test_a_check_that_a_later_rider_supersedes_is_excused(yard):

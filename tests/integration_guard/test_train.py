@@ -1,4 +1,4 @@
-from integration_guard.train import Train
+from integration_guard.train import Role, Train
 
 
 def built(train, head):
@@ -58,3 +58,47 @@ def test_a_new_head_voids_all_that_was_known():
     built(train, "0")
     b.passed = True
     assert (built(train, "1"), a.fault, b.passed) == (["1a", "1ab"], None, False)
+
+
+def rolled_up(train, head, **options):
+    """Build all that is due. The name of a commit that rides ends in `~`."""
+    train.realign(head)
+    while build := train.next_build(head, **options):
+        if build.role is Role.WAIT:
+            build.car.waits = True
+        else:
+            build.car.parent, build.car.commit = build.parent, build.parent + build.car.load
+            build.car.rides = build.role is Role.RIDE
+    return [car.commit and car.commit + "~" * car.rides for car in train.cars]
+
+
+def rollup_of(loads):
+    train = Train(rolls_up=True)
+    cars = [train.join(load) for load in loads]
+    rolled_up(train, "0")
+    return train, *cars
+
+
+def test_a_rollup_lands_whole_or_not_at_all():
+    train, a, b, c = rollup_of("abc")
+    a.passed = c.passed = True
+    assert (rolled_up(train, "0"), train.decided("0")) == (["0a~", "0ab~", "0abc"], [])
+    b.passed = True
+    assert train.decided("0") == [a, b, c]
+    train.leave(b)
+    assert train.decided("0") == []
+
+
+def test_the_next_rollup_gathers_until_the_one_ahead_has_landed_and_nobody_is_expected():
+    train, a = rollup_of("a")
+    train.join("b"), train.join("c")
+    assert rolled_up(train, "0") == ["0a", "0ab~", None]
+    train.leave(a)
+    assert rolled_up(train, "0a", gathers=True) == ["0ab~", None]
+    assert rolled_up(train, "0a") == ["0ab~", "0abc"]
+
+
+def test_when_the_last_fails_the_one_before_closes_and_does_not_wait_for_it_again():
+    train, *_, c = rollup_of("abc")
+    c.fault = "broken"
+    assert rolled_up(train, "0") == ["0a~", "0ab", None]

@@ -129,6 +129,10 @@ class Yard:
         await self.settle()
         self._open = set()
 
+    def hold(self):
+        """Hold checks again, after `release` has let them all run."""
+        self._holding = True
+
     async def settle(self):
         """Until nothing more happens without the test."""
         while True:
