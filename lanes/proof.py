@@ -13,6 +13,7 @@ from kernel import events
 from kernel.digest import digest
 from kernel.evidence import Proven
 from kernel.failure import Cause, Failure
+from kernel.intent import Descriptor
 from kernel.record import TaskRecord
 from lanes.git.objects import edit
 from lanes.git.repository import Repository
@@ -21,11 +22,11 @@ from lanes.objections import unproven_paths
 from lanes.text import listed, one_line
 from lanes.verdict import Checker, Verdict
 
-_RUNS = 2
 
-
-async def prove(lane: Lane, checker: Checker, logs: Path, on_check: Callable[[Path], None]) -> Failure | None:
-    """Add the proof to the task's QA evidence, if it needs one."""
+async def prove(
+    lane: Lane, checker: Checker, logs: Path, on_check: Callable[[Path], None], *, is_warm: bool = False
+) -> Failure | None:
+    """Add the proof to the task's QA evidence, if it needs one. With `is_warm`, `checker` keeps caches."""
     record, repository = lane.store.record, lane.workspace.context.repository
     if not (paths := unproven_paths(record, lane.policy)):
         return None
@@ -33,21 +34,28 @@ async def prove(lane: Lane, checker: Checker, logs: Path, on_check: Callable[[Pa
     commit = await run_sync(_without, repository, record, paths)
     if commit != record.files.base:
         await run_sync(lane.place.pin, repository, commit, "without-change")
-    reasons, log = [], logs
-    for number, check in enumerate(record.intent.descriptors, 1):
-        for run in range(1, _RUNS + 1):
-            on_check(log := logs / f"proof-{number}-{run}.log")
-            if reason := _why_no_proof(await checker.check(commit, check, log), run):
-                reasons.append(f"`{one_line(str(check), 400)}` {reason}")
-                break
-        else:
+    reasons, written = [], []
+
+    async def run(commit: str, check: Descriptor) -> Verdict:
+        written.append(logs / f"proof{'-warm' * is_warm}-{len(written) + 1}.log")
+        on_check(written[-1])
+        return await checker.check(commit, check, written[-1])
+
+    for check in record.intent.descriptors:
+        reason = _why_no_proof(await run(commit, check), "passed.")
+        # What a stale cache breaks, it breaks with the change too.
+        if not reason and is_warm and not (await run(record.files.commit, check)).passed:
+            reason = "fails with the change too."
+        reason = reason or _why_no_proof(await run(commit, check), "failed once and then passed, by chance.")
+        if not reason:
             proven = Proven(digest(check), digest(paths))
             await lane.store.apply(events.Checked(replace(record.qa, proven=proven)))
             return None
+        reasons.append(f"`{one_line(str(check), 400)}` {reason}")
     tests = [path for path in record.files.paths if path not in paths]
     kept = f"Its changes to {listed(tests)} were kept." if tests else "It changes no test."
     lines = f"No check fails without its change to {listed(paths, 5)}", f"{kept} On {commit[:12]}:", *reasons
-    return Failure(Cause.UNPROVEN, "\n".join(lines), str(log))
+    return Failure(Cause.UNPROVEN, "\n".join(lines), str(written[-1]))
 
 
 def _without(repository: Repository, record: TaskRecord, paths: tuple[str, ...]) -> str:
@@ -60,9 +68,9 @@ def _without(repository: Repository, record: TaskRecord, paths: tuple[str, ...])
     return repository.commit_unchecked(tree, files.base, message)
 
 
-def _why_no_proof(verdict: Verdict, run: int) -> str | None:
+def _why_no_proof(verdict: Verdict, if_passed: str) -> str | None:
     if verdict.passed:
-        return "passed." if run == 1 else "failed once and then passed, so it fails by chance."
+        return if_passed
     if verdict.setup_failed:
         return f"never ran, which proves nothing. {verdict.detail}"
     if verdict.was_cut_short:

@@ -62,7 +62,7 @@ def test_tests_alone_and_a_refactoring_need_no_proof(project):
     ("test", "outcome"),
     [
         (". build/lib.sh; test $answer = 42", "committed"),
-        ("test ! -f build/litter || grep -q 42 lib.sh", "unproven"),
+        ("test ! -f build/litter", "unproven"),
     ],
 )
 def test_a_kept_build_neither_hides_a_proof_nor_makes_one(project, test, outcome):
