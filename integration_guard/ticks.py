@@ -21,11 +21,6 @@ def with_ticks(objects: Objects, tree: str, ticks: Ticks | None) -> str:
     return tree
 
 
-def without_ticks(objects: Objects, tree: str, parent_tree: str, ticks: Ticks | None) -> str:
-    """A landed commit's `tree`, with the task list as its parent has it."""
-    return edit(objects, tree, {ticks.path: find_file(objects, parent_tree, ticks.path)}) if ticks else tree
-
-
 def has_only_ticks(objects: Objects, tree: str, parent_tree: str, ticks: Ticks) -> bool:
     """Whether the task list in `tree` is its parent's with exactly these ticks. It writes nothing."""
     old, new = (find_file(objects, each, ticks.path) for each in (parent_tree, tree))
