@@ -54,6 +54,8 @@ class Attempts:
     """Runs QA, if that is not to happen in the lane."""
     cold: Checker | None = None
     """Runs checks in a clean checkout with no build caches, for a proof."""
+    warm: Checker | None = None
+    """The same with the caches of `keep`, if there are any."""
 
     @property
     def record(self) -> TaskRecord:
@@ -195,6 +197,9 @@ class Attempts:
 
     async def _prove(self) -> Failure | None:
         on_check = partial(self._enter, Step.QA)
+        # A build from nothing for each task would undo `keep`. But a stale cache can make a check pass.
+        if self.warm and not await prove(self.lane, self.warm, self._logs, on_check):
+            return None
         return await prove(self.lane, self.cold, self._logs, on_check) if self.cold else None
 
     async def _review(self) -> Failure | None:
