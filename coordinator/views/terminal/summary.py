@@ -178,6 +178,8 @@ def _ending(report: Report, history: History) -> Iterator[Line]:
     slug, branch = report.initiative or "", report.branch
     yield headline(report)
     yield from ([f"  {line}"] for line in detail_lines(report))
+    if proven := sum(bool(child.proven_by) for child in report.children):
+        yield _fact("proof", f"{count(proven, 'task')} with a check that fails without the change")
     yield _fact("time", time_taken(history))
     if spent := describe_time_spent(history):
         yield _fact("spent", spent)
