@@ -22,6 +22,7 @@ from coordinator.batch.lookup import child_named, current_report, open_batch
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, wait_for_runner
 from coordinator.batch.state import BatchState, ChildState
+from coordinator.importing.importer import Imported, import_list
 from coordinator.mcp.starting import Slug
 from coordinator.preparation.preflight import check_plan
 from coordinator.preparation.prepared_run import prepare_run
@@ -110,6 +111,18 @@ def plan(slug: Slug) -> Forecast:
     prepared = prepare_run(slug)
     check_plan(prepared)
     return forecast_of(prepared)
+
+
+def import_task_list(
+    slug: Slug,
+    file: Annotated[str, Field(description="The list's path in the repository.")],
+    tag: Annotated[str | None, Field(description="Which of Taskmaster's lists to take.")] = None,
+) -> Imported:
+    """Write the plan from a task list of spec-kit, OpenSpec, Kiro or Taskmaster, or a Markdown checklist.
+
+    It runs nothing, and keeps edits of the plan. Show the user its `manual` tasks and `commands_from_prose`.
+    """
+    return import_list(Path(file), slug, tag=tag)
 
 
 def status(slug: Annotated[str | None, Field(description="Leave it out for every batch.")] = None) -> Batches:

@@ -13,6 +13,7 @@ from coordinator.batch.events import RunStarted
 from coordinator.preparation.file_kinds import BROKEN_BY_UNION, CI
 from coordinator.preparation.hazards import hazards, installs_from_lanes
 from coordinator.preparation.hosts import ChosenHosts
+from coordinator.preparation.list_warnings import list_warnings
 from coordinator.preparation.preflight import missing_specs, required_specs
 from coordinator.preparation.prepared_run import PreparedRun, commands_of
 from coordinator.preparation.unmatched_inputs import unmatched_inputs
@@ -26,6 +27,7 @@ def plan_warnings(prepared: PreparedRun) -> Iterator[str]:
     """Yields the warnings that both `plan` and `run` give."""
     if prepared.recorded and prepared.recorded.run:
         yield from weakenings(prepared.recorded.run, prepared.strictness)
+    yield from list_warnings(prepared)
     required = required_specs(prepared)
     if missing := [path for path in missing_specs(prepared) if path not in required]:
         where = "" if prepared.starts_at_head else f" on the branch {prepared.layout.branch}"
