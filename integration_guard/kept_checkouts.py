@@ -5,6 +5,7 @@ They belong to the repository, in numbered folders. A run holds one folder, so n
 
 import itertools
 import os
+import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from lanes.workspaces.context import Context
 FOLDER = "_guard"
 """Beside the batches' folders. No slug starts like this."""
 
+_KEPT = re.compile(rf"/{FOLDER}/\d+/check-[0-9a-f]+$")
 _SEAL = "laneway-left-whole"
 _GIT_SETTINGS = ("core.autocrlf", "core.eol", "core.symlinks", "core.filemode", "filter.", "lfs.fetch")
 _TOOL_VARIABLES = ("PATH", "VIRTUAL_ENV", "CONDA_PREFIX")
@@ -67,7 +69,7 @@ def sealed_in(context: Context, folder: Path) -> list[Worktree]:
 
 def kept_checkouts(repository: Repository) -> list[Worktree]:
     """Under any `lanes_dir`. A copy of the repository has the original's on record, and they are left out."""
-    found = (each for each in worktrees(repository) if each.path.parent.parent.name == FOLDER)
+    found = (each for each in worktrees(repository) if _KEPT.search(str(each.path)))
     own = (each for each in found if not other_owner(repository.common_dir, each.path))
     return sorted(own, key=lambda each: each.path)
 
@@ -79,6 +81,10 @@ def why_kept(worktree: Worktree, *, release: bool = False) -> str | None:
         return f"it is locked ({one_line(reason) or 'no reason given'}): see `git worktree unlock`"
     if worktree.path == repository.root:
         return "this command was started inside it"
+    if not folder.exists():  # Its disk may be away.
+        if release:
+            worktree.remove()
+        return None
     with _holding(repository, folder) as is_held:
         if is_held and release:
             (worktree.git_dir / _SEAL).unlink(missing_ok=True)  # A kill may leave half of it.

@@ -17,6 +17,8 @@ from coordinator.plan import Task
 from coordinator.preparation.prepared_run import commands_of
 from coordinator.settings import Settings
 from kernel.intent import Command
+from kernel.scope import Scope
+from lanes.git.files import is_tool_cache
 from lanes.git.objects import SYMLINK
 from lanes.git.repository import Repository
 from lanes.text import listed, one_line, printable
@@ -26,7 +28,7 @@ from lanes.workspaces.shared_installs import shared_installs, writes_to_shared_p
 
 @dataclass(frozen=True)
 class Hazard:
-    topic: Literal["imports", "installs", "paths", "lfs", "git-crypt"]
+    topic: Literal["imports", "installs", "paths", "keep", "lfs", "git-crypt"]
     detail: str
     remedy: str
 
@@ -63,6 +65,12 @@ def hazards(
             "In `setup` and the checks, call pip, uv, npm or cargo with no path outside the checkout.",
         )
     yield from _paths(repository, env, settings, commands)
+    if entries := _not_ignored(repository, settings.keep):
+        yield Hazard(
+            "keep",
+            f"`keep` has no effect on {listed(entries)}, which git does not ignore.",
+            "Add a line for each to .gitignore, and commit that.",
+        )
     if repository.lacks_lfs(head):
         yield Hazard(
             "lfs",
@@ -77,6 +85,15 @@ def hazards(
             " committed in plain text.",
             "Run `git-crypt unlock`.",
         )
+
+
+def _not_ignored(repository: Repository, keep: Sequence[str]) -> list[str]:
+    def is_ignored(path: str) -> bool:
+        # As a file and as a folder, since it need not be there. git exits with 128 beneath a link.
+        ask = ("check-ignore", "--no-index", "--", f"./{path}", f"./{path}/any")
+        return is_tool_cache(path) or repository.git.run(*ask, ok=(0, 1, 128)).returncode != 1
+
+    return [each.text for each in Scope(keep).entries if not (each.is_glob or is_ignored(each.path))]
 
 
 def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) -> Iterator[Hazard]:

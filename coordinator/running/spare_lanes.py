@@ -71,7 +71,7 @@ def _take(repository: Repository, other: Layout, folder: Path) -> Path | None:
                     continue
                 lane = Path(child.lane)
                 if lane.parent.parent != folder.parent or why_kept(
-                    repository, lane, files, landed_at[task_id]
+                    repository, lane, files, landed_at.get(task_id, 0)
                 ):
                     continue
                 if (worktree := Worktree.open(repository, lane)) and hand_over(repository, lane, files):

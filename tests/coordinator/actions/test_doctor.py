@@ -104,6 +104,7 @@ def test_the_disk(machine, monkeypatch):
 
 
 def test_the_disk_needs_room_for_installs_and_caches_too(machine, monkeypatch):
+    machine.commit({".gitignore": "/target/\n"})
     machine.write(dict.fromkeys(["web/node_modules/x", "target/debug/x", "notes/x"], "x" * 10_000_000))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=50_000_000))
     only(complaints(machine), "disk", "warning", "2 checkouts at once take 1 MB")
@@ -111,6 +112,12 @@ def test_the_disk_needs_room_for_installs_and_caches_too(machine, monkeypatch):
     only(
         complaints(machine, setup="npm ci", keep=["target/"]), "disk", "fault", "3 checkouts at once take 61"
     )
+
+
+def test_a_cache_that_git_does_not_ignore(machine):
+    machine.commit({".gitignore": "/target/\nout/*\n*.db\n"})
+    keep = ["target/debug/", "out", "index.db", ".mypy_cache/", "**/*.o", "build/"]
+    only(complaints(machine, keep=keep), "keep", "warning", "no effect on build/, which")
 
 
 def test_an_editable_install_of_the_checkout(machine):
