@@ -50,9 +50,9 @@ class Attempts:
     """For prompts and logs."""
     scratch: Path
     """For reviewers' checkouts."""
-    remote: Checker | None = None
+    remote: Checker | None
     """Runs QA, if that is not to happen in the lane."""
-    cold: Checker | None = None
+    cold: Checker
     """Runs checks in a clean checkout with no build caches, for a proof."""
     warm: Checker | None = None
     """The same with the caches of `keep`, if there are any."""
@@ -198,9 +198,9 @@ class Attempts:
     async def _prove(self) -> Failure | None:
         on_check = partial(self._enter, Step.QA)
         # A build from nothing for each task would undo `keep`. But a stale cache can make a check pass.
-        if self.warm and not await prove(self.lane, self.warm, self._logs, on_check):
+        if self.warm and not await prove(self.lane, self.warm, self._logs, on_check, is_warm=True):
             return None
-        return await prove(self.lane, self.cold, self._logs, on_check) if self.cold else None
+        return await prove(self.lane, self.cold, self._logs, on_check)
 
     async def _review(self) -> Failure | None:
         record, policy = self.record, self.lane.policy
