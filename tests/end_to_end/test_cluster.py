@@ -111,14 +111,6 @@ def test_a_rollup_is_bisected_on_the_workers_and_a_final_check_runs_there(projec
     assert (project.flags / "swept").exists()
 
 
-def test_a_rollup_is_bisected_on_the_workers_and_a_final_check_runs_there(project):
-    rolled_up_batch.add_tasks(project, lambda body: scripted(project, body))
-    project.configure(final_checks=[scripted(project, 'test -n "$NODE" && raise swept')])
-    ran = project.run(*rolled_up_batch.FLAGS, "--check-jobs", 4)
-    rolled_up_batch.assert_only_the_culprit_is_parked(project, ran)
-    assert (project.flags / "swept").exists()
-
-
 def test_the_guard_decides_as_it_does_locally(project, tmp_path):
     with contextlib.closing(Project(tmp_path / "local")) as local:
         for each in (local, project):
