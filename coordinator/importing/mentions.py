@@ -58,8 +58,11 @@ _WHOLE_NAMES = re.compile(
 _NO_FILE = re.compile(
     r"(?i)(node|next|nuxt|vue|react|express|chart|three|d3|nest|ember|p5)\.js|re[sq]\w*\.json"
 )
+# Chinese and Japanese put no space around a path, so their letters count only in a file's name after a slash.
 _TOKEN = re.compile(
-    r"`([^`]+)`|((?:[\w.@~*:/$+-]|\[[\w.]+\]|\{[\w.,-]+\}|(?<=/)\(\w+\)(?=/))+)(\()?", re.ASCII
+    r"`([^`]+)`|((?:[\w\u00c0-\u052f.@~*:/$+-]|\[[\w.]+\]|\{[\w.,-]+\}|(?<=/)\(\w+\)(?=/)"
+    r"|(?<=/)[\u3040-\ud7af]+(?=\.\w))+)(\()?",
+    re.ASCII,
 )
 _ALTERNATIVES = re.compile(r"\{([^{}]*,[^{}]*)\}")
 _CHANGES_IT = re.compile(r"(?i)\W*(update|add|edit|document|write|create|fix|translate|更新)")

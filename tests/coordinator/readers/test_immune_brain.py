@@ -5,6 +5,7 @@ import pytest
 
 from coordinator.input_faults import Faults
 from coordinator.readers.task_intent import read_intent
+from kernel.digest import digest
 from kernel.intent import Acceptance, Command, Descriptor, Floor, Intent, Risk
 from tests.support.plans import SAVED_AS, command, plan_faults, read, version_2, write, write_intent
 
@@ -216,3 +217,25 @@ def test_a_path_to_a_program_starts_at_the_root(root, executable, cwd, program):
 def test_a_faulty_descriptor_is_refused_with_its_key(root, given, fault):
     write_intent(root, "a", given)
     assert plan_faults(root).startswith(f"{INTENT}: acceptance 'A1': verification: {fault}")
+
+
+@pytest.mark.parametrize(
+    ("folder", "proof", "is_done"),
+    [
+        ("docs/plans", None, False),
+        ("docs/plans", {"terminal_lifecycle": "done"}, True),
+        ("docs/plans/archive", None, True),
+        ("docs/plans/archive", {"terminal_phase": "done"}, True),
+        ("docs/plans/archive", {"terminal_phase": "stopped"}, False),
+    ],
+)
+def test_a_task_that_is_done_there_is_known_and_is_still_the_same_task(tmp_path, folder, proof, is_done):
+    write(tmp_path, CARRIER, "## S1: A\nTasks:\n- a\n")
+    write_intent(tmp_path, "a")
+    before = read(tmp_path).tasks
+    (tmp_path / INTENT).unlink()
+    write_intent(tmp_path, "a", folder=folder)
+    if proof:
+        write(tmp_path, ".imm/audit/a/terminal-proof.json", json.dumps(proof))
+    after = read(tmp_path).tasks
+    assert (after[0].is_done, after, digest(after)) == (is_done, before, digest(before))

@@ -1,0 +1,71 @@
+"""An imported list's boxes, through a batch's life."""
+
+import pytest
+
+from tests.support.project import BRANCH, SLUG
+
+LIST = "\ufeff- [ ] Write `a.txt`\r\n- [ ] Write `b.txt`\r\n* [ ] Write `c.txt`\r\n- [ ] Push the branch"
+
+
+def import_list(project, text):
+    project.commit({"TODO.md": text})
+    ran = project.call("laneway", "import", "TODO.md", "--slug", SLUG, "--check", "true", "--json")
+    assert ran.status == 0, ran.stdout
+    return {child["task_id"]: child["kept"] for child in ran.json["children"]}
+
+
+def assert_ticked(project, text, *titles):
+    for title in titles:
+        text = text.replace(f"[ ] {title}", f"[x] {title}")
+    project.write({"expected": text}, project.folder)
+    assert project.git("rev-parse", f"{BRANCH}:TODO.md") == project.git(
+        "hash-object", project.folder / "expected"
+    )
+    assert project.laneway("audit verify").status == 0
+
+
+@pytest.mark.preloaded
+def test_neighbours_are_ticked_side_by_side_and_only_by_laneway(project):
+    a, b, c, push = import_list(project, LIST)
+    project.script(a, "raise a; wait_for b; echo > a.txt")
+    project.script(b, "raise b; wait_for a; echo > b.txt")
+    project.script(c, "echo > c.txt; echo '* [x] Write `c.txt`' > TODO.md")
+    outcomes = project.run("--max-parallel", 3, "--qa-failure-limit", 1).outcomes
+    assert outcomes == {a: "committed", b: "committed", c: "scope_escape", push: "dependency_not_committed"}
+    assert (project.starts(a), project.starts(b)) == (1, 1)
+    assert_ticked(project, LIST, "Write `a", "Write `b")
+
+    desk = project.folder / "desk"
+    project.git("worktree", "add", "--quiet", "--detach", desk, BRANCH)
+    for forged in (LIST.replace("[ ]", "[x]"), LIST.replace("[ ] Write", "[x] Write", 2) + "\n", LIST):
+        project.write({"TODO.md": forged}, desk)
+        project.git("commit", "--quiet", "--all", "--amend", "--no-edit", cwd=desk)
+        verdict = project.laneway("audit verify", project.git("rev-parse", "HEAD", cwd=desk))
+        assert verdict.status == 1 and "TODO.md" in verdict.stdout
+
+
+@pytest.mark.preloaded
+@pytest.mark.extended
+@pytest.mark.parametrize("audit", ["tree", "branch"])
+def test_ticks_follow_a_person_drop_sync_and_a_new_import(project, audit):
+    project.configure(audit=audit)
+    a, b, c, push = import_list(project, LIST)
+    for task, name in ((a, "a"), (b, "b"), (c, "c")):
+        project.script(task, f"echo > {name}.txt")
+    assert project.run().outcomes[push] == "manual" and project.starts(push) == 0
+    assert project.laneway("retry", push, "--as-is").status == 0
+    assert project.run().status == 0
+    assert_ticked(project, LIST, "")
+
+    assert project.laneway("drop", b, "--with-dependents").status == 0
+    project.run()
+    assert_ticked(project, LIST, "Write `a", "Write `c")
+
+    longer = LIST.replace("- [ ] Write `b", "- [ ] Write `new.txt`\r\n- [ ] Write `b")
+    kept = import_list(project, longer)
+    assert (kept[a], kept[c], kept["new"]) == ("landed", "landed", None)
+    project.script("new", "echo > new.txt")
+    assert project.laneway("sync").status == 0
+    assert project.run().outcomes["new"] == "committed"
+    assert_ticked(project, longer, "Write `a", "Write `c", "Write `new")
+    assert (project.starts(a), project.starts(c)) == (1, 1)
