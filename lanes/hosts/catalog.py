@@ -21,12 +21,6 @@ HOST_NAMES: tuple[str, ...] = tuple(PROGRAMS)
 VERSION_SECONDS = 30
 
 
-def installed_hosts(env: Mapping[str, str]) -> dict[str, str]:
-    """The name and path of each agent program on PATH."""
-    found = {name: _which(each.executable, env) for name, each in PROGRAMS.items()}
-    return {name: path for name, path in found.items() if path}
-
-
 def installed_choices(env: Mapping[str, str]) -> list[HostChoice]:
     """Each known agent that is on PATH: first those that Laneway drives itself, then those that speak ACP."""
     choices = [*map(HostChoice, PROGRAMS), *(HostChoice(ACP, args=each.command) for each in KNOWN_AGENTS)]
@@ -37,13 +31,13 @@ def describe_installed(choice: HostChoice, env: Mapping[str, str]) -> str:
     """Its name and version. Raises `InvalidChoice` or `HostUnavailable`. Blocking."""
     path = str(_locate(choice, env))
     if choice.name != ACP:
-        return f"{choice.name}: {version_of(choice.name, path, env)}"
+        return f"{choice.name}: {_version_of(choice.name, path, env)}"
     # Any other program might take --version for something else.
-    version = version_of(choice.name, path, env) if known_agent(choice.args) else path
+    version = _version_of(choice.name, path, env) if known_agent(choice.args) else path
     return f"{ACP}, `{one_line(shlex.join(choice.args))}`: {version}"
 
 
-def version_of(name: str, path: str, env: Mapping[str, str]) -> str:
+def _version_of(name: str, path: str, env: Mapping[str, str]) -> str:
     """The version that the program at `path` prints. Raises `HostUnavailable`. Blocking."""
     try:
         ran = subprocess.run(

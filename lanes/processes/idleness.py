@@ -25,14 +25,14 @@ async def until_idle(
 
     It may take a fifth longer, since that is how often it looks.
     """
-    period = seconds / _PERIODS
+    period, meter = seconds / _PERIODS, _CpuMeter(mark, session)
     output, cpu, looked = 0, 0.0, trio.current_time()
     quiet: list[float] = []  # When each quiet period began, by the clock that dates files.
     while len(quiet) < _PERIODS:
         quiet.append(time.time())
         await clock.sleep(period)
         output_before, output = output, printed()
-        cpu_before, cpu = cpu, await run_sync(_cpu_seconds, mark, session)
+        cpu_before, cpu = cpu, await run_sync(meter.seconds)
         looked_before, looked = looked, trio.current_time()
         # The sum falls when a process that has worked ends, and no parent in the job inherits its time.
         if output != output_before or abs(cpu - cpu_before) > (looked - looked_before) * _working_share():
@@ -48,14 +48,23 @@ def _working_share() -> float:
     return min(_WORKING_SHARE, fair_share / 4)
 
 
-def _cpu_seconds(mark: Mark, session: int) -> float:
-    """With that of ended children, since a build's compilers come and go between two looks."""
-    total = 0.0
-    for process in find_marked(mark, {session}):
-        with suppress(psutil.Error):
-            times = process.cpu_times()
-            total += times.user + times.system + times.children_user + times.children_system
-    return total
+class _CpuMeter:
+    def __init__(self, mark: Mark, session: int) -> None:
+        self._mark, self._session = mark, session
+        # Reading every process's environment for each job and each look would cost too much.
+        self._others = {pid for pid in psutil.pids() if pid < session}
+
+    def seconds(self) -> float:
+        """With that of ended children, since a build's compilers come and go between two looks."""
+        everyone = set(psutil.pids())
+        processes = find_marked(self._mark, {self._session}, ignoring=self._others)
+        self._others = everyone - {process.pid for process in processes}
+        total = 0.0
+        for process in processes:
+            with suppress(psutil.Error):
+                times = process.cpu_times()
+                total += times.user + times.system + times.children_user + times.children_system
+        return total
 
 
 def last_change(folder: Path) -> float:

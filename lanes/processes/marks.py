@@ -66,11 +66,13 @@ def end_marked(mark: Mark, *, sessions: Iterable[int] = (), since: int | None = 
         waited, looked = waited + min(time.monotonic() - looked, GRACE_SECONDS / 2), time.monotonic()
 
 
-def find_marked(mark: Mark, sessions: set[int], since: int | None = None) -> list[psutil.Process]:
+def find_marked(
+    mark: Mark, sessions: set[int], since: int | None = None, *, ignoring: Iterable[int] = ()
+) -> list[psutil.Process]:
     """Adds the sessions of marked processes to `sessions`, and returns every live member of those."""
     own_session = os.getsid(0)
     members: dict[int, int] = {}
-    seen: set[int] = set()
+    seen = set(ignoring)
     # Between the listing and the look at it, a process may fork and exit. Its child is in the next listing.
     for _ in range(4):
         vanished = False

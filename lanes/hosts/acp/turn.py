@@ -45,12 +45,12 @@ class Turn:
         self.session_cost: float | None = None
         self._tell = tell
         self._said = ""
-        self._untold = 0  # Where in `_said` the part begins that has not been told.
+        self._has_ended = False
         self._message_id: object = None
 
     @property
     def closing_words(self) -> str:
-        """What the model has said since it last called a tool."""
+        """The model's last message, unless it has called a tool since."""
         return self._said.strip()
 
     def update(self, update: Fields) -> None:
@@ -71,11 +71,11 @@ class Turn:
         key = text_of(update.get("toolCallId"))
         # An agent may finish reporting on a call after the model has gone on.
         if key not in self.running and update.get("sessionUpdate") != "tool_call_update":
-            self._tell_words()
-            self.has_worked, self._said, self._untold, self.error = True, "", 0, ""
+            self._begin_message()
+            self.has_worked = True
             self.running[key] = ToolCall()
-        if len(self.running) > _MAX_OPEN_CALLS:
-            raise BrokenPeer(f"has more than {_MAX_OPEN_CALLS} unfinished tool calls")
+        if len(self.running) > _MAX_OPEN_CALLS:  # An agent need not say that a call has finished.
+            self._tell_call(self.running.pop(next(iter(self.running))))
         call = self.running.get(key, ToolCall(is_told=True))
         call.reported |= {name: value for name, value in update.items() if value not in (None, {}, [])}
         status = call.reported.get("status")
@@ -98,11 +98,13 @@ class Turn:
         """Tell what was held back in case more of it came."""
         for call in self.running.values():
             self._tell_call(call)
-        self._tell_words()
+        if self.closing_words and not self._has_ended:
+            self._tell(events.Said(self._said))
+        self._has_ended = True
 
     def _hear(self, text: str, message_id: object) -> None:
-        if message_id != self._message_id or self.error:
-            self._tell_words()
+        if message_id != self._message_id:
+            self._begin_message()
         self._message_id = message_id
         if not self._said and _NOTICE.match(text):
             self._tell(events.Noted(text))
@@ -113,10 +115,10 @@ class Turn:
         if len(self._said) > _MAX_MESSAGE_CHARACTERS:
             raise BrokenPeer(f"sent a message of more than {_MAX_MESSAGE_CHARACTERS:,} characters")
 
-    def _tell_words(self) -> None:
-        words, self._untold = self._said[self._untold :], len(self._said)
-        if words.strip():
-            self._tell(events.Said(words))
+    def _begin_message(self) -> None:
+        if self._said.strip():
+            self._tell(events.Said(self._said))
+        self._said = self.error = ""
 
     def _tell_call(self, call: ToolCall) -> None:
         if not call.is_told:

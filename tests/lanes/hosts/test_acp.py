@@ -145,6 +145,12 @@ async def test_a_reviewer_is_made_to_ask_and_goes_on_after_a_refusal(agent, star
     assert '{"the": "schema"}' in agent.heard[3]["params"]["prompt"][0]["text"]
 
 
+async def test_only_the_last_message_is_the_answer(agent):
+    chunks = [("1", "Let me see."), ("2", "{"), ("2", "}")]
+    turn = f"for id, text in {chunks}: update('agent_message_chunk', messageId=id, content=text)"
+    assert (await agent.run(turn, reads=True)).answer == "{}"
+
+
 async def test_a_reviewer_that_edits_without_asking_gives_no_answer(agent):
     result = await agent.run("tool('edit'); say('{}')", reads=True)
     assert (result.ending, result.answer) == (Ending.FAILED, "")

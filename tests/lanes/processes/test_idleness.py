@@ -58,7 +58,7 @@ class Watched:
         self.folder, self.printed, self.cpu_share = folder, 0, 0.0
         monkeypatch.setattr(os, "cpu_count", lambda: 4)
         monkeypatch.setattr(os, "getloadavg", lambda: (load, load, load))
-        monkeypatch.setattr(idleness, "_cpu_seconds", lambda *_: self.cpu_share * trio.current_time())
+        monkeypatch.setattr(idleness._CpuMeter, "seconds", lambda *_: self.cpu_share * trio.current_time())
 
     async def is_ended_within(self, seconds):
         with trio.move_on_after(seconds) as scope:
