@@ -15,6 +15,7 @@ from coordinator.fields import RiskName
 from coordinator.input_faults import Faults, shown
 from coordinator.plan import Plan
 from coordinator.readers.files import parse_json
+from coordinator.readers.templates import Lister
 from coordinator.readers.toml_plan import read_toml_plan
 from coordinator.readers.validation import Table, validate
 from coordinator.refusal import Reason
@@ -46,6 +47,8 @@ class Task(_Part):
     supersedes: list[str] = Field(default_factory=list)
     risk: RiskName = Field(default_factory=lambda: "routine")  # type: ignore[assignment]
     prove: bool = Field(default_factory=lambda: True)
+    for_each: list[str] = Field(default_factory=list)
+    matching: str | None = Field(default_factory=lambda: None)
 
 
 class Answer(_Part):
@@ -83,7 +86,9 @@ class Draft:
     notes: tuple[str, ...]
 
 
-def read_answer(answer: str, file: Path, policy: Policy, decisions: Sequence[Decision] = ()) -> Draft:
+def read_answer(
+    answer: str, file: Path, policy: Policy, decisions: Sequence[Decision] = (), lister: Lister | None = None
+) -> Draft:
     """The plan is written to the scratch file `file`, to be read. Raises `Refusal` with all faults."""
     faults, parsed = Faults(), None
     with faults.at("the reply"):
@@ -92,14 +97,16 @@ def read_answer(answer: str, file: Path, policy: Policy, decisions: Sequence[Dec
         raise faults.refusal(Reason.PLAN_INVALID, "")
     if isinstance(parsed, _DecidedAnswer):
         parsed = _with_decisions(parsed, decisions, faults)
-    return draft_of(parsed, file, policy, faults)
+    return draft_of(parsed, file, policy, faults, lister)
 
 
-def draft_of(answer: Answer, file: Path, policy: Policy, faults: Faults) -> Draft:
+def draft_of(
+    answer: Answer, file: Path, policy: Policy, faults: Faults, lister: Lister | None = None
+) -> Draft:
     """Raises `Refusal` with `faults` and those of the plan, if there are any."""
     text = _plan_text(answer, notes_of(answer))
     file.write_text(text, "utf-8")
-    if plan := read_toml_plan(file.parent, file.name, file.stem, faults):
+    if plan := read_toml_plan(file.parent, file.name, file.stem, faults, lister):
         _check_agent_rules(plan, policy, faults)
         if not faults:
             return Draft(text, plan, notes_of(answer))
@@ -161,6 +168,10 @@ def _task_table(task: Task) -> dict[str, object]:
     for key, names in (("blocked_by", task.blocked_by), ("supersedes", task.supersedes)):
         if names:
             table[key] = _array(list(map(_string, names)))
+    if task.for_each:
+        table["for_each"] = _array(list(map(_string, task.for_each)))
+    if task.matching:
+        table["matching"] = task.matching
     if task.risk != "routine":
         table["risk"] = task.risk
     if not task.prove:

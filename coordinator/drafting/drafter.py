@@ -18,6 +18,7 @@ from coordinator.drafting.questions import Answers, Questions, questions_file
 from coordinator.drafting.recipes import NothingStale, Recipe
 from coordinator.new_files import write_new
 from coordinator.preparation.hosts import default_executor
+from coordinator.preparation.listings import Listings
 from coordinator.preparation.prepared_run import NEVER_IN_SCOPE, head_of
 from coordinator.readers.initiative import FOLDER, check_slug, plan_files
 from coordinator.readers.rules import read_no_touch
@@ -140,12 +141,13 @@ class Drafter:
 
     def _plan(self, answers: Answers) -> Drafted[Draft]:
         _check_request(answers.request)
+        lister = Listings(self._repository, self._head, self._policy.forbidden)
         prompt = partial(draft_prompt, answers.request, self._settings, self._no_touch)
         job = _Job(
             "plan",
             SCHEMA_WITH_DECISIONS if answers.decisions else SCHEMA,
             lambda rejected: prompt(rejected, answers.known, answers.decisions),
-            lambda reply, file: read_answer(reply, file, self._policy, answers.decisions),
+            lambda reply, file: read_answer(reply, file, self._policy, answers.decisions, lister),
             self._plan_file,
             lambda draft: draft.text,
         )
