@@ -34,7 +34,8 @@ async def prove(
     commit = await run_sync(_without, repository, record, paths)
     if commit != record.files.base:
         await run_sync(lane.place.pin, repository, commit, "without-change")
-    reasons, written = [], []
+    reasons: list[str] = []
+    written: list[Path] = []
 
     async def run(commit: str, check: Descriptor) -> Verdict:
         written.append(logs / f"proof{'-warm' * is_warm}-{len(written) + 1}.log")
