@@ -16,6 +16,7 @@ from coordinator.batch.lookup import child_named, current_report, own_state, rea
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.plan import run_command
+from coordinator.preparation.prepared_run import prepare_run
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from integration_guard.events import HeadAdopted
@@ -73,12 +74,20 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
         if any(each.dropped == task_id for each in journal.state.rebuilds):
             action = f"Run `{run_command(slug)}`, then `laneway retry {slug} {task_id} --note 'YOUR NOTE'`."
             raise Refusal(Reason.INVALID_REQUEST, f"{task_id} is about to be dropped.", action)
+        if not note.strip() and not _is_edited(journal.state, task_id, cwd):
+            action = "Pass --note with what to change, or first edit the task in the plan."
+            raise Refusal(Reason.INVALID_REQUEST, f"Nothing says how {task_id} is to change.", action)
         return _ask(journal, RebuildAsked(revised=task_id, note=note))
 
 
 def _ask(journal: Journal, request: RebuildAsked) -> Report:
     journal.append(request)
     return current_report(journal)
+
+
+def _is_edited(state: BatchState, task_id: str, cwd: Path | None) -> bool:
+    planned = {task.id: task.intent for task in prepare_run(state.plan.slug, None, cwd).plan.tasks}
+    return planned.get(task_id) != state.children[task_id].task.intent
 
 
 def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:

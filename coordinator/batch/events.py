@@ -140,8 +140,8 @@ class ChildFound:
     commit: str
     old_commit: str | None = None
     """The commit with which it had landed before."""
-    checks_fail: bool = False
-    """Its work has been changed since, so no later commit owes its checks."""
+    is_retired: bool = False
+    """Its checks are not known to pass on that commit, so no later one owes them."""
 
 
 @stored_as("RebuildAsked")

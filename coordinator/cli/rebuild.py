@@ -35,11 +35,15 @@ def drop(slug: str, task: str, with_dependents: bool, start: bool, as_json: bool
 @click.command(epilog="Example: laneway revise parser cli-carets --note 'Count columns from 1.' --run")
 @slug_argument
 @task_argument("task")
-@click.option("--note", default="", help="What to change. Leave it out if you edit the task in the plan.")
+@click.option(
+    "--note", default="", help="What to change. Leave it out if you have edited the task in the plan."
+)
 @run_option
 @json_option
 def revise(slug: str, task: str, note: str, start: bool, as_json: bool) -> int:
     """Send a landed task back to its executor. It ends as one commit again."""
     report = rebuild.revise(slug, task, note=note)
-    done = f"{task} is to be revised." + ("" if note else " Now edit its text in the plan, if you have not.")
+    done = f"{task} is to be revised." + (
+        "" if note else f" Authorize its new text with `laneway apply {slug}`."
+    )
     return carry_on(report, done, start=start, as_json=as_json)

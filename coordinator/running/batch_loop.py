@@ -15,14 +15,12 @@ from coordinator.batch.events import (
     PlanAuthorized,
     RebuildAsked,
     RunEnded,
-    SweepPassed,
-    SweepStarted,
 )
-from coordinator.batch.state import DONE, BatchState, ChildState
+from coordinator.batch.state import BatchState, ChildState
 from coordinator.batch.tasks import grown_by, states_of
-from coordinator.errors import how_to_commit
 from coordinator.plan import Task, run_command
 from coordinator.refusal import Reason, State
+from coordinator.running.endings import awaiting_lanes, conclusion
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.plan_watch import PlanWatch
 from coordinator.running.replay import Replay
@@ -32,13 +30,10 @@ from coordinator.settings import Settings
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.errors import BaseBroken
-from integration_guard.sweep import Breakage, sweep
-from kernel.digest import digest
 from kernel.eventlog import Entry
 from kernel.record import Phase, TaskRecord
 from lanes.git.cancellation import limited_cleanup
 from lanes.pause import SlotReleased
-from lanes.text import listed
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ class BatchLoop:
         """Raises what `errors.explain` knows."""
         self.journal.listeners.append(self._on_event)
         await self.tasks.read_records()
-        guard, allocator = self.tasks.guard, self.tasks.allocator
+        guard, allocator, slug = self.tasks.guard, self.tasks.allocator, self.journal.layout.slug
         async with trio.open_nursery() as nursery:
             nursery.start_soon(guard.run)
             await self._catch_up()
@@ -84,14 +79,12 @@ class BatchLoop:
                     broken = await self._try_guard_checks()  # A person may have fixed them.
                     continue
                 if not ready:
-                    ending = (
-                        self.replay.not_carried or self._held() or await self._sweep() or self._conclusion()
-                    )
+                    ending = self.replay.not_carried or await self._conclusion()
                 elif budget := self._spent_budget():
-                    ending = RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, budget, self._again)
+                    ending = RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, budget, run_command(slug))
                 else:
                     await allocator.request([self.tasks.records[each] for each in ready], head)
-                    ending = self._awaiting(ready)
+                    ending = awaiting_lanes(slug, ready)
                 # A person may have acted in the meantime.
                 has_moved = await guard.head() != head
                 await self.tasks.read_records()
@@ -117,8 +110,8 @@ class BatchLoop:
         while True:
             if self.journal.state.rebuilds:
                 await self._rewind()
-            await self.replay.land_what_can()
             await self.plan_watch.look()
+            await self.replay.land_what_can()
             if not (self._decided or self.journal.state.rebuilds):
                 return
             while self._decided:
@@ -182,10 +175,8 @@ class BatchLoop:
         records = self.tasks.records
         for task_id, child in state.children.items():
             if not child.commit and (task_id not in records or records[task_id].intent != child.task.intent):
-                records.setdefault(
-                    task_id, TaskRecord(child.task.intent)
-                )  # Nothing starts before it is read.
-                self._decided.add(task_id)
+                records.setdefault(task_id, TaskRecord(child.task.intent))
+                self._decided.add(task_id)  # Nothing starts before that is read.
         for task_id, running in self._running.items():
             if task_id not in state.children or state.children[task_id].task != running.task:
                 self._interrupt(running)
@@ -225,17 +216,12 @@ class BatchLoop:
     def _can_run(self, task_id: str) -> bool:
         """An old commit that is to land again as it is needs no lane: the replay delivers it."""
         in_replay = (old.task_id == task_id for old in self.journal.state.reopened)
-        return self.tasks.can_land(task_id) and not (
-            self.tasks.records[task_id].is_reopened and any(in_replay)
-        )
+        is_old = self.tasks.records[task_id].is_reopened and any(in_replay)
+        return self.tasks.can_land(task_id) and not is_old
 
-    def _held(self) -> RunEnded | None:
-        states, slug = self._states(), self.journal.layout.slug
-        if not (held := [each for each in self.journal.state.held if states[each] is ChildState.PENDING]):
-            return None
-        detail = f"The plan's file has changed, so these did not start with their old text: {listed(held)}"
-        action = f"Read it with `laneway plan {slug}`, then run `{self._again} --yes`."
-        return RunEnded(State.NEEDS_HUMAN, Reason.PLAN_CHANGED, detail, action)
+    async def _conclusion(self) -> RunEnded:
+        await self.journal.flush()
+        return await conclusion(self.journal, self._states(), self.selector, self.check_runner)
 
     def _spent_budget(self) -> str | None:
         max_children, max_cost = self.settings.max_children, self.settings.max_cost
@@ -265,55 +251,3 @@ class BatchLoop:
         self.journal.append(FixerChosen(fixers[0]))
         await self.journal.flush()
         return broken
-
-    async def _sweep(self) -> RunEnded | None:
-        await self.journal.flush()
-        checks = self.selector.all_checks()
-        passed = SweepPassed(self.selector.head, digest(checks))
-        is_swept = self.journal.state.swept == passed and not self.check_runner.failing(self.selector.head)
-        if not self.journal.state.line or is_swept:
-            return None
-        self.journal.append(SweepStarted(self.selector.head, len(checks)))
-        if breakage := await sweep(self.check_runner, self.selector):
-            return self._broken(breakage)
-        self.journal.append(passed)
-        return None
-
-    def _broken(self, breakage: Breakage) -> RunEnded:
-        state, first = self.journal.state, breakage.failed[0]
-        by = next((i for i, child in state.children.items() if child.commit == breakage.culprit), None)
-        commit = f"{breakage.culprit[:12]} ({by or 'no task of this plan'})"
-        detail = f"{commit} broke a check.\n{first.verdict.detail}"
-        if not breakage.passed_before:
-            detail = (
-                f"A check fails even on {commit}, where it should pass."
-                f" The cause may lie outside the repository.\n{first.verdict.detail}"
-            )
-        if others := [f"`{each.descriptor}`" for each in breakage.failed[1:]]:
-            detail += f"\nThese fail too: {listed(others, 5)}"
-        branch = self.journal.layout.branch
-        other = "add a task to the plan that fixes or supersedes the check"
-        if any(each.descriptor in self.selector.guard_checks for each in breakage.failed):
-            other = "correct guard_checks, or add a task that has the failing ones as its own checks"
-        elif any(each.descriptor in self.selector.final_checks for each in breakage.failed):
-            other = "add a task that fixes it, or correct final_checks"
-        action = (
-            f"{how_to_commit(branch)} and run `{self._again}`. Or {other}, and run `{self._again} --yes`."
-        )
-        return RunEnded(State.NEEDS_HUMAN, Reason.FINAL_CHECK_FAILED, detail, action)
-
-    def _conclusion(self) -> RunEnded:
-        if all(each in DONE for each in self._states().values()):
-            return RunEnded(State.COMPLETED)
-        return RunEnded(State.NEEDS_HUMAN, Reason.CHILDREN_PARKED)
-
-    def _awaiting(self, task_ids: list[str]) -> RunEnded:
-        slug = self.journal.layout.slug
-        action = (
-            f"lane-steward provision {slug} --json > offers.json && {self._again} --lane-offers offers.json"
-        )
-        return RunEnded(State.AWAITING_LANES, None, f"Lanes are needed for {listed(task_ids)}.", action)
-
-    @property
-    def _again(self) -> str:
-        return run_command(self.journal.layout.slug)

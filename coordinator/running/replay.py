@@ -85,7 +85,7 @@ class Replay:
         else:
             record, needs = tasks.records[old.task_id], state.children[old.task_id].task.blocked_by
             is_ready = all(state.children[each].commit for each in needs) and tasks.can_land(old.task_id)
-            if not record.is_reopened or record.skipped or not is_ready:
+            if not record.is_reopened or record.skipped or not is_ready or old.task_id in state.held:
                 return False
         waiting = [each for each in self._still_to_come(old) if each.task_id not in self._with_guard]
         return not (waiting and old.commit in self._failed) and not _meets(old.paths, waiting)

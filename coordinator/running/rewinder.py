@@ -54,7 +54,7 @@ def follow_line(selector: CheckSelector, state: BatchState) -> None:
             selector.advance(step.commit, child.task.intent, step.grown)
         else:
             intent = child.task.intent
-            selector.advance(step.commit, replace(intent, acceptance=()) if step.checks_fail else intent)
+            selector.advance(step.commit, replace(intent, acceptance=()) if step.is_retired else intent)
 
 
 @dataclass(frozen=True)
@@ -113,13 +113,13 @@ class Rewinder:
         """Its work may have been changed since it was taken in, and that is not the batch's to undo."""
         child = self.journal.state.children[found.task_id]
         failed = await self.check_runner.failures(found.commit, child.task.intent.descriptors, found.task_id)
-        if failed and not found.checks_fail:
+        if failed and not found.is_retired:
             text = (
                 f"{found.commit[:12]} has the change of {found.task_id}, but fails its check"
                 f" `{failed[0].descriptor}`. Later commits are not held to that task's checks."
             )
             self.journal.append(Warned(text))
-        return replace(found, checks_fail=bool(failed))
+        return replace(found, is_retired=bool(failed))
 
     def _reopen(self, state: BatchState, rewind: RewindStarted) -> None:
         """Keep the old head, and tell each task's record. Nothing acts on that while it is landed."""

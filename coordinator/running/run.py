@@ -1,10 +1,7 @@
 """Starting or resuming a batch."""
 
-import json
 import os
-import secrets
 import sys
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -14,15 +11,10 @@ from pathlib import Path
 
 from trio.to_thread import run_sync
 
-from coordinator.batch.base_branch import began_from, commits_behind
+from coordinator.batch.base_branch import commits_behind
 from coordinator.batch.current_report import report_as_it_is_now
 from coordinator.batch.events import (
-    BatchOpened,
-    BranchRewound,
-    ChildFound,
-    Event,
     RunEnded,
-    RunStarted,
     Warned,
 )
 from coordinator.batch.journal import Listener
@@ -30,16 +22,12 @@ from coordinator.batch.layout import Layout, scratch_folder
 from coordinator.batch.migration import migrate
 from coordinator.batch.report import Report, batch_report
 from coordinator.batch.runner_lock import runner_lock
-from coordinator.batch.state import BatchState
-from coordinator.batch.tasks import has_work
 from coordinator.debug_log import log, logging_to
 from coordinator.errors import explain, refusing
 from coordinator.plan import run_command
 from coordinator.preparation.hosts import ChosenHosts
 from coordinator.preparation.preflight import (
-    authorization,
     authorize,
-    check_landed_unchanged,
     is_finished,
     preflight,
 )
@@ -55,20 +43,15 @@ from coordinator.running.lane_allocation import LaneAllocator, remove_leftover_c
 from coordinator.running.notifications import sending_notifications
 from coordinator.running.plan_watch import PlanWatch
 from coordinator.running.replay import Replay
+from coordinator.running.resuming import reconcile, record_start
 from coordinator.running.rewinder import Rewinder, batch_of, follow_line
 from coordinator.running.stopping import interrupted, stop_signals, until_stopped, within_max_time
 from coordinator.running.task_runner import TaskRunner
 from coordinator.settings import Settings
-from integration_guard.audit import Audited
 from integration_guard.branch import open_branch
-from integration_guard.candidate import Batch
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
-from integration_guard.errors import BranchCheckedOut, LineageBroken
-from integration_guard.events import HeadAdopted
 from integration_guard.guard import Guard
-from integration_guard.lineage import landed_in, trace
-from lanes.git.repository import Repository
 from lanes.processes.open_files import files_needed, raise_file_limit
 from lanes.roster import Roster
 from lanes.workspaces.context import Context, open_context
@@ -141,9 +124,9 @@ async def _run_prepared(
             ) as context,
         ):
             journal.listeners += [on_event] if on_event else []
-            batch = await _record_start(journal, prepared, context.repository)
+            await record_start(journal, prepared, context.repository)
             async with sending_notifications(journal, context, settings):
-                await _Run(prepared, chosen_hosts, offers, journal, context, batch).run(signals)
+                await _Run(prepared, chosen_hosts, offers, journal, context).run(signals)
         behind = await run_sync(
             commits_behind, prepared.repository, journal.state.base_ref, journal.state.head
         )
@@ -175,10 +158,9 @@ class _Run:
     offers: Mapping[str, Path]
     journal: JournalWriter
     context: Context
-    batch: Batch
 
     async def run(self, signals: AsyncIterator[int] | None) -> None:
-        journal, slug = self.journal, self.batch.initiative
+        journal, slug = self.journal, self.prepared.layout.slug
         try:
             max_time, earlier = self.prepared.settings.max_time, self.prepared.recorded
             ending = await until_stopped(self._watched_work, journal, signals, max_time, earlier)
@@ -202,7 +184,7 @@ class _Run:
     async def _work(self) -> RunEnded:
         prepared, journal, context = self.prepared, self.journal, self.context
         settings, repository = prepared.settings, context.repository
-        await _reconcile(journal, prepared, repository)
+        await reconcile(journal, prepared, repository)
         batch, recheck_all = batch_of(journal), settings.recheck == "all"
         selector = CheckSelector(
             batch.base, prepared.guard_checks, prepared.final_checks, recheck_all=recheck_all
@@ -210,7 +192,7 @@ class _Run:
         follow_line(selector, journal.state)
         await run_sync(repository.try_signing, prepared.head)  # Before any agent is paid.
         journal.append(*map(Warned, await run_sync(warnings_before, prepared, self.chosen_hosts)))
-        folder = prepared.layout.lanes_folder(prepared.lanes_dir, self.batch.id)
+        folder = prepared.layout.lanes_folder(prepared.lanes_dir, batch.id)
         allocator = LaneAllocator(
             journal, repository, folder, settings.steward == "external", settings.reuse_lanes
         )
@@ -232,71 +214,3 @@ class _Run:
             replay = Replay(tasks, Rewinder(journal, settings, repository, guard, selector, check_runner))
             plan_watch = PlanWatch(journal, prepared)
             return await BatchLoop(journal, settings, tasks, selector, check_runner, replay, plan_watch).run()
-
-
-async def _record_start(journal: JournalWriter, prepared: PreparedRun, repository: Repository) -> Batch:
-    """Record that this run has started, with what was authorized. The runner's lock must be held."""
-    state, layout, settings = journal.state, prepared.layout, prepared.settings
-    read = prepared.recorded or BatchState()
-    if (state.batch_id, state.digest) != (read.batch_id, read.digest):
-        detail = "Another command changed the batch while this one was starting."
-        raise Refusal(Reason.BATCH_ACTIVE, detail, "Run the same command again.")
-    if state.run and not state.ending:
-        await run_sync(
-            repository.clear_ref_locks, layout.ref, layout.audit_ref, layout.lane_refs, layout.pins("")
-        )
-    events: list[Event] = []
-    batch_id = state.batch_id or (prepared.batch.id if prepared.batch else _new_batch_id())
-    if not state.batch_id:
-        events.append(BatchOpened(batch_id, prepared.base, await run_sync(began_from, repository, layout)))
-    elif prepared.starts_at_head and await run_sync(_move_base, repository, prepared):
-        events.append(BatchOpened(batch_id, prepared.head, await run_sync(began_from, repository, layout)))
-    elif state.rewinding and state.rewinding.head == prepared.tip:
-        events.append(BranchRewound())  # A run was killed just after it had moved the branch.
-    events += await run_sync(authorization, prepared, state)
-    if prepared.batch and not state.batch_id:
-        events += (ChildFound(task_id, prepared.base) for task_id in prepared.batch.found)
-    lanes = str(layout.lanes_folder(prepared.lanes_dir, batch_id))
-    is_external = settings.steward == "external"
-    flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)
-    reuse = settings.reuse_lanes, bool(settings.keep)
-    events.append(RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse))
-    if prepared.recorded is None and prepared.tip:
-        # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.
-        await run_sync(repository.swap_ref, layout.ref, prepared.tip, None)
-    journal.append(*events)
-    await journal.flush()
-    await run_sync(lambda: state.graph.overlaps)  # For a large plan, this takes a while.
-    return Batch(batch_id, layout.slug, layout.branch, state.base_head)
-
-
-async def _reconcile(journal: JournalWriter, prepared: PreparedRun, repository: Repository) -> None:
-    """Add the branch's new commits to the journal. Raises `LineageBroken` or `BranchCheckedOut`."""
-    state, batch = journal.state, batch_of(journal)
-    tip = await run_sync(repository.resolve, batch.ref)
-    if tip is None and not state.line:
-        await run_sync(repository.swap_ref, batch.ref, batch.base, None)
-        tip = await run_sync(repository.resolve, batch.ref)
-    steps: list[Audited | HeadAdopted] = []
-    try:
-        steps = await run_sync(trace, repository, batch, state.head, tip)
-    except LineageBroken:
-        if not state.is_to_be_synced:
-            raise
-    check_landed_unchanged(prepared, landed_in(steps))
-    journal.append(*(step.landing if isinstance(step, Audited) else step for step in steps))
-    await journal.flush()
-    path = await run_sync(repository.checked_out_at, batch.branch)
-    if path is not None and await run_sync(has_work, journal.layout, state):
-        raise BranchCheckedOut(batch.branch, path)
-
-
-def _move_base(repository: Repository, prepared: PreparedRun) -> bool:
-    layout = prepared.layout
-    if prepared.tip is None or repository.checked_out_at(layout.branch):
-        return False
-    return repository.swap_ref(layout.ref, prepared.head, prepared.tip)
-
-
-def _new_batch_id() -> str:
-    return f"{time.strftime('%Y%m%d', time.gmtime())}-{secrets.token_hex(4)}"

@@ -247,6 +247,7 @@ def test_a_request_that_does_not_fit_names_the_command_that_does(project):
         "skip a": "laneway drop work a",
         "drop parked": "laneway skip work parked",
         "revise parked": "laneway retry work parked --note",
+        "revise a": "Pass --note",
         "sync nowhere": "laneway sync work main",
         f"sync {BRANCH}": "laneway sync work main",
     }.items():
