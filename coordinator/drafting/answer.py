@@ -4,6 +4,7 @@ import json
 import re
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from coordinator.readers.toml_plan import read_toml_plan
 from coordinator.readers.validation import Table, validate
 from coordinator.refusal import Reason
 from kernel.policy import Policy
+from kernel.scope import Entry, InvalidScope
 from lanes.text import one_line, printable
 
 _WIDTH = 100
@@ -106,10 +108,11 @@ def draft_of(
     """Raises `Refusal` with `faults` and those of the plan, if there are any."""
     text = _plan_text(answer, notes_of(answer))
     file.write_text(text, "utf-8")
-    if plan := read_toml_plan(file.parent, file.name, file.stem, faults, lister):
-        _check_agent_rules(plan, policy, faults)
-        if not faults:
-            return Draft(text, plan, notes_of(answer))
+    plan = read_toml_plan(file.parent, file.name, file.stem, faults, lister)
+    for task in answer.tasks:
+        _check_agent_rules(task, f"{file.name}: task {shown(task.id)}", policy, faults)
+    if plan and not faults:
+        return Draft(text, plan, notes_of(answer))
     raise faults.refusal(Reason.PLAN_INVALID, "")
 
 
@@ -132,18 +135,18 @@ def _with_decisions(answer: _DecidedAnswer, decisions: Sequence[Decision], fault
     return Answer(title=answer.title, tasks=tasks, notes=answer.notes)
 
 
-def _check_agent_rules(plan: Plan, policy: Policy, faults: Faults) -> None:
+def _check_agent_rules(task: Task, where: str, policy: Policy, faults: Faults) -> None:
     """Adds a fault for what a person may write on purpose, and an agent may not."""
-    for task in plan.tasks:
-        where = f"{plan.sources[0]}: task {shown(task.id)}"
-        for entry in task.intent.paths.entries:
+    for text in task.scope:
+        with suppress(InvalidScope):  # The plan reader has said so.
+            entry = Entry.parse(printable(text).strip())
             if set(entry.segments) <= {"*", "**"} and "**" in entry.segments:
                 faults.add(where, f"scope: {shown(entry.text)} is too wide; name the files or their folders")
             elif not entry.is_glob and policy.is_forbidden(entry.path):
                 faults.add(where, f"scope: no task may change {shown(entry.text)}")
-        for check in map(str, task.intent.descriptors):
-            if _NEVER_FAILS.fullmatch(check.strip()):
-                faults.add(where, f"checks: {shown(check)} passes whether or not the task is done")
+    for check in (printable(each.run).strip() for each in task.checks):
+        if _NEVER_FAILS.fullmatch(check):
+            faults.add(where, f"checks: {shown(check)} passes whether or not the task is done")
 
 
 def _plan_text(answer: Answer, notes: tuple[str, ...]) -> str:

@@ -120,7 +120,15 @@ def test_a_real_program_corrects_its_draft(project, model, host):
         check = {"run": "test -f a.txt", "assertion": "", "timeout": None}
         blockers = [] if "was rejected" in request.prompt else ["ghost"]
         task = TASK | {"checks": [check], "blocked_by": blockers, "supersedes": [], "risk": "routine"}
-        return Reply(json.dumps({"title": "Work", "tasks": [task | {"prove": True}], "notes": []}))
+        return Reply(
+            json.dumps(
+                {
+                    "title": "Work",
+                    "tasks": [task | {"prove": True, "for_each": [], "matching": None}],
+                    "notes": [],
+                }
+            )
+        )
 
     model.script = answer
     assert draft(project, host=host, env=dict(os.environ)).tries == 2
