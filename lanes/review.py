@@ -152,7 +152,7 @@ class Review:
         return Reviewed(ReviewEvidence(self.record.binding, angles), claims, failure is None), failure
 
     async def _review(self, angle: str, diff: str) -> list[Claim] | Failure | None:
-        """None if the reviewer did not get going, and it is too early to say whose fault that is."""
+        """None if the reviewer is paused, or did not get going and nobody can be blamed for that yet."""
         summary = f"The review from the angle {angle} gave no verdict."
         try:
             outcome, log = await self._ask(angle, diff)
@@ -202,7 +202,7 @@ class Review:
                 prompt, path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
             )
             restore = partial(checkout.restore, record.files.commit, [diff_file])
-            readers = Readers(hosts.roster, hosts.reviewers, on_spent)
+            readers = Readers(hosts.roster, hosts.reviewers, on_spent, holds_slot=True)
             return await readers.ask(checkout, assignment, SCHEMA, Caller("", task_id, angle), restore)
 
 

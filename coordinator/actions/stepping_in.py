@@ -65,6 +65,10 @@ def _still_to_land(journal: Journal, task_id: str, deed: str) -> TaskRecord:
     _unless_landed(journal, task_id)
     if (record := read_record(journal.layout, child)).skipped:
         raise wrong_state(journal, task_id, f"a child that is still to land can be {deed}")
+    if record.is_reopened and any(old.task_id == task_id for old in journal.state.reopened):
+        detail = f"{task_id} has landed before, and its commit is about to land again with no agent."
+        action = f"Once it has: laneway revise {journal.layout.slug} {task_id} --note 'TEXT'"
+        raise Refusal(Reason.INVALID_REQUEST, detail, action)
     return record
 
 

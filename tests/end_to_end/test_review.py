@@ -1,10 +1,12 @@
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
 from coordinator.plan import Task
 from coordinator.preparation import hosts
 from coordinator.settings import Settings
+from kernel.policy import Policy
 from lanes.hosts.protocol import HostChoice
 from tests.support.project import eventually
 from tests.support.records import INTENT
@@ -61,13 +63,15 @@ def test_a_missing_or_unreadable_verdict_is_never_a_pass(project):
 
 
 def test_the_reviewer_can_be_another_program_or_model_than_the_executor(monkeypatch):
-    monkeypatch.setattr(hosts, "open_host", lambda choice, env: choice)
+    monkeypatch.setattr(
+        hosts, "open_host", lambda choice, env: SimpleNamespace(name=choice.name, choice=choice)
+    )
 
     def hired(**given):
         settings = Settings(host="claude-code", model="large", host_args=("--edit",), **given)
-        chosen_hosts = hosts.hosts_for(settings, Task(INTENT), {})
-        assert chosen_hosts.executor == HostChoice("claude-code", "large", None, ("--edit",))
-        return chosen_hosts.reviewer
+        [chosen] = hosts.check_hosts(settings, [Task(INTENT)], Policy(), {})
+        assert chosen.executor.choice == HostChoice("claude-code", "large", None, ("--edit",))
+        return getattr(chosen.reviewer, "choice", chosen.reviewer)
 
     assert hired() == HostChoice("claude-code", "large")
     assert hired(reviewer_model="small") == HostChoice("claude-code", "small")
