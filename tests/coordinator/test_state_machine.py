@@ -59,6 +59,7 @@ class Batch(RuleBasedStateMachine):
         slow_git=st.booleans(),
         overlap=st.booleans(),
         rolls_up=st.booleans(),
+        rungs=st.integers(0, 2),
     )
     def start(self, **choices):
         self.actions, self.done, self.thread = queue.SimpleQueue(), queue.SimpleQueue(), ThreadPoolExecutor(1)
@@ -93,6 +94,16 @@ class Batch(RuleBasedStateMachine):
             self._do(lambda: world.commit_as_a_person(breaks if harms else frozenset()))
         else:
             self._do(partial(world.decide, task_id, Verb(deed)))
+
+    @rule(deeds=st.lists(st.sampled_from(["tell", "take", "as-is", "wait"]), max_size=4), place=places)
+    def a_person_steps_in(self, deeds, place):
+        task_id = IDS[place % len(self.world.jobs)]
+        for deed in deeds:
+            if deed == "wait":
+                self._open(place)
+            else:
+                verb = Verb.RETRY if deed == "as-is" else Verb(deed)
+                self._do(partial(self.world.decide, task_id, verb, as_is=deed == "as-is"))
 
     @rule(deed=st.sampled_from(["sync", "drop", "revise"]), place=places, first=st.integers(0, 2))
     def a_person_asks_for_a_rebuild(self, deed, place, first):
@@ -144,6 +155,9 @@ class Batch(RuleBasedStateMachine):
         assert {i for i, each in shown_states.items() if each is ChildState.COMMITTED} == set(head.tasks)
         assert shown_states == states_of(world.journal.state, world.stored), "the views' copy is wrong"
         assert head.tasks == world.commits[world.tip].tasks
+        for task_id in world.tried_by.keys() - world.by_hand:
+            if shown_states[task_id] is ChildState.NEEDS_HUMAN:
+                assert world.rungs in world.tried_by[task_id], "it was parked before the last agent had it"
         if world.ending is BaseBroken:
             return
         assert set(shown_states.values()) <= {*DONE, ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED}

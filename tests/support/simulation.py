@@ -37,7 +37,7 @@ from kernel.eventlog import Entry
 from kernel.evidence import Change, QaEvidence, Snapshot
 from kernel.failure import Cause, Failure
 from kernel.policy import Policy
-from kernel.record import Phase, TaskRecord, apply
+from kernel.record import InvalidTransition, Phase, TaskRecord, apply, or_escalated
 from lanes.roster import Roster
 from lanes.verdict import Verdict
 from tests.support.yard import check, intent
@@ -146,7 +146,12 @@ class SimulatedTaskRunner(TaskRunner):
 
     @asynccontextmanager
     async def open_store(self, child):
-        yield MemoryStore(self.context.stored, child.task.id, self._on_change)
+        decisions = self.context.decisions[child.task.id]
+        try:
+            yield MemoryStore(self.context.stored, child.task.id, self._on_change)
+        except InvalidTransition:
+            if decisions == self.context.decisions[child.task.id]:
+                raise
 
     async def run(self, child):
         with self.context.slot_of(child.task.id):
@@ -200,10 +205,12 @@ class SimulatedReplay(Replay):
 class World:
     """It stands in for the lanes, the guard's `Branch` and the check runner's `Checker`."""
 
-    def __init__(self, jobs, slots, recheck_all, slow_git, overlap, rolls_up):
+    def __init__(self, jobs, slots, recheck_all, slow_git, overlap, rolls_up, rungs=0):
         self.jobs, self._slots = {job.id: job for job in jobs}, slots
         self._recheck_all, self.slow_git, self._rolls_up = recheck_all and not rolls_up, slow_git, rolls_up
         self._rebuilds, self._needs_no_agent = 0, set()
+        self.rungs, self.decisions, self.tried_by = rungs, Counter(), defaultdict(set)
+        self.by_hand, self._taken, self._unheard = set(), set(), set()
         self.commits, self._tips, self.gates = {"0": Commit()}, ["0"], []
         self.running, self.in_line, self.ending = set(), [], None
         self._passed, self._claimed, self._conflicts = set(), {}, []
@@ -230,7 +237,7 @@ class World:
             held=self._guard.held,
             branch=self,
         )
-        settings = Settings(max_parallel=slots)
+        settings = Settings(max_parallel=slots, escalation=[{"host_command": "stronger"}] * rungs)
         parts = guard, self.selector, check_runner
         children = SimulatedTaskRunner(
             journal, settings, self, *parts, NoLanes(), Roster(0, journal.append), None
@@ -254,12 +261,43 @@ class World:
         tasks = self.commits[commit].tasks
         return {LINT, *tasks} - {old for each in tasks for old in self.jobs[each].supersedes}
 
-    def decide(self, task_id, verb):
+    def decide(self, task_id, verb, as_is=False):
         """As a person's command does, if it is not refused."""
         child, record = self.journal.state.children[task_id], self.stored[task_id]
-        if not child.commit and (verb is task.Verb.SKIP or record.skipped or record.parked_for):
-            store = MemoryStore(self.stored, task_id, lambda _, *news: self._tell(child, *news))
-            store.write(task.Decided(task.Decision(verb)))
+        is_replayed = record.is_reopened and any(
+            old.task_id == task_id for old in self.journal.state.reopened
+        )
+        is_open = not (record.skipped or is_replayed)
+        is_possible = {
+            task.Verb.SKIP: True,
+            task.Verb.RETRY: (record.skipped or record.parked_for) and (not as_is or record.snapshot),
+            task.Verb.TELL: is_open and task_id not in self._taken,
+            task.Verb.TAKE: is_open and record.snapshot,
+        }
+        if child.commit or task_id in self.commits[self.tip].tasks or not is_possible[verb]:
+            return
+        self._note(task_id, verb, as_is)
+        store = MemoryStore(self.stored, task_id, lambda _, *news: self._tell(child, *news))
+        store.write(task.Decided(task.Decision(verb, "Teal." * (verb is task.Verb.TELL), as_is=as_is)))
+
+    def _note(self, task_id, verb, as_is):
+        """Whose the files are now, and what must happen before they land."""
+        self.decisions[task_id] += 1
+        if verb is task.Verb.SKIP:
+            return
+        is_late = any(gate.kind == "landing" for gate in self.gates)
+        gives_back = verb is task.Verb.TELL or (self.stored[task_id].parked_for and not as_is)
+        self._needs_no_agent.discard(task_id)
+        self._taken.discard(task_id)
+        if verb is task.Verb.TAKE or as_is:
+            self.by_hand.add(task_id)
+            self._unheard.discard(task_id)
+        elif gives_back:
+            self.by_hand.discard(task_id)
+        if verb is task.Verb.TAKE:
+            self._taken.add(task_id)
+        if verb in (task.Verb.TELL, task.Verb.TAKE) and not is_late:
+            self._unheard.add(task_id)
 
     def ask_for_rebuild(self, deed, task_id):
         """As `sync`, `drop` and `revise` do, if they are not refused."""
@@ -309,8 +347,13 @@ class World:
         changes = tuple(Change(path, None, None) for path in paths + ["NEWS"] * job.edits_news)
         files = Snapshot(base, self._add(self._with(base, job, breaks)), "", changes)
         store.write(task.Moved(files), task.Restored())
+        if store.record.phase is Phase.WORKING:
+            store.write(task.AttemptStarted())
+            assert job.id not in self.by_hand, "an agent got a person's files"
+            self._unheard.discard(job.id)
+            self.tried_by[job.id].add(store.record.rung)
         if await self._gate("agent"):
-            store.write(task.Parked(Failure(Cause.QA_FAILED, "")))
+            store.write(*or_escalated(store.record, task.Failed(Failure(Cause.QA_FAILED, ""), 1), self.rungs))
         else:
             evidence = QaEvidence(store.record.binding, tuple(map(digest, store.record.intent.descriptors)))
             ended = [task.AttemptEnded(True)] if store.record.phase is Phase.WORKING else []
@@ -393,6 +436,9 @@ class World:
         *earlier, task_id = landing.tasks
         assert task_id not in earlier, "a child landed twice"
         assert set(self.jobs[task_id].after) <= set(earlier), "a child landed without its dependency"
+        assert task_id not in self._unheard, "a child landed although a person had stepped in"
+        self.by_hand.discard(task_id)
+        self._taken.discard(task_id)
         is_old = self.stored[task_id].landed_as
         assert is_old or task_id in self.running, "a child landed after it had given up its scope"
         assert {(commit, name) for name in self._claimed[commit]} <= self._passed, "its record is untrue"
