@@ -49,7 +49,7 @@ def _version_of(name: str, path: str, env: Mapping[str, str]) -> str:
             timeout=VERSION_SECONDS,
         )
         if ran.returncode == 0:
-            return one_line(ran.stdout, 60)
+            return one_line(ran.stdout.strip().partition("\n")[0].rstrip("."), 60)
         fault = f"exited with {ran.returncode}: {one_line(ran.stderr or ran.stdout, 400)}"
     except subprocess.TimeoutExpired:
         fault = f"did not finish within {VERSION_SECONDS} s."
