@@ -1,9 +1,9 @@
 """A host's log as people read it."""
 
-import json
 from textwrap import indent
 
 from lanes.hosts import events
+from lanes.hosts.acp.log import logged_event
 from lanes.hosts.catalog import PROGRAMS
 from lanes.hosts.protocol import Ending
 from lanes.text import printable, shortened
@@ -19,7 +19,7 @@ def readable(line: str, *, whole: bool = False) -> str | None:
     """
     match events.decode(line) if line.startswith("{") else None:
         case {"laneway": _} as record:
-            meant = list(filter(None, [_logged(record)]))
+            meant = list(filter(None, [logged_event(record)]))
         case {"type": str(kind)} as record:
             meant = [event for program in PROGRAMS.values() for event in program.read(record)]
             if not meant and not any(kind in program.event_types for program in PROGRAMS.values()):
@@ -27,30 +27,6 @@ def readable(line: str, *, whole: bool = False) -> str | None:
         case _:
             return line
     return printable("\n".join(filter(None, map(_in_full if whole else _describe, meant)))) or None
-
-
-def log_line(event: events.Event) -> bytes:
-    """For a host whose own stream is of no use line by line: in ACP, one line may hold half a word."""
-    return json.dumps({"laneway": type(event).__name__, **vars(event)}, default=vars).encode() + b"\n"
-
-
-def _logged(record: object) -> events.Event | None:
-    match record:
-        case {"laneway": "Began", "session_id": str(session_id)}:
-            return events.Began(session_id)
-        case {"laneway": "Said", "text": str(text)}:
-            return events.Said(text)
-        case {"laneway": "Noted", "text": str(text)}:
-            return events.Noted(text)
-        case {"laneway": "Returned", "text": str(text)}:
-            return events.Returned(text)
-        case {"laneway": "Called", "tool": str(tool), "subject": str(subject), "arguments": dict(arguments)}:
-            return events.Called(tool, subject, arguments)
-        case {"laneway": "Refused", "call": {"tool": str(tool), "subject": str(subject)}}:
-            return events.Refused(events.Called(tool, subject))
-        case {"laneway": "Concluded", "ending": ending, "text": str(text)}:
-            return events.Concluded(Ending.DONE if ending == Ending.DONE else Ending.FAILED, text)
-    return None
 
 
 def _in_full(event: events.Event) -> str:

@@ -12,10 +12,10 @@ from kernel.usage import Session, Usage
 from lanes.hosts import events
 from lanes.hosts.acp.agents import ACP, KnownAgent, known_agent
 from lanes.hosts.acp.conversation import Conversation, Request
+from lanes.hosts.acp.log import log_line
 from lanes.hosts.driver import EXIT_GRACE_SECONDS, SESSION_ID, answer_format, as_task, own_words, unfenced
 from lanes.hosts.faults import MAX_MESSAGE, ending_of, stated_wait
 from lanes.hosts.protocol import Assignment, Ending, HostChoice, HostResult
-from lanes.hosts.transcript import log_line
 from lanes.processes.idleness import last_change
 from lanes.processes.supervisor import Exit, Job, Supervisor
 from lanes.text import listed, one_line

@@ -15,9 +15,10 @@ from hypothesis import strategies as st
 from kernel.usage import Usage
 from lanes.hosts.acp import host as acp_host
 from lanes.hosts.acp.conversation import Conversation, Request
+from lanes.hosts.acp.log import log_line
 from lanes.hosts.catalog import check_choice, describe_installed, installed_choices, open_host
 from lanes.hosts.protocol import Ending, HostChoice, HostUnavailable, InvalidChoice
-from lanes.hosts.transcript import log_line, readable
+from lanes.hosts.transcript import readable
 from tests.support import acp_agent
 
 MODELS = [{"value": "a/small", "name": "Small"}, {"value": "a/big", "name": "Big"}]
