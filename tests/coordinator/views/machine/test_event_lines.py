@@ -24,7 +24,10 @@ def test_each_public_key_is_still_a_field_of_its_event():
             if dataclasses.is_dataclass(each)
             for f in dataclasses.fields(each)
         }
-        assert set(keys) <= own.keys() | inner | ({"reason"} if "cause" in inner else set())
+        renamed = {
+            public for field, public in (("cause", "reason"), ("by", "agent")) if field in {*own, *inner}
+        }
+        assert set(keys) <= own.keys() | inner | renamed
 
 
 def test_a_line_is_flat_and_has_every_key():
