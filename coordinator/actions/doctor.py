@@ -114,6 +114,10 @@ def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
     reviewer = settings.reviewer_host or settings.host
     if reviewer and (reviewer != settings.host or (reviewer == ACP and settings.reviewer_args)):
         yield _program("reviewer", HostChoice(reviewer, args=settings.reviewer_args), env)
+    for key in ("fallback", "escalation"):
+        for number, agent in enumerate(getattr(settings, key), 1):
+            if agent.host:
+                yield _program(f"{key} {number}", HostChoice(agent.host, args=agent.host_args), env)
 
 
 def _program(topic: str, choice: HostChoice, env: Mapping[str, str]) -> Diagnosis:
