@@ -15,7 +15,7 @@ from kernel.eventlog import FORMAT_VERSION, Entry
 from kernel.failure import Failure
 from kernel.policy import Policy
 from kernel.usage import Usage
-from lanes.events import AgentActive, FindingsChanged, FindingSummary, HostsPaused, Spent, StepEntered
+from lanes.events import AgentActive, FindingsChanged, FindingSummary, Spent, StepEntered
 
 
 class ChildState(StrEnum):
@@ -89,7 +89,6 @@ class BatchState:
         self.ending: events.RunEnded | None = None
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
-        self.paused_until = 0.0
         self.agents = Agents()
         self.stop_requests = 0
         self.fixer: str | None = None
@@ -149,7 +148,7 @@ class BatchState:
             case events.PlanAuthorized():
                 self._adopt_plan(event)
             case events.RunStarted():
-                self.run, self.ending, self.run_usage, self.paused_until = event, None, Usage(), 0
+                self.run, self.ending, self.run_usage = event, None, Usage()
                 self.fixer, self.held = None, ()
             case events.BaseCheckStarted():
                 self.fixer = None
@@ -173,8 +172,6 @@ class BatchState:
                 self._rewind(self.rewinding)
             case events.CommitCarried(commit):
                 self.reopened = [old for old in self.reopened if old.commit != commit]
-            case HostsPaused(seconds):
-                self.paused_until = entry.at + seconds
             case _ if child := self.children.get(getattr(event, "task_id", "")):
                 self._apply_to(child, entry)
 
