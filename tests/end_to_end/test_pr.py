@@ -31,8 +31,8 @@ def pr(project, *flags):
 
 def follow_advice(project, refusal):
     """Run each command that a refusal names, as it is written."""
-    for advice in refusal.json["recovery_action"].split("`")[1::2]:
-        ran = project.call("sh", "-c", advice)
+    for advice in " && ".join(refusal.json["recovery_action"].split("`")[1::2]).split(" && "):
+        ran = project.call(*advice.split())
         assert ran.status == 0, f"{advice}\n{ran.stderr}"
 
 
