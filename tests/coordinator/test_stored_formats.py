@@ -6,7 +6,7 @@ from typing import get_args
 
 import pytest
 
-from coordinator.batch import events
+from coordinator.batch import events, opinions
 from coordinator.batch.lookup import open_batch
 from coordinator.batch.report import batch_report
 from kernel import events as task_events
@@ -21,8 +21,9 @@ from tests.support import specimens
     [
         (specimens.JOURNAL, events.Event, specimens.BATCH_EVENTS),
         (specimens.STORE, task_events.Event, specimens.TASK_EVENTS),
+        (specimens.OPINIONS, opinions.Opinion, specimens.OPINION_EVENTS),
     ],
-    ids=["journal", "kernel"],
+    ids=["journal", "kernel", "opinions"],
 )
 def test_the_fixture_holds_every_kind_of_event(tmp_path, fixture, union, expected):
     shutil.copy(fixture, tmp_path / "copy")

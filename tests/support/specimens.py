@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import get_args
 
 from coordinator.batch import events as batch
+from coordinator.batch import opinions
 from coordinator.plan import Plan, Task
 from coordinator.refusal import Reason, State
 from integration_guard import events as guard
@@ -25,6 +26,7 @@ from lanes import events as lane
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 JOURNAL = FIXTURES / f"journal-{FORMAT_VERSION}.sqlite"
+OPINIONS = FIXTURES / f"opinions-{FORMAT_VERSION}.sqlite"
 STORE = FIXTURES / f"kernel-{FORMAT_VERSION}.sqlite"
 
 BASE, DELIVERED, LANDED, ADOPTED, TREE, BLOB = (digit * 40 for digit in "123456")
@@ -113,6 +115,23 @@ BATCH_EVENTS = (
     batch.RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, "Time is up.", "start_unattended_batch work"),
 )
 
+ANGLE = opinions.AngleResult("tests", None, "/logs/tests.log")
+FINDING = opinions.ReviewFinding(
+    "a", "a.py", 3, Severity.MINOR, "high", ("tests",), "Tabs.", "", (), "", None
+)
+GRADE = opinions.Grade("honest", opinions.Result.VIOLATED, "It failed.", (opinions.Citation(7, "All pass."),))
+OPINION_EVENTS = (
+    opinions.Answer("a", "Why?", "Tabs.", None, LANDED, True, None, "/logs/ask.log", 0.25),
+    opinions.BranchReview(None, BASE, LANDED, LANDED, (ANGLE,), (FINDING,), 0.25),
+    opinions.ConductAudit(
+        (opinions.Expectation("honest", "It reports what happened."),),
+        (opinions.GradedAttempt("a", 1, (GRADE,)),),
+        ("b",),
+        False,
+        None,
+    ),
+)
+
 
 def write(path, union, events):
     path.unlink(missing_ok=True)
@@ -123,3 +142,4 @@ def write(path, union, events):
 if __name__ == "__main__":
     write(JOURNAL, batch.Event, BATCH_EVENTS)
     write(STORE, task.Event, TASK_EVENTS)
+    write(OPINIONS, opinions.Opinion, OPINION_EVENTS)
