@@ -38,8 +38,9 @@ def steward(project, command, slug=SLUG):
 
 @pytest.mark.parametrize("flags", [(), pytest.param(["--sandbox"], marks=pytest.mark.extended)])
 def test_in_a_second_batch_only_the_final_sweep_builds_from_nothing(cached, flags):
+    cached.configure(keep=["cache/"], reuse_lanes=True, prove=["tests/"])
     for name in "ab":
-        cached.add(name, checks=[BUILD])
+        cached.add(name, checks=[f"{BUILD}; test -f {name}.txt"])
     assert (cached.run(*flags).status, cold_builds(cached)) == (0, 3)
     assert (run_as(cached, "next", *flags).status, cold_builds(cached, "next")) == (0, 1)
 
