@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import asynccontextmanager
+from pathlib import Path
 
 import psutil
 import pytest
@@ -212,7 +213,15 @@ async def test_no_argument_authorizes_or_names_a_command(project):
             "status": {"slug"},
             "wait_for_change": {"slug", "cursor", "seconds"},
             "logs": {"slug", "task", "lines"},
-            "retry": {"slug", "task", "note"},
+            "retry": {"slug", "task", "note", "as_is"},
+            "tell": {"slug", "task", "text"},
+            "take": {"slug", "task"},
+            "ask": {"slug", "task", "question"},
+            "review": {"slug", "task"},
+            "revise": {"slug", "task", "note"},
+            "apply": {"slug"},
+            "sync": {"slug"},
+            "import_task_list": {"slug", "file", "tag"},
             "stop": {"slug"},
         }
         for name, value in {"yes": True, "answer": {"start": True}, "host_command": "touch x"}.items():
@@ -220,6 +229,18 @@ async def test_no_argument_authorizes_or_names_a_command(project):
         assert "There is no host" in (await refused(client, host="touch x"))["detail"]
         assert "not a model" in (await refused(client, host="pi", model="--extension=x"))["detail"]
     assert_untouched(project)
+
+
+@pytest.mark.extended
+async def test_an_agent_takes_a_lane_and_hands_it_back(project):
+    project.add("a", checks=["grep mine a.txt"])
+    project.run("--qa-failure-limit", 1)
+    async with connected(Person()) as client:
+        await call(client, "tell", task="a", text="Try harder.")
+        lane = (await call(client, "take", task="a"))["lane"]
+        project.write({"a.txt": "mine\n"}, Path(lane))
+        await call(client, "retry", task="a", as_is=True)
+    assert (project.run().status, project.read("a.txt"), project.starts("a")) == (0, "mine", 1)
 
 
 async def test_nobody_is_asked_about_a_batch_that_cannot_start(project, monkeypatch):
