@@ -7,6 +7,8 @@ find the same boxes in years to come.
 import hashlib
 import json
 import re
+import secrets
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -114,7 +116,7 @@ def name_key(name: str) -> str:
 
 
 def _words(text: str) -> str:
-    return " ".join(text.split())
+    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def _hash(*parts: str) -> str:
@@ -219,6 +221,8 @@ def _markers_end(line: str, start: int) -> int:
 
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _STATUS = re.compile(rf'"status"\s*:\s*({_STRING})|{_STRING}')
+_PLACE = secrets.token_hex(8)
+"""A key that no file has."""
 _CLOSED = ("done", "completed", "complete", "cancelled", "canceled")
 
 
@@ -234,7 +238,7 @@ class _Taskmaster:
             # A parser forgets where a value stood, so each status is given its place first. Numbers stay
             # text, since the subtask 10.10 is not 10.1.
             placed = _STATUS.sub(_with_place, text).removeprefix("\ufeff")
-            data = json.loads(placed, parse_float=str, parse_int=str)
+            data = json.loads(placed, object_hook=_as_place, parse_float=str, parse_int=str)
         except (ValueError, RecursionError) as error:
             raise NoTaskList(f"is not valid JSON: {error}") from None
         is_tagged = isinstance(data, dict) and not isinstance(data.get("tasks"), list)
@@ -250,13 +254,13 @@ class _Taskmaster:
                 parent.details.append(f"- {fields}")
             if not isinstance(fields, dict):
                 continue
-            name = str(fields.get("id", number))
+            name = str(fields.get("id", number)).removesuffix(".0")
             name = f"{parent.id}.{name}" if parent and not name.startswith(f"{parent.id}.") else name
             title = next(filter(None, map(fields.get, ("title", "name", "description", "details"))), None)
             if not isinstance(title, str) or not (parent or fields.keys() & {"id", "status"}):
                 continue
             title, status = title.strip().partition("\n")[0], fields.get("status")
-            start, end, status = status["placed"] if _is_placed(status) else (0, 0, "pending")
+            start, end, status = status if isinstance(status, tuple) else (0, 0, "pending")
             fields["status"] = status = status.strip().lower()
             # Taskmaster leaves the subtasks as they are when it cancels a task.
             is_cancelled = bool(parent and parent.fields["status"].startswith("cancel"))
@@ -271,8 +275,8 @@ class _Taskmaster:
 def _with_place(found: re.Match[str]) -> str:
     if found[1] is None:
         return found[0]
-    return f'"status": {{"placed": [{found.start(1)}, {found.end(1)}, {found[1]}], "": null}}'
+    return f'"status": {{"{_PLACE}": [{found.start(1)}, {found.end(1)}, {found[1]}]}}'
 
 
-def _is_placed(status: Any) -> bool:
-    return isinstance(status, dict) and list(status) == ["placed", ""]
+def _as_place(table: dict[str, Any]) -> object:
+    return tuple(table[_PLACE]) if _PLACE in table else table

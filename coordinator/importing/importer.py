@@ -100,8 +100,8 @@ def import_list(
         ]
         rules = Policy(forbidden=(list_path, source, *NEVER_IN_SCOPE))
         units = Units(items, task_list.sections, finder)
-        documents = _documents(list_path, tracked, is_json=task_list.is_json)
-        writer = TaskWriter(units, finder, list_path, documents, suites, rules, needs.can_grow)
+        documents = _documents(list_path, sorted(tracked), is_json=task_list.is_json)
+        writer = TaskWriter(units, finder, list_path, documents, suites, rules, needs.can_grow, needs.tests)
 
         landed = _landed(repository, layout)
         kept = [task for task in old.tasks if task.id in landed or (task.is_edited and not force)]
@@ -139,6 +139,8 @@ def _read_list(root: Path, file: Path) -> tuple[str, TaskList]:
         task_list = TaskList(read_text(path, MAX_LIST_BYTES))
         if task_list.unclosed:
             raise Fault(f"the {task_list.unclosed} is never closed, and hides the items after it")
+        if path.suffix.lower() == ".json" and not task_list.is_json:
+            raise Fault("is no task list: it must start with `{`, and have no comment or fence before that")
         if not task_list.items:
             raise Fault(
                 "is no task list: it has no " + ("`tasks`" if task_list.is_json else "item with a box")

@@ -81,7 +81,8 @@ _TEST = _any(
     r"^(?!(?:make|fix|implement|add|create|configure|set ?up)\b)(?:[\w-]+ (?:and )?){0,2}test(?:s|ing)?\b"
     r"(?! (?:runner|framework|instruc|infra))",
     r"^(?:write|add|create|implement|update|extend|develop) (?:(?!with |for |to |in |and )\S+ ){0,4}"
-    r"(?:tests?|coverage|test (?:cases?|suite|file))(?:$|[:,(]| (?:for|in|to|that|of|at|on|\w+ing|[-(`]|\S+/))",
+    r"(?:tests?|coverage|test (?:cases?|suite|file))"
+    r"(?:$|[:,(]| (?:for|in|to|that|of|at|on|\w+ing|[-(`]|\S+/))",
     "编写.{0,6}测试|(?:单元|集成|性能|契约)测试(?!的)|テスト(?:の?(?:実装|作成|追加|更新))?$",
 )
 _DOCUMENT = (
@@ -90,7 +91,8 @@ _DOCUMENT = (
 )
 _CHORE = _any(
     r"^(?:refactor|rename|move|reorganize|restructure|reformat|tidy|clean ?up|code cleanup|translate)\b",
-    r"^(?:remove|delete) (?:\w+ )?(?:dead|unused|duplicated?|duplication|obsolete)\b|^(?:document|research)\b",
+    r"^(?:remove|delete) (?:\w+ )?(?:dead|unused|duplicated?|duplication|obsolete)\b",
+    r"^(?:document|research)\b",
     rf"^(?:(?:update|add|write|create|improve|fix|develop|include) (?:(?!and )\S+ ){{0,3}})?`?{_DOCUMENT}",
     r"\b(?:testing|usage|install\w*) instructions\b|\btypos?\b|\b(?:sample|example) (?:app|project)",
     r"^(?:create|set ?up|initiali[sz]e|scaffold) (?:\S+ ){0,3}"
@@ -116,7 +118,9 @@ _NUMBERING = _any(
 
 def plain_title(title: str) -> str:
     """A heading or title without its numbers, priority, emphasis and emoji."""
-    text = re.sub(r"\((?:Priority: )?P\d\)|\bMVP$|\*\*|[\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]", "", title)
+    text = re.sub(
+        r"\((?:Priority: )?P\d\)|\bMVP$|\*\*|[\u2600-\u27bf\u200d\ufe0f\U0001f300-\U0001faff]", "", title
+    )
     return _NUMBERING.sub("", " ".join(text.split())) or title
 
 

@@ -14,6 +14,7 @@ import tomlkit
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
+from coordinator.fields import NAME_PATTERN
 from coordinator.importing.tasks import EVERYTHING, ImportedTask
 from coordinator.input_faults import Fault
 from coordinator.readers.files import parse_toml
@@ -151,6 +152,8 @@ def _array(key: str, values: Iterable[str], *, is_dense: bool = False) -> str:
 
 def _string(text: str) -> str:
     """With the quotes that need the fewest escapes, since a person is to read it."""
+    if re.fullmatch(NAME_PATTERN, text):  # A plan can have very many of these, and tomlkit is slow.
+        return f'"{text}"'
     text = printable(text)
     if "\n" not in text:
         return tomlkit.string(text, literal="'" not in text and bool({'"', "\\"} & set(text))).as_string()

@@ -29,6 +29,8 @@ class Needs:
     """For the settings that nobody has set."""
     can_grow: bool
     """Whether growth lets a task that names no path reach the code."""
+    tests: list[str]
+    """Where a task that cannot grow may put the test that proves it."""
     uncovered: list[str]
     """Folders in which the list works, and into which no task may grow."""
 
@@ -46,7 +48,9 @@ def needs_of(root: Path, settings: Settings, tracked: Collection[str], named: It
     uncovered = {
         f"{path.partition('/')[0]}/" for path in planned if path[0] != "." and not growth.covers(path)
     }
-    return Needs(values, bool(settings.max_growth) and any(map(growth.covers, code)), sorted(uncovered))
+    can_grow = bool(settings.max_growth) and any(map(growth.covers, code))
+    tests = [] if can_grow else list(values.get("prove", settings.prove))
+    return Needs(values, can_grow, tests, sorted(uncovered))
 
 
 def add_settings(root: Path, values: dict[str, list[str]]) -> None:

@@ -18,7 +18,7 @@ _CLAUSE = re.compile(
 )
 _NUMBERS = re.compile(
     r"(?i)(?:depends on|dependencies|blocked by|(?:after|requires)(?= tasks? ))[:*_ ]*"
-    r"((?:(?:tasks? |and |[#, ])*\d+(?:\.\d+)*)+)(?![\w-]| [a-z])"
+    r"((?:(?:tasks? |and |[#, ])*+\d++(?:\.\d++)*+)+)(?![\w-]| [a-z])"
 )
 _COMES_FIRST = re.compile(r"(?i)\b(?:blocks?|before)\b|→|-+>|在(?=.*之前)")
 _ABOUT_ORDER = re.compile(r"(?i)dependenc|依赖|依存")
@@ -55,7 +55,7 @@ class StatedOrder:
         if item.fields:
             names = item.fields.get("dependencies")
             return (
-                [each for name in names for each in self._named(item, str(name))]
+                [each for name in names for each in self._named(item, str(name).removesuffix(".0"))]
                 if isinstance(names, list)
                 else []
             )

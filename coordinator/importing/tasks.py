@@ -48,6 +48,7 @@ class TaskWriter:
     checks: Sequence[str]
     rules: Policy
     can_grow: bool
+    tests: Sequence[str]
     told: set[Item] = field(default_factory=set)
     """The items whose text is in a goal already. A parent's is in that of its first step."""
 
@@ -59,10 +60,13 @@ class TaskWriter:
         kinds = {self.units.kinds[step] for step in steps}
         named = {} if unit.for_a_person else self._named_checks(shown)
         label, headline, titled = self._headline(unit, steps)
+        scope = self._scope(shown, family, is_manual=bool(unit.for_a_person))
+        if Kind.WORK in kinds and not unit.for_a_person and scope != [EVERYTHING]:
+            scope += [entry for entry in self.tests if entry not in scope]
         return ImportedTask(
             id=_task_id(label, headline),
             goal=self._goal(headline, shown, family, is_first_item=titled is shown[0]),
-            scope=self._scope(shown, family, is_manual=bool(unit.for_a_person)),
+            scope=scope,
             checks=[] if any(map(runs_tests, named)) else list(self.checks),
             named_checks=named,
             ticks=[each.name for each in family if each.is_open],
@@ -182,7 +186,7 @@ def _task_id(label: str, headline: str) -> str:
     text = re.sub(r"(?:[\w.-]+/)*([\w-]+)\.[a-z]{1,4}\b| \([^()]*\)$", r"\1", headline[:300], flags=re.ASCII)
     words = [word for word in re.split(r"[-._]+", id_part(text).lower()) if word and word not in _FILLERS]
     words = words[1:] if words[1:] and words[0] in _VERBS else words
-    number = re.sub(r"\.+", ".", id_part(label).lower())[:20]
+    number = re.sub(r"\.+", ".", id_part(label).lower())[:20].strip("._-")
     if not words:
         return f"item-{number}".rstrip("-.")
     return "-".join(filter(None, (number, *words[:4])))[:60].rstrip("-")

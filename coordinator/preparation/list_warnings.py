@@ -33,4 +33,4 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
         )
     done = [task_id for task_id, found in items.items() if all(each and not each.is_open for each in found)]
     if done and prepared.starts_at_head:
-        yield f"{plan.task_list} has the items of these tasks as done already: {listed(done, 5)}. Run {again}."
+        yield f"{plan.task_list} has these tasks' items as done already: {listed(done, 5)}. Run {again}."

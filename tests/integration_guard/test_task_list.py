@@ -81,7 +81,8 @@ def test_items_with_one_title_are_told_apart_by_their_headings():
 
 
 def test_taskmaster_has_only_the_one_status_changed():
-    task = '{"id": 1, "title": "A", "details": "say \\"status\\": \\"pending\\"", "status" :"%s", "subtasks": [%s]}'
+    task = '{"id": 1, "title": "A", "details": "say \\"status\\": \\"pending\\"", '
+    task += '"status" :"%s", "subtasks": [%s]}'
     parts = (
         '{"id": 1.1, "title": "B", "status": "cancelled"},\r\n\t{"id": 1.10, "title": "C", "status": "%s"}'
     )

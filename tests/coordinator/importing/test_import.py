@@ -314,6 +314,16 @@ def test_what_cannot_be_imported_is_refused_with_its_cause(project, text, cause)
     assert project.git("status", "--porcelain") == ""
 
 
+def test_a_task_that_cannot_grow_may_write_the_test_that_proves_it(project):
+    project.commit(CODE | {"laneway.toml": "grow_into = []\n"})
+    tasks = imported(project, "- [ ] Sell tea in app.py\n- [ ] Update README.md\n")
+    assert [task["scope"] for task in tasks.values()] == [["src/app.py", "tests/"], ["README.md"]]
+
+
+def test_numbers_in_prose_take_no_time_to_read(project):
+    assert len(imported(project, f"- [ ] It depends on {'1' * 100}a, {'2 ' * 200}2a\n")) == 1
+
+
 def test_a_plan_that_was_not_imported_is_not_replaced(project):
     project.add("a")
     assert "was not imported" in refused(Reason.INVALID_REQUEST, imported, project, "- [ ] Tea").detail
