@@ -4,7 +4,6 @@ Every task is there in full. The overview has a bounded length, and comes last t
 """
 
 import json
-import re
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -130,8 +129,7 @@ def _text_of(task: Task) -> Iterator[Line]:
     if task.intent.subject:
         yield from _field("commit", task.intent.subject)
     if ticks := task.intent.ticks:
-        names = (re.sub(r" #\w{8}$", "", name) for name in ticks.items)
-        yield from _field("ticks", _folded(f"{', '.join(names)} in {ticks.path}"))
+        yield from _field("ticks", f"{count(len(ticks.items), 'item')} in {ticks.path}")
     if task.blocked_by:
         yield from _field("needs", _folded(", ".join(task.blocked_by)))
 
