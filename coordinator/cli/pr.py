@@ -113,7 +113,7 @@ def _publish(
 
 
 def _forget_tokens(slug: str) -> None:
-    """No agent inherits one, but a check would, and could print it. Only a plan on GitHub still needs it."""
+    """Agents and checks would inherit it, and could push or print it. Only a plan on GitHub needs it."""
     from coordinator.github.client import TOKEN_VARIABLES
 
     with open_batch(slug, None) as journal:

@@ -25,8 +25,6 @@ from lanes.workspaces.shared_installs import shared_installs
 
 _KILLED = 128 + signal.SIGKILL
 """The status of a shell, or of the sandbox, whose program was killed, as for lack of memory."""
-# They are there for `laneway pr` and for plans on GitHub. With one, an agent could push or merge.
-_GITHUB_TOKENS = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN")
 
 
 class Workspace:
@@ -51,7 +49,6 @@ class Workspace:
         env = await run_sync(
             lambda: {**self.context.env, **self.own_environment(), **self.context.repository.agent_identity}
         )
-        env = {name: value for name, value in env.items() if name not in _GITHUB_TOKENS}
         return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
 
     def restore(self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False) -> None:
