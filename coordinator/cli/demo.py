@@ -1,27 +1,30 @@
 """`laneway demo`."""
 
+import io
 import os
 import shlex
 import tempfile
+import time
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 
 from coordinator.batch.events import ChildEvicted
-from coordinator.batch.lookup import open_batch
+from coordinator.batch.lookup import current_report, open_batch
+from coordinator.cli.import_list import import_
+from coordinator.cli.rebuild import sync
 from coordinator.cli.run import run
 from coordinator.demo import repository
-from coordinator.demo.script import SLUG
+from coordinator.demo.script import LIST, SLUG, Script
 from coordinator.refusal import Reason, Refusal
+from coordinator.views.terminal.background_output import write_in_background
 from coordinator.views.terminal.streams import say, show
 from lanes.git.location import require_git
 from lanes.git.program import Git
 
-_OPENING = """\
-The agents in this demo are scripts, so it needs no account. Everything else is a real batch.
-Four tasks change a small program. `rename-fmt` renames a function while `budgets` starts to call it:
-each passes its checks alone, and together they break.
-"""
+_OPENING = "The agents in this demo are scripts, so it needs no account. The rest is real."
+_CHECK = "python3 main.py expenses.csv"
 
 
 @click.command(epilog="Example: laneway demo --dir ~/laneway-demo")
@@ -30,32 +33,71 @@ each passes its checks alone, and together they break.
 )
 @click.option("--fast", is_flag=True, help="The agents do not pause between their steps.")
 def demo(folder: Path | None, fast: bool) -> int:
-    """Run a batch with scripted agents in a scratch repository, and watch the guard catch a bad merge."""
+    """Watch scripted agents turn a task list into a checked branch, in a scratch repository."""
     require_git(os.environ)
     if folder and folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         detail = f"{folder} is not an empty folder."
         raise Refusal(Reason.INVALID_REQUEST, detail, "Name a new one, or leave out --dir.")
     folder = (folder or Path(tempfile.mkdtemp(prefix="laneway-demo-"))).resolve()
     env = repository.environment(folder, os.environ)
-    root = repository.build(folder, 0 if fast else 0.9, env)
+    pace = 0 if fast else 0.9
+    root = repository.build(folder, pace, env)
     os.environ.clear()
     os.environ.update(env)
     os.chdir(root)
+    write_in_background()  # Before `_call` replaces the streams for a while.
     say(_OPENING)
-    status: int = run.main([SLUG, "--yes"], standalone_mode=False)
-    if status == 0:
-        _explain_result(root)
+
+    _step(f"A list goes in. This is {LIST}, without its details:")
+    say("\n".join(line for line in (root / LIST).read_text().splitlines() if line.startswith("- ")))
+    _call(import_, LIST, "--slug", SLUG, "--check", _CHECK, lines=1)
+    time.sleep(3 * pace)
+
+    _step(
+        "Agents work on it side by side. `rename-fmt` must change a file that the\n"
+        "   list forgot. `budgets` starts to call the function that it renames: each\n"
+        "   passes its checks alone, and together they break."
+    )
+    if status := _call(run, SLUG, "--yes"):
+        return status
+    time.sleep(2 * pace)
+
+    _step("A colleague commits to main. The branch is rebuilt on it, with no agent.")
+    repository.commit(root, Script.load().colleague, "Note the books", env)
+    if status := _call(sync, SLUG, "--run"):
+        return status
+    time.sleep(2 * pace)
+    _explain_result(root)
+    return 0
+
+
+def _step(text: str) -> None:
+    say(f"\n== {text}")
+
+
+def _call(command: click.Command, *arguments: str, lines: int = 0) -> int:
+    """Run one of Laneway's commands. Show only the first `lines` of its closing text, unless it fails."""
+    say(f"$ {shlex.join(['laneway', command.name or '', *arguments])}")
+    with redirect_stdout(io.StringIO()) as closing:
+        status = int(command.main(list(arguments), standalone_mode=False) or 0)
+    for line in closing.getvalue().splitlines()[: None if status else lines]:
+        say(line)
     return status
 
 
 def _explain_result(root: Path) -> None:
     events: list[object] = []
     with open_batch(SLUG, root, lambda entry, _: events.append(entry.event)) as journal:
-        branch = journal.layout.branch
+        branch, children = journal.layout.branch, current_report(journal).children
+    _step("A clean branch comes out. Every commit passed its checks in a fresh checkout.")
+    say(f"$ git log --oneline main..{branch}")
+    show(Git.at(root, os.environ).text("log", "--format=%h %s", f"main..{branch}") + "\n")
+    for child in children:
+        if child.grown:
+            show(f"The scope of `{child.task_id}` grew by {', '.join(child.grown)}.")
     for event in events:
         if isinstance(event, ChildEvicted):
             error = next((line for line in event.failure.detail.splitlines() if "Error:" in line), "")
-            show(f"\nThe guard kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
-    log = Git.at(root, os.environ).text("log", "--format=  %h %s", f"main..{branch}")
-    show(f"\nOn {branch}, every commit passed its checks in a clean checkout:\n{log}")
-    show(f"\nThe repository stays, to look around in or delete: cd {shlex.quote(str(root))}")
+            show(f"The guard kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
+    show("\nThe repository stays, to look around in or delete:")
+    show(f"  cd {shlex.quote(str(root))} && laneway status {SLUG}")

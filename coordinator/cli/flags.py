@@ -17,7 +17,7 @@ _METAVARS = {
         *("max_time", "max_wait", "cluster_wait"),
     ),
     "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "final_checks", "notify"),
-    "PATH": ("copy", "keep", "prove", "shared_paths", "protect", "setup_inputs"),
+    "PATH": ("copy", "keep", "prove", "shared_paths", "union_paths", "grow_into", "protect", "setup_inputs"),
     "NAME": (
         *("host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"),
         *("review_angles", "unset"),
@@ -28,6 +28,41 @@ _METAVARS = {
     "DIR": ("lanes_dir",),
     "ADDRESS": ("check_cluster",),
 }
+_SECTIONS = {
+    "Agents": "host model effort max_parallel host_args host_command fallback escalation",
+    "Budgets and limits": (
+        "max_cost max_time max_children max_wait host_timeout idle_timeout qa_failure_limit repair_rounds"
+    ),
+    "What a task may change": "grow_into max_growth overlap shared_paths union_paths protect",
+    "Checks": "guard_checks final_checks final_timeout prove recheck check_jobs sandbox",
+    "Checkouts": "setup setup_inputs setup_timeout copy keep reuse_lanes lanes_dir allow_dirty steward",
+    "Review": (
+        "reviewer_host reviewer_model reviewer_effort reviewer_args reviewer_command "
+        "review_angles review_directive"
+    ),
+    "Commits": "commit_subject sign_off audit",
+    "GitHub and notifications": "carrier close_issues notify",
+    "Checks on a cluster": "check_cluster cluster_wait copy_to_cluster",
+}
+
+
+class CommandWithSettings(click.Command):
+    """Its help lists the settings by topic, after the options that are its own."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
+        rows = {each.name: row for each in options if (row := each.get_help_record(ctx))}
+        sections = {heading: [rows.pop(key) for key in keys.split()] for heading, keys in _SECTIONS.items()}
+        with formatter.section("Options"):
+            formatter.write_dl(list(rows.values()))
+        formatter.write_paragraph()
+        formatter.write_text(
+            "The rest are settings. Each is also a key of laneway.toml: --max-cost is max_cost. "
+            "A switch has a --no- form."
+        )
+        for heading, section in sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([(flag.partition(" / ")[0], text) for flag, text in section])
 
 
 def setting_flags(*names: str) -> Callable[[F], F]:
@@ -56,7 +91,7 @@ def _option(key: str, field: FieldInfo) -> Callable[[F], F]:
     if bool in kinds:
         return click.option(f"{flag}/--no-{flag[2:]}", key, default=None, help=text)
     if get_origin(field.annotation) is tuple:
-        return click.option(flag, key, multiple=True, metavar=metavar, help=f"{text} May be repeated.")
+        return click.option(flag, key, multiple=True, metavar=metavar, help=f"{text} Repeatable.")
     if field.default is not None:
         text += f"  [default: {field.default}]"
     if get_origin(field.annotation) is Literal:

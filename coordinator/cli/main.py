@@ -14,53 +14,72 @@ from coordinator.views.terminal.streams import say
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# name: (module and attribute, summary)
+# Under each heading, name: (module and attribute, summary). A summary fits in one line of 80 columns.
 _LANEWAY = {
-    "run": ("run:run", "Start a batch, or resume it."),
-    "plan": ("plan:plan", "Validate a plan, and show what can run together."),
-    "status": ("status:status", "Show where a batch stands."),
-    "logs": ("logs:logs", "Show what a child's agent and checks printed."),
-    "report": ("report:report", "Write up a batch as a page, as Markdown or as JUnit XML."),
-    "retry": ("decisions:retry", "Make a parked child runnable again."),
-    "tell": ("stepping_in:tell", "Give a child's agent an instruction, also while it works."),
-    "take": ("stepping_in:take", "Stop a child's agent, and take over its lane and its conversation."),
-    "approve": ("decisions:approve", "Let a critical child run, or a protected change land."),
-    "finding": ("finding:finding", "List what reviewers found, and refute or waive it."),
-    "check": ("check:check", "Run the landed children's checks on any commit."),
-    "pr": ("pr:pr", "Push a batch and open its pull request, or act on its feedback."),
-    "state": ("state:state", "Move a batch to another clone, as between CI jobs."),
-    "audit": ("audit:audit", "Verify a batch's commits, or have its agents' conduct graded."),
-    "ask": ("opinions:ask", "Ask a question about a child, without disturbing its agent."),
-    "review": ("opinions:review", "Have the whole branch reviewed. It blocks nothing."),
-    "tabs": ("tabs:tabs", "Open a tmux window for the live view, and one for each child."),
-    "skip": ("decisions:skip", "Give up a child and its dependents."),
-    "stop": ("decisions:stop", "Stop a running batch."),
-    "abandon": ("decisions:abandon", "Retire a batch, so that its name can start again."),
-    "apply": ("apply:apply", "Authorize an edited plan, also while its batch runs."),
-    "sync": ("rebuild:sync", "Rebuild a batch on its base branch as that is now."),
-    "revise": ("rebuild:revise", "Send a landed task back to its agent, with a note."),
-    "drop": ("rebuild:drop", "Take a landed task off the branch."),
-    "init": ("init:init", "Write a laneway.toml for this repository, and an example plan."),
-    "doctor": ("doctor:doctor", "Check that a batch can run here."),
-    "draft": ("draft:draft", "Have an agent draft a plan."),
-    "import": ("import_list:import_", "Write a plan from a task list, with no agent."),
-    "skill": ("skill:skill", "Teach your own agent to write plans."),
-    "mcp": ("mcp:mcp", "Let your own agent start and follow batches."),
-    "demo": ("demo:demo", "Try Laneway with scripted agents. Needs no account."),
-    "schema": ("schema:schema", "Print the JSON Schema of a plan, the settings or the report."),
-    "completion": ("completion:completion", "Print the completion script for bash, zsh or fish."),
+    "Start here": {
+        "init": ("init:init", "Write a laneway.toml for this repository."),
+        "import": ("import_list:import_", "Write a plan from a task list that you have."),
+        "draft": ("draft:draft", "Have an agent write a plan from your request."),
+        "run": ("run:run", "Start the plan's batch, or resume it."),
+        "pr": ("pr:pr", "Open its pull request, or act on the feedback there."),
+    },
+    "Before a run": {
+        "demo": ("demo:demo", "Watch a batch with scripted agents. Needs no account."),
+        "doctor": ("doctor:doctor", "Check that a batch can run here."),
+        "plan": ("plan:plan", "Validate a plan, and show what can run together."),
+    },
+    "While it runs": {
+        "status": ("status:status", "Show where a batch stands."),
+        "logs": ("logs:logs", "Show what a task's agent and checks printed."),
+        "tabs": ("tabs:tabs", "Open a tmux window for each task."),
+        "tell": ("stepping_in:tell", "Give a task's agent an instruction."),
+        "take": ("stepping_in:take", "Take over a task's files and its agent's conversation."),
+        "apply": ("apply:apply", "Authorize your edits of the plan."),
+        "stop": ("decisions:stop", "Stop the batch. `run` resumes it."),
+    },
+    "When a task waits for you": {
+        "ask": ("opinions:ask", "Ask a second agent what happened."),
+        "retry": ("decisions:retry", "Run the task again, with a note or with your own fix."),
+        "approve": ("decisions:approve", "Let a critical task run, or a protected change land."),
+        "finding": ("finding:finding", "List what reviewers found, and refute or waive it."),
+        "skip": ("decisions:skip", "Give up the task and its dependents."),
+    },
+    "Read the result": {
+        "report": ("report:report", "Write up a batch as a page, as Markdown or as JUnit XML."),
+        "review": ("opinions:review", "Have the whole branch reviewed. It blocks nothing."),
+        "check": ("check:check", "Run the landed tasks' checks on any commit."),
+        "audit": ("audit:audit", "Verify the commits, or have the agents' conduct graded."),
+    },
+    "Change the result": {
+        "sync": ("rebuild:sync", "Rebuild the branch after its base, such as main, has moved."),
+        "revise": ("rebuild:revise", "Send a landed task back to its agent, with a note."),
+        "drop": ("rebuild:drop", "Take a landed task off the branch."),
+        "abandon": ("decisions:abandon", "Retire a batch, so that its name can start again."),
+    },
+    "Connect other tools": {
+        "skill": ("skill:skill", "Teach your own agent to write plans."),
+        "mcp": ("mcp:mcp", "Let your own agent start and follow batches."),
+        "state": ("state:state", "Move a batch to another clone, as between CI jobs."),
+        "schema": ("schema:schema", "Print the JSON Schema of a plan, the settings or the report."),
+        "completion": ("completion:completion", "Print the completion script for bash, zsh or fish."),
+    },
 }
 _STEWARD = {
-    "provision": ("steward:provision", "Make the lanes that a batch has asked for."),
-    "list": ("steward:list_", "Show a batch's lanes, and which are safe to release."),
-    "release": ("steward:release", "Remove the lanes whose work has landed."),
+    "Commands": {
+        "provision": ("steward:provision", "Make the lanes that a batch has asked for."),
+        "list": ("steward:list_", "Show a batch's lanes, and which are safe to release."),
+        "release": ("steward:release", "Remove the lanes whose work has landed."),
+    }
 }
 
 
 class LazyGroup(click.Group):
-    def __init__(self, name: str, table: Mapping[str, tuple[str, str]], help: str) -> None:
-        super().__init__(name, help=help, epilog=f"Example: {name} {next(iter(table))} parser")
-        self._table = table
+    def __init__(
+        self, name: str, sections: Mapping[str, Mapping[str, tuple[str, str]]], help: str, example: str
+    ) -> None:
+        super().__init__(name, help=help, epilog=f"Example: {name} {example}")
+        self._sections = sections
+        self._table = {name: entry for section in sections.values() for name, entry in section.items()}
         _with_version(self)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -70,8 +89,10 @@ class LazyGroup(click.Group):
         return _load(self._table[cmd_name][0]) if cmd_name in self._table else None
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in self._table.items()])
+        width = max(map(len, self._table))
+        for heading, section in self._sections.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in section.items()])
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> list["CompletionItem"]:
         """Use the table. click would load every command for its summary, at each press of Tab."""
@@ -118,12 +139,12 @@ def laneway() -> None:
     summary = (
         "Hand a plan of coding tasks to AI agents, and get back one branch on which every commit was checked."
     )
-    _exit_with(lambda: LazyGroup("laneway", _LANEWAY, summary), "laneway")
+    _exit_with(lambda: LazyGroup("laneway", _LANEWAY, summary, "run --help"), "laneway")
 
 
 def lane_steward() -> None:
     summary = "Make, list and remove the worktrees in which a batch's tasks are done."
-    _exit_with(lambda: LazyGroup("lane-steward", _STEWARD, summary), "lane-steward")
+    _exit_with(lambda: LazyGroup("lane-steward", _STEWARD, summary, "provision parser"), "lane-steward")
 
 
 def start_unattended_batch() -> None:

@@ -8,7 +8,7 @@ import click
 
 from coordinator.actions.rehearsal import CheckOutcome, Rehearsal, rehearse
 from coordinator.cli.arguments import slug_argument
-from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.flags import CommandWithSettings, given_settings, setting_flags
 from coordinator.cli.output import json_option, show_json
 from coordinator.cli.scratch_checks import evidence, until_signal
 from coordinator.preparation.preflight import check_plan
@@ -21,7 +21,7 @@ from coordinator.views.terminal.streams import say, send, show
 from lanes.text import one_line
 
 
-@click.command(epilog="Example: laneway plan parser --max-parallel 4")
+@click.command(cls=CommandWithSettings, epilog="Example: laneway plan parser --max-parallel 4")
 @slug_argument
 @click.option("--mermaid", "as_mermaid", is_flag=True, help="Print only the dependency graph, for Mermaid.")
 @click.option(

@@ -13,7 +13,7 @@ from coordinator.batch.journal import Listener
 from coordinator.batch.lookup import open_batch
 from coordinator.batch.report import Report
 from coordinator.cli.arguments import slug_argument
-from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.flags import CommandWithSettings, given_settings, setting_flags
 from coordinator.cli.output import events_option, json_option, may_be_live, refuse_both, with_events
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
@@ -22,7 +22,7 @@ from coordinator.views.styles import render, wants_colour
 from coordinator.views.terminal.background_output import give_up_on_readers_after, write_in_background
 from coordinator.views.terminal.progress import opening_line
 from coordinator.views.terminal.streams import say, send
-from coordinator.views.terminal.summary import headline, summary
+from coordinator.views.terminal.summary import can_push, headline, summary
 
 if TYPE_CHECKING:
     from coordinator.preparation.prepared_run import PreparedRun
@@ -34,7 +34,9 @@ approve_digest_option = click.option(
 )
 
 
-@click.command(epilog="Example: start_unattended_batch parser --max-parallel 4 --host claude-code")
+@click.command(
+    cls=CommandWithSettings, epilog="Example: laneway run parser --max-parallel 4 --host claude-code"
+)
 @slug_argument
 @yes_option
 @approve_digest_option
@@ -51,7 +53,11 @@ def run(
     as_json: bool,
     **flags: object,
 ) -> int:
-    """Start the batch for the plan docs/initiatives/SLUG.toml, or resume it."""
+    """Start the batch for the plan docs/initiatives/SLUG.toml, or resume it.
+
+    It shows the plan and asks once. After `laneway init`, it needs no flag. `laneway run` and
+    `start_unattended_batch` are the same command.
+    """
     write_in_background()
     _end_as_on_ctrl_c()
     refuse_both(events, as_json)
@@ -125,8 +131,8 @@ def _show_summary(slug: str, report: Report) -> None:
     history = History()  # From the journal's start: earlier runs are part of the batch.
     colour = wants_colour(sys.stdout)
     try:
-        with open_batch(slug, None, history.on_event):
-            text = summary(report, history, colour=colour)
+        with open_batch(slug, None, history.on_event) as journal:
+            text = summary(report, history, colour=colour, offer_pr=can_push(journal, report))
     except Refusal:
         # `abandon` may have moved the journal, or the current folder may have gone. The result still holds.
         text = render([headline(report)], colour=colour)

@@ -1,11 +1,12 @@
 """The scratch repository in which the demo runs."""
 
-import json
 import os
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
+
+import tomlkit
 
 from coordinator.demo.script import Script
 from lanes.git.program import Git
@@ -24,16 +25,24 @@ def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
     """Make the repository in `folder`, and return its root."""
     root = folder / "expenses"
     agent = shlex.join([sys.executable, "-I", "-m", "coordinator.demo.script", str(pace)])
-    settings = (
-        f'max_parallel = 3\nlanes_dir = "../lanes"\nhost_command = {json.dumps(agent, ensure_ascii=False)}\n'
-    )
-    for name, text in (Script.load().files | {"laneway.toml": settings}).items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
+    settings = {
+        "host_command": agent,
+        "max_parallel": 3,
+        "lanes_dir": "../lanes",
+        "grow_into": ["*.py"],
+        "audit": "branch",
+        "commit_subject": "{summary}",
+    }
+    root.mkdir(parents=True)
+    Git.at(root, env).run("init", "--initial-branch=main")
+    commit(root, Script.load().files | {"laneway.toml": tomlkit.dumps(settings)}, "Sum expenses", env)
+    return root
+
+
+def commit(root: Path, files: Mapping[str, str], subject: str, env: Mapping[str, str]) -> None:
+    """Write `files`, and commit them to the branch that is checked out."""
+    for name, text in files.items():
         (root / name).write_text(text)
     git = Git.at(root, env)
-    git.run("init", "--initial-branch=main")
-    git.run("add", "--all")
-    git.run(
-        "-c", "user.name=Laneway", "-c", "user.email=demo@laneway.invalid", "commit", "-m", "Sum expenses"
-    )
-    return root
+    git.run("add", "--", *files)
+    git.run("-c", "user.name=Laneway", "-c", "user.email=demo@laneway.invalid", "commit", "-m", subject)

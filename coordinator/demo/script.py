@@ -10,6 +10,7 @@ from importlib.resources import files
 from pathlib import Path
 
 SLUG = "expenses"
+LIST = "TODO.md"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Step:
 @dataclass(frozen=True)
 class Script:
     files: dict[str, str]
+    colleague: dict[str, str]
+    subjects: dict[str, str]
     attempts: dict[str, list[list[Step]]]
 
     @classmethod
@@ -42,18 +45,20 @@ class Script:
             task_id: [[Step(**step) for step in attempt["steps"]] for attempt in each]
             for task_id, each in data["attempts"].items()
         }
-        return cls(data["files"], attempts)
+        return cls(data["files"], data["colleague"], data["subjects"], attempts)
 
 
 def _has_landed(task_id: str) -> bool:
-    log = ["git", "log", "--format=%s", f"imm-batch/{SLUG}", "--"]
-    return f"imm({task_id}):" in subprocess.run(log, capture_output=True, text=True, check=True).stdout
+    log = ["git", "log", "--format=%(trailers:key=Laneway-Task)", f"imm-batch/{SLUG}", "--"]
+    return task_id in subprocess.run(log, capture_output=True, text=True, check=True).stdout
 
 
 def main() -> None:
-    attempts = Script.load().attempts[os.environ["LANEWAY_TASK_ID"]]
+    script, task_id = Script.load(), os.environ["LANEWAY_TASK_ID"]
+    attempts = script.attempts[task_id]
     for step in attempts[min(int(os.environ["LANEWAY_ATTEMPT"]), len(attempts)) - 1]:
         step.perform(pace=float(sys.argv[1]))
+    Path(os.environ["LANEWAY_MESSAGE_FILE"]).write_text(script.subjects[task_id])
 
 
 if __name__ == "__main__":

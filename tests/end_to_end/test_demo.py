@@ -5,6 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from coordinator.demo.script import Script
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -20,9 +22,15 @@ def test_the_guard_catches_the_bad_merge_and_the_program_works(project):
     assert "are scripts" in ran.stderr
     assert "The guard kept `budgets` off the branch" in ran.stdout
     assert "module 'money' has no attribute 'fmt'" in ran.stdout
-    project.git("switch", "--quiet", "imm-batch/expenses", cwd=folder / "expenses")
-    printed = project.call(sys.executable, "main.py", "expenses.csv", cwd=folder / "expenses").stdout
-    assert printed == "travel    $40.00\nfood      $19.75\nfood is $4.75 over budget\n"
+    assert "The scope of `rename-fmt` grew by table.py" in ran.stdout
+    root = folder / "expenses"
+    subjects = project.git("log", "--format=%s", "main..imm-batch/expenses", cwd=root).splitlines()
+    assert sorted(subjects) == sorted(Script.load().subjects.values())
+    project.git("switch", "--quiet", "imm-batch/expenses", cwd=root)
+    printed = project.call(sys.executable, "main.py", "expenses.csv", cwd=root).stdout
+    # The books are the colleague's, on main.
+    assert printed == "books    $120.00\ntravel    $40.00\nfood      $19.75\nfood is $4.75 over budget\n"
+    assert ((root / "TODO.md").read_text().count("- [x]"), (root / ".imm").exists()) == (4, False)
 
     again = project.call("laneway", "demo", "--dir", folder)
     assert (again.status, "is not an empty folder" in again.stderr) == (2, True)

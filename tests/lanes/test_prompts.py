@@ -91,6 +91,15 @@ def test_other_tasks_are_mentioned_only_if_some_have_landed(tmp_path):
     assert told == [False, True]
 
 
+def test_a_task_under_revision_is_told_that_it_had_landed(tmp_path):
+    reopened = after(CHECKED, events.Settled(), events.Reopened("c" * 40, files("1")))
+    record = after(
+        reopened, events.Decided(events.Decision(Verb.RETRY, note="Teal.")), events.AttemptStarted()
+    )
+    prompt = executor_prompt(record, Policy(), tmp_path, ())
+    assert ("had landed" in prompt, "Teal." in prompt, "cut short" in prompt) == (True, True, False)
+
+
 def test_the_executor_is_told_what_its_scope_does_not_grant_after_all(tmp_path):
     policy = Policy(protected=("tests/",), forbidden=("src/vendor", "elsewhere"))
     prompt = executor_prompt(enrolled(), policy, tmp_path, ())

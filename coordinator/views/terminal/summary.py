@@ -1,5 +1,6 @@
 """Where a batch stands, as text. The verdict comes last, so that it stays on the screen."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -26,6 +27,7 @@ from coordinator.views.wording import (
 )
 from kernel.failure import Cause
 from lanes.events import EXECUTOR
+from lanes.git.program import Git
 from lanes.text import listed, one_line
 
 _WIDTH = 80
@@ -43,13 +45,19 @@ def report_now(journal: Journal, history: History) -> Report:
     return report
 
 
+def can_push(journal: Journal, report: Report) -> bool:
+    """Whether the batch has completed, and `laneway pr` has a remote for it. Blocking."""
+    git = Git.at(journal.layout.location.root, os.environ)
+    return report.state is State.COMPLETED and "origin" in git.text("remote").splitlines()
+
+
 def headline(report: Report) -> Line:
     facts = (report.children and tally(child.state for child in report.children), dollars(report.cost_usd))
     figures = "".join(f", {each}" for each in facts if each)
     return [Styled(f"{report.initiative}: ", Tone.STRONG), verdict(report), figures]
 
 
-def summary(report: Report, history: History, *, colour: bool = False) -> str:
+def summary(report: Report, history: History, *, colour: bool = False, offer_pr: bool = False) -> str:
     groups: dict[ChildOutcome, list[ChildReport]] = {outcome: [] for outcome in ChildOutcome}
     for child in report.children:
         groups[ChildOutcome.of(child.state)].append(child)
@@ -65,7 +73,7 @@ def summary(report: Report, history: History, *, colour: bool = False) -> str:
         Board(history).activity(time.time(), _ACTIVITY_LINES) if is_running else (),
         *(_parked(child, min(max(_OUTPUT_LINES // len(parked), 2), 12)) for child in parked),
         (line for outcome in idle for line in _idle(outcome, groups[outcome])),
-        _ending(report, history),
+        _ending(report, history, offer_pr),
     ]
     return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
 
@@ -174,7 +182,7 @@ def _idle(outcome: ChildOutcome, children: Sequence[ChildReport]) -> Iterator[Li
         yield [f"  {listed(rest, 5)}"]
 
 
-def _ending(report: Report, history: History) -> Iterator[Line]:
+def _ending(report: Report, history: History, offer_pr: bool) -> Iterator[Line]:
     slug, branch = report.initiative or "", report.branch
     yield headline(report)
     yield from ([f"  {line}"] for line in detail_lines(report))
@@ -200,8 +208,11 @@ def _ending(report: Report, history: History) -> Iterator[Line]:
     )
     if report.head != report.base_head:
         end = branch if is_unchanged else (report.head or "")[:12]
-        yield _fact("look", f"git log -p {(report.base_head or '')[:12]}..{end} -- :/ ':/!.imm'")
+        paths = "" if history.state.policy.style.audit_branch else " -- :/ ':/!.imm'"
+        yield _fact("look", f"git log -p {(report.base_head or '')[:12]}..{end}{paths}")
         if report.state is State.COMPLETED and is_unchanged:
+            if offer_pr:
+                yield _fact("share", f"laneway pr {slug}")
             yield _fact("merge", f"git merge {branch}")
     if report.state is State.COMPLETED and report.releasable_lanes:
         yield _fact("tidy", f"lane-steward release {slug}")

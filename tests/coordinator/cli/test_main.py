@@ -1,5 +1,6 @@
 """Help, versions and completion, for the three programs."""
 
+import re
 import shlex
 import subprocess
 import sys
@@ -7,8 +8,12 @@ from importlib.metadata import version
 
 import click
 import pytest
+from click.testing import CliRunner
 
 from coordinator.cli import main
+from coordinator.cli.run import run
+from coordinator.readers.settings import flag_of
+from coordinator.settings import Settings
 from tests.support.terminal import open_terminal
 
 PROGRAMS = ("laneway", "start_unattended_batch", "lane-steward")
@@ -22,7 +27,7 @@ def commands_in(group):
 
 @pytest.mark.parametrize(("name", "table"), [("laneway", main._LANEWAY), ("lane-steward", main._STEWARD)])
 def test_every_help_has_an_example_whose_flags_exist(name, table):
-    for command in commands_in(main.LazyGroup(name, table, "")):
+    for command in commands_in(main.LazyGroup(name, table, "", "--help")):
         assert "Example: " in (command.epilog or ""), command.name
         example = command.epilog.partition("Example: ")[2].partition("\n")[0]
         if not isinstance(command, click.Group) and example.startswith(PROGRAMS):
@@ -34,6 +39,20 @@ def test_every_help_has_an_example_whose_flags_exist(name, table):
 def test_each_program_tells_its_version(project, program):
     ran = project.call(program, "--version")
     assert (ran.status, ran.stdout) == (0, f"{program} {version('laneway')}\n")
+
+
+def test_help_begins_with_what_a_new_user_needs_and_loads_no_command():
+    script = "import atexit, sys, coordinator.cli.main as m; atexit.register(print, sys.modules); m.laneway()"
+    shown = subprocess.run([sys.executable, "-c", script, "-h"], capture_output=True, text=True).stdout
+    assert re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)[:5] == ["init", "import", "draft", "run", "pr"]
+    assert set(re.findall(r"'coordinator\.cli\.(\w+)':", shown)) == {"main", "error_handler"}
+
+
+def test_the_help_of_run_has_every_setting_under_a_topic():
+    options, _, topics = CliRunner().invoke(run, ["--help"]).output.partition("The rest are settings.")
+    flags = {flag_of(field.alias or name) for name, field in Settings.model_fields.items()} - {"--unset"}
+    assert set(re.findall(r"^  (--[a-z-]+)", topics, re.MULTILINE)) == flags
+    assert "--yes" in options
 
 
 def test_status_loads_nothing_heavy():
@@ -67,7 +86,7 @@ def test_bash_completes_commands_slugs_and_tasks(started):
     """
     ran = started.call("bash", "-c", script)
     assert (ran.stdout.splitlines(), ran.stderr) == (
-        ["status", "wider work", "lexer parser", "parser", ""],
+        ["status state", "wider work", "lexer parser", "parser", ""],
         "",
     )
 
@@ -76,7 +95,12 @@ def test_bash_completes_commands_slugs_and_tasks(started):
 def test_fish_and_zsh_complete_too(started):
     script = "laneway completion fish | source; complete -C 'laneway sta'; complete -C 'laneway logs work l'"
     offered = started.call("fish", "--no-config", "-c", script).stdout.splitlines()
-    assert offered == ["status\tShow where a batch stands.", "lexer"]
+    assert offered == [
+    assert [each.partition("\t")[0] for each in offered] == ["state", "status", "lexer"]
+    assert "status\tShow where a batch stands." in offered
+        "status\tShow where a batch stands.",
+        "lexer",
+    ]
     with open_terminal(started.root, started.env) as terminal:
         terminal.type("exec zsh -f")
         terminal.type('autoload -U compinit; compinit -uD; eval "$(laneway completion zsh)"; echo ready$?')

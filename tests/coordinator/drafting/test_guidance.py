@@ -40,7 +40,7 @@ def test_the_skill_has_the_header_that_agents_want():
 
 
 def test_the_skill_names_only_commands_that_exist():
-    assert set(re.findall(r"`laneway ([a-z]+)", skill_text())) <= set(main._LANEWAY)
+    assert set(re.findall(r"`laneway ([a-z]+)", skill_text())) <= set().union(*main._LANEWAY.values())
 
 
 def test_the_examples_are_valid(tmp_path):
