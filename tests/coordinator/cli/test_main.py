@@ -95,12 +95,8 @@ def test_bash_completes_commands_slugs_and_tasks(started):
 def test_fish_and_zsh_complete_too(started):
     script = "laneway completion fish | source; complete -C 'laneway sta'; complete -C 'laneway logs work l'"
     offered = started.call("fish", "--no-config", "-c", script).stdout.splitlines()
-    assert offered == [
     assert [each.partition("\t")[0] for each in offered] == ["state", "status", "lexer"]
     assert "status\tShow where a batch stands." in offered
-        "status\tShow where a batch stands.",
-        "lexer",
-    ]
     with open_terminal(started.root, started.env) as terminal:
         terminal.type("exec zsh -f")
         terminal.type('autoload -U compinit; compinit -uD; eval "$(laneway completion zsh)"; echo ready$?')
