@@ -4,6 +4,9 @@ from dataclasses import replace
 import pytest
 
 from coordinator.batch import events
+from coordinator.refusal import State
+from coordinator.views.documents.render import markdown
+from coordinator.views.terminal.summary import summary
 from coordinator.views.time_spent import biggest_saving, describe_time_spent
 from integration_guard.events import ChildLanded
 from kernel.intent import Acceptance
@@ -18,7 +21,11 @@ def with_own_check(name, inputs=None, **options):
     return replace(plain, intent=replace(plain.intent, acceptance=acceptance))
 
 
-def one_by_one(
+def one_by_one(**how):
+    return batch_one_by_one(**how).history
+
+
+def batch_one_by_one(
     *, slots=4, setup=0, agent=10, qa=0, guard=(), inputs=None, scope=None, recheck="affected", **run
 ):
     """Six tasks, each after the other. `guard` has each check on a candidate, with its seconds."""
@@ -33,7 +40,7 @@ def one_by_one(
         for command, seconds in guard:
             batch.tell(CheckEnded(name, command, True, seconds, None, commit_of(name)), after=seconds)
         batch.tell(ChildLanded(name, commit_of(name)))
-    return batch.history
+    return batch
 
 
 def test_each_second_of_a_task_counts_once_though_its_checks_run_side_by_side():
@@ -82,3 +89,10 @@ def test_there_is_no_hint_for_what_is_set_already_or_would_save_little(how):
 def test_a_batch_that_has_not_begun_has_nothing_to_say():
     history = Chronicle([task("a")]).history
     assert (describe_time_spent(history), biggest_saving(history)) == ("", "")
+
+
+def test_the_hint_is_for_the_terminal_and_not_for_a_pull_request():
+    batch = batch_one_by_one(setup=60)
+    batch.end(State.COMPLETED, None)
+    assert "reuse_lanes" in summary(batch.report, batch.history)
+    assert "reuse_lanes" not in markdown(batch.report_data)
