@@ -4,20 +4,11 @@ import click
 
 from coordinator.actions import decisions
 from coordinator.actions.retry import retry as retry_tasks
-from coordinator.batch.report import Report
 from coordinator.cli.arguments import slug_argument, task_argument
+from coordinator.cli.next_run import carry_on
 from coordinator.cli.output import json_option, show_result
-from coordinator.plan import batch_branch, run_command
-from coordinator.refusal import State
+from coordinator.plan import batch_branch
 from coordinator.views.terminal.streams import show
-
-
-def confirm(report: Report, done: str, as_json: bool) -> None:
-    """Say what was done, and how the batch continues."""
-    next_step = f"Next: {run_command(report.initiative or '')}"
-    if report.state is State.RUNNING:
-        next_step = "The running batch takes it from here."
-    show(report.to_json() if as_json else f"{done}\n{next_step}")
 
 
 @click.command(epilog="Example: laneway retry parser cli-carets --note 'Columns count from 1.'")
@@ -33,7 +24,7 @@ def retry(slug: str, task: str | None, everything: bool, note: str, as_is: bool,
         raise click.UsageError("Name one task, or pass --all.")
     report = retry_tasks(slug, task, note=note, as_is=as_is)
     done = "goes to the checks as it is" if as_is else "can run again"
-    confirm(report, f"{task or 'Every parked child'} {done}.", as_json)
+    carry_on(report, f"{task or 'Every parked child'} {done}.", as_json=as_json)
 
 
 @click.command(epilog="Example: laneway approve parser migrate-schema")
@@ -42,7 +33,7 @@ def retry(slug: str, task: str | None, everything: bool, note: str, as_is: bool,
 @json_option
 def approve(slug: str, task: str, as_json: bool) -> None:
     """Let a critical child run, or let a child's change to protected lines land."""
-    confirm(decisions.approve(slug, task), f"{task} is approved.", as_json)
+    carry_on(decisions.approve(slug, task), f"{task} is approved.", as_json=as_json)
 
 
 @click.command(epilog="Example: laneway skip parser cli-carets")
@@ -51,7 +42,7 @@ def approve(slug: str, task: str, as_json: bool) -> None:
 @json_option
 def skip(slug: str, task: str, as_json: bool) -> None:
     """Give up a child and its dependents. Its lane stays, and `retry` brings it back."""
-    confirm(decisions.skip(slug, task), f"{task} is skipped, with whatever depends on it.", as_json)
+    carry_on(decisions.skip(slug, task), f"{task} is skipped, with whatever depends on it.", as_json=as_json)
 
 
 @click.command(epilog="Example: laneway stop parser")

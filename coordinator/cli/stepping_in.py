@@ -10,7 +10,7 @@ import click
 
 from coordinator.actions import stepping_in
 from coordinator.cli.arguments import slug_argument, task_argument
-from coordinator.cli.decisions import confirm
+from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_result
 from coordinator.views.terminal.streams import say, show
 from lanes.git.program import without_repository
@@ -20,10 +20,12 @@ from lanes.git.program import without_repository
 @slug_argument
 @task_argument("task")
 @click.argument("text")
+@run_option
 @json_option
-def tell(slug: str, task: str, text: str, as_json: bool) -> None:
+def tell(slug: str, task: str, text: str, start: bool, as_json: bool) -> int:
     """End a child's attempt at no charge, and start the next with TEXT. Its lane keeps its files."""
-    confirm(stepping_in.tell(slug, task, text), f"The next attempt of {task} starts with this.", as_json)
+    report = stepping_in.tell(slug, task, text)
+    return carry_on(report, f"The next attempt of {task} starts with this.", start=start, as_json=as_json)
 
 
 @click.command(epilog="Example: laneway take parser cli-carets")

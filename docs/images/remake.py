@@ -36,15 +36,18 @@ def photograph_screen(browser, screen, page, picture, theme=THEME):
 def main():
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with open_terminal(folder, dict(os.environ)) as terminal:
+        with open_terminal(folder, dict(os.environ), rows=70) as terminal:
             terminal.run("laneway", "demo", "--dir", "demo")
             screen = terminal.wait_for("turned down", "repair 2.*[A-Z]", "Waiting", colours=True)
             assert terminal.exit_status() == 0
+            whole = terminal.wait_for("The repository stays", colours=True)
             terminal.run("cd", "demo/expenses", then="&& laneway report expenses -o ../../report.html")
             terminal.wait_for("Wrote")
         with open_browser() as browser:
-            after_opening = screen.partition("\n\n")[2]
-            photograph_screen(browser, after_opening, folder / "screen.html", HERE / "live-view.png")
+            story = whole.partition("\n\n")[2].partition("The repository stays")[0]
+            photograph_screen(browser, story, folder / "screen.html", HERE / "demo.png")
+            live = screen[screen.index("$ laneway run") :]
+            photograph_screen(browser, live, folder / "screen.html", HERE / "live-view.png")
             browser.open(folder / "report.html", width=900)
             height = browser.value_of("document.querySelector('footer').offsetTop")
             browser.photograph(HERE / "report.png", width=900, height=height - 8)

@@ -34,6 +34,13 @@ def test_tell_reaches_an_attempt_under_way_and_one_that_has_not_begun(project):
     assert (late.ending, late.json["detail"]) == ((2, "invalid_request"), "a has landed.")
 
 
+def test_tell_can_start_the_run(project):
+    project.add("a", "grep -q teal && echo > a.txt")
+    assert project.run("--qa-failure-limit", 1).status == 3
+    assert project.laneway("tell", "a", "Use teal.", "--run").status == 0
+    assert "a.txt" in project.files()
+
+
 def test_a_taken_lane_is_the_persons_until_its_files_have_landed(project):
     project.configure(escalation=[{"host_command": "echo mine, said the agent > a.txt"}])
     project.add("a", BUSY, checks=["grep mine a.txt"])
