@@ -22,7 +22,7 @@ from coordinator.views.history import History
 from coordinator.views.styles import render, wants_colour
 from coordinator.views.terminal.background_output import write_in_background
 from coordinator.views.terminal.streams import send
-from coordinator.views.terminal.summary import headline, report_now, summary
+from coordinator.views.terminal.summary import can_push, headline, report_now, summary
 
 
 @click.command(epilog="Example: laneway status parser --watch")
@@ -45,8 +45,10 @@ def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
         if watch and current_report(journal).state is State.RUNNING:
             _watch(journal, history, events)
         report = report_now(journal, history)
-    if not events:
-        text = report.to_json() if as_json else summary(report, history, colour=wants_colour(sys.stdout))
+    if as_json:
+        send(sys.stdout, f"{report.to_json()}\n")
+    elif not events:
+        text = summary(report, history, colour=wants_colour(sys.stdout), offer_pr=can_push(journal, report))
         send(sys.stdout, f"{text}\n")
 
 
