@@ -31,7 +31,7 @@ from lanes.git.objects import Objects, is_regular
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.text import listed, one_line
 
-_REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{40,64})\b", re.MULTILINE)
+REVERTS = re.compile(r"^This reverts commit ([0-9a-f]{40,64})\b", re.MULTILINE)
 
 
 class CommitVerdict(StrEnum):
@@ -159,7 +159,7 @@ def _reverts_by_message(
             known[commit.id] = task_id, False
             if (task_id, True) in found.values():
                 found[commit.id] = task_id, False
-        elif (named := _REVERTS.search(commit.message)) and named[1] in known:
+        elif (named := REVERTS.search(commit.message)) and named[1] in known:
             task_id, was_revert = known[named[1]]
             found[commit.id] = known[commit.id] = task_id, not was_revert
     return found

@@ -1,25 +1,23 @@
-"""Commits that are to be made again elsewhere: their changes, and whether a base has them. Blocking."""
+"""Commits that are to be made again elsewhere, and their changes. Blocking."""
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache, partial
 
-from integration_guard.audit import Mismatch, read_claimed, trailer, verify
+from integration_guard.audit import Audited, Mismatch, read_claimed, trailer, verify
+from integration_guard.audit_trail import REVERTS
 from integration_guard.branch import Branch
 from kernel.audit import AUDIT_ROOT, Delivery
 from kernel.events import Described, Enrolled, Reopened, Unsettled
-from kernel.evidence import Change, Snapshot
-from kernel.intent import Ticks
+from kernel.evidence import Change, Snapshot, TreeEntry
 from kernel.record import TaskRecord
 from lanes.commit_message import TASK_TRAILER
+from lanes.git.errors import GitError
 from lanes.git.merge import UnionPaths, merge_onto
-from lanes.git.objects import diff, edit
+from lanes.git.objects import diff, edit, find_file
 from lanes.git.repository import Commit, Repository
-
-_COMMITS_SEARCHED = 2000
-"""Of a new base. An older pick or squash is still noticed if merging the task changes nothing."""
 
 
 def commit_named(repository: Repository, commit: str) -> Commit:
@@ -37,87 +35,83 @@ def paths_of(repository: Repository, commit: Commit) -> tuple[str, ...]:
     return tuple(change.path for change in changes_between(repository, commit.parents[0], commit.id))
 
 
-def files_of(repository: Repository, commit: Commit, ticks: Ticks | None = None) -> Snapshot:
+def files_of(repository: Repository, commit: Commit, task_list: str | None = None) -> Snapshot:
     """The change of `commit` to its first parent as a lane would hold it: without audit records and ticks."""
-    objects, parent = repository.objects, commit.parents[0]
-    changes = changes_between(repository, parent, commit.id)
-    changes = tuple(change for change in changes if not (ticks and change.path == ticks.path))
-    tree = edit(objects, objects.tree_of(parent), {each.path: each.new for each in changes}, force=True)
-    message = f"lane: the files of {commit.id[:12]}\n"
-    return Snapshot(
-        parent, repository.commit_unchecked(tree, parent, message) if changes else parent, tree, changes
+    changes = changes_between(repository, commit.parents[0], commit.id)
+    return _snapshot(
+        repository, commit, commit.parents[0], [each for each in changes if each.path != task_list]
     )
 
 
-def pick(repository: Repository, commit: Commit, head: str, union: UnionPaths) -> str | tuple[str, ...]:
+def _snapshot(repository: Repository, commit: Commit, base: str, changes: Collection[Change]) -> Snapshot:
+    objects = repository.objects
+    tree = edit(objects, objects.tree_of(base), {each.path: each.new for each in changes}, force=True)
+    message = f"lane: the files of {commit.id[:12]}\n"
+    files = repository.commit_unchecked(tree, base, message) if changes else base
+    return Snapshot(base, files, tree, tuple(changes))
+
+
+def pick(branch: Branch, commit: Commit, head: str) -> str | tuple[str, ...]:
     """A person's commit made again on `head`, or `head` if that has its change, or the paths in conflict."""
+    repository = branch.repository
     objects, files = repository.objects, files_of(repository, commit)
-    merged = merge_onto(repository, files, head, union=union)
+    merged = merge_onto(repository, files, head, union=branch.policy.is_union)
     if merged.conflicts:
         return merged.conflicts
-    # A revert takes a record out of the tree. The record is another file by now, so git cannot merge that.
-    changes = diff(objects, objects.tree_of(files.base), objects.tree_of(commit.id))
-    tree = edit(
-        objects, merged.tree, {each.path: None for each in changes if _is_record(each) and not each.new}
-    )
+    # A revert takes a record out of the tree, or puts it back. That is another file by now.
+    records = {
+        each.path: _last_record(repository, each.path, head) if each.new and is_own else each.new
+        for each in filter(_is_record, diff(objects, objects.tree_of(files.base), objects.tree_of(commit.id)))
+        for is_own in [f"/{branch.batch.id}/" in each.path]
+    }
+    tree = edit(objects, merged.tree, records)
     sides = [parent for parent in commit.parents[1:] if not repository.is_ancestor(parent, head)]
     if tree == objects.tree_of(head) and files.changes:
         return head
-    return repository.commit_again(commit.id, tree, [head, *sides])
+
+    def renamed(named: re.Match[str]) -> str:
+        return named[0].replace(named[1], _successor(repository, named[1], branch.batch.base, head))
+
+    return repository.commit_again(commit.id, tree, [head, *sides], REVERTS.sub(renamed, commit.message))
+
+
+def _last_record(repository: Repository, path: str, head: str) -> TreeEntry | None:
+    added = repository.log("--diff-filter=A", "-s", head, paths=[path])
+    return find_file(repository.objects, repository.objects.tree_of(added[-1].id), path) if added else None
+
+
+def _successor(repository: Repository, old: str, base: str, head: str) -> str:
+    """The commit that a rebuild has made of `old`, or else `old`."""
+
+    def name(commit: Commit) -> str:
+        return trailer(commit, TASK_TRAILER) or commit.message.partition("\n")[0]
+
+    if not repository.resolve(old) or repository.is_ancestor(old, head):
+        return old
+    wanted, line = name(commit_named(repository, old)), repository.log("--first-parent", f"{base}..{head}")
+    return next((each.id for each in reversed(line) if name(each) == wanted), old)
 
 
 def is_picked(repository: Repository, commit: Commit, since: str, head: str) -> bool:
     """Whether a commit after `since` is a copy of `commit`, with whatever conflicts resolved."""
-    return _identities(repository, "-1", commit.id) <= _identities(repository, f"{since}..{head}")
+    return identities(repository, "-1", commit.id).keys() <= identities(repository, f"{since}..{head}").keys()
 
 
-def has_same_change(repository: Repository, one: Commit, other: Commit) -> bool:
-    return _patch_id(repository, one.parents[0], one.id) == _patch_id(repository, other.parents[0], other.id)
-
-
-def found_in(repository: Repository, commits: Sequence[Commit], old_base: str, new_base: str) -> set[str]:
-    """Those of `commits` that were merged, picked or squashed into `new_base`. They are in order."""
-    news = (f"--max-count={_COMMITS_SEARCHED}", f"{old_base}..{new_base}")
-    identities, found = _identities(repository, *news), set()
-    for commit in commits:
-        # People use one subject for many commits. A task's names that task.
-        may_be_picked = (
-            trailer(commit, TASK_TRAILER) and _identities(repository, "-1", commit.id) <= identities
-        )
-        if may_be_picked or repository.is_ancestor(commit.id, new_base):
-            found.add(commit.id)
-
-    @cache
-    def paths(old: str, new: str) -> frozenset[str]:
-        return frozenset(change.path for change in changes_between(repository, old, new))
-
-    def squashes() -> dict[frozenset[str], list[list[Commit]]]:
-        """By their paths. A squash holds the first few commits that the base lacked, or a single one."""
-        left, runs = [each for each in commits if each.id not in found], defaultdict(list)
-        for run in (*(left[:end] for end in range(len(left), 1, -1)), *([each] for each in left)):
-            runs[paths(run[0].parents[0], run[-1].id)].append(run)
-        return {changed: each for changed, each in runs.items() if changed}
-
-    patch_id, runs = cache(partial(_patch_id, repository)), squashes()
-    for theirs in (each for each in repository.log(*news) if each.parents and runs):
-        for run in runs.get(paths(theirs.parents[0], theirs.id), ()):
-            if patch_id(run[0].parents[0], run[-1].id) == patch_id(theirs.parents[0], theirs.id):
-                found.update(each.id for each in run)
-                runs = squashes()
-                break
+def identities(repository: Repository, *revisions: str) -> dict[str, list[str]]:
+    """The commits, by what a pick or a rebase keeps of each. Tasks may share a subject and a second."""
+    layout, found = f"--format=%H %ae %at %s %(trailers:key={TASK_TRAILER},valueonly)", defaultdict(list)
+    for line in repository.git.fields("log", "-z", layout, *revisions, "--"):
+        commit, _, identity = line.partition(" ")
+        found[identity].append(commit)
     return found
 
 
-def _identities(repository: Repository, *revisions: str) -> set[str]:
-    """What a pick or a rebase keeps of each commit."""
-    return set(repository.git.fields("log", "-z", "--format=%ae %at %s", *revisions, "--"))
-
-
-def _patch_id(repository: Repository, old: str, new: str) -> str:
-    """The same for the same added and deleted lines, wherever in their files they are."""
-    options = ("-p", "-U0", "--no-color", "--full-index")
-    patch = repository.git.run("diff-tree", *options, old, new, "--", f":(top,exclude){AUDIT_ROOT}").stdout
-    return repository.git.text("patch-id", "--stable", stdin=patch).partition(" ")[0]
+def is_rebased(
+    repository: Repository, old: Commit, new: Commit, task_list: str | None, union: UnionPaths
+) -> bool:
+    """Whether `new` is what a merge makes of `old`, with nothing changed by hand."""
+    merged = merge_onto(repository, files_of(repository, old, task_list), new.parents[0], union=union)
+    return not merged.conflicts and merged.tree == files_of(repository, new, task_list).tree
 
 
 def _is_record(change: Change) -> bool:
@@ -126,11 +120,25 @@ def _is_record(change: Change) -> bool:
 
 def reopening(repository: Repository, commit: Commit) -> tuple[Reopened, Described]:
     """What tells a task's record of its old commit. In a clone, that record knows nothing yet."""
-    ticks, message = None, ""
-    with suppress(Mismatch):
-        record = read_claimed(repository, commit).record
-        ticks, message = record.ticks, record.message
-    return Reopened(commit.id, files_of(repository, commit, ticks)), Described(message)
+    try:
+        audited = read_claimed(repository, commit)
+    except Mismatch:
+        return Reopened(commit.id, files_of(repository, commit)), Described("")
+    record = audited.record
+    files = files_of(repository, commit, record.ticks.path if record.ticks else None)
+    if audited.proof.merged and set(files.changes) == set(audited.proof.changes(record)):
+        files = _as_delivered(repository, commit, audited) or files
+    return Reopened(commit.id, files), Described(record.message)
+
+
+def _as_delivered(repository: Repository, commit: Commit, audited: Audited) -> Snapshot | None:
+    """The lane's own files, if git still has them. The commit lacks any edit that its parent had already."""
+    record = audited.record
+    with suppress(GitError):
+        if record.base.isalnum() and repository.resolve(record.base):
+            files = _snapshot(repository, commit, record.base, record.changes)
+            return files if repository.has_objects_of(files.commit, files.base) else None
+    return None
 
 
 def has_change(branch: Branch, files: Snapshot, head: str) -> bool:

@@ -19,7 +19,7 @@ from lanes.git.files import delete_tree, is_verbatim
 from lanes.git.objects import find_file
 from lanes.git.worktree import Worktree
 from lanes.processes.ports import Reservation
-from lanes.verdict import Verdict
+from lanes.verdict import Checker, Verdict
 from lanes.workspaces.context import Context
 from lanes.workspaces.file_times import FileTimes
 from lanes.workspaces.workspace import Workspace, clear_scratch
@@ -162,25 +162,35 @@ class Pool:
     async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
         """Raises `GitError` or `OSError` where the machine is at fault."""
         async with self._leases.borrow(commit) as slot:
-            checkout = await self._checkout_in(slot, commit)
-            is_same = (checkout.commit, checkout.prepared) == (commit, descriptor.prepare)
-            is_ready = checkout.is_clean and is_same
-            try:
-                is_set_up = is_ready or await run_sync(self._clean, checkout, commit, descriptor.prepare)
-            except GitError as error:
-                if not await run_sync(is_whole, self._context.repository, commit):
-                    raise
-                # The commit may be at fault: it can name a submodule's commit that only its lane has.
-                return Verdict(False, f"{commit[:12]} cannot be checked out.\n{error}", setup_failed=True)
-            finally:
-                checkout.is_clean = False
-            self._leases.arrived(slot)
-            verdict = await self._set_up(checkout, commit, descriptor.prepare, log, is_set_up)
-            if not verdict.passed:
-                return verdict
-            own = checkout.environment if descriptor.command.cwd == "." else None
-            verdict = await checkout.workspace.check(descriptor, log, own)
-            return replace(verdict, modified=await run_sync(self._after_check, checkout, commit))
+            return await self.check_in(slot, commit, descriptor, log)
+
+    @asynccontextmanager
+    async def one_checkout(self, first_commit: str) -> AsyncIterator[Checker]:
+        """Its checks, one at a time, all see the same build caches. No other check comes between them."""
+        async with self._leases.borrow(first_commit) as slot:
+            yield _InSlot(self, slot)
+
+    async def check_in(self, slot: Slot, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+        slot.commit = commit
+        checkout = await self._checkout_in(slot, commit)
+        is_same = (checkout.commit, checkout.prepared) == (commit, descriptor.prepare)
+        is_ready = checkout.is_clean and is_same
+        try:
+            is_set_up = is_ready or await run_sync(self._clean, checkout, commit, descriptor.prepare)
+        except GitError as error:
+            if not await run_sync(is_whole, self._context.repository, commit):
+                raise
+            # The commit may be at fault: it can name a submodule's commit that only its lane has.
+            return Verdict(False, f"{commit[:12]} cannot be checked out.\n{error}", setup_failed=True)
+        finally:
+            checkout.is_clean = False
+        self._leases.arrived(slot)
+        verdict = await self._set_up(checkout, commit, descriptor.prepare, log, is_set_up)
+        if not verdict.passed:
+            return verdict
+        own = checkout.environment if descriptor.command.cwd == "." else None
+        verdict = await checkout.workspace.check(descriptor, log, own)
+        return replace(verdict, modified=await run_sync(self._after_check, checkout, commit))
 
     def _after_check(self, checkout: _Checkout, commit: str) -> tuple[str, ...]:
         """Delete what the check added, if that is all it did. Returns the tracked files that it changed."""
@@ -279,6 +289,15 @@ class Pool:
                 )
                 checkout.prepared = prepare
         return Verdict(passed=True)
+
+
+@dataclass(frozen=True)
+class _InSlot:
+    pool: Pool
+    slot: Slot
+
+    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+        return await self.pool.check_in(self.slot, commit, descriptor, log)
 
 
 @asynccontextmanager

@@ -26,7 +26,7 @@ from lanes.review import Review
 from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
-from lanes.verdict import Checker, Verdict
+from lanes.verdict import Checker, OneCheckout, Verdict
 
 # Another attempt would not help with these.
 _FOR_A_PERSON = frozenset(
@@ -54,8 +54,8 @@ class Attempts:
     """Runs QA, if that is not to happen in the lane."""
     cold: Checker
     """Runs checks in a clean checkout with no build caches, for a proof."""
-    warm: Checker | None = None
-    """The same with the caches of `keep`, if there are any."""
+    warm: OneCheckout | None = None
+    """The same with the caches of `keep`. In several, a broken cache beside a sound one could be a proof."""
 
     @property
     def record(self) -> TaskRecord:
@@ -198,8 +198,10 @@ class Attempts:
     async def _prove(self) -> Failure | None:
         on_check = partial(self._enter, Step.QA)
         # A build from nothing for each task would undo `keep`. But a stale cache can make a check pass.
-        if self.warm and not await prove(self.lane, self.warm, self._logs, on_check, is_warm=True):
-            return None
+        if self.warm and objections.unproven_paths(self.record, self.lane.policy):
+            async with self.warm(self.record.files.base) as checkout:
+                if not await prove(self.lane, checkout, self._logs, on_check, is_warm=True):
+                    return None
         return await prove(self.lane, self.cold, self._logs, on_check)
 
     async def _review(self) -> Failure | None:

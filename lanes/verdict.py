@@ -1,5 +1,7 @@
 """The result of one check, and the interface through which the guard and a cluster run it."""
 
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -27,3 +29,7 @@ class Verdict:
 class Checker(Protocol):
     async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
         """Run one check in a clean checkout of `commit`. Cancelling it ends the check's processes."""
+
+
+OneCheckout = Callable[[str], AbstractAsyncContextManager[Checker]]
+"""Lends a single checkout, which had best be at the given commit."""

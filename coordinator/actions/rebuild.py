@@ -48,6 +48,7 @@ def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Repor
             read_no_touch,
         ):  # No run could start on a base whose rules are faulty.
             read_rules(partial(repository.read_file, onto))
+        repository.set_ref(layout.pins("_onto"), onto)  # The branch may be rewritten before a run comes.
         return _ask(journal, RebuildAsked(onto, branch))
 
 

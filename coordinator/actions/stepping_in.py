@@ -11,6 +11,7 @@ from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, current_report
 from coordinator.batch.report import Report, next_step
 from coordinator.batch.runner_lock import has_runner, runner_lock
+from coordinator.batch.state import ChildState
 from coordinator.batch.task_lock import lock_task
 from coordinator.batch.tasks import open_store, read_record
 from coordinator.refusal import Reason, Refusal
@@ -75,7 +76,7 @@ def _still_to_land(journal: Journal, task_id: str, deed: str) -> TaskRecord:
 def _unless_landed(journal: Journal, task_id: str) -> Report:
     """The branch decides, since a landing may be too far on to be called back."""
     report = current_report(journal)
-    if any(child.task_id == task_id and child.commit for child in report.children):
+    if any(child.task_id == task_id and child.state is ChildState.COMMITTED for child in report.children):
         action = f"laneway revise {journal.layout.slug} {task_id} --note 'TEXT'"
         raise Refusal(Reason.INVALID_REQUEST, f"{task_id} has landed.", action)
     return report

@@ -72,6 +72,8 @@ class BatchState:
         self.base_head = ""
         self.base_ref: str | None = None
         """The branch that it began from, or was last synced with: `main` or `origin/main`."""
+        self.old_base: str | None = None
+        """The base before the last `sync` that changed it."""
         self.line: list[Step] = []
         self.rebuilds: tuple[events.RebuildAsked, ...] = ()
         """Those that no run has begun yet."""
@@ -231,6 +233,8 @@ class BatchState:
             if not isinstance(step, HeadAdopted) and (child := self.children.get(step.task_id)):
                 child.shown_state, child.commit, child.is_found = ChildState.PENDING, None, False
         self.line, self.rebuilds = self.line[: rewind.kept], self.rebuilds[rewind.requests :]
+        if rewind.base != self.base_head:
+            self.old_base = self.base_head
         self.base_head, self.base_ref = rewind.base, rewind.base_ref
         self.reopened, self.rewinding = list(rewind.reopened), None
         for step in rewind.found:

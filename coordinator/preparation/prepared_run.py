@@ -23,11 +23,13 @@ from coordinator.readers.rules import Read, read_floors, read_no_touch
 from coordinator.readers.settings import SETTINGS_FILE, merge_layers, read_settings, without
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import AUTHORIZED, BUDGETS, Settings
+from integration_guard.audit import trailer
 from integration_guard.candidate import Batch
-from integration_guard.lineage import identify
+from integration_guard.lineage import identify, lacks_records, with_trailer
 from kernel.digest import digest
 from kernel.intent import Command, Descriptor
 from kernel.policy import CommitStyle, Policy
+from lanes.commit_message import TASK_TRAILER
 from lanes.git.location import current_folder, locate
 from lanes.git.remotes import origin_urls
 from lanes.git.repository import Repository
@@ -176,7 +178,7 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
     recorded = read_state(layout)
     layers = _flag_layers(flags, cwd, recorded)
     settings = read_settings(repository.root, layers, env)
-    batch, tip = _find_batch(repository, layout, recorded, head)
+    batch, tip = _find_batch(repository, layout, recorded)
     starts_at_head = _can_change_base(recorded, head, tip) if recorded else batch is None
     base = batch.base if batch and not starts_at_head and repository.resolve(batch.base) else head
     if recorded and recorded.rewinding and recorded.rewinding.head == tip:
@@ -198,7 +200,7 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
     )
     policy = policy_of(settings, plan, read_at_base)
     kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
-    return PreparedRun(
+    prepared = PreparedRun(
         layout,
         repository,
         env,
@@ -213,6 +215,7 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
         starts_at_head,
         read_at,
     )
+    return replace(prepared, tip=None) if _holds_nothing(prepared) else prepared
 
 
 def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
@@ -263,7 +266,7 @@ def _flag_layers(flags: Settings, cwd: Path, recorded: BatchState | None) -> lis
 
 
 def _find_batch(
-    repository: Repository, layout: Layout, recorded: BatchState | None, head: str
+    repository: Repository, layout: Layout, recorded: BatchState | None
 ) -> tuple[Batch | None, str | None]:
     tip = repository.resolve(layout.ref)
     if recorded:
@@ -276,6 +279,14 @@ def _find_batch(
     abandoned = repository.refs(f"refs/heads/{ABANDONED}/{layout.slug}/*/batch").values()
     if any(repository.is_ancestor(remote, commit) for commit in abandoned):
         return None, None
-    batch = identify(repository, layout.slug, layout.branch, remote)
-    # A run that landed nothing leaves a branch with nothing on it to resume.
-    return (None, None) if batch is None and repository.is_ancestor(remote, head) else (batch, remote)
+    return identify(repository, layout.slug, layout.branch, remote), remote
+
+
+def _holds_nothing(prepared: PreparedRun) -> bool:
+    """Whether all there is of the batch is a branch on origin from a run that landed nothing."""
+    repository, tip = prepared.repository, prepared.tip
+    if prepared.batch or tip is None or repository.resolve(prepared.layout.ref):
+        return False
+    latest = {trailer(each, TASK_TRAILER) for each in with_trailer(repository, tip)[-1:]}
+    may_be_ours = any(task.id in latest for task in prepared.plan.tasks) and lacks_records(repository, tip)
+    return repository.is_ancestor(tip, prepared.head) and not may_be_ours

@@ -1,7 +1,7 @@
 """The batch loop: start what is ready, wait for a change, and end when nothing more can run."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import trio
 
@@ -172,7 +172,8 @@ class BatchLoop:
             await self.journal.flush()
 
     def _on_plan(self, state: BatchState) -> None:
-        records = self.tasks.records
+        records, guard = self.tasks.records, self.tasks.guard
+        guard.branch = replace(guard.branch, policy=state.policy)
         for task_id, child in state.children.items():
             if not child.commit and (task_id not in records or records[task_id].intent != child.task.intent):
                 records.setdefault(task_id, TaskRecord(child.task.intent))

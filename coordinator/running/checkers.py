@@ -13,7 +13,7 @@ from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.kept_checkouts import hold_free_folder
 from integration_guard.pool import open_kept_pool, open_pool
 from kernel.intent import Descriptor
-from lanes.verdict import Checker, Verdict
+from lanes.verdict import Checker, OneCheckout, Verdict
 from lanes.workspaces.context import Context
 
 
@@ -25,6 +25,8 @@ class Checkers:
     """For the lanes' QA, where that does not run in the lane."""
     cold: Checker | None = None
     """For the final sweep, if `clean` has build caches. It starts each commit without any."""
+    warm: OneCheckout | None = None
+    """For a proof: one of the checkouts of `clean`, if they have build caches and are on this machine."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,9 @@ async def open_checkers(
                     held.enter_context, hold_free_folder(context.repository, scratch.parent)
                 )
                 async with open_kept_pool(context, folder, jobs) as warm:
-                    yield Checkers(warm, cold=cold if settings.keep else None)
+                    yield (
+                        Checkers(warm, cold=cold, warm=warm.one_checkout) if settings.keep else Checkers(warm)
+                    )
             return
         from integration_guard.cluster.client import open_cluster
 

@@ -7,10 +7,10 @@ from coordinator.batch.events import (
     SweepPassed,
     SweepStarted,
 )
-from coordinator.batch.state import DONE, ChildState
+from coordinator.batch.state import DONE, BatchState, ChildState
 from coordinator.errors import how_to_commit
 from coordinator.plan import run_command
-from coordinator.refusal import Reason, State
+from coordinator.refusal import Reason, Refusal, State
 from coordinator.running.journal_writer import JournalWriter
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
@@ -43,6 +43,16 @@ def awaiting_lanes(slug: str, task_ids: Sequence[str]) -> RunEnded:
     again = run_command(slug)
     action = f"lane-steward provision {slug} --json > offers.json && {again} --lane-offers offers.json"
     return RunEnded(State.AWAITING_LANES, None, f"Lanes are needed for {listed(task_ids)}.", action)
+
+
+def stopped_by(refusal: Refusal, state: BatchState) -> RunEnded:
+    action, slug = refusal.recovery_action, state.plan.slug
+    if refusal.reason is Reason.BASE_BROKEN and state.old_base and state.is_rebuilding:
+        action = (
+            f"Nothing is lost. Once {state.base_ref or 'the base'} is fixed, run `laneway sync {slug} --run`."
+            f" Or go back to the old base: `laneway sync {slug} {state.old_base[:12]} --run`."
+        )
+    return RunEnded(refusal.state, refusal.reason, refusal.detail, action)
 
 
 def _broken(journal: JournalWriter, selector: CheckSelector, breakage: Breakage) -> RunEnded:

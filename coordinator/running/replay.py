@@ -17,6 +17,8 @@ from coordinator.plan import run_command
 from coordinator.refusal import Reason, State
 from coordinator.running.rewinder import Rewinder
 from coordinator.running.task_runner import TaskRunner
+from integration_guard.errors import LineageBroken
+from integration_guard.lineage import trace
 from integration_guard.old_commits import commit_named, delivery_of, has_change, is_picked, pick
 from kernel import events
 from kernel.audit import Delivery
@@ -188,16 +190,14 @@ class Replay:
         fault = None
         for old in commits:
             commit = await run_sync(commit_named, repository, old.commit)
-            picked = await run_sync(pick, repository, commit, tip, journal.state.policy.is_union)
+            picked = await run_sync(pick, guard.branch, commit, tip)
             if isinstance(picked, str):
                 tip = picked
             elif not await run_sync(is_picked, repository, commit, journal.state.base_head, head):
                 fault = f"conflicts in {listed(picked)}"
                 break
         if not fault and tip != head:
-            checks, runner = rewinder.selector.guard_checks, rewinder.check_runner
-            if failed := await runner.failures(tip, checks, first_only=True):
-                fault = f"fails a guard check.\n{failed[0].verdict.detail}"
+            fault = await self._fault_in(head, tip)
         if fault and self._still_to_come(first):
             self._failed.add(first.commit)
         elif fault:
@@ -209,6 +209,15 @@ class Replay:
                 journal.append(*(CommitCarried(each.commit) for each in commits))
                 await journal.flush()
 
+    async def _fault_in(self, head: str, tip: str) -> str | None:
+        rewinder = self.rewinder
+        try:
+            await run_sync(trace, rewinder.repository, self.tasks.guard.branch.batch, head, tip)
+        except LineageBroken:
+            return "copies a landing that the branch no longer has in that form."
+        failed = await rewinder.check_runner.failures(tip, rewinder.selector.guard_checks, first_only=True)
+        return f"fails a guard check.\n{failed[0].verdict.detail}" if failed else None
+
 
 def _meets(paths: tuple[str, ...], commits: list[OldCommit]) -> bool:
     return not set(paths).isdisjoint(path for each in commits for path in each.paths)
@@ -216,8 +225,9 @@ def _meets(paths: tuple[str, ...], commits: list[OldCommit]) -> bool:
 
 def _not_carried(slug: str, branch: str, commit: Commit, fault: str) -> RunEnded:
     name, subject = commit.id[:12], one_line(commit.message.partition("\n")[0], 60)
+    command = f"git cherry-pick {'-m1 ' if len(commit.parents) > 1 else ''}{name}"
     action = (
-        f"Pick it yourself (`git switch {branch}`, `git cherry-pick {name}`, `git switch -`), or leave it out"
+        f"Pick it yourself (`git switch {branch}`, `{command}`, `git switch -`), or leave it out"
         f" with `laneway drop {slug} {name}`. Then run `{run_command(slug)}`."
     )
     detail = f'On the rebuilt branch, a person\'s commit {name} ("{subject}") {fault}'

@@ -11,7 +11,8 @@ from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch
 from integration_guard.errors import LineageBroken
 from integration_guard.events import ChildLanded
-from integration_guard.old_commits import commit_named, found_in, has_same_change, paths_of
+from integration_guard.new_base import NewBase
+from integration_guard.old_commits import commit_named, is_rebased, paths_of
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 
@@ -44,7 +45,7 @@ class RewindPlanner:
         old += [each for each in state.reopened if each not in old]
         if base != state.base_head:
             commits = [commit_named(self.repository, each.commit) for each in old]
-            in_base = found_in(self.repository, commits, state.base_head, base)
+            in_base = NewBase(self.repository, state.base_head, base).has(commits, state.head)
             had = [each for each in old if each.commit in in_base and not each.is_revised]
             found += [ChildFound(each.task_id, head, each.commit) for each in had if each.task_id]
             old = [each for each in old if each not in had]
@@ -76,44 +77,59 @@ class RewindPlanner:
         return False
 
     def _old_commits(self, kept: int, base: str) -> Iterator[OldCommit]:
-        for place, step in enumerate(self.state.line[kept:], kept):
+        line = self.state.line
+        first_to_go = next((step.commit for step in line[kept:] if isinstance(step, ChildLanded)), None)
+        for place, step in enumerate(line[kept:], kept):
             if not isinstance(step, ChildLanded | ChildFound):
-                yield from (self._old(commit, None) for commit in self._added_by(place, base))
+                yield from (self._old(commit, None) for commit in self._added_by(place, base, first_to_go))
                 continue
             commit = step.commit if isinstance(step, ChildLanded) else step.old_commit
             if commit and step.task_id in self.state.children:
                 yield self._old(commit_named(self.repository, commit), step.task_id)
 
-    def _added_by(self, place: int, base: str) -> list[Commit]:
+    def _added_by(self, place: int, base: str, first_to_go: str | None = None) -> list[Commit]:
         line = self.state.line
-        return self._own_commits(line[place].commit, line[place - 1].commit if place else base, base)
+        return self._own_commits(
+            line[place].commit, base, [line[place - 1].commit] if place else [], first_to_go
+        )
 
-    def _own_commits(self, tip: str, since: str, base: str) -> list[Commit]:
-        """Without those of either base, and without merges that only brought in the new one."""
-        others = (f"^{each}" for each in (since, base, self.state.base_head))
-        return [
-            commit
-            for commit in self.repository.log("--first-parent", tip, *others)
-            if len(commit.parents) == 1
-            or not all(self.repository.is_ancestor(each, base) for each in commit.parents[1:])
-        ]
+    def _own_commits(
+        self, tip: str, base: str, since: Sequence[str] = (), first_to_go: str | None = None
+    ) -> list[Commit]:
+        """Without those of either base, and without merges that only brought in the new one.
+
+        A merge that would bring back the commit `first_to_go` gives way to the commits that it brought.
+        """
+        commits, is_ancestor = [], self.repository.is_ancestor
+        others = (f"^{each}" for each in (*since, base, self.state.base_head))
+        for commit in self.repository.log("--first-parent", tip, *others):
+            sides = [each for each in commit.parents[1:] if not is_ancestor(each, base)]
+            if first_to_go and any(is_ancestor(first_to_go, each) for each in sides):
+                for place, side in enumerate(sides):
+                    seen = *since, commit.parents[0], *sides[:place]
+                    commits += self._own_commits(side, base, seen, first_to_go)
+            elif sides or len(commit.parents) == 1:
+                commits.append(commit)
+        return commits
 
     def _as_rewritten(self, old: Sequence[OldCommit], tip: str, base: str) -> list[OldCommit]:
         """The branch as a person has left it. A task that it lacks is not given up: that takes `drop`."""
         tasks, rewritten = {each.task_id: each for each in old if each.task_id}, []
-        for commit in self._own_commits(tip, base, base):
+        for commit in self._own_commits(tip, base):
             if commit.committer_email == AGENT_EMAIL:
                 detail = f"{commit.id[:12]} on {self.batch.branch} is an agent's unchecked work."
                 raise LineageBroken(detail, self.state.head)
             task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, self.batch) else None
             before = tasks.pop(task_id or "", None)
-            if before and has_same_change(
-                self.repository, commit, commit_named(self.repository, before.commit)
-            ):
+            if before and self._is_rebased(before, commit):
                 rewritten.append(before)
             else:
                 rewritten.append(self._old(commit, before.task_id if before else None))
         return [*rewritten, *tasks.values()]
+
+    def _is_rebased(self, old: OldCommit, new: Commit) -> bool:
+        repository, task_list, policy = self.repository, self.state.plan.task_list, self.state.policy
+        return is_rebased(repository, commit_named(repository, old.commit), new, task_list, policy.is_union)
 
     def _old(self, commit: Commit, task_id: str | None) -> OldCommit:
         is_revised = any(each.revised == task_id for each in self.state.rebuilds if each.revised)

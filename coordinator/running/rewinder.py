@@ -113,7 +113,8 @@ class Rewinder:
         """Its work may have been changed since it was taken in, and that is not the batch's to undo."""
         child = self.journal.state.children[found.task_id]
         failed = await self.check_runner.failures(found.commit, child.task.intent.descriptors, found.task_id)
-        if failed and not found.is_retired:
+        is_superseded = any(found.task_id in task.intent.supersedes for task in self.journal.state.plan.tasks)
+        if failed and not (found.is_retired or is_superseded):
             text = (
                 f"{found.commit[:12]} has the change of {found.task_id}, but fails its check"
                 f" `{failed[0].descriptor}`. Later commits are not held to that task's checks."

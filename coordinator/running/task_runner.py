@@ -164,8 +164,8 @@ class TaskRunner:
                 lane = await Lane.open(self.context, reservation, place, store, self._policy, head)
                 cause, folder = Cause.HOST_FAILED, self.journal.layout.task_folder(child.task.id)
                 scratch, checkers = scratch_folder(self.allocator.folder), self.checkers
-                cold, warm = (checkers.cold, checkers.clean) if checkers.cold else (checkers.clean, None)
-                await Attempts(lane, hosts, folder, scratch, checkers.remote, cold, warm).run()
+                cold = checkers.cold or checkers.clean
+                await Attempts(lane, hosts, folder, scratch, checkers.remote, cold, checkers.warm).run()
             except (GitError, OSError) as error:
                 self.context.repository.require_in_place()
                 if isinstance(error, OSError) and error.errno not in _LANE_ERRORS:

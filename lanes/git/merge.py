@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -57,11 +57,27 @@ def merge_onto(
         return MergedTree(applied, files.changes)
     with tempfile.TemporaryDirectory(prefix="laneway-merge-") as scratch:
         tree, conflicts = _merge(repository, files, base, landed, union, Path(scratch))
+    for change in files.changes:
+        if union(change.path) and change.path not in conflicts:
+            tree = _without_removed_lines(objects, tree, change, find_file(objects, landed, change.path))
     return MergedTree(tree, diff(objects, landed, tree), conflicts)
 
 
 def has_conflict_markers(data: bytes) -> bool:
     return _MARKER.search(data) is not None
+
+
+def _without_removed_lines(objects: Objects, tree: str, change: Change, landed: TreeEntry | None) -> str:
+    """git's union also keeps a line that one side removed, if the other added lines next to it."""
+    merged = find_file(objects, tree, change.path)
+    files = [each for each in (change.old, change.new, landed, merged) if each and is_regular(each)]
+    if len(files) < 4:
+        return tree
+    old, own, theirs, lines = (objects.read_blob(each.id).splitlines(keepends=True) for each in files)
+    before, *sides = (Counter(line.rstrip(b"\r\n") for line in each) for each in (old, own, theirs))
+    removed = {line for line, count in before.items() if {side[line] for side in sides} == {0, count}}
+    data = b"".join(line for line in lines if line.rstrip(b"\r\n") not in removed)
+    return edit(objects, tree, {change.path: TreeEntry(files[-1].mode, objects.write_blob(data))})
 
 
 def _apply(objects: Objects, files: Snapshot, base: str, landed: str) -> str | None:

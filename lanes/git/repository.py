@@ -203,10 +203,10 @@ class Repository:
         parents = [parent] if isinstance(parent, str) else parent
         return self._commit_by(self._identities["AUTHOR"], _now(), tree, parents, message)
 
-    def commit_again(self, original: str, tree: str, parents: Sequence[str]) -> str:
-        """`original` as `git rebase` would write it again: its author, date and message stay."""
-        layout = ("-z", "--format=%an%x00%ae%x00%ad%x00%B", "--date=raw", "--encoding=UTF-8")
-        name, email, date, message = self.git.fields("log", "-1", *layout, original, "--")
+    def commit_again(self, original: str, tree: str, parents: Sequence[str], message: str) -> str:
+        """`original` as `git rebase` would write it again: its author and its date stay."""
+        layout = ("-z", "--format=%an%x00%ae%x00%ad", "--date=raw", "--encoding=UTF-8")
+        name, email, date = self.git.fields("log", "-1", *layout, original, "--")
         return self._commit_by((name, email), date, tree, parents, message)
 
     def _commit_by(

@@ -189,7 +189,8 @@ def test_a_persons_commit_is_written_again_as_a_rebase_would(batch, project):
         "--date=2001-02-03T04:05+0200",
     )
     original = project.git("rev-parse", "HEAD")
-    again = batch.repository.commit_again(original, batch.repository.objects.tree_of(original), [original])
+    tree = batch.repository.objects.tree_of(original)
+    again = batch.repository.commit_again(original, tree, [original], "Größe\n\nWhy.\n")
     layout = "log", "-1", "--date=raw", "--format=%an %ae %ad %cn %B"
     assert project.git(*layout, again) == project.git(*layout, original)
     assert project.git("rev-parse", f"{again}^") == original

@@ -176,3 +176,15 @@ async def test_in_a_large_checkout_git_looks_at_the_files_once_for_each_check(pr
             for script in ("true", "touch src/stray", "test ! -e src/stray"):
                 await desk.output(script)
     assert len(re.findall("diff-files|--others|--modified|read-tree", caplog.text)) == 3
+
+
+async def test_the_checks_of_a_proof_share_one_checkout_although_another_is_at_their_commit(project):
+    async with open_desk(project, size=2) as desk:
+        second, log = desk.commit({"kept": "two\n"}), project.folder / "log"
+        places = set()
+        async with desk.pool.one_checkout(desk.first) as checkout:
+            other = await desk.output("pwd", second)
+            for commit in (desk.first, second, desk.first):
+                assert (await checkout.check(commit, check("pwd"), log)).passed
+                places.add(log.read_text())
+        assert len(places) == 1 and other not in places

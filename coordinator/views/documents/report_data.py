@@ -78,7 +78,7 @@ class TaskSection:
         """The latest results: of its own checks, and of the others that the guard ran on its candidates."""
         in_lane = {each.command: each for each in self.timeline.checks if each.commit is None}
         # An earlier candidate of a task that has landed may have failed for another task's fault.
-        commits = {self.child.commit} if self.child.commit else self.timeline.candidates
+        commits = {self.report.commit} - {None} if self.child.commit else self.timeline.candidates
         in_guard = {each.command: each for each in self.timeline.checks if each.commit in commits}
         own = [str(descriptor) for descriptor in self.child.task.intent.descriptors]
         return [
