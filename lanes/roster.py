@@ -55,9 +55,9 @@ class Roster:
         return True
 
     def has_no_agent(self, task_id: str, keys: Sequence[str] = ()) -> bool:
-        """Whether all the agents that it gave way for are paused, or all those with `keys`."""
+        """Whether all the agents that it gave way for are paused for a while yet, or all those with `keys`."""
         jobs = filter(None, (*self._awaited[task_id].values(), keys))
-        return any(all(self._pauses[key].is_on for key in job) for job in jobs)
+        return any(all(self._pauses[key].left >= SHORT_SECONDS for key in job) for job in jobs)
 
     @property
     def has_pause(self) -> bool:

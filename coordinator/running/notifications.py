@@ -9,9 +9,10 @@ from functools import partial
 import trio
 from trio.to_thread import run_sync
 
+from coordinator.batch.base_branch import with_distance
 from coordinator.batch.events import ChildParked, Event, RunEnded, Warned
 from coordinator.batch.journal import Journal
-from coordinator.batch.report import batch_report
+from coordinator.batch.report import Report, batch_report
 from coordinator.batch.state import BatchState
 from coordinator.refusal import Refusal
 from coordinator.settings import Settings
@@ -36,21 +37,22 @@ class _Notifier:
         event, command = entry.event, self.settings.notify
         if command and isinstance(event, ChildParked | RunEnded):
             task_id = event.task_id if isinstance(event, ChildParked) else None
-            report = batch_report(self.journal.layout, state, is_running=task_id is not None).to_json()
+            report = batch_report(self.journal.layout, state, is_running=task_id is not None)
             self.queue.send_nowait(partial(self._notify, command, report, task_id))
         if isinstance(event, ChildLanded) and self.settings.close_issues:
             repository, issue = state.plan.github_repository, state.children[event.task_id].task.issue
             if repository and issue:
                 self.queue.send_nowait(partial(self._close_issue, repository, issue, event.commit))
 
-    async def _notify(self, command: str, report: str, task_id: str | None) -> None:
+    async def _notify(self, command: str, report: Report, task_id: str | None) -> None:
+        report = await run_sync(with_distance, self.context.repository, report)
         about = {"LANEWAY_EVENT": "ended"}
         if task_id:
             about = {"LANEWAY_EVENT": "parked", "LANEWAY_TASK_ID": task_id}
         log, root = self.journal.layout.state / "notify.log", self.context.repository.root
         try:
             async with self.context.port_ranges.reserve() as reservation:
-                (stdin := reservation.tmp / "report.json").write_text(report)
+                (stdin := reservation.tmp / "report.json").write_text(report.to_json())
                 job = Job(
                     ["sh", "-c", command], root, {**self.context.env, **about}, log, NOTIFY_TIMEOUT, stdin
                 )

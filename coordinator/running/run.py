@@ -4,14 +4,14 @@ import os
 import sys
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 from trio.to_thread import run_sync
 
-from coordinator.batch.base_branch import commits_behind
+from coordinator.batch.base_branch import with_distance
 from coordinator.batch.current_report import report_as_it_is_now
 from coordinator.batch.events import (
     RunEnded,
@@ -127,10 +127,8 @@ async def _run_prepared(
             await record_start(journal, prepared, context.repository)
             async with sending_notifications(journal, context, settings):
                 await _Run(prepared, chosen_hosts, offers, journal, context).run(signals)
-        behind = await run_sync(
-            commits_behind, prepared.repository, journal.state.base_ref, journal.state.head
-        )
-        return replace(batch_report(layout, journal.state, is_running=False), behind=behind)
+        report = batch_report(layout, journal.state, is_running=False)
+        return await run_sync(with_distance, prepared.repository, report)
 
 
 def _lock_and_migrate(layout: Layout) -> ExitStack:

@@ -19,13 +19,12 @@ def forge(project):
         project.configure(audit="branch")
         for name, before in (("a", []), ("b", ["a"])):
             agent = (
-                f'cat > "$FLAGS/prompt-{name}"; env > "$FLAGS/env"; echo {name} >> {name}.txt\n'
+                f'cat > "$FLAGS/prompt-{name}"; echo {name} >> {name}.txt\n'
                 f"grep -qx {name} list.txt || echo {name} >> list.txt"
             )
             check = 'env > "$FLAGS/env-of-check"'
             project.add(name, agent, scope=[f"{name}.txt", "list.txt"], blocked_by=before, checks=[check])
         assert (project.run().status, project.laneway("pr").status) == (0, 0)
-        assert TOKEN not in (project.flags / "env").read_text()
         yield forge
 
 

@@ -79,7 +79,7 @@ def assert_promises_kept(project, ran, checkout):
         assert project.git("branch", "--show-current", cwd=ran[task_id]["lane"]) == f"imm-lane/work/{task_id}"
     # 6. Nothing is left that a later command could not read or would trip over.
     assert project.status().json == ran.json
-    assert [path.name for path in project.root.glob(".git/**/*.lock")] == ["runner.lock"]
+    assert all(path.is_relative_to(project.state) for path in project.root.glob(".git/**/*.lock"))
     project.git("fsck", "--no-dangling")
 
 

@@ -123,7 +123,7 @@ def test_how_the_files_were_saved_changes_nothing(tmp_path, given, saved):
         ("setup = ['uv', 'sync']", "setup: must be a string, not a list"),
         ("copy = ['~/.ssh']", "copy[1]: '~/.ssh' leaves the repository"),
         ("protect = ['tests/ ']", "protect[1]: 'tests/ ' starts or ends with a space"),
-        ("recheck = 'none'", "recheck: must be 'affected' or 'all', not 'none'"),
+        ("recheck = 'none'", "recheck: must be 'affected', 'all' or 'rollup', not 'none'"),
         ("yes = true", "yes: no file can authorize"),
         ("approve-digest = 'x'", "approve-digest: no file can authorize"),
         ("unset = ['model']", "unset: it takes back a recorded flag"),
