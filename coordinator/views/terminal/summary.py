@@ -106,7 +106,7 @@ def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]
         cost = f"{dollars(child.cost_usd):>7}" if has_costs else ""
         seconds = history.seconds_of(child.task_id)
         figures = f"  {(child.commit or 'in base')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
-        goal = history.state.children[child.task_id].task.intent.goal
+        goal = history.state.children[child.task_id].task.intent.goal.partition("\n\n")[0]
         room = max(_WIDTH - 2 - width - len(figures), 20)
         yield [f"  {child.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
 

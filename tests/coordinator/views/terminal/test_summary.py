@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from coordinator.batch import events
 from coordinator.refusal import Reason, State
+from coordinator.views.documents.render import markdown
 from coordinator.views.terminal.summary import summary
 from coordinator.views.wording import dollars, duration
 from kernel.failure import Cause, Failure
@@ -11,6 +14,16 @@ from tests.support.chronicle import Chronicle, commit_of, large_batch, task
 
 def text_of(batch, **options):
     return summary(batch.report, batch.history, **options)
+
+
+def test_a_table_shows_only_the_first_paragraph_of_a_goal():
+    plain = task("a")
+    batch = Chronicle([replace(plain, intent=replace(plain.intent, goal="Add\nit.\n\nThis is from a list."))])
+    batch.start("a")
+    batch.settle("a")
+    batch.land("a")
+    for text in (text_of(batch), markdown(batch.report_data)):
+        assert ("Add it." in text, "This is from" in text) == (True, False)
 
 
 def test_a_completed_batch_says_what_it_cost_and_how_to_merge_it():
