@@ -40,8 +40,8 @@ class _Notifier:
             report = batch_report(self.journal.layout, state, is_running=task_id is not None)
             self.queue.send_nowait(partial(self._notify, command, report, task_id))
         if isinstance(event, ChildLanded) and self.settings.close_issues:
-            repository, issue = state.plan.github_repository, state.children[event.task_id].task.issue
-            if repository and issue:
+            child = state.children.get(event.task_id)  # A landing may cross with an `apply` that removes it.
+            if (repository := state.plan.github_repository) and child and (issue := child.task.issue):
                 self.queue.send_nowait(partial(self._close_issue, repository, issue, event.commit))
 
     async def _notify(self, command: str, report: Report, task_id: str | None) -> None:

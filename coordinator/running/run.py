@@ -38,6 +38,7 @@ from coordinator.refusal import Reason, Refusal
 from coordinator.running.batch_loop import BatchLoop
 from coordinator.running.checkers import open_checkers
 from coordinator.running.checkout_watch import watching_checkout
+from coordinator.running.endings import stopped_by
 from coordinator.running.journal_writer import JournalWriter, open_journal
 from coordinator.running.lane_allocation import LaneAllocator, remove_leftover_checkouts
 from coordinator.running.notifications import sending_notifications
@@ -166,7 +167,7 @@ class _Run:
             # `status` shows this ending too, so it has to name the command.
             if (refusal := explain(error, slug, f"`{run_command(slug)}`")) is None:
                 raise
-            ending = RunEnded(refusal.state, refusal.reason, refusal.detail, refusal.recovery_action)
+            ending = stopped_by(refusal, journal.state)
         except BaseException:
             journal.append(interrupted(slug, "the program that ran it"))
             raise
