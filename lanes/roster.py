@@ -55,7 +55,7 @@ class Roster:
         return True
 
     def has_no_agent(self, task_id: str, keys: Sequence[str] = ()) -> bool:
-        """Whether all the agents that it gave way for are paused for a while yet, or all those with `keys`."""
+        """Whether all the agents that it gave way for, or all those with `keys`, have a long pause ahead."""
         jobs = filter(None, (*self._awaited[task_id].values(), keys))
         return any(all(self._pauses[key].left >= SHORT_SECONDS for key in job) for job in jobs)
 

@@ -18,7 +18,8 @@ def add_tasks(project, shell=None):
     """`a` stays in the guard until two others ride behind it, which they do once the third has joined."""
     shell = shell or project.shell
     two_ride = '[ "$(ls "$FLAGS" | grep -c ^rides)" -ge 2 ]'
-    hold = f"two_ride() {{ {two_ride}; }}; if {_is_candidate_of('a')}; then raise guarded; eventually two_ride; fi"
+    wait = f"if {_is_candidate_of('a')}; then raise guarded; eventually two_ride; fi"
+    hold = f"two_ride() {{ {two_ride}; }}; {wait}"
     project.add("a", checks=[shell(f"{hold}; test -f a.txt && test ! -f c.txt")])
     for name in "bcd":
         check = shell(f"if {_is_candidate_of(name)}; then raise rides-{name}; fi; test -f {name}.txt")
