@@ -1,6 +1,11 @@
 """The branch that a batch began from, and how far that has moved. Blocking."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 from coordinator.batch.layout import Layout
+from coordinator.batch.report import Report
+from lanes.git.errors import GitError
 from lanes.git.repository import Repository
 
 
@@ -18,11 +23,10 @@ def began_from(repository: Repository, layout: Layout) -> str | None:
     return branch_named(repository, "origin/HEAD") if branch == layout.branch else branch
 
 
-def commits_behind(repository: Repository, base_ref: str | None, head: str | None) -> int | None:
-    """None if there is no such branch, or no longer."""
-    if not (base_ref and head):
-        return None
-    count = repository.git.text(
-        "rev-list", "--count", "--end-of-options", f"{head}..{base_ref}", "--", ok=(0, 128)
-    )
-    return int(count) if count else None
+def with_distance(repository: Repository, report: Report) -> Report:
+    """`behind` stays None if git cannot tell, as when that branch has gone."""
+    with suppress(GitError, OSError):
+        if report.base_ref and report.head:
+            news = f"{report.head}..{report.base_ref}"
+            return replace(report, behind=int(repository.git.text("rev-list", "--count", news, "--")))
+    return report

@@ -8,7 +8,7 @@ from contextlib import closing
 from dataclasses import replace
 
 from coordinator.batch import events
-from coordinator.batch.base_branch import commits_behind
+from coordinator.batch.base_branch import with_distance
 from coordinator.batch.events import Event, RunEnded
 from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
@@ -31,8 +31,7 @@ _WORK = (events.PlanAuthorized, events.ChildStarted, events.SweepStarted, ChildL
 def report_as_it_is_now(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     """Raises `GitError`, or what a journal raises."""
     repository = Repository(layout.location, os.environ)
-    report = _report(repository, layout, state, is_running)
-    return replace(report, behind=commits_behind(repository, state.base_ref, report.head))
+    return with_distance(repository, _report(repository, layout, state, is_running))
 
 
 def _report(repository: Repository, layout: Layout, state: BatchState, is_running: bool) -> Report:

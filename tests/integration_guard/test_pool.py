@@ -172,6 +172,7 @@ async def test_in_a_large_checkout_git_looks_at_the_files_once_for_each_check(pr
     monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
     async with open_desk(project) as desk:
         await desk.output("true")
+        caplog.clear()
         with caplog.at_level("DEBUG", "laneway"):
             for script in ("true", "touch src/stray", "test ! -e src/stray"):
                 await desk.output(script)
