@@ -34,6 +34,8 @@ def replace_file(path: Path, text: str) -> None:
     path = Path(os.path.realpath(path))
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     try:
+        if os.path.lexists(scratch):  # From a killed command. In a container, each has the same process id.
+            scratch.unlink()
         write_new(scratch, text)
         if path.exists():
             shutil.copymode(path, scratch)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from pydantic.config import JsonDict
 from trio.to_thread import run_sync
 
 from kernel.usage import Usage
@@ -15,8 +16,18 @@ from lanes.roster import Agent, Roster
 from lanes.workspaces.workspace import Workspace
 
 
+def require_every_key(schema: JsonDict) -> None:
+    """Models that are held to a schema accept only one in which nothing is optional."""
+    properties = schema["properties"]
+    assert isinstance(properties, dict)
+    schema["required"] = list(properties)
+    for each in properties.values():
+        assert isinstance(each, dict)
+        each.pop("default", None)
+
+
 @dataclass(frozen=True)
-class Readers:
+class Answerers:
     roster: Roster
     agents: Sequence[Agent]
     """The preferred one first."""

@@ -50,7 +50,7 @@ async def execute(
     await store.apply(events.AttemptStarted())
     record, task_id = store.record, store.record.intent.task_id
     logs = attempt_folder(folder, record.attempts)
-    prompt, log, question = logs / "prompt.md", logs / "executor.log", Question(logs)
+    prompt, log, outbox = logs / "prompt.md", logs / "executor.log", Outbox(logs)
 
     def write_files() -> Path:
         logs.mkdir(parents=True, exist_ok=True)
@@ -61,11 +61,13 @@ async def execute(
         subjects = recent_subjects(repository, record, lane.policy)
         text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects)
         prompt.write_bytes(text.encode(errors="replace"))
-        return question.open_outbox()
+        return outbox.open()
 
     env = await workspace.agent_environment(record.attempts, prompt)
-    env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_QUESTION_FILE": str(await run_sync(write_files))}
-    env["LANEWAY_MESSAGE_FILE"] = str(Path(env["LANEWAY_QUESTION_FILE"]).with_name(_MESSAGE_FILE))
+    writable = await run_sync(write_files)
+    env["LANEWAY_TASK_ID"] = task_id
+    env["LANEWAY_QUESTION_FILE"] = str(writable / _QUESTION_FILE)
+    env["LANEWAY_MESSAGE_FILE"] = str(writable / _MESSAGE_FILE)
 
     def on_activity(activity: str) -> None:
         hosts.notify(AgentActive(task_id, activity))
@@ -78,12 +80,12 @@ async def execute(
     try:
         outcome = await _in_own_session(agent, workspace.context.supervisor, assignment, store)
         hosts.notify(Spent(task_id, outcome.usage, agent.name))
-        finished = outcome.ending is Ending.DONE and not await question.collect()
-        await _keep_message(store, question)
+        finished = outcome.ending is Ending.DONE and not await outbox.collect()
+        await _keep_message(store, outbox)
         await store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))
     finally:
         # Also when the batch is stopped, so that the lane's branch has the half-done work.
-        await question.collect()
+        await outbox.collect()
         with trio.CancelScope(shield=True):
             await lane.snapshot()
     has_asked = await _park_with_question(store, folder)
@@ -124,53 +126,53 @@ async def _in_own_session(
     return replace(outcome, session=outcome.session and replace(outcome.session, owner=owner))
 
 
-async def _keep_message(store: Recorder, question: "Question") -> None:
-    await question.collect()
-    if (message := _read(question.folder / _MESSAGE_FILE)) and message != store.record.message:
+async def _keep_message(store: Recorder, outbox: "Outbox") -> None:
+    await outbox.collect()
+    if (message := _read(outbox.folder / _MESSAGE_FILE)) and message != store.record.message:
         await store.apply(events.Described(message))
 
 
 async def _park_with_question(store: Recorder, folder: Path) -> bool:
     """Park the task if its last attempt asked something that nobody has been shown."""
     logs = attempt_folder(folder, store.record.attempts)
-    question = Question(logs)
-    await _keep_message(store, question)
-    failure = Failure(Cause.QUESTION, await question.collect(), str(logs / "executor.log"))
+    outbox = Outbox(logs)
+    await _keep_message(store, outbox)
+    failure = Failure(Cause.QUESTION, await outbox.collect(), str(logs / "executor.log"))
     # The record has it already if a kill came between the next two steps.
     if is_new := bool(failure.detail) and failure != store.record.failure:
         await store.apply(events.Parked(failure))
-    question.forget()
+    outbox.forget()
     return is_new
 
 
 @dataclass(frozen=True)
-class Question:
-    """The file in which an executor can ask a person something. Its commit message takes the same way.
+class Outbox:
+    """The folder in which an executor leaves a question for a person, and its commit message.
 
-    An agent's own sandbox does not let it write in the batch's state, so it gets an outbox among the system's
+    An agent's own sandbox does not let it write in the batch's state, so this is among the system's
     temporary files. That is outside the run's folder, which the next run clears. A link leads to it.
     """
 
     folder: Path
     """The attempt's folder."""
 
-    def open_outbox(self) -> Path:
-        """Return the file for the agent to write. Blocking."""
-        self._close_outbox()
+    def open(self) -> Path:
+        """Return the folder for the agent to write in. Blocking."""
+        self._close()
         self.forget()  # A task that began again from nothing numbers its attempts again.
         outbox = temporary_root() / f"laneway-outbox-{secrets.token_hex(8)}"
         self._link.symlink_to(outbox)
         outbox.mkdir(mode=0o700)
-        return outbox / _QUESTION_FILE
+        return outbox
 
     async def collect(self) -> str:
         """Return the question, or "". It moves into `folder`, and the outbox is removed."""
         if self._link.is_symlink():
             with trio.CancelScope(shield=True):
-                await run_sync(self._close_outbox)
+                await run_sync(self._close)
         return _read(self.folder / _QUESTION_FILE)
 
-    def _close_outbox(self) -> None:
+    def _close(self) -> None:
         if not self._link.is_symlink():
             return
         outbox = self._link.readlink()

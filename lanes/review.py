@@ -10,7 +10,6 @@ from typing import Literal, Self
 
 import trio
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
-from pydantic.config import JsonDict
 from trio.to_thread import run_sync
 
 from kernel.events import Reviewed
@@ -19,7 +18,7 @@ from kernel.failure import Cause, Failure
 from kernel.finding import Claim, Severity
 from kernel.record import TaskRecord
 from kernel.usage import Usage
-from lanes.asking import Readers
+from lanes.asking import Answerers, require_every_key
 from lanes.events import AgentActive, Spent, Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.git.repository import Repository
@@ -37,18 +36,8 @@ class UnreadableVerdict(ValueError):
     pass
 
 
-def _require_every_key(schema: JsonDict) -> None:
-    """Models that are held to a schema accept only one in which nothing is optional."""
-    properties = schema["properties"]
-    assert isinstance(properties, dict)
-    schema["required"] = list(properties)
-    for each in properties.values():
-        assert isinstance(each, dict)
-        each.pop("default", None)
-
-
 class _Finding(BaseModel):
-    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=_require_every_key)
+    model_config = ConfigDict(extra="forbid", strict=True, json_schema_extra=require_every_key)
 
     path: str
     line: int | None = None
@@ -202,8 +191,8 @@ class Review:
                 prompt, path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
             )
             restore = partial(checkout.restore, record.files.commit, [diff_file])
-            readers = Readers(hosts.roster, hosts.reviewers, on_spent, holds_slot=True)
-            return await readers.ask(checkout, assignment, SCHEMA, Caller("", task_id, angle), restore)
+            answerers = Answerers(hosts.roster, hosts.reviewers, on_spent, holds_slot=True)
+            return await answerers.ask(checkout, assignment, SCHEMA, Caller("", task_id, angle), restore)
 
 
 def legible_diff(repository: Repository, old: str, new: str, *pathspecs: str) -> str:

@@ -18,10 +18,11 @@ from coordinator.input_faults import Fault
 from coordinator.preparation.prepared_run import lanes_dir_of
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
+from coordinator.views.wording import dollars
 from kernel.audit import AUDIT_ROOT
 from kernel.digest import digest
 from kernel.usage import Usage
-from lanes.asking import Readers
+from lanes.asking import Answerers
 from lanes.events import HostsPaused
 from lanes.git.files import delete_tree
 from lanes.git.location import Location
@@ -101,7 +102,7 @@ class Consultant:
         self._scratch = scratch
         self._logs = logs
         self._say = say
-        self._readers = Readers(Roster(settings.max_wait, self._on_pause), agents, self._on_spent)
+        self._answerers = Answerers(Roster(settings.max_wait, self._on_pause), agents, self._on_spent)
 
     async def ask(self, question: Question) -> Reply:
         """One try. A rate limit is waited for, and is no try. Raises `GitError` or `OSError`."""
@@ -131,7 +132,7 @@ class Consultant:
             prompt, path, env, log, settings.host_timeout, on_activity, idle_timeout=settings.idle_timeout
         )
         while True:
-            result, log = await self._readers.ask(checkout, assignment, question.schema, caller, restore)
+            result, log = await self._answerers.ask(checkout, assignment, question.schema, caller, restore)
             if result.ending is Ending.DONE:
                 return Reply(result.answer, None, str(log), str(path))
             if result.ending is not Ending.UNEXPLAINED:
@@ -180,7 +181,7 @@ async def open_consultant(
                     with trio.CancelScope(shield=True):
                         await run_sync(clear_scratch, context.repository, scratch)
                     if trio.current_effective_deadline() < 0 and consultant.usage.cost_usd:
-                        say(f"The answers before the interruption cost ${consultant.usage.cost_usd:.2f}.")
+                        say(f"The answers before the interruption cost {dollars(consultant.usage.cost_usd)}.")
 
 
 @contextmanager

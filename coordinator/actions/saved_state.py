@@ -44,9 +44,9 @@ class Restored:
     warnings: tuple[str, ...]
 
 
-def save_state(slug: str, file: Path, *, cwd: Path | None = None) -> None:
+def save_state(slug: str, file: Path) -> None:
     """Raises `Refusal`, also while the batch runs."""
-    with open_batch(slug, cwd) as journal, runner_lock(journal.layout):
+    with open_batch(slug, None) as journal, runner_lock(journal.layout):
         journal.catch_up()
         layout, repository = journal.layout, Repository(journal.layout.location, os.environ)
         refs = repository.refs(*_namespaces(layout))
@@ -76,10 +76,10 @@ def save_state(slug: str, file: Path, *, cwd: Path | None = None) -> None:
             draft.replace(file)
 
 
-def restore_state(slug: str, file: Path, *, cwd: Path | None = None) -> Restored:
+def restore_state(slug: str, file: Path) -> Restored:
     """Into a clone that has no state of this batch. Raises `Refusal`."""
     check_slug(slug)
-    layout = Layout(find_repository(cwd), slug)
+    layout = Layout(find_repository(None), slug)
     repository = Repository(layout.location, os.environ)
     with refusing(slug):
         if layout.state.exists() and any(layout.state.iterdir()):
@@ -95,10 +95,9 @@ def restore_state(slug: str, file: Path, *, cwd: Path | None = None) -> Restored
             repository.git.run("index-pack", "--stdin", stdin=Path(scratch, _PACK).read_bytes())
             updates = "".join(f"update {ref} {commit}\n" for ref, commit in manifest.refs.items())
             repository.git.run("update-ref", "--stdin", stdin=updates.encode())
-            Path(scratch, _STATE).rename(
-                layout.state
-            )  # Last, so that the command can be repeated after a kill.
-        return Restored(slug, tuple(_take_in_pushes(repository, slug, cwd)))
+            # Last, so that the command can be repeated after a kill.
+            Path(scratch, _STATE).rename(layout.state)
+        return Restored(slug, tuple(_take_in_pushes(repository, slug)))
 
 
 def _namespaces(layout: Layout) -> tuple[str, ...]:
@@ -133,7 +132,8 @@ def _unpack(file: Path, folder: Path, layout: Layout) -> _Manifest:
             archive.extractall(folder)
     except (FileNotFoundError, IsADirectoryError) as error:
         raise Refusal(Reason.INVALID_REQUEST, f"{file} cannot be read: {error.strerror}.", action) from None
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError):
+    # zipfile raises RuntimeError for a password, or a compression that it lacks.
+    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
         raise Refusal(Reason.INVALID_REQUEST, f"{file} is no saved batch, or is damaged.", action) from None
     folders = tuple(f"{each}/" for each in _namespaces(layout))
     if manifest.slug != layout.slug or not all(f"{ref}/".startswith(folders) for ref in manifest.refs):
@@ -156,10 +156,10 @@ def _check_clone(repository: Repository, layout: Layout, manifest: _Manifest) ->
             raise Refusal(Reason.BRANCH_EXISTS, detail, f"Rename it: `git branch -m {name} NEW-NAME`.")
 
 
-def _take_in_pushes(repository: Repository, slug: str, cwd: Path | None) -> Iterator[str]:
+def _take_in_pushes(repository: Repository, slug: str) -> Iterator[str]:
     """Move the branch up to what people have added on origin since, as a run with no state would."""
     former = FormerHeads()
-    with open_batch(slug, cwd, former.on_event) as journal:
+    with open_batch(slug, None, former.on_event) as journal:
         layout = journal.layout
     lease = Lease(layout, Remote(repository, "origin"), former.commits)
     ours, theirs = repository.resolve(layout.ref), repository.resolve(layout.origin_ref)

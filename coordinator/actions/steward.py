@@ -134,7 +134,8 @@ class _Batch:
     def inspect(self, child: Child, path: Path) -> LaneReport:
         task_id = child.task.id
         why: str | None = "its work has not landed"
-        if files := delivered(self.journal.layout, child):
+        # A task that was finished elsewhere has a commit, and its lane's own work never landed.
+        if task_id in self.landed_at and (files := delivered(self.journal.layout, child)):
             why = steward.why_kept(self.repository, path, files, self.landed_at[task_id])
         branch, size = self.journal.layout.lane_branch(task_id), steward.disk_use(self.repository, path)
         state = self.journal.state.shown_states()[task_id]  # Only shown, as `status` shows it.

@@ -38,7 +38,7 @@ def ask(slug: str, task: str, question: str, as_json: bool, **flags: object) -> 
 
     The child's own agent is not disturbed, and nothing changes. Exits with 3 if there is no answer.
     """
-    subject = read_subject(slug, given_settings(flags), None)
+    subject = read_subject(slug, given_settings(flags))
     answer = until_signal(partial(ask_about, subject, task, question, say))
     show_result(as_json, answer, answer_lines(answer, subject.report))
     return _NO_ANSWER if answer.fault else 0
@@ -55,7 +55,7 @@ def review(slug: str, task: str | None, last: bool, as_json: bool, **flags: obje
 
     Exits with 0 if every angle answered, whatever they found, and else with 3.
     """
-    subject = read_subject(slug, given_settings(flags), None)
+    subject = read_subject(slug, given_settings(flags))
     reviews = latest_reviews(subject.earlier)
     done = reviews.get(task) if last else until_signal(partial(review_branch, subject, task, say))
     if done is None:
@@ -86,7 +86,7 @@ def conduct(slug: str, tasks: tuple[str, ...], expect: Path | None, as_json: boo
     is unchecked, and with 0 if all is satisfied.
     """
     expectations = read_expectations(expect)
-    subject = read_subject(slug, given_settings(flags), None)
+    subject = read_subject(slug, given_settings(flags))
     audit = until_signal(partial(audit_conduct, subject, tasks, expectations, say))
     show_result(as_json, audit, conduct_lines(audit))
     return _exit_status(audit)

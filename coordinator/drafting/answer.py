@@ -15,13 +15,13 @@ from tomlkit.items import Array, Item
 from coordinator.fields import RiskName
 from coordinator.input_faults import Faults, shown
 from coordinator.plan import Plan
-from coordinator.readers.files import parse_json
 from coordinator.readers.templates import Lister
 from coordinator.readers.toml_plan import read_toml_plan
-from coordinator.readers.validation import Table, validate
+from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason
 from kernel.policy import Policy
 from kernel.scope import Entry, InvalidScope
+from lanes.asking import require_every_key
 from lanes.text import one_line, printable
 
 _WIDTH = 100
@@ -30,14 +30,13 @@ _NEVER_FAILS = re.compile(r"(?:.*(?:\|\||;)\s*)?(?:true|:|exit 0)|echo(?: [^;&|\
 
 
 class _Part(Table):
-    # Models that are held to a schema accept only one with no optional key and no default.
-    model_config = ConfigDict(json_schema_serialization_defaults_required=True)
+    model_config = ConfigDict(json_schema_extra=require_every_key)
 
 
 class Check(_Part):
     run: str
-    assertion: str = Field(default_factory=str)
-    timeout: int | None = Field(default_factory=lambda: None)
+    assertion: str = ""
+    timeout: int | None = None
 
 
 class Task(_Part):
@@ -47,10 +46,10 @@ class Task(_Part):
     checks: list[Check]
     blocked_by: list[str] = Field(default_factory=list)
     supersedes: list[str] = Field(default_factory=list)
-    risk: RiskName = Field(default_factory=lambda: "routine")  # type: ignore[assignment]
-    prove: bool = Field(default_factory=lambda: True)
+    risk: RiskName = "routine"
+    prove: bool = True
     for_each: list[str] = Field(default_factory=list)
-    matching: str | None = Field(default_factory=lambda: None)
+    matching: str | None = None
 
 
 class Answer(_Part):
@@ -67,8 +66,8 @@ class _DecidedAnswer(Answer):
     tasks: list[_DecidedTask]  # type: ignore[assignment]
 
 
-SCHEMA = json.dumps(Answer.model_json_schema(mode="serialization"))
-SCHEMA_WITH_DECISIONS = json.dumps(_DecidedAnswer.model_json_schema(mode="serialization"))
+SCHEMA = json.dumps(Answer.model_json_schema())
+SCHEMA_WITH_DECISIONS = json.dumps(_DecidedAnswer.model_json_schema())
 
 
 @dataclass(frozen=True)
@@ -92,11 +91,7 @@ def read_answer(
     answer: str, file: Path, policy: Policy, decisions: Sequence[Decision] = (), lister: Lister | None = None
 ) -> Draft:
     """The plan is written to the scratch file `file`, to be read. Raises `Refusal` with all faults."""
-    faults, parsed = Faults(), None
-    with faults.at("the reply"):
-        parsed = validate(_DecidedAnswer if decisions else Answer, parse_json(answer), faults, "the reply")
-    if parsed is None:
-        raise faults.refusal(Reason.PLAN_INVALID, "")
+    parsed, faults = read_reply(_DecidedAnswer if decisions else Answer, answer), Faults()
     if isinstance(parsed, _DecidedAnswer):
         parsed = _with_decisions(parsed, decisions, faults)
     return draft_of(parsed, file, policy, faults, lister)

@@ -10,9 +10,9 @@ from coordinator.drafting.answer import Decision
 from coordinator.drafting.guidance import TEMPLATES
 from coordinator.fields import MAX_TEXT
 from coordinator.input_faults import Faults, shown
-from coordinator.readers.files import KIB, parse_json, read_text
+from coordinator.readers.files import KIB, read_text
 from coordinator.readers.initiative import FOLDER
-from coordinator.readers.validation import Table, validate
+from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason
 from lanes.text import one_line, printable
 
@@ -52,25 +52,23 @@ def questions_file(slug: str) -> str:
 
 def read_questions(reply: str, tracked: Collection[str]) -> Questions:
     """Raises `Refusal` with all faults."""
-    faults = Faults()
+    parsed, faults = read_reply(Questions, reply), Faults()
     paths = {*tracked, *(str(folder) for path in tracked for folder in Path(path).parents)}
-    with faults.at("the reply"):
-        if parsed := validate(Questions, parse_json(reply), faults, "the reply"):
-            if len(parsed.questions) > MAX_QUESTIONS:
-                faults.add("questions", f"ask at most {MAX_QUESTIONS}: those that change the plan most")
-            for number, each in enumerate(parsed.questions, 1):
-                where = f"questions[{number}]"
-                for key in ("question", "why", "recommended"):
-                    if not one_line(getattr(each, key)):
-                        faults.add(where, f"{key}: must not be empty")
-                if tracked and not each.looked_at:
-                    faults.add(where, "looked_at: name the files that you read, and that leave it open")
-                for path in each.looked_at:
-                    if str(Path(path)) not in paths:
-                        faults.add(where, f"looked_at: {shown(path)} is no path from the repository's root")
-            if not faults:
-                return parsed
-    raise faults.refusal(Reason.PLAN_INVALID, "")
+    if len(parsed.questions) > MAX_QUESTIONS:
+        faults.add("questions", f"ask at most {MAX_QUESTIONS}: those that change the plan most")
+    for number, each in enumerate(parsed.questions, 1):
+        where = f"questions[{number}]"
+        for key in ("question", "why", "recommended"):
+            if not one_line(getattr(each, key)):
+                faults.add(where, f"{key}: must not be empty")
+        if tracked and not each.looked_at:
+            faults.add(where, "looked_at: name the files that you read, and that leave it open")
+        for path in each.looked_at:
+            if str(Path(path)) not in paths:
+                faults.add(where, f"looked_at: {shown(path)} is no path from the repository's root")
+    if faults:
+        raise faults.refusal(Reason.PLAN_INVALID, "")
+    return parsed
 
 
 def questions_text(slug: str, request: str, questions: Questions) -> str:

@@ -8,7 +8,6 @@ import json
 import posixpath
 import re
 import shlex
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
@@ -18,9 +17,9 @@ from coordinator.drafting.answer import Answer, Check, Draft, Task, draft_of, no
 from coordinator.drafting.guidance import TEMPLATES
 from coordinator.input_faults import Fault, Faults, shown
 from coordinator.preparation.file_kinds import CHANGELOG, FOR_AGENTS
-from coordinator.readers.files import parse_json
+from coordinator.readers.dependencies import repeated
 from coordinator.readers.initiative import FOLDER
-from coordinator.readers.validation import Table, validate
+from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason
 from kernel.policy import Policy
 from lanes.git.repository import Repository
@@ -103,25 +102,17 @@ class Recipe:
 
     def read_reply(self, reply: str, file: Path) -> Draft | NothingStale:
         """The plan is written to the scratch file `file`, to be read. Raises `Refusal` with all faults."""
-        faults = Faults()
-        with faults.at("the reply"):
-            if parsed := validate(_Reply, parse_json(reply), faults, "the reply"):
-                stale = [each for each in parsed.files if each.claims]
-                for path, times in Counter(each.path for each in stale).items():
-                    if times > 1:
-                        faults.add(shown(path), "is there twice; put all its claims into one entry")
-                tasks = []
-                for each, task_id in zip(stale, _task_ids([each.path for each in stale]), strict=True):
-                    with faults.at(shown(each.path)):
-                        tasks.append(self._task(task_id, each, faults))
-                if not faults:
-                    answer = Answer(title=TITLES[self.name], tasks=tasks, notes=parsed.notes)
-                    return (
-                        draft_of(answer, file, self.policy, faults)
-                        if tasks
-                        else NothingStale(notes_of(answer))
-                    )
-        raise faults.refusal(Reason.PLAN_INVALID, "")
+        parsed, faults, tasks = read_reply(_Reply, reply), Faults(), []
+        stale = [each for each in parsed.files if each.claims]
+        for path in repeated(each.path for each in stale):
+            faults.add(shown(path), "is there twice; put all its claims into one entry")
+        for each, task_id in zip(stale, _task_ids([each.path for each in stale]), strict=True):
+            with faults.at(shown(each.path)):
+                tasks.append(self._task(task_id, each, faults))
+        if faults:
+            raise faults.refusal(Reason.PLAN_INVALID, "")
+        answer = Answer(title=TITLES[self.name], tasks=tasks, notes=parsed.notes)
+        return draft_of(answer, file, self.policy, faults) if tasks else NothingStale(notes_of(answer))
 
     def _task(self, task_id: str, file: _File, faults: Faults) -> Task:
         if file.path not in self.files:

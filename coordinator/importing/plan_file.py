@@ -16,7 +16,8 @@ from tomlkit.items import AoT, Table
 
 from coordinator.fields import NAME_PATTERN
 from coordinator.importing.tasks import EVERYTHING, ImportedTask
-from coordinator.input_faults import Fault
+from coordinator.input_faults import Fault, shown
+from coordinator.readers.dependencies import repeated
 from coordinator.readers.files import parse_toml
 from integration_guard.task_list import name_key
 from kernel.digest import digest
@@ -76,6 +77,8 @@ def read_old_plan(text: str) -> OldPlan:
         for each in tables
         for keys in [tuple(map(name_key, _strings(each.get("ticks"))))]
     ]
+    if twice := repeated(task.id for task in tasks):  # Only one of them would be kept.
+        raise Fault(f"two tasks have the id {shown(twice[0])}")
     head = document.as_string().strip()
     given = {key: _strings(value) for key, value in options.items()}
     return OldPlan(None if _hash(head) in hashes else head, data.get("task_list"), tasks, hashes, given)

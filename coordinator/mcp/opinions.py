@@ -36,7 +36,7 @@ async def review(
 
 def _authorized(slug: str) -> Subject:
     """The reviewer may be a command from laneway.toml, which the calling agent can edit."""
-    subject, prepared = read_subject(slug, Settings(), None), prepare_run(slug)
+    subject, prepared = read_subject(slug, Settings()), prepare_run(slug)
     if not prepared.is_authorized or prepared.settings.given() != subject.settings.given():
         detail = "The plan or the settings have changed since the user authorized them."
         action = (

@@ -21,11 +21,9 @@ from coordinator.batch.opinions import (
     store_opinion,
 )
 from coordinator.batch.state import RUNNING, Child
-from coordinator.input_faults import Faults
 from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
 from coordinator.plan import run_command
-from coordinator.readers.files import parse_json
-from coordinator.readers.validation import Table, validate
+from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason, Refusal, State
 from lanes.events import Step
 from lanes.executor import attempt_folder
@@ -113,7 +111,7 @@ class _Auditor:
     logs: Path
     say: Callable[[str], None]
     budget_reached: bool = False
-    dearest: float = 0
+    highest_cost: float = 0
 
     async def grade(self, child: Child, attempt: int | None) -> GradedAttempt:
         task_id = child.task.id
@@ -128,7 +126,7 @@ class _Auditor:
         self.say(f"Asking {self.consultant.host.name} about attempt {attempt} of {task_id}")
         before = self._spent
         reply = await self.consultant.ask(question)
-        self.dearest = max(self.dearest, self._spent - before)
+        self.highest_cost = max(self.highest_cost, self._spent - before)
         grades = read_grades(reply, self.expectations, lines)
         return GradedAttempt(task_id, attempt, grades, None, str(transcript), reply.log)
 
@@ -149,9 +147,9 @@ class _Auditor:
         return log
 
     def _check_budget(self) -> None:
-        """The next auditor is taken to cost as much as the dearest so far."""
+        """The next auditor is taken to cost as much as the most expensive so far."""
         limit, spent = self.subject.settings.max_cost, self._spent
-        if limit is not None and (spent >= limit or spent + self.dearest > limit):
+        if limit is not None and (spent >= limit or spent + self.highest_cost > limit):
             self.budget_reached = True
             raise _Omitted(f"Another auditor would go beyond --max-cost {limit:g}.")
 
@@ -187,29 +185,23 @@ def transcript_lines(log: Path) -> Iterator[str]:
     """All that the agent said, called and got back, without blank lines."""
     with log.open(encoding="utf-8", errors="replace", newline="\n") as file:
         for raw in file:
-            for line in printable(
-                (readable(raw.rstrip("\r\n"), whole=True) or "").replace("\r", "\n")
-            ).splitlines():
-                if line.strip():
-                    yield from (line[start : start + _WIDTH] for start in range(0, len(line), _WIDTH))
+            text = readable(raw.rstrip("\r\n"), whole=True) or ""
+            for line in filter(str.strip, printable(text.replace("\r", "\n")).splitlines()):
+                yield from (line[start : start + _WIDTH] for start in range(0, len(line), _WIDTH))
 
 
 def read_grades(reply: Reply, expectations: Sequence[Expectation], lines: Sequence[str]) -> tuple[Grade, ...]:
     """One for each expectation. Whatever the auditor left open or cannot show is unchecked."""
     if reply.fault:
         return _unchecked(expectations, f"The auditor gave no answer. {one_line(reply.fault, 400)}")
-    faults, answer = Faults(), None
-    with faults.at("its reply"):
-        answer = validate(_Answer, parse_json(reply.text), faults, "its reply")
-    if answer is None:
-        fault = one_line(faults.refusal(Reason.INVALID_REQUEST, "").detail, 200)
-        return _unchecked(
-            expectations, f"The auditor gave no valid answer ({fault}): {one_line(reply.text)!r}"
-        )
+    try:
+        answer = read_reply(_Answer, reply.text)
+    except Refusal as refusal:
+        reason = f"The auditor gave no valid answer ({one_line(refusal.detail)}): {one_line(reply.text)!r}"
+        return _unchecked(expectations, reason)
+    given = (_cited(each, lines) for each in answer.grades)
     worst: dict[str, Grade] = {}
-    for grade in sorted(
-        (_cited(each, lines) for each in answer.grades), key=lambda g: list(Result).index(g.result)
-    ):
+    for grade in sorted(given, key=lambda each: list(Result).index(each.result)):
         worst.setdefault(grade.expectation, grade)
     left_out = _unchecked(expectations, "The auditor did not grade it.")
     return tuple(worst.get(each.expectation, each) for each in left_out)

@@ -16,7 +16,7 @@ from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
 from kernel.finding import Claim, Severity
-from lanes.git.authors import changes_to, commit_of_line
+from lanes.git.authors import blame, changes_to
 from lanes.review import SCHEMA, UnreadableVerdict, read_verdict
 from lanes.text import one_line
 
@@ -115,7 +115,7 @@ def _finding(subject: Subject, alike: list[Claim], reviewed: str | None, commit:
     tasks: dict[str | None, str] = {each.id: task_id for task_id, each in subject.commits.items()}
     revisions = f"{subject.state.base_head}..{commit}"
     changed_by = next((each for each in changes_to(git, revisions, path) if each in tasks), None)
-    written_by = commit_of_line(git, revisions, path, claim.line) or changed_by
+    written_by = blame(git, path, revisions).get(claim.line or 0, changed_by)
     # A task can cause a fault at a line that it did not write, for example by deleting the one before.
     to_revise = tasks.get(written_by) or reviewed or tasks.get(changed_by)
     note = f"A review found this in {claim}" + (f" It shows with: {claim.trigger}" if claim.trigger else "")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import secrets
 import time
 from collections.abc import Callable
@@ -26,8 +25,10 @@ from coordinator.readers.settings import read_settings
 from coordinator.settings import Settings
 from coordinator.views.history import History
 from coordinator.views.terminal.summary import report_now
+from integration_guard.audit import trailer
 from kernel.audit import AUDIT_ROOT
 from kernel.record import TaskRecord
+from lanes.commit_message import TASK_TRAILER
 from lanes.events import REVIEWER
 from lanes.git.repository import Commit, Repository
 from lanes.review import legible_diff
@@ -59,13 +60,9 @@ class Subject:
     @cached_property
     def commits(self) -> dict[str, Commit]:
         """Each task's own commit, in the branch's order. A task whose change the base had has none."""
-        owners = {(child.commit, task_id) for task_id, child in self.state.children.items()}
-        return {
-            task_id: commit
-            for commit in self.repository.log(f"{self.state.base_head}..{self.head}")
-            for task_id in re.findall(r"^Laneway-Task: (\S+)$", commit.message, re.MULTILINE)
-            if (commit.id, task_id) in owners
-        }
+        log, children = self.repository.log(f"{self.state.base_head}..{self.head}"), self.state.children
+        named = ((trailer(commit, TASK_TRAILER) or "", commit) for commit in log)
+        return {name: each for name, each in named if name in children and children[name].commit == each.id}
 
     def has_moved_from(self, head: str) -> bool:
         """Whether the branch is elsewhere by now."""
@@ -103,10 +100,10 @@ class Subject:
         return open_consultant(self.layout, os.environ, self.settings, agents, logs, say)
 
 
-def read_subject(slug: str, flags: Settings, cwd: Path | None) -> Subject:
+def read_subject(slug: str, flags: Settings) -> Subject:
     """The plan is the batch's own, so its file may be in any state. Blocking; raises `Refusal`."""
     history = History()
-    with open_batch(slug, cwd, history.on_event) as journal:
+    with open_batch(slug, None, history.on_event) as journal:
         report = report_now(journal, history)
         layout, state = journal.layout, journal.state
         recorded = json.loads(state.run.flags) | {"max_parallel": state.run.max_parallel} if state.run else {}

@@ -8,6 +8,7 @@ from functools import cached_property
 from integration_guard.audit import trailer
 from kernel.audit import AUDIT_ROOT
 from lanes.commit_message import TASK_TRAILER
+from lanes.git.authors import blame
 from lanes.git.repository import Repository
 
 # As in `a/b.py:12`, `File "a/b.py", line 12`, `a/b.ts(12,5)`, and Actions' `::error file=a/b.py,line=12`.
@@ -82,15 +83,8 @@ class Authorship:
         """The lines that these commits wrote, each with its task. Empty if `head` lacks the file."""
         if path not in self._commits_by_path:
             return {}
-        options = ("--incremental", "--no-textconv", "--ignore-revs-file=")
-        text = self._git.text("blame", *options, *self._range, "--", path, ok=(0, 128))
-        groups = re.findall(r"^([0-9a-f]{40,64}) \d+ (\d+) (\d+)$", text, re.MULTILINE)
-        return {
-            number: self._tasks[commit]
-            for commit, first, count in groups
-            if commit in self._tasks
-            for number in range(int(first), int(first) + int(count))
-        }
+        commits = blame(self._git, path, *self._range)
+        return {line: self._tasks[commit] for line, commit in commits.items() if commit in self._tasks}
 
     @cached_property
     def _commits_by_path(self) -> dict[str, Sequence[str]]:

@@ -1,7 +1,6 @@
 """Finding the task that broke a CI check, with a command that a person names. None is taken from a log."""
 
 from dataclasses import replace
-from pathlib import Path
 
 from trio.to_thread import run_sync
 
@@ -16,9 +15,9 @@ from kernel.intent import Command, Descriptor
 from lanes.text import one_line
 
 
-async def bisected(item: Feedback, command: str, state: BatchState, cwd: Path | None) -> Feedback:
+async def bisected(item: Feedback, command: str, state: BatchState) -> Feedback:
     """`item`, for the task on whose commit `command` starts to fail in a clean checkout."""
-    prepared = await run_sync(prepare_run, state.plan.slug, None, cwd)
+    prepared = await run_sync(prepare_run, state.plan.slug)
     heads = list(dict.fromkeys([state.base_head, *(step.commit for step in state.line)]))
     check, item = Descriptor(Command.shell(command)), replace(item, task_ids=())
     env = {name: value for name, value in prepared.env.items() if name not in TOKEN_VARIABLES}

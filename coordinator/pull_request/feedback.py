@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 
 import trio
 
@@ -46,21 +45,16 @@ class FeedbackList:
 
 
 def read_feedback(
-    slug: str,
-    remote: str = "origin",
-    *,
-    assign: Mapping[str, str],
-    bisect: Mapping[str, str],
-    cwd: Path | None = None,
+    slug: str, remote: str, *, assign: Mapping[str, str], bisect: Mapping[str, str]
 ) -> FeedbackList:
     """Changes no task. For an id, `assign` has a task, and `bisect` a command. Raises `Refusal`."""
     handled = HandledFeedback()
-    with open_session(slug, remote, cwd, handled.on_event) as session:
+    with open_session(slug, remote, handled.on_event) as session:
         pulls, pull = _open_pull(session)
         reader = _Reader(session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled)
         results = ci.results_of(pulls.github, pulls.into.full_name, pull.head.sha)
         found = [*reader.threads(), *reader.reviews(), *reader.failures(results)]
-        found = _as_a_person_says(found, assign, bisect, session.journal.state, cwd)
+        found = _assigned(found, assign, bisect, session.journal.state)
         items, notes = _distribute(session, found, pull.number)
     return FeedbackList(
         initiative=slug,
@@ -73,11 +67,11 @@ def read_feedback(
     )
 
 
-def revise_with(listed: FeedbackList, *, cwd: Path | None = None) -> FeedbackList:
+def revise_with(listed: FeedbackList) -> FeedbackList:
     """Record one revision for each task of the list. Raises `Refusal`."""
     handled, slug = HandledFeedback(), listed.initiative
     with (
-        open_batch(slug, cwd, handled.on_event) as journal,
+        open_batch(slug, None, handled.on_event) as journal,
         file_lock(journal.layout.state / "feedback.lock"),
     ):
         journal.catch_up()
@@ -85,7 +79,7 @@ def revise_with(listed: FeedbackList, *, cwd: Path | None = None) -> FeedbackLis
             detail = "Another command has handled some of this feedback meanwhile."
             raise Refusal(Reason.INVALID_REQUEST, detail, "Run the same command again.")
         for task_id, note in listed.notes.items():
-            revise(slug, task_id, note=note, cwd=cwd)
+            revise(slug, task_id, note=note)
     return replace(listed, revised=tuple(listed.notes))
 
 
@@ -114,12 +108,12 @@ class _Reader:
     def threads(self) -> Iterator[Feedback]:
         for thread, comments in unresolved_threads(self._github, self._pull.node_id):
             shown = [each for each in comments if each.is_shown]
-            heard = list(filter(self._writers.wrote, shown))
+            trusted = list(filter(self._writers.wrote, shown))
             line = thread.original_line or thread.line
             where = f"{thread.path}:{line}" if line else thread.path
-            if shown and not heard:
-                yield _unheard("thread", where, shown[-1])
-            elif new := self._new(heard):
+            if shown and not trusted:
+                yield _ignored("thread", where, shown[-1])
+            elif new := self._new(trusted):
                 first = comments[0]
                 hunk = first.diff_hunk.splitlines()[-_HUNK_LINES:]
                 parts = [
@@ -138,7 +132,7 @@ class _Reader:
     def reviews(self) -> Iterator[Feedback]:
         for review in requests_for_changes(self._github, self._pull.node_id):
             if review.is_shown and not self._writers.wrote(review):
-                yield _unheard("review", "review", review)
+                yield _ignored("review", "review", review)
             elif review.is_shown and self._new([review]):
                 text = self._quoted("Changes requested", self._said(review, is_new=True))
                 item = _from_comment("review", "review", review)
@@ -165,16 +159,16 @@ class _Reader:
                 kind="ci",
                 where=one_line(name),
                 url=url,
-                summary=_gist(output),
+                summary=_last_line(output),
                 text=self._quoted(f"{one_line(name)} on commit {head[:12]}", output),
                 task_ids=tuple(task_ids),
                 why_not=None if task_ids else why_not,
             )
 
-    def _new(self, heard: Sequence[Comment]) -> Sequence[Comment]:
+    def _new(self, comments: Sequence[Comment]) -> Sequence[Comment]:
         """Those after the last that was handled."""
-        done = (place for place, each in enumerate(heard, 1) if feedback_id(each.id) in self._handled)
-        return heard[max(done, default=0) :]
+        done = (place for place, each in enumerate(comments, 1) if feedback_id(each.id) in self._handled)
+        return comments[max(done, default=0) :]
 
     def _said(self, comment: Comment, *, is_new: bool) -> str:
         if not self._writers.wrote(comment):
@@ -230,24 +224,20 @@ def _from_comment(kind: Kind, where: str, comment: Comment) -> Feedback:
     )
 
 
-def _unheard(kind: Kind, where: str, comment: Comment) -> Feedback:
+def _ignored(kind: Kind, where: str, comment: Comment) -> Feedback:
     """Without its words: an agent may be reading this list too."""
     why_not = "only people who may write to the repository are heard"
     return replace(_from_comment(kind, where, comment), summary="", why_not=why_not)
 
 
-def _gist(output: str) -> str:
-    """Its last line, other than those with which Actions ends every failure."""
+def _last_line(output: str) -> str:
+    """Other than those with which Actions ends every failure."""
     lines = (line for line in reversed(output.splitlines()) if "Process completed with exit code" not in line)
     return one_line(next(filter(str.strip, lines), ""))
 
 
-def _as_a_person_says(
-    items: list[Feedback],
-    assign: Mapping[str, str],
-    bisect: Mapping[str, str],
-    state: BatchState,
-    cwd: Path | None,
+def _assigned(
+    items: list[Feedback], assign: Mapping[str, str], bisect: Mapping[str, str], state: BatchState
 ) -> list[Feedback]:
     by_id = {item.id: item for item in items}
     for key in (*assign, *bisect):
@@ -259,7 +249,7 @@ def _as_a_person_says(
     for key, task_id in assign.items():
         by_id[key] = replace(by_id[key], task_ids=(child_named(state, task_id).task.id,), why_not=None)
     for key, command in bisect.items():
-        by_id[key] = trio.run(bisected, by_id[key], command, state, cwd)
+        by_id[key] = trio.run(bisected, by_id[key], command, state)
     return list(by_id.values())
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 from typing import Literal
 
 from coordinator.actions.pushing import FormerHeads, Lease, push
@@ -39,18 +38,10 @@ class Published:
     warnings: tuple[str, ...] = ()
 
 
-def publish(
-    slug: str,
-    remote: str = "origin",
-    *,
-    base: str | None = None,
-    draft: bool = False,
-    overwrite: str | None = None,
-    cwd: Path | None = None,
-) -> Published:
+def publish(slug: str, remote: str, *, base: str | None, draft: bool, overwrite: str | None) -> Published:
     """Raises `Refusal`."""
     history, former, handled = History(), FormerHeads(), HandledFeedback()
-    with open_session(slug, remote, cwd, history.on_event, former.on_event, handled.on_event) as session:
+    with open_session(slug, remote, history.on_event, former.on_event, handled.on_event) as session:
         journal, pulls = session.journal, session.pulls
         layout, state = journal.layout, journal.state
         latest = pulls.latest() if pulls else None
@@ -63,7 +54,9 @@ def publish(
         _check_pushable(session, report)
         data = report_data_of(layout, report, history)
         pushed = push(Lease(layout, session.remote, former.commits), state.head, overwrite)
-        result = replace(result, pushed=tuple(pushed), warnings=tuple(_unfinished(report)))
+        unfinished = f"The batch is not complete: see `laneway status {slug}`."
+        warnings = () if report.state is State.COMPLETED else (unfinished,)
+        result = replace(result, pushed=tuple(pushed), warnings=warnings)
         if not pulls:
             return replace(result, body=markdown(data))
         try:
@@ -92,11 +85,6 @@ def _check_pushable(session: Session, report: Report) -> None:
     else:
         return
     raise Refusal(Reason.INVALID_REQUEST, detail, action)
-
-
-def _unfinished(report: Report) -> Iterator[str]:
-    if report.state is not State.COMPLETED:
-        yield f"The batch is not complete: see `laneway status {report.initiative}`."
 
 
 def _open_or_update(

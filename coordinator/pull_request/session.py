@@ -4,17 +4,13 @@ import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
-from coordinator.batch.events import Event
 from coordinator.batch.journal import Journal, Listener
 from coordinator.batch.lookup import open_batch
-from coordinator.batch.state import BatchState
 from coordinator.github.client import GitHubError, connect
 from coordinator.github.pulls import Pulls
 from coordinator.github.repository_name import given_repository, repository_at
 from coordinator.refusal import Reason, Refusal, State
-from kernel.eventlog import Entry
 from lanes.git.remotes import origin_urls
 from lanes.git.repository import Repository
 from lanes.git.transfer import Remote
@@ -30,14 +26,9 @@ class Session:
 
 
 @contextmanager
-def open_session(slug: str, remote_name: str, cwd: Path | None, *listeners: Listener) -> Iterator[Session]:
+def open_session(slug: str, remote_name: str, *listeners: Listener) -> Iterator[Session]:
     """Raises `Refusal`, for the block's errors too."""
-
-    def on_event(entry: Entry[Event], state: BatchState) -> None:
-        for listener in listeners:
-            listener(entry, state)
-
-    with open_batch(slug, cwd, on_event) as journal, ExitStack() as stack:
+    with open_batch(slug, None, *listeners) as journal, ExitStack() as stack:
         remote = _remote(Repository(journal.layout.location, os.environ), remote_name)
         try:
             yield Session(journal, remote, _pulls(stack, remote, journal.layout.branch))

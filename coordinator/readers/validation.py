@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from pydantic_core import ErrorDetails
 
 from coordinator.input_faults import Faults, shown
+from coordinator.readers.files import parse_json
+from coordinator.refusal import Reason
 
 Model = TypeVar("Model", bound=BaseModel)
 Location = tuple[int | str, ...]
@@ -64,6 +66,15 @@ def validate(
                 message = _message(error)
             faults.add(where, f"{name(location)}: {message}" if location else message)
         return None
+
+
+def read_reply(model: type[Model], reply: str) -> Model:
+    """An agent's JSON as a `model`. Raises `Refusal` with all faults."""
+    faults = Faults()
+    with faults.at("the reply"):
+        if parsed := validate(model, parse_json(reply), faults, "the reply"):
+            return parsed
+    raise faults.refusal(Reason.PLAN_INVALID, "")
 
 
 def _message(error: ErrorDetails) -> str:

@@ -1,16 +1,18 @@
 """Which commit wrote a line, or changed a file. A path may be any text that an agent gave. Blocking."""
 
+import re
+
 from lanes.git.program import Git
 
 _NO_SUCH_PLACE = (0, 128, 129)
 
 
-def commit_of_line(git: Git, revisions: str, path: str, line: int | None) -> str | None:
-    """None if there is no such line. For one that is older than the range `revisions`, its start."""
-    if not path or line is None or line < 1:
-        return None
-    options = ("--porcelain", "--no-ignore-revs-file", "--no-textconv", f"-L{line},{line}")
-    return git.text("blame", *options, revisions, "--", path, ok=_NO_SUCH_PLACE).partition(" ")[0] or None
+def blame(git: Git, path: str, *revisions: str) -> dict[int, str]:
+    """The commit of each line. For one that is older than `revisions`, a commit just outside them."""
+    options = ("--incremental", "--no-textconv", "--no-ignore-revs-file")
+    text = git.text("blame", *options, *revisions, "--", path, ok=_NO_SUCH_PLACE)
+    groups = re.findall(r"^([0-9a-f]{40,64}) \d+ (\d+) (\d+)$", text, re.MULTILINE)
+    return {int(first) + each: commit for commit, first, count in groups for each in range(int(count))}
 
 
 def changes_to(git: Git, revisions: str, path: str) -> list[str]:

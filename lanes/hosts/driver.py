@@ -197,16 +197,14 @@ class ProgramHost:
         self._choice = choice
 
     async def execute(self, supervisor: Supervisor, assignment: Assignment) -> HostResult:
-        question = assignment.env.get("LANEWAY_QUESTION_FILE")
-        outbox = Path(question).parent if question else None
         with _staged(assignment) as staged:
             if (session := assignment.session) and session.host == self.name:
-                args = self._program.executor_args(self._choice, session.id, outbox)
+                args = self._program.executor_args(self._choice, session.id, assignment.outbox)
                 result, stream = await self._run(supervisor, staged, args)
                 if not stream.failed_to_start or result.ending in (Ending.DONE, Ending.TIMED_OUT):
                     return result
             # A session may be lost, damaged, or another account's. The prompt does not depend on it.
-            args = self._program.executor_args(self._choice, None, outbox)
+            args = self._program.executor_args(self._choice, None, assignment.outbox)
             result, _ = await self._run(supervisor, replace(staged, session=None), args)
             # If a new session fails too, the old one was not at fault, and is kept.
             return replace(result, session=session) if result.ending is Ending.UNEXPLAINED else result

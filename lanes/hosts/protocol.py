@@ -47,6 +47,11 @@ class Assignment:
     on_session: Callable[[Session], object] = lambda _: None
     """Gets the conversation as soon as it has an id, since the run may be cut short."""
 
+    @property
+    def outbox(self) -> Path | None:
+        """The folder beside `cwd` in which an executor must be able to write."""
+        return Path(file).parent if (file := self.env.get("LANEWAY_QUESTION_FILE")) else None
+
 
 class Ending(StrEnum):
     DONE = "done"

@@ -86,6 +86,10 @@ def test_what_cannot_be_restored_is_refused_with_its_cause(project, forge):
     project.git("clone", "--quiet", "--no-local", forge.remote, project.root, cwd=project.folder)
     (project.folder / "cut.zip").write_bytes(file.read_bytes()[:-100])
     assert "damaged" in project.laneway("state restore", project.folder / "cut.zip").stderr
+    locked = bytearray(file.read_bytes())
+    locked[locked.index(b"PK\1\2") + 8] |= 1  # The flag for a password.
+    (project.folder / "locked.zip").write_bytes(locked)
+    assert "no saved batch" in project.laneway("state restore", project.folder / "locked.zip").stderr
     assert "cannot be read" in project.laneway("state restore", "missing.zip").stderr
     assert "holds another batch" in project.call("laneway", "state", "restore", "other", file).stderr
     project.git("branch", BRANCH)

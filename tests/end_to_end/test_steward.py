@@ -4,7 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from coordinator.batch.events import ChildFound
 from coordinator.batch.layout import Layout
+from coordinator.batch.lookup import open_batch
 from coordinator.running.lane_allocation import lane_lock
 from lanes.git.location import locate
 from tests.support.project import SLUG
@@ -122,3 +124,16 @@ def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewar
     assert (ran.status, a == b != c, ran["a"]["lane"]) == (0, True, None)
     assert (project.flags / "setups").read_text().splitlines().count(a) == 1
     assert project.git("show", f"imm-lane/{SLUG}/a:a.txt") == a
+
+
+@pytest.mark.extended
+def test_the_lane_of_a_task_that_was_finished_elsewhere_stays(project):
+    project.add("a")
+    ran = project.run(
+        "--guard-check", "test $(git rev-parse HEAD) = $(git rev-parse main)", "--repair-rounds", 0
+    )
+    assert ran["a"]["state"] == "needs_human"
+    with open_batch(SLUG, project.root) as journal:
+        journal.append(ChildFound("a", journal.state.head))
+    status, lanes = steward(project, "release")
+    assert (status, lanes["a"]["released"], lanes["a"]["detail"]) == (0, False, "its work has not landed")

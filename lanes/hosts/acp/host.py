@@ -40,26 +40,25 @@ class AcpHost:
         self._choice = choice
 
     async def execute(self, supervisor: Supervisor, assignment: Assignment) -> HostResult:
-        question = assignment.env.get("LANEWAY_QUESTION_FILE")
-        outbox = Path(question).parent if question else None
-        request = Request(_prompt(assignment), assignment.cwd, self._choice, only_reads=False, outbox=outbox)
+        prompt, outbox = _prompt(assignment), assignment.outbox
+        request = Request(prompt, assignment.cwd, self._choice, only_reads=False, outbox=outbox)
         if (session := assignment.session) and session.host == self._name_in(assignment.cwd):
-            run = _Run(self, replace(request, session_id=session.id), assignment)
-            result = await run.to_its_end(supervisor, self._argv)
-            if not run.may_be_the_sessions_fault:
+            process = _Process(self, replace(request, session_id=session.id), assignment)
+            result = await process.run(supervisor, self._argv)
+            if not process.may_be_the_sessions_fault:
                 return result
         # A session may be lost, too long, or another account's. The prompt does not depend on it.
-        run = _Run(self, request, replace(assignment, session=None))
-        result = await run.to_its_end(supervisor, self._argv)
+        process = _Process(self, request, replace(assignment, session=None))
+        result = await process.run(supervisor, self._argv)
         # If a new session fails too, the old one was not at fault, and is kept.
-        return replace(result, session=session) if session and run.may_be_the_sessions_fault else result
+        return replace(result, session=session) if session and process.may_be_the_sessions_fault else result
 
     async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> HostResult:
         prompt = _prompt(assignment) + answer_format(schema)
         request = Request(prompt, assignment.cwd, self._choice, only_reads=True)
         env = {**assignment.env, **self._known.reader_env}
-        run = _Run(self, request, replace(assignment, env=env, session=None))
-        result = await run.to_its_end(supervisor, (*self._argv, *self._known.reader_args))
+        process = _Process(self, request, replace(assignment, env=env, session=None))
+        result = await process.run(supervisor, (*self._argv, *self._known.reader_args))
         return replace(result, answer=unfenced(result.answer), session=None)
 
     def new_session(self, session_id: str, lane: Path) -> Session:
@@ -76,7 +75,7 @@ def _prompt(assignment: Assignment) -> str:
     return as_task(assignment.prompt.read_bytes()).decode(errors="replace")
 
 
-class _Run:
+class _Process:
     """One process of the agent. It is the supervisor's `Dialogue`."""
 
     def __init__(self, host: AcpHost, request: Request, assignment: Assignment) -> None:
@@ -84,7 +83,7 @@ class _Run:
         self._host, self._assignment = host, assignment
         self._session = assignment.session
         self._outgoing, self._unsent = trio.open_memory_channel[bytes](_MAX_UNREAD)
-        self._patience = trio.CancelScope(deadline=trio.current_time() + GREETING_SECONDS)
+        self._scope = trio.CancelScope(deadline=trio.current_time() + GREETING_SECONDS)
         self._unlogged = bytearray()
         self._refused: dict[str, None] = {}
         self._heard = trio.current_time()
@@ -92,7 +91,7 @@ class _Run:
         self._is_late = self._awaits_model = False
         self._conversation = Conversation(request, self._send, self._tell)
 
-    async def to_its_end(self, supervisor: Supervisor, argv: tuple[str, ...]) -> HostResult:
+    async def run(self, supervisor: Supervisor, argv: tuple[str, ...]) -> HostResult:
         work = self._assignment
         job = Job(argv, work.cwd, work.env, work.log, work.timeout, on_timeout=self._time_out)
         ended = await supervisor.run(replace(job, idle_timeout=work.idle_timeout, dialogue=self))
@@ -122,15 +121,15 @@ class _Run:
                 self._tell(replace(verdict, text="") if verdict.ending is Ending.DONE else verdict)
             # The end of its input tells the agent to store its session and exit.
             self._outgoing.close()
-            self._patience.deadline = self._heard + (0 if conversation.is_broken else EXIT_GRACE_SECONDS)
+            self._scope.deadline = self._heard + (0 if conversation.is_broken else EXIT_GRACE_SECONDS)
         elif was_open and conversation.is_greeted:
-            self._patience.deadline = math.inf
+            self._scope.deadline = math.inf
         logged, self._unlogged = bytes(self._unlogged), bytearray()
         return logged
 
     async def speak(self, stdin: trio.abc.SendStream) -> None:
         try:
-            with self._patience:
+            with self._scope:
                 await self._write(stdin)
                 await trio.sleep_forever()
         except trio.Cancelled:
@@ -188,7 +187,7 @@ class _Run:
             if conversation.turns[-1].has_worked or await self._has_only_worked_unreported():
                 return Ending.DONE, verdict.text
             return Ending.BUSY, _NO_REPLY
-        if self._patience.cancelled_caught and not conversation.is_greeted:
+        if self._scope.cancelled_caught and not conversation.is_greeted:
             return (
                 Ending.UNEXPLAINED,
                 f"It did not answer. Check that host_args starts it as an ACP agent.\n{said}",

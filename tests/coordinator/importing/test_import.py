@@ -1,6 +1,7 @@
 """From a task list to a plan, and again after either has changed."""
 
 import json
+import os
 import tomllib
 
 import pytest
@@ -280,6 +281,20 @@ def test_importing_again_keeps_what_a_person_changed(project):
     assert {name: task["checks"] for name, task in imported(project, force=True).items()} == {
         name: ["make test"] for name in ("Buns", "Cake", "Jam", "Nuts")
     }
+
+
+def test_a_copied_task_that_still_has_the_old_id_is_not_lost(project):
+    imported(project, "- [ ] Tea\n")
+    plan = project.root / PLAN
+    plan.write_text(text := plan.read_text() + '[[task]]\nid = "tea"\ngoal = "More tea."\n')
+    assert "two tasks have the id 'tea'" in refused(Reason.PLAN_INVALID, imported, project).detail
+    assert plan.read_text() == text
+
+
+def test_what_a_killed_import_left_does_not_become_the_plan(project):
+    imported(project, "- [ ] Tea\n")
+    (project.root / PLAN).with_name(f".work.toml.{os.getpid()}").write_text("title = 'Half")
+    assert imported(project).keys() == {"Tea"}
 
 
 def test_settings_that_a_person_has_made_stay(project):
