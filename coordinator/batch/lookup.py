@@ -30,14 +30,14 @@ def slugs_in(location: Location) -> list[str]:
 
 
 @contextmanager
-def open_batch(slug: str, cwd: Path | None, listener: Listener | None = None) -> Iterator[Journal]:
-    """The batch's journal, read through `listener`. Raises `Refusal`, for the block's errors too."""
+def open_batch(slug: str, cwd: Path | None, *listeners: Listener) -> Iterator[Journal]:
+    """The batch's journal, read through `listeners`. Raises `Refusal`, for the block's errors too."""
     location = find_repository(cwd)
     with refusing(slug):
         if slug not in (known := slugs_in(location)):
             raise _no_batch(slug, known)
         with closing(Journal(Layout(location, slug))) as journal:
-            journal.listeners += [listener] if listener else []
+            journal.listeners += listeners
             journal.catch_up()
             if not journal.state.batch_id:
                 raise _no_batch(slug, [])
