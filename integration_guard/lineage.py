@@ -225,7 +225,8 @@ def with_trailer(repository: Repository, tip: str, batch_id: str = "") -> list[C
 def lacks_records(repository: Repository, tip: str) -> bool:
     """Whether no record is to be found for the latest of Laneway's commits under `tip`."""
     try:
-        for commit in with_trailer(repository, tip)[-1:]:
+        # Immune-Brain's commits name a batch too, but no task.
+        for commit in [each for each in with_trailer(repository, tip) if trailer(each, TASK_TRAILER)][-1:]:
             read_claimed(repository, commit)
     except Mismatch as mismatch:
         return isinstance(mismatch, NoRecord)

@@ -75,6 +75,26 @@ def pick(branch: Branch, commit: Commit, head: str) -> str | tuple[str, ...]:
     return repository.commit_again(commit.id, tree, [head, *sides], REVERTS.sub(renamed, commit.message))
 
 
+def by_hand(repository: Repository, merge: Commit) -> tuple[Commit | None, tuple[str, ...]]:
+    """What a merge changes beyond what git made of it, as a commit. And the conflicts that it resolves."""
+    objects, (ours, theirs, *more) = repository.objects, merge.parents
+    if more or not (base := repository.git.text("merge-base", ours, theirs, ok=(0, 1))):
+        return None, ()
+    result, tree = objects.tree_of(merge.id), objects.tree_of(ours)
+    merged = merge_onto(
+        repository, Snapshot(base, ours, tree, diff(objects, objects.tree_of(base), tree)), theirs
+    )
+    resolved = {path: find_file(objects, result, path) for path in merged.conflicts}
+    tree = edit(objects, merged.tree, resolved, force=True)
+    if all(map(_is_record, diff(objects, tree, result))):
+        return None, merged.conflicts
+    parent = repository.commit_unchecked(tree, merge.id, f"lane: {merge.id[:12]} as git merges it\n")
+    message = f"Keep what the merge {merge.id[:12]} changed by hand\n"
+    return commit_named(
+        repository, repository.commit_again(merge.id, result, [parent], message)
+    ), merged.conflicts
+
+
 def _last_record(repository: Repository, path: str, head: str) -> TreeEntry | None:
     added = repository.log("--diff-filter=A", "-s", head, paths=[path])
     return find_file(repository.objects, repository.objects.tree_of(added[-1].id), path) if added else None

@@ -91,6 +91,10 @@ def _landed(prepared: PreparedRun, commit: str) -> list[Intent]:
     if batch := prepared.batch or batch_of(repository, layout.slug, layout.branch, tip):
         try:
             hashes = recorded_intents(repository, batch, tip, hashes)
+            if unplanned := hashes.keys() - {task.id for task in prepared.plan.tasks}:
+                # A task that the base has may leave the plan.
+                for task_id in unplanned & recorded_intents(repository, batch, batch.base, {}).keys():
+                    del hashes[task_id]
         except Mismatch as mismatch:
             action = f"laneway audit verify {layout.slug}"
             raise Refusal(Reason.INVALID_REQUEST, str(mismatch), action) from mismatch

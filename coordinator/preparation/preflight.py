@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from coordinator.batch.events import PlanAuthorized
+from coordinator.batch.events import ChildFound, PlanAuthorized
 from coordinator.batch.lookup import read_states
 from coordinator.batch.runner_lock import batch_active, has_runner
 from coordinator.batch.state import DONE, BatchState
@@ -203,15 +203,18 @@ def _changed_rules(old: Policy, new: Policy) -> Iterator[str]:
 
 def check_landed_unchanged(prepared: PreparedRun, landed: dict[str, str]) -> None:
     """`landed` has the intent's hash for each landed task. One that is leaving the branch may change."""
-    slug, leaving = prepared.layout.slug, prepared.recorded.leaving if prepared.recorded else ()
+    slug, recorded = prepared.layout.slug, prepared.recorded or BatchState()
     planned = {task.id: task.intent.hash for task in prepared.plan.tasks}
-    if edited := [each for each in landed if planned.get(each) != landed[each] and each not in leaving]:
+    found = {step.task_id for step in recorded.line if isinstance(step, ChildFound)}
+    free = recorded.leaving | (found - planned.keys())  # No commit of the batch's is theirs.
+    if edited := [each for each in landed if planned.get(each) != landed[each] and each not in free]:
         command = f"revise {slug} {edited[0]}" if edited[0] in planned else f"drop {slug} {edited[0]}"
+        back = "them back as they were, and add a task for the change (`supersedes` retires their checks)."
+        off = f"Take each off the branch first, as with `laneway {command}`."
         raise Refusal(
             Reason.PLAN_CHANGED,
             f"These tasks have landed, and the plan now changes or drops them: {listed(edited)}",
-            f"Take each off the branch first, as with `laneway {command}`. Or put them back as they were, and"
-            " add a task for the change (`supersedes` retires their checks).",
+            f"Put {back}" if edited[0] in found else f"{off} Or put {back}",
         )
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from coordinator.batch.events import ChildFound, OldCommit, RewindStarted
 from coordinator.batch.state import BatchState, Step
@@ -12,9 +12,10 @@ from integration_guard.candidate import Batch
 from integration_guard.errors import LineageBroken
 from integration_guard.events import ChildLanded
 from integration_guard.new_base import NewBase
-from integration_guard.old_commits import commit_named, is_rebased, paths_of
+from integration_guard.old_commits import by_hand, commit_named, is_rebased, paths_of
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
+from lanes.text import listed
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class RewindPlanner:
     repository: Repository
     batch: Batch
     state: BatchState
+    warnings: set[str] = field(default_factory=set)
 
     def plan(self) -> RewindStarted:
         """The branch differs from the journal's head if a person has rewritten it, and asked to sync."""
@@ -37,6 +39,7 @@ class RewindPlanner:
             replace(step, commit=head)
             for step in line[kept:]
             if isinstance(step, ChildFound) and step.commit == state.base_head and stays_found
+            if step.task_id in state.children
         ]
         gone = {each.task_id for each in found}
         old = [each for each in self._old_commits(kept, base) if each.task_id not in gone]
@@ -96,20 +99,29 @@ class RewindPlanner:
     def _own_commits(
         self, tip: str, base: str, since: Sequence[str] = (), first_to_go: str | None = None
     ) -> list[Commit]:
-        """Without those of either base, and without merges that only brought in the new one.
+        """Without those of either base.
 
-        A merge that would bring back the commit `first_to_go` gives way to the commits that it brought.
+        A merge that only brought in the new base, or that would bring back `first_to_go`, is taken apart.
         """
         commits, is_ancestor = [], self.repository.is_ancestor
         others = (f"^{each}" for each in (*since, base, self.state.base_head))
         for commit in self.repository.log("--first-parent", tip, *others):
             sides = [each for each in commit.parents[1:] if not is_ancestor(each, base)]
-            if first_to_go and any(is_ancestor(first_to_go, each) for each in sides):
-                for place, side in enumerate(sides):
-                    seen = *since, commit.parents[0], *sides[:place]
-                    commits += self._own_commits(side, base, seen, first_to_go)
-            elif sides or len(commit.parents) == 1:
+            is_off_the_batch = first_to_go and any(is_ancestor(first_to_go, each) for each in sides)
+            if len(commit.parents) == 1 or (sides and not is_off_the_batch):
                 commits.append(commit)
+                continue
+            for place, side in enumerate(sides):
+                commits += self._own_commits(
+                    side, base, (*since, commit.parents[0], *sides[:place]), first_to_go
+                )
+            rest, conflicts = by_hand(self.repository, commit)
+            commits += [rest] if rest else []
+            if conflicts:
+                self.warnings.add(
+                    f"The merge {commit.id[:12]} is left out, and with it how it resolved the conflicts in"
+                    f" {listed(conflicts)}. `git show {commit.id[:12]}` still has that."
+                )
         return commits
 
     def _as_rewritten(self, old: Sequence[OldCommit], tip: str, base: str) -> list[OldCommit]:

@@ -86,7 +86,9 @@ class Rewinder:
                     await self.record(BranchRewound())
 
     async def _prepare(self, state: BatchState) -> RewindStarted:
-        rewind = await run_sync(RewindPlanner(self.repository, batch_of(self.journal), state).plan)
+        planner = RewindPlanner(self.repository, batch_of(self.journal), state)
+        rewind = await run_sync(planner.plan)
+        self.journal.append(*map(Warned, sorted(planner.warnings)))
         await run_sync(self._reopen, state, rewind)
         return replace(rewind, found=tuple([await self.tried(each) for each in rewind.found]))
 
@@ -133,6 +135,8 @@ class Rewinder:
                 with closing(TaskStore(layout.store(old.task_id), intent)) as store:
                     if news := news_for(store.record, old, state, partial(self._reopening, old)):
                         store.apply(*news)
+            else:  # What a merge changed by hand is a new commit, which no old head has.
+                self.repository.set_ref(layout.pins(f"_carried/{old.commit[:12]}"), old.commit)
 
     def _reopening(self, old: OldCommit) -> Sequence[events.Event]:
         reopened, described = reopening(self.repository, commit_named(self.repository, old.commit))

@@ -212,3 +212,40 @@ def test_a_clone_with_released_lanes_revises_a_task_that_grew(project):
     assert_verifies(project)
     assert project.laneway("abandon").status == 0
     assert (project.run().status, starts(project)) == (0, "322")
+
+
+def test_what_a_merge_of_main_changed_by_hand_is_carried_and_its_resolutions_are_named(project):
+    landed(project, "ab")
+    project.commit({"a.txt": "main\n"})
+    on_branch(project, "git merge main; echo both | tee a.txt >> b.txt; git commit -qam Merge")
+    project.commit({"news.txt": "news\n"})
+    ran = rebuild(project, "sync")
+    assert (ran.status, project.read("b.txt").split(), starts(project)) == (0, ["done", "both"], "21")
+    assert "resolved the conflicts in a.txt" in " ".join(ran.stderr.split())
+    assert not project.git("log", "--merges", BRANCH)
+    assert_verifies(project)
+
+
+def test_a_task_that_main_has_may_leave_the_plan(project):
+    landed(project, "ab")
+    project.git("merge", "-q", BRANCH)
+    assert rebuild(project, "sync").status == 0
+    project.add("a", goal="Write it again.")
+    assert project.run().json["recovery_action"].startswith("Put them back")
+    del project.tasks["a"]
+    project.add("c")
+    assert project.run().status == 0
+    project.commit({"news.txt": "news\n"})
+    assert (rebuild(project, "sync").outcomes, own_tasks(project)) == (
+        dict.fromkeys("bc", "committed"),
+        ["c"],
+    )
+    assert project.laneway("check").status == 0
+
+
+def test_a_branch_of_immune_brains_is_not_said_to_lack_records(project):
+    project.git("branch", BRANCH)
+    project.commit_to_batch({"x": ""}, "Do it\n\nImmune-Brain-Batch: 20260101-abcd")
+    project.add("a")
+    ran = project.run()
+    assert (ran.status, "git fetch" in ran.json["recovery_action"]) == (2, False)
