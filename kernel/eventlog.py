@@ -44,9 +44,25 @@ def stored_as(tag: str) -> Callable[[type[E]], type[E]]:
 
     def register(kind: type[E]) -> type[E]:
         _TAGS[kind] = tag
-        return dataclass(frozen=True)(kind)
+        # Each command defines every kind. Compiling these four for each would take a tenth of `status`.
+        shared = {"__eq__": _equals, "__hash__": _hash, "__repr__": _repr, "__doc__": kind.__doc__ or tag}
+        for name, value in shared.items():
+            setattr(kind, name, value)
+        return dataclass(frozen=True, eq=False, repr=False)(kind)
 
     return register
+
+
+def _equals(event: object, other: object) -> bool:
+    return type(event) is type(other) and vars(event) == vars(other)
+
+
+def _hash(event: object) -> int:
+    return hash(frozenset(vars(event).items()))
+
+
+def _repr(event: object) -> str:
+    return f"{type(event).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(event).items())})"
 
 
 class StoreCorrupt(Exception):

@@ -102,24 +102,29 @@ class Lane:
         head: str,
     ) -> "Lane":
         """Provision the lane at `head`, or find it again, and bring it to where its record says it is."""
-        worktree = await run_sync(find_filled, context.repository, place.path)
+        repository = context.repository
+        worktree, tree = await run_sync(
+            lambda: (find_filled(repository, place.path), repository.objects.tree_of(head))
+        )
         is_new = store.record.snapshot is None
         # A new record finds a lane of the task's own name if the batch's state was lost, but not its lanes.
         is_own = place.path.name == store.record.intent.task_id
         may_hold_work = worktree is not None and (is_own if is_new else store.record.disturbed)
         if is_new:
-            tree = await run_sync(lambda: context.repository.objects.tree_of(head))
             await store.apply(events.Moved(Snapshot(head, head, tree)))
         elif worktree is None:
             await store.apply(events.Disturbed())
-        if is_new or worktree is None:
-            worktree = await run_sync(provision, context.repository, place, store.record.files.commit)
-        workspace = await run_sync(Workspace, context, worktree, reservation, place.branch)
-        lane = cls(workspace, place, store, policy)
+
+        def open_workspace() -> Workspace:
+            ready = (not is_new and worktree) or provision(repository, place, store.record.files.commit)
+            return Workspace(context, ready, reservation, place.branch)
+
+        lane = cls(await run_sync(open_workspace), place, store, policy)
         if may_hold_work:
             await run_sync(lane._pin_unrecorded_changes)
         if store.record.disturbed:
-            await lane._restore()
+            # Another task's lane is handed over only after a snapshot. That of an earlier run is not trusted.
+            await lane._restore(is_scanned=is_new and not is_own)
         if store.record.behind:
             await lane._move_onto(head)
         return lane
@@ -153,7 +158,6 @@ class Lane:
         """What is written to the lane inside this block is undone. The snapshot must be current."""
         file_times = FileTimes(self.workspace.worktree, _FILE_TIMES_LIMIT, self.workspace.caches)
         async with self._disturbed(file_times):
-            await run_sync(file_times.take)
             yield
 
     def unresolved(self) -> Iterator[str]:
@@ -180,7 +184,13 @@ class Lane:
     @asynccontextmanager
     async def _disturbed(self, file_times: FileTimes | None = None) -> AsyncIterator[None]:
         """Record that the files may differ from the snapshot, and restore them afterwards."""
-        await run_sync(self.workspace.list_ignored_files)
+
+        def look() -> None:
+            self.workspace.list_ignored_files()
+            if file_times is not None:
+                file_times.take()
+
+        await run_sync(look)
         await self.store.apply(events.Disturbed())
         try:
             yield
@@ -191,9 +201,9 @@ class Lane:
                 else:
                     await self._restore()
 
-    async def _restore(self) -> None:
-        keep = await run_sync(IgnoredFiles(self.workspace.worktree).load)
-        await run_sync(self.workspace.restore, self.store.record.files.commit, keep)
+    async def _restore(self, *, is_scanned: bool = False) -> None:
+        commit, own = self.store.record.files.commit, IgnoredFiles(self.workspace.worktree)
+        await run_sync(lambda: self.workspace.restore(commit, own.load(), is_scanned=is_scanned))
         await self.store.apply(events.Restored())
 
     async def _move_onto(self, head: str) -> None:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -63,6 +64,8 @@ _MOST_PATHS = 100
 _MOST_COMMITS = 8
 _MOST_SUBJECTS = 12
 _TEMPLATES = templates_in("lanes")
+_LOADING = threading.Lock()
+"""The first lanes start together, and each would compile the template for itself."""
 
 
 def executor_prompt(
@@ -76,7 +79,9 @@ def executor_prompt(
     """`others` are from `conflicting_work`, and `subjects` from `recent_subjects`."""
     # Unlike pathlib, os.path takes a name that is too long for no file.
     specs = [path for path in spec_paths(record.intent) if os.path.isfile(lane / path)]  # noqa: PTH113
-    return _TEMPLATES.get_template("executor.md").render(
+    with _LOADING:
+        template = _TEMPLATES.get_template("executor.md")
+    return template.render(
         record=record,
         intent=record.intent,
         policy=policy,

@@ -94,10 +94,15 @@ def hand_over(repository: Repository, path: Path, landed: str) -> bool:
             return False
     except GitError:
         return False  # What is wrong with this lane is no reason to park the next task.
+    vacate(worktree)
+    return True
+
+
+def vacate(worktree: Worktree) -> None:
+    """Give up what its last task left beside the commit. It must hold no `later_work`."""
     for nested in worktree.nested():
         nested.remove()
     IgnoredFiles(worktree).clear()
-    return True
 
 
 def later_work(worktree: Worktree, landed: str) -> str | None:

@@ -8,8 +8,6 @@ import click
 
 from coordinator.batch.lookup import find_repository, open_batch, slugs_in
 from coordinator.cli.error_handler import SLUG_KEY
-from coordinator.fields import NAME_PATTERN
-from coordinator.readers.initiative import plan_files
 from coordinator.refusal import Refusal
 
 
@@ -19,6 +17,10 @@ def _remember_slug(context: click.Context, _: click.Parameter, slug: str | None)
 
 
 def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    # Only now, since `status` and the like need no reader of plans.
+    from coordinator.fields import NAME_PATTERN
+    from coordinator.readers.initiative import plan_files
+
     names: list[str] = []
     with suppress(Refusal):
         if parameter.name == "slug":

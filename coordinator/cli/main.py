@@ -129,7 +129,7 @@ def _with_verbose(command: click.Command) -> click.Command:
 
 def _exit_with(load: Callable[[], click.Command], name: str) -> None:
     # Imports make many objects and no garbage. The collector would search them often, and again at the exit.
-    gc.set_threshold(50_000)
+    gc.set_threshold(150_000)
     status = run_program(load(), name)
     gc.freeze()
     sys.exit(status)

@@ -1,5 +1,6 @@
 """`laneway run`, which is also `start_unattended_batch`."""
 
+import gc
 import os
 import signal
 import sys
@@ -70,6 +71,7 @@ def run(
     from coordinator.running.stopping import signalled
     from coordinator.views.terminal.watch import with_progress
 
+    gc.freeze()  # What the imports made stays, so the collector need not search it.
     give_up_on_readers_after(signalled)
 
     async def start(digest: str | None, head: str | None, listener: Listener) -> Report:

@@ -15,6 +15,7 @@ OLDEST_GIT = (2, 31)
 INSTALL_GIT = "Install git {}.{} or later.".format(*OLDEST_GIT)
 HOW_BARE = "`git init` does that when it is run with a worktree's GIT_DIR, as by a test in a hook."
 UNDO_BARE = "Run `git config core.bare false`."
+_POINTER_BYTES = 16_384
 
 
 class UnsupportedRepository(Exception):
@@ -94,13 +95,26 @@ def is_linked_worktree(folder: Path) -> bool:
     return git_dir is not None and git_dir.parent.name == "worktrees"
 
 
+def read_pointer(file: str) -> str:
+    """One of git's files that hold a path or a ref, or "" if it cannot be read.
+
+    Each task reads dozens. `Path.read_bytes` makes three times the system calls, each of which lets another
+    thread take Python's lock.
+    """
+    try:
+        descriptor = os.open(file, os.O_RDONLY)
+        try:
+            return os.fsdecode(os.read(descriptor, _POINTER_BYTES)).rstrip("\n")
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return ""
+
+
 def linked_git_dir(root: Path) -> Path | None:
     """Where the `.git` file in `root` leads."""
-    try:
-        link = os.fsdecode((root / ".git").read_bytes())
-    except OSError:
-        return None
-    return (root / link.removeprefix("gitdir: ").rstrip("\n")).resolve()
+    link = read_pointer(f"{root}/.git")
+    return (root / link.removeprefix("gitdir: ")).resolve() if link else None
 
 
 def git_dir_of(common_dir: Path, path: Path) -> Path | None:
@@ -129,8 +143,13 @@ def other_owner(common_dir: Path, path: Path) -> Path | None:
 
 
 def registered_path(git_dir: Path) -> Path | None:
+    link = read_pointer(f"{git_dir}/gitdir")
+    return (git_dir / link).parent.resolve() if link else None
+
+
+def registry_of(common_dir: Path) -> list[str]:
+    """Each linked worktree's own folder in the repository. Raises `OSError`."""
     try:
-        link = os.fsdecode((git_dir / "gitdir").read_bytes())
-    except OSError:
-        return None
-    return (git_dir / link.rstrip("\n")).parent.resolve()
+        return [f"{common_dir}/worktrees/{name}" for name in os.listdir(f"{common_dir}/worktrees")]  # noqa: PTH208
+    except (FileNotFoundError, NotADirectoryError):
+        return []

@@ -18,7 +18,7 @@ from lanes.git.repair import WHOLE
 from lanes.git.repository import Repository
 
 LARGE_INDEX_BYTES = 16_000
-"""Some 200 files. With fewer, one git process that reads all is quicker than two that read little."""
+"""Some 200 files. With fewer, reading all is as quick as finding out what to read."""
 
 
 class OwnIndex:
@@ -37,7 +37,8 @@ class OwnIndex:
         """Read `commit` into the index, and make the tracked files its own."""
         objects = self._repository.objects
         old, new = self._trees.tree_in(self.file), objects.tree_of(commit)
-        if not (old and self._is_worth_partial_read() and (is_clean or not self.touched())):
+        # To look for touched files and then read a part is no quicker than to read all.
+        if not (old and self._is_worth_partial_read() and (is_clean or (old == new and not self.touched()))):
             self.on_files("read-tree", "--reset", "-u", commit)
         elif old != new:
             self.on_files("read-tree", "--reset", "-u", *differing_parts(objects, old, new))

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from lanes.git.files import delete_tree
-from lanes.git.location import linked_git_dir
+from lanes.git.location import linked_git_dir, read_pointer
 from lanes.git.program import Git, nul_joined
 
 WHOLE = ("-c", "core.sparseCheckout=false", "-c", "index.sparse=false")
@@ -30,9 +30,10 @@ def repair_worktree(git: Git, git_dir: Path) -> None:
             lock.unlink()
         deletions = "".join(f"delete {name}\n" for name in _HALF_DONE_REFS)
         git.run("update-ref", "--no-deref", "--stdin", stdin=deletions.encode())
-    if linked_git_dir(git.cwd) != git_dir.resolve():
+    link = f"gitdir: {git_dir}"
+    if read_pointer(f"{git.cwd}/.git") != link and linked_git_dir(git.cwd) != git_dir.resolve():
         delete_tree(git.cwd / ".git")
-        (git.cwd / ".git").write_bytes(os.fsencode(f"gitdir: {git_dir}\n"))
+        (git.cwd / ".git").write_bytes(os.fsencode(f"{link}\n"))
     if "info" in present and (patterns := git_dir / "info/sparse-checkout").exists():
         skipped = nul_joined(entry[2:] for entry in git.fields(*WHOLE, "ls-files", "-zt") if entry[0] == "S")
         git.run(*WHOLE, "update-index", "-z", "--no-skip-worktree", "--stdin", stdin=skipped)

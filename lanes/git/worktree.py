@@ -10,7 +10,15 @@ from typing import final
 from kernel.locks import file_lock
 from lanes.git.errors import GitError
 from lanes.git.files import beneath, delete_tree
-from lanes.git.location import Location, git_dir_of, linked_git_dir, other_owner, registered_path
+from lanes.git.location import (
+    Location,
+    git_dir_of,
+    linked_git_dir,
+    other_owner,
+    read_pointer,
+    registered_path,
+    registry_of,
+)
 from lanes.git.own_index import OwnIndex
 from lanes.git.repair import WHOLE, leave_sparse_checkout, repair_worktree
 from lanes.git.repository import Repository
@@ -41,9 +49,9 @@ class Worktree:
             # Forced twice, it takes the place of one whose folder has gone, or that a crash left locked.
             add = ("worktree", "add", "--force", "--force", "--no-checkout", "--detach")
             repository.git.run(*WHOLE, *add, str(path), commit)
-        made = cls.open(repository, path)
-        if made is None:
+        if (git_dir := linked_git_dir(path)) is None:
             raise GitError(f"git made no worktree at {path}")
+        made = cls(repository, path, git_dir)
         leave_sparse_checkout(made._git, made.git_dir)
         return made
 
@@ -99,10 +107,10 @@ class Worktree:
         else:
             self._write_head(commit, "update-ref", "--no-deref", "HEAD", commit)
         # With its time kept, git still knows which entries are too recent to be trusted.
-        shutil.copy2(self._index.file, self.git_dir / "index.lock")
-        (self.git_dir / "index.lock").replace(self.git_dir / "index")
+        shutil.copy2(self._index.file, lock := self.git_dir / "index.lock")
+        index = lock.replace(self.git_dir / "index")
         if tree := self.repository.index_trees.tree_in(self._index.file):
-            self.repository.index_trees.remember(self.git_dir / "index", tree)
+            self.repository.index_trees.remember(index, tree)
 
     def snapshot(self, base: str, leave_out: Collection[str] = (), *, repair: bool = True) -> str:
         """A tree of the files that are here, less ignored files, tool caches and new files in `leave_out`.
@@ -216,23 +224,27 @@ class Worktree:
 
     def _write_head(self, text: str, *command: str) -> None:
         """`text` is what git's `command` would write to the file HEAD, where refs are files."""
-        head, line = self.git_dir / "HEAD", os.fsencode(text + "\n")
+        head = f"{self.git_dir}/HEAD"
         if self.repository.has_reftable:
             self._index.git.run(*command)
-        elif head.read_bytes() != line:
-            (self.git_dir / "HEAD.lock").write_bytes(line)
-            (self.git_dir / "HEAD.lock").replace(head)
+        elif read_pointer(head) != text:
+            (lock := self.git_dir / "HEAD.lock").write_bytes(os.fsencode(f"{text}\n"))
+            lock.replace(head)
 
 
-def worktrees(repository: Repository) -> list[Worktree]:
-    """The linked worktrees that git knows of, whether or not they are still there."""
-    places = ((git_dir, registered_path(git_dir)) for git_dir in repository.common_dir.glob("worktrees/*"))
+def worktrees(repository: Repository, through: str = "") -> list[Worktree]:
+    """The linked worktrees that git knows of, whether or not they are still there.
+
+    `through` is a folder's name that their paths must have. git stores them with no link in them.
+    """
+    found = (each for each in registry_of(repository.common_dir) if through in read_pointer(f"{each}/gitdir"))
+    places = ((git_dir, registered_path(git_dir)) for git_dir in map(Path, found))
     return [Worktree(repository, path, git_dir) for git_dir, path in places if path]
 
 
 def worktrees_under(repository: Repository, folder: Path) -> list[Worktree]:
     inside = folder.resolve()
-    return [each for each in worktrees(repository) if inside in each.path.parents]
+    return [each for each in worktrees(repository, inside.name) if inside in each.path.parents]
 
 
 def registered_at(repository: Repository, path: Path) -> list[Worktree]:

@@ -120,6 +120,10 @@ def _add_descendants(sessions: set[int], members: dict[int, int]) -> None:
 
 
 def _has_mark(pid: int, mark: Mark) -> bool:
+    # After each job, its neighbours are looked at. This rules them out at a fifth of psutil's cost.
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
+        if (block := file.read()) and os.fsencode(f"{mark.name}={mark.value}") not in block:
+            return False
     process = psutil.Process(pid)
     environment = process.environ()
     # In the middle of an exec, a process shows no environment. On macOS, hundreds never show one, and all

@@ -72,9 +72,8 @@ class FileTimes:
         """Delete what was added since `take`. False if more has changed: then git must restore it."""
         if not self._is_valid:
             return False
-        changed = self._changed()
         try:
-            folders = self._folders
+            changed, folders = self._changed(), self._folders
             if any(path not in folders or os.lstat(path).st_mode != folders[path] for path in changed):
                 return False
             if self._asks_git and self._worktree.is_touched():
@@ -107,13 +106,17 @@ class FileTimes:
         self._is_valid = not self._is_too_large and self._clocks_have_moved_on()
 
     def _changed(self) -> list[bytes]:
-        changed = []
-        for path, recorded in self._times.items():
-            try:
-                if os.lstat(path).st_ctime_ns != recorded:
+        changed, inside = [], os.fsencode(f"{self._roots[0]}/")
+        root = os.open(inside, os.O_RDONLY)  # From here, the system need not walk the whole of each path.
+        try:
+            for path, recorded in self._times.items():
+                try:
+                    if os.lstat(path.removeprefix(inside), dir_fd=root).st_ctime_ns != recorded:
+                        changed.append(path)
+                except OSError:
                     changed.append(path)
-            except OSError:
-                changed.append(path)
+        finally:
+            os.close(root)
         return changed
 
     def _record(self, paths: Iterable[bytes], tracked: set[bytes]) -> None:
