@@ -16,7 +16,7 @@ from kernel.eventlog import FORMAT_VERSION, Entry, StoreCorrupt
 from kernel.locks import file_lock
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
-from lanes.steward import hand_over, why_kept
+from lanes.steward import find_filled, vacate, why_kept
 
 _TAKEN_BY = "laneway-taken-by"
 
@@ -74,7 +74,8 @@ def _take(repository: Repository, other: Layout, folder: Path) -> Path | None:
                     repository, lane, files, landed_at.get(task_id, 0)
                 ):
                     continue
-                if (worktree := Worktree.open(repository, lane)) and hand_over(repository, lane, files):
+                if worktree := find_filled(repository, lane):
+                    vacate(worktree)
                     (worktree.git_dir / _TAKEN_BY).write_text(folder.name)
                     journal.append(LaneReleased(task_id))
                     return lane
