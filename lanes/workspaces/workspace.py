@@ -51,15 +51,18 @@ class Workspace:
         )
         return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
 
-    def restore(self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False) -> None:
+    def restore(
+        self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False, is_scanned: bool = False
+    ) -> None:
         """Leave only the files of `commit`, what `setup` and `copy` made, the caches, and `keep`. Blocking.
 
         `is_clean` promises that nothing has been written here since the last call, and that it kept nothing.
+        `is_scanned` promises less: that no tracked file has been touched since the last snapshot.
         """
         worktree = self.worktree
         is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
         is_clean = is_clean and not self.caches.are_kept  # The next commit may not ignore them.
-        self._point_at(commit, is_clean=is_clean)
+        self._point_at(commit, is_clean=is_clean or (is_scanned and not self.caches.are_kept))
         # git leaves the files of a submodule that has gone.
         if not (is_empty or is_clean) or worktree.submodules.exist:
             strays = worktree.untracked(but=self.caches.find()).difference(self.setup_files.kept, keep)
