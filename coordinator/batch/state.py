@@ -1,6 +1,6 @@
 """The state of a batch, computed from its journal's events. Pure."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from graphlib import TopologicalSorter
@@ -236,9 +236,12 @@ class BatchState:
         if rewind.base != self.base_head:
             self.old_base = self.base_head
         self.base_head, self.base_ref = rewind.base, rewind.base_ref
-        self.reopened, self.rewinding = list(rewind.reopened), None
+        self.reopened, self.rewinding = self._still_planned(rewind.reopened), None
         for step in rewind.found:
             self._advance(step)
+
+    def _still_planned(self, commits: Iterable[events.OldCommit]) -> list[events.OldCommit]:
+        return [old for old in commits if not old.task_id or old.task_id in self.children]
 
     @staticmethod
     def _move(child: Child, state: ChildState) -> None:
@@ -256,5 +259,5 @@ class BatchState:
             if child.task.intent != task.intent:
                 self._move(child, ChildState.PENDING)
             child.task = task
-        self.reopened = [old for old in self.reopened if not old.task_id or old.task_id in self.children]
+        self.reopened = self._still_planned(self.reopened)
         self._order = list(TopologicalSorter({t.id: t.blocked_by for t in event.plan.tasks}).static_order())

@@ -158,18 +158,9 @@ class BatchLoop:
                     self._started -= 1
         await self.journal.flush()
         await self.tasks.read_record(task_id)
-        await self._undo_if_outdated(running.task)
+        await self.tasks.undo_if_outdated(running.task)
         self._running.pop(task_id).ended.set()
         self._changed.set()
-
-    async def _undo_if_outdated(self, task: Task) -> None:
-        """A landing cannot be called back, so it may cross with an `apply` that edits or removes its task."""
-        state = self.journal.state
-        child = state.children.get(task.id)
-        is_outdated = child is None or child.task.intent != task.intent
-        if is_outdated and any(getattr(step, "task_id", None) == task.id for step in state.line):
-            self.journal.append(RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id))
-            await self.journal.flush()
 
     def _on_plan(self, state: BatchState) -> None:
         records, guard = self.tasks.records, self.tasks.guard
@@ -181,6 +172,9 @@ class BatchLoop:
         for task_id, running in self._running.items():
             if task_id not in state.children or state.children[task_id].task != running.task:
                 self._interrupt(running)
+        self.replay.call_back(
+            lambda task: task.id not in state.children or state.children[task.id].task != task
+        )
 
     def _on_event(self, entry: Entry[Event], state: BatchState) -> None:
         if isinstance(entry.event, PlanAuthorized):
@@ -190,6 +184,8 @@ class BatchLoop:
         if isinstance(event := entry.event, PersonDecided | ChildSkipped | ChildQueued):
             self._decided.add(event.task_id)
             self._changed.set()
+            if isinstance(event, ChildSkipped):
+                self.replay.call_back(lambda task: task.id == event.task_id)
             # Its record says whether it starts again.
             if (running := self._running.get(event.task_id)) and isinstance(event, ChildSkipped):
                 running.scope.cancel()

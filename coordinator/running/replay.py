@@ -4,6 +4,7 @@ An old commit is blamed only once nothing that stood before it is still to come,
 Then its task goes back to its lane, like any other that the guard turns down.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -13,7 +14,7 @@ from trio.to_thread import run_sync
 from coordinator.batch.events import ChildFound, CommitCarried, OldCommit, RunEnded
 from coordinator.batch.state import RUNNING, Child, ChildState
 from coordinator.batch.tasks import states_of
-from coordinator.plan import run_command
+from coordinator.plan import Task, run_command
 from coordinator.refusal import Reason, State
 from coordinator.running.rewinder import Rewinder
 from coordinator.running.task_runner import TaskRunner
@@ -30,6 +31,13 @@ from lanes.lane import Recorder
 from lanes.text import listed, one_line
 
 
+@dataclass(frozen=True)
+class _WithGuard:
+    task: Task
+    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
+    done: trio.Event = field(default_factory=trio.Event)
+
+
 @dataclass
 class Replay:
     tasks: TaskRunner
@@ -38,7 +46,7 @@ class Replay:
     """Why a person's commit cannot follow, if one cannot."""
     _failed: set[str] = field(default_factory=set)
     """The old commits that failed while an earlier one was still to come."""
-    _with_guard: dict[str, trio.Event] = field(default_factory=dict)
+    _with_guard: dict[str, _WithGuard] = field(default_factory=dict)
     """By task, in order."""
 
     async def rewind(self) -> None:
@@ -61,6 +69,12 @@ class Replay:
                     else:
                         await nursery.start(self._deliver, old, state.children[old.task_id])
         self.tasks.is_replaying = False
+
+    def call_back(self, is_meant: Callable[[Task], bool]) -> None:
+        """Take old commits out of the train. Their tasks' records say whether they join it again."""
+        for each in self._with_guard.values():
+            if is_meant(each.task):
+                each.scope.cancel()
 
     async def take_in_done_tasks(self) -> None:
         """A task that was finished elsewhere needs no agent, if its checks agree."""
@@ -107,31 +121,33 @@ class Replay:
         """Its dependencies, and room in the train. A person's commit rides no train, and waits for all."""
         settings, child = self.tasks.settings, self.tasks.journal.state.children.get(old.task_id or "")
         room = max(settings.max_parallel, settings.check_jobs or 0) if child else 1
-        for task_id, done in list(self._with_guard.items()):
+        for task_id, each in list(self._with_guard.items()):
             if len(self._with_guard) >= room or (child and task_id in child.task.blocked_by):
-                await done.wait()
+                await each.done.wait()
 
     async def _deliver(
         self, old: OldCommit, child: Child, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED
     ) -> None:
         """It has started once it is in the train, or has turned out to need none."""
-        tasks, task_id = self.tasks, child.task.id
+        tasks, task = self.tasks, child.task
         async with tasks.open_store(child) as store:
             if delivery := await self._delivery(store, old):
                 await store.apply(events.Started())
                 tasks.enter(store.record, Step.GUARD)
-                self._with_guard[task_id] = trio.Event()
+                self._with_guard[task.id] = _WithGuard(task)
                 task_status.started()
-                await self._integrate(store, delivery, old)
+                with self._with_guard[task.id].scope:
+                    await self._integrate(store, delivery, old)
         await tasks.journal.flush()
-        await tasks.read_record(task_id)
-        if task_id in self._with_guard:
-            self._with_guard.pop(task_id).set()
+        await tasks.read_record(task.id)
+        await tasks.undo_if_outdated(task)
+        if task.id in self._with_guard:
+            self._with_guard.pop(task.id).done.set()
         else:
             task_status.started()
 
     async def _delivery(self, store: Recorder, old: OldCommit) -> Delivery | None:
-        if not store.record.is_reopened or await self._changes_nothing(store, old):
+        if store.record.skipped or not store.record.is_reopened or await self._changes_nothing(store, old):
             return None
         delivery = await self._old_delivery(store.record, await self.tasks.guard.head())
         if isinstance(delivery, Delivery):
@@ -166,8 +182,8 @@ class Replay:
 
         if not files.changes or not await is_empty_on(await guard.head()):
             return False
-        for done in list(self._with_guard.values()):  # It may undo one of these.
-            await done.wait()
+        for each in list(self._with_guard.values()):  # It may undo one of these.
+            await each.done.wait()
         if _meets(old.paths, self._still_to_come(old)):
             return True
         if not await is_empty_on(head := await guard.head()):

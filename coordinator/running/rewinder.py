@@ -113,7 +113,8 @@ class Rewinder:
 
     async def tried(self, found: ChildFound) -> ChildFound:
         """Its work may have been changed since it was taken in, and that is not the batch's to undo."""
-        child = self.journal.state.children[found.task_id]
+        if not (child := self.journal.state.children.get(found.task_id)):
+            return found
         failed = await self.check_runner.failures(found.commit, child.task.intent.descriptors, found.task_id)
         is_superseded = any(found.task_id in task.intent.supersedes for task in self.journal.state.plan.tasks)
         if failed and not (found.is_retired or is_superseded):

@@ -9,10 +9,11 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch import tasks
-from coordinator.batch.events import Warned
+from coordinator.batch.events import RebuildAsked, Warned
 from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import Child
 from coordinator.batch.task_lock import lock_task
+from coordinator.plan import Task
 from coordinator.preparation.hosts import executor_keys, task_hosts
 from coordinator.running.checkers import Checkers
 from coordinator.running.journal_writer import JournalWriter
@@ -78,7 +79,8 @@ class TaskRunner:
         await self.journal.flush()
         for task_id, record in (await run_sync(tasks.read_records, self.journal.layout, state)).items():
             self.records[task_id] = record
-            self.journal.append(*tasks.copy_for_views(state.children[task_id], (), record, self._policy))
+            if child := state.children.get(task_id):  # An `apply` may have removed it meanwhile.
+                self.journal.append(*tasks.copy_for_views(child, (), record, self._policy))
         await self.journal.flush()
 
     async def read_record(self, task_id: str) -> None:
@@ -146,6 +148,15 @@ class TaskRunner:
             self.blocked[child.task.id] = failure.check
             self.enter(store.record, Step.WAITING)
         return not isinstance(failure, Failure)
+
+    async def undo_if_outdated(self, task: Task) -> None:
+        """A landing cannot be called back, so it may cross with an `apply` that edits or removes its task."""
+        state = self.journal.state
+        child = state.children.get(task.id)
+        is_outdated = child is None or child.task.intent != task.intent
+        if is_outdated and any(getattr(step, "task_id", None) == task.id for step in state.line):
+            self.journal.append(RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id))
+            await self.journal.flush()
 
     async def evict(self, store: Recorder, eviction: events.Evicted) -> None:
         await store.apply(*or_escalated(store.record, eviction, len(self.settings.escalation)))

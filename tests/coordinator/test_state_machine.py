@@ -91,9 +91,9 @@ class Batch(RuleBasedStateMachine):
         world = self.world
         task_id = IDS[place % len(world.jobs)]
         if deed == "commit":
-            self._do(lambda: world.commit_as_a_person(breaks if harms else frozenset()))
+            self._act(lambda: world.commit_as_a_person(breaks if harms else frozenset()))
         else:
-            self._do(partial(world.decide, task_id, Verb(deed)))
+            self._act(partial(world.decide, task_id, Verb(deed)))
 
     @rule(deeds=st.lists(st.sampled_from(["tell", "take", "as-is", "wait"]), max_size=4), place=places)
     def a_person_steps_in(self, deeds, place):
@@ -103,7 +103,7 @@ class Batch(RuleBasedStateMachine):
                 self._open(place)
             else:
                 verb = Verb.RETRY if deed == "as-is" else Verb(deed)
-                self._do(partial(self.world.decide, task_id, verb, as_is=deed == "as-is"))
+                self._act(partial(self.world.decide, task_id, verb, as_is=deed == "as-is"))
 
     @rule(deed=st.sampled_from(["sync", "drop", "revise"]), place=places, first=st.integers(0, 2))
     def a_person_asks_for_a_rebuild(self, deed, place, first):
@@ -113,7 +113,7 @@ class Batch(RuleBasedStateMachine):
             if len(world.commits[world.tip].tasks) < first:
                 self._open(0)
         landed = world.commits[world.tip].tasks or IDS[:1]
-        self._do(partial(world.ask_for_rebuild, deed, landed[place % len(landed)]))
+        self._act(partial(world.ask_for_rebuild, deed, landed[place % len(landed)]))
 
     @precondition(lambda self: self.world.slow_git)
     @rule(is_late=st.booleans())
@@ -127,7 +127,7 @@ class Batch(RuleBasedStateMachine):
                 is_late = False
                 self._open(kinds.index("landing"))
             else:
-                self._do(partial(self.world.decide, self.world.in_line[0], Verb.SKIP))
+                self._act(partial(self.world.decide, self.world.in_line[0], Verb.SKIP))
                 return
 
     @invariant()
@@ -173,6 +173,9 @@ class Batch(RuleBasedStateMachine):
             gate = gates[place % len(gates)]
             gate.goes_wrong = goes_wrong
             self._do(gate.opened.set)
+
+    def _act(self, deed):
+        self._do(lambda: self.world.is_ending or deed())
 
     def _do(self, action):
         if not self.world.ending:

@@ -249,3 +249,26 @@ def test_a_branch_of_immune_brains_is_not_said_to_lack_records(project):
     project.add("a")
     ran = project.run()
     assert (ran.status, "git fetch" in ran.json["recovery_action"]) == (2, False)
+
+
+@pytest.mark.parametrize("task_id", ["a", "b"], ids=["with the guard", "waiting"])
+@pytest.mark.parametrize("deed", ["skip", "edit", "remove"])
+def test_what_a_person_decides_during_a_replay_holds(project, deed, task_id):
+    project.add("a", TEAL, checks=[project.shell("if raised slow; then raise busy; wait_for go; fi")])
+    landed(project, "ab", max_parallel=1)
+    project.commit({"news.txt": "news\n"})
+    project.laneway("sync")
+    project.raise_flag("slow")
+    runner = project.spawn()
+    project.wait_for("busy")
+    if deed == "skip":
+        assert project.laneway("skip", task_id).status == 0
+    else:
+        task = project.tasks.pop(task_id)
+        project.tasks |= {task_id: task | {"goal": "Write it in teal."}} if deed == "edit" else {}
+        project.save_plan()
+        assert project.laneway("apply", "--yes").status == 0
+    project.raise_flag("go")
+    assert project.finish(runner).status == 0
+    assert project.call("git", "show", f"{BRANCH}:{task_id}.txt").stdout == "done\nteal\n" * (deed == "edit")
+    assert_verifies(project)

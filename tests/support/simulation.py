@@ -229,7 +229,7 @@ class World:
         check_runner = CheckRunner(self, Path(), journal.append)
         self._guard = Guard(self, self.selector, check_runner, journal.append, rolls_up=rolls_up)
         guard = SimpleNamespace(
-            run=self._guard.run,
+            run=self._run_guard,
             head=self._guard.head,
             try_guard_checks=self._guard.try_guard_checks,
             integrate=self._integrate,
@@ -252,6 +252,15 @@ class World:
         except* BaseBroken:
             self.ending = BaseBroken
             assert LINT in self.commits[self.selector.head].broken, "it stopped although others could land"
+
+    async def _run_guard(self):
+        self._whole_run = trio.lowlevel.current_task().parent_nursery.cancel_scope
+        await self._guard.run()
+
+    @property
+    def is_ending(self):
+        """The run has had its last look, and only waits for git. What people do now is for the next run."""
+        return self._whole_run.cancel_called
 
     def commit_as_a_person(self, breaks):
         """It fixes whatever was broken before."""
