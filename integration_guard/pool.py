@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -49,7 +49,8 @@ class Leases:
         self._changed = trio.Event()
         self._move_seconds = _QUICK_SECONDS
         """How long the last move took, or the least that is worth parallel work."""
-        self._check_seconds = math.inf
+        self._check_seconds = deque[float](maxlen=5)
+        """The last few. By one alone, a moment's load would spread the checks, and so add to the load."""
 
     @asynccontextmanager
     async def borrow(self, commit: str) -> AsyncIterator[Slot]:
@@ -58,7 +59,7 @@ class Leases:
         try:
             yield slot
             if slot.arrived_at < math.inf:
-                self._check_seconds = trio.current_time() - slot.arrived_at
+                self._check_seconds.append(trio.current_time() - slot.arrived_at)
         finally:
             slot.leased_at, slot.arrived_at = None, math.inf
             self._wake_waiters()
@@ -102,7 +103,8 @@ class Leases:
     def _worth_waiting_until(self, commit: str) -> float:
         """A check that has already run for as long as a move takes is no quick one after all."""
         rounds = max(1, self._waiting[commit] / len(self._slots) / 2)  # A long queue is better spread.
-        if rounds * self._check_seconds >= self._move_seconds:
+        recent = sorted(self._check_seconds) or [math.inf]
+        if rounds * recent[(len(recent) - 1) // 2] >= self._move_seconds:
             return -math.inf
         arrivals = (s.arrived_at for s in self._slots if s.commit == commit and s.leased_at is not None)
         return min(arrivals, default=-math.inf) + self._move_seconds

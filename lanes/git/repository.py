@@ -1,7 +1,6 @@
 """The user's repository: its objects, refs and history. Blocking: call it off the event loop."""
 
 import codecs
-import os
 import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from kernel.locks import file_lock
 from lanes.git.errors import GitError, RepositoryMoved, SigningFailed, has_moved
-from lanes.git.location import Location
+from lanes.git.location import Location, read_pointer, registry_of
 from lanes.git.objects import IndexTrees, Objects, PlumbingObjects, find_file, is_regular
 from lanes.git.program import Git
 
@@ -22,7 +21,7 @@ AGENT_EMAIL = "agent@laneway.invalid"
 """The committer of whatever holds an agent's unchecked work, so that it is never taken for a person's."""
 SIGNING_TIMEOUT = 60.0
 
-_PLAIN_HEAD = re.compile(rb"(?:[0-9a-f]+|ref: refs/heads/[^.\s]\S*)\n")  # With reftable it names `.invalid`.
+_PLAIN_HEAD = re.compile(r"[0-9a-f]+|ref: refs/heads/[^.\s]\S*")  # With reftable it names `.invalid`.
 _IDENTITY = re.compile(r"(.*) <(.*)> ")
 
 
@@ -145,15 +144,12 @@ class Repository:
 
     def _may_be_checked_out(self, branch: str) -> bool:
         """Each landing asks, so where HEADs are plain files this saves a process."""
-        registry, name = f"{self.common_dir}/worktrees", os.fsencode(f"refs/heads/{branch}")
         try:
-            linked = os.listdir(registry) if os.path.isdir(registry) else []  # noqa: PTH112, PTH208
-            heads = [self.common_dir / "HEAD", *(Path(f"{registry}/{each}/HEAD") for each in linked)]
-            return any(
-                not _PLAIN_HEAD.fullmatch(text) or name in text for text in map(Path.read_bytes, heads)
-            )
+            git_dirs = (self.common_dir, *registry_of(self.common_dir))
         except OSError:
             return True
+        heads = (read_pointer(f"{each}/HEAD") for each in git_dirs)
+        return any(not _PLAIN_HEAD.fullmatch(text) or f"refs/heads/{branch}" in text for text in heads)
 
     # History
 
