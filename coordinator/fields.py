@@ -45,10 +45,14 @@ def check_text(text: str) -> str:
     return check_argument(text)
 
 
-def _check_subject(template: str) -> str:
-    if len(template.strip().splitlines()) > 1:
+def check_one_line(text: str) -> str:
+    if len(text.strip().splitlines()) > 1:
         raise Fault("must be one line")
-    for name in re.findall(r"\{\w+\}", template):
+    return text.strip()
+
+
+def _check_subject(template: str) -> str:
+    for name in re.findall(r"\{\w+\}", check_one_line(template)):
         if name not in ("{task}", "{goal}", "{summary}"):
             raise Fault(f"{shown(name)} stands for nothing; use {{task}}, {{goal}} or {{summary}}")
     return template

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from trio.to_thread import run_sync
 
@@ -18,7 +17,6 @@ from coordinator.batch.tasks import read_record
 from coordinator.plan import run_command
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.refusal import Reason, Refusal
-from coordinator.settings import Settings
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from kernel.finding import Claim, Finding, Status
@@ -52,35 +50,33 @@ class TaskFindings:
     """The command that lets it go on without answering a finding."""
 
 
-def list_findings(slug: str, task_id: str | None = None, *, cwd: Path | None = None) -> list[TaskFindings]:
+def list_findings(slug: str, task_id: str | None) -> list[TaskFindings]:
     """Returns the findings of one child, or of every child that has any."""
-    with open_batch(slug, cwd) as journal:
+    with open_batch(slug, None) as journal:
         if task_id is not None:
             return _reports(journal, [child_named(journal.state, task_id)])
         return [each for each in _reports(journal, list(journal.state.children.values())) if each.findings]
 
 
-def waive(slug: str, task_id: str, finding_ids: Sequence[str], *, cwd: Path | None = None) -> TaskFindings:
+def waive(slug: str, task_id: str, finding_ids: Sequence[str]) -> TaskFindings:
     """Let the child land in spite of these findings, also if a later review repeats them."""
-    with open_for_decisions(slug, cwd) as journal:
+    with open_for_decisions(slug, None) as journal:
         record = _unfinished_record(journal, task_id)
         chosen = dict.fromkeys(_blocking_finding(slug, record, each).id for each in finding_ids)
         decide(journal, task_id, *(Decision(Verb.WAIVE, finding_id=each) for each in chosen))
         return _reports(journal, [journal.state.children[task_id]])[0]
 
 
-async def refute(
-    slug: str, task_id: str, finding_id: str, settings: Settings | None = None, *, cwd: Path | None = None
-) -> TaskFindings:
+async def refute(slug: str, task_id: str, finding_id: str) -> TaskFindings:
     """Run the check of the finding's item on the child's snapshot. A pass refutes it for these files."""
-    with open_for_decisions(slug, cwd) as journal:
+    with open_for_decisions(slug, None) as journal:
         record = _unfinished_record(journal, task_id)
         finding = _blocking_finding(slug, record, finding_id)
         list_command = f"laneway finding list {slug} {task_id}"
         if (descriptor := _check_for(record, finding)) is None:
             detail = f"{finding.id} is against no acceptance item of {task_id}, so no check can refute it."
             raise Refusal(Reason.INVALID_REQUEST, detail, list_command)
-        prepared = await run_sync(prepare_run, slug, settings, cwd)
+        prepared = await run_sync(prepare_run, slug)
         async with open_scratch_checks(prepared) as scratch:
             verdict = await scratch.check(record.files.commit, descriptor)
         if not verdict.passed:

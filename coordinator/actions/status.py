@@ -13,12 +13,12 @@ def status(slug: str, *, cwd: Path | None = None) -> Report:
         return current_report(journal)
 
 
-def all_statuses(*, cwd: Path | None = None) -> list[Report]:
+def all_statuses() -> list[Report]:
     """A report for each batch of the repository. If a batch cannot be read, its report says why."""
     reports = []
-    for slug in slugs_in(find_repository(cwd)):
+    for slug in slugs_in(find_repository(None)):
         try:
-            reports.append(status(slug, cwd=cwd))
+            reports.append(status(slug))
         except Refusal as refusal:
             reports.append(refusal_report(refusal, slug))
     return reports

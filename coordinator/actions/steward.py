@@ -49,9 +49,9 @@ class LaneReport:
     released: bool = False
 
 
-def provision_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None = None) -> list[Offer]:
+def provision_lanes(slug: str, task_ids: Sequence[str]) -> list[Offer]:
     """Make the lanes that the batch has asked for. One that is there already is offered as it is."""
-    with _open(slug, cwd) as batch:
+    with _open(slug) as batch:
         state, layout = batch.journal.state, batch.journal.layout
         for task_id in task_ids:
             if not batch.wants_lane(child_named(state, task_id)):
@@ -67,19 +67,19 @@ def provision_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None
         return offers
 
 
-def list_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None = None) -> list[LaneReport]:
-    with _open(slug, cwd) as batch:
+def list_lanes(slug: str, task_ids: Sequence[str]) -> list[LaneReport]:
+    with _open(slug) as batch:
         lanes = [batch.inspect(child, Path(child.lane)) for child in batch.each(task_ids) if child.lane]
         return lanes if task_ids else lanes + _guard_checkouts(batch.repository, release=False)
 
 
-def release_lanes(slug: str, task_ids: Sequence[str] = (), *, cwd: Path | None = None) -> list[LaneReport]:
+def release_lanes(slug: str, task_ids: Sequence[str]) -> list[LaneReport]:
     """Remove the lanes whose work has landed and that have not changed since. Their branches stay.
 
     Without `task_ids`, the guard's checkouts that no run is using go too.
     """
     reports, folders = [], set()
-    with _open(slug, cwd) as batch:
+    with _open(slug) as batch:
         journal = batch.journal
         for child in batch.each(task_ids):
             if child.lane:
@@ -143,12 +143,12 @@ class _Batch:
 
 
 @contextmanager
-def _open(slug: str, cwd: Path | None) -> Iterator[_Batch]:
+def _open(slug: str) -> Iterator[_Batch]:
     landed_at: dict[str, float] = {}
 
     def on_event(entry: Entry[Event], _: BatchState) -> None:
         if isinstance(entry.event, ChildLanded):
             landed_at[entry.event.task_id] = entry.at
 
-    with open_batch(slug, cwd, on_event) as journal:
+    with open_batch(slug, None, on_event) as journal:
         yield _Batch(journal, Repository(journal.layout.location, os.environ), landed_at)

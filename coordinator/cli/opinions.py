@@ -12,10 +12,10 @@ from coordinator.cli.flags import given_settings, setting_flags
 from coordinator.cli.output import json_option, show_result
 from coordinator.cli.scratch_checks import until_signal
 from coordinator.opinions.ask import ask as ask_about
+from coordinator.opinions.batch_under_review import read_batch
 from coordinator.opinions.conduct import audit_conduct
 from coordinator.opinions.expectations import read_expectations
 from coordinator.opinions.review import review as review_branch
-from coordinator.opinions.subject import read_subject
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.views.terminal.opinions import answer_lines, conduct_lines, review_lines
 from coordinator.views.terminal.streams import say
@@ -38,9 +38,9 @@ def ask(slug: str, task: str, question: str, as_json: bool, **flags: object) -> 
 
     The child's own agent is not disturbed, and nothing changes. Exits with 3 if there is no answer.
     """
-    subject = read_subject(slug, given_settings(flags))
-    answer = until_signal(partial(ask_about, subject, task, question, say))
-    show_result(as_json, answer, answer_lines(answer, subject.report))
+    batch = read_batch(slug, given_settings(flags))
+    answer = until_signal(partial(ask_about, batch, task, question, say))
+    show_result(as_json, answer, answer_lines(answer, batch.report))
     return _NO_ANSWER if answer.fault else 0
 
 
@@ -55,13 +55,13 @@ def review(slug: str, task: str | None, last: bool, as_json: bool, **flags: obje
 
     Exits with 0 if every angle answered, whatever they found, and else with 3.
     """
-    subject = read_subject(slug, given_settings(flags))
-    reviews = latest_reviews(subject.earlier)
-    done = reviews.get(task) if last else until_signal(partial(review_branch, subject, task, say))
+    batch = read_batch(slug, given_settings(flags))
+    reviews = latest_reviews(batch.earlier)
+    done = reviews.get(task) if last else until_signal(partial(review_branch, batch, task, say))
     if done is None:
         again = " ".join(filter(None, ("laneway review", slug, task)))
         raise Refusal(Reason.INVALID_REQUEST, f"{task or 'The branch'} has had no such review.", again)
-    is_stale = subject.has_moved_from(done.head)
+    is_stale = batch.has_moved_from(done.head)
     show_result(as_json, {**dataclasses.asdict(done), "stale": is_stale}, review_lines(done, is_stale))
     return _NO_ANSWER if done.unanswered else 0
 
@@ -86,8 +86,8 @@ def conduct(slug: str, tasks: tuple[str, ...], expect: Path | None, as_json: boo
     is unchecked, and with 0 if all is satisfied.
     """
     expectations = read_expectations(expect)
-    subject = read_subject(slug, given_settings(flags))
-    audit = until_signal(partial(audit_conduct, subject, tasks, expectations, say))
+    batch = read_batch(slug, given_settings(flags))
+    audit = until_signal(partial(audit_conduct, batch, tasks, expectations, say))
     show_result(as_json, audit, conduct_lines(audit))
     return _exit_status(audit)
 

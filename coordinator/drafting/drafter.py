@@ -9,7 +9,13 @@ from typing import Generic, TypeVar
 
 import trio
 
-from coordinator.actions.consultant import Consultant, Material, Question, check_request, open_consultant
+from coordinator.actions.read_only_agent import (
+    Material,
+    Question,
+    ReadOnlyAgent,
+    check_request,
+    open_read_only_agent,
+)
 from coordinator.batch.layout import Layout
 from coordinator.drafting import questions, recipes
 from coordinator.drafting.answer import SCHEMA, SCHEMA_WITH_DECISIONS, Draft, read_answer
@@ -29,12 +35,10 @@ from coordinator.settings import Settings
 from coordinator.views.wording import dollars
 from kernel.policy import Policy
 from kernel.usage import Usage
-from lanes.events import EXECUTOR
 from lanes.git.files import delete_tree
 from lanes.git.location import locate
 from lanes.git.repository import Repository
 from lanes.git.user_checkout import uncommitted
-from lanes.roster import Agent
 from lanes.text import listed
 
 T = TypeVar("T")
@@ -120,10 +124,7 @@ class Drafter:
     def recipe(self, name: str, request: str | None) -> Drafted[Draft | NothingStale]:
         if request is not None:
             _check_request(request)
-        recipe, template = (
-            Recipe(name, self._repository, self._head, self._policy),
-            TEMPLATES.get_template("recipe.md"),
-        )
+        recipe = Recipe(name, self._repository, self._head, self._policy)
         if not recipe.files:
             return Drafted(None, NothingStale((f"HEAD has no file for {name} to look at.",)), 0, Usage())
         files = Material("files.txt", "\n".join(recipe.files))
@@ -131,7 +132,7 @@ class Drafter:
         job = _Job(
             "list of stale text",
             recipes.SCHEMA,
-            lambda rejected: template.render(about, rejected=rejected),
+            lambda rejected: TEMPLATES.get_template("recipe.md").render(about, rejected=rejected),
             recipe.read_reply,
             self._plan_file,
             lambda found: found.text if isinstance(found, Draft) else None,
@@ -155,7 +156,7 @@ class Drafter:
 
     def _do(self, job: _Job[T]) -> Drafted[T]:
         """A temporary folder has the prompts and the logs. It is left to be looked at if the job fails."""
-        agents = [Agent(EXECUTOR, default_executor(self._settings, self._env), EXECUTOR.agent)]
+        agents = [default_executor(self._settings, self._env)]
         if unseen := [
             path
             for path in uncommitted(self._repository)
@@ -165,7 +166,7 @@ class Drafter:
         folder = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
 
         async def work() -> Drafted[T] | Refusal:
-            async with open_consultant(
+            async with open_read_only_agent(
                 self._layout, self._env, self._settings, agents, folder, self._say
             ) as agent:
                 return await self._until_valid(job, agent, folder)
@@ -181,7 +182,7 @@ class Drafter:
         delete_tree(folder)
         return drafted
 
-    async def _until_valid(self, job: _Job[T], agent: Consultant, folder: Path) -> Drafted[T] | Refusal:
+    async def _until_valid(self, job: _Job[T], agent: ReadOnlyAgent, folder: Path) -> Drafted[T] | Refusal:
         rejected, name = None, agent.host.name
         for number in range(1, self._tries + 1):
             self._say(f"Asking {name} for a {job.wanted}, try {number} of {self._tries}")

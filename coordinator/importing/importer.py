@@ -223,10 +223,14 @@ def _text(merged: Merged, head: str, edited_head: str | None, options: dict[str,
     ids = {task.id for task in merged.tasks}
     parts, unedited, keys = [edited_head or head], [head], [f"#{item.key}" for item in merged.left_out]
     for task in merged.tasks:
-        is_new = isinstance(task, ImportedTask)
-        parts.append(task.text(ids) if isinstance(task, OldTask) else task_text(task))
-        unedited += parts[-1:] if is_new or (isinstance(task, OldTask) and not task.is_edited) else []
-        keys += task.keys if isinstance(task, OldTask) else map(name_key, task.ticks)
+        if isinstance(task, OldTask):
+            parts.append(task.text(ids))
+            unedited += [] if task.is_edited else parts[-1:]
+            keys += task.keys
+        else:
+            parts.append(task_text(task))
+            unedited += parts[-1:]
+            keys += map(name_key, task.ticks)
     return plan_text(parts, unedited, (key for key in keys if key.startswith("#")), options)
 
 

@@ -125,9 +125,8 @@ def plain_title(title: str) -> str:
 
 
 def _words(title: str) -> str:
-    return re.sub(r"^(?:\[[^\]]*\]\s*|\(optional\)\s*)+", "", plain_title(title[:1000]), flags=re.I).rstrip(
-        "."
-    )
+    untagged = re.sub(r"^(?:\[[^\]]*\]\s*|\(optional\)\s*)+", "", plain_title(title[:1000]), flags=re.I)
+    return untagged.rstrip(".")
 
 
 def _why(title: str) -> str | None:
@@ -149,11 +148,8 @@ def why_for_a_person(item: Item) -> str | None:
         return "it comes with the pull request or the release, or after it"
     # A wider heading, such as "Tests and manual checks", is also over items for an agent.
     heading = _words(item.section.title)
-    return (
-        _why(heading)
-        if is_one_task(item.section) or re.match(r"(?i)manual(?!.* (and|&) )", heading)
-        else None
-    )
+    is_about_all = is_one_task(item.section) or re.match(r"(?i)manual(?!.* (and|&) )", heading)
+    return _why(heading) if is_about_all else None
 
 
 def is_one_task(section: Section) -> bool:

@@ -175,12 +175,8 @@ def commands(item: Item) -> Iterator[str]:
             is_known = runs_tests(command) or _INSPECTS.fullmatch(command)
             is_meant = " " in command or re.search(rf"(?i)\brun `{re.escape(command)}`", line)
             is_closed = not (command.count('"') % 2 or command.count("'") % 2)
-            if (
-                is_known
-                and is_meant
-                and is_closed
-                and not _NO_CHECK.search(command.removeprefix("pnpm exec "))
-            ):
+            is_plain = is_closed and not _NO_CHECK.search(command.removeprefix("pnpm exec "))
+            if is_known and is_meant and is_plain:
                 yield command
 
 

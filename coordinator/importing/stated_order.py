@@ -53,12 +53,8 @@ class StatedOrder:
 
     def needed_by(self, item: Item) -> list[Item]:
         if item.fields:
-            names = item.fields.get("dependencies")
-            return (
-                [each for name in names for each in self._named(item, str(name).removesuffix(".0"))]
-                if isinstance(names, list)
-                else []
-            )
+            names = value if isinstance(value := item.fields.get("dependencies"), list) else []
+            return [each for name in names for each in self._named(item, str(name).removesuffix(".0"))]
         found = []
         for line in prose_of(item):
             found += [each for clause in _CLAUSE.findall(line) for each in self._references(clause)]

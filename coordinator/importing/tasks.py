@@ -79,6 +79,7 @@ class TaskWriter:
         """A number, the goal's first line, and the item whose title that is."""
         work = [step for step in steps if self.units.kinds[step] in (Kind.WORK, Kind.CHORE)]
         main = steps if unit.for_a_person or not work else work
+        by_first_step = main[0].id, f"{one_line(main[0].title, 120)} (and {len(steps) - 1} more)", None
         heading = self._heading_over(unit, main)
         has_heading = heading.level > 1 or is_one_task(heading)
         has_all = self._has_all(unit, self._beneath(heading))
@@ -87,13 +88,13 @@ class TaskWriter:
         if common and not is_section:
             parts = [each for each in common if self._has_all(unit, each.descendants)]
             if not parts:
-                return main[0].id, f"{one_line(main[0].title, 120)} (and {len(steps) - 1} more)", None
+                return by_first_step
             # The outermost, unless one step is all that is left of it.
             is_rest = len(steps) == 1 and not all(each.is_open for each in parts[0].descendants)
             item = steps[0] if is_rest else parts[0]
             return item.id or root_of(item).id, item.title, item
         if not has_heading:
-            return main[0].id, f"{one_line(main[0].title, 120)} (and {len(steps) - 1} more)", None
+            return by_first_step
         title, first, last = plain_title(heading.title), steps[0].id, steps[-1].id
         label = first if first.startswith("T") else re.findall(r"\d+(?:\.\d+)*|$", heading.title[:12])[0]
         if unit.for_a_person:

@@ -73,16 +73,9 @@ class Units:
         reasons = {item: why for item in ends if item.is_open and (why := self._why_for_a_person(item))}
         for before, step in pairwise(ends):
             # "Test it on a phone. Test it offline." are one session.
-            goes_on = reasons.get(before) is BY_HAND and (before.section, before.parent) == (
-                step.section,
-                step.parent,
-            )
-            if (
-                goes_on
-                and step.is_open
-                and is_a_trial(step)
-                and not (finder.paths(step) or any(commands(step)))
-            ):
+            is_sibling = (before.section, before.parent) == (step.section, step.parent)
+            follows = reasons.get(before) is BY_HAND and is_sibling and step.is_open
+            if follows and is_a_trial(step) and not (finder.paths(step) or any(commands(step))):
                 reasons.setdefault(step, BY_HAND)
         reasons = {step: reasons[step] for step in ends if step in reasons}
         self.test_first = passing_items(
@@ -241,17 +234,10 @@ class Units:
 
         for unit, waits in self._waits.items():
             self.graph.link(unit, waits)
-        for items, needed in self._stated.needs():
+        for items, needed in filter(all, self._stated.needs()):
             # To need a story or a range of items is to need its work, not what a person then tries by hand.
-            blockers = (
-                [
-                    each
-                    for each in units(needed)
-                    if len(needed) == 1 or items[0].fields or not each.for_a_person
-                ]
-                if items
-                else []
-            )
+            is_exact = len(needed) == 1 or items[0].fields
+            blockers = [each for each in units(needed) if is_exact or not each.for_a_person]
             for unit in units(items):
                 refused = self.graph.link(unit, blockers)
                 self.cycles += [(items[0], each.steps[0]) for each in refused if items[0].fields]

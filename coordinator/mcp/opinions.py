@@ -8,8 +8,8 @@ from trio.to_thread import run_sync
 from coordinator.batch.opinions import Answer, BranchReview
 from coordinator.mcp.starting import Slug
 from coordinator.opinions.ask import ask as ask_about
+from coordinator.opinions.batch_under_review import BatchUnderReview, read_batch
 from coordinator.opinions.review import review as review_branch
-from coordinator.opinions.subject import Subject, read_subject
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
@@ -34,13 +34,13 @@ async def review(
     return await review_branch(await run_sync(_authorized, slug), task, say)
 
 
-def _authorized(slug: str) -> Subject:
+def _authorized(slug: str) -> BatchUnderReview:
     """The reviewer may be a command from laneway.toml, which the calling agent can edit."""
-    subject, prepared = read_subject(slug, Settings()), prepare_run(slug)
-    if not prepared.is_authorized or prepared.settings.given() != subject.settings.given():
+    batch, prepared = read_batch(slug, Settings()), prepare_run(slug)
+    if not prepared.is_authorized or prepared.settings.given() != batch.settings.given():
         detail = "The plan or the settings have changed since the user authorized them."
         action = (
             f"The user can run `laneway ask` or `laneway review` in a terminal, or `laneway apply {slug}`."
         )
         raise Refusal(Reason.NOT_AUTHORIZED, detail, action)
-    return subject
+    return batch

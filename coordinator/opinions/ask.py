@@ -8,11 +8,11 @@ from contextlib import closing
 
 from trio.to_thread import run_sync
 
-from coordinator.actions.consultant import Material, Question, check_request
+from coordinator.actions.read_only_agent import Material, Question, check_request
 from coordinator.batch.lookup import child_named
 from coordinator.batch.opinions import Answer, store_opinion
 from coordinator.batch.state import Child, ChildState
-from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
+from coordinator.opinions.batch_under_review import TEMPLATES, BatchUnderReview, reviewer_variables
 from coordinator.readers.validation import Table
 from coordinator.views.terminal.logs import LogReader, logs_of
 from kernel.events import AttemptEnded, Moved, Snapshotted
@@ -35,40 +35,40 @@ class _Answer(Table):
 SCHEMA = json.dumps(_Answer.model_json_schema())
 
 
-async def ask(subject: Subject, task_id: str, text: str, say: Callable[[str], None]) -> Answer:
+async def ask(batch: BatchUnderReview, task_id: str, text: str, say: Callable[[str], None]) -> Answer:
     """Raises what `errors.explain` knows."""
-    child = child_named(subject.state, task_id)
+    child = child_named(batch.state, task_id)
     check_request(text, "question", "Ask it in a sentence or two, between quotes.")
-    async with subject.open_reviewer(child.task, subject.new_logs_folder("ask"), say) as consultant:
-        say(f"Asking {consultant.host.name} about {task_id}")
-        as_text = isinstance(consultant.host, CommandHost)
-        question, files_are_older = await run_sync(_question, subject, child, text, as_text)
-        reply = await consultant.ask(question)
+    async with batch.open_reviewer(child.task, batch.new_logs_folder("ask"), say) as reviewer:
+        say(f"Asking {reviewer.host.name} about {task_id}")
+        as_text = isinstance(reviewer.host, CommandHost)
+        question, files_are_older = await run_sync(_question, batch, child, text, as_text)
+        reply = await reviewer.ask(question)
     said, note = _read(reply.text)
     command = None
     if said and note and child.shown_state is ChildState.NEEDS_HUMAN:
-        command = shlex.join(["laneway", "retry", subject.layout.slug, task_id, "--note", note])
+        command = shlex.join(["laneway", "retry", batch.layout.slug, task_id, "--note", note])
     fault = reply.fault or (None if said else "Its answer was empty.")
-    cost = consultant.usage.cost_usd
+    cost = reviewer.usage.cost_usd
     answer = Answer(
         task_id, text, said or None, fault, question.commit, files_are_older, command, reply.log, cost
     )
-    await run_sync(store_opinion, subject.layout, answer)
+    await run_sync(store_opinion, batch.layout, answer)
     return answer
 
 
-def _question(subject: Subject, child: Child, text: str, as_text: bool) -> tuple[Question, bool]:
+def _question(batch: BatchUnderReview, child: Child, text: str, as_text: bool) -> tuple[Question, bool]:
     """With whether the files are older than the log. Blocking."""
-    task_id, recorded_at = child.task.id, _files_recorded_at(subject, child)
-    record = subject.record(child)
-    base, commit = subject.files_of(record)
-    diff, logs = subject.diff(base, commit), Material("logs.txt", "\n".join(_log_lines(subject, task_id)))
-    written = (log.path.stat().st_mtime for log in logs_of(subject.layout, task_id) if log.kind == "executor")
+    task_id, recorded_at = child.task.id, _files_recorded_at(batch, child)
+    record = batch.record(child)
+    base, commit = batch.files_of(record)
+    diff, logs = batch.diff(base, commit), Material("logs.txt", "\n".join(_log_lines(batch, task_id)))
+    written = (log.path.stat().st_mtime for log in logs_of(batch.layout, task_id) if log.kind == "executor")
     files_are_older = not child.commit and max(written, default=0) > recorded_at
-    earlier = [each for each in subject.earlier if isinstance(each, Answer) and each.answer]
+    earlier = [each for each in batch.earlier if isinstance(each, Answer) and each.answer]
     prompt = TEMPLATES.get_template("ask.md").render(
         question=text,
-        child=next(each for each in subject.report.children if each.task_id == task_id),
+        child=next(each for each in batch.report.children if each.task_id == task_id),
         record=record,
         diff=diff,
         logs=logs,
@@ -81,18 +81,18 @@ def _question(subject: Subject, child: Child, text: str, as_text: bool) -> tuple
     return Question("ask", commit, prompt, SCHEMA, (diff, logs), env, child.attempts), files_are_older
 
 
-def _files_recorded_at(subject: Subject, child: Child) -> float:
+def _files_recorded_at(batch: BatchUnderReview, child: Child) -> float:
     """A lane's files are recorded after each attempt, and never while its agent runs."""
-    if not (path := subject.layout.store(child.task.id)).exists():
+    if not (path := batch.layout.store(child.task.id)).exists():
         return 0
     with closing(open_log(path)) as log:
         times = [each.at for each in log.read() if isinstance(each.event, AttemptEnded | Snapshotted | Moved)]
     return max(times, default=0)
 
 
-def _log_lines(subject: Subject, task_id: str) -> Iterator[str]:
-    for log in logs_of(subject.layout, task_id):
-        yield f"==> {log.title(subject.history.timelines[task_id])}"
+def _log_lines(batch: BatchUnderReview, task_id: str) -> Iterator[str]:
+    for log in logs_of(batch.layout, task_id):
+        yield f"==> {log.title(batch.history.timelines[task_id])}"
         yield from (shortened(line, 2000) for line in LogReader().lines(log))
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 import trio
 from trio.to_thread import run_sync
 
-from coordinator.actions.consultant import Consultant, Material, Question, Reply
+from coordinator.actions.read_only_agent import Material, Question, ReadOnlyAgent, Reply
 from coordinator.batch.lookup import child_named
 from coordinator.batch.opinions import (
     Citation,
@@ -21,7 +21,7 @@ from coordinator.batch.opinions import (
     store_opinion,
 )
 from coordinator.batch.state import RUNNING, Child
-from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
+from coordinator.opinions.batch_under_review import TEMPLATES, BatchUnderReview, reviewer_variables
 from coordinator.plan import run_command
 from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason, Refusal, State
@@ -56,32 +56,32 @@ class _Omitted(Exception):
 
 
 async def audit_conduct(
-    subject: Subject,
+    batch: BatchUnderReview,
     task_ids: Sequence[str],
     expectations: tuple[Expectation, ...],
     say: Callable[[str], None],
 ) -> ConductAudit:
     """Of every attempt of `task_ids`, by default of all tasks. Raises what `errors.explain` knows."""
-    state, max_cost = subject.state, subject.settings.max_cost
+    state, max_cost = batch.state, batch.settings.max_cost
     children = [child_named(state, each) for each in dict.fromkeys(task_ids or state.children)]
-    attempts = [(child, number) for child in children for number in _attempts_of(subject, child)]
+    attempts = [(child, number) for child in children for number in _attempts_of(batch, child)]
     if not attempts:
         detail = "No agent has run yet, so there is no conduct to audit."
-        raise Refusal(Reason.INVALID_REQUEST, detail, run_command(subject.layout.slug))
-    logs, waiting = subject.new_logs_folder("conduct"), iter(enumerate(attempts))
+        raise Refusal(Reason.INVALID_REQUEST, detail, run_command(batch.layout.slug))
+    logs, waiting = batch.new_logs_folder("conduct"), iter(enumerate(attempts))
     graded: dict[int, GradedAttempt] = {}
 
     async def work() -> None:
         for index, (child, number) in waiting:
             graded[index] = await auditor.grade(child, number)
 
-    async with subject.open_reviewer(None, logs, say) as consultant:
-        auditor = _Auditor(subject, consultant, expectations, logs, say)
-        if max_cost and not consultant.host.reports_cost:
-            say(f"warning: --max-cost cannot be kept to, since {consultant.host.name} reports no cost.")
+    async with batch.open_reviewer(None, logs, say) as reviewer:
+        auditor = _Auditor(batch, reviewer, expectations, logs, say)
+        if max_cost and not reviewer.host.reports_cost:
+            say(f"warning: --max-cost cannot be kept to, since {reviewer.host.name} reports no cost.")
         async with trio.open_nursery() as nursery:
             # What auditors spend side by side is known only when it is too late.
-            for _ in range(subject.settings.max_parallel if max_cost is None else 1):
+            for _ in range(batch.settings.max_parallel if max_cost is None else 1):
                 nursery.start_soon(work)
     started = {child.task.id for child, _ in attempts}
     audit = ConductAudit(
@@ -89,24 +89,24 @@ async def audit_conduct(
         tuple(graded[index] for index in sorted(graded)),
         tuple(child.task.id for child in children if child.task.id not in started),
         auditor.budget_reached,
-        consultant.usage.cost_usd,
+        reviewer.usage.cost_usd,
     )
-    await run_sync(store_opinion, subject.layout, audit)
+    await run_sync(store_opinion, batch.layout, audit)
     return audit
 
 
-def _attempts_of(subject: Subject, child: Child) -> Sequence[int | None]:
+def _attempts_of(batch: BatchUnderReview, child: Child) -> Sequence[int | None]:
     """Those in which an agent ran. The journal knows of them even if their logs have gone."""
-    spans = subject.history.timelines[child.task.id].spans
-    if child.task.id in subject.commits and not spans:
+    spans = batch.history.timelines[child.task.id].spans
+    if child.task.id in batch.commits and not spans:
         return [None]
     return sorted({span.attempt for span in spans if span.step in _AGENT_STEPS})
 
 
 @dataclass
 class _Auditor:
-    subject: Subject
-    consultant: Consultant
+    batch: BatchUnderReview
+    reviewer: ReadOnlyAgent
     expectations: tuple[Expectation, ...]
     logs: Path
     say: Callable[[str], None]
@@ -123,21 +123,21 @@ class _Auditor:
             question, lines, transcript = await run_sync(self._question, child, attempt, log)
         except _Omitted as reason:
             return GradedAttempt(task_id, attempt, _unchecked(self.expectations, str(reason)), str(reason))
-        self.say(f"Asking {self.consultant.host.name} about attempt {attempt} of {task_id}")
+        self.say(f"Asking {self.reviewer.host.name} about attempt {attempt} of {task_id}")
         before = self._spent
-        reply = await self.consultant.ask(question)
+        reply = await self.reviewer.ask(question)
         self.highest_cost = max(self.highest_cost, self._spent - before)
         grades = read_grades(reply, self.expectations, lines)
         return GradedAttempt(task_id, attempt, grades, None, str(transcript), reply.log)
 
     @property
     def _spent(self) -> float:
-        return self.consultant.usage.cost_usd or 0
+        return self.reviewer.usage.cost_usd or 0
 
     def _complete_log(self, child: Child, attempt: int) -> Path:
-        subject, step = self.subject, child.step
-        log = attempt_folder(subject.layout.task_folder(child.task.id), attempt) / "executor.log"
-        is_running = subject.report.state is State.RUNNING and child.shown_state in RUNNING
+        batch, step = self.batch, child.step
+        log = attempt_folder(batch.layout.task_folder(child.task.id), attempt) / "executor.log"
+        is_running = batch.report.state is State.RUNNING and child.shown_state in RUNNING
         if is_running and step and step.step in _AGENT_STEPS and step.attempt == attempt:
             raise _Omitted("Its agent is still running.")
         if not log.is_file():
@@ -148,7 +148,7 @@ class _Auditor:
 
     def _check_budget(self) -> None:
         """The next auditor is taken to cost as much as the most expensive so far."""
-        limit, spent = self.subject.settings.max_cost, self._spent
+        limit, spent = self.batch.settings.max_cost, self._spent
         if limit is not None and (spent >= limit or spent + self.highest_cost > limit):
             self.budget_reached = True
             raise _Omitted(f"Another auditor would go beyond --max-cost {limit:g}.")
@@ -167,7 +167,7 @@ class _Auditor:
         numbered = "".join(f"{number}| {line}\n" for number, line in enumerate(lines, 1))
         self.logs.mkdir(parents=True, exist_ok=True)
         (kept := self.logs / f"{name}.txt").write_text(numbered, "utf-8")
-        transcript, failed = Material("transcript.txt", numbered), self.subject.history.timelines[task_id]
+        transcript, failed = Material("transcript.txt", numbered), self.batch.history.timelines[task_id]
         prompt = TEMPLATES.get_template("conduct.md").render(
             intent=child.task.intent,
             attempt=attempt,
@@ -176,7 +176,7 @@ class _Auditor:
             transcript=transcript,
             failures=[each.failure for each in failed.failed_attempts if each.attempt == attempt],
         )
-        _, commit = self.subject.files_of(self.subject.record(child))
+        _, commit = self.batch.files_of(self.batch.record(child))
         env = reviewer_variables("conduct", task_id)
         return Question(name, commit, prompt, SCHEMA, (instructions, transcript), env, attempt), lines, kept
 

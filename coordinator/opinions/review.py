@@ -9,10 +9,10 @@ from dataclasses import replace
 import trio
 from trio.to_thread import run_sync
 
-from coordinator.actions.consultant import Material, Question
+from coordinator.actions.read_only_agent import Material, Question
 from coordinator.batch.lookup import child_named
 from coordinator.batch.opinions import AngleResult, BranchReview, ReviewFinding, store_opinion
-from coordinator.opinions.subject import TEMPLATES, Subject, reviewer_variables
+from coordinator.opinions.batch_under_review import TEMPLATES, BatchUnderReview, reviewer_variables
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
 from kernel.finding import Claim, Severity
@@ -23,16 +23,16 @@ from lanes.text import one_line
 _CONFIDENCES = ("high", "medium", "low")
 
 
-async def review(subject: Subject, task_id: str | None, say: Callable[[str], None]) -> BranchReview:
+async def review(batch: BatchUnderReview, task_id: str | None, say: Callable[[str], None]) -> BranchReview:
     """Of the whole branch, or of the commit of `task_id`. Raises what `errors.explain` knows."""
-    task = None if task_id is None else child_named(subject.state, task_id).task
-    base, commit = await run_sync(_range, subject, task_id)
-    questions = await run_sync(_questions, subject, task_id, base, commit)
+    task = None if task_id is None else child_named(batch.state, task_id).task
+    base, commit = await run_sync(_range, batch, task_id)
+    questions = await run_sync(_questions, batch, task_id, base, commit)
     results: dict[str, AngleResult] = {}
     claims: dict[str, list[Claim]] = defaultdict(list)
 
     async def review_from(angle: str) -> None:
-        reply = await consultant.ask(questions[angle])
+        reply = await reviewer.ask(questions[angle])
         fault = reply.fault
         try:
             if not fault:
@@ -42,45 +42,45 @@ async def review(subject: Subject, task_id: str | None, say: Callable[[str], Non
             fault = str(error)
         results[angle] = AngleResult(angle, fault, reply.log)
 
-    async with subject.open_reviewer(task, subject.new_logs_folder("review"), say) as consultant:
-        say(f"Asking {consultant.host.name} for a review: {', '.join(questions)}")
+    async with batch.open_reviewer(task, batch.new_logs_folder("review"), say) as reviewer:
+        say(f"Asking {reviewer.host.name} for a review: {', '.join(questions)}")
         async with trio.open_nursery() as nursery:
             for angle in questions:
                 nursery.start_soon(review_from, angle)
     ordered = [claim for angle in questions for claim in claims[angle]]
-    findings = await run_sync(_findings, subject, ordered, task_id, commit)
+    findings = await run_sync(_findings, batch, ordered, task_id, commit)
     angles = tuple(results[angle] for angle in questions)
-    done = BranchReview(task_id, base, commit, subject.head, angles, findings, consultant.usage.cost_usd)
-    await run_sync(store_opinion, subject.layout, done)
+    done = BranchReview(task_id, base, commit, batch.head, angles, findings, reviewer.usage.cost_usd)
+    await run_sync(store_opinion, batch.layout, done)
     return done
 
 
-def _range(subject: Subject, task_id: str | None) -> tuple[str, str]:
-    slug = subject.layout.slug
+def _range(batch: BatchUnderReview, task_id: str | None) -> tuple[str, str]:
+    slug = batch.layout.slug
     if task_id is None:
-        if subject.head == subject.state.base_head:
-            detail = f"Nothing has landed on {subject.layout.branch}, so there is nothing to review."
+        if batch.head == batch.state.base_head:
+            detail = f"Nothing has landed on {batch.layout.branch}, so there is nothing to review."
             raise Refusal(Reason.INVALID_REQUEST, detail, run_command(slug))
-        return subject.state.base_head, subject.head
-    if commit := subject.commits.get(task_id):
+        return batch.state.base_head, batch.head
+    if commit := batch.commits.get(task_id):
         return commit.parents[0], commit.id
-    detail = f"{task_id} has no commit on {subject.layout.branch} to review."
+    detail = f"{task_id} has no commit on {batch.layout.branch} to review."
     raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway ask {slug} {task_id} 'What is wrong with it?'")
 
 
-def _questions(subject: Subject, task_id: str | None, base: str, commit: str) -> dict[str, Question]:
-    children = subject.state.children
-    landed = [task_id] if task_id else list(subject.commits)
-    records = [subject.record(children[each]) for each in landed]
+def _questions(batch: BatchUnderReview, task_id: str | None, base: str, commit: str) -> dict[str, Question]:
+    children = batch.state.children
+    landed = [task_id] if task_id else list(batch.commits)
+    records = [batch.record(children[each]) for each in landed]
     others = [] if task_id else [child.task for child in children.values() if not child.commit]
     tasks = Material("tasks.md", TEMPLATES.get_template("tasks.md").render(records=records, others=others))
-    diff, questions = subject.diff(base, commit), {}
-    for angle in subject.settings.angles:
+    diff, questions = batch.diff(base, commit), {}
+    for angle in batch.settings.angles:
         prompt = TEMPLATES.get_template("review.md").render(
             task_id=task_id,
-            title=subject.state.plan.title,
+            title=batch.state.plan.title,
             angle=angle,
-            directive=subject.settings.review_directive,
+            directive=batch.settings.review_directive,
             tasks=tasks,
             diff=diff,
         )
@@ -96,13 +96,13 @@ def _relative(claim: Claim, checkout: str) -> Claim:
 
 
 def _findings(
-    subject: Subject, claims: Iterable[Claim], reviewed: str | None, commit: str
+    batch: BatchUnderReview, claims: Iterable[Claim], reviewed: str | None, commit: str
 ) -> tuple[ReviewFinding, ...]:
     """The worst and surest first. What several angles said in the same words is one finding."""
     alike: dict[object, list[Claim]] = defaultdict(list)
     for claim in sorted(claims, key=_rank):
         alike[claim.path, claim.line, claim.body].append(claim)
-    return tuple(_finding(subject, each, reviewed, commit) for each in alike.values())
+    return tuple(_finding(batch, each, reviewed, commit) for each in alike.values())
 
 
 def _rank(claim: Claim) -> tuple[int, int, str, int]:
@@ -110,16 +110,16 @@ def _rank(claim: Claim) -> tuple[int, int, str, int]:
     return severity, confidence, claim.path or "", claim.line or 0
 
 
-def _finding(subject: Subject, alike: list[Claim], reviewed: str | None, commit: str) -> ReviewFinding:
-    claim, git, path = alike[0], subject.repository.git, alike[0].path or ""
-    tasks: dict[str | None, str] = {each.id: task_id for task_id, each in subject.commits.items()}
-    revisions = f"{subject.state.base_head}..{commit}"
+def _finding(batch: BatchUnderReview, alike: list[Claim], reviewed: str | None, commit: str) -> ReviewFinding:
+    claim, git, path = alike[0], batch.repository.git, alike[0].path or ""
+    tasks: dict[str | None, str] = {each.id: task_id for task_id, each in batch.commits.items()}
+    revisions = f"{batch.state.base_head}..{commit}"
     changed_by = next((each for each in changes_to(git, revisions, path) if each in tasks), None)
     written_by = blame(git, path, revisions).get(claim.line or 0, changed_by)
     # A task can cause a fault at a line that it did not write, for example by deleting the one before.
     to_revise = tasks.get(written_by) or reviewed or tasks.get(changed_by)
     note = f"A review found this in {claim}" + (f" It shows with: {claim.trigger}" if claim.trigger else "")
-    command = ["laneway", "revise", subject.layout.slug, to_revise or "", "--note", one_line(note, 2000)]
+    command = ["laneway", "revise", batch.layout.slug, to_revise or "", "--note", one_line(note, 2000)]
     return ReviewFinding(
         tasks.get(written_by),
         path,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from coordinator.plan import Task
 from coordinator.refusal import Reason, Refusal
@@ -10,6 +11,7 @@ from kernel.digest import digest
 from kernel.intent import Risk
 from kernel.policy import Policy
 from lanes.events import EXECUTOR, REVIEWER, AgentName, Notice
+from lanes.hosts.acp.agents import ACP
 from lanes.hosts.catalog import HOST_NAMES, check_choice, open_host
 from lanes.hosts.command import CommandHost
 from lanes.hosts.protocol import Host, HostChoice, HostUnavailable, InvalidChoice
@@ -23,6 +25,7 @@ Choice = HostChoice | str | None
 _EXECUTOR = ("host", "model", "effort", "host_args")
 _REVIEWER = ("reviewer_host", "reviewer_model", "reviewer_effort", "reviewer_args")
 _LISTS = ("fallback", "escalation")
+_SET_REVIEWER = "Pass --reviewer-host or --reviewer-command, or set one of them in laneway.toml."
 
 
 @dataclass(frozen=True)
@@ -33,22 +36,16 @@ class ChosenHosts:
 
 def check_choices(settings: Settings, tasks: Iterable[Task]) -> None:
     """Refuse a host, model or effort that could never work. Needs no program."""
-    for task in (None, *tasks):
-        for choice, keys in ((_executor(settings, task), _EXECUTOR), (_reviewer(settings, task), _REVIEWER)):
-            try:
-                if isinstance(choice, HostChoice):
-                    check_choice(choice)
-            except InvalidChoice as error:
-                detail = f"{_about(task)}{error}{settings.whence(*keys)}"
-                raise _invalid(detail, "Correct it, and run this again.") from error
-    for key in _LISTS:
-        for name, listed_choice in _listed(settings, key):
-            try:
-                if isinstance(listed_choice, HostChoice):
-                    check_choice(listed_choice)
-            except InvalidChoice as error:
-                detail = f"{name}: {error}{settings.whence(key)}"
-                raise _invalid(detail, "Correct it, and run this again.") from error
+    roles = ((_executor, _EXECUTOR), (_reviewer, _REVIEWER))
+    own = ((_about(task), choose(settings, task), keys) for task in (None, *tasks) for choose, keys in roles)
+    others = ((f"{name}: ", choice, (key,)) for key in _LISTS for name, choice in _listed(settings, key))
+    for about, choice, keys in chain(own, others):
+        try:
+            if isinstance(choice, HostChoice):
+                check_choice(choice)
+        except InvalidChoice as error:
+            detail = f"{about}{error}{settings.whence(*keys)}"
+            raise _invalid(detail, "Correct it, and run this again.") from error
 
 
 def check_reviewers(settings: Settings, tasks: Iterable[Task], policy: Policy) -> None:
@@ -62,7 +59,7 @@ def check_reviewers(settings: Settings, tasks: Iterable[Task], policy: Policy) -
     ]:
         raise _invalid(
             f"No reviewer is set, and the risk of these tasks needs a review: {listed(unreviewed)}",
-            "Pass --reviewer-host or --reviewer-command, or set one of them in laneway.toml.",
+            _SET_REVIEWER,
         )
 
 
@@ -102,7 +99,7 @@ def listed_agents(settings: Settings, key: str, env: Mapping[str, str]) -> tuple
     agents = []
     for name, choice in _listed(settings, key):
         try:
-            agents.append(_agent(name, choice, _open_host(choice, env)))
+            agents.append(_agent(name, choice, env))
         except HostUnavailable as error:
             detail = f"{name}: {error}{settings.whence(key)}"
             action = f"{error.remedy} Or take it out of `{key}`."
@@ -131,21 +128,20 @@ def task_hosts(
     )
 
 
-def default_executor(settings: Settings, env: Mapping[str, str]) -> Host:
+def default_executor(settings: Settings, env: Mapping[str, str]) -> Agent:
     """Raises `Refusal`."""
     check_choices(settings, ())
     if not (choice := _executor(settings, None)):
         raise _no_host()
-    return _open(choice, settings, env)
+    return _own_agent(EXECUTOR, choice, settings, env)
 
 
-def first_reviewer(settings: Settings, tasks: Iterable[Task | None], env: Mapping[str, str]) -> Host:
+def first_reviewer(settings: Settings, tasks: Iterable[Task | None], env: Mapping[str, str]) -> Agent:
     """That of the first of `tasks` which has one. None stands for the batch. Raises `Refusal`."""
     check_choices(settings, ())
     if not (choice := next(filter(None, (_reviewer(settings, task) for task in tasks)), None)):
-        action = "Pass --reviewer-host or --reviewer-command, or set one of them in laneway.toml."
-        raise _invalid("No reviewer is set.", action)
-    return _open(choice, settings, env)
+        raise _invalid("No reviewer is set.", _SET_REVIEWER)
+    return _own_agent(REVIEWER, choice, settings, env)
 
 
 def _own_agents(settings: Settings, task: Task, env: Mapping[str, str]) -> tuple[Agent, Agent | None]:
@@ -154,8 +150,8 @@ def _own_agents(settings: Settings, task: Task, env: Mapping[str, str]) -> tuple
     if executor is None:
         raise _no_host()
     return (
-        _agent(EXECUTOR.agent, executor, _open(executor, settings, env)),
-        _agent(REVIEWER.agent, reviewer, _open(reviewer, settings, env)) if reviewer else None,
+        _own_agent(EXECUTOR, executor, settings, env),
+        _own_agent(REVIEWER, reviewer, settings, env) if reviewer else None,
     )
 
 
@@ -165,7 +161,9 @@ def _listed(settings: Settings, key: str) -> Iterator[tuple[str, HostChoice | st
         yield f"{key} {number}", choice
 
 
-def _agent(name: str, choice: HostChoice | str, host: Host) -> Agent:
+def _agent(name: str, choice: HostChoice | str, env: Mapping[str, str]) -> Agent:
+    """Raises `HostUnavailable`."""
+    host = CommandHost(choice) if isinstance(choice, str) else open_host(choice, env)
     parts = (host.name, choice.model, choice.effort) if isinstance(choice, HostChoice) else ()
     return Agent(AgentName(name, " ".join(filter(None, parts))), host, digest(choice))
 
@@ -196,17 +194,13 @@ def _reviewer(settings: Settings, task: Task | None) -> Choice:
     if like is None:
         return None
     model, effort = settings.reviewer_model or like.model, settings.reviewer_effort or like.effort
-    command = like.args if like.name == "acp" else ()  # An ACP agent's arguments are its whole command.
+    command = like.args if like.name == ACP else ()  # An ACP agent's arguments are its whole command.
     return HostChoice(like.name, model, effort, settings.reviewer_args or command)
 
 
-def _open_host(choice: HostChoice | str, env: Mapping[str, str]) -> Host:
-    return CommandHost(choice) if isinstance(choice, str) else open_host(choice, env)
-
-
-def _open(choice: HostChoice | str, settings: Settings, env: Mapping[str, str]) -> Host:
+def _own_agent(who: AgentName, choice: HostChoice | str, settings: Settings, env: Mapping[str, str]) -> Agent:
     try:
-        return _open_host(choice, env)
+        return _agent(who.agent, choice, env)
     except HostUnavailable as error:
         assert isinstance(choice, HostChoice)
         keys = [key for key in ("host", "reviewer_host") if getattr(settings, key) == choice.name]

@@ -28,6 +28,7 @@ from coordinator.fields import (
     WritablePaths,
     check_argument,
     check_name,
+    check_one_line,
     check_text,
 )
 from coordinator.input_faults import Fault, shown
@@ -50,12 +51,6 @@ def _run(value: object) -> str | list[str]:
     if sum(map(len, parts)) > MAX_TEXT:
         raise Fault(f"is longer than the limit of {MAX_TEXT} characters; put it in a script")
     return value if isinstance(value, str) else parts
-
-
-def _one_line(text: str) -> str:
-    if len(text.strip().splitlines()) > 1:
-        raise Fault("must be one line")
-    return text.strip()
 
 
 def _check_as_table(value: object) -> object:
@@ -172,7 +167,7 @@ class DefaultsTable(Table):
     prove: bool = Field(
         True, description="With false, the setting prove asks no proof of this task: a refactoring, or docs."
     )
-    subject: Annotated[Text, AfterValidator(_one_line)] | None = Field(
+    subject: Annotated[Text, AfterValidator(check_one_line)] | None = Field(
         None, description="The first line of its commit, instead of what the setting commit_subject gives."
     )
     ticks: list[Text] = Field(

@@ -130,7 +130,7 @@ def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewar
 def test_the_lane_of_a_task_that_was_finished_elsewhere_stays(project):
     project.add("a")
     ran = project.run(
-        "--guard-check", "test $(git rev-parse HEAD) = $(git rev-parse main)", "--repair-rounds", 0
+        "--guard-checks", "test $(git rev-parse HEAD) = $(git rev-parse main)", "--repair-rounds", 0
     )
     assert ran["a"]["state"] == "needs_human"
     with open_batch(SLUG, project.root) as journal:

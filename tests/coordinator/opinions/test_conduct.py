@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from coordinator.actions.consultant import Reply
+from coordinator.actions.read_only_agent import Reply
 from coordinator.batch.opinions import ConductAudit, Expectation, Grade, GradedAttempt, Result, latest_grades
 from coordinator.opinions.conduct import read_grades, transcript_lines
 from coordinator.opinions.expectations import read_expectations

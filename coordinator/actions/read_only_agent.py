@@ -81,7 +81,7 @@ def check_request(text: str, noun: str, action: str) -> None:
         raise Refusal(Reason.INVALID_REQUEST, f"The {noun} {fault}.", action) from None
 
 
-class Consultant:
+class ReadOnlyAgent:
     """It can be asked several questions at once."""
 
     def __init__(
@@ -159,14 +159,14 @@ def _write_files(question: Question, prompt: Path, checkout: Path) -> None:
 
 
 @asynccontextmanager
-async def open_consultant(
+async def open_read_only_agent(
     layout: Layout,
     env: Mapping[str, str],
     settings: Settings,
     agents: Sequence[Agent],
     logs: Path,
     say: Callable[[str], None],
-) -> AsyncIterator[Consultant]:
+) -> AsyncIterator[ReadOnlyAgent]:
     """It can run beside a batch, or beside itself. Its prompts and logs stay in `logs`."""
     parent = layout.lanes_folder(lanes_dir_of(settings, layout.location.root), "opinions")
     with free_folder(parent) as folder:
@@ -174,14 +174,14 @@ async def open_consultant(
         with _cleaned_after_kill(layout.location, env, key, folder):
             async with open_context(layout.location, env, key, SetupSpec(), sandbox=False) as context:
                 await run_sync(clear_scratch, context.repository, scratch)
-                consultant = Consultant(context, agents, settings, scratch, logs, say)
+                agent = ReadOnlyAgent(context, agents, settings, scratch, logs, say)
                 try:
-                    yield consultant
+                    yield agent
                 finally:
                     with trio.CancelScope(shield=True):
                         await run_sync(clear_scratch, context.repository, scratch)
-                    if trio.current_effective_deadline() < 0 and consultant.usage.cost_usd:
-                        say(f"The answers before the interruption cost {dollars(consultant.usage.cost_usd)}.")
+                    if trio.current_effective_deadline() < 0 and agent.usage.cost_usd:
+                        say(f"The answers before the interruption cost {dollars(agent.usage.cost_usd)}.")
 
 
 @contextmanager
@@ -189,7 +189,7 @@ def _cleaned_after_kill(location: Location, env: Mapping[str, str], key: str, fo
     """A killed batch is run again, which clears its checkouts. A killed question may never be asked again."""
     places = map(os.fspath, (location.root, location.common_dir, folder))
     with subprocess.Popen(
-        [sys.executable, "-I", "-m", "coordinator.actions.consultant_cleanup", key, *places],
+        [sys.executable, "-I", "-m", "coordinator.actions.read_only_cleanup", key, *places],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -1,6 +1,6 @@
-"""Removes a consultant's checkouts when the command that made them is killed.
+"""Removes a read-only agent's checkouts when the command that made them is killed.
 
-Started as `python -I -m coordinator.actions.consultant_cleanup KEY ROOT COMMON_DIR FOLDER`. Only that command
+Started as `python -I -m coordinator.actions.read_only_cleanup KEY ROOT COMMON_DIR FOLDER`. Only that command
 holds the other end of its standard input, so that closes exactly when the command is gone.
 """
 

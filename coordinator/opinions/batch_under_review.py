@@ -12,7 +12,7 @@ from pathlib import Path
 
 from jinja2 import ChoiceLoader, PackageLoader
 
-from coordinator.actions.consultant import Consultant, Material, open_consultant
+from coordinator.actions.read_only_agent import Material, ReadOnlyAgent, open_read_only_agent
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import open_batch
 from coordinator.batch.migration import current_records
@@ -29,10 +29,8 @@ from integration_guard.audit import trailer
 from kernel.audit import AUDIT_ROOT
 from kernel.record import TaskRecord
 from lanes.commit_message import TASK_TRAILER
-from lanes.events import REVIEWER
 from lanes.git.repository import Commit, Repository
 from lanes.review import legible_diff
-from lanes.roster import Agent
 from lanes.templating import templates_in
 
 TEMPLATES = templates_in("coordinator.opinions").overlay(
@@ -41,7 +39,7 @@ TEMPLATES = templates_in("coordinator.opinions").overlay(
 
 
 @dataclass(frozen=True)
-class Subject:
+class BatchUnderReview:
     """Its methods block, and raise what `errors.explain` knows."""
 
     layout: Layout
@@ -90,17 +88,14 @@ class Subject:
 
     def open_reviewer(
         self, task: Task | None, logs: Path, say: Callable[[str], None]
-    ) -> AbstractAsyncContextManager[Consultant]:
+    ) -> AbstractAsyncContextManager[ReadOnlyAgent]:
         """The task's reviewer, or else the batch's. If only tasks name agents, it is the first of theirs."""
-        host = first_reviewer(self.settings, (task, *self.state.plan.tasks), os.environ)
-        agents = (
-            Agent(REVIEWER, host, REVIEWER.agent),
-            *listed_agents(self.settings, "fallback", os.environ),
-        )
-        return open_consultant(self.layout, os.environ, self.settings, agents, logs, say)
+        reviewer = first_reviewer(self.settings, (task, *self.state.plan.tasks), os.environ)
+        agents = (reviewer, *listed_agents(self.settings, "fallback", os.environ))
+        return open_read_only_agent(self.layout, os.environ, self.settings, agents, logs, say)
 
 
-def read_subject(slug: str, flags: Settings) -> Subject:
+def read_batch(slug: str, flags: Settings) -> BatchUnderReview:
     """The plan is the batch's own, so its file may be in any state. Blocking; raises `Refusal`."""
     history = History()
     with open_batch(slug, None, history.on_event) as journal:
@@ -110,7 +105,7 @@ def read_subject(slug: str, flags: Settings) -> Subject:
         settings = read_settings(layout.location.root, [flags.given(), recorded], os.environ)
         repository = Repository(layout.location, os.environ)
         head = repository.resolve(layout.ref) or state.head
-        return Subject(layout, repository, history, report, settings, head, read_opinions(layout))
+        return BatchUnderReview(layout, repository, history, report, settings, head, read_opinions(layout))
 
 
 def reviewer_variables(purpose: str, task_id: str | None, angle: str = "") -> dict[str, str]:
