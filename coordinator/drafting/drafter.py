@@ -22,6 +22,7 @@ from coordinator.drafting.answer import SCHEMA, SCHEMA_WITH_DECISIONS, Draft, re
 from coordinator.drafting.guidance import TEMPLATES, Rejected, draft_prompt
 from coordinator.drafting.questions import Answers, Questions, questions_file
 from coordinator.drafting.recipes import NothingStale, Recipe
+from coordinator.errors import explain
 from coordinator.new_files import write_new
 from coordinator.preparation.hosts import default_executor
 from coordinator.preparation.listings import Listings
@@ -190,9 +191,8 @@ class Drafter:
             reply = await agent.ask(
                 Question(f"try-{number}", self._head, prompt, job.schema, job.materials, {}, number)
             )
-            if error := agent.unavailable:
-                action = f"{error.remedy.rstrip('.')}. Then run this again."
-                return Refusal(Reason.HOST_UNAVAILABLE, str(error), action, state=State.NEEDS_HUMAN)
+            if agent.unavailable and (stopped := explain(agent.unavailable, self._slug, "this again")):
+                return stopped
             if (faults := reply.fault) is None:
                 try:
                     return Drafted(
