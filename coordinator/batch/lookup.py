@@ -12,7 +12,7 @@ from coordinator.batch.layout import Layout, state_root
 from coordinator.batch.migration import current_records
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner
-from coordinator.batch.state import BatchState, Child, ChildState
+from coordinator.batch.state import DONE, BatchState, Child, ChildState
 from coordinator.batch.tasks import state_of, states_of
 from coordinator.errors import refusing
 from coordinator.plan import run_command
@@ -69,6 +69,11 @@ def read_states(layout: Layout, state: BatchState) -> dict[str, ChildState]:
     """Each child's state, from its record and its dependencies."""
     records = current_records(layout, state, [child for child in state.children.values() if not child.commit])
     return states_of(state, {record.intent.task_id: record for record in records})
+
+
+def has_work(layout: Layout, state: BatchState) -> bool:
+    """Whether there is a rebuild or a child to finish."""
+    return state.is_rebuilding or any(each not in DONE for each in read_states(layout, state).values())
 
 
 def _no_batch(slug: str, known: list[str]) -> Refusal:

@@ -45,8 +45,15 @@ def current_records(layout: Layout, state: BatchState, children: Iterable[Child]
     """As they are after the upgrade, for a command that only reads."""
     decisions = _decisions_in(layout) if state.format_version < FORMAT_VERSION else None
     for child in children:
-        missing = () if decisions is None or child.commit else _missing_events(layout, child, decisions)
-        yield reduce(apply, missing, read_record(layout, child))
+        if decisions is None or child.commit:
+            yield read_record(layout, child)
+            continue
+        try:
+            yield reduce(apply, _missing_events(layout, child, decisions), read_record(layout, child))
+        except StoreCorrupt as error:
+            if error.newer or child.shown_state is not ChildState.SKIPPED:
+                raise
+            yield TaskRecord(child.task.intent, skipped=True)  # The upgrade puts its store aside.
 
 
 def _decisions_in(layout: Layout) -> dict[str, list[Decided]]:

@@ -7,7 +7,7 @@ from typing import get_args
 import pytest
 
 from coordinator.batch import events, opinions
-from coordinator.batch.lookup import open_batch
+from coordinator.batch.lookup import has_work, open_batch, read_states
 from coordinator.batch.report import batch_report
 from kernel import events as task_events
 from kernel import store
@@ -43,6 +43,17 @@ def test_a_journal_of_format_1(project):
         ("committed", specimens.LANDED),
         ("skipped", None),
     ]
+
+
+def test_the_damaged_store_of_a_task_that_format_1_skipped_holds_nothing_up(project):
+    project.state.mkdir(parents=True)
+    shutil.copy(specimens.FIXTURES / "journal-1.sqlite", project.state / "journal.sqlite")
+    with open_batch("work", project.root) as opened:
+        *_, skipped = opened.state.children
+        opened.layout.store(skipped).parent.mkdir(parents=True)
+        opened.layout.store(skipped).write_text("damaged")
+        assert read_states(opened.layout, opened.state)[skipped] == "skipped"
+        assert not has_work(opened.layout, opened.state)
 
 
 def test_a_kernel_store_of_format_1(tmp_path):
