@@ -8,10 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from coordinator.batch.events import ChildFound, PlanAuthorized
-from coordinator.batch.lookup import read_states
+from coordinator.batch.lookup import has_work, read_states
 from coordinator.batch.runner_lock import batch_active, has_runner
 from coordinator.batch.state import DONE, BatchState
-from coordinator.batch.tasks import has_work, lift_old_skips
+from coordinator.batch.tasks import lift_old_skips
 from coordinator.plan import Task, run_command
 from coordinator.preparation.hosts import ChosenHosts, check_choices, check_hosts, check_reviewers
 from coordinator.preparation.prepared_run import PreparedRun, commands_of

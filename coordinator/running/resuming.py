@@ -14,8 +14,8 @@ from coordinator.batch.events import (
     Event,
     RunStarted,
 )
+from coordinator.batch.lookup import has_work
 from coordinator.batch.state import BatchState
-from coordinator.batch.tasks import has_work
 from coordinator.preparation.preflight import (
     authorization,
     check_landed_unchanged,
