@@ -3,6 +3,7 @@
 A remote-tracking branch is no lease: any `git fetch` moves it, and nobody has looked at what that brought.
 """
 
+import shlex
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Literal
@@ -123,7 +124,7 @@ def _someone_pushed(lease: Lease, theirs: str, ours: str) -> Refusal:
     for each in new[-_MOST_SHOWN:]:
         subject = each.message.partition("\n")[0]
         lines.append(f"  {each.id[:12]} {one_line(subject, 80)}")
-    again = f"laneway pr {slug}" + ("" if remote == "origin" else f" --remote {remote}")
+    again = f"laneway pr {slug}" + ("" if remote == "origin" else f" --remote {shlex.quote(remote)}")
     overwrite, run = f"`{again} --overwrite {theirs[:12]}`", f"`{run_command(slug)}`"
     follow, sync = f"`git branch -f {branch} {theirs[:12]}`", f"`laneway sync {slug} --run`"
     picks = " ".join(each.id[:12] for each in new if len(each.parents) == 1)

@@ -1,5 +1,6 @@
 """The warnings about a plan that was made from a task list. Blocking."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -24,7 +25,7 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
     with suppress(NoTaskList):
         task_list = TaskList(data.decode(errors="surrogateescape") if len(data) <= MAX_LIST_BYTES else "")
     items = {each.task_id: list(map(task_list.find, each.ticks.items)) for each in intents if each.ticks}
-    again = f"`laneway import {plan.task_list} --slug {plan.slug}`"
+    again = f"`laneway import {shlex.quote(plan.task_list)} --slug {plan.slug}`"
     if lost := [task_id for task_id, found in items.items() if not all(found)]:
         sync = "" if prepared.starts_at_head else f", then `laneway sync {plan.slug}`"
         yield (

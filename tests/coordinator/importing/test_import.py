@@ -345,7 +345,8 @@ def test_a_plan_that_was_not_imported_is_not_replaced(project):
 
 
 def test_plan_warns_of_items_that_would_not_be_ticked(project):
-    imported(project, "- [ ] Tea\n- [ ] Cake\n- [ ] Jam\n")
-    project.commit({LIST: "- [ ] Green tea\n- [x] Cake\n- [ ] Jam\n"})
+    imported(project, "- [ ] Tea\n- [ ] Cake\n- [ ] Jam\n", name := "to do.md")
+    project.commit({name: "- [ ] Green tea\n- [x] Cake\n- [ ] Jam\n"})
     lost, done = plan_warnings(prepare_run("work", cwd=project.root))
     assert "are to tick: tea." in lost and "done already: cake." in done
+    assert "`laneway import 'to do.md' --slug work`" in done

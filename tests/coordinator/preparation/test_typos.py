@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator.views.forecast import TypoFinder
+from coordinator.preparation.typos import TypoFinder
 from kernel.intent import Intent
 
 TRACKED = [
