@@ -1,10 +1,12 @@
 """Verifying a batch's branch against its audit records. It needs no plan, no settings and no state."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import find_repository
 from coordinator.errors import refusing
@@ -14,6 +16,7 @@ from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from integration_guard.audit_trail import AuditedCommit, CommitVerdict, batch_of, verify_commits
 from integration_guard.lineage import lacks_records, where_records_are
+from kernel.eventlog import StoreCorrupt
 from kernel.policy import Policy
 from lanes.git.repository import Repository
 
@@ -38,6 +41,9 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
         layout = Layout(find_repository(cwd), slug)
         repository = Repository(layout.location, os.environ)
         ref, tip = find_commit(repository, layout, ref)
+        if ref == layout.branch and _is_all_in_base(layout, tip):
+            detail = "Its base has all that has landed, so it has no commit of its own to verify."
+            return AuditReport(initiative=slug, ref=ref, head=tip, detail=detail)
         batch = batch_of(repository, slug, layout.branch, tip)
         hint = f" {where_records_are(slug)}" if lacks_records(repository, tip) else ""
         if batch is None:
@@ -60,6 +66,14 @@ def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) 
     if not any(link.verdict is CommitVerdict.VERIFIED for link in links):
         return report(commits=links, detail="No commit since the base that its records name is the batch's.")
     return report(commits=links, verified=True)
+
+
+def _is_all_in_base(layout: Layout, tip: str) -> bool:
+    """Then no record names the new base, and its own commits would be judged as if they were the batch's."""
+    with suppress(StoreCorrupt):
+        state = read_state(layout)
+        return bool(state and state.old_base and state.landed and state.base_head == tip)
+    return False
 
 
 def find_commit(repository: Repository, layout: Layout, ref: str | None) -> tuple[str, str]:

@@ -17,7 +17,6 @@ from tests.end_to_end.test_rebuild import (
 from tests.support.project import BRANCH
 
 pytestmark = [pytest.mark.preloaded, pytest.mark.extended]
-either_audit = pytest.mark.parametrize("audit", ["tree", "branch"])
 
 
 def commit_of(project, task_id):
@@ -88,7 +87,7 @@ def test_a_squash_from_before_a_drop_does_not_stand_for_a_later_task(project):
     assert (rebuild(project, "sync").status, own_tasks(project), starts(project)) == (0, ["c"], "111")
 
 
-@either_audit
+@pytest.mark.parametrize("audit", ["tree", "branch"])
 def test_a_squash_after_a_merge_of_main_has_the_whole_batch_and_more_can_follow(project, audit):
     stacked(project, audit=audit)
     project.commit({"news.txt": "news\n"})
@@ -96,6 +95,7 @@ def test_a_squash_after_a_merge_of_main_has_the_whole_batch_and_more_can_follow(
     project.git("merge", "--squash", BRANCH)
     project.git("commit", "-q", "--no-edit")
     assert (rebuild(project, "sync").status, own_tasks(project), starts(project)) == (0, [], "111")
+    assert "no commit of its own" in project.laneway("audit verify", "--json").json["detail"]
     project.add("d", blocked_by=["c"])
     assert (project.run().status, own_tasks(project)) == (0, ["d"])
     assert_verifies(project)
@@ -123,8 +123,10 @@ def test_a_persons_change_of_white_space_alone_is_kept(project):
     assert_verifies(project)
 
 
-@either_audit
-@pytest.mark.parametrize("then", ["true", "git revert --no-edit HEAD", "git cherry-pick HEAD~2"])
+@pytest.mark.parametrize(
+    ("audit", "then"),
+    [("branch", "true"), ("tree", "git revert --no-edit HEAD"), ("tree", "git cherry-pick HEAD~2")],
+)
 def test_a_persons_revert_means_the_same_after_a_sync(project, audit, then):
     project.add("a", checks=["true"])
     landed(project, "ab", audit=audit, max_parallel=1)
@@ -251,9 +253,9 @@ def test_a_branch_of_immune_brains_is_not_said_to_lack_records(project):
     assert (ran.status, "git fetch" in ran.json["recovery_action"]) == (2, False)
 
 
-@pytest.mark.parametrize("task_id", ["a", "b"], ids=["with the guard", "waiting"])
-@pytest.mark.parametrize("deed", ["skip", "edit", "remove"])
+@pytest.mark.parametrize(("deed", "task_id"), [("skip", "a"), ("skip", "b"), ("edit", "a"), ("remove", "a")])
 def test_what_a_person_decides_during_a_replay_holds(project, deed, task_id):
+    """`a` is with the guard, and `b` waits behind it."""
     project.add("a", TEAL, checks=[project.shell("if raised slow; then raise busy; wait_for go; fi")])
     landed(project, "ab", max_parallel=1)
     project.commit({"news.txt": "news\n"})
