@@ -18,7 +18,6 @@ from coordinator.input_faults import Fault
 from coordinator.preparation.prepared_run import lanes_dir_of
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
-from coordinator.views.wording import dollars
 from kernel.audit import AUDIT_ROOT
 from kernel.digest import digest
 from kernel.usage import Usage
@@ -181,7 +180,7 @@ async def open_read_only_agent(
                     with trio.CancelScope(shield=True):
                         await run_sync(clear_scratch, context.repository, scratch)
                     if trio.current_effective_deadline() < 0 and agent.usage.cost_usd:
-                        say(f"The answers before the interruption cost {dollars(agent.usage.cost_usd)}.")
+                        say(f"The answers before the interruption cost ${agent.usage.cost_usd:.2f}.")
 
 
 @contextmanager
