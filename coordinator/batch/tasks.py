@@ -10,10 +10,10 @@ from contextlib import closing
 
 from coordinator.batch import events
 from coordinator.batch.layout import Layout
-from coordinator.batch.state import DONE, BatchState, Child, ChildState
+from coordinator.batch.state import BatchState, Child, ChildState
 from coordinator.plan import Task
 from kernel import events as task
-from kernel.eventlog import FORMAT_VERSION, StoreCorrupt
+from kernel.eventlog import StoreCorrupt
 from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord
 from kernel.store import TaskStore
@@ -83,13 +83,6 @@ def states_of(state: BatchState, records: dict[str, TaskRecord]) -> dict[str, Ch
 
 def grown_by(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
     return policy.grown(record.intent, record.snapshot.paths if record.snapshot else ())
-
-
-def has_work(layout: Layout, state: BatchState) -> bool:
-    """Whether there is a rebuild or a child to finish. Format 1 kept the children's states in the journal."""
-    is_current = state.format_version == FORMAT_VERSION
-    states = states_of(state, read_records(layout, state)) if is_current else state.shown_states()
-    return state.is_rebuilding or any(each not in DONE for each in states.values())
 
 
 def copy_for_views(
