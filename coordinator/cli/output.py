@@ -12,7 +12,6 @@ import click
 from coordinator.batch.events import Event
 from coordinator.batch.journal import Listener
 from coordinator.batch.state import BatchState
-from coordinator.debug_log import is_verbose
 from coordinator.views.machine.event_lines import event_line
 from coordinator.views.terminal.streams import show, try_send
 from kernel.eventlog import Entry
@@ -54,6 +53,8 @@ def with_events(listener: Listener) -> Listener:
 
 def may_be_live(events: bool) -> bool:
     """Whether to draw the live view. It must not cover other output, or what someone is typing."""
+    from coordinator.debug_log import is_verbose  # A plain `status` starts faster without it.
+
     with suppress(OSError):
         if os.tcgetpgrp(sys.stderr.fileno()) != os.getpgrp():
             return False

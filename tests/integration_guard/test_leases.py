@@ -59,6 +59,14 @@ async def test_quick_checks_share_one_checkout_for_each_commit(autojump_clock):
     assert shop.moves == 3
 
 
+async def test_one_slow_moment_does_not_spread_quick_checks(autojump_clock):
+    shop = Shop(4)
+    await shop.run(("old", 0.1, 4))
+    await shop.run(("old", 2))
+    await shop.run(*[("a", 0.1)] * 4)
+    assert shop.moves == 2
+
+
 async def test_slow_checks_after_a_quick_one_lose_no_more_than_two_moves(autojump_clock):
     shop = Shop(4)
     await shop.run(("old", 0.1))

@@ -41,6 +41,19 @@ def test_events_come_back_in_order_whatever_their_text(path):
     assert read(path, after=2) == events[2:]
 
 
+def test_events_are_frozen_values():
+    @stored_as("Sung")
+    class Sung:
+        text: str
+        times: int = 1
+
+    assert {Said("a"), Said("a", 1)} == {Said(times=1, text="a")}
+    assert Said("a") not in (Said("a", 2), Said("b"), Sung("a"), None)
+    assert repr(Said("a")) == "Said(text='a', times=1)"
+    with pytest.raises(AttributeError):
+        Said("a").times = 2
+
+
 def test_an_append_is_all_or_nothing(path):
     with opened(path) as log:
         with pytest.raises(TypeError):
