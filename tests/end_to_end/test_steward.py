@@ -127,6 +127,18 @@ def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewar
 
 
 @pytest.mark.extended
+def test_a_large_reused_lane_has_exactly_the_files_of_the_head(project):
+    project.commit({".gitignore": "*.local\n"} | {f"many/{number}": "old\n" for number in range(300)})
+    project.add("a", "echo new > many/1; touch a.txt left.local", scope=["many/1", "a.txt"])
+    project.add("b", "rm many/2; touch b.txt left.local", scope=["many/2", "b.txt"])
+    look = "seen=$(git status --porcelain --ignored; cat many/1; ls many | wc -l); echo $seen > c.txt"
+    project.add("c", look, blocked_by=["a", "b"])
+    ran = project.run("--reuse-lanes", "--max-parallel", 2)
+    assert (ran.status, project.read("c.txt").strip()) == (0, "new 299")
+    assert None in (ran["a"]["lane"], ran["b"]["lane"])
+
+
+@pytest.mark.extended
 def test_the_lane_of_a_task_that_was_finished_elsewhere_stays(project):
     project.add("a")
     ran = project.run(
