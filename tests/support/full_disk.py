@@ -4,13 +4,14 @@ Run as `python -m tests.support.full_disk FOLDER repository|lanes COUNT` in a mo
 """
 
 import contextlib
-import os
 import re
 import shutil
 import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+
+import pytest
 
 from tests.support.small_batch import FLAGS, assert_promises_kept, checkout_of, small_batch, survey
 from tests.support.tripwire import Tripwire
@@ -30,10 +31,9 @@ def on_a_small_disk(folder):
 
 
 def fill(filler):
-    with filler.open("wb", buffering=0) as file, contextlib.suppress(OSError):
+    with filler.open("wb", buffering=0) as file, pytest.raises(OSError, match="No space left"):
         while True:
             file.write(bytes(65536))
-    assert os.statvfs(filler).f_bavail < 10
 
 
 def fill_and_resume(folder, disk, point):

@@ -76,8 +76,11 @@ def anthropic_block(request, reply):
     shell = "bash" if tools & {"read", "bash"} else "Bash"
     call = {"type": "tool_use", "id": new_id("toolu")}
     if reply.command and shell not in request.called:
-        required = offered.get(shell, {}).get("input_schema", {}).get("required", ())
-        return call | {"name": shell, "input": dict.fromkeys(required, "mock") | {"command": reply.command}}
+        schema = offered.get(shell, {}).get("input_schema", {})
+        texts = (
+            name for name in schema.get("required", ()) if schema["properties"][name].get("type") == "string"
+        )
+        return call | {"name": shell, "input": dict.fromkeys(texts, "mock") | {"command": reply.command}}
     if "StructuredOutput" in tools - request.called and reply.text.startswith("{"):
         return call | {"name": "StructuredOutput", "input": json.loads(reply.text)}
     return {"type": "text", "text": reply.text}
