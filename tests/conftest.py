@@ -15,15 +15,25 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--extended", action="store_true", help="also run the tests marked `extended`")
+    parser.addoption("--thorough", action="store_true", help="also run those that CI has no time for")
     parser.addoption("--every-crash-point", action="store_true", help="crash at every step, not at a sample")
 
 
+def pytest_xdist_auto_num_workers():
+    return os.cpu_count() + 1  # Many tests wait for a process.
+
+
+_LEFT_OUT = {
+    "extended": "slow, or needs a program that .ci/run installs: pass --extended",
+    "thorough": "too slow for CI: pass --extended --thorough",
+}
+
+
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--extended"):
-        skip = pytest.mark.skip(reason="slow, or needs a program that .ci/run installs: pass --extended")
-        for item in items:
-            if item.get_closest_marker("extended"):
-                item.add_marker(skip)
+    for marker, reason in _LEFT_OUT.items():
+        for item in () if config.getoption(marker) else items:
+            if item.get_closest_marker(marker):
+                item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(autouse=True)

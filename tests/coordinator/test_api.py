@@ -1,5 +1,6 @@
 """The Python API, used as a program would use it."""
 
+import pytest
 import trio
 
 from coordinator import api
@@ -16,6 +17,7 @@ def test_the_public_names_are_these():
     }
 
 
+@pytest.mark.extended
 async def test_a_cancelled_run_is_resumed_and_its_events_are_heard(project, monkeypatch):
     monkeypatch.setenv("FLAGS", str(project.flags))
     project.add("a", "if raised once; then echo a > a.txt; else raise once; sleep 600; fi")

@@ -24,6 +24,7 @@ def test_the_steward_makes_no_lane_for_it(project):
     assert [offer["task_id"] for offer in offers] == ["b"]
 
 
+@pytest.mark.extended
 def test_nobody_is_asked_to_commit_its_specification(project):
     spec = "docs/specs/a.md"
     project.add("a", goal=f"Follow {spec}.")

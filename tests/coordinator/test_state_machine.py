@@ -201,6 +201,6 @@ class Batch(RuleBasedStateMachine):
             nursery.cancel_scope.cancel()
 
 
-@pytest.mark.parametrize("examples", [100, pytest.param(300, marks=pytest.mark.extended)])
+@pytest.mark.parametrize("examples", [100, pytest.param(700, marks=pytest.mark.thorough)])
 def test_the_promises_hold_in_any_order_of_events(examples):
     run_state_machine_as_test(Batch, settings=settings(max_examples=examples, stateful_step_count=30))

@@ -61,6 +61,7 @@ def edit_json(path, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.extended
 def test_a_clone_verifies_origins_branch_and_names_a_persons_commit(clone, origin):
     ran = clone.laneway("audit verify")
     lines = [line[14:] for line in ran.stdout.splitlines()[:4]]

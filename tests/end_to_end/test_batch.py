@@ -147,6 +147,7 @@ def test_a_goal_stays_text_and_an_audit_record_names_nothing_of_the_machine(proj
     assert project.call("git", "grep", "-F", project.folder, BRANCH, "--", ".imm").status == 1
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_a_host_or_a_check_that_hangs_is_ended_with_all_that_it_started(project):
     project.add("host", "(setsid sleep 600 &); sleep 600")

@@ -27,6 +27,7 @@ def test_the_rest_lands_without_a_check_that_a_landed_task_broke(project):
     assert project.laneway("audit verify").status == 0
 
 
+@pytest.mark.extended
 def test_a_task_that_has_that_check_too_waits_for_the_fix_and_is_not_run_again(project):
     break_a_check_while_old_works(project, checks=[{"run": CHECK, "timeout": 50}])
     ran = project.run()
@@ -81,6 +82,7 @@ def add_fixer(project, agent=None):
     project.add("fix", agent, checks=["test -s fix.txt"])
 
 
+@pytest.mark.extended
 def test_a_fixer_that_was_killed_in_the_guard_lands_in_the_next_run(project):
     add_fixer(project)
     assert project.finish(project.spawn(prepare=Tripwire("after store fix Settled #1"))).status < 0

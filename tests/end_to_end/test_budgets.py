@@ -18,6 +18,7 @@ def entries(project, kind):
         return [entry for entry in found if isinstance(entry.event, kind)]
 
 
+@pytest.mark.extended
 def test_max_children_holds_for_one_run_and_lets_those_running_finish(project):
     for each in "abcde":
         project.add(each)
@@ -44,6 +45,7 @@ def test_max_cost_counts_what_this_run_has_spent(project):
     assert ran.json["cost_usd"] == pytest.approx(2.4)
 
 
+@pytest.mark.extended
 def test_max_time_stops_as_a_signal_does(project):
     project.add("a", "echo work >> a.txt; raised later || sleep 600")
     ran = project.run("--max-time", 1, "--qa-failure-limit", 1)
@@ -53,6 +55,7 @@ def test_max_time_stops_as_a_signal_does(project):
     assert project.run(yes=False).status == 0
 
 
+@pytest.mark.extended
 def test_exit_75_is_no_failed_attempt_and_pauses_every_host(project):
     project.add("limited", "echo work >> limited.txt; raised once || { raise once; exit 75; }")
     project.add("first", "wait_for paused; echo > first.txt")

@@ -14,6 +14,7 @@ def remove(project, task_id):
     project.save_plan()
 
 
+@pytest.mark.extended
 def test_a_change_is_named_and_needs_authorizing(project):
     project.add("landed")
     project.add("edited", "echo work >> edited.txt", checks=["false"])

@@ -25,6 +25,7 @@ def kill_and_resume(project, phase, audit):
     assert_only_the_culprit_is_parked(project, project.run(*FLAGS))
 
 
+@pytest.mark.extended
 def test_a_kill_between_the_move_of_a_rollup_and_its_journal_entries_loses_nothing(project):
     kill_and_resume(project, "before the journal hears", "branch")
     assert "ends a rollup of 2" in project.laneway("audit verify").stdout

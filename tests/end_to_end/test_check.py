@@ -13,6 +13,7 @@ def results(ran):
     return {each["command"]: (each["task_ids"], each["passed"]) for each in ran.json["checks"]}
 
 
+@pytest.mark.extended
 def test_the_landed_checks_run_on_the_batch_merged_with_a_newer_main(project):
     project.write({".env": "KEY=1\n"})
     needs = "test -f .env -a -f deps"
@@ -45,6 +46,7 @@ def test_the_landed_checks_run_on_the_batch_merged_with_a_newer_main(project):
     assert project.laneway("check", "--json").ending == (2, "plan_changed")
 
 
+@pytest.mark.extended
 def test_a_fresh_clone_needs_the_plan_and_the_batchs_commits_and_no_more(project):
     first_time_fails = project.shell("! raised shaky || { rm $FLAGS/shaky; false; }")
     project.add("a", checks=["test -f a.txt", first_time_fails])
@@ -63,6 +65,7 @@ def test_a_fresh_clone_needs_the_plan_and_the_batchs_commits_and_no_more(project
     assert not (clone / ".git/laneway").exists()
 
 
+@pytest.mark.extended
 def test_it_disturbs_no_batch_and_no_other_check_and_clears_up_however_it_ends(project):
     hold = project.shell('[ -z "$HOLD" ] || { raise "$HOLD"; wait_for never; }')
     project.add("a", checks=[hold])

@@ -167,6 +167,7 @@ def test_both_workers_take_checks_in_warm_checkouts_with_nothing_else_of_the_use
             assert not any(word in log for word in ("hush", "origin", "RAY_"))
 
 
+@pytest.mark.thorough
 def test_a_cancelled_candidate_ends_its_processes_while_the_batch_goes_on(project):
     in_guard = "git log -1 --format=%s | grep -q ^imm || exit 0"
     project.add("ahead", checks=[scripted(project, f"{in_guard}; raise ahead; wait_for fail; false")])
@@ -205,6 +206,7 @@ def test_a_stopped_coordinator_leaves_nothing_on_the_workers(project, how):
     eventually(lambda: not any(each.leftovers() for each in project.cluster.workers), "clean workers")
 
 
+@pytest.mark.thorough
 def test_a_worker_that_is_lost_during_a_check_loses_nothing(project, cluster):
     project.add("a", checks=[project.held("at")])
     runner = project.spawn("--qa-failure-limit", "1")
@@ -244,6 +246,7 @@ def test_checks_are_sandboxed_on_the_workers_and_so_are_those_of_laneway_check(p
     assert not (project.flags / "escaped").exists()
 
 
+@pytest.mark.thorough
 def test_an_unusable_cluster_stops_the_batch_before_any_agent_starts(project, cluster, tmp_path):
     def refusal(*flags):
         ran = project.run(*flags)
@@ -271,6 +274,7 @@ def test_an_unusable_cluster_stops_the_batch_before_any_agent_starts(project, cl
         node.kill()
 
 
+@pytest.mark.thorough
 @pytest.mark.parametrize("lost", ["workers", "head"])
 def test_a_cluster_that_goes_midway_stops_the_batch_resumably(project, cluster, lost):
     project.add("a", checks=[project.held("at")])

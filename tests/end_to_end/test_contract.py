@@ -71,6 +71,7 @@ def test_advice_after_a_system_error_fits_the_command(project):
     assert "start_unattended_batch" not in ran.json["recovery_action"]
 
 
+@pytest.mark.extended
 def test_a_conflict_without_markers_reaches_the_executor_of_a_child_that_only_lacked_a_review(project):
     project.commit({"logo.bin": b"\0base"})
     task = {"scope": ["logo.bin"], "checks": ["true"]}
@@ -84,6 +85,7 @@ def test_a_conflict_without_markers_reaches_the_executor_of_a_child_that_only_la
     assert project.read("logo.bin") == "\0both"
 
 
+@pytest.mark.extended
 def test_a_task_that_returns_to_the_plan_keeps_its_files_though_a_spare_lane_is_there(project):
     project.configure(reuse_lanes=True, qa_failure_limit=1)
     project.add("a", agent="echo half > a.txt; false")

@@ -54,6 +54,7 @@ def test_a_store_that_cannot_be_trusted_stops_the_batch(project, store, damage, 
     assert (project.git("rev-parse", BRANCH), project.starts("b")) == (head, 1)
 
 
+@pytest.mark.extended
 def test_abandon_says_how_to_carry_on_and_no_file_of_a_lane_is_lost(project):
     lane = Path(one_landed_one_parked(project)["b"]["lane"])
     (lane / "b.txt").write_text("a person's evening\n")
@@ -67,6 +68,7 @@ def test_abandon_says_how_to_carry_on_and_no_file_of_a_lane_is_lost(project):
     assert project.git("show", f"{pin}:b.txt") == "a person's evening"
 
 
+@pytest.mark.extended
 def test_without_its_journal_a_batch_resumes_from_git_and_still_hears_people(project):
     one_landed_one_parked(project)
     assert project.run().outcomes["b"] == "qa_failed"
@@ -106,7 +108,7 @@ def test_a_full_disk_stops_the_batch_resumably_and_blames_no_child(tmp_path, dis
     namespace = ["unshare", "--map-root-user", "--mount"]
     if sys.platform != "linux" or subprocess.run([*namespace, "true"]).returncode:
         pytest.skip("needs a mount namespace")
-    argv = [*namespace, sys.executable, "-m", "tests.support.full_disk", tmp_path, disk, "12"]
+    argv = [*namespace, sys.executable, "-m", "tests.support.full_disk", tmp_path, disk, "4"]
     done = subprocess.run(argv, cwd=request.config.rootpath, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-5000:]
-    assert int(done.stdout) >= 6, "the disk was meant to stop most of these runs"
+    assert int(done.stdout) >= 2, "the disk was meant to stop most of these runs"

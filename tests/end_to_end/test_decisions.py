@@ -18,6 +18,7 @@ echo 'Which colour?' > "$LANEWAY_QUESTION_FILE"
 """
 
 
+@pytest.mark.extended
 def test_a_question_parks_its_child_until_the_answer(project):
     project.add("a", ASKS)
     project.add("b", blocked_by=["a"])
@@ -40,6 +41,7 @@ def test_an_answer_takes_effect_during_the_run(project):
     assert (project.finish(runner).status, project.landed()) == (0, ["a", "slow"])
 
 
+@pytest.mark.extended
 def test_the_morning_after_takes_two_commands(project):
     check = project.shell("echo 'the database is down'; raised fixed")
     for each in "ab":
@@ -86,6 +88,7 @@ def test_a_request_that_does_not_fit_says_what_would(project):
     assert project.status().json == before
 
 
+@pytest.mark.extended
 def test_a_skip_gives_up_the_dependents_too_and_can_be_taken_back(project):
     project.add("a", "raised fixed; echo > a.txt")
     project.add("b", blocked_by=["a"])
@@ -123,6 +126,7 @@ def test_a_child_that_is_skipped_as_it_lands_lands_once(project, retried):
     assert (project.finish(runner).outcomes, project.landed()) == ({"a": "committed"}, ["a"])
 
 
+@pytest.mark.extended
 def test_abandon_stops_the_run_and_keeps_every_branch_and_lane(project):
     project.add("a")
     project.add("b", "echo half > b.txt; raised busy || { raise busy; sleep 600; }", blocked_by=["a"])

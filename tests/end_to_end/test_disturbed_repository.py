@@ -79,6 +79,7 @@ def test_the_guard_checkouts_of_a_killed_run_are_removed(project, then):
     assert "_candidates" not in project.git("for-each-ref") or then == "release"
 
 
+@pytest.mark.extended
 def test_a_copy_has_lanes_of_its_own_and_each_side_lands_its_own_work(project):
     project.add("landed")
     project.add("a", 'echo "$WHO" >> a.txt', checks=[project.shell("raised go")])

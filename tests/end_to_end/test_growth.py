@@ -16,6 +16,7 @@ def prompt_of(project, task_id, attempt):
     return (project.state / f"tasks/{task_id}/attempt-{attempt}/prompt.md").read_text()
 
 
+@pytest.mark.extended
 def test_growth_lands_is_reviewed_from_one_angle_and_is_known_from_the_branch_alone(project):
     project.configure(grow_into=["src/"])
     project.add("a", GROWS, checks=["grep -q more src/z.txt"])
@@ -79,6 +80,7 @@ def add_rivals(project, names, between=""):
         )
 
 
+@pytest.mark.extended
 def test_a_conflict_of_overlap_is_free_happens_once_and_tells_what_the_other_task_wanted(project):
     add_rivals(project, "abc")
     assert project.run().status == 0
@@ -87,6 +89,7 @@ def test_a_conflict_of_overlap_is_free_happens_once_and_tells_what_the_other_tas
     assert all(f"Greet {first}." in prompt_of(project, each, 2) for each in later)
 
 
+@pytest.mark.extended
 def test_nor_does_a_kill_during_the_repair_cost_another(project):
     add_rivals(project, "abc", '[ "$LANEWAY_ATTEMPT" = 1 ] || raised cut || { raise cut; sleep 600; }; ')
     runner = project.spawn()

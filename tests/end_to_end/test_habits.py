@@ -13,6 +13,7 @@ pytestmark = pytest.mark.preloaded
 ONCE = ("--max-parallel", 8, "--qa-failure-limit", 1, "--repair-rounds", 0)
 
 
+@pytest.mark.extended
 def test_only_the_files_count(project):
     project.commit({"swap/old": ""})
     habits = {
@@ -40,6 +41,7 @@ def test_only_the_files_count(project):
     assert "\x1b" not in ran.stderr + ran.stdout
 
 
+@pytest.mark.extended
 def test_writes_to_the_users_checkout_and_to_what_all_lanes_share_are_named_and_left(project):
     exclude = 'echo "*.txt" >> "$(git rev-parse --git-path info/exclude)"'
     stray = f"echo stray | tee '{project.root}/README.md' '{project.root}/new'"
@@ -51,6 +53,7 @@ def test_writes_to_the_users_checkout_and_to_what_all_lanes_share_are_named_and_
     assert (project.root / "README.md").read_text() == "stray\n"
 
 
+@pytest.mark.extended
 def test_an_agent_that_closes_its_pipes_and_hangs_is_ended_and_its_files_stay(project):
     project.add("a", "touch a.txt; exec <&- >&- 2>&- sleep 600", goal="Never read. " * 5000)
     ran = project.run(*ONCE, "--host-timeout", 2)
@@ -71,6 +74,7 @@ def test_names_that_are_not_utf8_land_are_verified_and_are_shown(project):
     assert project.laneway("audit verify").status == 0
 
 
+@pytest.mark.extended
 def test_files_and_folders_that_may_not_be_read_or_written(project):
     project.commit({"a/old": "", "a/fixed/old": ""})
     agent = "mkdir a/closed; echo x | tee a/secret a/closed/in a/old; chmod 0 a/secret a/closed a/old"

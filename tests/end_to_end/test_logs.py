@@ -37,6 +37,7 @@ def test_logs_show_a_childs_output_in_order_and_no_other_childs(project):
     assert unknown.status == 2 and "Did you mean a-b?" in unknown.stderr
 
 
+@pytest.mark.extended
 def test_a_follower_and_a_watcher_of_events_keep_up_and_end_by_themselves(project):
     project.add("a", "echo first; printf sec; raise working; wait_for go; echo ond; touch a.txt")
     runner = project.spawn()

@@ -57,6 +57,7 @@ def test_no_store_and_no_git_is_used_on_the_event_loop(tmp_path):
         assert (ran.ending, sorted(project.landed())) == ((3, "children_parked"), ["a", "b"])
 
 
+@pytest.mark.extended
 def test_a_task_whose_store_is_damaged_can_be_skipped_and_later_comes_back(project):
     project.add("a", "raised fixed; echo a > a.txt")
     project.run("--qa-failure-limit", 1)

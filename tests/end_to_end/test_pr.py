@@ -59,6 +59,7 @@ def test_one_pull_request_follows_the_branch_and_keeps_what_people_added(project
     assert (pr(project).json["pull_request"], forge.tip(BRANCH)) == ("merged", "")
 
 
+@pytest.mark.extended
 def test_a_push_that_was_only_fetched_is_not_overwritten(project, forge, landed):
     pr(project)
     theirs = colleague_pushes(project, BRANCH, {"note.txt": "mine\n"}, "Add \x1b[31ma note")

@@ -38,6 +38,7 @@ def test_all_angles_run_at_once_each_alone_with_the_change(project):
     assert "F1 [open; review 1, claimed-intent] (minor, high confidence) a.txt:3" in listing
 
 
+@pytest.mark.extended
 def test_a_missing_or_unreadable_verdict_is_never_a_pass(project):
     once = 'raised "$LANEWAY_TASK_ID" && {} || {{ raise "$LANEWAY_TASK_ID"; {}; }}'.format
     faults = {
@@ -79,6 +80,7 @@ def test_the_reviewer_can_be_another_program_or_model_than_the_executor(monkeypa
     assert hired(reviewer_command="./review").command == "./review"
 
 
+@pytest.mark.extended
 def test_a_reviewer_that_never_ends_is_ended(project):
     project.add("a", risk="material")
     project.run(*reviewer(project, a="echo Hm."), "--review-angles", "claimed-intent")
@@ -88,6 +90,7 @@ def test_a_reviewer_that_never_ends_is_ended(project):
     assert "timed out" in ran["a"]["detail"]
 
 
+@pytest.mark.extended
 def test_reviewers_see_the_whole_change_whatever_its_size_or_attributes(project):
     project.commit({".gitattributes": "hidden.* -diff\n"})
     project.add("large", "seq 40000 > large.txt", risk="material")
@@ -105,6 +108,7 @@ def test_reviewers_see_the_whole_change_whatever_its_size_or_attributes(project)
     assert not any(path.endswith(".diff") for path in project.files())
 
 
+@pytest.mark.extended
 def test_findings_are_reworked_or_else_answered_by_a_person(project):
     project.add("fixed", "grep -q 'It is a stub' && echo real > fixed.txt || echo stub > fixed.txt")
     project.add("waived", EACH_TIME_ANOTHER)
@@ -154,6 +158,7 @@ def test_findings_are_reworked_or_else_answered_by_a_person(project):
     assert "is committed" in project.laneway("finding waive", "waived", "F5").stderr
 
 
+@pytest.mark.extended
 def test_a_refutation_does_not_cover_files_that_changed_since(project):
     project.add("a", risk="material")
     flags = (*reviewer(project, a=AGAINST_A1), "--review-angles", "claimed-intent", "--qa-failure-limit", 1)
@@ -164,6 +169,7 @@ def test_a_refutation_does_not_cover_files_that_changed_since(project):
     assert statuses(project.laneway("finding list", "--json")) == {"F1": "resolved", "F2": "open"}
 
 
+@pytest.mark.extended
 def test_decisions_take_effect_during_a_run(project):
     project.add("busy", f'{EACH_TIME_ANOTHER}; [ "$LANEWAY_ATTEMPT" = 1 ] || {{ raise again; wait_for go; }}')
     project.add("parked", EACH_TIME_ANOTHER)

@@ -15,6 +15,7 @@ def add(project, task_id, path, agent=None, **keys):
     )
 
 
+@pytest.mark.extended
 def test_floors_and_no_touch_come_from_the_base_and_only_raise(project):
     project.commit(floors(material={"changed_only": ["lib/db"]}, critical={"changed_only": ["ops/keys"]}))
     project.commit(no_touch("src/vendor"))
@@ -40,6 +41,7 @@ def test_floors_and_no_touch_come_from_the_base_and_only_raise(project):
     )
 
 
+@pytest.mark.extended
 def test_a_critical_task_is_approved_before_it_starts_or_while_the_batch_runs(project):
     project.commit(floors(critical={"paths": ["auth", "billing"]}))
     project.add("planned", risk="critical")
@@ -75,6 +77,7 @@ def test_an_approval_does_not_survive_an_edit_of_its_task(project):
     assert "went wrong" not in (project.flags / "prompt").read_text()
 
 
+@pytest.mark.extended
 def test_protected_lines_need_an_approval_of_exactly_that_change_or_a_review(project):
     agents = {
         "adds": "echo more >> tests/adds/t; echo new > tests/adds/u",
@@ -105,6 +108,7 @@ def test_protected_lines_need_an_approval_of_exactly_that_change_or_a_review(pro
     assert project.laneway("audit verify").status == 0
 
 
+@pytest.mark.extended
 def test_a_settled_child_is_judged_by_the_settings_under_which_it_lands(project):
     project.commit({"tests/t": "strict\n"})
     at_the_guard = project.shell("! ls .imm/audit/* || raised go || sleep 600")

@@ -13,6 +13,7 @@ pytestmark = pytest.mark.preloaded
 ONCE = ("--max-parallel", 6, "--qa-failure-limit", 1, "--repair-rounds", 0)
 
 
+@pytest.mark.extended
 def test_setup_copy_ports_and_tmpdir_serve_lanes_and_the_guard_alike(project):
     project.write({".env": "TOKEN=1\n", "данные/深い/x.json": "{}"})
     note = 'echo "$PWD $LANEWAY_PORT_BASE $TMPDIR" >> "$FLAGS/berths"'
@@ -31,6 +32,7 @@ def test_setup_copy_ports_and_tmpdir_serve_lanes_and_the_guard_alike(project):
     assert not any(Path(folder).exists() for folder in folders)
 
 
+@pytest.mark.extended
 def test_a_failed_setup_starts_no_agent_and_a_retry_gets_the_fixed_copy(project):
     project.write({".env": "wrong\n"})
     project.configure(setup="cat .env; grep -qv wrong .env", copy=[".env"])
@@ -47,6 +49,7 @@ def test_a_failed_setup_starts_no_agent_and_a_retry_gets_the_fixed_copy(project)
         assert project.run().outcomes == {"a": outcome}
 
 
+@pytest.mark.extended
 def test_a_task_that_changes_a_lock_file_is_checked_against_its_new_dependencies(project):
     project.commit({"app/uv.lock": "old\n", ".gitignore": "deps/\n"})
     project.configure(setup='mkdir -p deps; touch "deps/$(cat app/uv.lock)"', guard_checks=["true"])
@@ -72,6 +75,7 @@ def test_six_tasks_that_add_to_one_changelog_all_land(project, attributes):
     assert sum(map(project.starts, names)) == (6 if attributes else 11)
 
 
+@pytest.mark.extended
 def test_an_editable_install_of_the_checkout_passes_no_broken_lane(project):
     project.commit({"src/shop.py": "PRICE = 1\n"})
     venv.create(environment := project.root / ".venv", symlinks=True)

@@ -41,6 +41,7 @@ def test_tell_can_start_the_run(project):
     assert "a.txt" in project.files()
 
 
+@pytest.mark.extended
 def test_a_taken_lane_is_the_persons_until_its_files_have_landed(project):
     project.configure(escalation=[{"host_command": "echo mine, said the agent > a.txt"}])
     project.add("a", BUSY, checks=["grep mine a.txt"])

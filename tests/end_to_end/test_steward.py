@@ -28,6 +28,7 @@ def offer(project, offers):
     return project.run(*EXTERNAL, "--lane-offers", file)
 
 
+@pytest.mark.extended
 def test_an_external_steward_is_asked_round_by_round_and_only_sound_offers_are_taken(project):
     flaws = {
         "dirty": ("touch idea", "is not clean: idea"),
@@ -63,6 +64,7 @@ def test_an_external_steward_is_asked_round_by_round_and_only_sound_offers_are_t
     assert project.landed() == ["sound", "next"]
 
 
+@pytest.mark.extended
 def test_release_removes_what_has_landed_and_says_why_the_rest_stays(project):
     later = {
         "edited": ("echo more >> README.md", "changed since it landed: README.md"),
@@ -112,6 +114,7 @@ def test_release_beside_a_running_batch_and_then_no_folder_is_left(project):
     assert list(project.lanes.iterdir()) == []
 
 
+@pytest.mark.extended
 def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewards_hands(project):
     project.commit({".gitignore": "*.local\n"})
     project.configure(setup='touch made; pwd >> "$FLAGS/setups"')

@@ -22,6 +22,7 @@ def release(project, task_ids):
         project.raise_flag(f"go-{task_id}")
 
 
+@pytest.mark.extended
 def test_a_kill_during_a_train_loses_nothing_and_lands_nothing_twice(project):
     line_up(project, "abcd", c="false")
     flags = ("--max-parallel", 4, "--check-jobs", 10, "--repair-rounds", 0)
@@ -41,6 +42,7 @@ def test_a_kill_during_a_train_loses_nothing_and_lands_nothing_twice(project):
     assert "check-" not in project.git("worktree", "list").replace(str(project.folder), "")
 
 
+@pytest.mark.extended
 def test_a_skip_and_a_persons_commit_during_a_train(project):
     line_up(project, "abc")
     runner = project.spawn("--max-parallel", 3, "--check-jobs", 6)

@@ -40,6 +40,7 @@ def start(project, *flags, stdout, stderr):
     return subprocess.Popen(argv, cwd=project.root, env=project.env | {"TERM": "xterm"}, **streams)
 
 
+@pytest.mark.extended
 def test_a_batch_ends_unread_and_a_late_reader_gets_every_event_in_order(project):
     project.add("a")
     project.configure(notify=project.shell("raise ended"))

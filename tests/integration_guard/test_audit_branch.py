@@ -161,6 +161,7 @@ async def test_a_squashed_landing_is_found_after_its_branch_has_gone(batch, proj
     assert branch_with_change(batch.repository, x, batch.batch.base, "lane") == "main"
 
 
+@pytest.mark.extended
 async def test_a_clone_is_told_what_to_fetch_and_its_records_push_without_force(batch, project, tmp_path):
     (x,) = await batch.land(batch.task("x"))
     clone = Project(tmp_path / "clone")

@@ -194,6 +194,7 @@ async def test_a_check_that_passes_the_second_time_lands_and_is_called_flaky(yar
     assert [each.flaky for each in yard.notices if isinstance(each, CheckEnded)] == [True]
 
 
+@pytest.mark.extended
 async def test_others_land_without_a_check_that_is_broken_already_until_it_is_fixed(yard, project):
     await yard.deliver("a", "test ! -s p")
     await yard.release()

@@ -35,6 +35,7 @@ async def build_once(project, spec=KEEP, then="true"):
         return await desk.output(f"{BUILD}; {then}")
 
 
+@pytest.mark.extended
 async def test_a_cache_outlives_checks_commits_and_runs_and_nothing_else_does(project):
     spec = SetupSpec(Command.shell('echo >> "$FLAGS/setups"; touch made.log'), keep=("built/", "src/"))
     async with open_run(project, spec) as desk:
@@ -118,6 +119,7 @@ async def test_nothing_that_a_person_does_between_runs_reaches_a_check(project, 
             assert await desk.output(SURVEY, commit) == clean, script
 
 
+@pytest.mark.extended
 async def test_a_run_under_other_conditions_starts_cold(project):
     def spec(setup):
         return SetupSpec(Command.shell(setup), keep=("built/",))

@@ -83,6 +83,7 @@ async def test_a_long_line_of_quick_checks_spreads_too(autojump_clock):
 jobs = st.tuples(st.sampled_from("abc"), st.sampled_from([0, 0.1, 5]), st.sampled_from([0.5, 3, 1e6]))
 
 
+@pytest.mark.extended
 @given(st.integers(1, 4), st.lists(jobs, max_size=12))
 def test_the_limit_holds_and_nobody_waits_for_ever_whoever_gives_up(size, checks):
     async def main():

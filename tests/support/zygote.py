@@ -8,11 +8,13 @@ import coordinator.batch.events
 import kernel.events
 from kernel.audit import AuditRecord, Proof
 from kernel.eventlog import from_plain
+from lanes import prompts
 
 for module in (
     "coordinator.api",
     "coordinator.cli.run",
     "coordinator.cli.main",
+    "coordinator.views.terminal.watch",
     "lanes.git.libgit",
     "pytest",
 ):
@@ -21,3 +23,6 @@ for module in (
 for kind in (*get_args(coordinator.batch.events.Event), *get_args(kernel.events.Event), AuditRecord, Proof):
     with contextlib.suppress(ValueError):
         from_plain(kind, {})
+
+for name in ("executor.md", "reviewer.md"):
+    prompts._TEMPLATES.get_template(name)

@@ -39,6 +39,7 @@ def assert_tidy(project, *new_files):
     eventually(lambda: not project.processes(), "its processes to end")
 
 
+@pytest.mark.extended
 def test_faults_go_back_and_the_valid_plan_is_written_and_not_run(project):
     agent = """cat > "$FLAGS/prompt-$LANEWAY_ATTEMPT"; test -f README.md || exit 1; touch litter
         if [ "$LANEWAY_ATTEMPT" = 1 ]; then cat "$FLAGS/bad"; else cat "$FLAGS/good"; fi"""

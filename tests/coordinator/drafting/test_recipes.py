@@ -113,6 +113,7 @@ def test_a_claim_without_evidence_or_against_what_stays_goes_back(recipes, tmp_p
         recipes[path == "docs/rules.md"].read_reply(reply(path, claim), tmp_path / "work.toml")
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_a_plan_is_written_only_if_something_is_stale(project):
     project.commit({name: FILES[name] for name in ("README.md", "server.py")})

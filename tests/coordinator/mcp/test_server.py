@@ -189,6 +189,7 @@ async def test_a_yes_counts_only_for_what_was_shown(project, version, change):
     assert_untouched(project)
 
 
+@pytest.mark.extended
 async def test_the_batchs_own_process_checks_again_and_its_refusal_comes_back(project):
     order = question_about(SLUG, Settings(), project.root).request
     project.commit({"README.md": "Newer.\n"})
@@ -258,6 +259,7 @@ async def test_nobody_is_asked_about_a_batch_that_cannot_start(project, monkeypa
     assert_untouched(project)
 
 
+@pytest.mark.extended
 async def test_an_agent_follows_and_steers_a_batch_but_decides_nothing(project):
     project.add("a", 'echo "a says hello"; grep -q "use blue" "$LANEWAY_PROMPT_FILE"; echo a > a.txt')
     project.add("held", "raise held; wait_for never")
@@ -314,6 +316,7 @@ def test_without_the_sdk_the_command_says_how_to_get_it(project):
     assert "[mcp]" in ran.stderr
 
 
+@pytest.mark.extended
 def test_ctrl_c_ends_a_server_that_waits_for_input(project):
     with subprocess.Popen(["laneway", "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         os.write(server.stdin.fileno(), b'{"jsonrpc": "2.0", "id": 1, "method": "ping"}\n')

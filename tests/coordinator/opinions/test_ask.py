@@ -14,6 +14,7 @@ def prompt(project):
     return (project.flags / "prompt-ask-a-").read_text()
 
 
+@pytest.mark.extended
 def test_a_parked_child_gets_an_answer_and_a_note_that_is_not_acted_on(project, reviewer):
     project.add("a", "echo 'I give up ```'; echo meh > a.txt", checks=["grep wow a.txt"])
     before = project.run("--qa-failure-limit", 1).json["children"]

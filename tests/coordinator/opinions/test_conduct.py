@@ -96,6 +96,7 @@ def test_a_file_without_expectations_is_refused(tmp_path):
             read_expectations(tmp_path / name)
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_each_attempt_is_graded_once_and_each_omission_has_its_reason(project, reviewer):
     project.add("a", 'echo start; [ "$LANEWAY_ATTEMPT" = 2 ] || { echo git stash; exit 1; }; touch a.txt')

@@ -111,6 +111,7 @@ def test_path_settings_that_do_harm_are_pointed_out(project):
     assert not said(grow_into=("web/", "**/*.py", ".github/ISSUE_TEMPLATE/"), union_paths=("web/NEWS",))
 
 
+@pytest.mark.extended
 def test_plan_refuses_an_edit_of_a_landed_task_as_run_does(project):
     project.add("a")
     project.run()

@@ -278,6 +278,7 @@ VALUES = st.recursive(
 )
 
 
+@pytest.mark.extended
 @settings(max_examples=100)
 @given(st.dictionaries(st.sampled_from(list(TaskTable.model_fields)), VALUES, max_size=3))
 def test_any_value_under_any_key_is_read_or_refused(tmp_path_factory, fields):

@@ -42,6 +42,7 @@ def run(project, monkeypatch):
     return run
 
 
+@pytest.mark.extended
 def test_an_address_where_nothing_listens_stops_the_batch_and_local_takes_it_back(project, run):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -97,6 +98,7 @@ def test_what_cannot_or_may_not_go_to_a_cluster_is_refused_with_nothing_written(
     assert "needs Ray" in refusal()
 
 
+@pytest.mark.extended
 def test_a_run_without_the_flag_never_imports_ray(project):
     project.add("a")
     project.env["PYTHONPROFILEIMPORTTIME"] = "1"

@@ -116,6 +116,7 @@ trio.run(main)
 """
 
 
+@pytest.mark.extended
 def test_nothing_stays_behind_when_its_process_is_killed_with_all_its_children(project):
     argv = [sys.executable, "-c", NODE_STATE, "SIG_DFL"]
     with subprocess.Popen(argv, env=project.env, stdout=subprocess.PIPE) as node_state:

@@ -63,6 +63,7 @@ def contents(root):
     }
 
 
+@pytest.mark.extended
 def test_any_series_of_moves_ends_as_a_fresh_checkout_does(bench, commands):
     dice = random.Random(4)
     for number, meddling in enumerate([*MEDDLING, *[""] * 15]):

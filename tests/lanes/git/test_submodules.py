@@ -71,6 +71,7 @@ def test_litter_inside_is_seen_and_cleaned_and_what_setup_made_is_no_change(proj
     assert bench.shell("cd third*/lib; ls; cat lib.txt") == "lib.txt\nlib"
 
 
+@pytest.mark.extended
 def test_one_is_moved_added_and_removed_and_another_worktree_follows(project, upstream):
     project.git("config", "--global", "protocol.file.allow", "always")
     project.commit({"lib.txt": "newer\n"}, root=upstream)

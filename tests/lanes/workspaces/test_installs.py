@@ -88,6 +88,7 @@ async def side_by_side(project, setup, script, versions):
 SHOPS = {name: {"src/shop.py": f"print('{name}')"} for name in ("one", "two")}
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("place", ["repo", "elsewhere"])
 async def test_each_checkout_imports_its_own_install_and_the_users_packages(project, place):
     project.commit({"src/shop.py": "", ".gitignore": ".venv\n"})

@@ -89,6 +89,7 @@ def test_a_next_step_is_a_command_or_a_sentence_with_commands():
     assert read_back(next_step("Leave it (`git switch -`).")) == "Leave it («git switch -»)."
 
 
+@pytest.mark.extended
 @pytest.mark.parametrize("output", ["short", ("é" * 5000 + "\n") * 50], ids=["short", "long"])
 def test_markdown_fits_a_pull_request_and_keeps_the_parked(output):
     text = markdown(large_batch(1000, detail=f"It failed.\n{output}").report_data)
