@@ -202,6 +202,9 @@ def _borrow(git: Git, sources: Sequence[Location], git_dir: Path, root: Path) ->
         shutil.copyfile(source / "shallow", draft / "shallow")
     refs = theirs.run("for-each-ref", "--format=create %(refname) %(objectname)", "refs/remotes", "refs/tags")
     made.run("update-ref", "--stdin", stdin=refs.stdout)
+    # `git submodule update` fetches nothing for a repository whose HEAD names no commit.
+    if head := theirs.text("rev-parse", "-q", "--verify", "HEAD", ok=(0, 1)):
+        made.run("update-ref", "--no-deref", "HEAD", head)
     draft.rename(git_dir)
 
 

@@ -144,6 +144,7 @@ def test_submodules_serve_checks_and_move_but_edits_inside_are_parked_and_kept(p
     ran = project.run("--max-parallel", 4, "--qa-failure-limit", 1)
     parked = dict.fromkeys(["edits", "strays"], "scope_escape")
     assert ran.outcomes == {"reads": "committed", "moves": "committed", **parked}
+    assert ran["moves"]["attempts"] == 1
     assert "inside a submodule" in ran["edits"]["detail"]
     assert shell(project, "cat pinned/lib", ran["edits"]["lane"]) == "mine"
     assert project.git("rev-parse", f"{BRANCH}:moving") == project.git("rev-parse", "HEAD", cwd=moving)

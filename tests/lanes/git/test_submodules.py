@@ -47,6 +47,17 @@ def test_one_that_the_user_has_not_got_is_fetched_unless_it_is_turned_off(projec
     assert list(bench.changes()) == ["third party/lib", "third party/lib/idea"]
 
 
+def test_a_new_worktree_fetches_a_commit_that_the_users_submodule_lacks(project, upstream):
+    project.git("config", "--global", "protocol.file.allow", "always")
+    project.commit({"lib.txt": "newer\n"}, root=upstream)
+    newer = project.git("rev-parse", "HEAD", cwd=upstream)
+    project.git("update-index", "--cacheinfo", f"{SUBMODULE:o},{newer},third party/lib")
+    project.git("commit", "--quiet", "--message", "Pulled, without `git submodule update`")
+    bench = Bench(project)
+    assert bench.shell("cat third*/lib/lib.txt; git status --porcelain") == "newer"
+    assert bench.changes() == {}
+
+
 @pytest.mark.parametrize("then", [":", "git add -A; git commit -qm x", "rm .git"])
 def test_edits_inside_are_a_change_that_survives_and_can_be_undone(project, upstream, then):
     bench = Bench(project)
