@@ -1,8 +1,6 @@
 """The pool of clean checkouts: `(commit, descriptor) → verdict` on this machine."""
 
-import math
 import secrets
-from collections import Counter, defaultdict, deque
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -12,6 +10,7 @@ import trio
 from trio.to_thread import run_sync
 
 from integration_guard.kept_checkouts import seal, sealed_in, unseal
+from integration_guard.leases import Leases, Slot
 from kernel.intent import Command, Descriptor
 from lanes.git.durability import is_whole
 from lanes.git.errors import GitError
@@ -21,101 +20,22 @@ from lanes.git.worktree import Worktree
 from lanes.processes.ports import Reservation
 from lanes.verdict import Checker, Verdict
 from lanes.workspaces.context import Context
-from lanes.workspaces.file_times import FileTimes
+from lanes.workspaces.file_times import FileTimes, Trace
 from lanes.workspaces.workspace import Workspace, clear_scratch
-
-_QUICK_SECONDS = 0.1
-"""A check that takes less is quick, however cheap a move is. Such times are mostly noise."""
-
-
-@dataclass(eq=False)
-class Slot:
-    """A place for one checkout."""
-
-    commit: str | None = None
-    leased_at: float | None = None
-    had_to_move: bool = False
-    arrived_at: float = math.inf
-    """When its checkout was at `commit` and clean, during this lease."""
-
-
-class Leases:
-    def __init__(self, size: int) -> None:
-        self._slots = [Slot() for _ in range(size)]
-        self._ranks: dict[str, int] = {}
-        self._waiting: Counter[str] = Counter()
-        self._queues: defaultdict[str, trio.StrictFIFOLock] = defaultdict(trio.StrictFIFOLock)
-        """Only the first check in each commit's queue looks for a slot, so a long queue costs nothing."""
-        self._changed = trio.Event()
-        self._move_seconds = _QUICK_SECONDS
-        """How long the last move took, or the least that is worth parallel work."""
-        self._check_seconds = deque[float](maxlen=5)
-        """The last few. By one alone, a moment's load would spread the checks, and so add to the load."""
-
-    @asynccontextmanager
-    async def borrow(self, commit: str) -> AsyncIterator[Slot]:
-        """Call `arrived` once the slot's checkout is at `commit`."""
-        slot = await self._take(commit)
-        try:
-            yield slot
-            if slot.arrived_at < math.inf:
-                self._check_seconds.append(trio.current_time() - slot.arrived_at)
-        finally:
-            slot.leased_at, slot.arrived_at = None, math.inf
-            self._wake_waiters()
-
-    def arrived(self, slot: Slot) -> None:
-        slot.arrived_at = trio.current_time()
-        if slot.had_to_move and slot.leased_at is not None:
-            self._move_seconds = max(slot.arrived_at - slot.leased_at, _QUICK_SECONDS)
-        self._wake_waiters()
-
-    async def _take(self, commit: str) -> Slot:
-        # Before the first await, so that the rerun of a failed check keeps the slot from those behind it.
-        self._ranks.setdefault(commit, len(self._ranks))
-        self._waiting[commit] += 1
-        try:
-            async with self._queues[commit]:
-                while (slot := self._choose(commit, now := trio.current_time())) is None:
-                    until = self._worth_waiting_until(commit)
-                    with trio.move_on_at(until if until > now else math.inf):
-                        await self._changed.wait()
-                slot.had_to_move, slot.commit, slot.leased_at = slot.commit != commit, commit, now
-                return slot
-        finally:
-            self._waiting[commit] -= 1
-            if not self._waiting[commit]:
-                del self._waiting[commit], self._queues[commit]
-            self._wake_waiters()
-
-    def _choose(self, commit: str, now: float) -> Slot | None:
-        idle = [slot for slot in self._slots if slot.leased_at is None]
-        in_order = sorted(self._waiting, key=self._ranks.__getitem__) if idle else []
-        for each in in_order:
-            there = next((slot for slot in idle if slot.commit == each), None)
-            if there or self._worth_waiting_until(each) <= now:
-                return (there or min(idle, key=self._cost_of_taking)) if each == commit else None
-        return None
-
-    def _cost_of_taking(self, slot: Slot) -> tuple[bool, bool]:
-        return slot.commit in self._waiting, slot.commit is None
-
-    def _worth_waiting_until(self, commit: str) -> float:
-        """A check that has already run for as long as a move takes is no quick one after all."""
-        rounds = max(1, self._waiting[commit] / len(self._slots) / 2)  # A long queue is better spread.
-        recent = sorted(self._check_seconds) or [math.inf]
-        if rounds * recent[(len(recent) - 1) // 2] >= self._move_seconds:
-            return -math.inf
-        arrivals = (s.arrived_at for s in self._slots if s.commit == commit and s.leased_at is not None)
-        return min(arrivals, default=-math.inf) + self._move_seconds
-
-    def _wake_waiters(self) -> None:
-        self._changed.set()
-        self._changed = trio.Event()
-
 
 _FILE_TIMES_LIMIT = 20_000
 """For more files and folders than this git is as quick, and does not hold Python's lock while it looks."""
+_LONGEST_SERIES = 16
+
+
+@dataclass
+class _Series:
+    """Checks that ran in one checkout, one after the other, and share the scan for what they left there."""
+
+    length: int = 0
+    trace: Trace | None = None
+    """None until the scan."""
+    modified: tuple[str, ...] = ()
 
 
 @dataclass
@@ -131,6 +51,37 @@ class _Checkout:
     """For a command in its root, valid as long as `file_times` shows no change."""
     is_clean: bool = False
     """It is as `file_times` recorded it, and no check has run since."""
+    series: _Series = field(default_factory=_Series)
+    """The checks since the last scan."""
+    may_go_on: bool = False
+    """They are expected to have left nothing, so another light check may follow without a scan."""
+
+    def scan(self) -> _Series:
+        """End the series, and delete what it added, if that is all it did. Blocking."""
+        series = self.series
+        trace = self.file_times.revert() if series.length else Trace.LEFT
+        if trace is not Trace.LEFT:
+            delete_tree(self.workspace.reservation.tmp)
+        elif series.length:
+            series.modified = self._modified_files()
+        series.trace, self.series = trace, _Series()
+        self.is_clean, self.may_go_on = trace is not Trace.LEFT, False
+        return series
+
+    def _modified_files(self) -> tuple[str, ...]:
+        assert self.commit
+        worktree = self.workspace.worktree
+        objects = worktree.repository.objects
+        tree = objects.tree_of(self.commit)
+
+        def differs(name: str) -> bool:
+            # A file that was committed with other line ends than its attributes ask for looks changed.
+            path = worktree.path / name
+            return not (path.exists() and is_verbatim(path, find_file(objects, tree, name)))
+
+        with suppress(GitError, OSError):  # A check may delete the very folder that it runs in.
+            return tuple(filter(differs, worktree.modified_files()))
+        return ()
 
 
 class Pool:
@@ -162,9 +113,34 @@ class Pool:
             seal(self._context, checkout.workspace.worktree)
 
     async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
-        """Raises `GitError` or `OSError` where the machine is at fault."""
+        """Raises `GitError` or `OSError` where the machine is at fault.
+
+        A scan of a large checkout takes longer than a light check, so those that wait together share one.
+        If it shows a trace after all, all but the first may have seen it, and run again alone.
+        """
+        light = self._context.light_checks
         async with self._leases.borrow(commit) as slot:
-            return await self.check_in(slot, commit, descriptor, log)
+            is_light = descriptor in light
+            verdict = await self._run(slot, commit, descriptor, log, may_follow=is_light)
+            series = (checkout := self._checkouts[slot]).series
+            is_first = series.length <= 1
+            has_next = self._leases.is_wanted(slot) and series.length < _LONGEST_SERIES
+            tmp = checkout.workspace.reservation.tmp
+            if is_light and verdict.is_quick_pass and has_next and _remove_if_empty(tmp):
+                checkout.may_go_on = True
+            else:
+                await run_sync(checkout.scan)
+        async with self._leases.borrow_again(slot, unless=lambda: series.trace is not None):
+            if series.trace is None:
+                await run_sync(checkout.scan)
+        if verdict.is_quick_pass and series.trace is Trace.NONE:
+            light.add(descriptor)
+        else:
+            light.discard(descriptor)
+        is_in_doubt = series.modified or (series.trace is not Trace.NONE and not is_first)
+        if series.length > 1 and is_in_doubt:
+            return await self.check(commit, descriptor, log)
+        return replace(verdict, modified=series.modified)
 
     @asynccontextmanager
     async def one_checkout(self, first_commit: str) -> AsyncIterator[Checker]:
@@ -173,10 +149,21 @@ class Pool:
             yield _InSlot(self, slot)
 
     async def check_in(self, slot: Slot, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+        """Run a check in a slot that is lent already."""
         slot.commit = commit
+        verdict = await self._run(slot, commit, descriptor, log)
+        return replace(verdict, modified=(await run_sync(self._checkouts[slot].scan)).modified)
+
+    async def _run(
+        self, slot: Slot, commit: str, descriptor: Descriptor, log: Path, *, may_follow: bool = False
+    ) -> Verdict:
+        """If the check gets to start, it is added to the checkout's series."""
         checkout = await self._checkout_in(slot, commit)
         is_same = (checkout.commit, checkout.prepared) == (commit, descriptor.prepare)
-        is_ready = checkout.is_clean and is_same
+        follows = may_follow and checkout.may_go_on and is_same
+        if checkout.series.length and not follows:
+            await run_sync(checkout.scan)
+        is_ready = follows or (checkout.is_clean and is_same)
         try:
             is_set_up = is_ready or await run_sync(self._clean, checkout, commit, descriptor.prepare)
         except GitError as error:
@@ -185,32 +172,14 @@ class Pool:
             # The commit may be at fault: it can name a submodule's commit that only its lane has.
             return Verdict(False, f"{commit[:12]} cannot be checked out.\n{error}", setup_failed=True)
         finally:
-            checkout.is_clean = False
+            checkout.is_clean = checkout.may_go_on = False
         self._leases.arrived(slot)
         verdict = await self._set_up(checkout, commit, descriptor.prepare, log, is_set_up)
         if not verdict.passed:
             return verdict
         own = checkout.environment if descriptor.command.cwd == "." else None
-        verdict = await checkout.workspace.check(descriptor, log, own)
-        return replace(verdict, modified=await run_sync(self._after_check, checkout, commit))
-
-    def _after_check(self, checkout: _Checkout, commit: str) -> tuple[str, ...]:
-        """Delete what the check added, if that is all it did. Returns the tracked files that it changed."""
-        if checkout.file_times.revert():
-            delete_tree(checkout.workspace.reservation.tmp)
-            checkout.is_clean = True
-            return ()
-        worktree, objects = checkout.workspace.worktree, self._context.repository.objects
-        tree = objects.tree_of(commit)
-
-        def differs(name: str) -> bool:
-            # A file that was committed with other line ends than its attributes ask for looks changed.
-            path = worktree.path / name
-            return not (path.exists() and is_verbatim(path, find_file(objects, tree, name)))
-
-        with suppress(GitError, OSError):  # A check may delete the very folder that it runs in.
-            return tuple(filter(differs, worktree.modified_files()))
-        return ()
+        checkout.series.length += 1
+        return await checkout.workspace.check(descriptor, log, own)
 
     async def _checkout_in(self, slot: Slot, commit: str) -> _Checkout:
         old = self._checkouts.get(slot)
@@ -252,7 +221,7 @@ class Pool:
         workspace, file_times = checkout.workspace, checkout.file_times
         delete_tree(workspace.reservation.tmp)
         is_same = (checkout.commit, checkout.prepared) == (commit, prepare)
-        if (is_intact := checkout.is_clean or file_times.revert()) and is_same:
+        if (is_intact := checkout.is_clean or file_times.revert() is not Trace.LEFT) and is_same:
             return True
         file_times.invalidate()
         checkout.environment = None
@@ -291,6 +260,14 @@ class Pool:
                 )
                 checkout.prepared = prepare
         return Verdict(passed=True)
+
+
+def _remove_if_empty(folder: Path) -> bool:
+    try:
+        folder.rmdir()
+    except OSError:
+        return False
+    return True
 
 
 @dataclass(frozen=True)

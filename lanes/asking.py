@@ -41,7 +41,7 @@ class Answerers:
         assignment: Assignment,
         schema: str,
         caller: Caller,
-        restore: Callable[[], None],
+        restore: Callable[[], object],
     ) -> tuple[HostResult, Path]:
         """The result of the first agent that is not limited, and its log. Raises `HostUnavailable`.
 

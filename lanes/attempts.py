@@ -1,6 +1,5 @@
 """The attempt loop: executor, scope, QA and review, until the task is settled or parked."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,7 +11,6 @@ from kernel import events
 from kernel.digest import digest
 from kernel.evidence import QaEvidence
 from kernel.failure import ESCALATED, Cause, Failure
-from kernel.intent import Descriptor
 from kernel.record import Phase, TaskRecord, or_escalated
 from lanes import objections
 from lanes.events import AgentName, CheckEnded, Step, StepEntered
@@ -26,7 +24,7 @@ from lanes.review import Review
 from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
-from lanes.verdict import Checker, OneCheckout, Verdict
+from lanes.verdict import Checker, OneCheckout, RunCheck
 
 # Another attempt would not help with these.
 _FOR_A_PERSON = frozenset(
@@ -166,14 +164,14 @@ class Attempts:
         if failure := await self._run_setup():
             return failure
         workspace, descriptors = self.lane.workspace, self.record.intent.descriptors
-        async with self.lane.undoing():
+        async with self.lane.checking() as check:
             for number, prepare in enumerate(dict.fromkeys(d.prepare for d in descriptors if d.prepare), 1):
                 verdict = await workspace.set_up(prepare, self._logs / f"prepare-{number}.log")
                 if not verdict.passed:
                     return Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
-            return await self._run_checks(workspace.check)
+            return await self._run_checks(check)
 
-    async def _run_checks(self, check: Callable[[Descriptor, Path], Awaitable[Verdict]]) -> Failure | None:
+    async def _run_checks(self, check: RunCheck) -> Failure | None:
         """All of them, so that the executor hears of every failure at once."""
         record, failed = self.record, {}
         for number, descriptor in enumerate(record.intent.descriptors, 1):

@@ -12,6 +12,7 @@ from kernel import events
 from kernel.events import Event
 from kernel.evidence import Change, Snapshot
 from kernel.failure import Cause, Failure
+from kernel.intent import Descriptor
 from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord
 from kernel.store import TaskStore
@@ -24,9 +25,9 @@ from lanes.objections import weakens
 from lanes.processes.ports import Reservation
 from lanes.steward import Place, find_filled, provision
 from lanes.text import listed
-from lanes.verdict import Verdict
+from lanes.verdict import RunCheck, Verdict
 from lanes.workspaces.context import Context
-from lanes.workspaces.file_times import FileTimes
+from lanes.workspaces.file_times import FileTimes, Trace
 from lanes.workspaces.setup import IgnoredFiles, SetupFiles
 from lanes.workspaces.workspace import Workspace
 
@@ -150,15 +151,29 @@ class Lane:
 
     async def run_setup(self, log: Path) -> Verdict:
         """Run `copy` and `setup`. The snapshot must be current."""
-        async with self._disturbed():
+        await self._disturb()
+        try:
             return await self.workspace.run_setup(self.store.record.files.commit, log)
+        finally:
+            await self._undo()
 
     @asynccontextmanager
-    async def undoing(self) -> AsyncIterator[None]:
+    async def checking(self) -> AsyncIterator[RunCheck]:
         """What is written to the lane inside this block is undone. The snapshot must be current."""
         file_times = FileTimes(self.workspace.worktree, _FILE_TIMES_LIMIT, self.workspace.caches)
-        async with self._disturbed(file_times):
-            yield
+        quick = []
+
+        async def check(descriptor: Descriptor, log: Path) -> Verdict:
+            if (verdict := await self.workspace.check(descriptor, log)).is_quick_pass:
+                quick.append(descriptor)
+            return verdict
+
+        await self._disturb(file_times)
+        try:
+            yield check
+        finally:
+            if await self._undo(file_times):
+                self.workspace.context.light_checks.update(quick)
 
     def unresolved(self) -> Iterator[str]:
         """The paths that still have the markers of a conflict from when the lane was moved. Blocking."""
@@ -181,9 +196,8 @@ class Lane:
                 if change.path in names and (worktree.path / change.path).exists():
                     yield change.path
 
-    @asynccontextmanager
-    async def _disturbed(self, file_times: FileTimes | None = None) -> AsyncIterator[None]:
-        """Record that the files may differ from the snapshot, and restore them afterwards."""
+    async def _disturb(self, file_times: FileTimes | None = None) -> None:
+        """Record that from now on the files may differ from the snapshot."""
 
         def look() -> None:
             self.workspace.list_ignored_files()
@@ -192,19 +206,21 @@ class Lane:
 
         await run_sync(look)
         await self.store.apply(events.Disturbed())
-        try:
-            yield
-        finally:
-            with trio.CancelScope(shield=True):
-                if file_times is not None and await run_sync(file_times.revert):
-                    await self.store.apply(events.Restored())
-                else:
-                    await self._restore()
 
-    async def _restore(self, *, is_scanned: bool = False) -> None:
+    async def _undo(self, file_times: FileTimes | None = None) -> bool:
+        """The end of `_disturb`. True if it is known that nothing was written."""
+        with trio.CancelScope(shield=True):
+            trace = await run_sync(file_times.revert) if file_times else Trace.LEFT
+            if trace is Trace.LEFT:
+                return await self._restore()
+            await self.store.apply(events.Restored())
+        return trace is Trace.NONE
+
+    async def _restore(self, *, is_scanned: bool = False) -> bool:
         commit, own = self.store.record.files.commit, IgnoredFiles(self.workspace.worktree)
-        await run_sync(lambda: self.workspace.restore(commit, own.load(), is_scanned=is_scanned))
+        was_whole = await run_sync(lambda: self.workspace.restore(commit, own.load(), is_scanned=is_scanned))
         await self.store.apply(events.Restored())
+        return was_whole
 
     async def _move_onto(self, head: str) -> None:
         await self.snapshot()

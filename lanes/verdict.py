@@ -1,12 +1,15 @@
 """The result of one check, and the interface through which the guard and a cluster run it."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
 from kernel.intent import Descriptor
+
+QUICK_SECONDS = 0.1
+"""A check that takes less is quick. Such times are mostly noise."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,14 @@ class Verdict:
     """The tracked files that the check changed."""
     was_cut_short: bool = False
     """It ran out of time, or was killed as for lack of memory."""
+
+    @property
+    def is_quick_pass(self) -> bool:
+        return self.passed and self.seconds < QUICK_SECONDS
+
+
+RunCheck = Callable[[Descriptor, Path], Awaitable[Verdict]]
+"""Runs one check in a given place, with its log at the path."""
 
 
 class Checker(Protocol):

@@ -33,8 +33,8 @@ class OwnIndex:
         self._trees = repository.index_trees
         self._ignored = os.fsencode("\n".join([*TOOL_CACHES, ""])) + repository.ignored_patterns
 
-    def check_out(self, commit: str, *, is_clean: bool) -> None:
-        """Read `commit` into the index, and make the tracked files its own."""
+    def check_out(self, commit: str, *, is_clean: bool) -> bool:
+        """Read `commit` into the index, and make the tracked files its own. True if all were known to be."""
         objects = self._repository.objects
         old, new = self._trees.tree_in(self.file), objects.tree_of(commit)
         # To look for touched files and then read a part is no quicker than to read all.
@@ -42,7 +42,10 @@ class OwnIndex:
             self.on_files("read-tree", "--reset", "-u", commit)
         elif old != new:
             self.on_files("read-tree", "--reset", "-u", *differing_parts(objects, old, new))
+        else:
+            return True
         self._trees.remember(self.file, new)
+        return False
 
     def reset(self, commit: str) -> None:
         """Read `commit` into the index, and leave the files as they are."""

@@ -85,18 +85,20 @@ class Worktree:
         self.repair()
         self._index.on_files("read-tree", "--reset", "-u", "HEAD")
 
-    def point_at(self, commit: str, branch: str | None = None, *, is_clean: bool = False) -> None:
+    def point_at(self, commit: str, branch: str | None = None, *, is_clean: bool = False) -> bool:
         """Make the tracked files those of `commit`, and HEAD too: through `branch`, or else detached.
 
         `is_clean` promises that no tracked file has been touched since the last call.
+        Returns True if it is known that no file had to be written.
         """
         self.repair()
-        self._index.check_out(commit, is_clean=is_clean)
+        was_there = self._index.check_out(commit, is_clean=is_clean)
         self.set_head(commit, branch)
         if has_lfs_files_to_fill(self.repository):
             self._index.git.run("lfs", "checkout")  # It goes by HEAD, and downloads nothing.
             self.set_head(commit, branch)
         self.submodules.fill()
+        return was_there
 
     def set_head(self, commit: str, branch: str | None) -> None:
         """Set HEAD and the real index to `commit`, whose files are here already."""

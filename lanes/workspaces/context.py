@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import trio
 from trio.to_thread import run_sync
 
+from kernel.intent import Descriptor
 from lanes.git.location import Location
 from lanes.git.program import without_repository
 from lanes.git.repository import Repository
@@ -27,6 +28,8 @@ class Context:
     """The user's environment, without the variables that locate their repository."""
     setup_spec: SetupSpec
     sandbox: bool
+    light_checks: set[Descriptor] = field(default_factory=set)
+    """Those that passed quickly and wrote nothing when they last ran. They may yet do otherwise."""
 
     @cached_property
     def search_paths(self) -> SearchPaths:

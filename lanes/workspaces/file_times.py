@@ -8,6 +8,7 @@ import os
 import stat
 import time
 from collections.abc import Iterable
+from enum import Enum, auto
 from pathlib import Path
 
 from lanes.git.errors import GitError
@@ -18,6 +19,17 @@ from lanes.workspaces.caches import Caches
 _CLOCK_TRIES = 12
 LARGE_INDEX_BYTES = 1_000_000
 """Some 12,000 files."""
+
+
+class Trace(Enum):
+    """What became of all that was written since the times were taken."""
+
+    NONE = auto()
+    """Nothing was written."""
+    REMOVED = auto()
+    """Files were only added, and have gone again."""
+    LEFT = auto()
+    """More may have changed, and git must restore it."""
 
 
 class FileTimes:
@@ -68,32 +80,33 @@ class FileTimes:
         """Make `revert` fail until the next `take`, since what is written from now on must stay."""
         self._is_valid = False
 
-    def revert(self) -> bool:
-        """Delete what was added since `take`. False if more has changed: then git must restore it."""
+    def revert(self) -> Trace:
+        """Delete what was added since `take`, if that is all that has changed."""
         if not self._is_valid:
-            return False
+            return Trace.LEFT
         try:
             changed, folders = self._changed(), self._folders
             if any(path not in folders or os.lstat(path).st_mode != folders[path] for path in changed):
-                return False
+                return Trace.LEFT
             if self._asks_git and self._worktree.is_touched():
-                return False
+                return Trace.LEFT
             tracked = self._left_to_git() if changed else set()
             added = [Path(os.fsdecode(path)) for each in changed for path in self._unknown_in(each, tracked)]
             # What is new in git's own folder may be a person's, such as a lock on the worktree.
             if any(path.is_relative_to(self._roots[1]) for path in added):
-                return False
+                return Trace.LEFT
             if any(self._caches.may_be_in(str(path.relative_to(self._roots[0]))) for path in added):
-                return False
+                return Trace.LEFT
             if any(map(os.path.islink, self._skipped)):
-                return False
+                return Trace.LEFT
             for path in added:
                 delete_tree(path)
             if changed:
                 self._update(changed, tracked)
         except (GitError, OSError):
-            return False
-        return True
+            return Trace.LEFT
+        # Laneway itself makes and deletes files in git's folder around a check.
+        return Trace.NONE if set(changed) <= {os.fsencode(self._roots[1])} else Trace.REMOVED
 
     def _left_to_git(self) -> set[bytes]:
         """Read each time, since a list for each checkout would take much memory."""

@@ -53,16 +53,18 @@ class Workspace:
 
     def restore(
         self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False, is_scanned: bool = False
-    ) -> None:
+    ) -> bool:
         """Leave only the files of `commit`, what `setup` and `copy` made, the caches, and `keep`. Blocking.
 
         `is_clean` promises that nothing has been written here since the last call, and that it kept nothing.
         `is_scanned` promises less: that no tracked file has been touched since the last snapshot.
+        Returns True if it is known that there was nothing to undo.
         """
         worktree = self.worktree
         is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
         is_clean = is_clean and not self.caches.are_kept  # The next commit may not ignore them.
-        self._point_at(commit, is_clean=is_clean or (is_scanned and not self.caches.are_kept))
+        strays: set[str] = set()
+        was_there = self._point_at(commit, is_clean=is_clean or (is_scanned and not self.caches.are_kept))
         # git leaves the files of a submodule that has gone.
         if not (is_empty or is_clean) or worktree.submodules.exist:
             strays = worktree.untracked(but=self.caches.find()).difference(self.setup_files.kept, keep)
@@ -70,14 +72,15 @@ class Workspace:
             worktree.delete(strays)
             if has_links:  # Through a link in a folder's place, git took the moved files for its own.
                 self._point_at(commit)
+        return was_there and not strays
 
     def list_ignored_files(self) -> None:
         """Write down a lane's own, which `restore` is then told to keep. Blocking."""
         IgnoredFiles(self.worktree).save(self.caches.find())
 
-    def _point_at(self, commit: str, *, is_clean: bool = False) -> None:
+    def _point_at(self, commit: str, *, is_clean: bool = False) -> bool:
         self.caches.prepare_for(commit)
-        self.worktree.point_at(commit, self.branch, is_clean=is_clean)
+        return self.worktree.point_at(commit, self.branch, is_clean=is_clean)
 
     async def run_setup(self, commit: str, log: Path) -> Verdict:
         """Run `copy` and `setup` on `commit`, which is checked out. Changes to tracked files are undone."""

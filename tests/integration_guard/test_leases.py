@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from trio.testing import MockClock, wait_all_tasks_blocked
 
-from integration_guard.pool import Leases
+from integration_guard.leases import Leases
 
 MOVE = 1
 

@@ -1,3 +1,4 @@
+import math
 import re
 from contextlib import asynccontextmanager
 
@@ -177,6 +178,78 @@ async def test_in_a_large_checkout_git_looks_at_the_files_once_for_each_check(pr
             for script in ("true", "touch src/stray", "test ! -e src/stray"):
                 await desk.output(script)
     assert len(re.findall("diff-files|--others|--modified|read-tree", caplog.text)) == 3
+
+
+@pytest.fixture
+def always_quick(monkeypatch):
+    monkeypatch.setattr("lanes.verdict.QUICK_SECONDS", math.inf)
+
+
+async def together(desk, scripts):
+    verdicts = {}
+
+    async def run(script):
+        verdicts[script] = await desk.verdict(script)
+
+    async with trio.open_nursery() as nursery:
+        for script in scripts:
+            nursery.start_soon(run, script)
+    return verdicts
+
+
+async def test_light_checks_that_wait_together_share_one_scan(project, monkeypatch, caplog, always_quick):
+    monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
+    scripts = [f'test -z "$(ls "$TMPDIR")" && echo {n} >> "$HOME/ran"' for n in range(6)]
+    async with open_desk(project) as desk:
+        await together(desk, scripts)
+        caplog.clear()
+        with caplog.at_level("DEBUG", "laneway"):
+            verdicts = await together(desk, scripts)
+    assert all(verdict.passed for verdict in verdicts.values())
+    assert len((project.folder / "home/ran").read_text().split()) == 2 * len(scripts)
+    assert caplog.text.count("diff-files") == 1
+
+
+@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.extended)])
+async def test_no_verdict_rests_on_what_a_check_left_that_had_left_nothing_before(
+    project, is_large, monkeypatch, always_quick
+):
+    if is_large:
+        monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
+    flag, shown = project.folder / "flag", SURVEY.replace("git status", "git --no-optional-locks status")
+    async with open_desk(project) as desk:
+        clean = await desk.output(shown)
+        for script in [*MISCHIEF, 'touch "$TMPDIR/left"']:
+            # Each one both looks and turns untidy, so their order does not matter.
+            checks = [f"{shown}; if test -e {flag}; then {script}; fi # {n}" for n in range(2)]
+            await together(desk, checks)
+            flag.touch()
+            for verdict in (await together(desk, checks)).values():
+                assert (verdict.passed, await trio.Path(verdict.log).read_text()) == (True, clean), script
+            flag.unlink()
+
+
+@pytest.mark.parametrize("is_running", [False, True], ids=["waiting", "running"])
+async def test_a_light_check_gets_its_verdict_although_the_next_is_cancelled(
+    project, is_running, always_quick
+):
+    flag, started, go = (project.folder / name for name in ("flag", "started", "go"))
+    first = f"if test -e {flag}; then touch {flag}-1; until test -e {go}; do sleep 0.01; done; fi"
+    second = f"if test -e {flag}; then echo two > kept; touch {started}; sleep 60; fi"
+    async with open_desk(project) as desk, trio.open_nursery() as nursery:
+        await together(desk, [first, second])
+        flag.touch()
+        nursery.start_soon(desk.output, first)
+        await until((project.folder / "flag-1").exists)
+        async with trio.open_nursery() as cancelled:
+            cancelled.start_soon(desk.verdict, second)
+            await trio.testing.wait_all_tasks_blocked()
+            if is_running:
+                go.touch()
+                await until(started.exists)
+            cancelled.cancel_scope.cancel()
+        go.touch()
+        assert await desk.output("cat kept") == "one\n"
 
 
 async def test_the_checks_of_a_proof_share_one_checkout_although_another_is_at_their_commit(project):

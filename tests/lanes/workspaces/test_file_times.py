@@ -2,7 +2,7 @@
 
 import os
 
-from lanes.workspaces.file_times import FileTimes
+from lanes.workspaces.file_times import FileTimes, Trace
 from tests.support.worktrees import Bench
 
 
@@ -16,7 +16,7 @@ def test_a_lock_that_a_person_puts_on_the_worktree_stays(project):
     bench = Bench(project)
     file_times = taken(bench)
     project.git("worktree", "lock", "--reason", "mine", bench.path)
-    assert (file_times.revert(), bench.worktree.lock_reason) == (False, "mine")
+    assert (file_times.revert(), bench.worktree.lock_reason) == (Trace.LEFT, "mine")
 
 
 def test_at_any_limit_it_either_reverts_or_says_that_it_did_not(project):
@@ -30,10 +30,10 @@ def test_at_any_limit_it_either_reverts_or_says_that_it_did_not(project):
         outcomes.add((file_times.revert(), any(path.exists() for path in litter)))
         for path in litter:
             path.unlink(missing_ok=True)
-    assert outcomes == {(False, True), (True, False)}
+    assert outcomes == {(Trace.LEFT, True), (Trace.REMOVED, False)}
 
 
 def test_it_is_not_trusted_where_the_clock_of_the_disk_stands_still(project, monkeypatch):
     bench = Bench(project)
     monkeypatch.setattr(os, "utime", lambda path: None)
-    assert not taken(bench).revert()
+    assert taken(bench).revert() is Trace.LEFT
