@@ -78,8 +78,12 @@ class Branch:
 
     async def fast_forward(self, head: str, commit: str) -> bool:
         """Compare and swap, over one candidate or several. False if the branch is no longer at `head`."""
-        await run_sync(self._make_durable, head, commit)
-        return await run_sync(self.repository.swap_ref, self.batch.ref, commit, head)
+
+        def move() -> bool:
+            self._make_durable(head, commit)
+            return self.repository.swap_ref(self.batch.ref, commit, head)
+
+        return await run_sync(move)
 
     def _make_durable(self, head: str, commit: str) -> None:
         """The records come first: one whose commit never lands does no harm."""

@@ -52,7 +52,7 @@ async def execute(
     logs = attempt_folder(folder, record.attempts)
     prompt, log, outbox = logs / "prompt.md", logs / "executor.log", Outbox(logs)
 
-    def write_files() -> Path:
+    def prepare() -> dict[str, str]:
         logs.mkdir(parents=True, exist_ok=True)
         workspace.reservation.tmp.mkdir(parents=True, exist_ok=True)
         shown = replace(record, failure=to_fix)
@@ -61,13 +61,13 @@ async def execute(
         subjects = recent_subjects(repository, record, lane.policy)
         text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects)
         prompt.write_bytes(text.encode(errors="replace"))
-        return outbox.open()
+        env, writable = workspace.agent_environment(record.attempts, prompt), outbox.open()
+        env["LANEWAY_TASK_ID"] = task_id
+        env["LANEWAY_QUESTION_FILE"] = str(writable / _QUESTION_FILE)
+        env["LANEWAY_MESSAGE_FILE"] = str(writable / _MESSAGE_FILE)
+        return env
 
-    env = await workspace.agent_environment(record.attempts, prompt)
-    writable = await run_sync(write_files)
-    env["LANEWAY_TASK_ID"] = task_id
-    env["LANEWAY_QUESTION_FILE"] = str(writable / _QUESTION_FILE)
-    env["LANEWAY_MESSAGE_FILE"] = str(writable / _MESSAGE_FILE)
+    env = await run_sync(prepare)
 
     def on_activity(activity: str) -> None:
         hosts.notify(AgentActive(task_id, activity))

@@ -10,7 +10,7 @@ from trio.to_thread import run_sync
 
 from kernel import events
 from kernel.events import Event
-from kernel.evidence import Change, Snapshot
+from kernel.evidence import Snapshot
 from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor
 from kernel.policy import Policy
@@ -50,8 +50,18 @@ class Recorder:
     async def apply(self, *events: Event) -> None:
         """Store `events`. This cannot be cancelled, since they have already happened."""
         with trio.CancelScope(shield=True):
-            before = await run_sync(self.store.apply, *events)
-        self.on_change(before, events, self.record)
+            await self.apply_result(lambda: events)
+
+    async def apply_result(self, work: Callable[[], Sequence[Event]]) -> None:
+        """Do blocking `work`, and store the events that it returns, with no cancellation in between."""
+
+        def both() -> tuple[TaskRecord, Sequence[Event]]:
+            result = work()
+            return self.store.apply(*result) if result else self.record, result
+
+        before, result = await run_sync(both)
+        if result:
+            self.on_change(before, result, self.record)
 
 
 def has_lost_files(repository: Repository, record: TaskRecord, lane: Path | None) -> bool:
@@ -133,12 +143,10 @@ class Lane:
     async def snapshot(self) -> None:
         """Record the lane's files, as a commit on its branch."""
         try:
-            snapshot, protected = await run_sync(self._take_snapshot)
+            await self.store.apply_result(self._take_snapshot)
         except GitError:
             # `git gc --prune=now` takes objects that are written and not yet on the branch.
-            snapshot, protected = await run_sync(self._take_snapshot)
-        if (snapshot, protected) != (self.store.record.snapshot, self.store.record.protected):
-            await self.store.apply(events.Snapshotted(snapshot, protected))
+            await self.store.apply_result(self._take_snapshot)
 
     async def needs_setup(self) -> bool:
         setup_files, spec = self.workspace.setup_files, self.workspace.context.setup_spec
@@ -155,7 +163,8 @@ class Lane:
         try:
             return await self.workspace.run_setup(self.store.record.files.commit, log)
         finally:
-            await self._undo()
+            with trio.CancelScope(shield=True):
+                await self._restore()
 
     @asynccontextmanager
     async def checking(self) -> AsyncIterator[RunCheck]:
@@ -172,8 +181,9 @@ class Lane:
         try:
             yield check
         finally:
-            if await self._undo(file_times):
-                self.workspace.context.light_checks.update(quick)
+            with trio.CancelScope(shield=True):
+                if await self._restore(file_times):
+                    self.workspace.context.light_checks.update(quick)
 
     def unresolved(self) -> Iterator[str]:
         """The paths that still have the markers of a conflict from when the lane was moved. Blocking."""
@@ -199,27 +209,28 @@ class Lane:
     async def _disturb(self, file_times: FileTimes | None = None) -> None:
         """Record that from now on the files may differ from the snapshot."""
 
-        def look() -> None:
+        def look() -> list[Event]:
             self.workspace.list_ignored_files()
             if file_times is not None:
                 file_times.take()
+            return [events.Disturbed()]
 
-        await run_sync(look)
-        await self.store.apply(events.Disturbed())
+        await self.store.apply_result(look)
 
-    async def _undo(self, file_times: FileTimes | None = None) -> bool:
+    async def _restore(self, file_times: FileTimes | None = None, *, is_scanned: bool = False) -> bool:
         """The end of `_disturb`. True if it is known that nothing was written."""
-        with trio.CancelScope(shield=True):
-            trace = await run_sync(file_times.revert) if file_times else Trace.LEFT
-            if trace is Trace.LEFT:
-                return await self._restore()
-            await self.store.apply(events.Restored())
-        return trace is Trace.NONE
+        was_whole = False
 
-    async def _restore(self, *, is_scanned: bool = False) -> bool:
-        commit, own = self.store.record.files.commit, IgnoredFiles(self.workspace.worktree)
-        was_whole = await run_sync(lambda: self.workspace.restore(commit, own.load(), is_scanned=is_scanned))
-        await self.store.apply(events.Restored())
+        def restore() -> list[Event]:
+            nonlocal was_whole
+            if file_times and (trace := file_times.revert()) is not Trace.LEFT:
+                was_whole = trace is Trace.NONE
+            else:
+                commit, own = self.store.record.files.commit, IgnoredFiles(self.workspace.worktree).load()
+                was_whole = self.workspace.restore(commit, own, is_scanned=is_scanned)
+            return [events.Restored()]
+
+        await self.store.apply_result(restore)
         return was_whole
 
     async def _move_onto(self, head: str) -> None:
@@ -241,18 +252,21 @@ class Lane:
             )
             return [event, events.Parked(Failure(Cause.INTEGRATION_CONFLICT, detail, paths=merged.conflicts))]
 
-        await self.store.apply(*await run_sync(move))
+        await self.store.apply_result(move)
         await self._restore()
 
-    def _take_snapshot(self) -> tuple[Snapshot, tuple[Change, ...]]:
-        worktree, snapshot = self.workspace.worktree, self.store.record.files
+    def _take_snapshot(self) -> list[Event]:
+        worktree, record = self.workspace.worktree, self.store.record
+        snapshot = record.files
         tree = worktree.snapshot(snapshot.base, self.workspace.setup_files.kept)
         # An agent may have moved the branch off the last snapshot, and git pruned that since.
         if tree != snapshot.tree or (snapshot.changes and not worktree.repository.resolve(snapshot.commit)):
             snapshot = self._commit(snapshot.base, tree)
         worktree.set_head(snapshot.commit, self.place.branch)
         guarded = (change for change in snapshot.changes if self.policy.is_protected(change.path))
-        return snapshot, tuple(change for change in guarded if weakens(worktree.repository.objects, change))
+        protected = tuple(change for change in guarded if weakens(worktree.repository.objects, change))
+        is_known = (snapshot, protected) == (record.snapshot, record.protected)
+        return [] if is_known else [events.Snapshotted(snapshot, protected)]
 
     def _pin_unrecorded_changes(self) -> None:
         """Keep what differs from the snapshot. A check probably left it, but it may be a person's work."""

@@ -177,7 +177,7 @@ class Review:
         async with scratch_checkout(self.context, path, record.files.commit) as checkout:
             if inline is None:
                 (path / diff_file).write_bytes(diff.encode())
-            env = await checkout.agent_environment(record.attempts, prompt)
+            env = await run_sync(checkout.agent_environment, record.attempts, prompt)
             env |= {"LANEWAY_TASK_ID": task_id, "LANEWAY_REVIEW_ANGLE": angle}
 
             def on_activity(text: str) -> None:

@@ -116,7 +116,7 @@ class ReadOnlyAgent:
         return Reply(fault=f"{self.unavailable}\n{self.unavailable.remedy.rstrip('.')}.")
 
     async def _ask_in(self, checkout: Workspace, question: Question, prompt: Path) -> Reply:
-        env = await checkout.agent_environment(question.attempt, prompt) | dict(question.env)
+        env = await run_sync(checkout.agent_environment, question.attempt, prompt) | dict(question.env)
         path, settings = checkout.worktree.path, self._settings
 
         def on_activity(activity: str) -> None:

@@ -44,11 +44,9 @@ class Workspace:
         own |= self.context.installs.at(self.worktree, {**self.context.env, **own}, cwd)
         return own | self.reservation.environment
 
-    async def agent_environment(self, attempt: int, prompt: Path) -> dict[str, str]:
-        """The environment of an executor or a reviewer."""
-        env = await run_sync(
-            lambda: {**self.context.env, **self.own_environment(), **self.context.repository.agent_identity}
-        )
+    def agent_environment(self, attempt: int, prompt: Path) -> dict[str, str]:
+        """The environment of an executor or a reviewer. Blocking."""
+        env = {**self.context.env, **self.own_environment(), **self.context.repository.agent_identity}
         return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
 
     def restore(
