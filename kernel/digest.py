@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import json
 from enum import Enum
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 Json: TypeAlias = "bool | int | float | str | list[Json] | dict[str, Json] | None"
 
@@ -31,6 +31,11 @@ def plain(value: object, *, only_compared: bool = False) -> Json:
             if (item := getattr(value, field.name)) != field.default and (field.compare or not only_compared)
         }
     raise TypeError(f"{type(value).__name__} has no canonical form")
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """A dataclass's fields. In a value that was read from a store, `vars` lacks those with defaults."""
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def digest(value: object) -> str:

@@ -9,13 +9,12 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, is_dataclass
-from functools import cache
 from pathlib import Path
-from typing import Any, Generic, TypeVar, dataclass_transform
+from typing import Generic, TypeVar, dataclass_transform
 
-from pydantic import TypeAdapter
+import msgspec
 
-from kernel.digest import plain
+from kernel.digest import fields_of, plain
 from kernel.locks import file_lock
 
 FORMAT_VERSION = 2
@@ -54,15 +53,16 @@ def stored_as(tag: str) -> Callable[[type[E]], type[E]]:
 
 
 def _equals(event: object, other: object) -> bool:
-    return type(event) is type(other) and vars(event) == vars(other)
+    return type(event) is type(other) and fields_of(event) == fields_of(other)
 
 
 def _hash(event: object) -> int:
-    return hash(frozenset(vars(event).items()))
+    return hash(frozenset(fields_of(event).items()))
 
 
 def _repr(event: object) -> str:
-    return f"{type(event).__name__}({', '.join(f'{name}={value!r}' for name, value in vars(event).items())})"
+    shown = ", ".join(f"{name}={value!r}" for name, value in fields_of(event).items())
+    return f"{type(event).__name__}({shown})"
 
 
 class StoreCorrupt(Exception):
@@ -200,19 +200,13 @@ def _create(path: Path) -> None:
 
 def from_plain(kind: type[E], data: object) -> E:
     """The inverse of `plain`. Raises `ValueError`."""
-    value: E = _adapter(kind).validate_python(data)  # type: ignore[arg-type]
-    return value
-
-
-@cache
-def _adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+    return msgspec.convert(data, kind, strict=False)  # pydantic's import would be a third of `status`.
 
 
 def _describe(event: object) -> tuple[str, str]:
     """Its tag, and its simple fields with those of its parts."""
-    values = (event, *filter(is_dataclass, vars(event).values()))
-    pairs = (pair for value in values for pair in vars(value).items() if pair[0] not in _NOT_LOGGED)
+    values = (event, *filter(is_dataclass, fields_of(event).values()))
+    pairs = (pair for value in values for pair in fields_of(value).items() if pair[0] not in _NOT_LOGGED)
     shown = (f"{name}={value}" for name, value in pairs if isinstance(value, str | int | float))
     return _TAGS[type(event)], " ".join(shown)
 

@@ -1,4 +1,4 @@
-"""`laneway status`. Unless it watches, it loads neither trio nor rich."""
+"""`laneway status`. Unless it watches, it loads none of trio, rich and pydantic."""
 
 import sys
 from functools import partial

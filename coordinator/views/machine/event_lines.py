@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from coordinator.batch import events
 from coordinator.batch.events import Event
 from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, RollupFailed
+from kernel.digest import fields_of
 from kernel.eventlog import Entry
 from kernel.failure import Failure
 from lanes import events as lanes_events
@@ -53,9 +54,9 @@ def event_line(entry: Entry[Event]) -> str:
     if type(event) not in SHAPES:
         return ""
     name, keys = SHAPES[type(event)]
-    values = dict(vars(event))
+    values = fields_of(event)
     for part in ("usage", "decision", "failure"):
-        values |= vars(values[part]) if part in values else {}
+        values |= fields_of(values[part]) if part in values else {}
     if isinstance(failure := values.get("failure"), Failure):
         values["reason"] = failure.cause
     for field, key in (("by", "agent"), ("stand_in", "stand_in")):

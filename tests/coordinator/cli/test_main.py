@@ -58,7 +58,7 @@ def test_the_help_of_run_has_every_setting_under_a_topic():
 def test_status_loads_nothing_heavy():
     script = "import sys, coordinator.cli.main, coordinator.cli.status; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout
-    assert not {"trio", "rich", "pygit2", "jinja2"} & set(loaded.split())
+    assert not {"trio", "rich", "pygit2", "jinja2", "pydantic"} & set(loaded.split())
 
 
 @pytest.fixture
