@@ -22,6 +22,7 @@ from coordinator.readers.initiative import FOLDER
 from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason
 from kernel.policy import Policy
+from lanes.git.objects import SYMLINK, list_tree
 from lanes.git.repository import Repository
 from lanes.text import one_line, printable
 
@@ -178,8 +179,8 @@ class Recipe:
     @cached_property
     def _tracked(self) -> dict[str, bool]:
         """For each file, whether it is a link."""
-        entries = self.repository.git.fields("ls-tree", "-rz", "--full-tree", self.commit)
-        return {entry.partition("\t")[2]: entry.startswith("120000") for entry in entries}
+        entries = list_tree(self.repository.git, "-r", self.commit)
+        return {path: entry.mode == SYMLINK for path, entry in entries.items()}
 
     def _link_target(self, path: str) -> str:
         if not self._tracked[path]:

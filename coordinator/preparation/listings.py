@@ -21,7 +21,7 @@ from kernel.digest import digest
 from kernel.intent import Listing
 from kernel.policy import Policy
 from kernel.scope import Scope
-from lanes.git.objects import EXECUTABLE, FILE
+from lanes.git.objects import is_regular, list_tree
 from lanes.git.repository import Repository
 
 SECONDS_FOR_A_FILE = 2.0
@@ -66,11 +66,8 @@ class Listings:
 
     def _files(self, commit: str) -> Iterator[tuple[str, str]]:
         """Links and submodules are no files to work on."""
-        for line in self.repository.git.fields("ls-tree", "-rz", "--full-tree", commit):
-            entry, _, path = line.partition("\t")
-            mode, _, blob = entry.split()
-            if int(mode, 8) in (FILE, EXECUTABLE):
-                yield path, blob
+        entries = list_tree(self.repository.git, "-r", commit)
+        return ((path, entry.id) for path, entry in entries.items() if is_regular(entry))
 
     def _having(self, matching: str, paths: list[str], blobs: dict[str, str]) -> list[str]:
         """Python cannot stop a search that runs in a thread, so a process of its own does it."""

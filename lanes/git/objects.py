@@ -167,12 +167,17 @@ class PlumbingObjects:
         return self._git.text("mktree")
 
     def _list(self, tree: str | None) -> dict[str, TreeEntry]:
-        entries = {}
-        for line in self._git.fields("ls-tree", "-z", "--full-tree", tree) if tree else ():
-            details, _, name = line.partition("\t")
-            mode, _, object_id = details.split()
-            entries[name] = TreeEntry(int(mode, 8), object_id)
-        return entries
+        return list_tree(self._git, tree) if tree else {}
+
+
+def list_tree(git: Git, *arguments: str) -> dict[str, TreeEntry]:
+    """What `git ls-tree` lists, by name."""
+    entries = {}
+    for line in git.fields("ls-tree", "-z", "--full-tree", *arguments):
+        details, _, name = line.partition("\t")
+        mode, _, object_id = details.split()
+        entries[name] = TreeEntry(int(mode, 8), object_id)
+    return entries
 
 
 _CHECKSUM_BYTES = 20

@@ -10,11 +10,10 @@ from contextlib import suppress
 
 from kernel.scope import Scope
 from lanes.git.files import beneath, delete_tree, folders_of, is_real_folder
-from lanes.git.objects import SUBMODULE
+from lanes.git.objects import SUBMODULE, SYMLINK
 from lanes.git.worktree import Worktree
 from lanes.workspaces.setup import is_project_bytecode
 
-_LINK = 0o120000
 _CLOCK_SECONDS = 2.5
 """The longest wait for the file system's clock. Some count in steps of two seconds."""
 
@@ -69,7 +68,7 @@ class Caches:
         if not (self.find() and (modes := self._worktree.modes_to_write(commit))):
             return
         # Through a link, a tool sees the time of a file that git does not write.
-        if {_LINK, SUBMODULE} & set(modes.values()) or not self._wait_until_old():
+        if {SYMLINK, SUBMODULE} & set(modes.values()) or not self._wait_until_old():
             self.delete()
         elif deleted := [path for path, mode in modes.items() if not mode]:
             # A file that has gone has no time. So git is made to write those beside it again.
