@@ -6,7 +6,7 @@ from coordinator.plan import Task
 from coordinator.scheduler import Schedule
 from kernel.intent import Intent
 from kernel.policy import Policy
-from tests.support.simulation import batch_of
+from tests.support.in_memory import batch_of
 
 
 @st.composite

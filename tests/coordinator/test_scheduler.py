@@ -5,7 +5,7 @@ from coordinator.plan import Task
 from coordinator.plan_graph import Clash, PlanGraph
 from coordinator.scheduler import Schedule
 from kernel.policy import Policy
-from tests.support.simulation import batch_of
+from tests.support.in_memory import batch_of
 from tests.support.yard import intent
 
 
