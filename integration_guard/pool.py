@@ -58,15 +58,28 @@ class _Checkout:
 
     def scan(self) -> _Series:
         """End the series, and delete what it added, if that is all it did. Blocking."""
-        series = self.series
-        trace = self.file_times.revert() if series.length else Trace.LEFT
+        series, trace = self.series, Trace.LEFT
+        self.series, self.is_clean, self.may_go_on = _Series(), False, False
+        try:
+            if series.length and (trace := self.file_times.revert()) is Trace.LEFT:
+                series.modified = self._modified_files()
+        finally:
+            series.trace = trace
         if trace is not Trace.LEFT:
             delete_tree(self.workspace.reservation.tmp)
-        elif series.length:
-            series.modified = self._modified_files()
-        series.trace, self.series = trace, _Series()
-        self.is_clean, self.may_go_on = trace is not Trace.LEFT, False
+            self.is_clean = True
         return series
+
+    @property
+    def exists(self) -> bool:
+        """A check may delete the very folder that it runs in."""
+        return self.workspace.worktree.path.is_dir() and self.workspace.worktree.git_dir.is_dir()
+
+    def put_off_scan(self) -> bool:
+        """Let another light check follow. False if the scan is due, or is sure to find a trace."""
+        is_hopeful = self.series.length < _LONGEST_SERIES and self.file_times.is_valid and self.exists
+        self.may_go_on = is_hopeful and _remove_if_empty(self.workspace.reservation.tmp)
+        return self.may_go_on
 
     def _modified_files(self) -> tuple[str, ...]:
         assert self.commit
@@ -118,29 +131,32 @@ class Pool:
         A scan of a large checkout takes longer than a light check, so those that wait together share one.
         If it shows a trace after all, all but the first may have seen it, and run again alone.
         """
-        light = self._context.light_checks
+        is_light = descriptor in self._context.light_checks
+        verdict = await self._check(commit, descriptor, log, is_light=is_light)
+        verdict = verdict or await self._check(commit, descriptor, log, is_light=False)
+        assert verdict
+        return verdict
+
+    async def _check(
+        self, commit: str, descriptor: Descriptor, log: Path, *, is_light: bool
+    ) -> Verdict | None:
+        """None if it shared a scan that found a trace."""
         async with self._leases.borrow(commit) as slot:
-            is_light = descriptor in light
             verdict = await self._run(slot, commit, descriptor, log, may_follow=is_light)
             series = (checkout := self._checkouts[slot]).series
             is_first = series.length <= 1
-            has_next = self._leases.is_wanted(slot) and series.length < _LONGEST_SERIES
-            tmp = checkout.workspace.reservation.tmp
-            if is_light and verdict.is_quick_pass and has_next and _remove_if_empty(tmp):
-                checkout.may_go_on = True
-            else:
+            may_share = is_light and verdict.is_quick_pass and self._leases.is_wanted(slot)
+            if not (may_share and checkout.put_off_scan()):
                 await run_sync(checkout.scan)
         async with self._leases.borrow_again(slot, unless=lambda: series.trace is not None):
             if series.trace is None:
                 await run_sync(checkout.scan)
         if verdict.is_quick_pass and series.trace is Trace.NONE:
-            light.add(descriptor)
+            self._context.light_checks.add(descriptor)
         else:
-            light.discard(descriptor)
+            self._context.light_checks.discard(descriptor)
         is_in_doubt = series.modified or (series.trace is not Trace.NONE and not is_first)
-        if series.length > 1 and is_in_doubt:
-            return await self.check(commit, descriptor, log)
-        return replace(verdict, modified=series.modified)
+        return None if series.length > 1 and is_in_doubt else replace(verdict, modified=series.modified)
 
     @asynccontextmanager
     async def one_checkout(self, first_commit: str) -> AsyncIterator[Checker]:
@@ -183,8 +199,7 @@ class Pool:
 
     async def _checkout_in(self, slot: Slot, commit: str) -> _Checkout:
         old = self._checkouts.get(slot)
-        # A check may delete the very folder that it runs in.
-        if old and old.workspace.worktree.path.is_dir() and old.workspace.worktree.git_dir.is_dir():
+        if old and old.exists:
             return old
         if old:
             reservation = old.workspace.reservation

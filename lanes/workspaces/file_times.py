@@ -52,7 +52,7 @@ class FileTimes:
         self._folders: dict[bytes, int] = {}
         """The mode of each folder."""
         self._is_too_large = False
-        self._is_valid = False
+        self.is_valid = False
 
     def take(self) -> None:
         """Record the present times. Nothing else may run in it."""
@@ -78,11 +78,11 @@ class FileTimes:
 
     def invalidate(self) -> None:
         """Make `revert` fail until the next `take`, since what is written from now on must stay."""
-        self._is_valid = False
+        self.is_valid = False
 
     def revert(self) -> Trace:
         """Delete what was added since `take`, if that is all that has changed."""
-        if not self._is_valid:
+        if not self.is_valid:
             return Trace.LEFT
         try:
             changed, folders = self._changed(), self._folders
@@ -116,7 +116,7 @@ class FileTimes:
     def _update(self, changed: Iterable[bytes], tracked: set[bytes]) -> None:
         self.invalidate()
         self._record(changed, tracked)
-        self._is_valid = not self._is_too_large and self._clocks_have_moved_on()
+        self.is_valid = not self._is_too_large and self._clocks_have_moved_on()
 
     def _changed(self) -> list[bytes]:
         changed, inside = [], os.fsencode(f"{self._roots[0]}/")

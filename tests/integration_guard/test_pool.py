@@ -1,6 +1,6 @@
 import math
 import re
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import pytest
 import trio
@@ -185,16 +185,44 @@ def always_quick(monkeypatch):
     monkeypatch.setattr("lanes.verdict.QUICK_SECONDS", math.inf)
 
 
-async def together(desk, scripts):
+async def together(desk, scripts, *where):
+    """They run in this order. One that the machine failed has no verdict."""
     verdicts = {}
 
-    async def run(script):
-        verdicts[script] = await desk.verdict(script)
+    async def run(script, task_status):
+        task_status.started()
+        with suppress(OSError):
+            verdicts[script] = await desk.verdict(script, *where)
 
     async with trio.open_nursery() as nursery:
         for script in scripts:
-            nursery.start_soon(run, script)
+            await nursery.start(run, script)
     return verdicts
+
+
+async def test_no_light_check_runs_twice_because_of_a_prepare(project, always_quick):
+    ran = project.folder / "ran"
+    scripts = [f"echo {n} >> {ran}" for n in range(3)]
+    async with open_desk(project) as desk:
+        for commit in (desk.first, desk.first, desk.commit({"kept": "two\n"})):
+            ran.write_text("")
+            await together(desk, scripts, commit, "true")
+            assert sorted(ran.read_text().split()) == ["0", "1", "2"]
+
+
+async def test_a_trace_counts_although_the_scan_that_found_it_failed(project, monkeypatch, always_quick):
+    flag, faults = project.folder / "flag", [OSError("It cannot be deleted.")]
+    scripts = [f"if test -e {flag}; then {each}; fi" for each in ("touch stray", "test -e stray", "true")]
+
+    def fail_once(path):
+        if faults:
+            raise faults.pop()
+
+    async with open_desk(project) as desk:
+        await together(desk, scripts)
+        flag.touch()
+        monkeypatch.setattr("integration_guard.pool.delete_tree", fail_once)
+        assert not (await together(desk, scripts))[scripts[1]].passed and not faults
 
 
 async def test_light_checks_that_wait_together_share_one_scan(project, monkeypatch, caplog, always_quick):
@@ -205,7 +233,7 @@ async def test_light_checks_that_wait_together_share_one_scan(project, monkeypat
         caplog.clear()
         with caplog.at_level("DEBUG", "laneway"):
             verdicts = await together(desk, scripts)
-    assert all(verdict.passed for verdict in verdicts.values())
+    assert all(verdicts[script].passed for script in scripts)
     assert len((project.folder / "home/ran").read_text().split()) == 2 * len(scripts)
     assert caplog.text.count("diff-files") == 1
 
@@ -224,7 +252,7 @@ async def test_no_verdict_rests_on_what_a_check_left_that_had_left_nothing_befor
             checks = [f"{shown}; if test -e {flag}; then {script}; fi # {n}" for n in range(2)]
             await together(desk, checks)
             flag.touch()
-            for verdict in (await together(desk, checks)).values():
+            for verdict in map((await together(desk, checks)).__getitem__, checks):
                 assert (verdict.passed, await trio.Path(verdict.log).read_text()) == (True, clean), script
             flag.unlink()
 
