@@ -62,6 +62,8 @@ class TaskRecord:
     """A person told it something after its last attempt began, so that attempt's result does not count."""
     as_is: bool = False
     """Its files are a person's. Where an executor would get them, it is parked instead."""
+    was_parked: bool = False
+    """It has waited for a person with a lane, in which their shell or editor may still be."""
     failure: Failure | None = None
     failure_when_taken: Failure | None = None
     notes: tuple[str, ...] = ()
@@ -131,6 +133,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         raise InvalidTransition(f"{type(event).__name__} while the task is {record.phase}")
     if isinstance(event, events.Failed | events.Evicted):
         record = replace(record, failed_checks=record.failed_checks.union(event.failure.checks))
+    if record.phase is Phase.PARKED and record.snapshot and not isinstance(event, events.Escalated):
+        record = replace(record, was_parked=True)
     match event:
         case events.Enrolled(intent):
             return _edited(replace(record, intent=intent, qa=None, review=None, rung=0))

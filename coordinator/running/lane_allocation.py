@@ -12,9 +12,8 @@ from trio.to_thread import run_sync
 from coordinator.batch.events import LaneAssigned, LaneRequested, OfferRefused, Warned
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import Child
-from coordinator.batch.tasks import delivered
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.spare_lanes import is_taken, lane_lock, take_from_another_batch
+from coordinator.running.spare_lanes import is_taken, lane_lock, spare_files, take_from_another_batch
 from kernel.record import Phase, TaskRecord
 from lanes.git.errors import GitError
 from lanes.git.location import other_owner
@@ -100,7 +99,7 @@ class LaneAllocator:
                 self._claimed.add(child.task.id)
                 lane = Path(child.lane)
                 with suppress(BlockingIOError), lane_lock(self.journal.layout, child.task.id, wait=False):
-                    files = await run_sync(delivered, self.journal.layout, child)
+                    files = await run_sync(spare_files, self.journal.layout, child)
                     is_ours = lane.parent.parent == self.folder.parent
                     if is_ours and files and await run_sync(hand_over, self.repository, lane, files):
                         self.journal.append(LaneAssigned(task_id, str(lane)))

@@ -9,8 +9,8 @@ from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import slugs_in
 from coordinator.batch.runner_lock import has_runner
-from coordinator.batch.state import BatchState
-from coordinator.batch.tasks import delivered
+from coordinator.batch.state import BatchState, Child
+from coordinator.batch.tasks import read_record
 from integration_guard.events import ChildLanded
 from kernel.eventlog import FORMAT_VERSION, Entry, StoreCorrupt
 from kernel.locks import file_lock
@@ -31,6 +31,15 @@ def lane_lock(layout: Layout, task_id: str, *, wait: bool = True) -> Iterator[No
     folder.mkdir(parents=True, exist_ok=True)
     with file_lock(folder / "lane.lock", wait=wait):
         yield
+
+
+def spare_files(layout: Layout, child: Child) -> str | None:
+    """The commit that a child's lane must hold to serve another task. None if it may not.
+
+    What a person went on to write in the lane of a task that was parked would land with the other.
+    """
+    record = read_record(layout, child)
+    return record.delivered if child.commit and not record.was_parked else None
 
 
 def take_from_another_batch(repository: Repository, layout: Layout, folder: Path) -> Path | None:
@@ -67,7 +76,7 @@ def _take(repository: Repository, other: Layout, folder: Path) -> Path | None:
             with suppress(BlockingIOError), lane_lock(other, task_id, wait=False):
                 journal.catch_up()
                 child = state.children.get(task_id)
-                if not (child and child.lane and (files := delivered(other, child))):
+                if not (child and child.lane and (files := spare_files(other, child))):
                     continue
                 lane = Path(child.lane)
                 if lane.parent.parent != folder.parent or why_kept(

@@ -129,6 +129,16 @@ def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewar
     assert project.git("show", f"imm-lane/{SLUG}/a:a.txt") == a
 
 
+def test_no_other_task_gets_a_lane_in_which_a_person_may_still_be(project):
+    project.add("a", 'echo "Which?" > "$LANEWAY_QUESTION_FILE"')
+    project.add("b", blocked_by=["a"])
+    lane = project.run("--reuse-lanes")["a"]["lane"]
+    project.script("a", "echo > a.txt")
+    project.laneway("retry", "a", "--note", "This.")
+    ran = project.run()
+    assert ran.status == 0 and ran["a"]["lane"] == lane != ran["b"]["lane"]
+
+
 @pytest.mark.extended
 def test_a_large_reused_lane_has_exactly_the_files_of_the_head(project):
     project.commit({".gitignore": "*.local\n"} | {f"many/{number}": "old\n" for number in range(300)})
