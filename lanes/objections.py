@@ -29,6 +29,8 @@ def out_of_scope(record: TaskRecord, policy: Policy) -> Failure | None:
 def _what_would_allow(record: TaskRecord, policy: Policy, escapes: list[str]) -> Iterator[str]:
     if forbidden := list(filter(policy.is_forbidden, escapes)):
         yield f"No setting lets a task change {listed(forbidden, 5)}"
+    if (ticks := record.intent.ticks) and ticks.path in escapes:
+        yield f"Undo the change to {ticks.path}: Laneway ticks the task's items when it lands."
     if not (others := [path for path in escapes if not policy.is_forbidden(path)]):
         return
     growable = policy.grown(replace(record.intent, grow=True), record.files.paths)

@@ -28,6 +28,8 @@ class Taken:
     conversation: tuple[str, ...]
     """The command that opens the agent's conversation, when run in the lane. Empty if it has none."""
     recovery_action: str
+    manual: bool = False
+    """The plan gives it to no agent."""
 
 
 def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Report:
@@ -39,7 +41,13 @@ def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Repo
     if not text.strip():
         raise Refusal(Reason.INVALID_REQUEST, "The text is empty.", f"laneway tell {slug} {task_id} 'TEXT'")
     with open_for_decisions(slug, cwd) as journal:
-        if _still_to_land(journal, task_id, "told something").parked_for is Cause.TAKEN:
+        record = _still_to_land(journal, task_id, "told something")
+        if record.intent.manual:
+            action = f"Do it yourself, then `{next_step(slug, task_id, Cause.MANUAL)}`."
+            raise Refusal(
+                Reason.INVALID_REQUEST, f"{task_id} is marked `manual`, so no agent is given it.", action
+            )
+        if record.parked_for is Cause.TAKEN:
             action = f"To give it back to the agent: laneway retry {slug} {task_id} --note 'TEXT'"
             raise Refusal(Reason.INVALID_REQUEST, f"A person has taken {task_id}.", action)
         decide(journal, task_id, Decision(Verb.TELL, text))
@@ -58,7 +66,8 @@ def take(slug: str, task_id: str, *, cwd: Path | None = None) -> Taken:
             _unless_landed(journal, task_id)
             session = _tidy(journal, task_id, lane).session
         conversation = session.command if session else ()
-        return Taken(task_id, str(lane), conversation, next_step(slug, task_id, Cause.TAKEN))
+        action = next_step(slug, task_id, Cause.TAKEN)
+        return Taken(task_id, str(lane), conversation, action, record.intent.manual)
 
 
 def _still_to_land(journal: Journal, task_id: str, deed: str) -> TaskRecord:

@@ -111,6 +111,8 @@ class SweepPassed:
 @stored_as("Warned")
 class Warned:
     text: str
+    is_repeated: bool = False
+    """Each run gives it again for as long as it holds."""
 
 
 @stored_as("FixerChosen")

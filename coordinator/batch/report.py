@@ -177,7 +177,7 @@ def _child_report(
     reason, detail, log, action = None, None, None, None
     if state is ChildState.NEEDS_HUMAN and child.failure:
         reason, detail, log = child.failure.cause, child.failure.detail, child.failure.log
-        action = next_step(slug, task_id, reason)
+        action = next_step(slug, task_id, reason, is_manual=child.task.intent.manual)
     elif state is ChildState.SKIPPED_BLOCKED:
         missing = [each for each in child.task.blocked_by if states[each] is not ChildState.COMMITTED]
         reason, detail = Cause.DEPENDENCY_NOT_COMMITTED, f"It needs {listed(missing)}."
@@ -211,7 +211,7 @@ def _proving_check(child: Child) -> str | None:
     return next((printable(str(each)) for each in checks if digest(each) == child.proven_by), None)
 
 
-def next_step(slug: str, task_id: str, cause: Cause) -> str:
+def next_step(slug: str, task_id: str, cause: Cause, *, is_manual: bool = False) -> str:
     match cause:
         case Cause.CRITICAL_RISK | Cause.PROTECTED_CHANGE:
             return f"laneway approve {slug} {task_id}"
@@ -222,4 +222,4 @@ def next_step(slug: str, task_id: str, cause: Cause) -> str:
         case Cause.REPLAN_REQUIRED:
             return f"laneway finding list {slug} {task_id}"
         case _:
-            return f"laneway retry {slug} {task_id}"
+            return f"laneway retry {slug} {task_id}{' --as-is' * is_manual}"

@@ -119,9 +119,13 @@ class BatchState:
     @property
     def is_rebuilding(self) -> bool:
         """Whether a rebuild has been asked for, or the branch still lacks something that it had before."""
+        return bool(self.rebuilds or self.returning)
+
+    @property
+    def returning(self) -> list[events.OldCommit]:
+        """Those of `reopened` that were not dropped."""
         states = self.shown_states() if self.reopened else {}
-        lacking = (states.get(old.task_id or "") is not ChildState.SKIPPED for old in self.reopened)
-        return bool(self.rebuilds) or any(lacking)
+        return [old for old in self.reopened if states.get(old.task_id or "") is not ChildState.SKIPPED]
 
     def shown_states(self) -> dict[str, ChildState]:
         """Each child's state, as the views show it."""

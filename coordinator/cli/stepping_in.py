@@ -46,7 +46,8 @@ def take(slug: str, task: str, as_json: bool) -> None:
     if taken.conversation:
         say(f"Its conversation: cd {shlex.quote(taken.lane)} && {shlex.join(taken.conversation)}")
     say(f"To have your files checked and landed: {taken.recovery_action}")
-    say(f"To give it back to the agent: laneway retry {slug} {task} --note 'TEXT'")
+    if not taken.manual:
+        say(f"To give it back to the agent: laneway retry {slug} {task} --note 'TEXT'")
 
 
 def _converse(taken: stepping_in.Taken) -> None:

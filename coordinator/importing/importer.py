@@ -84,11 +84,11 @@ def import_list(
         repository = Repository(layout.location, os.environ)
         root, source = repository.root, f"{FOLDER}/{slug}.toml"
         list_path, task_list = _read_list(root, cwd / file)
-        old = _old_plan(root, source, list_path, force=force)
+        landed = _landed(repository, layout)
+        old = _old_plan(root, source, list_path, landed, force=force)
         options = {"check": list(checks), "tag": [tag] if tag else []}
-        options = {
-            key: value or ([] if force else old.options.get(key, [])) for key, value in options.items()
-        }
+        if old.task_list == list_path:
+            options = {key: value or old.options.get(key, []) for key, value in options.items()}
         items = _items(task_list, list_path, next(iter(options["tag"]), None))
 
         tracked = indexed(repository.git)
@@ -103,7 +103,6 @@ def import_list(
         documents = _documents(list_path, sorted(tracked), is_json=task_list.is_json)
         writer = TaskWriter(units, finder, list_path, documents, suites, rules, needs.can_grow, needs.tests)
 
-        landed = _landed(repository, layout)
         kept = [task for task in old.tasks if task.id in landed or (task.is_edited and not force)]
         merged = merge(task_list, writer, OldPlan(tasks=old.tasks) if force else old, kept)
         _check(merged, list_path)
@@ -167,7 +166,7 @@ def _items(task_list: TaskList, list_path: str, tag: str | None) -> list[Item]:
     return [item for item in task_list.items if tag in (None, item.section.title)]
 
 
-def _old_plan(root: Path, source: str, list_path: str, *, force: bool) -> OldPlan:
+def _old_plan(root: Path, source: str, list_path: str, landed: set[str | None], *, force: bool) -> OldPlan:
     alike = [each.name for each in plan_files(root) if each.stem.lower() == Path(source).stem.lower()]
     if others := [name for name in alike if name != Path(source).name]:
         raise Refusal(
@@ -179,6 +178,11 @@ def _old_plan(root: Path, source: str, list_path: str, *, force: bool) -> OldPla
         old = read_old_plan(read_text(root / source, MAX_PLAN_BYTES))
     except Fault as fault:
         raise Refusal(Reason.PLAN_INVALID, f"{source}: {fault}", "Correct the file, or remove it.") from None
+    done = [each.id for each in old.tasks if each.id in landed]
+    if done and old.task_list and old.task_list != list_path:
+        detail = f"{source} was imported from {old.task_list}, and has landed tasks: {listed(done, 3)}"
+        action = f"Choose another --slug, or move the list back to {old.task_list}."
+        raise Refusal(Reason.INVALID_REQUEST, detail, action)
     if not (force or (old.hashes and old.task_list == list_path)):
         action = "Choose another --slug, or pass --force to replace it."
         raise Refusal(
@@ -198,8 +202,9 @@ def _documents(list_path: str, tracked: Sequence[str], *, is_json: bool) -> list
 
 
 def _landed(repository: Repository, layout: Layout) -> set[str | None]:
+    """With the tasks whose commits a rebuild is about to land again."""
     if state := read_state(layout):
-        return set(state.landed)
+        return {*state.landed, *(old.task_id for old in state.returning)}
     tip = repository.resolve(layout.ref) or repository.resolve(layout.origin_ref)
     proofs = claimed_proofs(repository, tip) if tip else ()
     return {trailer(commit, TASK_TRAILER) for commit, proof in proofs if proof.initiative == layout.slug}

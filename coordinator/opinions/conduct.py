@@ -78,7 +78,7 @@ async def audit_conduct(
     async with batch.open_reviewer(None, logs, say) as reviewer:
         auditor = _Auditor(batch, reviewer, expectations, logs, say)
         if max_cost and not reviewer.host.reports_cost:
-            say(f"warning: --max-cost cannot be kept to, since {reviewer.host.name} reports no cost.")
+            say(f"warning: --max-cost may not hold, since {reviewer.host.name} may report no cost.")
         async with trio.open_nursery() as nursery:
             # What auditors spend side by side is known only when it is too late.
             for _ in range(batch.settings.max_parallel if max_cost is None else 1):
@@ -197,7 +197,8 @@ def read_grades(reply: Reply, expectations: Sequence[Expectation], lines: Sequen
     try:
         answer = read_reply(_Answer, reply.text)
     except Refusal as refusal:
-        reason = f"The auditor gave no valid answer ({one_line(refusal.detail)}): {one_line(reply.text)!r}"
+        faults = one_line("; ".join(refusal.detail.splitlines()))
+        reason = f"The auditor gave no valid answer ({faults}): {one_line(reply.text)!r}"
         return _unchecked(expectations, reason)
     given = (_cited(each, lines) for each in answer.grades)
     worst: dict[str, Grade] = {}

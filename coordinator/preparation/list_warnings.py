@@ -4,13 +4,15 @@ import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 
+from coordinator.batch.state import BatchState
 from coordinator.preparation.prepared_run import PreparedRun
 from integration_guard.task_list import MAX_LIST_BYTES, NoTaskList, TaskList
 from lanes.text import listed
 
 
 def list_warnings(prepared: PreparedRun) -> Iterator[str]:
-    plan, landed = prepared.plan, prepared.recorded.landed if prepared.recorded else {}
+    plan, recorded = prepared.plan, prepared.recorded or BatchState()
+    landed = {*recorded.landed, *(old.task_id for old in recorded.returning)}
     intents = [task.intent for task in plan.tasks if task.id not in landed]
     stuck = [each for each in intents if not (each.scope or each.manual or prepared.policy.may_grow(each))]
     if stuck:
@@ -20,7 +22,8 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
         )
     if not plan.task_list:
         return
-    commit = prepared.head if prepared.starts_at_head else prepared.tip or prepared.base
+    onto = next((each.onto for each in reversed(recorded.rebuilds) if each.onto), None)
+    commit = onto or (prepared.head if prepared.starts_at_head else prepared.tip or prepared.base)
     data, task_list = prepared.repository.read_file(commit, plan.task_list) or b"", TaskList("")
     with suppress(NoTaskList):
         task_list = TaskList(data.decode(errors="surrogateescape") if len(data) <= MAX_LIST_BYTES else "")
@@ -33,5 +36,12 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
             f" Commit the list{sync}. If its items were reworded, run {again}."
         )
     done = [task_id for task_id, found in items.items() if all(each and not each.is_open for each in found)]
-    if done and prepared.starts_at_head:
+    if done and (prepared.starts_at_head or onto):
         yield f"{plan.task_list} has these tasks' items as done already: {listed(done, 5)}. Run {again}."
+    synced = landed - recorded.leaving if onto else ()
+    ticked = {task.id: task.intent.ticks for task in plan.tasks if task.id in synced}
+    if gone := [key for key, ticks in ticked.items() if ticks and not all(map(task_list.find, ticks.items))]:
+        yield (
+            f"{plan.task_list} in {commit[:12]} lacks items that these landed tasks have ticked:"
+            f" {listed(gone, 5)}. If they were moved or reworded, tick them yourself."
+        )

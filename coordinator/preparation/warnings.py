@@ -73,8 +73,7 @@ def warnings_before(prepared: PreparedRun, chosen_hosts: Sequence[ChosenHosts]) 
     hosts = (host for each in chosen_hosts for host in (each.executor, each.reviewer) if host)
     silent = sorted({host.name for host in hosts if not host.reports_cost})
     if silent and settings.max_cost is not None:
-        text = f"--max-cost cannot count what these hosts spend, since they report no cost: {listed(silent)}"
-        found.append(text)
+        found.append(f"--max-cost may not hold, since these hosts may report no cost: {listed(silent)}")
     if idle := [entry for entry in settings.copy_files if not any(map(Scope([entry]).covers, copies))]:
         found.append(f"`copy` finds no untracked file for {listed(idle)}")
     return [*found, *_uncommitted_rules(prepared), *plan_warnings(prepared)]

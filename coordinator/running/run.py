@@ -190,7 +190,8 @@ class _Run:
         )
         follow_line(selector, journal.state)
         await run_sync(repository.try_signing, prepared.head)  # Before any agent is paid.
-        journal.append(*map(Warned, await run_sync(warnings_before, prepared, self.chosen_hosts)))
+        warnings = await run_sync(warnings_before, prepared, self.chosen_hosts)
+        journal.append(*(Warned(text, is_repeated=True) for text in warnings))
         folder = prepared.layout.lanes_folder(prepared.lanes_dir, batch.id)
         allocator = LaneAllocator(
             journal, repository, folder, settings.steward == "external", settings.reuse_lanes

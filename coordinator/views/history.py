@@ -98,7 +98,7 @@ class History:
     def __init__(self) -> None:
         self.state = BatchState()
         self.timelines: dict[str, TaskTimeline] = defaultdict(TaskTimeline)
-        self._warnings: list[str] = []
+        self._warnings: list[events.Warned] = []
         self._flaky: list[CheckEnded] = []
         self._modified: dict[str, set[str]] = defaultdict(set)
         self.suspended: dict[str, CheckSuspended] = {}
@@ -140,6 +140,7 @@ class History:
                 self._close(*self._open)
                 self._clock_at, self.began_at = entry.at, self.began_at or entry.at
                 self.run_starts.append(self.seconds)
+                self._warnings = [each for each in self._warnings if not each.is_repeated]
             case events.RunEnded():
                 self._close(*self._open)
                 self._clock_at = None
@@ -159,8 +160,8 @@ class History:
                 self._close(task_id, failed=not is_taken)
             case ChildLanded(task_id) | events.ChildFound(task_id) | events.ChildSkipped(task_id):
                 self._close(task_id)
-            case events.Warned(text) if text not in self._warnings:
-                self._warnings.append(text)
+            case events.Warned() if event not in self._warnings:
+                self._warnings.append(event)
 
     def advance(self, now: float) -> None:
         """Bring the clock up to `now`, if a run is in progress."""
@@ -198,7 +199,7 @@ class History:
         return [
             *(describe_modification(command, files) for command, files in self._modified.items()),
             *map(describe_suspension, self.suspended.values()),
-            *self._warnings,
+            *(each.text for each in self._warnings),
             *(f"A flaky check passed only the second time: {each}" for each in flaky),
         ]
 

@@ -175,7 +175,7 @@ class Board:
                 why: Line = [Styled(f"{failure.cause}: ", Tone.BAD), one_line(failure.summary)]
                 action: Line = [
                     Styled("    next: ", Tone.FAINT),
-                    next_step(slug, child.task.id, failure.cause),
+                    next_step(slug, child.task.id, failure.cause, is_manual=child.task.intent.manual),
                 ]
                 items.append([[self._name(child.task.id), *why], action])
         return _Section(Styled("Parked", Tone.BAD), len(parked), items)

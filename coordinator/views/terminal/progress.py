@@ -96,7 +96,7 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
         case events.ChildFound(_, commit):
             return Styled(f"needs no commit: {commit[:12]} has its change already", Tone.GOOD)
         case events.RewindStarted(old_head, head, reopened=reopened):
-            again = f"{count(len(reopened), 'commit')} to land again"
+            again = f"{count(len(reopened), 'commit')} taken off"
             was = f"; it was at {old_head[:12]}" if old_head else ""
             return Styled(f"rebuilding on {head[:12]}, with {again}{was}")
         case events.TasksHeld(task_ids) if task_ids:

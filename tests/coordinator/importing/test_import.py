@@ -278,7 +278,7 @@ def test_importing_again_keeps_what_a_person_changed(project):
     assert "# Top" in text and "# My note" in text
     imported(project)
     assert plan.read_text() == text
-    assert {name: task["checks"] for name, task in imported(project, force=True).items()} == {
+    assert {name: task["checks"] for name, task in imported(project, force=True, checks=[]).items()} == {
         name: ["make test"] for name in ("Buns", "Cake", "Jam", "Nuts")
     }
 

@@ -1,5 +1,7 @@
 """An imported list's boxes, through a batch's life."""
 
+from pathlib import Path
+
 import pytest
 
 from tests.support.project import BRANCH, SLUG
@@ -69,3 +71,66 @@ def test_ticks_follow_a_person_drop_sync_and_a_new_import(project, audit):
     assert project.run().outcomes["new"] == "committed"
     assert_ticked(project, longer, "Write `a", "Write `c", "Write `new")
     assert (project.starts(a), project.starts(c)) == (1, 1)
+
+
+@pytest.fixture
+def landed(project):
+    """A completed batch of one item."""
+    (a,) = import_list(project, "- [ ] Write `a.txt`\n")
+    project.script(a, "echo > a.txt")
+    assert project.run().status == 0
+    return a
+
+
+@pytest.mark.preloaded
+def test_an_import_during_a_rebuild_keeps_the_tasks_that_are_to_land_again(project, landed):
+    longer = "- [ ] Write `a.txt`\n  - in red\n"
+    project.commit({"TODO.md": longer})
+    assert project.laneway("sync").status == 0
+    assert project.run("--guard-checks", "false").ending == (3, "base_broken") and not project.landed()
+    assert import_list(project, f"{longer}- [ ] Write `b.txt`\n")[landed] == "landed"
+
+
+@pytest.mark.preloaded
+@pytest.mark.extended
+def test_the_warnings_are_about_the_list_that_the_run_will_tick(project, landed):
+    def warnings():
+        project.run()
+        return " ".join(project.laneway("status").stdout.split())
+
+    _, b = import_list(project, "- [ ] Write `a.txt`\n- [ ] Write `b.txt`\n")
+    project.script(b, "false")
+    assert f"are to tick: {b}." in warnings()
+    project.laneway("sync")
+    assert "lacks items" not in warnings()
+    project.commit({"TODO.md": "- [ ] Write `a.txt` in red\n- [x] Write `b.txt`\n"})
+    project.laneway("sync")
+    said = warnings()
+    assert f"have ticked: {landed}." in said and f"done already: {b}." in said
+
+
+@pytest.mark.preloaded
+@pytest.mark.extended
+def test_a_list_that_has_moved_does_not_rewrite_landed_tasks(project, landed):
+    plan = (project.root / f"docs/initiatives/{SLUG}.toml").read_text
+    before = plan()
+    project.git("mv", "TODO.md", "docs/TODO.md")
+    ran = project.call("laneway", "import", "docs/TODO.md", "--slug", SLUG, "--check", "true", "--force")
+    assert (ran.status, plan()) == (2, before) and "move the list back to TODO.md" in ran.stderr
+
+
+@pytest.mark.preloaded
+@pytest.mark.extended
+def test_a_person_who_ticks_their_own_task_is_led_to_its_landing(project):
+    (push,) = import_list(project, text := "- [ ] Push the branch\n")
+    lane = Path(project.run()[push]["lane"])
+    assert project.laneway("tell", push, "Now.").status == 2
+    assert "agent" not in project.laneway("take", push).stderr
+    project.write({"TODO.md": text.replace("[ ]", "[x]")}, lane)
+    project.laneway("retry", push, "--as-is")
+    child = project.run()[push]
+    assert "Undo the change to TODO.md" in child["detail"]
+    project.write({"TODO.md": text}, lane)
+    assert project.call(*child["recovery_action"].split()).status == 0
+    assert project.run().status == 0
+    assert_ticked(project, text, "Push")
