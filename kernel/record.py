@@ -62,6 +62,10 @@ class TaskRecord:
     """A person told it something after its last attempt began, so that attempt's result does not count."""
     as_is: bool = False
     """Its files are a person's. Where an executor would get them, it is parked instead."""
+    is_unrevised: bool = False
+    """It had landed and was sent back, and no file of it has changed since."""
+    parked_in: Phase = Phase.WORKING
+    """The phase that the last `Parked` interrupted."""
     was_parked: bool = False
     """It has waited for a person with a lane, in which their shell or editor may still be."""
     failure: Failure | None = None
@@ -137,7 +141,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         record = replace(record, was_parked=True)
     match event:
         case events.Enrolled(intent):
-            return _edited(replace(record, intent=intent, qa=None, review=None, rung=0))
+            return _edited(replace(_sent_back(record), intent=intent, qa=None, review=None, rung=0))
         case events.Started():
             return replace(record, started=True)
         case events.Moved(snapshot, conflicts):
@@ -165,7 +169,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             phase = Phase.JUDGING if finished and not record.told else Phase.WORKING
             return replace(record, phase=phase, session=session or record.session, remark=remark)
         case events.Snapshotted(snapshot, protected):
-            return replace(record, snapshot=snapshot, protected=protected)
+            is_unrevised = record.is_unrevised and snapshot.tree == record.files.tree
+            return replace(record, snapshot=snapshot, protected=protected, is_unrevised=is_unrevised)
         case events.Checked(evidence):
             return replace(record, qa=evidence)
         case events.Reviewed(review, claims, complete):
@@ -182,7 +187,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Parked(failure) if record.parked_for is Cause.TAKEN:
             return replace(record, failure_when_taken=failure)
         case events.Parked(failure):
-            return replace(record, phase=Phase.PARKED, failure=failure)
+            return replace(record, phase=Phase.PARKED, failure=failure, parked_in=record.phase)
         case events.Settled():
             if record.disturbed or not record.qa_passed or record.blockers:
                 raise InvalidTransition("Settled without fresh evidence")
@@ -191,7 +196,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Reopened(commit, snapshot):
             record = replace(_restarted(record), snapshot=snapshot, landed_as=commit, skipped=False)
             record = replace(record, failure=None, conflicts=(), told=False, qa=None, review=None)
-            return replace(record, phase=Phase.SETTLED, disturbed=True, behind=True)
+            return replace(record, phase=Phase.SETTLED, disturbed=True, behind=True, is_unrevised=False)
         case events.Unsettled():
             return replace(record, phase=Phase.JUDGING)
         case events.Outdated():
@@ -254,6 +259,10 @@ def _restarted(record: TaskRecord) -> TaskRecord:
     )
 
 
+def _sent_back(record: TaskRecord) -> TaskRecord:
+    return replace(record, is_unrevised=record.is_unrevised or record.is_reopened)
+
+
 def _edited(record: TaskRecord) -> TaskRecord:
     """Editing the plan gives no executor a lane that a person has, or has handed back as it is."""
     if record.parked_for is Cause.TAKEN:
@@ -303,7 +312,7 @@ def _retried(record: TaskRecord, decision: Decision) -> TaskRecord:
 
 def _noted(record: TaskRecord, note: str) -> TaskRecord:
     asked = record.failure.detail if record.failure and record.parked_for is Cause.QUESTION else ""
-    return replace(record, notes=(*record.notes, note), questions=(*record.questions, asked))
+    return replace(_sent_back(record), notes=(*record.notes, note), questions=(*record.questions, asked))
 
 
 def _approved(record: TaskRecord, decision: Decision, cause: Cause | None) -> TaskRecord:
@@ -312,8 +321,8 @@ def _approved(record: TaskRecord, decision: Decision, cause: Cause | None) -> Ta
         record = replace(record, approvals=(*record.approvals, approval))
     if cause is not (Cause.CRITICAL_RISK if approval.critical else Cause.PROTECTED_CHANGE):
         return record
-    # A task is parked for its change once QA has passed, and for its intent before the executor runs.
-    return _restarted(record) if record.qa is None and not record.as_is else _judged_again(record)
+    has_its_change = record.qa is not None or record.as_is or record.parked_in is Phase.JUDGING
+    return _judged_again(record) if has_its_change else _restarted(record)
 
 
 def _answered(record: TaskRecord, findings: tuple[Finding, ...], cause: Cause | None) -> TaskRecord:

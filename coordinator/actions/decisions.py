@@ -19,6 +19,7 @@ from kernel.eventlog import FORMAT_VERSION
 from kernel.events import Decided, Decision, Verb
 from kernel.failure import Cause
 from kernel.intent import Intent, Risk, raised
+from kernel.record import TaskRecord
 from lanes.git.repository import Repository
 
 
@@ -94,6 +95,15 @@ def _is_critical(journal: Journal, intent: Intent) -> bool:
     repository = Repository(journal.layout.location, os.environ)
     floors = read_floors(partial(repository.read_file, journal.state.base_head))
     return raised(intent.risk, floors, intent.paths) is Risk.CRITICAL
+
+
+def refuse_while_replayed(journal: Journal, record: TaskRecord) -> None:
+    task_id = record.intent.task_id
+    is_due = record.is_reopened and not record.skipped
+    if is_due and any(old.task_id == task_id for old in journal.state.reopened):
+        detail = f"{task_id} has landed before, and its commit is about to land again with no agent."
+        action = f"Once it has: laneway revise {journal.layout.slug} {task_id} --note 'TEXT'"
+        raise Refusal(Reason.INVALID_REQUEST, detail, action)
 
 
 def wrong_state(journal: Journal, task_id: str, rule: str) -> Refusal:

@@ -7,7 +7,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-from coordinator.actions.decisions import open_for_decisions
+from coordinator.actions.decisions import open_for_decisions, refuse_while_replayed
 from coordinator.actions.retry import check_note
 from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import RebuildAsked
@@ -15,6 +15,7 @@ from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, current_report, own_state, read_states
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
+from coordinator.batch.tasks import read_record
 from coordinator.plan import run_command
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.readers.rules import read_floors, read_no_touch
@@ -58,8 +59,11 @@ def drop(slug: str, task_id: str, *, with_dependents: bool = False, cwd: Path | 
         state = journal.state
         if task_id not in state.children and (commit := _persons_commit(journal, task_id)):
             return _ask(journal, RebuildAsked(dropped=commit))
-        _check_has_commit(journal, task_id, f"laneway skip {slug} {task_id}")
-        if not with_dependents and (landed := _landed_dependents(state, task_id)):
+        landed, skip = _landed_dependents(state, task_id), f"laneway skip {slug} {task_id}"
+        if landed:
+            skip = f"`{skip}` gives it up, and with it these tasks that had landed: {listed(landed, 20)}"
+        _check_has_commit(journal, task_id, skip)
+        if landed and not with_dependents:
             detail = f"These tasks have landed, and depend on {task_id}: {listed(landed, 20)}"
             raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway drop {slug} {task_id} --with-dependents")
         return _ask(journal, RebuildAsked(dropped=task_id))
@@ -69,7 +73,9 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
     """Send a landed task back to its executor, with its files and `note`, or with its edited text alone."""
     check_note(note)
     with open_for_decisions(slug, cwd) as journal:
-        is_idle = own_state(journal.layout, journal.state, child_named(journal.state, task_id)) in _IDLE
+        if not (child := child_named(journal.state, task_id)).commit:
+            refuse_while_replayed(journal, read_record(journal.layout, child))
+        is_idle = own_state(journal.layout, journal.state, child) in _IDLE
         otherwise = f"retry {slug} {task_id} --note" if is_idle else f"tell {slug} {task_id}"
         _check_has_commit(journal, task_id, f"laneway {otherwise} 'YOUR NOTE'")
         if any(each.dropped == task_id for each in journal.state.rebuilds):
@@ -97,7 +103,9 @@ def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:
         detail = f"{task_id} has no commit on the batch branch: the base has its change."
         raise Refusal(Reason.INVALID_REQUEST, detail, "Add a task to the plan that changes or undoes it.")
     if not child.commit:
-        detail = f"{task_id} has not landed. It is {read_states(journal.layout, state)[task_id]}."
+        is_off = any(old.task_id == task_id for old in state.reopened)
+        where = "has been taken off the branch by a rebuild" if is_off else "has not landed"
+        detail = f"{task_id} {where}. It is {read_states(journal.layout, state)[task_id]}."
         raise Refusal(Reason.INVALID_REQUEST, detail, otherwise)
 
 
@@ -106,8 +114,9 @@ def _landed_dependents(state: BatchState, task_id: str) -> list[str]:
     for task in state.graph.by_priority:  # Each comes after those that it depends on.
         if not needy.isdisjoint(task.blocked_by):
             needy.add(task.id)
-    children = (state.children[each] for each in state.children if each in needy - gone - {task_id})
-    return [child.task.id for child in children if child.commit and not child.is_found]
+    landed = {key for key, child in state.children.items() if child.commit and not child.is_found}
+    needy &= landed | {old.task_id for old in state.returning}
+    return [each for each in state.children if each in needy - gone - {task_id}]
 
 
 def _persons_commit(journal: Journal, name: str) -> str | None:

@@ -5,7 +5,13 @@ from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from coordinator.actions.decisions import decide, lane_of, open_for_decisions, wrong_state
+from coordinator.actions.decisions import (
+    decide,
+    lane_of,
+    open_for_decisions,
+    refuse_while_replayed,
+    wrong_state,
+)
 from coordinator.actions.retry import check_note
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, current_report
@@ -75,10 +81,7 @@ def _still_to_land(journal: Journal, task_id: str, deed: str) -> TaskRecord:
     _unless_landed(journal, task_id)
     if (record := read_record(journal.layout, child)).skipped:
         raise wrong_state(journal, task_id, f"a child that is still to land can be {deed}")
-    if record.is_reopened and any(old.task_id == task_id for old in journal.state.reopened):
-        detail = f"{task_id} has landed before, and its commit is about to land again with no agent."
-        action = f"Once it has: laneway revise {journal.layout.slug} {task_id} --note 'TEXT'"
-        raise Refusal(Reason.INVALID_REQUEST, detail, action)
+    refuse_while_replayed(journal, record)
     return record
 
 

@@ -46,7 +46,7 @@ def _report(repository: Repository, layout: Layout, state: BatchState, is_runnin
         and (branch := _branch_with_work(repository, layout, state))
     ):
         return _with_note(report, f"{layout.branch} has been deleted. Its work is in {branch}.")
-    if tip != state.head and not (state.is_to_be_synced or state.rewinding):
+    if tip != state.head and not (state.next_base or state.rewinding):
         try:
             report = _with_new_commits(repository, layout, state, tip, is_running)
         except LineageBroken as error:

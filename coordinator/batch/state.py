@@ -112,9 +112,9 @@ class BatchState:
         return {name for each in self.rebuilds for name in (each.dropped, each.revised) if name}
 
     @property
-    def is_to_be_synced(self) -> bool:
-        """If so, the next run takes the branch as it finds it, whoever has rewritten it."""
-        return any(each.onto for each in self.rebuilds)
+    def next_base(self) -> str | None:
+        """What a pending `sync` names. The run then takes the branch as it is, whoever has rewritten it."""
+        return next((each.onto for each in reversed(self.rebuilds) if each.onto), None)
 
     @property
     def is_rebuilding(self) -> bool:

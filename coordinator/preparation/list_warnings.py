@@ -22,7 +22,7 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
         )
     if not plan.task_list:
         return
-    onto = next((each.onto for each in reversed(recorded.rebuilds) if each.onto), None)
+    onto = recorded.next_base
     commit = onto or (prepared.head if prepared.starts_at_head else prepared.tip or prepared.base)
     data, task_list = prepared.repository.read_file(commit, plan.task_list) or b"", TaskList("")
     with suppress(NoTaskList):

@@ -90,7 +90,8 @@ def warnings_after(prepared: PreparedRun) -> list[str]:
 
 def _uncommitted_rules(prepared: PreparedRun) -> Iterator[str]:
     """A file of rules that was never committed would otherwise seem to be in force."""
-    repository, base = prepared.repository, prepared.base
+    repository = prepared.repository
+    base = (prepared.recorded and prepared.recorded.next_base) or prepared.base
     for name in (FLOORS_FILE, NO_TOUCH_FILE):
         path = repository.root / name
         if path.is_file() and path.read_bytes().split() != (repository.read_file(base, name) or b"").split():

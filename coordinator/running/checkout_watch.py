@@ -1,6 +1,6 @@
 """Telling the user what changed during a run in their checkout, and in what it shares with the lanes."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
@@ -20,16 +20,21 @@ _DURING_RUN = "during the run, by you or by an agent"
 
 
 @asynccontextmanager
-async def watching_checkout(journal: Journal, repository: Repository) -> AsyncIterator[None]:
-    """Warns when the block ends, however it ends. If the repository has moved, raises `RepositoryMoved`."""
+async def watching_checkout(journal: Journal, repository: Repository, digest: str) -> AsyncIterator[None]:
+    """Warns when the block ends, however it ends. If the repository has moved, raises `RepositoryMoved`.
+
+    `digest` is that of the plan with which the run began. An edit that a person has applied since is no news.
+    """
     before = await run_sync(_Baseline.take, repository, journal.layout)
     try:
         yield
     finally:
         repository.require_in_place()  # It is the cause of whatever else went wrong.
         with trio.CancelScope(shield=True):
+            state = journal.state
+            files = before.file_changes(but=state.plan.sources if state.digest != digest else ())
             try:
-                for changes in (before.stash_changes(), before.setting_changes(), before.file_changes()):
+                for changes in (before.stash_changes(), before.setting_changes(), files):
                     journal.append(*map(Warned, await run_sync(list, changes)))
             except (GitError, OSError) as error:
                 journal.append(
@@ -73,6 +78,7 @@ class _Baseline:
         if changed:
             yield f"The repository's git config was changed {_DURING_RUN}: {listed(changed)}"
 
-    def file_changes(self) -> Iterator[str]:
-        if changed := user_checkout.changed_between(self.files, user_checkout.stamps(self.repository)):
+    def file_changes(self, but: Collection[str]) -> Iterator[str]:
+        found = user_checkout.changed_between(self.files, user_checkout.stamps(self.repository))
+        if changed := [path for path in found if path not in but]:
             yield f"Files in your checkout changed {_DURING_RUN}: {listed(changed)}"

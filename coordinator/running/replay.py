@@ -4,7 +4,7 @@ An old commit is blamed only once nothing that stood before it is still to come,
 Then its task goes back to its lane, like any other that the guard turns down.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from itertools import takewhile
 
@@ -12,6 +12,7 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch.events import ChildFound, CommitCarried, OldCommit, RunEnded
+from coordinator.batch.layout import Layout
 from coordinator.batch.state import RUNNING, Child, ChildState
 from coordinator.batch.tasks import states_of
 from coordinator.plan import Task, run_command
@@ -108,14 +109,14 @@ class Replay:
 
     def _still_to_come(self, old: OldCommit) -> list[OldCommit]:
         """Of those that stood before `old`. What waits for a person may never come."""
+        return self._before(old, (None, ChildState.PENDING, *RUNNING))
+
+    def _before(self, old: OldCommit, wanted: Collection[ChildState | None]) -> list[OldCommit]:
+        """Those that stood before `old`, by their tasks' states. A person's commit has None."""
         state = self.tasks.journal.state
         before = list(takewhile(lambda each: each is not old, state.reopened))
         states = states_of(state, self.tasks.records) if before else {}
-        return [
-            each
-            for each in before
-            if not each.task_id or states[each.task_id] in (ChildState.PENDING, *RUNNING)
-        ]
+        return [each for each in before if states.get(each.task_id or "") in wanted]
 
     async def _await_what_it_needs(self, old: OldCommit) -> None:
         """Its dependencies, and room in the train. A person's commit rides no train, and waits for all."""
@@ -217,7 +218,8 @@ class Replay:
         if fault and self._still_to_come(first):
             self._failed.add(first.commit)
         elif fault:
-            self.not_carried = _not_carried(journal.layout.slug, journal.layout.branch, commit, fault)
+            parked = [each.task_id or "" for each in self._before(first, [ChildState.NEEDS_HUMAN])]
+            self.not_carried = _not_carried(journal.layout, commit, fault, parked)
         else:
             await guard.branch.wait_until_free()
             if tip == head or await guard.branch.fast_forward(head, tip):
@@ -239,12 +241,18 @@ def _meets(paths: tuple[str, ...], commits: list[OldCommit]) -> bool:
     return not set(paths).isdisjoint(path for each in commits for path in each.paths)
 
 
-def _not_carried(slug: str, branch: str, commit: Commit, fault: str) -> RunEnded:
+def _not_carried(layout: Layout, commit: Commit, fault: str, parked: list[str]) -> RunEnded:
+    slug, branch = layout.slug, layout.branch
     name, subject = commit.id[:12], one_line(commit.message.partition("\n")[0], 60)
     command = f"git cherry-pick {'-m1 ' if len(commit.parents) > 1 else ''}{name}"
     action = (
         f"Pick it yourself (`git switch {branch}`, `{command}`, `git switch -`), or leave it out"
         f" with `laneway drop {slug} {name}`. Then run `{run_command(slug)}`."
     )
+    if parked:
+        action = (
+            f"It may need the parked tasks that stood before it: {listed(parked)}. Get those landed, or"
+            f" skip them, as `laneway status {slug}` says. The next run tries the commit again."
+        )
     detail = f'On the rebuilt branch, a person\'s commit {name} ("{subject}") {fault}'
     return RunEnded(State.NEEDS_HUMAN, Reason.COMMIT_NOT_CARRIED, detail, action)

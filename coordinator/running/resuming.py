@@ -77,7 +77,7 @@ async def reconcile(journal: JournalWriter, prepared: PreparedRun, repository: R
     try:
         steps = await run_sync(trace, repository, batch, state.head, tip)
     except LineageBroken:
-        if not state.is_to_be_synced:
+        if not state.next_base:
             raise
     check_landed_unchanged(prepared, landed_in(steps))
     journal.append(*(step.landing if isinstance(step, Audited) else step for step in steps))

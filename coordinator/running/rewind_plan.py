@@ -29,7 +29,7 @@ class RewindPlanner:
         """The branch differs from the journal's head if a person has rewritten it, and asked to sync."""
         state, line, tip = self.state, self.state.line, self.repository.resolve(self.batch.ref)
         syncs = [each for each in state.rebuilds if each.onto]
-        base = syncs[-1].onto or "" if syncs else state.base_head
+        base = state.next_base or state.base_head
         base_ref = next((each.onto_ref for each in reversed(syncs) if each.onto_ref), state.base_ref)
         kept = self._kept(restyle=bool(syncs)) if (base, tip) == (state.base_head, state.head) else 0
         head = line[kept - 1].commit if kept else base

@@ -74,7 +74,7 @@ class Rewinder:
             try:
                 await self.guard.head()
             except LineageBroken:
-                if not journal.state.is_to_be_synced:
+                if not journal.state.next_base:
                     raise
             await journal.flush()
             rewind = await self._prepare(copy(journal.state))

@@ -177,7 +177,7 @@ class _Run:
 
     async def _watched_work(self) -> RunEnded:
         await run_sync(remove_leftover_checkouts, self.context.repository, self.prepared.layout)
-        async with watching_checkout(self.journal, self.context.repository):
+        async with watching_checkout(self.journal, self.context.repository, self.prepared.digest):
             return await self._work()
 
     async def _work(self) -> RunEnded:

@@ -36,7 +36,7 @@ from lanes.lane import Lane, Recorder
 from lanes.objections import rules_have_changed, unapproved_risk
 from lanes.pause import SlotReleased
 from lanes.roster import Roster
-from lanes.text import listed
+from lanes.text import listed, one_line
 from lanes.workspaces.context import Context
 
 # What an agent can do to its own lane. Any other error of the system would hit the next child too.
@@ -137,6 +137,8 @@ class TaskRunner:
             if self._is_out_of_turn(child):
                 self.enter(store.record, Step.WAITING)
                 raise SlotReleased
+            if store.record.is_unrevised and not store.record.as_is:
+                self.journal.append(Warned(_unrevised(store.record)))
             delivery = Delivery.of(store.record, self._policy)
             self.enter(store.record, Step.GUARD)
             if not is_alone:
@@ -244,6 +246,12 @@ class TaskRunner:
 
     def enter(self, record: TaskRecord, step: Step) -> None:
         self.journal.append(StepEntered(record.intent.task_id, step, record.attempts))
+
+
+def _unrevised(record: TaskRecord) -> str:
+    """It is no failure: the note may be about its commit message, or need no change after all."""
+    said = f" It said: {one_line(record.remark, 400)}" if record.remark else ""
+    return f"{record.intent.task_id} was sent back to be revised, and its agent changed no file.{said}"
 
 
 def _needs_its_paths_alone(record: TaskRecord) -> bool:

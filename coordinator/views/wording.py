@@ -47,7 +47,8 @@ def dollars(cost: float | None) -> str:
 
 def grown_or_merged(report: Report) -> list[ChildReport]:
     """Those that grew come first, since the plan did not say that. Then those with most merged paths."""
-    found = (child for child in report.children if child.grown or child.merged)
+    kept = (child for child in report.children if child.state is not ChildState.SKIPPED)
+    found = (child for child in kept if child.grown or child.merged)
     return sorted(found, key=lambda child: (not child.grown, -len(child.merged)))
 
 

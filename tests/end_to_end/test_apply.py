@@ -27,7 +27,9 @@ def test_apply_disturbs_only_the_children_whose_tasks_changed(project):
     project.raise_flag("go")
     ran = project.finish(runner)
     assert (ran.status, list(ran.outcomes), project.starts("same")) == (0, ["same", "edited", "new"], 1)
-    assert project.read("edited.txt").split() == ["old", "teal"]
+    assert (
+        project.read("edited.txt").split() == ["old", "teal"] and "Files in your checkout" not in ran.stderr
+    )
     assert project.laneway("report", "--format", "markdown").status == 0
     assert project.run(yes=False).status == 0
 

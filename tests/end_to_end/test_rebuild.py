@@ -171,8 +171,45 @@ def test_a_commit_that_needs_a_revised_one_waits_for_it_and_is_not_blamed(projec
     landed(project, recheck=recheck)
     ran = rebuild(project, "revise", "a", "--note", "In teal.")
     assert (ran.status, project.read("a.txt").split(), starts(project)) == (0, ["done", "teal"], "211")
-    assert sorted(project.landed()) == ["a", "b", "c"]
+    assert sorted(project.landed()) == ["a", "b", "c"] and "changed no file" not in ran.stderr
     assert_verifies(project)
+
+
+def test_a_revision_that_changes_nothing_does_not_land_in_silence(project):
+    landed(project, "ab")
+    project.commit({"news.txt": "news\n"})
+    project.laneway("sync")
+    ran = rebuild(project, "revise", "a", "--note", "In a colour that its agent does not know.")
+    assert (ran.status, starts(project)) == (0, "21")
+    report = project.laneway("report", "--format", "markdown").stdout
+    assert report.count("changed no file") == report.count("a was sent back to be revised") == 1
+
+
+@extended
+def test_while_a_revision_is_parked_no_advice_loses_what_stood_on_it(project):
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    landed(project, "ab")
+    project.commit_to_batch({"a.txt": "mine\n"})
+    project.script("a", 'echo "Which?" > "$LANEWAY_QUESTION_FILE"')
+    ran = rebuild(project, "revise", "a", "--note", "Again.")
+    assert ran.ending == (3, "commit_not_carried") and "before it: a." in ran.json["recovery_action"]
+    assert "had landed: b" in project.laneway("drop", "a", "--json").json["recovery_action"]
+    assert "about to land again" in project.laneway("revise", "b", "--note", "Too.").stderr
+    project.script("a", "true")
+    project.laneway("retry", "a", "--note", "That.")
+    assert (project.run().status, project.read("a.txt"), project.starts("b")) == (0, "mine", 1)
+
+
+@extended
+def test_a_floor_that_sync_brings_needs_an_approval_and_no_agent(project):
+    landed(project, "a", reviewer_command="echo '{\"findings\": []}'")
+    floor = '{"contract": "assurance_kernel/risk_floor/v1", "critical": {"paths": ["a.txt"]}}'
+    project.commit({".imm/risk-floor.json": floor})
+    ran = rebuild(project, "sync")
+    assert ran.outcomes == {"a": "critical_risk"} and "not in force" not in ran.stderr
+    project.laneway("approve", "a")
+    assert (project.run().status, starts(project)) == (0, "1")
 
 
 @extended

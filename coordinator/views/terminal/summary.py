@@ -195,7 +195,7 @@ def _ending(report: Report, history: History, offer_pr: bool) -> Iterator[Line]:
         yield from wrapped(_fact("hint", saving), _WIDTH, 8)
     if cost := history.cost_of_conflicts():
         yield _fact("extra", cost)
-    if report.behind and not history.state.is_to_be_synced:
+    if report.behind and not history.state.next_base:
         moved = f"{report.base_ref} has {count(report.behind, 'new commit')}"
         yield _fact("base", f"{one_line(moved)}: laneway sync {slug} --run")
     if report.state is State.RUNNING:
