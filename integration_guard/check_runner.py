@@ -38,10 +38,11 @@ class CheckRunner:
         *,
         force: bool = False,
         cold: bool = False,
+        is_probe: bool = False,
     ) -> Verdict:
         """Run a check, and once more if it fails. With `force`, an earlier pass does not count.
 
-        With `cold`, no kept cache has a part in the verdict.
+        With `cold`, no kept cache has a part in the verdict. Nor has one in a failure, unless `is_probe`.
         """
         checker = (cold and self._cold) or self._checker
         if checker is self._checker and not force and self._passes.get(commit, {}).get(descriptor):
@@ -50,7 +51,8 @@ class CheckRunner:
         name += "" if checker is self._checker else "-cold"
         first = verdict = await checker.check(commit, descriptor, self._logs / f"{name}.log")
         if not first.passed:
-            verdict = await checker.check(commit, descriptor, self._logs / f"{name}-again.log")
+            again = checker if is_probe else self._cold or checker
+            verdict = await again.check(commit, descriptor, self._logs / f"{name}-again.log")
         self._passes.setdefault(commit, {})[descriptor] = verdict.passed
         flaky = verdict.passed and not first.passed
         log = first.log if flaky else verdict.log
@@ -89,7 +91,7 @@ class CheckRunner:
         good, bad = -1, len(commits) - 1
         while bad - good > 1:
             middle = (good + bad) // 2
-            if (await self.run_check(commits[middle], check, task_id, cold=cold)).passed:
+            if (await self.run_check(commits[middle], check, task_id, cold=cold, is_probe=True)).passed:
                 good = middle
             else:
                 bad = middle

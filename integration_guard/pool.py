@@ -1,6 +1,7 @@
 """The pool of clean checkouts: `(commit, descriptor) → verdict` on this machine."""
 
 import secrets
+from collections import defaultdict
 from collections.abc import AsyncIterator, Collection
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -55,6 +56,13 @@ class _Checkout:
     """The checks since the last scan."""
     may_go_on: bool = False
     """They are expected to have left nothing, so another light check may follow without a scan."""
+    failures: defaultdict[Descriptor, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The commits on which each check has failed here since it last passed."""
+
+    @property
+    def may_be_stale(self) -> bool:
+        """A cache that has gone bad fails a check on one commit after another."""
+        return any(len(commits) > 1 for commits in self.failures.values())
 
     def scan(self) -> _Series:
         """End the series, and delete what it added, if that is all it did. Blocking."""
@@ -144,6 +152,10 @@ class Pool:
         async with self._leases.borrow(commit) as slot:
             verdict = await self._run(slot, commit, descriptor, log, may_follow=is_light)
             series = (checkout := self._checkouts[slot]).series
+            if verdict.passed:
+                checkout.failures.pop(descriptor, None)
+            else:
+                checkout.failures[descriptor].add(commit)
             is_first = series.length <= 1
             may_share = is_light and verdict.is_quick_pass and self._leases.is_wanted(slot)
             if not (may_share and checkout.put_off_scan()):
@@ -241,8 +253,9 @@ class Pool:
         file_times.invalidate()
         checkout.environment = None
         is_clean = is_intact and not checkout.prepared_files
-        if self._is_cold and checkout.commit not in (None, commit):
+        if (self._is_cold or checkout.may_be_stale) and checkout.commit not in (None, commit):
             workspace.caches.delete()
+            checkout.failures.clear()
         if not is_same:
             checkout.commit, checkout.prepared, checkout.prepared_files = commit, None, ()
         workspace.restore(commit, checkout.prepared_files, is_clean=is_clean)

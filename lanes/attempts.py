@@ -197,7 +197,7 @@ class Attempts:
         on_check = partial(self._enter, Step.QA)
         # A build from nothing for each task would undo `keep`. But a stale cache can make a check pass.
         if self.warm and objections.unproven_paths(self.record, self.lane.policy):
-            async with self.warm(self.record.files.base) as checkout:
+            async with self.warm(self.record.files.commit) as checkout:
                 if not await prove(self.lane, checkout, self._logs, on_check, is_warm=True):
                     return None
         return await prove(self.lane, self.cold, self._logs, on_check)

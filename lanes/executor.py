@@ -61,6 +61,7 @@ async def execute(
         subjects = recent_subjects(repository, record, lane.policy)
         text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects)
         prompt.write_bytes(text.encode(errors="replace"))
+        workspace.caches.command_starts()
         env, writable = workspace.agent_environment(record.attempts, prompt), outbox.open()
         env["LANEWAY_TASK_ID"] = task_id
         env["LANEWAY_QUESTION_FILE"] = str(writable / _QUESTION_FILE)
@@ -80,6 +81,8 @@ async def execute(
     try:
         outcome = await _in_own_session(agent, workspace.context.supervisor, assignment, store)
         hosts.notify(Spent(task_id, outcome.usage, agent.name))
+        if workspace.caches.are_kept and outcome.ending is not Ending.TIMED_OUT:
+            await run_sync(workspace.caches.command_has_succeeded)
         finished = outcome.ending is Ending.DONE and not await outbox.collect()
         await _keep_message(store, outbox)
         await store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))

@@ -211,6 +211,7 @@ class Lane:
 
         def look() -> list[Event]:
             self.workspace.list_ignored_files()
+            self.workspace.caches.renew_times(self.store.record.files.paths)
             if file_times is not None:
                 file_times.take()
             return [events.Disturbed()]

@@ -43,10 +43,11 @@ async def prove(
         return await checker.check(commit, check, written[-1])
 
     for check in record.intent.descriptors:
-        reason = _why_no_proof(await run(commit, check), "passed.")
-        # What a stale cache breaks, it breaks with the change too.
-        if not reason and is_warm and not (await run(record.files.commit, check)).passed:
+        reason = None
+        # What a stale cache breaks, it breaks with the change too. And only a pass fills the caches.
+        if is_warm and not (await run(record.files.commit, check)).passed:
             reason = "fails with the change too."
+        reason = reason or _why_no_proof(await run(commit, check), "passed.")
         reason = reason or _why_no_proof(await run(commit, check), "failed once and then passed, by chance.")
         if not reason:
             proven = Proven(digest(check), digest(paths))

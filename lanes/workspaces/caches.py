@@ -11,6 +11,7 @@ from contextlib import suppress
 from kernel.scope import Scope
 from lanes.git.files import beneath, delete_tree, folders_of, is_real_folder
 from lanes.git.objects import SUBMODULE, SYMLINK
+from lanes.git.program import nul_joined
 from lanes.git.worktree import Worktree
 from lanes.workspaces.setup import is_project_bytecode
 
@@ -54,11 +55,18 @@ class Caches:
     def command_starts(self) -> None:
         if self.are_kept:
             self._delete_unfinished()
-            self._started.touch()
+            self._started.write_bytes(nul_joined(self.find()))
 
-    def command_has_finished(self) -> None:
-        """Not for one that was cut short: it may have left half a file, which is newer than its source."""
+    def command_has_succeeded(self) -> None:
+        """Otherwise what it wrote to them goes. It may be half a file, which is newer than its source."""
         self._started.unlink(missing_ok=True)
+
+    def renew_times(self, changed: Iterable[str]) -> None:
+        """A file that was moved or unpacked into its place has an old time, and would not be built."""
+        for name in changed if self.are_kept else ():
+            with suppress(FileNotFoundError, NotADirectoryError):
+                if (status := (self._worktree.path / name).lstat()).st_mtime_ns < status.st_ctime_ns:
+                    self._worktree.touch(name)
 
     def prepare_for(self, commit: str) -> None:
         """Call it before `commit` is checked out, so that no cache looks newer than what changes."""
@@ -98,6 +106,9 @@ class Caches:
     def _delete_unfinished(self) -> None:
         if self._started.exists():
             since = self._started.stat().st_mtime_ns
+            # A new cache goes whole, since what was linked or unpacked into it has old times.
+            for name in self.find().difference(os.fsdecode(self._started.read_bytes()).split("\0")):
+                delete_tree(self._worktree.path / name)
             self.find()
             self._worktree.delete([name for name, written in self._times() if written >= since])
             self._started.unlink()

@@ -146,8 +146,8 @@ class Workspace:
         if self.caches.are_kept:
             await run_sync(self.caches.command_starts)
         ended = await self.context.supervisor.run(job)
-        if self.caches.are_kept and ended.status is not None and 0 <= ended.status != _KILLED:
-            await run_sync(self.caches.command_has_finished)
+        if self.caches.are_kept and ended.status == 0:
+            await run_sync(self.caches.command_has_succeeded)
         is_too_long = command.max_output_bytes is not None and ended.output_bytes > command.max_output_bytes
         if ended.status == 0 and not is_too_long:
             return Verdict(True, seconds=ended.seconds, log=str(log))

@@ -51,6 +51,41 @@ def test_in_a_second_batch_only_the_final_sweep_builds_from_nothing(cached, flag
     assert len(cached.git("worktree", "list").splitlines()) == 1
 
 
+@pytest.mark.parametrize("where", ["guard_checks", pytest.param("final_checks", marks=pytest.mark.extended)])
+def test_no_second_try_passes_on_what_the_first_left_half_made(cached, where):
+    build = "test ! -e a.txt -o -e cache/out || { mkdir -p cache; touch cache/out; false; }"
+    cached.configure(keep=["cache/"], repair_rounds=0, **{where: [build]})
+    cached.add("a")
+    ran = cached.run()
+    assert (ran.status, "flaky" in ran.stderr) == (3, False)
+    assert cached.landed() == ([] if where == "guard_checks" else ["a"])
+
+
+def test_a_stale_cache_turns_no_sound_commit_down(cached):
+    build = "if test -e a.txt; then test ! -e cache/deps; else mkdir -p cache; touch cache/deps; fi"
+    cached.configure(keep=["cache/"], guard_checks=[build], check_jobs=1)
+    cached.add("a")
+    assert (cached.run().status, cached.starts("a")) == (0, 1)
+
+
+@pytest.mark.extended
+def test_a_file_that_the_agent_moved_is_newer_than_its_lanes_cache(cached):
+    moves = "touch -t 199001010000 old; mkdir cache; touch -t 200001010000 cache/out; mv old a.txt"
+    cached.add("a", moves, checks=["test ! -e cache/out || test a.txt -nt cache/out"])
+    assert cached.run("--qa-failure-limit", 1).status == 0
+
+
+@pytest.mark.extended
+def test_what_a_killed_agent_left_in_a_cache_fails_no_check(cached):
+    builds = "raised building || { mkdir cache; touch cache/half; raise building; wait_for never; }"
+    cached.add("a", f"{builds}; touch a.txt", checks=["test ! -e cache/half"])
+    runner = cached.spawn()
+    cached.wait_for("building")
+    runner.kill()
+    cached.finish(runner)
+    assert cached.run("--qa-failure-limit", 1).status == 0
+
+
 @pytest.mark.extended
 def test_another_batch_takes_no_lane_with_later_work_and_loses_none_that_it_took(cached):
     cached.add("a", agent="echo a > a.txt")

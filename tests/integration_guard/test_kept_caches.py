@@ -77,17 +77,26 @@ async def test_a_cold_pool_starts_each_commit_without_caches_and_with_what_setup
         assert await desk.output("ls built", desk.commit({"more": "x"})) == "configured\n"
 
 
-async def test_what_a_check_wrote_before_it_was_cut_short_is_not_kept(project):
+async def test_what_a_check_wrote_before_it_failed_or_was_cut_short_is_not_kept(project):
     async with open_run(project) as desk:
-        await desk.output(BUILD)
+        assert not (await desk.verdict(f"{BUILD}; false")).passed
+        assert await desk.output(BUILD) == "cold\n"
         async with trio.open_nursery() as nursery:
             nursery.start_soon(desk.verdict, project.shell("touch built/half; raise writing; wait_for never"))
             await trio.to_thread.run_sync(project.wait_for, "writing")
             nursery.cancel_scope.cancel()
         assert await desk.output("ls built") == "x\n"
         assert not (await desk.verdict("touch built/half; kill -KILL $$")).passed
-        assert not (await desk.verdict("touch built/whole; false")).passed
-        assert await desk.output("ls built") == "whole\nx\n"
+        assert not (await desk.verdict("touch built/half; false")).passed
+        assert await desk.output("ls built") == "x\n"
+
+
+async def test_a_cache_that_fails_a_check_on_one_commit_after_another_goes(project):
+    async with open_run(project) as desk:
+        await desk.output(BUILD)
+        commits = [desk.commit({"more": str(number)}) for number in range(3)]
+        verdicts = [await desk.verdict("test ! -e built", each) for each in commits]
+    assert [each.passed for each in verdicts] == [False, False, True]
 
 
 async def test_changed_files_are_newer_than_any_cache_by_whole_seconds(project):

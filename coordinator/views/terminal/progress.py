@@ -95,10 +95,9 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
             return Styled(f"offered lane refused: {detail}", Tone.WARNING)
         case events.ChildFound(_, commit):
             return Styled(f"needs no commit: {commit[:12]} has its change already", Tone.GOOD)
-        case events.RewindStarted(old_head, head, reopened=reopened):
-            again = f"{count(len(reopened), 'commit')} taken off"
+        case events.RewindStarted(old_head, head):
             was = f"; it was at {old_head[:12]}" if old_head else ""
-            return Styled(f"rebuilding on {head[:12]}, with {again}{was}")
+            return Styled(f"rebuilding on {head[:12]}{was}")
         case events.TasksHeld(task_ids) if task_ids:
             text = f"the plan's file has changed; these wait for `laneway apply`: {listed(task_ids)}"
             return Styled(text, Tone.WARNING)
