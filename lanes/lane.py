@@ -21,6 +21,7 @@ from lanes.git.merge import has_conflict_markers, merge_onto
 from lanes.git.objects import SUBMODULE, diff, is_regular
 from lanes.git.repository import Repository
 from lanes.git.submodules import declared, has_unpublished
+from lanes.git.worktree import Worktree
 from lanes.objections import weakens
 from lanes.processes.ports import Reservation
 from lanes.steward import Place, find_filled, provision
@@ -91,6 +92,29 @@ def restore_unopened(repository: Repository, place: Place, record: TaskRecord) -
             message = f"lane({record.intent.task_id}): the files that a killed run left\n"
             place.pin(repository, repository.commit_unchecked(tree, files.base, message), "before-restore")
     worktree.point_at(files.commit, place.branch)
+
+
+def take_snapshot(
+    worktree: Worktree, own: SetupFiles, place: Place, record: TaskRecord, policy: Policy
+) -> list[Event]:
+    """Commit the lane's files to its branch. Returns what `record` does not know of them. Blocking."""
+    snapshot, repository = record.files, worktree.repository
+    tree = worktree.snapshot(snapshot.base, own.kept)
+    # An agent may have moved the branch off the last snapshot, and git pruned that since.
+    if tree != snapshot.tree or (snapshot.changes and not repository.resolve(snapshot.commit)):
+        snapshot = _commit(repository, record, snapshot.base, tree)
+    worktree.set_head(snapshot.commit, place.branch)
+    guarded = (change for change in snapshot.changes if policy.is_protected(change.path))
+    protected = tuple(change for change in guarded if weakens(repository.objects, change))
+    is_known = (snapshot, protected) == (record.snapshot, record.protected)
+    return [] if is_known else [events.Snapshotted(snapshot, protected)]
+
+
+def _commit(repository: Repository, record: TaskRecord, base: str, tree: str) -> Snapshot:
+    changes = diff(repository.objects, repository.objects.tree_of(base), tree)
+    message = f"lane({record.intent.task_id}): the files after attempt {record.attempts}\n"
+    commit = repository.commit_unchecked(tree, base, message) if changes else base
+    return Snapshot(base, commit, tree, changes)
 
 
 @dataclass(frozen=True)
@@ -240,7 +264,7 @@ class Lane:
 
         def move() -> list[Event]:
             merged = merge_onto(repository, record.files, head, union=self.policy.is_union)
-            moved = self._commit(head, merged.tree)
+            moved = _commit(repository, record, head, merged.tree)
             self.place.pin(repository, record.files.commit, "before-move")
             self.place.pin(repository, moved.commit, "after-move")
             self.workspace.list_ignored_files()
@@ -257,28 +281,15 @@ class Lane:
         await self._restore()
 
     def _take_snapshot(self) -> list[Event]:
-        worktree, record = self.workspace.worktree, self.store.record
-        snapshot = record.files
-        tree = worktree.snapshot(snapshot.base, self.workspace.setup_files.kept)
-        # An agent may have moved the branch off the last snapshot, and git pruned that since.
-        if tree != snapshot.tree or (snapshot.changes and not worktree.repository.resolve(snapshot.commit)):
-            snapshot = self._commit(snapshot.base, tree)
-        worktree.set_head(snapshot.commit, self.place.branch)
-        guarded = (change for change in snapshot.changes if self.policy.is_protected(change.path))
-        protected = tuple(change for change in guarded if weakens(worktree.repository.objects, change))
-        is_known = (snapshot, protected) == (record.snapshot, record.protected)
-        return [] if is_known else [events.Snapshotted(snapshot, protected)]
+        workspace = self.workspace
+        return take_snapshot(
+            workspace.worktree, workspace.setup_files, self.place, self.store.record, self.policy
+        )
 
     def _pin_unrecorded_changes(self) -> None:
         """Keep what differs from the snapshot. A check probably left it, but it may be a person's work."""
         worktree, known = self.workspace.worktree, self.store.record.files
         tree = worktree.snapshot(known.base, self.workspace.setup_files.kept)
         if tree != known.tree:
-            self.place.pin(worktree.repository, self._commit(known.base, tree).commit, "before-restore")
-
-    def _commit(self, base: str, tree: str) -> Snapshot:
-        repository, record = self.workspace.context.repository, self.store.record
-        changes = diff(repository.objects, repository.objects.tree_of(base), tree)
-        message = f"lane({record.intent.task_id}): the files after attempt {record.attempts}\n"
-        commit = repository.commit_unchecked(tree, base, message) if changes else base
-        return Snapshot(base, commit, tree, changes)
+            found = _commit(worktree.repository, self.store.record, known.base, tree)
+            self.place.pin(worktree.repository, found.commit, "before-restore")

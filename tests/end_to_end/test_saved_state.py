@@ -95,3 +95,13 @@ def test_what_cannot_be_restored_is_refused_with_its_cause(project, forge):
     project.git("branch", BRANCH)
     assert "git branch -m" in project.laneway("state restore", file).stderr
     assert not project.state.exists()
+
+
+def test_what_a_killed_agent_had_written_moves_too(project, forge):
+    project.add("a", "raised half || { echo half > a.txt; raise half; wait_for never; }; echo rest >> a.txt")
+    runner = project.spawn()
+    project.wait_for("half")
+    runner.kill()
+    project.finish(runner)
+    assert move(project, forge).status == 0
+    assert (project.run().status, project.read("a.txt")) == (0, "half\nrest")
