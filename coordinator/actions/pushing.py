@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import quote
 
-from coordinator.batch.events import Event
+from coordinator.batch.events import Event, RewindStarted
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import BatchState
 from coordinator.plan import run_command
@@ -28,7 +28,9 @@ class FormerHeads:
 
     commits: set[str] = field(default_factory=set)
 
-    def on_event(self, _: Entry[Event], state: BatchState) -> None:
+    def on_event(self, entry: Entry[Event], state: BatchState) -> None:
+        if isinstance(entry.event, RewindStarted) and entry.event.old_head:
+            self.commits.add(entry.event.old_head)  # `sync` has taken it in, whoever wrote it.
         if state.line:
             self.commits.add(state.head)
 
@@ -121,7 +123,9 @@ def _someone_pushed(lease: Lease, theirs: str, ours: str) -> Refusal:
     remote, pushed = lease.remote.name, repository.resolve(lease.pin("pushed"))
     new = repository.log("--first-parent", theirs, *(f"^{each}" for each in (ours, pushed) if each))
     lines = [f"Someone else has moved {branch} on {remote} to {theirs[:12]}, so nothing was pushed."]
-    for each in new[-_MOST_SHOWN:]:
+    lacking = [] if new else repository.log("--first-parent", pushed or ours, f"^{theirs}")
+    lines += [] if new else ["They took commits off it:"]
+    for each in (new or lacking)[-_MOST_SHOWN:]:
         subject = each.message.partition("\n")[0]
         lines.append(f"  {each.id[:12]} {one_line(subject, 80)}")
     again = f"laneway pr {slug}" + ("" if remote == "origin" else f" --remote {shlex.quote(remote)}")
@@ -129,7 +133,6 @@ def _someone_pushed(lease: Lease, theirs: str, ours: str) -> Refusal:
     follow, sync = f"`git branch -f {branch} {theirs[:12]}`", f"`laneway sync {slug} --run`"
     picks = " ".join(each.id[:12] for each in new if len(each.parents) == 1)
     if not new:
-        lines.append("They took commits off it.")
         action = f"Take those tasks out with `laneway drop`, or push them again with {overwrite}."
     elif lease.can_follow(theirs, ours):
         action = f"Take their commits in with {follow} and {run}. Then run `{again}`."

@@ -21,6 +21,7 @@ from coordinator.preparation.prepared_run import prepare_run
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from integration_guard.events import HeadAdopted
+from kernel.record import TaskRecord
 from lanes.git.repository import Repository
 from lanes.text import listed, one_line
 
@@ -59,6 +60,8 @@ def drop(slug: str, task_id: str, *, with_dependents: bool = False, cwd: Path | 
         state = journal.state
         if task_id not in state.children and (commit := _persons_commit(journal, task_id)):
             return _ask(journal, RebuildAsked(dropped=commit))
+        if (record := _taken_off(journal, task_id)) and record.skipped:
+            return current_report(journal)  # The same command again, as after a kill.
         landed, skip = _landed_dependents(state, task_id), f"laneway skip {slug} {task_id}"
         if landed:
             skip = f"`{skip}` gives it up, and with it these tasks that had landed: {listed(landed, 20)}"
@@ -73,9 +76,11 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
     """Send a landed task back to its executor, with its files and `note`, or with its edited text alone."""
     check_note(note)
     with open_for_decisions(slug, cwd) as journal:
-        if not (child := child_named(journal.state, task_id)).commit:
-            refuse_while_replayed(journal, read_record(journal.layout, child))
-        is_idle = own_state(journal.layout, journal.state, child) in _IDLE
+        is_idle = own_state(journal.layout, journal.state, child_named(journal.state, task_id)) in _IDLE
+        if record := _taken_off(journal, task_id):
+            refuse_while_replayed(journal, record)
+            if not is_idle and note in record.notes[-1:]:
+                return current_report(journal)  # The same command again, as after a kill.
         otherwise = f"retry {slug} {task_id} --note" if is_idle else f"tell {slug} {task_id}"
         _check_has_commit(journal, task_id, f"laneway {otherwise} 'YOUR NOTE'")
         if any(each.dropped == task_id for each in journal.state.rebuilds):
@@ -85,6 +90,12 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
             action = "Pass --note with what to change, or first edit the task in the plan."
             raise Refusal(Reason.INVALID_REQUEST, f"Nothing says how {task_id} is to change.", action)
         return _ask(journal, RebuildAsked(revised=task_id, note=note))
+
+
+def _taken_off(journal: Journal, task_id: str) -> TaskRecord | None:
+    """Its record, if a rebuild has taken it off the branch."""
+    is_off = any(old.task_id == task_id for old in journal.state.reopened)
+    return read_record(journal.layout, journal.state.children[task_id]) if is_off else None
 
 
 def _ask(journal: Journal, request: RebuildAsked) -> Report:
@@ -103,8 +114,7 @@ def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:
         detail = f"{task_id} has no commit on the batch branch: the base has its change."
         raise Refusal(Reason.INVALID_REQUEST, detail, "Add a task to the plan that changes or undoes it.")
     if not child.commit:
-        is_off = any(old.task_id == task_id for old in state.reopened)
-        where = "has been taken off the branch by a rebuild" if is_off else "has not landed"
+        where = "is off the branch since a rebuild" if _taken_off(journal, task_id) else "has not landed"
         detail = f"{task_id} {where}. It is {read_states(journal.layout, state)[task_id]}."
         raise Refusal(Reason.INVALID_REQUEST, detail, otherwise)
 

@@ -78,7 +78,7 @@ def has_work(layout: Layout, state: BatchState) -> bool:
 
 def _no_batch(slug: str, known: list[str]) -> Refusal:
     detail = f"No batch {slug!r} has been started in this repository.{_guess(slug, known)}"
-    action = f"See `laneway status`, or start it with `{run_command(slug)}`."
+    action = f"See `laneway status`, or start or resume it with `{run_command(slug)}`."
     return Refusal(Reason.INVALID_REQUEST, detail, action)
 
 

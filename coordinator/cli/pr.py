@@ -86,9 +86,11 @@ def pr(
     if found.notes and not dry_run:
         _authorize(found, yes, approve_digest)
         found = revise_with(found)
-    if found.revised and (start or not as_json):
+    with open_batch(slug, None) as journal:
+        is_unfinished = start and not dry_run and journal.state.is_rebuilding  # As after a kill.
+    if is_unfinished or (found.revised and (start or not as_json)):
         _forget_tokens(slug)
-        done = f"\nTo be revised: {listed(found.revised)}."
+        done = f"\nTo be revised: {listed(found.revised)}." if found.revised else "\nA rebuild is unfinished."
         return carry_on(status(slug), done, start=start, as_json=as_json)
     if as_json:
         show_json(found)

@@ -7,6 +7,7 @@ from functools import cache
 
 import trio
 
+from coordinator.actions.pushing import FormerHeads, Lease
 from coordinator.actions.rebuild import revise
 from coordinator.actions.retry import MAX_NOTE_LENGTH
 from coordinator.batch.lookup import child_named, open_batch, read_states
@@ -48,12 +49,13 @@ def read_feedback(
     slug: str, remote: str, *, assign: Mapping[str, str], bisect: Mapping[str, str]
 ) -> FeedbackList:
     """Changes no task. For an id, `assign` has a task, and `bisect` a command. Raises `Refusal`."""
-    handled = HandledFeedback()
-    with open_session(slug, remote, handled.on_event) as session:
+    handled, former = HandledFeedback(), FormerHeads()
+    with open_session(slug, remote, handled.on_event, former.on_event) as session:
         pulls, pull = _open_pull(session)
         reader = _Reader(session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled)
         results = ci.results_of(pulls.github, pulls.into.full_name, pull.head.sha)
-        found = [*reader.threads(), *reader.reviews(), *reader.failures(results)]
+        lease = Lease(session.journal.layout, session.remote, former.commits)
+        found = [*reader.threads(), *reader.reviews(), *reader.failures(results, lease)]
         found = _assigned(found, assign, bisect, session.journal.state)
         items, notes = _distribute(session, found, pull.number)
     return FeedbackList(
@@ -138,7 +140,7 @@ class _Reader:
                 item = _from_comment("review", "review", review)
                 yield replace(item, text=text, why_not="it is about the whole pull request")
 
-    def failures(self, results: Sequence[ci.CiResult]) -> Iterator[Feedback]:
+    def failures(self, results: Sequence[ci.CiResult], lease: Lease) -> Iterator[Feedback]:
         head, base = self._pull.head.sha, self._pull.base
         # By name, so that a check that is run again on the same commit is no news.
         by_id: dict[str, list[ci.CiResult]] = {}
@@ -146,11 +148,16 @@ class _Reader:
             if result.outcome == "failed" and (key := feedback_id(head, result.name)) not in self._handled:
                 by_id.setdefault(key, []).append(result)
         on_base = ci.results_of(self._github, self._name, base.sha) if by_id else []
+        ours = lease.remote.repository.resolve(lease.layout.ref)
+        is_foreign = by_id and ours and self._has(head) and not lease.is_known(head, ours)
         for key, same_name in by_id.items():
             name, url = same_name[0].name, same_name[0].url
             output = printable("\n".join(ci.output_of(self._github, self._name, each) for each in same_name))
+            task_ids: list[str] = []
             if any(each.name == name and each.outcome == "failed" for each in on_base):
-                task_ids, why_not = [], f"it fails on {base.ref} too"
+                why_not = f"it fails on {base.ref} too"
+            elif is_foreign:
+                why_not = "it ran on someone else's push: `laneway pr` says how to take that in"
             else:
                 task_ids = authorship.of_output(output) if (authorship := self._authorship(head)) else []
                 why_not = "its output points to no task's change"

@@ -111,7 +111,7 @@ def _open_or_update(
         result = _with_pull(result, "opened", pull)
         if latest and not latest.merged_at:
             warnings.append(f"An earlier pull request of this branch was closed: {latest.html_url}")
-        elif latest and repository.is_ancestor(latest.head.sha, state.head):
+        elif latest and _is_unsynced(session, latest):
             warnings.append(
                 f"Part of it was merged in {latest.html_url}. `laneway sync` takes that part out."
             )
@@ -134,6 +134,12 @@ def _open_or_update(
             " The pull request shows those commits too."
         )
     return replace(result, warnings=tuple(warnings))
+
+
+def _is_unsynced(session: Session, merged: PullRequest) -> bool:
+    """Whether the batch is still on the base that `merged` had, however it was revised since."""
+    base = session.journal.state.base_head
+    return base != merged.head.sha and session.remote.repository.is_ancestor(base, merged.head.sha)
 
 
 def _base_branch(session: Session) -> str | None:

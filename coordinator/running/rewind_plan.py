@@ -43,8 +43,10 @@ class RewindPlanner:
         ]
         gone = {each.task_id for each in found}
         old = [each for each in self._old_commits(kept, base) if each.task_id not in gone]
+        lacking: list[OldCommit] = []
         if tip and tip != state.head:
-            old = self._as_rewritten(old, tip, base)
+            old, lacking = self._as_rewritten(old, tip, base)
+            old += lacking
         old += [each for each in state.reopened if each not in old]
         if base != state.base_head:
             commits = [commit_named(self.repository, each.commit) for each in old]
@@ -53,6 +55,11 @@ class RewindPlanner:
             found += [ChildFound(each.task_id, head, each.commit) for each in had if each.task_id]
             old = [each for each in old if each not in had]
         old = [each for each in old if each.commit not in state.leaving]
+        if back := {each.task_id or "" for each in lacking if each in old} - state.leaving:
+            self.warnings.add(
+                f"The rewritten branch lacked these tasks, and they land again: {listed(sorted(back))}."
+                " `laneway drop` takes one out."
+            )
         return RewindStarted(tip, head, base, base_ref, len(state.rebuilds), kept, tuple(found), tuple(old))
 
     def _kept(self, *, restyle: bool) -> int:
@@ -124,8 +131,10 @@ class RewindPlanner:
                 )
         return commits
 
-    def _as_rewritten(self, old: Sequence[OldCommit], tip: str, base: str) -> list[OldCommit]:
-        """The branch as a person has left it. A task that it lacks is not given up: that takes `drop`."""
+    def _as_rewritten(
+        self, old: Sequence[OldCommit], tip: str, base: str
+    ) -> tuple[list[OldCommit], list[OldCommit]]:
+        """The branch as a person has left it, and the tasks that it lacks. Only `drop` gives those up."""
         tasks, rewritten = {each.task_id: each for each in old if each.task_id}, []
         for commit in self._own_commits(tip, base):
             if commit.committer_email == AGENT_EMAIL:
@@ -137,7 +146,7 @@ class RewindPlanner:
                 rewritten.append(before)
             else:
                 rewritten.append(self._old(commit, before.task_id if before else None))
-        return [*rewritten, *tasks.values()]
+        return rewritten, [*tasks.values()]
 
     def _is_rebased(self, old: OldCommit, new: Commit) -> bool:
         repository, task_list, policy = self.repository, self.state.plan.task_list, self.state.policy

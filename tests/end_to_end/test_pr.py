@@ -197,3 +197,27 @@ def test_each_error_of_github_has_its_next_step(project, forge, landed):
     project.commit({"local.txt": "Not pushed.\n"})
     project.laneway("sync", "--run")
     assert "which main on GitHub lacks" in pr(project).json["warnings"][0]
+
+
+@pytest.mark.extended
+def test_going_on_from_someone_elses_version_ends_in_a_push(project, forge, landed):
+    pr(project)
+    desk = project.folder / "desk"
+    project.git("clone", "--quiet", "--branch", BRANCH, forge.remote, desk)
+    project.git("reset", "--quiet", "--hard", "HEAD^", cwd=desk)
+    identity = "-c", "user.name=Other", "-c", "user.email=other@example.com"
+    project.git(*identity, "commit", "--amend", "--no-edit", cwd=desk)
+    project.git("push", "--quiet", "--force", cwd=desk)
+    for advice in pr(project).json["recovery_action"].split("`")[1:4:2]:
+        ran = project.call(*advice.split())
+    assert ran.status == 0 and "they land again: b." in ran.stderr
+    assert pr(project).json["pull_request"] == "updated"
+
+
+@pytest.mark.extended
+def test_a_revision_of_what_was_merged_meanwhile_is_pushed_with_a_warning(project, forge, landed):
+    pr(project)
+    project.script("b", "echo more >> b.txt")
+    project.laneway("revise", "b", "--note", "More.", "--run")
+    forge.pulls[0].update(state="closed", merged_at="2026-01-01T10:00:00Z")
+    assert "Part of it was merged" in pr(project).json["warnings"][0]

@@ -95,6 +95,7 @@ def test_only_people_who_may_write_are_heard(project, forge):
 @pytest.mark.extended
 def test_what_belongs_to_no_task_is_reported_and_can_be_assigned(project, forge):
     colleague_pushes(project, BRANCH, {"note.txt": "mine\n"})
+    project.git("fetch", "--quiet", "origin", f"{BRANCH}:{BRANCH}")
     forge.thread("note.txt", 1, "Whose is this?")
     forge.thread("list.txt", 1, "An old line.")
     forge.thread("a.txt", None, "The whole file.")
@@ -190,3 +191,23 @@ def test_a_failure_that_names_no_changed_file_is_bisected(project, forge):
         assert verdict in owners(project, "--bisect", f"{failure['id']}={command}")["tests"]
     ran = feedback(project, "--bisect", f"{failure['id']}=test ! -f b.txt", "--yes")
     assert ran.json["revised"] == ["b"] and "fails with it: test ! -f b.txt" in ran.json["notes"]["b"]
+
+
+@pytest.mark.extended
+def test_a_failure_on_a_colleagues_push_waits_until_the_batch_has_that(project, forge):
+    colleague_pushes(project, BRANCH, {"note.txt": "mine\n"})
+    forge.check_run("lint", log=job_log(("make lint", "b.txt:1: too short", 2)))
+    assert "someone else's push" in owners(project)["lint"]
+    project.git("branch", "-f", BRANCH, forge.head)
+    assert (project.run().status, owners(project)) == (0, {"lint": ["b"]})
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("command", ["pr --feedback --yes", "revise a --note Again.", "drop b"])
+def test_the_same_command_finishes_a_rebuild_that_was_cut_short(project, forge, command):
+    forge.thread("a.txt", 1, "Again.")
+    name, *flags = command.split()
+    project.laneway(name, *flags)
+    project.run("--max-children", 0)  # It takes the task off the branch, and starts no agent.
+    ran = project.laneway(name, *flags, "--run", "--json")
+    assert (ran.json["state"], project.starts("a")) == ("completed", 1 if name == "drop" else 2)
