@@ -24,7 +24,7 @@ class Checkers:
     remote: Checker | None = None
     """For the lanes' QA, where that does not run in the lane."""
     cold: Checker | None = None
-    """For the final sweep, if `clean` has build caches. It starts each commit without any."""
+    """For the final sweep and second tries, if `clean` has build caches. Each commit starts with none."""
     warm: OneCheckout | None = None
     """For a proof: one of the checkouts of `clean`, if they have build caches and are on this machine."""
 
