@@ -35,7 +35,7 @@ pytestmark = pytest.mark.preloaded
         ("qa_failure_limit", 1, 5),
         ("repair_rounds", 0, 1),
         ("host_timeout", 60, 600),
-        ("max_children", 0, None),
+        ("max_children", 1, None),
         ("max_cost", 5, 50),
         ("max_time", 60, None),
     ],
@@ -85,6 +85,14 @@ def test_a_resume_says_what_it_weakens_and_forgets_what_is_unset(project):
     assert "setup" in later.recorded_flags and "repair_rounds" not in later.recorded_flags
     unset = prepare_run("work", Settings(unset=("setup",)), project.root)
     assert (unset.settings.setup, unset.is_authorized) == (None, False)
+
+
+@pytest.mark.parametrize(("before", "warns"), [(0, False), (1, True)])
+def test_a_batch_that_was_only_opened_had_no_budget_to_raise(project, before, warns):
+    project.add("a")
+    project.add("b")
+    project.run("--max-children", before)
+    assert ("less strict" in project.run("--max-children", 2).stderr) == warns
 
 
 def test_a_resume_that_widens_growth_is_refused_with_the_cause(project):
