@@ -13,6 +13,7 @@ from lanes.git.program import Git
 from tests.support.browser import open_browser
 from tests.support.chronicle import large_batch
 from tests.support.preloaded import PreloadedProject
+from tests.support.project import BRANCH
 
 HOSTILE = (
     '</pre></title><script>document.title=1</script><img src="x.png"> ]]> ``` | @all #1 [a](b) {{ 7*7 }}'
@@ -114,8 +115,31 @@ def test_a_place_that_cannot_be_written_is_named_and_changes_no_outcome(project)
 
 
 @pytest.mark.preloaded
+def test_it_accounts_for_every_commit_and_for_a_dropped_task(project):
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    project.run()
+    project.commit_to_batch({"mine.txt": "mine"}, HOSTILE)
+    project.commit_to_batch({"more.txt": "more"}, "Add more")
+    project.laneway("drop", "b")
+    assert project.run().status == 0
+    text = project.laneway("report").stdout
+    for markup in (
+        MarkdownIt("commonmark").enable("table").render(text),
+        project.laneway("report", "--format", "html").stdout,
+    ):
+        page = Page(markup)
+        assert "script" not in page.tags and "Add more" in page.text
+        assert all(each[:12] in page.text for each in project.git("rev-list", f"main..{BRANCH}").split())
+    assert len(re.findall(r"^- [0-9a-f]{12}: ", text, re.MULTILINE)) == 2
+    assert re.search(r"`b` \| skipped .*A person gave it up", text)
+
+
+@pytest.mark.preloaded
 def test_a_batch_whose_commits_are_gone_is_still_reported(project):
     project.add("a")
+    project.run()
+    project.commit_to_batch({"mine.txt": "mine"})
     project.run()
     project.git("worktree", "remove", "--force", project.status()["a"]["lane"])
     for ref in project.git("for-each-ref", "--format=%(refname)", "--no-merged=main").split():

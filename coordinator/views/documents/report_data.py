@@ -16,11 +16,12 @@ from coordinator.batch.opinions import (
     read_opinions,
 )
 from coordinator.batch.report import ChildReport, Report
-from coordinator.batch.state import Child
+from coordinator.batch.state import BatchState, Child
 from coordinator.batch.tasks import read_record
 from coordinator.refusal import Refusal
 from coordinator.views.history import History, TaskTimeline
 from coordinator.views.wording import ChildOutcome
+from integration_guard.events import HeadAdopted
 from kernel.audit import AUDIT_ROOT
 from kernel.eventlog import StoreCorrupt
 from kernel.finding import Status
@@ -93,6 +94,8 @@ class ReportData:
     history: History
     sections: list[TaskSection]
     """Those that need a person come first. Those that landed come last, in the order of their commits."""
+    other_commits: list[tuple[str, str]] = field(default_factory=list)
+    """The id and subject of each commit on the branch that no task made."""
     opinions: list[Opinion] = field(default_factory=list)
 
     @property
@@ -144,10 +147,11 @@ def report_data_of(layout: Layout, report: Report, history: History) -> ReportDa
     ranks = {outcome: rank for rank, outcome in enumerate(ChildOutcome)}
     places = {step.commit: place for place, step in enumerate(state.line)}
     sections.sort(key=lambda each: (ranks[each.outcome], places.get(each.report.commit or "", len(places))))
+    others = _other_commits(git_of(layout), state)
     try:
-        return ReportData(report, history, sections, read_opinions(layout))
+        return ReportData(report, history, sections, others, read_opinions(layout))
     except Refusal:  # The commands that write that store say what to do about it.
-        return ReportData(report, history, sections)
+        return ReportData(report, history, sections, others)
 
 
 def excerpt(detail: str, lines: int) -> str:
@@ -156,6 +160,17 @@ def excerpt(detail: str, lines: int) -> str:
     if len(rest) > lines:
         rest = [f"[{len(rest) - lines:,} lines left out]", *rest[-lines:]]
     return "\n".join([shortened(first, 5 * LINE_WIDTH), *(shortened(line, LINE_WIDTH) for line in rest)])
+
+
+def _other_commits(git: Git, state: BatchState) -> list[tuple[str, str]]:
+    if not any(isinstance(step, HeadAdopted) for step in state.line):
+        return []
+    options = ("-z", "--format=%H %s", "--encoding=UTF-8", "--first-parent", "--reverse", "--ignore-missing")
+    rows = (
+        row.partition(" ") for row in git.fields("log", *options, state.head, f"^{state.base_head}", "--")
+    )
+    landed = {child.commit for child in state.children.values()}
+    return [(commit, subject) for commit, _, subject in rows if commit not in landed]
 
 
 def _commits(layout: Layout, children: Iterable[Child]) -> Iterator[tuple[str, str]]:
