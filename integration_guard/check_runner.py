@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -50,14 +51,14 @@ class CheckRunner:
         name = f"{commit[:12]}-{task_id or 'batch'}-{digest(descriptor)[-8:]}"
         name += "" if checker is self._checker else "-cold"
         first = verdict = await checker.check(commit, descriptor, self._logs / f"{name}.log")
+        again = checker if is_probe else self._cold or checker
         if not first.passed:
-            again = checker if is_probe else self._cold or checker
             verdict = await again.check(commit, descriptor, self._logs / f"{name}-again.log")
         self._passes.setdefault(commit, {})[descriptor] = verdict.passed
         flaky = verdict.passed and not first.passed
         log = first.log if flaky else verdict.log
-        passed, seconds, modified = verdict.passed, verdict.seconds, verdict.modified
-        self._notify(CheckEnded(task_id, str(descriptor), passed, seconds, log, commit, flaky, modified))
+        ended = partial(CheckEnded, task_id, str(descriptor), verdict.passed, verdict.seconds, log, commit)
+        self._notify(ended(flaky, verdict.modified, may_be_stale_cache=flaky and again is not checker))
         return verdict
 
     async def failures(

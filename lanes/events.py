@@ -71,6 +71,8 @@ class CheckEnded:
     """It passed only when it was run once more."""
     modified: tuple[str, ...] = ()
     """The tracked files that it changed. The change is undone, so a fault that it fixed would land."""
+    may_be_stale_cache: bool = False
+    """It is `flaky`, and only the run that failed had kept caches."""
 
 
 @stored_as("AttemptFailed")

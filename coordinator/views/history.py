@@ -80,6 +80,14 @@ def describe_modification(command: str, files: Collection[str]) -> str:
     )
 
 
+def describe_flake(event: CheckEnded) -> str:
+    if event.may_be_stale_cache:
+        return (
+            f"flaky check, or one with a stale cache, passed only without the `keep` caches: {event.command}"
+        )
+    return f"flaky check passed only the second time: {event.command}"
+
+
 def describe_suspension(event: CheckSuspended) -> str:
     return (
         f"The check `{one_line(event.command, 300)}` of an earlier task already failed on"
@@ -195,12 +203,11 @@ class History:
         return ", ".join(filter(None, (duration(sum(map(self.length, spans))), dollars(cost))))
 
     def warnings(self) -> list[str]:
-        flaky = dict.fromkeys(each.command for each in self._flaky)
         return [
             *(describe_modification(command, files) for command, files in self._modified.items()),
             *map(describe_suspension, self.suspended.values()),
             *(each.text for each in self._warnings),
-            *(f"A flaky check passed only the second time: {each}" for each in flaky),
+            *dict.fromkeys(f"A {describe_flake(each)}" for each in self._flaky),
         ]
 
     def length(self, span: Span) -> float:

@@ -75,7 +75,7 @@ def test_a_flaky_check_is_run_once_more_and_reported(project):
     project.add("a", checks=[project.shell("[ -d .imm ] || exit 0; raised once && exit; raise once; exit 1")])
     ran = project.run("--repair-rounds", 0)
     assert (ran.status, project.starts("a")) == (0, 1)
-    assert "flaky check" in ran.stderr
+    assert "flaky check" in ran.stderr and "stale cache" not in ran.stderr
 
 
 def test_guard_checks_turn_down_only_the_child_that_breaks_them(project):

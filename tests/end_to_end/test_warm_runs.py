@@ -66,6 +66,7 @@ def test_a_stale_cache_turns_no_sound_commit_down(cached):
     cached.configure(keep=["cache/"], guard_checks=[build], check_jobs=1)
     cached.add("a")
     assert (cached.run().status, cached.starts("a")) == (0, 1)
+    assert "stale cache" in cached.laneway("report").stdout
 
 
 @pytest.mark.extended

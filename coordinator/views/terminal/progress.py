@@ -8,6 +8,7 @@ from coordinator.batch.state import BatchState
 from coordinator.refusal import State
 from coordinator.views.history import (
     describe_base_check,
+    describe_flake,
     describe_modification,
     describe_rejection,
     describe_suspension,
@@ -75,7 +76,7 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
         case AttemptFailed(_, failure):
             return Styled(f"attempt failed ({failure.cause}): {failure.summary}", Tone.WARNING)
         case CheckEnded(flaky=True):
-            return Styled(f"flaky check, passed only the second time: {event.command}", Tone.WARNING)
+            return Styled(f"a {describe_flake(event)}", Tone.WARNING)
         case events.ChildEvicted(_, failure, is_free):
             then = " It runs again with its paths to itself, and uses no repair round." if is_free else ""
             return Styled(f"turned down by the guard: {describe_rejection(failure)}{then}", Tone.WARNING)
