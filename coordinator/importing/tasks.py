@@ -187,6 +187,8 @@ def _task_id(label: str, headline: str) -> str:
     text = re.sub(r"(?:[\w.-]+/)*([\w-]+)\.[a-z]{1,4}\b| \([^()]*\)$", r"\1", headline[:300], flags=re.ASCII)
     words = [word for word in re.split(r"[-._]+", id_part(text).lower()) if word and word not in _FILLERS]
     words = words[1:] if words[1:] and words[0] in _VERBS else words
+    # A module and its tests share their words.
+    words = list({word.removesuffix("s"): word for word in words}.values())
     number = re.sub(r"\.+", ".", id_part(label).lower())[:20].strip("._-")
     if not words:
         return f"item-{number}".rstrip("-.")

@@ -283,6 +283,11 @@ def test_importing_again_keeps_what_a_person_changed(project):
     }
 
 
+def test_an_id_says_no_word_twice(project):
+    (task,) = imported(project, "- [ ] Add `clamp` in `src/clamp.py`, with tests/test_clamp.py\n").values()
+    assert task["id"] == "clamp-test"
+
+
 def test_a_copied_task_that_still_has_the_old_id_is_not_lost(project):
     imported(project, "- [ ] Tea\n")
     plan = project.root / PLAN
