@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import trio
@@ -57,8 +56,11 @@ class CheckRunner:
         self._passes.setdefault(commit, {})[descriptor] = verdict.passed
         flaky = verdict.passed and not first.passed
         log = first.log if flaky else verdict.log
-        ended = partial(CheckEnded, task_id, str(descriptor), verdict.passed, verdict.seconds, log, commit)
-        self._notify(ended(flaky, verdict.modified, may_be_stale_cache=flaky and again is not checker))
+        passed, seconds, modified = verdict.passed, verdict.seconds, verdict.modified
+        may_be_stale = flaky and again is not checker
+        self._notify(
+            CheckEnded(task_id, str(descriptor), passed, seconds, log, commit, flaky, modified, may_be_stale)
+        )
         return verdict
 
     async def failures(
