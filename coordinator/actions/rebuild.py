@@ -12,7 +12,7 @@ from coordinator.actions.retry import check_note
 from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import RebuildAsked
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, current_report, own_state, read_states
+from coordinator.batch.lookup import child_named, current_report, own_state, persons_commits, read_states
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.batch.tasks import read_record
@@ -20,7 +20,6 @@ from coordinator.plan import run_command
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
-from integration_guard.events import HeadAdopted
 from kernel.record import TaskRecord
 from lanes.git.repository import Repository
 from lanes.text import listed, one_line
@@ -131,8 +130,7 @@ def _landed_dependents(state: BatchState, task_id: str) -> list[str]:
 
 def _persons_commit(journal: Journal, name: str) -> str | None:
     state, repository = journal.state, Repository(journal.layout.location, os.environ)
-    on_branch = {each.id for each in repository.log("--first-parent", f"{state.base_head}..{state.head}")}
-    landings = {step.commit for step in state.line if not isinstance(step, HeadAdopted)}
+    on_branch = {each.id for each in persons_commits(repository, state)}
     waiting = {old.commit for old in state.reopened if old.task_id is None}
     commit = repository.resolve(name)
-    return commit if commit in (on_branch - landings) | waiting else None
+    return commit if commit in on_branch | waiting else None

@@ -17,7 +17,9 @@ from coordinator.batch.tasks import state_of, states_of
 from coordinator.errors import refusing
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
+from integration_guard.events import HeadAdopted
 from lanes.git.location import Location, current_folder, locate
+from lanes.git.repository import Commit, Repository
 
 
 def find_repository(cwd: Path | None) -> Location:
@@ -74,6 +76,13 @@ def read_states(layout: Layout, state: BatchState) -> dict[str, ChildState]:
 def has_work(layout: Layout, state: BatchState) -> bool:
     """Whether there is a rebuild or a child to finish."""
     return state.is_rebuilding or any(each not in DONE for each in read_states(layout, state).values())
+
+
+def persons_commits(repository: Repository, state: BatchState, *options: str) -> list[Commit]:
+    """Those on the branch that no task made, oldest first. `options` are for `git log`."""
+    landings = {step.commit for step in state.line if not isinstance(step, HeadAdopted)}
+    on_branch = repository.log("--first-parent", *options, state.head, f"^{state.base_head}")
+    return [each for each in on_branch if each.id not in landings]
 
 
 def _no_batch(slug: str, known: list[str]) -> Refusal:

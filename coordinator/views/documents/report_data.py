@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from coordinator.batch.layout import Layout
+from coordinator.batch.lookup import persons_commits
 from coordinator.batch.opinions import (
     BranchReview,
     GradedAttempt,
@@ -29,6 +30,7 @@ from kernel.usage import Usage
 from lanes.events import CheckEnded, FindingSummary
 from lanes.git.diffstat import FileStat, stats_of
 from lanes.git.program import Git
+from lanes.git.repository import Repository
 from lanes.text import shortened
 
 LINE_WIDTH = 400
@@ -147,7 +149,7 @@ def report_data_of(layout: Layout, report: Report, history: History) -> ReportDa
     ranks = {outcome: rank for rank, outcome in enumerate(ChildOutcome)}
     places = {step.commit: place for place, step in enumerate(state.line)}
     sections.sort(key=lambda each: (ranks[each.outcome], places.get(each.report.commit or "", len(places))))
-    others = _other_commits(git_of(layout), state)
+    others = _other_commits(layout, state)
     try:
         return ReportData(report, history, sections, others, read_opinions(layout))
     except Refusal:  # The commands that write that store say what to do about it.
@@ -162,15 +164,11 @@ def excerpt(detail: str, lines: int) -> str:
     return "\n".join([shortened(first, 5 * LINE_WIDTH), *(shortened(line, LINE_WIDTH) for line in rest)])
 
 
-def _other_commits(git: Git, state: BatchState) -> list[tuple[str, str]]:
+def _other_commits(layout: Layout, state: BatchState) -> list[tuple[str, str]]:
     if not any(isinstance(step, HeadAdopted) for step in state.line):
         return []
-    options = ("-z", "--format=%H %s", "--encoding=UTF-8", "--first-parent", "--reverse", "--ignore-missing")
-    rows = (
-        row.partition(" ") for row in git.fields("log", *options, state.head, f"^{state.base_head}", "--")
-    )
-    landed = {child.commit for child in state.children.values()}
-    return [(commit, subject) for commit, _, subject in rows if commit not in landed]
+    commits = persons_commits(Repository(layout.location, os.environ), state, "--ignore-missing")
+    return [(each.id, each.message.partition("\n\n")[0]) for each in commits]
 
 
 def _commits(layout: Layout, children: Iterable[Child]) -> Iterator[tuple[str, str]]:
