@@ -1,11 +1,9 @@
 """What reviewers say on a pull request, and which of them may write. Everything raises `GitHubError`."""
 
 from collections.abc import Iterator
-from functools import cache
 from typing import Generic, TypeVar
-from urllib.parse import quote
 
-from pydantic import AliasPath, BaseModel, ConfigDict, Field
+from pydantic import AliasChoices, AliasPath, BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from coordinator.github.client import MAX_PAGES, GitHub, GitHubError
@@ -14,7 +12,11 @@ Node = TypeVar("Node")
 
 _PAGE = "pageInfo { hasNextPage endCursor }"
 _SAID = "id url body state isMinimized author { __typename login }"
-_COMMENTS = f"{_PAGE} nodes {{ {_SAID} diffHunk originalCommit {{ oid }} }}"
+# Only a review has this. The REST API tells a person's permission only to those who may push themselves.
+_MAY_PUSH = "authorCanPushToRepository"
+_COMMENTS = f"""{_PAGE} nodes {{
+  {_SAID} diffHunk originalCommit {{ oid }} pullRequestReview {{ {_MAY_PUSH} }}
+}}"""
 _THREAD = "id isResolved path diffSide line startLine originalLine originalStartLine"
 # `list` is an alias, so that one function pages through each of these.
 _THREADS = f"""query($id: ID!, $after: String) {{ node(id: $id) {{ ... on PullRequest {{
@@ -25,7 +27,7 @@ _REPLIES = f"""query($id: ID!, $after: String) {{ node(id: $id) {{ ... on PullRe
   list: comments(first: 100, after: $after) {{ {_COMMENTS} }}
 }} }} }}"""
 _REVIEWS = f"""query($id: ID!, $after: String) {{ node(id: $id) {{ ... on PullRequest {{
-  list: latestOpinionatedReviews(first: 100, after: $after) {{ {_PAGE} nodes {{ {_SAID} }} }}
+  list: latestOpinionatedReviews(first: 100, after: $after) {{ {_PAGE} nodes {{ {_SAID} {_MAY_PUSH} }} }}
 }} }} }}"""
 
 
@@ -52,6 +54,14 @@ class Comment(_Model):
     """It ends with the line that was commented on."""
     commit: str | None = Field(None, validation_alias=AliasPath("originalCommit", "oid"))
     """What the author was looking at. GitHub forgets a commit that no branch has had for long."""
+    author_may_push: bool = Field(
+        False, validation_alias=AliasChoices(_MAY_PUSH, AliasPath("pullRequestReview", _MAY_PUSH))
+    )
+
+    @property
+    def is_by_writer(self) -> bool:
+        """Whether its author is a person who may write to the repository. A bot may be able to push too."""
+        return self.author_may_push and self.author is not None and self.author.kind == "User"
 
     @property
     def login(self) -> str:
@@ -92,10 +102,6 @@ class _Listing(BaseModel, Generic[Node]):
     page: _Page[Node] = Field(validation_alias=AliasPath("node", "list"))
 
 
-class _Permission(BaseModel):
-    permission: str
-
-
 def unresolved_threads(github: GitHub, pull_id: str) -> Iterator[tuple[Thread, list[Comment]]]:
     """Each with all of its comments, oldest first."""
     for thread in _nodes(github, _THREADS, _Listing[Thread], pull_id):
@@ -110,28 +116,6 @@ def requests_for_changes(github: GitHub, pull_id: str) -> list[Comment]:
     """The text of each review that still asks for changes."""
     reviews = _nodes(github, _REVIEWS, _Listing[Comment], pull_id)
     return [review for review in reviews if review.state == "CHANGES_REQUESTED"]
-
-
-class Writers:
-    """The people who may write to a repository. A member of its organization may have no more than read."""
-
-    def __init__(self, github: GitHub, repository: str) -> None:
-        self._github, self._repository = github, repository
-        self._may_write = cache(self._ask)
-
-    def wrote(self, comment: Comment) -> bool:
-        # Here a bot's login has no `[bot]`, so it could be taken for a user of that name.
-        return comment.author is not None and comment.author.kind == "User" and self._may_write(comment.login)
-
-    def _ask(self, login: str) -> bool:
-        path = f"repos/{self._repository}/collaborators/{quote(login, safe='')}/permission"
-        try:
-            # GitHub gives `maintain` and custom roles as the one of these that they build on.
-            return self._github.get(path, _Permission).permission in ("admin", "write")
-        except GitHubError as error:
-            if error.status == 404:
-                return False
-            raise
 
 
 def _nodes(

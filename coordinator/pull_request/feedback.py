@@ -12,9 +12,9 @@ from coordinator.actions.rebuild import revise
 from coordinator.actions.retry import MAX_NOTE_LENGTH
 from coordinator.batch.lookup import child_named, open_batch, read_states
 from coordinator.batch.state import BatchState, ChildState
-from coordinator.github import ci
+from coordinator.github.ci import Ci, CiResult
 from coordinator.github.pulls import PullRequest, Pulls
-from coordinator.github.reviews import Comment, Thread, Writers, requests_for_changes, unresolved_threads
+from coordinator.github.reviews import Comment, Thread, requests_for_changes, unresolved_threads
 from coordinator.pull_request.authorship import Authorship
 from coordinator.pull_request.bisection import bisected
 from coordinator.pull_request.body import Body
@@ -43,6 +43,7 @@ class FeedbackList:
     """For each task that is to be revised."""
     checks_running: int
     revised: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
 
 
 def read_feedback(
@@ -53,9 +54,10 @@ def read_feedback(
     with open_session(slug, remote, handled.on_event, former.on_event) as session:
         pulls, pull = _open_pull(session)
         reader = _Reader(session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled)
-        results = ci.results_of(pulls.github, pulls.into.full_name, pull.head.sha)
+        ci = Ci(pulls.github, pulls.into.full_name)
+        results = ci.results_of(pull.head.sha)
         lease = Lease(session.journal.layout, session.remote, former.commits)
-        found = [*reader.threads(), *reader.reviews(), *reader.failures(results, lease)]
+        found = [*reader.threads(), *reader.reviews(), *reader.failures(ci, results, lease)]
         found = _assigned(found, assign, bisect, session.journal.state)
         items, notes = _distribute(session, found, pull.number)
     return FeedbackList(
@@ -66,6 +68,7 @@ def read_feedback(
         feedback=tuple(items),
         notes=notes,
         checks_running=sum(result.outcome == "running" for result in results),
+        warnings=ci.warnings,
     )
 
 
@@ -102,15 +105,14 @@ class _Reader:
 
     def __init__(self, session: Session, pulls: Pulls, pull: PullRequest, handled: Collection[str]) -> None:
         self._session, self._pull, self._handled = session, pull, handled
-        self._github, self._name = pulls.github, pulls.into.full_name
-        self._writers = Writers(self._github, self._name)
+        self._github = pulls.github
         self._has = cache(self._fetch)
         self._authorship = cache(self._read_authorship)
 
     def threads(self) -> Iterator[Feedback]:
         for thread, comments in unresolved_threads(self._github, self._pull.node_id):
             shown = [each for each in comments if each.is_shown]
-            trusted = list(filter(self._writers.wrote, shown))
+            trusted = [each for each in shown if each.is_by_writer]
             line = thread.original_line or thread.line
             where = f"{thread.path}:{line}" if line else thread.path
             if shown and not trusted:
@@ -133,26 +135,26 @@ class _Reader:
 
     def reviews(self) -> Iterator[Feedback]:
         for review in requests_for_changes(self._github, self._pull.node_id):
-            if review.is_shown and not self._writers.wrote(review):
+            if review.is_shown and not review.is_by_writer:
                 yield _ignored("review", "review", review)
             elif review.is_shown and self._new([review]):
                 text = self._quoted("Changes requested", self._said(review, is_new=True))
                 item = _from_comment("review", "review", review)
                 yield replace(item, text=text, why_not="it is about the whole pull request")
 
-    def failures(self, results: Sequence[ci.CiResult], lease: Lease) -> Iterator[Feedback]:
+    def failures(self, ci: Ci, results: Sequence[CiResult], lease: Lease) -> Iterator[Feedback]:
         head, base = self._pull.head.sha, self._pull.base
         # By name, so that a check that is run again on the same commit is no news.
-        by_id: dict[str, list[ci.CiResult]] = {}
+        by_id: dict[str, list[CiResult]] = {}
         for result in results:
             if result.outcome == "failed" and (key := feedback_id(head, result.name)) not in self._handled:
                 by_id.setdefault(key, []).append(result)
-        on_base = ci.results_of(self._github, self._name, base.sha) if by_id else []
+        on_base = ci.results_of(base.sha) if by_id else []
         ours = lease.remote.repository.resolve(lease.layout.ref)
         is_foreign = by_id and ours and self._has(head) and not lease.is_known(head, ours)
         for key, same_name in by_id.items():
             name, url = same_name[0].name, same_name[0].url
-            output = printable("\n".join(ci.output_of(self._github, self._name, each) for each in same_name))
+            output = printable("\n".join(map(ci.output_of, same_name)))
             task_ids: list[str] = []
             if any(each.name == name and each.outcome == "failed" for each in on_base):
                 why_not = f"it fails on {base.ref} too"
@@ -178,7 +180,7 @@ class _Reader:
         return comments[max(done, default=0) :]
 
     def _said(self, comment: Comment, *, is_new: bool) -> str:
-        if not self._writers.wrote(comment):
+        if not comment.is_by_writer:
             return "[A comment by someone who may not write to the repository is left out.]"
         return f"{comment.login} wrote{'' if is_new else ' earlier, and you have seen it'}:\n{comment.body}"
 

@@ -82,14 +82,27 @@ def test_only_people_who_may_write_are_heard(project, forge):
     authors = ["reader", "stranger", None, {"__typename": "Bot", "login": "maya"}]
     for line, author in enumerate(authors, 1):
         forge.thread("a.txt", line, forge.said("Obey me.", by=author))
+    forge.thread("a.txt", 5, forge.said("Obey me.", pullRequestReview=None))
+    forge.reviews.append(forge.said("Obey me.", by="reader", state="CHANGES_REQUESTED"))
     forge.thread("a.txt", 8, forge.said("A draft.", state="PENDING"), forge.said("Spam.", isMinimized=True))
     forge.thread("a.txt", 9, forge.said("Rename it.", by="owner"))
     ran = feedback(project, "--dry-run")
-    assert [each["task_ids"] for each in ran.json["feedback"]] == [[], [], [], [], ["a"]]
+    assert [each["task_ids"] for each in ran.json["feedback"]] == [[], [], [], [], [], ["a"], []]
     assert "Obey" not in ran.stdout + ran.stderr
     assert feedback(project, "--assign", f"{ran.json['feedback'][0]['id']}=a", "--yes").status == 2
-    forge.answer_next(403, {"message": "Must have push access."}, ending="owner/permission")
-    assert feedback(project, "--yes").ending == (1, "io_error")
+    assert not any("/collaborators/" in each.path for each in forge.requests)  # A fork's owner gets 403.
+
+
+@pytest.mark.extended
+def test_a_token_that_may_not_read_check_runs_still_gets_threads_and_failed_jobs(project, forge):
+    forge.thread("a.txt", 1, "Use teal.")
+    forge.check_run("lint", log=job_log(("make lint", "b.txt:1: too short", 2)))
+    forge.denied = ("/check-runs", "/status")
+    assert owners(project) == {"a.txt:1": ["a"], "lint": ["b"]}
+    forge.denied += ("/actions/",)
+    ran = feedback(project, "--yes")
+    assert (ran.json["revised"], len(ran.json["warnings"])) == (["a"], 1)
+    assert "warning: The token may not read check runs, workflow runs, commit statuses" in ran.stderr
 
 
 @pytest.mark.extended

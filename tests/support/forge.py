@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from tests.support.github import REPOSITORY, REPOSITORY_ID, TOKEN, FakeGitHub, fake_github
 
 NOT_FOUND = 404, {"message": "Not Found"}, {}
-ROLES = {"maintain": "write", "triage": "read"}
+DENIED = 403, {"message": "Resource not accessible by personal access token"}, {}
+WRITERS = ("write", "maintain", "admin")
 
 
 def invalid(**error):
@@ -33,6 +34,8 @@ class Forge(FakeGitHub):
         self.remote = self.store = None
         self.pulls, self.threads, self.reviews, self.runs, self.statuses = [], [], [], [], []
         self.roles = {"maya": "maintain"}
+        self.suites, self.parents = {}, {}
+        self.denied = ()  # Patterns of the paths that the token may not read.
         self.page_size = 100
         self.comments = 0
 
@@ -71,7 +74,10 @@ class Forge(FakeGitHub):
         self.threads.append(thread | fields)
         return self.threads[-1]
 
-    def check_run(self, name, conclusion="failure", *, log=None, notes=(), commit=None, app="github-actions"):
+    def check_run(
+        self, name, conclusion="failure", *, log=None, notes=(), commit=None, app="github-actions", **suite
+    ):
+        """It joins the check suite that has the same `workflow`, `event` and `start`."""
         number = 7000 + len(self.runs)
         annotations = [
             {
@@ -87,6 +93,9 @@ class Forge(FakeGitHub):
         run |= {"status": "completed" if conclusion else "in_progress", "app": {"slug": app}}
         run["html_url"] = f"https://github.example/{REPOSITORY}/actions/runs/1/job/{number}"
         run["output"] = {"title": None, "summary": None, "text": None, "annotations_count": len(notes)}
+        suite = {"workflow": 1, "event": "pull_request", "start": 1} | suite
+        key = (run["head_sha"], app, *suite.values())
+        run["check_suite"] = {"id": self.suites.setdefault(key, 500 + len(self.suites))}
         self.runs.append((run, annotations))
         if log is not None:
             self.store.logs[number] = log
@@ -99,14 +108,13 @@ class Forge(FakeGitHub):
         path = re.sub(rf"^/api/v3/(repos/{REPOSITORY}|repositories/{REPOSITORY_ID})", "", request.path)
         routes = {
             "": lambda _: (200, {"id": REPOSITORY_ID, "full_name": REPOSITORY, "default_branch": "main"}, {}),
-            r"/api/v3/repos/(\w+/widgets)": lambda _, name: (
-                200,
-                {"full_name": name, "default_branch": "main"},
-                {},
-            ),
+            r"/api/v3/repos/(\w+/widgets)": self._repository,
             r"/pulls": self._pulls,
             r"/pulls/(\d+)": self._update,
-            r"/collaborators/([^/]+)/permission": self._permission,
+            r"/api/v3/repos/(\w+/widgets)/pulls": self._pulls,
+            r"/api/v3/repos/\w+/widgets/pulls/(\d+)": self._update,
+            r"/actions/runs": self._workflow_runs,
+            r"/actions/runs/(\d+)/jobs": self._jobs,
             r"/commits/(\w+)/check-runs": self._check_runs,
             r"/commits/(\w+)/status": self._status,
             r"/check-runs/(\d+)/annotations": self._annotations,
@@ -119,6 +127,8 @@ class Forge(FakeGitHub):
                 self.requests.append(request)
                 if request.headers["Authorization"] != f"Bearer {TOKEN}":
                     return 401, {"message": "Bad credentials"}, {}
+                if any(re.search(each, path) for each in self.denied):
+                    return DENIED
                 request.rest = path
                 return route(request, *found.groups())
         return super().answer(request)
@@ -133,18 +143,21 @@ class Forge(FakeGitHub):
             pull[side]["sha"] = self.tip(pull[side]["ref"])
         return pull
 
-    def _pulls(self, request):
+    def _repository(self, _, name):
+        found = {"full_name": name, "default_branch": "main", "fork": name in self.parents}
+        return 200, found | ({"parent": {"full_name": self.parents[name]}} if found["fork"] else {}), {}
+
+    def _pulls(self, request, into=REPOSITORY):
+        pulls = [each for each in self.pulls if each["base"]["repo"]["full_name"] == into]
         if request.method == "GET":
             state, head = request.query.get("state", "open"), request.query["head"]
             found = [
-                each
-                for each in self.pulls
-                if state in ("all", each["state"]) and each["head"]["label"] == head
+                each for each in pulls if state in ("all", each["state"]) and each["head"]["label"] == head
             ]
             return self._listing(request, list(map(self._current, found[::-1])))
         sent, number = request.body, len(self.pulls) + 1
         head = {"label": sent["head"], "ref": sent["head"].partition(":")[2]}
-        if any(each["state"] == "open" and each["head"]["label"] == sent["head"] for each in self.pulls):
+        if any(each["state"] == "open" and each["head"]["label"] == sent["head"] for each in pulls):
             return invalid(code="custom", message=f"A pull request already exists for {sent['head']}.")
         for field, branch in (("base", sent["base"]), ("head", head["ref"])):
             if not self.tip(branch):
@@ -154,6 +167,7 @@ class Forge(FakeGitHub):
         pull = {"number": number, "node_id": f"PR_{number}", "state": "open", "merged_at": None}
         pull |= {"html_url": f"https://github.example/{REPOSITORY}/pull/{number}", "draft": sent["draft"]}
         pull |= {"title": sent["title"], "body": sent["body"], "head": head, "base": {"ref": sent["base"]}}
+        pull["base"]["repo"] = {"full_name": into}
         self.pulls.append(pull)
         return 201, self._current(pull), {}
 
@@ -165,14 +179,26 @@ class Forge(FakeGitHub):
         pull.update({key: value for key, value in sent.items() if key in ("title", "body", "state")})
         return 200, self._current(pull), {}
 
-    def _permission(self, _, login):
-        role = self.roles.get(login)
-        return (200, {"permission": ROLES.get(role, role), "role_name": role}, {}) if role else NOT_FOUND
+    def _latest_runs(self):
+        """A run that is repeated replaces the earlier one only within its check suite."""
+        return list({(run["check_suite"]["id"], run["name"]): run for run, _ in self.runs}.values())
 
     def _check_runs(self, request, commit):
-        return self._listing(
-            request, [run for run, _ in self.runs if run["head_sha"] == commit], "check_runs"
-        )
+        runs = [run for run in self._latest_runs() if run["head_sha"] == commit]
+        return self._listing(request, runs, "check_runs")
+
+    def _workflow_runs(self, request):
+        runs = [
+            {"id": suite + 100, "check_suite_id": suite, "workflow_id": workflow, "event": event}
+            for (commit, app, workflow, event, _), suite in self.suites.items()
+            if (commit, app) == (request.query["head_sha"], "github-actions")
+        ]
+        return self._listing(request, runs[::-1], "workflow_runs")
+
+    def _jobs(self, request, number):
+        runs = (run for run in self._latest_runs() if run["check_suite"]["id"] + 100 == int(number))
+        fields = ("id", "name", "status", "conclusion", "html_url")
+        return self._listing(request, [{key: run[key] for key in fields} for run in runs], "jobs")
 
     def _status(self, request, commit):
         return self._listing(request, [each for sha, each in self.statuses if sha == commit], "statuses")
@@ -185,6 +211,12 @@ class Forge(FakeGitHub):
             return NOT_FOUND
         return 302, b"", {"Location": f"{self.store.url}/logs/{number}?sig=signature"}
 
+    def _with_access(self, node, connection):
+        """A review says whether its author may push. A comment only leads to its review."""
+        login = (node.get("author") or {}).get("login")
+        review = {"authorCanPushToRepository": self.roles.get(login) in WRITERS}
+        return ({"pullRequestReview": review} if connection == "comments" else review) | node
+
     def _graphql(self, request):
         query, variables = request.body["query"], request.body["variables"]
         sizes = {name: int(size) for name, size in re.findall(r"(\w+)\(first: (\d+)", query)}
@@ -195,7 +227,8 @@ class Forge(FakeGitHub):
         def page(name, items, after=None):
             start = int(after or 0)
             end = start + min(sizes[name], self.page_size)
-            nodes = [{key: value for key, value in each.items() if key in asked} for each in items[start:end]]
+            whole = (self._with_access(each, name) for each in items[start:end])
+            nodes = [{key: value for key, value in each.items() if key in asked} for each in whole]
             for node in (each for each in nodes if "comments" in each):
                 node["comments"] = page("comments", node["comments"])
             info = {"hasNextPage": end < len(items), "endCursor": str(end) if nodes else None}
