@@ -16,7 +16,7 @@ from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
 from integration_guard import audit_branch
 from kernel.eventlog import Entry
-from lanes.git.transfer import Remote, TransferFailed
+from lanes.git.transfer import PushDeclined, Remote, TransferFailed
 from lanes.text import one_line
 
 _MOST_SHOWN = 10
@@ -79,7 +79,7 @@ def push(lease: Lease, ours: str, overwrite: str | None = None) -> list[str]:
             if theirs and theirs == repository.resolve(lease.pin("pushing")):
                 repository.set_ref(lease.pin("pushed"), theirs)
             repository.set_ref(lease.pin("pushing"), ours)
-            remote.push(ours, layout.ref, expected=theirs)
+            _push_branch(remote, ours, layout.ref, theirs)
             moved.append(layout.branch)
     except TransferFailed as error:
         action = "Fix what git's message names, and run the same command again. Nothing was overwritten."
@@ -102,8 +102,27 @@ def _push_records(layout: Layout, remote: Remote, theirs: str | None) -> list[st
     ours = tips.get(layout.audit_ref)
     if not (ours and all(repository.is_ancestor(each, ours) for each in tips.values())):
         audit_branch.append(repository, layout.slug, [])
-    remote.push(repository.refs(layout.audit_ref)[layout.audit_ref], layout.audit_ref, expected=theirs)
+    _push_branch(remote, repository.refs(layout.audit_ref)[layout.audit_ref], layout.audit_ref, theirs)
     return [branch]
+
+
+def _push_branch(remote: Remote, ours: str, ref: str, theirs: str | None) -> None:
+    """Raises `Refusal` if the remote's rules forbid it, and otherwise `TransferFailed`."""
+    try:
+        remote.push(ours, ref, expected=theirs)
+    except PushDeclined as error:
+        branch, detail = ref.removeprefix("refs/heads/"), str(error)
+        exempt = f"have {branch.partition('/')[0]}/* exempted from that rule"
+        action = f"Fix what the message of {remote.name} names, or {exempt}. Then run the same command again."
+        if theirs and not remote.repository.is_ancestor(theirs, ours):
+            detail = f"{branch} was rebuilt, so it needs a force push. {detail}"
+            delete = f"git push --force-with-lease={branch}:{theirs} {shlex.quote(remote.name)} :{branch}"
+            action = (
+                f"Do not merge the old branch in. If {remote.name} forbids force pushes, {exempt}, or delete"
+                f" the branch there with `{delete}`, which closes its pull request. Otherwise fix what its"
+                " message names. Then run the same command again."
+            )
+        raise Refusal(Reason.IO_ERROR, detail, action, state=State.FAILED) from None
 
 
 def _check(lease: Lease, theirs: str, ours: str, overwrite: str | None) -> None:

@@ -19,6 +19,7 @@ from lanes.text import listed, one_line
 
 if TYPE_CHECKING:
     from coordinator.pull_request.feedback import FeedbackList
+    from coordinator.pull_request.publish import Published
 
 _VERBS = {"opened": "Opened", "updated": "Updated", "unchanged": "Up to date:", "merged": "Merged already:"}
 
@@ -36,6 +37,7 @@ def _by_id(_: click.Context, option: click.Parameter, given: tuple[str, ...]) ->
 @click.option("--base", metavar="BRANCH", help="What to merge into. By default, what the batch began from.")
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
 @click.option("--overwrite", metavar="COMMIT", help="Replace someone else's push, which ends at this commit.")
+@click.option("--allow-failed-sweep", is_flag=True, help="Push even though the final sweep has failed.")
 @click.option(
     "--feedback", is_flag=True, help="Push nothing. Turn review threads and failed CI into revisions."
 )
@@ -60,6 +62,7 @@ def pr(
     base: str | None,
     draft: bool,
     overwrite: str | None,
+    allow_failed_sweep: bool,
     feedback: bool,
     assign: dict[str, str],
     bisect: dict[str, str],
@@ -70,19 +73,28 @@ def pr(
     as_json: bool,
 ) -> int:
     """Push the batch, and open or update its pull request. It never merges, approves or resolves."""
-    if feedback and (base or draft or overwrite):
-        raise click.UsageError("--feedback pushes nothing, so it takes no --base, --draft or --overwrite.")
+    if feedback and (base or draft or overwrite or allow_failed_sweep):
+        raise click.UsageError(
+            "--feedback pushes nothing, so it takes no --base, --draft, --overwrite or --allow-failed-sweep."
+        )
     if not feedback and (assign or bisect or dry_run or yes or approve_digest or start):
         raise click.UsageError(
             "--assign, --bisect, --dry-run, --yes, --approve-digest and --run need --feedback."
         )
     if not feedback:
-        _publish(slug, remote, base, draft, overwrite, as_json)
+        from coordinator.pull_request.publish import publish
+
+        done = publish(
+            slug, remote, base=base, draft=draft, overwrite=overwrite, allow_failed_sweep=allow_failed_sweep
+        )
+        _show_published(done, as_json)
         return 0
     from coordinator.pull_request.feedback import read_feedback, revise_with
 
     found = read_feedback(slug, remote, assign=assign, bisect=bisect)
     (say if as_json else show)("\n".join(_feedback_lines(found)))
+    for warning in found.warnings:
+        say(f"warning: {warning}")
     if found.notes and not dry_run:
         _authorize(found, yes, approve_digest)
         found = revise_with(found)
@@ -90,27 +102,22 @@ def pr(
         is_unfinished = start and not dry_run and journal.state.is_rebuilding  # As after a kill.
     if is_unfinished or (found.revised and (start or not as_json)):
         _forget_tokens(slug)
-        done = f"\nTo be revised: {listed(found.revised)}." if found.revised else "\nA rebuild is unfinished."
-        return carry_on(status(slug), done, start=start, as_json=as_json)
+        news = f"\nTo be revised: {listed(found.revised)}." if found.revised else "\nA rebuild is unfinished."
+        return carry_on(status(slug), news, start=start, as_json=as_json)
     if as_json:
         show_json(found)
     return 0
 
 
-def _publish(
-    slug: str, remote: str, base: str | None, draft: bool, overwrite: str | None, as_json: bool
-) -> None:
-    from coordinator.pull_request.publish import publish
-
-    done = publish(slug, remote, base=base, draft=draft, overwrite=overwrite)
+def _show_published(done: "Published", as_json: bool) -> None:
     if done.pushed:
-        say(f"Pushed {' and '.join(done.pushed)} to {remote}.")
+        say(f"Pushed {' and '.join(done.pushed)} to {done.remote}.")
     for warning in done.warnings:
         say(f"warning: {warning}")
     if done.pull_request:
         show_result(as_json, done, [f"{_VERBS[done.pull_request]} {done.url}"])
     else:
-        say(f"{remote} is not on GitHub. Open or update the request there with this title and body.\n")
+        say(f"{done.remote} is not on GitHub. Open or update the request there with this title and body.\n")
         show_result(as_json, done, [done.title, "", done.body.rstrip()])
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pydantic import BaseModel
+from pydantic import AliasPath, BaseModel, Field
 
 from coordinator.github.client import GitHub, GitHubError
 
@@ -32,6 +32,8 @@ class RepositoryInfo(BaseModel):
     full_name: str
     """As it is now. A remote may still have the name from before a transfer."""
     default_branch: str
+    parent: str | None = Field(None, validation_alias=AliasPath("parent", "full_name"))
+    """The repository of which it is a fork."""
 
 
 @dataclass(frozen=True)

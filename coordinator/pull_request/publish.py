@@ -1,8 +1,7 @@
 """`laneway pr`: pushing the batch, and opening or updating its one pull request."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Literal
 
 from coordinator.actions.pushing import FormerHeads, Lease, push
@@ -12,14 +11,15 @@ from coordinator.github.client import GitHubError
 from coordinator.github.pulls import MAX_TITLE, PullRequest, Pulls
 from coordinator.plan import run_command
 from coordinator.pull_request.body import Body
+from coordinator.pull_request.failed_sweep import FailedSweep, FailedSweeps
 from coordinator.pull_request.notes import HandledFeedback
 from coordinator.pull_request.session import Session, open_session
 from coordinator.refusal import Reason, Refusal, State
-from coordinator.views.documents.render import markdown
-from coordinator.views.documents.report_data import ReportData, report_data_of
+from coordinator.views.documents.render import MAX_MARKDOWN_BYTES, markdown
+from coordinator.views.documents.report_data import report_data_of
 from coordinator.views.history import History
 from coordinator.views.terminal.summary import report_now
-from lanes.text import one_line
+from lanes.text import one_line, printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +38,13 @@ class Published:
     warnings: tuple[str, ...] = ()
 
 
-def publish(slug: str, remote: str, *, base: str | None, draft: bool, overwrite: str | None) -> Published:
+def publish(
+    slug: str, remote: str, *, base: str | None, draft: bool, overwrite: str | None, allow_failed_sweep: bool
+) -> Published:
     """Raises `Refusal`."""
-    history, former, handled = History(), FormerHeads(), HandledFeedback()
-    with open_session(slug, remote, history.on_event, former.on_event, handled.on_event) as session:
+    history, former, handled, sweeps = History(), FormerHeads(), HandledFeedback(), FailedSweeps()
+    listeners = history.on_event, former.on_event, handled.on_event, sweeps.on_event
+    with open_session(slug, remote, *listeners) as session:
         journal, pulls = session.journal, session.pulls
         layout, state = journal.layout, journal.state
         latest = pulls.latest() if pulls else None
@@ -52,15 +55,26 @@ def publish(slug: str, remote: str, *, base: str | None, draft: bool, overwrite:
         if latest and latest.merged_at and latest.head.sha == state.head:
             return _with_pull(result, "merged", latest)
         _check_pushable(session, report)
+        if (failed := sweeps.against(state.head)) and not allow_failed_sweep:
+            raise _sweep_failed(failed, state)
+        warnings = [_in_words(failed, state.head)] if failed else []
+        # The report tells only of the last run, which may have ended before its sweep.
+        alert = "".join(f"> [!WARNING]\n> {warning}\n\n" for warning in warnings)
         data = report_data_of(layout, report, history)
+
+        def describe(limit: int) -> str:
+            return alert + markdown(data, limit - len(alert))
+
         pushed = push(Lease(layout, session.remote, former.commits), state.head, overwrite)
-        unfinished = f"The batch is not complete: see `laneway status {slug}`."
-        warnings = () if report.state is State.COMPLETED else (unfinished,)
-        result = replace(result, pushed=tuple(pushed), warnings=warnings)
+        if report.state is not State.COMPLETED:
+            warnings.append(f"The batch is not complete: see `laneway status {slug}`.")
+        result = replace(result, pushed=tuple(pushed), warnings=tuple(warnings))
         if not pulls:
-            return replace(result, body=markdown(data))
+            return replace(result, body=describe(MAX_MARKDOWN_BYTES))
         try:
-            return _open_or_update(session, pulls, result, data, handled.ids, base=base, draft=draft)
+            return _open_or_update(
+                session, pulls, result, report, describe, handled.ids, base=base, draft=draft
+            )
         except GitHubError as error:
             raise GitHubError(f"{layout.branch} is pushed, but {error}", error.recovery_action) from None
 
@@ -87,11 +101,25 @@ def _check_pushable(session: Session, report: Report) -> None:
     raise Refusal(Reason.INVALID_REQUEST, detail, action)
 
 
+def _in_words(failed: FailedSweep, head: str) -> str:
+    since = "" if failed.commit == head else ", and none has passed since"
+    return f"The final sweep failed on {failed.commit[:12]}{since}."
+
+
+def _sweep_failed(failed: FailedSweep, state: BatchState) -> Refusal:
+    detail = f"{_in_words(failed, state.head)} Nothing was pushed.\n{failed.detail}"
+    fix = failed.recovery_action if failed.commit == state.head else None
+    fix = fix or f"Let `{run_command(state.plan.slug)}` finish its sweep."
+    action = f"{fix} Then run this again. To push the branch as it is, pass --allow-failed-sweep."
+    return Refusal(Reason.FINAL_CHECK_FAILED, printable(detail), action, state=State.NEEDS_HUMAN)
+
+
 def _open_or_update(
     session: Session,
     pulls: Pulls,
     result: Published,
-    data: ReportData,
+    report: Report,
+    describe: Callable[[int], str],
     handled: Collection[str],
     *,
     base: str | None,
@@ -99,16 +127,21 @@ def _open_or_update(
 ) -> Published:
     state, warnings = session.journal.state, list(result.warnings)
     repository = session.remote.repository
-    closes = list(_closing_lines(state, data.report, pulls.into.full_name))
+    closes = list(_closing_lines(state, report, pulls.into.full_name))
     latest = pulls.latest()  # Again, since a person may have edited the body during the push.
     pull = latest if latest and latest.state == "open" else None
-    body = Body.parse(pull.body or "" if pull else "").around(partial(markdown, data), closes, handled)
+    body = Body.parse(pull.body or "" if pull else "").around(describe, closes, handled)
     if body is None:
         warnings.append("The body is left as it was: what people wrote there leaves no room for the report.")
     if pull is None:
         base = base or _base_branch(session) or pulls.into.default_branch
         pull = pulls.open(result.title, body or "", base, draft=draft)
         result = _with_pull(result, "opened", pull)
+        if pulls.into.parent and pulls.into == pulls.source:
+            warnings.append(
+                f"It is inside the fork {pulls.into.full_name}. For one in {pulls.into.parent}, run this"
+                f" again with GITHUB_REPOSITORY={pulls.into.parent}."
+            )
         if latest and not latest.merged_at:
             warnings.append(f"An earlier pull request of this branch was closed: {latest.html_url}")
         elif latest and _is_unsynced(session, latest):
@@ -127,8 +160,10 @@ def _open_or_update(
             f"GitHub closes the tasks' issues only with a merge into {pulls.into.default_branch}."
         )
     # Not `pull.base.sha`, which GitHub may not have brought up to date.
-    fetched = repository.refs(f"refs/remotes/*/{pull.base.ref}").values()
-    if fetched and not any(repository.is_ancestor(state.base_head, each) for each in fetched):
+    fetched = repository.refs(f"refs/remotes/*/{pull.base.ref}")
+    if pulls.source != pulls.into and len(fetched) > 1:
+        fetched.pop(f"refs/remotes/{session.remote.name}/{pull.base.ref}", None)  # The fork's own.
+    if fetched and not any(repository.is_ancestor(state.base_head, each) for each in fetched.values()):
         warnings.append(
             f"The batch began from {state.base_head[:12]}, which {pull.base.ref} on GitHub lacks."
             " The pull request shows those commits too."

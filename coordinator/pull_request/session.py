@@ -11,7 +11,7 @@ from coordinator.github.client import GitHubError, connect
 from coordinator.github.pulls import Pulls
 from coordinator.github.repository_name import given_repository, repository_at
 from coordinator.refusal import Reason, Refusal, State
-from lanes.git.remotes import origin_urls
+from lanes.git.remotes import gh_default_urls, remote_urls
 from lanes.git.repository import Repository
 from lanes.git.transfer import Remote
 from lanes.text import listed
@@ -47,12 +47,22 @@ def _remote(repository: Repository, name: str) -> Remote:
 
 
 def _pulls(stack: ExitStack, remote: Remote, branch: str) -> Pulls | None:
-    """They go into origin's repository, as a plan's issues come from it. Another remote is a fork of it."""
-    env = os.environ
+    """They go into the repository that the user chose, or else into origin's, or the one that it forks."""
+    env, git = os.environ, remote.repository.git
     given, source = given_repository(env), repository_at(remote.urls, env)
     if not (source := source or given):
         return None
-    into = given or repository_at(origin_urls(remote.repository.git), env) or source
+    chosen = given or repository_at(gh_default_urls(git), env)
     github = stack.enter_context(connect(env))
     github.require_token()
-    return Pulls.of(github, into, source, branch)
+    into = chosen or repository_at(remote_urls(git, "origin"), env) or source
+    pulls = Pulls.of(github, into, source, branch)
+    if chosen or not (parent := pulls.into.parent):
+        return pulls
+    # A fork may be a project of its own, so its parent counts only if this clone follows that.
+    if parent.lower() != (repository_at(remote_urls(git, "upstream"), env) or "").lower():
+        return pulls
+    # A review that is under way inside the fork stays there.
+    if (inside := pulls.latest()) and inside.state == "open":
+        return pulls
+    return Pulls.of(github, parent, source, branch)

@@ -5,6 +5,7 @@
 #   the secret ANTHROPIC_API_KEY
 #   under Actions, General: allow GitHub Actions to create pull requests
 # The plan, and a laneway.toml with host = "claude-code", must be committed.
+# On GitHub Enterprise Server, also change the lines that name it.
 name: Laneway
 run-name: Laneway ${{ inputs.slug }}
 
@@ -28,6 +29,10 @@ on:
       note:
         description: For retry and revise, what to tell its agent
         default: ""
+      allow_failed_sweep:
+        description: Push even though the final sweep has failed
+        type: boolean
+        default: false
       max_time:
         description: Seconds after which the batch stops, to carry on in the next run
         default: "19800" # Five and a half hours, which leaves time to push within the job's six.
@@ -41,10 +46,12 @@ permissions:
 
 concurrency:
   group: laneway-${{ inputs.slug }}
+  # Otherwise a new run cancels the one that waits, and its decision is lost.
+  queue: max # Enterprise Server: delete this line if yours rejects it.
 
 jobs:
   batch:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-latest # Enterprise Server: a Linux runner of your own, with gh, jq and npm.
     timeout-minutes: 360
     defaults:
       run:
@@ -72,8 +79,10 @@ jobs:
       - name: Restore what the last job left
         env:
           GH_TOKEN: ${{ github.token }}
+          GH_ENTERPRISE_TOKEN: ${{ github.token }}
         run: |
           [ "$ACTION" != forget-saved-state ] || exit 0
+          export GH_HOST="${GITHUB_SERVER_URL#*://}"
           # The state holds commands and approvals. A fork's pull request can upload an artifact of any name.
           last=$(gh api --method GET --paginate "repos/$GITHUB_REPOSITORY/actions/artifacts" \
             --raw-field "name=laneway-state-$SLUG" --jq '.artifacts[] | select(.expired | not)
@@ -88,6 +97,7 @@ jobs:
           TASK: ${{ inputs.task }}
           NOTE: ${{ inputs.note }}
           GH_TOKEN: ${{ github.token }}
+          GH_ENTERPRISE_TOKEN: ${{ github.token }}
         run: |
           case "$ACTION" in
             feedback) laneway pr --feedback --yes -- "$SLUG" ;;
@@ -117,17 +127,25 @@ jobs:
         env:
           # With this token, the push does not start your CI. docs/ci.md says what does.
           GH_TOKEN: ${{ github.token }}
+          GH_ENTERPRISE_TOKEN: ${{ github.token }}
           GIT_CONFIG_COUNT: "1"
-          GIT_CONFIG_KEY_0: credential.helper
           GIT_CONFIG_VALUE_0: "!gh auth git-credential"
+          ALLOW_FAILED_SWEEP: ${{ inputs.allow_failed_sweep }}
         run: |
+          export GIT_CONFIG_KEY_0="credential.$GITHUB_SERVER_URL.helper" # No other host gets the token.
           [ -e ".git/laneway/$SLUG/journal.sqlite" ] || exit 0
           laneway stop -- "$SLUG" || true # After a cancellation it may still be running.
+          flags=(--json)
+          [ "$ALLOW_FAILED_SWEEP" != true ] || flags+=(--allow-failed-sweep)
           status=0
-          laneway pr -- "$SLUG" || status=$?
+          laneway pr "${flags[@]}" -- "$SLUG" >"$RUNNER_TEMP/pr.json" || status=$?
+          jq -r '.url // empty' "$RUNNER_TEMP/pr.json"
           if [ "$status" = 2 ]; then
             echo "::warning::Nothing was pushed. This step's log says why."
             exit 0
+          elif [ "$(jq -r .reason "$RUNNER_TEMP/pr.json")" = final_check_failed ]; then
+            echo "::error::The final sweep failed, so nothing was pushed. The next job has the work." \
+              "Revise or drop the task that this step's log names, or set allow_failed_sweep."
           fi
           exit "$status"
 
@@ -138,7 +156,7 @@ jobs:
           [ -e ".git/laneway/$SLUG/journal.sqlite" ] || exit 0
           laneway state save -- "$SLUG" "$RUNNER_TEMP/state.zip"
 
-      - uses: actions/upload-artifact@v6
+      - uses: actions/upload-artifact@v6 # Enterprise Server: v3.2.2
         if: always()
         with:
           name: laneway-state-${{ inputs.slug }}
@@ -156,7 +174,7 @@ jobs:
           laneway report --format html -o "$results/report.html" -- "$SLUG"
           laneway report --format junit -o "$results/junit.xml" -- "$SLUG"
 
-      - uses: actions/upload-artifact@v6
+      - uses: actions/upload-artifact@v6 # Enterprise Server: v3.2.2
         if: always()
         with:
           name: laneway-${{ github.run_number }}.${{ github.run_attempt }}

@@ -18,6 +18,10 @@ class TransferFailed(GitError):
     """The remote was not reached, or it or a hook turned the push down."""
 
 
+class PushDeclined(TransferFailed):
+    """The remote's own rules or hooks turned the push down."""
+
+
 @dataclass(frozen=True)
 class Remote:
     """Every method raises `TransferFailed`."""
@@ -47,7 +51,9 @@ class Remote:
     def push(self, commit: str, ref: str, *, expected: str | None) -> None:
         """Move `ref` there only if it is at `expected`, or create it if that is None."""
         lease = f"--force-with-lease={ref}:{expected or ''}"
-        self._run("push", "--quiet", "--no-follow-tags", lease, "--", self.name, f"{commit}:{ref}")
+        args = ("--quiet", "--porcelain", "--no-follow-tags", lease, "--", self.name, f"{commit}:{ref}")
+        # git's advice is to pull, which would bring back the commits that a rebuild has replaced.
+        self._run("push", *args, options=("-c", "advice.pushUpdateRejected=false"))
 
     def _url(self, *options: str) -> str:
         return self.repository.git.text("remote", "get-url", *options, "--", self.name)
@@ -72,6 +78,8 @@ class Remote:
         )
         _log.debug("git %s: exit %d", " ".join(args), done.returncode)
         if done.returncode:
-            complaint = _CREDENTIALS.sub("", done.stdout + done.stderr).strip()[-2000:]
-            raise TransferFailed(f"`git {args[0]}` to {self.name} failed: {complaint}", complaint)
+            output = done.stderr + done.stdout.removesuffix("Done\n")
+            complaint = _CREDENTIALS.sub("", output).strip()[-2000:]
+            kind = PushDeclined if "\t[remote rejected]" in done.stdout else TransferFailed
+            raise kind(f"`git {args[0]}` to {self.name} failed: {complaint}", complaint)
         return done.stdout

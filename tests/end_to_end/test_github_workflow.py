@@ -44,7 +44,8 @@ GH = """\
 #!/bin/sh
 # `gh api … --jq FILTER` and `gh run download RUN --name NAME --dir FOLDER`, for the artifacts.
 set -eu
-: "$GH_TOKEN"
+# It asks github.com unless it is told of another host, for which it takes another token.
+[ "$GH_HOST" = github.example ] && [ -n "$GH_ENTERPRISE_TOKEN" ]
 case "$1" in
   api) jq -r "$9" "$ARTIFACTS/list.json" ;;
   run) cp -R "$ARTIFACTS/$3/$5" "$7" ;;
@@ -80,17 +81,19 @@ class Actions:
             "github.run_attempt": "1",
         }
 
+        context |= {name: json.dumps(value) for name, value in context.items() if isinstance(value, bool)}
+
         def expand(text):
             return re.sub(r"\$\{\{ (\S+) }}", lambda found: context[found[1]], text)
 
         run = Run([], "", kept / f"laneway-{self.number}.1", kept / "summary")
         env = self.project.env | {"PATH": f"{self.project.folder}/bin:{self.project.env['PATH']}"}
         env |= {"HOME": str(machine), "RUNNER_TEMP": str(temp), "GITHUB_STEP_SUMMARY": str(run.summary)}
-        env["ARTIFACTS"] = str(self.artifacts)
+        env |= {"ARTIFACTS": str(self.artifacts), "GITHUB_SERVER_URL": "https://github.example"}
+        del env["GH_ENTERPRISE_TOKEN"]  # A step has only the token that the workflow gives it.
         for step in JOB["steps"]:
             if "run" in step and (not run.failed or step.get("if") == "always()"):
                 own = {name: expand(value) for name, value in (JOB["env"] | step.get("env", {})).items()}
-                own["GH_ENTERPRISE_TOKEN"] = own.get("GH_TOKEN", "")  # The loopback server is not github.com.
                 argv = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", expand(step["run"])]
                 done = subprocess.run(argv, cwd=clone, env=env | own, capture_output=True, text=True)
                 run.output += done.stdout + done.stderr
@@ -209,6 +212,32 @@ def test_work_that_cannot_be_pushed_is_in_the_artifact(project):
         assert project.landed() == ["a"]
 
 
+@pytest.mark.extended
+def test_a_failed_sweep_is_saved_but_pushed_only_when_told_to(project):
+    project.add("a")
+    with workflow(project, audit="branch", final_checks=["test ! -f a.txt"]) as (actions, start):
+        for inputs in ({}, {"digest": "sha256:0"}):
+            run = start(**inputs)
+            assert run.failed == ["Run the batch", "Push, and open or update the pull request"], run.output
+            assert "::error::The final sweep failed" in run.output and "test ! -f a.txt" in run.output
+            assert actions.branches() == {"main"}
+        run = start(allow_failed_sweep=True)
+        assert (run.failed, actions.landed(), project.starts("a")) == (["Run the batch"], ["a"], 1)
+
+
+@pytest.mark.extended
+def test_a_job_without_the_saved_state_goes_on_from_the_pushed_branches(project):
+    project.add("a")
+    with workflow(project, audit="branch") as (actions, start):
+        assert (start().failed, actions.branches()) == ([], {"main", BRANCH, "imm-audit/work"})
+        run = start(action="forget-saved-state")
+        assert (run.failed, run.report["state"], project.starts("a")) == ([], "completed", 1), run.output
+
+
+def test_a_run_that_waits_is_not_cancelled_by_the_next():
+    assert DOCUMENT["concurrency"] == {"group": "laneway-${{ inputs.slug }}", "queue": "max"}
+
+
 def test_no_expression_is_pasted_into_a_script():
     scripts = [step["run"] for step in JOB["steps"] if "run" in step]
     assert scripts
@@ -220,5 +249,7 @@ def test_actionlint_and_shellcheck_find_nothing():
     if not (ACTIONLINT / "shellcheck").exists():
         pytest.fail("actionlint is not installed: run .ci/tools/actionlint.sh", pytrace=False)
     env = {"PATH": f"{ACTIONLINT}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(["actionlint", WORKFLOW], env=env, capture_output=True, text=True)
+    # actionlint 1.7.12 is older than this key.
+    argv = ["actionlint", "-ignore", 'unexpected key "queue" for "concurrency"', WORKFLOW]
+    done = subprocess.run(argv, env=env, capture_output=True, text=True)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr

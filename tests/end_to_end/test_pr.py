@@ -155,6 +155,89 @@ def test_a_fork_is_pushed_to_and_origin_gets_the_pull_request(project, forge, la
 
 
 @pytest.mark.extended
+def test_a_clone_of_a_fork_opens_the_pull_request_in_the_repository_that_it_follows(project, forge, landed):
+    def opened_in():
+        opened = pr(project).json
+        assert (opened["pull_request"], forge.pulls[-1]["head"]["label"]) == ("opened", f"maya:{BRANCH}")
+        assert pr(project).json["pull_request"] == "unchanged"
+        into = forge.pulls.pop()["base"]["repo"]["full_name"]
+        assert ("inside the fork" in "".join(opened["warnings"])) == (into == "maya/widgets")
+        return into
+
+    del project.env["GITHUB_REPOSITORY"]
+    forge.parents["maya/widgets"] = "octo/widgets"
+    project.git("remote", "set-url", "origin", url := "https://github.example/maya/widgets.git")
+    project.git("config", f"url.{forge.remote}.insteadOf", url)
+    project.git("remote", "add", "upstream", "https://github.example/unrelated/widgets.git")
+    assert opened_in() == "maya/widgets"
+    project.git("remote", "set-url", "upstream", "https://github.example/Octo/widgets.git")
+    assert opened_in() == "octo/widgets"
+    project.git("config", "remote.origin.gh-resolved", "base")
+    assert opened_in() == "maya/widgets"
+    project.git("config", "remote.origin.gh-resolved", "octo/widgets")
+    assert opened_in() == "octo/widgets"
+
+    # The fork's main is ahead of its parent's.
+    project.git("update-ref", "refs/remotes/upstream/main", "main")
+    project.commit({"mine.txt": "Only in the fork.\n"})
+    project.git("push", "--quiet", "origin", "main")
+    project.laneway("sync", "--run")
+    assert "which main on GitHub lacks" in pr(project).json["warnings"][0]
+
+
+RULESET = """\
+#!/bin/sh
+while read -r old new ref; do
+  git cat-file -e "$old" && git cat-file -e "$new" && ! git merge-base --is-ancestor "$old" "$new" || continue
+  echo "error: GH013: Repository rule violations found for $ref."
+  echo "- Cannot force-push to this branch"
+  exit 1
+done 2>/dev/null
+"""
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("rule", ["ruleset", "git's own"])
+def test_a_remote_that_forbids_force_pushes_gets_advice_that_works(project, forge, landed, rule):
+    if rule == "ruleset":
+        project.write({"hooks/pre-receive": RULESET}, forge.remote)
+        (forge.remote / "hooks/pre-receive").chmod(0o755)
+    else:
+        forge.git("config", "receive.denyNonFastForwards", "true")
+    before = pr(project).json["head"]
+    project.commit({"news.txt": "Main has moved on.\n"})
+    project.laneway("sync", "--run")
+    refused = pr(project)
+    assert (refused.ending, forge.head) == ((1, "io_error"), before)
+    assert "needs a force push" in refused.json["detail"] and "git pull" not in refused.stderr
+    assert "imm-batch/*" in refused.json["recovery_action"]
+    follow_advice(project, refused)
+    forge.pulls[0]["state"] = "closed"
+    assert (pr(project).json["pull_request"], forge.head) == ("opened", project.git("rev-parse", BRANCH))
+
+
+@pytest.mark.extended
+def test_a_failed_sweep_is_pushed_only_when_told_to_until_another_passes(project, forge):
+    project.configure(audit="branch", final_checks=["test ! -f a.txt || test -f fix.txt"])
+    project.add("a")
+    assert project.run().ending == (3, "final_check_failed")
+    refused = pr(project)
+    assert refused.ending == (3, "final_check_failed") and "test -f fix.txt" in refused.json["detail"]
+    assert "--allow-failed-sweep" in refused.json["recovery_action"]
+
+    project.add("b")
+    project.add("fix", blocked_by=["b"])
+    assert project.run("--max-children", 1).ending == (4, "budget_reached")
+    assert "none has passed since" in pr(project).json["detail"]
+    assert (forge.tip(BRANCH), forge.tip(AUDIT), forge.pulls) == ("", "", [])
+    assert "sweep failed" in pr(project, "--allow-failed-sweep").json["warnings"][0]
+    assert forge.head == project.git("rev-parse", BRANCH) and "sweep failed" in forge.pulls[0]["body"]
+
+    assert (project.run().status, pr(project).json["warnings"]) == (0, [])
+    assert "sweep failed" not in forge.pulls[0]["body"]
+
+
+@pytest.mark.extended
 def test_only_the_issues_of_landed_tasks_close_with_the_merge(project, forge):
     parent = forge.initiative("work", title="Fixes #1 for @everyone")
     for name in "ab":

@@ -295,6 +295,17 @@ def test_short_names_of_git_and_ssh_are_spelled_out(project, url, written, meant
     assert find_repository({"PATH": str(project.flags)}, urls) == REPOSITORY
 
 
+def test_in_a_clone_from_gh_repo_fork_the_plan_comes_from_upstream(project):
+    project.git("remote", "add", "origin", "git@github.com:maya/widgets.git")
+    project.git("remote", "add", "upstream", f"git@github.com:{REPOSITORY}.git")
+    urls = partial(origin_urls, Git.at(project.root, project.env))
+    assert find_repository({}, urls) == "maya/widgets"
+    project.git("config", "remote.upstream.gh-resolved", "base")
+    assert find_repository({}, urls) == REPOSITORY
+    project.git("config", "remote.upstream.gh-resolved", "other/gadgets")
+    assert find_repository({}, urls) == "other/gadgets"
+
+
 @pytest.mark.parametrize(
     "url", ["", "git@alias:a/b", "/srv/a/b.git", "https://me:secret@ghe.example/a/b", "git@github.com:a/.."]
 )
