@@ -48,11 +48,13 @@ class Answerers:
         Each start has a log named like `assignment.log`, with a number. `restore` blocks, and puts the
         checkout back as it was.
         """
-        agents, stem = list(self.agents), assignment.log
+        stem = assignment.log
         while True:
+            agents = self.roster.answerers(self.agents)
             names = (stem.with_name(f"{stem.name}-{number}.log") for number in itertools.count(1))
             log = next(name for name in names if not name.exists())
-            if self.holds_slot and self.roster.gives_way(caller, agents):
+            must_wait = self.roster.first_free(agents) is None
+            if must_wait and self.holds_slot and self.roster.gives_way(caller, agents):
                 return HostResult(Ending.UNEXPLAINED), log
             agent = await self.roster.wait_for(agents)
             result = await agent.host.answer(
@@ -65,5 +67,5 @@ class Answerers:
             # A command of `fallback` may only know how to edit.
             if agent is agents[0] or not isinstance(agent.host, CommandHost) or result.answer.strip():
                 return result, log
-            agents.remove(agent)
+            self.roster.pass_over(agent)
             await run_sync(restore)

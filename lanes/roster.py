@@ -31,6 +31,15 @@ class Roster:
         self._pauses: defaultdict[str, Pause] = defaultdict(lambda: Pause(max_wait, self._begun.append))
         self._awaited: defaultdict[str, dict[str | None, list[str]]] = defaultdict(dict)
         """By task and by review angle, the keys of the agents for which a job gave up its slot."""
+        self._only_editing: set[str] = set()
+
+    def pass_over(self, agent: Agent) -> None:
+        """Put no more questions to this agent of `fallback`. It stays an executor."""
+        self._only_editing.add(agent.key)
+
+    def answerers(self, agents: Sequence[Agent]) -> list[Agent]:
+        """Return the preferred agent, and those of the others that have not been passed over."""
+        return [*agents[:1], *(each for each in agents[1:] if each.key not in self._only_editing)]
 
     def first_free(self, agents: Sequence[Agent]) -> Agent | None:
         """Raises `HostUnavailable` if there is none, and none is worth waiting for."""

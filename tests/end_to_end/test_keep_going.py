@@ -131,3 +131,10 @@ def test_no_agent_resumes_the_session_of_another(project):
         "opus:",
         "opus:of-opus",
     ]
+
+
+def test_a_fallback_that_cannot_review_is_asked_once_while_the_reviewer_is_limited(project):
+    project.configure(fallback=[agent(project, "editor", "true")], reviewer_command=LIMITED, review_angles=[])
+    project.add("a", risk="material")
+    ran = project.run("--max-wait", 2, "--max-time", 20)
+    assert (ran.ending, project.starts("editor")) == ((3, "host_unavailable"), 1)
