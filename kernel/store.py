@@ -36,17 +36,26 @@ class TaskStore:
 
     def apply(self, *events: Event) -> TaskRecord:
         """Store all of `events`, or none. Returns the record just before them. Raises `InvalidTransition`."""
-        self._log = self._log or open_log(self._path)
         while True:
             before = self.record
-            after = reduce(apply, events, before)
-            enrolment = () if before is self._stored else (Enrolled(before.intent),)
-            if entries := self._log.append(*enrolment, *events, after=self._serial):
-                self.record = self._stored = after
-                self._serial = entries[-1].serial
+            if self.apply_if_current(*events):
                 return before
+
+    def apply_if_current(self, *events: Event) -> bool:
+        """Store `events` unless another writer has changed the record, and return whether they were stored.
+
+        Either way, `record` is then up to date. Raises `InvalidTransition`.
+        """
+        self._log = self._log or open_log(self._path)
+        after = reduce(apply, events, self.record)
+        enrolment = () if self.record is self._stored else (Enrolled(self.record.intent),)
+        if entries := self._log.append(*enrolment, *events, after=self._serial):
+            self.record = self._stored = after
+            self._serial = entries[-1].serial
+        else:
             self.has_other_writers = True
             self._catch_up()
+        return bool(entries)
 
     def close(self) -> None:
         if self._log:

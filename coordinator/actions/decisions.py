@@ -1,17 +1,19 @@
 """`laneway skip`, `approve` and `stop`, and how any decision is stored. Each raises `Refusal`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
 from coordinator.batch.events import StopRequested
 from coordinator.batch.journal import Journal
+from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import child_named, current_report, open_batch, read_states
 from coordinator.batch.migration import migrate
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, runner_lock, wait_for_runner
+from coordinator.batch.state import Child
 from coordinator.batch.tasks import copy_for_views, open_store, open_to_skip, read_record
 from coordinator.readers.rules import read_floors
 from coordinator.refusal import Reason, Refusal
@@ -19,16 +21,22 @@ from kernel.eventlog import FORMAT_VERSION
 from kernel.events import Decided, Decision, Verb
 from kernel.failure import Cause
 from kernel.intent import Intent, Risk, raised
+from kernel.locks import file_lock
 from kernel.record import TaskRecord
+from kernel.store import TaskStore
 from lanes.git.repository import Repository
 
 
 def skip(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
     """Give up a child and its dependents. If it is running it is stopped. Its lane stays."""
     with open_for_decisions(slug, cwd) as journal:
-        if child_named(journal.state, task_id).commit:
-            raise wrong_state(journal, task_id, "a child that has not landed can be skipped")
-        decide(journal, task_id, Decision(Verb.SKIP))
+
+        def open_unless_landed(layout: Layout, child: Child) -> TaskStore:
+            if child.commit:
+                raise wrong_state(journal, task_id, "a child that has not landed can be skipped")
+            return open_to_skip(layout, child)
+
+        decide(journal, task_id, lambda _: [Decision(Verb.SKIP)], opener=open_unless_landed)
         return current_report(journal)
 
 
@@ -38,18 +46,21 @@ def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
     It holds for the task as it was last authorized, and for a protected change only as it is now.
     """
     with open_for_decisions(slug, cwd) as journal:
-        child = child_named(journal.state, task_id)
-        if child.commit or (record := read_record(journal.layout, child)).skipped:
-            raise wrong_state(journal, task_id, "a child that is still to land can be approved")
-        cause, intent = record.parked_for, record.intent
-        if cause is Cause.PROTECTED_CHANGE:
-            changes = record.protected
-        elif cause is Cause.CRITICAL_RISK or (cause is None and _is_critical(journal, intent)):
-            changes = ()
-        else:
-            raise wrong_state(journal, task_id, "a critical child, or a protected change, needs approval")
-        decide(journal, task_id, Decision(Verb.APPROVE, intent_hash=intent.hash, changes=changes))
+        decide(journal, task_id, partial(_approval, journal))
         return current_report(journal)
+
+
+def _approval(journal: Journal, record: TaskRecord) -> list[Decision]:
+    cause, intent, task_id = record.parked_for, record.intent, record.intent.task_id
+    if journal.state.children[task_id].commit or record.skipped:
+        raise wrong_state(journal, task_id, "a child that is still to land can be approved")
+    if cause is Cause.PROTECTED_CHANGE:
+        changes = record.protected
+    elif cause is Cause.CRITICAL_RISK or (cause is None and _is_critical(journal, intent)):
+        changes = ()
+    else:
+        raise wrong_state(journal, task_id, "a critical child, or a protected change, needs approval")
+    return [Decision(Verb.APPROVE, intent_hash=intent.hash, changes=changes)]
 
 
 def stop(slug: str, *, cwd: Path | None = None) -> Report:
@@ -72,13 +83,35 @@ def open_for_decisions(slug: str, cwd: Path | None) -> Iterator[Journal]:
         yield journal
 
 
-def decide(journal: Journal, task_id: str, *decisions: Decision) -> None:
-    """Write `decisions` to the task's record. The journal's copy wakes the runner, if there is one."""
-    child, changes = journal.state.children[task_id], list(map(Decided, decisions))
-    opener = open_to_skip if Decision(Verb.SKIP) in decisions else open_store
-    with closing(opener(journal.layout, child)) as store:
-        store.apply(*changes)
-    journal.append(*copy_for_views(child, changes, store.record, journal.state.policy))
+def decide(
+    journal: Journal,
+    task_id: str,
+    choose: Callable[[TaskRecord], Sequence[Decision]],
+    *,
+    opener: Callable[[Layout, Child], TaskStore] = open_store,
+) -> TaskRecord:
+    """Store the decisions that `choose` makes from the task's record, and return the new record.
+
+    They are stored only on the very record that `choose` saw. If that has changed meanwhile, `choose` is
+    called again, and may raise `Refusal`. The journal's copy wakes the runner, if there is one.
+    """
+    layout = journal.layout
+    # Without the lock, two commands could write their copies in another order than their decisions.
+    with file_lock(layout.journal.with_name("decisions.lock")):
+        journal.catch_up()
+        while True:
+            child = child_named(journal.state, task_id)
+            seen = child.task, child.commit
+            with closing(opener(layout, child)) as store:
+                journal.catch_up()
+                child = child_named(journal.state, task_id)
+                if (child.task, child.commit) != seen:
+                    continue
+                if not (changes := list(map(Decided, choose(store.record)))):
+                    return store.record
+                if store.apply_if_current(*changes):
+                    journal.append(*copy_for_views(child, changes, store.record, journal.state.policy))
+                    return store.record
 
 
 def lane_of(journal: Journal, task_id: str, instead: str) -> Path:

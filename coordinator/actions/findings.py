@@ -61,16 +61,21 @@ def list_findings(slug: str, task_id: str | None) -> list[TaskFindings]:
 def waive(slug: str, task_id: str, finding_ids: Sequence[str]) -> TaskFindings:
     """Let the child land in spite of these findings, also if a later review repeats them."""
     with open_for_decisions(slug, None) as journal:
-        record = _unfinished_record(journal, task_id)
-        chosen = dict.fromkeys(_blocking_finding(slug, record, each).id for each in finding_ids)
-        decide(journal, task_id, *(Decision(Verb.WAIVE, finding_id=each) for each in chosen))
+
+        def waivers(record: TaskRecord) -> list[Decision]:
+            _require_unfinished(journal, record)
+            chosen = dict.fromkeys(_blocking_finding(slug, record, each).id for each in finding_ids)
+            return [Decision(Verb.WAIVE, finding_id=each) for each in chosen]
+
+        decide(journal, task_id, waivers)
         return _reports(journal, [journal.state.children[task_id]])[0]
 
 
 async def refute(slug: str, task_id: str, finding_id: str) -> TaskFindings:
     """Run the check of the finding's item on the child's snapshot. A pass refutes it for these files."""
     with open_for_decisions(slug, None) as journal:
-        record = _unfinished_record(journal, task_id)
+        record = read_record(journal.layout, child_named(journal.state, task_id))
+        _require_unfinished(journal, record)
         finding = _blocking_finding(slug, record, finding_id)
         list_command = f"laneway finding list {slug} {task_id}"
         if (descriptor := _check_for(record, finding)) is None:
@@ -81,20 +86,25 @@ async def refute(slug: str, task_id: str, finding_id: str) -> TaskFindings:
             verdict = await scratch.check(record.files.commit, descriptor)
         if not verdict.passed:
             raise Refusal(Reason.INVALID_REQUEST, f"{finding.id} stands. {verdict.detail}", list_command)
-        journal.catch_up()
-        _unfinished_record(journal, task_id)
-        decide(journal, task_id, Decision(Verb.REFUTE, finding_id=finding.id, binding=record.binding))
+
+        def refutation(current: TaskRecord) -> list[Decision]:
+            _require_unfinished(journal, current)
+            if current.binding != record.binding:
+                detail = f"{task_id} changed while the check ran, so the pass refutes nothing."
+                raise Refusal(Reason.INVALID_REQUEST, detail, list_command)
+            return [Decision(Verb.REFUTE, finding_id=finding.id, binding=record.binding)]
+
+        decide(journal, task_id, refutation)
         return _reports(journal, [journal.state.children[task_id]])[0]
 
 
-def _unfinished_record(journal: Journal, task_id: str) -> TaskRecord:
-    child = child_named(journal.state, task_id)
-    record = read_record(journal.layout, child)
+def _require_unfinished(journal: Journal, record: TaskRecord) -> None:
+    task_id = record.intent.task_id
+    child = journal.state.children[task_id]
     if child.commit or record.skipped:
         state = ChildState.COMMITTED if child.commit else ChildState.SKIPPED
         detail = f"{task_id} is {state}, so its findings hold nothing up."
         raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway status {journal.layout.slug}")
-    return record
 
 
 def _blocking_finding(slug: str, record: TaskRecord, finding_id: str) -> Finding:

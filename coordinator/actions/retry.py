@@ -1,5 +1,6 @@
 """`laneway retry`: letting a parked or skipped child run again."""
 
+from functools import partial
 from pathlib import Path
 
 from coordinator.actions.decisions import decide, lane_of, open_for_decisions, wrong_state
@@ -7,10 +8,11 @@ from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, current_report, own_state, read_states
 from coordinator.batch.report import Report, next_step
 from coordinator.batch.state import ChildState
-from coordinator.batch.tasks import read_record, read_records
+from coordinator.batch.tasks import read_records, state_of
 from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
+from kernel.record import TaskRecord
 from lanes.text import listed
 
 MAX_NOTE_LENGTH = 20_000
@@ -32,25 +34,30 @@ def retry(
     if as_is and (note or task_id is None):
         detail = "--as-is is for one child, and no agent would read a note."
         raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {task_id or 'TASK'} --as-is")
+    decision = Decision(Verb.RETRY, note, as_is=as_is)
     with open_for_decisions(slug, cwd) as journal:
-        if task_id is None:
-            chosen = _parked(journal)
-        elif _state(journal, task_id) in _RETRYABLE:
-            chosen = [task_id]
-        elif blocker := _blocker_of(journal, task_id):
+        if task_id is not None:
+            decide(journal, task_id, partial(_retry_by_name, journal, decision))
+        else:
+            for each in _parked(journal):
+                decide(journal, each, lambda record: [decision] if _is_among_all(record) else [])
+        return current_report(journal)
+
+
+def _retry_by_name(journal: Journal, decision: Decision, record: TaskRecord) -> list[Decision]:
+    slug, task_id = journal.layout.slug, record.intent.task_id
+    if journal.state.children[task_id].commit or state_of(record) not in _RETRYABLE:
+        if blocker := _blocker_of(journal, task_id):
             detail = f"{task_id} waits for {blocker}, and runs once that has landed."
             raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {blocker}")
-        else:
-            raise wrong_state(journal, task_id, "a parked or skipped child can be retried")
-        if as_is:
-            lane_of(journal, chosen[0], f"laneway retry {slug} {task_id}")
-            if read_record(journal.layout, journal.state.children[chosen[0]]).disturbed:
-                detail = f"The lane of {task_id} is not as its record has it: a run left it half-changed."
-                action = f"`laneway take {slug} {task_id}` puts it right. Make your changes after that."
-                raise Refusal(Reason.INVALID_REQUEST, detail, action)
-        for each in chosen:
-            decide(journal, each, Decision(Verb.RETRY, note, as_is=as_is))
-        return current_report(journal)
+        raise wrong_state(journal, task_id, "a parked or skipped child can be retried")
+    if decision.as_is:
+        lane_of(journal, task_id, f"laneway retry {slug} {task_id}")
+        if record.disturbed:
+            detail = f"The lane of {task_id} is not as its record has it: a run left it half-changed."
+            action = f"`laneway take {slug} {task_id}` puts it right. Make your changes after that."
+            raise Refusal(Reason.INVALID_REQUEST, detail, action)
+    return [decision]
 
 
 def check_note(note: str) -> None:
@@ -60,15 +67,18 @@ def check_note(note: str) -> None:
         raise Refusal(Reason.INVALID_REQUEST, f"A note may have {MAX_NOTE_LENGTH} characters.", action)
 
 
+def _is_among_all(record: TaskRecord) -> bool:
+    return record.parked_for not in (None, Cause.TAKEN) and not record.skipped
+
+
 def _parked(journal: Journal) -> list[str]:
     slug, records = journal.layout.slug, read_records(journal.layout, journal.state)
-    causes = {i: each.parked_for for i, each in records.items() if each.parked_for and not each.skipped}
-    if chosen := [task_id for task_id, cause in causes.items() if cause is not Cause.TAKEN]:
+    if chosen := [task_id for task_id, each in records.items() if _is_among_all(each)]:
         return chosen
-    if not causes:
+    if not (taken := [task_id for task_id, each in records.items() if each.parked_for and not each.skipped]):
         raise Refusal(Reason.INVALID_REQUEST, "No child is parked.", f"laneway status {slug}")
-    detail = f"--all leaves out the children that a person has taken: {listed(causes)}"
-    raise Refusal(Reason.INVALID_REQUEST, detail, next_step(slug, next(iter(causes)), Cause.TAKEN))
+    detail = f"--all leaves out the children that a person has taken: {listed(taken)}"
+    raise Refusal(Reason.INVALID_REQUEST, detail, next_step(slug, taken[0], Cause.TAKEN))
 
 
 def _state(journal: Journal, task_id: str) -> ChildState:

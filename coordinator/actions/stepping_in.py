@@ -3,6 +3,7 @@
 import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from coordinator.actions.decisions import (
@@ -14,12 +15,12 @@ from coordinator.actions.decisions import (
 )
 from coordinator.actions.retry import check_note
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, current_report
+from coordinator.batch.lookup import current_report
 from coordinator.batch.report import Report, next_step
 from coordinator.batch.runner_lock import has_runner, runner_lock
 from coordinator.batch.state import ChildState
 from coordinator.batch.task_lock import lock_task
-from coordinator.batch.tasks import open_store, read_record
+from coordinator.batch.tasks import open_store
 from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Restored, Verb
 from kernel.failure import Cause
@@ -47,42 +48,53 @@ def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Repo
     if not text.strip():
         raise Refusal(Reason.INVALID_REQUEST, "The text is empty.", f"laneway tell {slug} {task_id} 'TEXT'")
     with open_for_decisions(slug, cwd) as journal:
-        record = _still_to_land(journal, task_id, "told something")
-        if record.intent.manual:
-            action = f"Do it yourself, then `{next_step(slug, task_id, Cause.MANUAL)}`."
-            raise Refusal(
-                Reason.INVALID_REQUEST, f"{task_id} is marked `manual`, so no agent is given it.", action
-            )
-        if record.parked_for is Cause.TAKEN:
-            action = f"To give it back to the agent: laneway retry {slug} {task_id} --note 'TEXT'"
-            raise Refusal(Reason.INVALID_REQUEST, f"A person has taken {task_id}.", action)
-        decide(journal, task_id, Decision(Verb.TELL, text))
+        decide(journal, task_id, partial(_telling, journal, text))
         return _unless_landed(journal, task_id)
+
+
+def _telling(journal: Journal, text: str, record: TaskRecord) -> list[Decision]:
+    slug, task_id = journal.layout.slug, record.intent.task_id
+    _require_still_to_land(journal, record, "told something")
+    if record.intent.manual:
+        action = f"Do it yourself, then `{next_step(slug, task_id, Cause.MANUAL)}`."
+        detail = f"{task_id} is marked `manual`, so no agent is given it."
+        raise Refusal(Reason.INVALID_REQUEST, detail, action)
+    if record.parked_for is Cause.TAKEN:
+        action = f"To give it back to the agent: laneway retry {slug} {task_id} --note 'TEXT'"
+        raise Refusal(Reason.INVALID_REQUEST, f"A person has taken {task_id}.", action)
+    return [Decision(Verb.TELL, text)]
 
 
 def take(slug: str, task_id: str, *, cwd: Path | None = None) -> Taken:
     """Park the child as `taken`, and wait until nothing of Laneway's runs or writes in its lane."""
     with open_for_decisions(slug, cwd) as journal:
-        record = _still_to_land(journal, task_id, "taken")
-        lane = lane_of(journal, task_id, f"laneway tell {slug} {task_id} 'TEXT'")
-        if record.parked_for is not Cause.TAKEN:
-            decide(journal, task_id, Decision(Verb.TAKE))
+        instead = f"laneway tell {slug} {task_id} 'TEXT'"
+
+        def taking(record: TaskRecord) -> list[Decision]:
+            _require_still_to_land(journal, record, "taken")
+            lane_of(journal, task_id, instead)
+            return [] if record.parked_for is Cause.TAKEN else [Decision(Verb.TAKE)]
+
+        decide(journal, task_id, taking)
         _end_orphans(journal)
         with lock_task(journal.layout, task_id):
             _unless_landed(journal, task_id)
-            session = _tidy(journal, task_id, lane).session
-        conversation = session.command if session else ()
+            lane = lane_of(journal, task_id, instead)
+            record = _tidy(journal, task_id, lane)
+        if record.parked_for is not Cause.TAKEN:
+            detail = f"{task_id} was retried while this command waited, so its lane is not yours."
+            raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway take {slug} {task_id}")
+        conversation = record.session.command if record.session else ()
         action = next_step(slug, task_id, Cause.TAKEN)
         return Taken(task_id, str(lane), conversation, action, record.intent.manual)
 
 
-def _still_to_land(journal: Journal, task_id: str, deed: str) -> TaskRecord:
-    child = child_named(journal.state, task_id)
+def _require_still_to_land(journal: Journal, record: TaskRecord, deed: str) -> None:
+    task_id = record.intent.task_id
     _unless_landed(journal, task_id)
-    if (record := read_record(journal.layout, child)).skipped:
+    if record.skipped:
         raise wrong_state(journal, task_id, f"a child that is still to land can be {deed}")
     refuse_while_replayed(journal, record)
-    return record
 
 
 def _unless_landed(journal: Journal, task_id: str) -> Report:

@@ -2,10 +2,17 @@
 
 import os
 import signal
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
+from coordinator.actions import stepping_in
+from coordinator.actions.retry import retry
+from coordinator.refusal import Refusal
+from kernel.events import Decided, Decision, Verb
+from kernel.failure import Cause
+from kernel.store import TaskStore
 from tests.support.project import eventually
 
 pytestmark = pytest.mark.preloaded
@@ -110,3 +117,35 @@ def test_what_cannot_be_done_is_refused_with_its_cause(project):
     for command, cause in causes.items():
         refused = project.laneway(*command)
         assert refused.status == 2 and cause in refused.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "crossing", "parked_for"),
+    [
+        (lambda cwd: stepping_in.tell("work", "a", "Hurry.", cwd=cwd), Verb.TAKE, Cause.TAKEN),
+        (lambda cwd: retry("work", cwd=cwd), Verb.TAKE, Cause.TAKEN),
+        (lambda cwd: retry("work", "a", note="Again.", cwd=cwd), Verb.RETRY, None),
+        (lambda cwd: stepping_in.tell("work", "a", "Hurry.", cwd=cwd), Verb.SKIP, Cause.QA_FAILED),
+        (lambda cwd: stepping_in.take("work", "a", cwd=cwd), Verb.SKIP, Cause.QA_FAILED),
+    ],
+)
+def test_a_command_decides_again_if_the_record_changes_before_it_writes(
+    project, monkeypatch, command, crossing, parked_for
+):
+    project.add("a", checks=["false"])
+    project.run("--qa-failure-limit", 1)
+    [path] = (each for each in project.state.rglob("*.sqlite") if each.parent.name == "a")
+    write, crossed = TaskStore.apply_if_current, []
+
+    def write_late(store, *events):
+        if not crossed:
+            with closing(TaskStore(path, store.record.intent)) as other:
+                assert write(other, Decided(Decision(crossing)))
+                crossed.append(other.record)
+        return write(store, *events)
+
+    monkeypatch.setattr(TaskStore, "apply_if_current", write_late)
+    with suppress(Refusal):
+        command(project.root)
+    with closing(TaskStore(path, crossed[0].intent)) as store:
+        assert (store.record, store.record.parked_for) == (crossed[0], parked_for)
