@@ -14,6 +14,10 @@ MAX_ENTRY_LENGTH = 1024
 MAX_ENTRY_WILDCARDS = 32
 
 _WILDCARD = re.compile(r"[*?]")
+_ESCAPE = re.compile(r"\\u\{([0-9a-fA-F]{1,4})\}")
+_NEEDS_ESCAPE = re.compile(r"[*?\\\x01-\x1f\x7f-\x9f]|^\s|\s$")
+# In segments, a real `*` or `?` is a surrogate that no decoded path has, so it cannot pass for a wildcard.
+_LITERALS = str.maketrans("*?", "\ud800\ud801")
 _ROOTED = re.compile(r"(~|[A-Za-z]:)?/")
 _ANY_SEGMENTS = "**"
 _FEW = 4  # Globs that it is quicker to try one by one than to index.
@@ -37,7 +41,7 @@ class Entry:
         """Raises `InvalidScope`."""
         if why := _why_invalid(text):
             raise InvalidScope(f"{text[:200]!r} {why}")
-        segments = _segments(text)
+        segments = _segments(_ESCAPE.sub(lambda found: _character(found).translate(_LITERALS), text))
         if text.endswith("/") or not _WILDCARD.search(text):
             segments.append(_ANY_SEGMENTS)
         return cls(text, tuple(segments))
@@ -48,8 +52,8 @@ class Entry:
 
     @cached_property
     def path(self) -> str:
-        """The entry without `./`, doubled slashes or a trailing slash."""
-        return "/".join(_segments(self.text))
+        """The entry without `./`, doubled slashes or a trailing slash, and with its escapes decoded."""
+        return "/".join(_segments(_ESCAPE.sub(_character, self.text)))
 
     @cached_property
     def foldings(self) -> frozenset[_Pattern]:
@@ -65,11 +69,17 @@ class Entry:
         return "" if others else _literal_prefix(pattern)
 
     def covers(self, path: str) -> bool:
-        return fits(self.segments, _compose(path).split("/"), _ANY_SEGMENTS, _segment_fits)
+        names = _compose(path).translate(_LITERALS).split("/")
+        return fits(self.segments, names, _ANY_SEGMENTS, _segment_fits)
 
     def overlaps(self, other: "Entry") -> bool:
         """Exact, except that letter case and Unicode composition are ignored, as some file systems do."""
         return any(_patterns_meet(a, b) for a in self.foldings for b in other.foldings)
+
+
+def escaped(name: str) -> str:
+    """Return the text that stands for exactly this path, or part of one, in an entry."""
+    return _NEEDS_ESCAPE.sub(lambda found: f"\\u{{{ord(found[0]):x}}}", name)
 
 
 class Scope:
@@ -261,7 +271,8 @@ def _why_invalid(text: str) -> str | None:
         return f"is longer than {MAX_ENTRY_LENGTH} characters"
     if text.count("*") + text.count("?") > MAX_ENTRY_WILDCARDS:
         return f"has more than {MAX_ENTRY_WILDCARDS} wildcards"
-    if "\\" in text:
+    # Any other escape could spell a `/` or a `..` that the rules below do not see.
+    if "\\" in _ESCAPE.sub(lambda found: "" if _NEEDS_ESCAPE.match(_character(found)) else found[0], text):
         return "has a backslash; separate folders with /"
     if not text.isprintable() and any(unicodedata.category(character) == "Cc" for character in text):
         return "has a control character"
@@ -270,6 +281,10 @@ def _why_invalid(text: str) -> str | None:
     if ".git" in map(str.lower, parts):
         return "is inside .git"
     return None
+
+
+def _character(escape: re.Match[str]) -> str:
+    return chr(int(escape[1], 16))
 
 
 def _segments(text: str) -> list[str]:

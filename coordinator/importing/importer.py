@@ -32,7 +32,7 @@ from integration_guard.audit import trailer
 from integration_guard.lineage import claimed_proofs
 from integration_guard.task_list import MAX_LIST_BYTES, Item, NoTaskList, TaskList, name_key
 from kernel.policy import Policy
-from kernel.scope import InvalidScope
+from kernel.scope import InvalidScope, escaped
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.location import current_folder, locate
 from lanes.git.repository import Repository
@@ -98,7 +98,7 @@ def import_list(
         suites = options["check"] or [
             each.suite for each in Detector(root, tracked).toolchains() if each.suite
         ]
-        rules = Policy(forbidden=(list_path, source, *NEVER_IN_SCOPE))
+        rules = Policy(forbidden=(escaped(list_path), source, *NEVER_IN_SCOPE))
         units = Units(items, task_list.sections, finder)
         documents = _documents(list_path, sorted(tracked), is_json=task_list.is_json)
         writer = TaskWriter(units, finder, list_path, documents, suites, rules, needs.can_grow, needs.tests)

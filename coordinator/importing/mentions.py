@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 
 from integration_guard.task_list import Item
-from kernel.scope import Entry, InvalidScope
+from kernel.scope import Entry, InvalidScope, escaped
 
 _TEXT_FIELDS = {"description": "", "details": "", "testStrategy": "To test it: "}
 _LOG = re.compile(r"<info added on [^>\n]*>.*?(?:</info added on [^>\n]*>|\Z)", re.DOTALL)
@@ -81,11 +81,18 @@ class PathFinder:
             self._by_name[posixpath.basename(path)].add(path)
 
     def paths(self, item: Item) -> list[str]:
-        """Scope entries. A name that could be several files gives none."""
+        """The paths and globs that `item` names. A name that could be several files gives none."""
         found = filter(None, map(self._resolved, self._written(item)))
         # The documents beside the list are named to be read, as a rule.
         beside = f"{self._beside}/" if not _CHANGES_IT.match(item.title) else "/"
         return list(dict.fromkeys(path for path in found if not path.startswith(beside)))
+
+    def as_entry(self, path: str) -> str:
+        """Return `path` as a scope entry. A `*` or `?` in a tracked file or folder is no wildcard."""
+        real = path
+        while real and real not in self.tracked and real not in self._folders:
+            real = real.rpartition("/")[0]
+        return escaped(real) + path[len(real) :]
 
     def is_new_file(self, path: str) -> bool:
         return not (path in self.tracked or path in self._finished or path.endswith("/") or "*" in path)

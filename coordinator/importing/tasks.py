@@ -164,10 +164,15 @@ class TaskWriter:
             [path for item in each for path in self.finder.paths(item)] for each in (shown, family)
         )
         named = dict.fromkeys(own or inherited)
-        paths = [path for path in named if not self.rules.is_forbidden(path.rstrip("/"))]
-        folders = [path for path in paths if path.endswith("/")]
-        paths = [path for path in paths if not Scope(each for each in folders if each != path).covers(path)]
-        return paths[:MAX_SCOPE_ENTRIES] or ([] if self.can_grow or is_manual else [EVERYTHING])
+        allowed = (path for path in named if not self.rules.is_forbidden(path.rstrip("/")))
+        entries = {path: self.finder.as_entry(path) for path in allowed}
+        folders = [entry for entry in entries.values() if entry.endswith("/")]
+        scope = [
+            entry
+            for path, entry in entries.items()
+            if not Scope(each for each in folders if each != entry).covers(path)
+        ]
+        return scope[:MAX_SCOPE_ENTRIES] or ([] if self.can_grow or is_manual else [EVERYTHING])
 
     def _named_checks(self, items: list[Item]) -> dict[str, str]:
         # A list says `pytest`, where a lane has it only inside the project's environment.

@@ -5,10 +5,9 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
-from coordinator.input_faults import Fault, shown
 from coordinator.readers.places import Places, id_part
 from kernel.intent import Listing
-from kernel.scope import Entry
+from kernel.scope import escaped
 
 Data: TypeAlias = dict[str, Any]
 Lister: TypeAlias = Callable[[tuple[str, ...], str | None, tuple[str, ...]], tuple[Listing, tuple[str, ...]]]
@@ -33,29 +32,23 @@ def task_ids(written: str, paths: Sequence[str], taken: set[str]) -> tuple[str, 
     return tuple(ids)
 
 
-def filled(template: Data, path: str, paths: Collection[str]) -> Data:
-    """The keys of `template` for the file `path`, which is one of `paths`. Raises `Fault`."""
-    places = Places(path)
-
-    def entries(written: list[str]) -> list[str]:
-        for text in written:
-            # Rather no task than one whose scope is wider than its author meant.
-            if (entry := places.in_scope(text)) != (meant := places.in_text(text)):
-                others = (each for each in paths if each != path and Entry.parse(entry).covers(each))
-                if meant == path and (other := next(others, None)):
-                    raise Fault(f"no scope entry names this file without {shown(other)}; rename one of them")
-        return list(map(places.in_scope, written))
+def filled(template: Data, path: str, _paths: Collection[str] = ()) -> Data:
+    """The keys of `template` for the file `path`. Raises `Fault`."""
+    places, in_entry = Places(path), Places("/".join(map(escaped, path.split("/")))).in_text
 
     def check(written: Data) -> Data:
         run = written["run"]
         table = written | {"run": places.in_shell(run) if isinstance(run, str) else places.in_argv(run)}
-        table |= {key: places.in_text(written[key]) for key in ("assertion", "cwd") if key in written}
-        table |= {"inputs": entries(written["inputs"])} if written.get("inputs") else {}
-        if written.get("writable_paths"):
-            table["writable_paths"] = list(map(places.in_text, written["writable_paths"]))
+        table |= {"assertion": places.in_text(written["assertion"])} if "assertion" in written else {}
+        table |= {"cwd": in_entry(written["cwd"])} if "cwd" in written else {}
+        for key in filter(written.get, ("inputs", "writable_paths")):
+            table[key] = list(map(in_entry, written[key]))
         return table
 
-    task = template | {"goal": places.in_text(template["goal"]), "scope": entries(template["scope"])}
+    task = template | {
+        "goal": places.in_text(template["goal"]),
+        "scope": list(map(in_entry, template["scope"])),
+    }
     if subject := template.get("subject"):
         task["subject"] = " ".join(places.in_text(subject).splitlines())
     return task | {"checks": list(map(check, template["checks"]))}

@@ -10,7 +10,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel.scope import MAX_ENTRY_LENGTH, MAX_ENTRY_WILDCARDS, Entry, InvalidScope, Scope, overlap_masks
+from kernel.scope import (
+    MAX_ENTRY_LENGTH,
+    MAX_ENTRY_WILDCARDS,
+    Entry,
+    InvalidScope,
+    Scope,
+    escaped,
+    overlap_masks,
+)
 
 
 def words(alphabet, longest, joiner=""):
@@ -201,3 +209,20 @@ def test_patterns_that_would_make_a_regular_expression_backtrack_for_ever_finish
 def test_an_entry_that_names_no_place_in_the_repository_is_invalid(entry):
     with pytest.raises(InvalidScope):
         Entry.parse(entry)
+
+
+def test_an_escaped_name_stands_for_itself_alone():
+    names = [*words("a*?\\ \n", 2), r"\u{2a}"]
+    scopes = [Scope([escaped(name)]) for name in names]
+    assert overlap_masks(scopes) == [0] * len(names)
+    for name, scope in zip(names, scopes, strict=True):
+        assert list(filter(scope.covers, names)) == [name]
+        beneath = Entry.parse(f"{escaped(name)}/*.py")
+        assert [each for each in names if beneath.covers(f"{each}/x.py")] == [name]
+        assert overlap_masks([scope, Scope(["?" * len(name)])]) == [2, 1]
+
+
+@pytest.mark.parametrize("text", [r"\u{2e}\u{2e}/a", r"\u{2f}etc", r"a\u{0}", r"src\*.py", r"\u{d800}"])
+def test_no_other_backslash_is_an_escape(text):
+    with pytest.raises(InvalidScope, match="backslash"):
+        Entry.parse(text)

@@ -355,3 +355,9 @@ def test_plan_warns_of_items_that_would_not_be_ticked(project):
     lost, done = plan_warnings(prepare_run("work", cwd=project.root))
     assert "are to tick: tea." in lost and "done already: cake." in done
     assert "`laneway import 'to do.md' --slug work`" in done
+
+
+def test_a_tracked_files_name_is_no_glob(project):
+    project.commit(CODE | {"src/a*.py": "", "why?/notes.py": ""})
+    tasks = imported(project, "- [ ] T1 Fix `src/a*.py`, notes.py and `src/b*.py`\n")
+    assert tasks["T1"]["scope"] == [r"src/a\u{2a}.py", r"why\u{3f}/notes.py", "src/b*.py"]

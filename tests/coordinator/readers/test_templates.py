@@ -16,6 +16,7 @@ from coordinator.readers.plan_tables import PlanFile
 from coordinator.readers.templates import task_ids
 from coordinator.refusal import Reason
 from coordinator.views.terminal.plan_text import plan_text
+from kernel.scope import Scope
 from tests.support.plans import PLAN, plan_faults, read, refused, write
 
 ODD = ["a b.txt", "it's; touch oops", '$(touch oops)"`', "x\ny", "{name}", "ü*?\\", "-n"]
@@ -93,7 +94,6 @@ def test_a_template_finds_committed_text_files_and_others_wait_for_all_of_them(p
         ({"matching": "absent"}, "'absent' is in no file of the 3"),
         ({"matching": "("}, "is not a regular expression"),
         ({"matching": "(a+)+$"}, "takes too long, and was stopped in 'src/slow'"),
-        ({}, "no scope entry names this file without 'src/ab'"),
         ({"blocked_by": ["m-ab"]}, "forms a cycle"),
     ],
 )
@@ -103,6 +103,20 @@ def test_a_faulty_template_is_refused_with_its_cause(project, monkeypatch, keys,
     project.tasks["m"] |= keys
     project.save_plan()
     assert cause in refused(Reason.PLAN_INVALID, plan_of, project).detail
+
+
+@pytest.mark.parametrize("odd", ["a*", "a?", "**", "a\\", "a\n", " a"])
+def test_a_wildcard_in_a_files_name_reaches_no_other_file(project, odd):
+    check = {"run": "true", "inputs": ["{dir}/{stem}.md"], "cwd": "{dir}", "writable_paths": ["{path}"]}
+    path = f"src/{odd}/{odd}.txt"
+    template(project, {path: "old", "src/ab/ab.txt": "new"}, matching="old", checks=[check])
+    [task] = plan_of(project).tasks
+    [descriptor] = task.intent.descriptors
+    others = [f"src/{folder}/{name}" for folder in (odd, "ab") for name in ("ab.txt", "ba.txt", "ab.md")]
+    assert list(filter(task.intent.paths.covers, [path, *others])) == [path]
+    page = f"src/{odd}/{odd}.md"
+    assert list(filter(Scope(descriptor.inputs).covers, [page, *others])) == [page]
+    assert (descriptor.command.cwd, descriptor.writable_paths) == (f"src/{odd}", (path,))
 
 
 DEFAULTS = """
