@@ -3,6 +3,7 @@
 `python -m tests.support.released_batch BIN` writes the fixture again, with that release's commands in `BIN`.
 """
 
+import os
 import shutil
 import sys
 import tarfile
@@ -45,7 +46,10 @@ def unpack(project):
     """In place of the project's repository. Its lanes are gone, but for their branches."""
     shutil.rmtree(project.root)
     with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(project.root, filter="data")
+        archive.extraction_filter = getattr(tarfile, "data_filter", None)  # Python has it from 3.11.4.
+        for member in archive:
+            member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
+        archive.extractall(project.root)
 
 
 def write(commands):
