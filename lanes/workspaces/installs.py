@@ -21,6 +21,7 @@ from kernel.digest import digest
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
 from lanes.templating import templates_in
+from lanes.workspaces.toolchains import TURBO_MANIFESTS, passed_through_turbo, unshared
 
 STARTUP_FILE = "zz-laneway.pth"
 """Python reads these files in the order of their names, and what is installed in the layer must win."""
@@ -164,16 +165,18 @@ class Installs:
         self._interpreters: dict[Path, Interpreter | None] = {}
         self._has_npm = shutil.which("npm", path=env.get("PATH")) is not None
         names = {name for _, manifests in _DESTINATIONS.values() for name in manifests}
-        patterns = [f"*/{name}" for name in (*names, ".cargo/config", ".cargo/config.toml")]
+        patterns = [f"*/{name}" for name in (*names, *TURBO_MANIFESTS, ".cargo/config", ".cargo/config.toml")]
         nested = list(map(Path, repository.git.fields("ls-files", "-z", "--", *patterns)))
         self._nested_manifests = {path.name for path in nested}
         self._cargo_folders = [path.parent.parent for path in nested if path.parent.name == ".cargo"]
 
     def at(self, worktree: Worktree, env: Mapping[str, str], cwd: str) -> dict[str, str]:
         """The variables to change in `env` for a command in `worktree`. It makes what they name."""
-        changed = self._destinations(worktree, env)
+        changed = self._destinations(worktree, env) | unshared(worktree.path, env)
         for folder in (Path(cwd), *self._cargo_folders):  # The command may change to any of them.
             changed |= cargo_build_folders(env, worktree.path, worktree.path / folder)
+        if self._uses(worktree, TURBO_MANIFESTS):
+            changed |= passed_through_turbo(changed, env, installs_folder(worktree))
         return changed
 
     def _uses(self, worktree: Worktree, manifests: Sequence[str]) -> bool:

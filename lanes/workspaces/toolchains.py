@@ -1,0 +1,58 @@
+"""Keeping build tools from sharing a cache, a daemon or containers between worktrees.
+
+Otherwise a check could be answered with what passed elsewhere, or be ended with another lane's job.
+"""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+
+from kernel.digest import digest
+from lanes.templating import templates_in
+
+# All worktrees get these, since a task may be the first to use the tool.
+_REPLACED = {
+    # A relative folder starts at the tool's own root, and overrides the one in turbo.json or nx.json.
+    "TURBO_CACHE_DIR": ".turbo/cache",
+    # An empty token overrides a saved login too. With TURBO_CACHE, turbo would refuse `--no-cache`.
+    "TURBO_TOKEN": "",
+    "VERCEL_ARTIFACTS_TOKEN": "",
+    # Tool caches by their last name, since a project that runs Nx through Lerna may not ignore `.nx`.
+    "NX_CACHE_DIRECTORY": ".nx/cache/.laneway-build",
+    "NX_WORKSPACE_DATA_DIRECTORY": ".nx/workspace-data/.laneway-build",
+    "NX_SKIP_REMOTE_CACHE": "true",
+    "NX_NO_CLOUD": "true",
+    "NX_DAEMON": "false",
+    "COMPOSE_PROJECT_NAME": "{name}",
+}
+# Lists of options, of which the last one counts.
+_APPENDED = {"GRADLE_OPTS": "-Dorg.gradle.daemon=false -Dorg.gradle.caching=false"}
+
+TURBO_MANIFESTS = ("turbo.json", "turbo.jsonc")
+
+
+def unshared(worktree: Path, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables to change in `env`, so that the tools in `worktree` share nothing."""
+    # Compose takes only these characters.
+    name = f"laneway-{re.sub(r'[^a-z0-9]+', '-', worktree.name.lower())[:30]}-{digest(ascii(worktree))[-8:]}"
+    replaced = {variable: value.format(name=name) for variable, value in _REPLACED.items()}
+    return replaced | {variable: _joined(env, variable, value) for variable, value in _APPENDED.items()}
+
+
+def passed_through_turbo(names: Iterable[str], env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Return the variables with which turbo's tasks see `names` and Laneway's own. Blocking.
+
+    It writes a script for Node into `folder`. turbo's loose mode would show them the user's undeclared
+    variables too, and so pass a check that fails in a fresh clone.
+    """
+    script = folder / "turbo-environment.cjs"
+    if not script.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        script.write_text(templates_in("lanes.workspaces").get_template(f"{script.name}.jinja").render())
+    option = f"--require {json.dumps(str(script), ensure_ascii=False)}"
+    return {"NODE_OPTIONS": _joined(env, "NODE_OPTIONS", option), "LANEWAY_OWN_VARIABLES": " ".join(names)}
+
+
+def _joined(env: Mapping[str, str], variable: str, options: str) -> str:
+    return f"{env.get(variable, '')} {options}".strip()
