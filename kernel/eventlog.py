@@ -97,7 +97,7 @@ class EventLog(Generic[E]):
         with self._faults():
             if not path.exists():
                 _create(path)
-            self._db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+            self._db = _connect(path)
         try:
             self.version = self._read_version()
         except BaseException:
@@ -140,7 +140,7 @@ class EventLog(Generic[E]):
         """Keep a store of an older format as `NAME.format-N.sqlite`."""
         if self.version < FORMAT_VERSION:
             copy = self.path.with_suffix(f".format-{self.version}.sqlite")
-            with self._faults(), closing(sqlite3.connect(copy)) as target:
+            with self._faults(), closing(_connect(copy)) as target:
                 self._db.backup(target)
 
     def raise_version(self) -> None:
@@ -179,6 +179,12 @@ class EventLog(Generic[E]):
             raise StoreCorrupt(self.path, f"is damaged: {error}") from error
 
 
+def _connect(path: Path) -> sqlite3.Connection:
+    db = sqlite3.connect(path, timeout=30, isolation_level=None, check_same_thread=False)
+    db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain `fsync` leaves the data in the drive's cache.
+    return db
+
+
 def _create(path: Path) -> None:
     """The file appears whole. So no reader meets it half made, and an empty one is known to be damaged."""
     draft = path.with_name(f"{path.name}.new")
@@ -189,7 +195,7 @@ def _create(path: Path) -> None:
         # SQLite would replay the write-ahead log of a deleted store into its successor.
         for leftover in (draft, *(Path(f"{each}-{end}") for each in (draft, path) for end in ("wal", "shm"))):
             leftover.unlink(missing_ok=True)
-        with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        with closing(_connect(draft)) as db:
             db.executescript(
                 "PRAGMA journal_mode = OFF; BEGIN; CREATE TABLE events (serial INTEGER PRIMARY KEY,"
                 " at REAL NOT NULL, kind TEXT NOT NULL, body TEXT NOT NULL, checksum INTEGER NOT NULL);"

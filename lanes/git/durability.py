@@ -1,6 +1,7 @@
 """Whether a commit's objects are all there, and making them outlast a power cut. Blocking."""
 
 import errno
+import fcntl
 import os
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,7 @@ def flush_commit(repository: Repository, commit: str, parent: str | None) -> Non
     files = {store / name[:2] / name[2:]: name for name in new}
     paths = [*files, *{path.parent for path in files}, store]
     flushed = dict(zip(paths, _FLUSHERS.map(_flush, paths), strict=True))
+    _flush_drive(store)
     # The rest should be in packs, which git flushes as it writes them.
     if packed := "".join(f"{name}\n" for path, name in files.items() if not flushed[path]):
         found = repository.git.text("cat-file", "--batch-check", stdin=packed.encode())
@@ -61,3 +63,16 @@ def _flush(path: Path) -> bool:
     finally:
         os.close(descriptor)
     return True
+
+
+def _flush_drive(folder: Path) -> None:
+    """On macOS, `fsync` only hands data to the drive. One full flush then stores all that it was handed."""
+    if full_flush := getattr(fcntl, "F_FULLFSYNC", None):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.fcntl(descriptor, full_flush)
+        except OSError as error:
+            if error.errno not in (errno.ENOTSUP, errno.EINVAL, errno.ENOTTY):  # Not every file system can.
+                raise
+        finally:
+            os.close(descriptor)

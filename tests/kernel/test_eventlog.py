@@ -3,6 +3,7 @@ import os
 import shutil
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
@@ -132,3 +133,17 @@ def test_a_fault_of_the_disk_is_not_called_corruption(tmp_path):
     (tmp_path / "gone").touch()
     with pytest.raises(OSError, match="gone"):
         write(tmp_path / "gone" / "log.sqlite")
+
+
+def test_every_connection_flushes_the_drives_cache_on_macos(path, monkeypatch):
+    settings = []
+
+    class Watched(sqlite3.Connection):
+        def close(self):
+            settings.append(self.execute("PRAGMA fullfsync").fetchone())
+            super().close()
+
+    monkeypatch.setattr(sqlite3, "connect", partial(sqlite3.connect, factory=Watched))
+    with opened(path) as log:
+        log.append(Said("hello"))
+    assert settings == [(1,), (1,)]
