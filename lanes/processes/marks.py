@@ -40,14 +40,17 @@ def batch_mark(key: str) -> Mark:
     return Mark(f"LANEWAY_MARK_{key.upper()}")
 
 
-def end_marked(mark: Mark, *, sessions: Iterable[int] = (), since: int | None = None) -> None:
+def end_marked(
+    mark: Mark, *, sessions: Iterable[int] = (), since: int | None = None, at_once: bool = False
+) -> None:
     """End the sessions of all processes that have `mark`: TERM, and KILL after a grace period.
 
     `sessions` are ended as well. Processes that are older than the process `since` are skipped.
+    `at_once` leaves out TERM and the grace period.
     """
     known_sessions = set(sessions)
     warned: set[psutil.Process] = set()
-    pause, waited, looked = 0.001, 0.0, time.monotonic()
+    pause, waited, looked = 0.001, GRACE_SECONDS if at_once else 0.0, time.monotonic()
     # A process that is stuck in the kernel outlasts even KILL, and must not hang the batch.
     while (processes := find_marked(mark, known_sessions, since)) and waited < 2 * GRACE_SECONDS:
         # What a process starts while it cleans up gets its TERM only once that process is gone.
@@ -55,7 +58,7 @@ def end_marked(mark: Mark, *, sessions: Iterable[int] = (), since: int | None = 
         for process in processes:
             with contextlib.suppress(psutil.Error):
                 if waited >= GRACE_SECONDS:
-                    process.kill()
+                    _kill_with_group(process, known_sessions)
                 elif not is_cleaning_up:
                     warned.add(process)
                     process.terminate()
@@ -64,6 +67,15 @@ def end_marked(mark: Mark, *, sessions: Iterable[int] = (), since: int | None = 
         pause = min(pause * 2, 0.1)
         # Capped, or a Ctrl-Z in between would use up the time before KILL was ever sent.
         waited, looked = waited + min(time.monotonic() - looked, GRACE_SECONDS / 2), time.monotonic()
+
+
+def _kill_with_group(process: psutil.Process, sessions: set[int]) -> None:
+    """A signal to a group also reaches what its members have forked since they were listed."""
+    with contextlib.suppress(OSError):
+        group = os.getpgid(process.pid)
+        if os.getsid(process.pid) in sessions:
+            os.killpg(group, signal.SIGKILL)
+    process.kill()
 
 
 def find_marked(
@@ -124,11 +136,22 @@ def _has_mark(pid: int, mark: Mark) -> bool:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/environ", "rb", buffering=0) as file:  # noqa: PTH123
         if (block := file.read()) and os.fsencode(f"{mark.name}={mark.value}") not in block:
             return False
-    process = psutil.Process(pid)
-    environment = process.environ()
+    return mark_of(psutil.Process(pid), mark.name).startswith(mark.value)
+
+
+def mark_of(process: psutil.Process, name: str) -> str:
+    """Return the value of the mark `name`, or "" if the process has none or hides its environment."""
+    environment = _environment_of(process)
     # In the middle of an exec, a process shows no environment. On macOS, hundreds never show one, and all
     # of them count as running.
-    if not environment and not psutil.MACOS and process.status() in _BUSY:
+    if environment == {} and not psutil.MACOS and process.status() in _BUSY:
         time.sleep(0.002)
-        environment = process.environ()
-    return environment.get(mark.name, "").startswith(mark.value)
+        environment = _environment_of(process)
+    return (environment or {}).get(name, "")
+
+
+def _environment_of(process: psutil.Process) -> dict[str, str] | None:
+    try:
+        return process.environ()
+    except (psutil.AccessDenied, SystemError):  # On macOS, psutil 7.2.2 may raise the second for the first.
+        return None

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Protocol
@@ -20,6 +20,8 @@ from lanes.git.errors import is_full
 from lanes.processes.clock import AwakeClock
 from lanes.processes.idleness import until_idle
 from lanes.processes.marks import Mark, batch_mark, end_marked
+from lanes.processes.process_limit import ProcessLimit, process_limit
+from lanes.processes.staying_awake import staying_awake
 from lanes.text import printable
 
 MAX_LOG_BYTES = 10_000_000
@@ -102,14 +104,18 @@ class Job:
 @dataclass(frozen=True)
 class Exit:
     status: int | None
-    """None if the deadline passed. Negative for a signal, and 127 if the program could not be started."""
+    """None if it passed a deadline or a limit. Negative for a signal, and 127 if it could not be started."""
     tail: str
     output_bytes: int
     seconds: float
     idle_seconds: float | None = None
     """The job's `idle_timeout`, if that is the deadline that passed."""
+    process_limit: int | None = None
+    """The limit on a job's processes, if it was ended for having more."""
 
     def __str__(self) -> str:
+        if self.process_limit is not None:
+            return f"was ended: it had more than {self.process_limit} processes at once"
         if self.idle_seconds is not None:
             return f"stalled: no output, no changed file and no work for {self.idle_seconds:g} s"
         if self.status is None:
@@ -118,8 +124,9 @@ class Exit:
 
 
 class Supervisor:
-    def __init__(self, mark: Mark, tell_watchdog: Callable[[int], None]) -> None:
+    def __init__(self, mark: Mark, tell_watchdog: Callable[[int], None], processes: ProcessLimit) -> None:
         self.mark = mark
+        self._processes = processes
         self._tell_watchdog = tell_watchdog
         self._serials = itertools.count()
         self._clock = AwakeClock()
@@ -132,7 +139,7 @@ class Supervisor:
         mark = self.mark.below(str(next(self._serials)))
         _log.debug("job %s in %s, log %s: %s", mark.value, job.cwd, job.log, " ".join(job.argv))
         with closing(CappedLog(job.log)) as log:
-            ended = await _Run(job, mark, log, self._clock).to_its_end(self._tell_watchdog)
+            ended = await _Run(job, mark, log, self._clock).to_its_end(self._tell_watchdog, self._processes)
         _log.debug("job %s %s, %.3f s", mark.value, ended, ended.seconds)
         if ended.status != 0 and is_full(job.cwd):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(job.cwd))
@@ -164,7 +171,8 @@ async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
             os.write(pipe, b"%d\n" % session)
 
     try:
-        yield Supervisor(mark, tell_watchdog)
+        with staying_awake(), closing(ProcessLimit(mark, process_limit())) as processes:
+            yield Supervisor(mark, tell_watchdog, processes)
     finally:
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(end_marked, mark)
@@ -185,7 +193,7 @@ class _Run:
         # A cancelled job's output is still read. With its pipes closed, SIGPIPE would interrupt its clean-up.
         self._pumping = trio.CancelScope(shield=True)
 
-    async def to_its_end(self, tell_watchdog: Callable[[int], None]) -> Exit:
+    async def to_its_end(self, tell_watchdog: Callable[[int], None], processes: ProcessLimit) -> Exit:
         await trio.lowlevel.checkpoint_if_cancelled()
         try:
             with trio.CancelScope(shield=True):
@@ -196,6 +204,14 @@ class _Run:
             self._log.write(f"could not start {self._job.argv[0]}: {error}\n".encode(errors="replace"))
             return self._exit(_NOT_STARTED)
         tell_watchdog(process.pid)
+        with processes.watching(self._mark, process.pid) as watched:
+            await self._follow(process, tell_watchdog)
+        if watched.is_over_limit:
+            return replace(self._exit(None), process_limit=processes.limit)
+        return self._exit(None if self._is_late else process.returncode)
+
+    async def _follow(self, process: trio.Process, tell_watchdog: Callable[[int], None]) -> None:
+        """Log the job's output until it is over, and then end what it has left."""
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._pump_both, process)
             try:
@@ -210,7 +226,6 @@ class _Run:
                     if process.stdin:
                         await process.stdin.aclose()
                 self._pumping.deadline = trio.current_time() + _DRAIN_SECONDS
-        return self._exit(None if self._is_late else process.returncode)
 
     def _exit(self, status: int | None) -> Exit:
         seconds = trio.current_time() - self._started
