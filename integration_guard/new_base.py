@@ -1,101 +1,218 @@
-"""Which of a batch's commits a new base has: merged, picked or squashed, and not reverted since. Blocking."""
+"""Which of a batch's commits a new base has: merged, picked or squashed, and not reverted since. Blocking.
 
-from collections import defaultdict
-from collections.abc import Sequence
-from functools import cache
-from hashlib import sha256
+Only ancestry, a task's trailer and git's own merge decide. Two diffs that look alike prove nothing.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache, partial
 
 from integration_guard.audit import trailer
-from integration_guard.old_commits import changes_between, identities
-from kernel.audit import AUDIT_ROOT
+from integration_guard.old_commits import change_between, changes_between, identities, is_copy
+from kernel.evidence import Snapshot
 from lanes.commit_message import TASK_TRAILER
+from lanes.git.merge import UnionPaths, merge_onto
+from lanes.git.objects import find_file
 from lanes.git.repository import Commit, Repository
 
 _COMMITS_SEARCHED = 2000
-"""An older pick or squash is still noticed if merging the task changes nothing."""
+"""An older pick or squash is still noticed if merging the task into the base itself changes nothing."""
 
-_Paths = frozenset[str]
+
+@dataclass(frozen=True)
+class _Range:
+    """The change from the commit `old` to the commit `new`, which stands for the batch's commits `ids`."""
+
+    old: str
+    new: str
+    ids: frozenset[str]
+
+
+@dataclass
+class Taken:
+    """Each maps a commit of the batch to a commit of the base."""
+
+    present: dict[str, str] = field(default_factory=dict)
+    """The base has these, since that commit."""
+    reverted: dict[str, str] = field(default_factory=dict)
+    """The base had these, until that commit."""
+
+    def add(self, ids: Collection[str], by: str) -> None:
+        for commit in ids:
+            self.present.setdefault(commit, by)
+            self.reverted.pop(commit, None)
+
+    def revert(self, ids: Collection[str], by: str) -> None:
+        for commit in self.present.keys() & ids:
+            del self.present[commit]
+            self.reverted[commit] = by
 
 
 class NewBase:
-    def __init__(self, repository: Repository, old_base: str, new_base: str) -> None:
-        self._repository, self._base = repository, new_base
-        self._range = f"--max-count={_COMMITS_SEARCHED}", f"{old_base}..{new_base}"
-        self._news = [each for each in repository.log(*self._range) if each.parents]
-        self._paths, self._patch = cache(self._find_paths), cache(self._find_patch)
+    def __init__(self, repository: Repository, old_base: str, new_base: str, union: UnionPaths) -> None:
+        self._repository, self._old_base, self._base, self._union = repository, old_base, new_base, union
+        self._revisions = f"--max-count={_COMMITS_SEARCHED}", f"{old_base}..{new_base}"
+        self._change = cache(partial(change_between, repository))
+        self._has, self._paths = cache(self._has_change), cache(self._find_paths)
 
-    def has(self, commits: Sequence[Commit], old_head: str) -> set[str]:
-        """Which of `commits`, which are in order. `old_head` may lack some, after an earlier rebuild."""
-        brought = self._merged_or_picked(commits)
-        line = [each for each in commits if self._repository.is_ancestor(each.id, old_head)]
-        found = {each for ids in brought.values() for each in ids}
-        squashes = self._squashes(commits, line, found)
-        # A squash of a branch into which main was merged has no run's patch, but it has the branch's files.
-        tree_of = self._repository.objects.tree_of
-        for theirs in (each for each in self._news if each.id not in brought):
-            if tree_of(theirs.id) == tree_of(old_head) != tree_of(theirs.parents[0]):
-                ids = {each.id for each in line}
+    def taken(self, commits: Sequence[Commit], old_head: str, in_old_base: Collection[str] = ()) -> Taken:
+        """Return what the base has of `commits`, which are in order, and what it had and reverted.
+
+        `old_head` may lack some of them, after an earlier rebuild. The old base had those in `in_old_base`.
+        """
+        taken, copies = Taken(), self._merged_or_picked(commits)
+        taken.add(in_old_base, self._old_base)
+        for copy, original in copies.items():
+            taken.add([original], copy)
+        chains = self._chains(commits)
+        last_of = {commit.id: chain[-1].id for chain in chains for commit in chain}
+        ranges = [_Range(each.parents[0], each.id, frozenset([each.id])) for each in commits]
+
+        @lru_cache(maxsize=1)
+        def runs_without(present: frozenset[str]) -> list[_Range]:
+            return list(self._runs(chains, old_head, present))
+
+        for theirs in (each for each in self._repository.log(*self._revisions) if each.parents):
+            if theirs.id in copies:
+                taken.add(ids := {copies[theirs.id]}, theirs.id)
             else:
-                ids = self._squashed_in(theirs, squashes)
-            if ids := ids - found:
-                brought[theirs.id] = ids
-                found |= ids
-                squashes = self._squashes(commits, line, found)
-        return found - self._reverted(brought) if found else found
+                ids = self._squashed_in(theirs, runs_without(frozenset(taken.present)))
+                taken.add(ids, theirs.id)
+                for each in ranges:
+                    if taken.present.keys() & each.ids and self._reverts(theirs, each, last_of):
+                        taken.revert(each.ids, theirs.id)
+            if len(theirs.parents) > 1:
+                merged = {each.id for each in self._repository.log(f"{theirs.parents[0]}..{theirs.id}")}
+                ids |= {commit for commit, by in taken.present.items() if by in merged}
+            if ids and ids != {theirs.id}:
+                ranges.append(_Range(theirs.parents[0], theirs.id, frozenset(ids)))
+        return taken
 
-    def _merged_or_picked(self, commits: Sequence[Commit]) -> dict[str, set[str]]:
-        """For each of the base's commits that is one of `commits`, or a copy, which."""
-        repository, brought = self._repository, {}
-        copies = identities(repository, *self._range)
+    def overlap(self, commit: Commit) -> list[str]:
+        """Return the paths in which the base has made some or all of the change of `commit` too."""
+        repository, objects, parent = self._repository, self._repository.objects, commit.parents[0]
+        fork, own = self._fork(parent), self._change(parent, commit.id)
+        if not fork or set(own.paths).isdisjoint((theirs := self._change(fork, self._base)).paths):
+            return []
+        # The base's change is merged into both ends, since `commit` may need the commits before it.
+        before, after = (
+            merge_onto(repository, theirs, each, union=self._union) for each in (parent, commit.id)
+        )
+        was, left = self._sizes(parent, commit.id), self._sizes(before.tree, after.tree)
+        renamed = {
+            each.path for each in own.changes if each.new and not find_file(objects, after.tree, each.path)
+        }
+        both = set(theirs.paths).difference(before.conflicts, after.conflicts, renamed)
+        return [path for path in own.paths if path in both and left.get(path, 0) < was[path]]
+
+    def _fork(self, commit: str) -> str:
+        return self._repository.git.text("merge-base", commit, self._base, ok=(0, 1))
+
+    def _merged_or_picked(self, commits: Sequence[Commit]) -> dict[str, str]:
+        """Map each of the base's commits that is one of `commits`, or a copy of one, to that one."""
+        repository, found = self._repository, {}
+        candidates = identities(repository, *self._revisions)
         for commit in commits:
             if repository.is_ancestor(commit.id, self._base):
-                brought[commit.id] = {commit.id}
+                found[commit.id] = commit.id
             elif trailer(commit, TASK_TRAILER):  # People use one subject for many commits.
                 [identity] = identities(repository, "-1", commit.id)
-                brought |= {copy: {commit.id} for copy in copies.get(identity, ())}
-        return brought
+                for copy in candidates.get(identity, ()):
+                    if is_copy(repository, commit, copy, self._union):
+                        found[copy] = commit.id
+        return found
 
-    def _squashes(
-        self, commits: Sequence[Commit], line: Sequence[Commit], found: set[str]
-    ) -> dict[_Paths, list[list[Commit]]]:
-        """By their paths. A squash holds the first few commits that the base lacked, or a single one."""
-        left, runs = [each for each in line if each.id not in found], defaultdict(list)
-        singles = ([each] for each in commits if each.id not in found)
-        for run in (*(left[:end] for end in range(len(left), 1, -1)), *singles):
-            runs[self._paths(run[0].parents[0], run[-1].id)].append(run)
-        return {paths: each for paths, each in runs.items() if paths}
-
-    def _squashed_in(self, theirs: Commit, squashes: dict[_Paths, list[list[Commit]]]) -> set[str]:
-        change = theirs.parents[0], theirs.id
-        for run in squashes.get(self._paths(*change), ()) if squashes else ():
-            if self._patch(run[0].parents[0], run[-1].id) == self._patch(*change):
-                return {each.id for each in run}
-        return set()
-
-    def _reverted(self, brought: dict[str, set[str]]) -> set[str]:
-        """A revert is the exact opposite of a commit or a merge that brought them, or that took them out."""
-        gone: set[str] = set()
-        moves: dict[_Paths, list[tuple[Commit, set[str], bool]]] = defaultdict(list)
-        for theirs in self._news:
-            parent, is_removal = theirs.parents[0], False
-            ids, alike = brought.get(theirs.id, set()), moves[self._paths(parent, theirs.id)]
-            for earlier, moved, was_removal in () if ids else reversed(alike):
-                if self._patch(theirs.id, parent) == self._patch(earlier.parents[0], earlier.id):
-                    ids, is_removal = moved, not was_removal
+    def _chains(self, commits: Sequence[Commit]) -> list[list[Commit]]:
+        """Split `commits` into lists in which each commit is an ancestor of the next."""
+        chains: list[list[Commit]] = []
+        for commit in commits:
+            for chain in chains:
+                if chain[-1].id in commit.parents or self._repository.is_ancestor(chain[-1].id, commit.id):
+                    chain.append(commit)
                     break
-            if not ids and len(theirs.parents) > 1:
-                merged = self._repository.log(f"{parent}..{theirs.id}", in_order=False)
-                ids = {each for commit in merged for each in brought.get(commit.id, ())} - gone
-            if ids and self._paths(parent, theirs.id):
-                alike.append((theirs, ids, is_removal))
-                gone = gone | ids if is_removal else gone - ids
-        return gone
+            else:
+                chains.append([commit])
+        return chains
 
-    def _find_paths(self, old: str, new: str) -> _Paths:
+    def _runs(
+        self, chains: Sequence[Sequence[Commit]], old_head: str, present: frozenset[str]
+    ) -> Iterator[_Range]:
+        """Yield what a squash may hold: the whole branch, the first few commits not `present`, or one."""
+        # A merge of main into the branch may have resolved conflicts, so that only the whole branch matches.
+        if fork := self._fork(old_head):
+            on_branch = frozenset(each.id for each in self._repository.log(f"{fork}..{old_head}"))
+            whole = on_branch.intersection(each.id for chain in chains for each in chain)
+            yield _Range(fork, old_head, whole - present)
+        for chain in chains:
+            left = [each for each in chain if each.id not in present]
+            ids = [each.id for each in left]
+            for end in range(len(left), 1, -1):
+                yield _Range(left[0].parents[0], ids[end - 1], frozenset(ids[:end]))
+            for each in left:
+                yield _Range(each.parents[0], each.id, frozenset([each.id]))
+
+    def _squashed_in(self, theirs: Commit, runs: Sequence[_Range]) -> set[str]:
+        """Return the commits whose change `theirs` has, and none of its parents."""
+        ids: set[str] = set()
+        for run in runs:
+            if (
+                not run.ids <= ids
+                and self._changes_any_path(theirs, run)
+                and self._results_in(theirs, run.old, run.new)
+                and not any(self._has(parent, run.old, run.new) for parent in theirs.parents)
+            ):
+                ids |= run.ids
+        return ids
+
+    def _reverts(self, theirs: Commit, change: _Range, last_of: dict[str, str]) -> bool:
+        """Whether `theirs` undoes `change`, and the batch's own later commits do not."""
+
+        def is_undone_in(commit: str) -> bool:
+            return self._has(commit, change.new, change.old)
+
+        return (
+            self._changes_any_path(theirs, change)
+            and self._results_in(theirs, change.new, change.old)
+            and not all(map(is_undone_in, theirs.parents))
+            and not all(is_undone_in(last_of[each]) for each in change.ids)
+        )
+
+    def _changes_any_path(self, theirs: Commit, change: _Range) -> bool:
+        paths = self._paths(change.old, change.new)
+        return any(not paths.isdisjoint(self._paths(parent, theirs.id)) for parent in theirs.parents)
+
+    def _find_paths(self, old: str, new: str) -> frozenset[str]:
         return frozenset(change.path for change in changes_between(self._repository, old, new))
 
-    def _find_patch(self, old: str, new: str) -> bytes:
-        """The same for the same lines, wherever in their files. `git patch-id` would ignore white space."""
-        options, paths = ("-p", "-U0", "--no-color", "--binary"), f":(top,exclude){AUDIT_ROOT}"
-        lines = self._repository.git.run("diff-tree", *options, old, new, "--", paths).stdout.split(b"\n")
-        return sha256(b"\n".join(each for each in lines if not each.startswith((b"@@", b"index ")))).digest()
+    def _results_in(self, theirs: Commit, old: str, new: str) -> bool:
+        """Whether `theirs` has the change from `old` to `new`, as it is or as rebased onto its parent."""
+        files, parent = self._change(old, new), theirs.parents[0]
+        if self._has(theirs.id, old, new):
+            return True
+        # Across many commits, git takes a deleted file for renamed if any similar file is new.
+        if all(each.new for each in files.changes) or self._leaves_a_file_alone(theirs.id, files):
+            return False
+        merged = merge_onto(self._repository, files, parent, union=self._union)
+        rebased = replace(files, base=parent, tree=merged.tree, changes=merged.changes)
+        return bool(merged.changes) and not merged.conflicts and self._merges_to_nothing(rebased, theirs.id)
+
+    def _has_change(self, commit: str, old: str, new: str) -> bool:
+        return self._merges_to_nothing(self._change(old, new), commit)
+
+    def _merges_to_nothing(self, files: Snapshot, commit: str) -> bool:
+        if self._leaves_a_file_alone(commit, files):
+            return False
+        merged = merge_onto(self._repository, files, commit, union=self._union)
+        return not (merged.changes or merged.conflicts)
+
+    def _leaves_a_file_alone(self, commit: str, files: Snapshot) -> bool:
+        """Whether a file in `commit` is as before the change. That rules out most commits without a merge."""
+        objects = self._repository.objects
+        tree = objects.tree_of(commit)
+        return any(find_file(objects, tree, each.path) == each.old for each in files.changes)
+
+    def _sizes(self, old: str, new: str) -> dict[str, int]:
+        """Return for each path that differs one more than its number of changed lines."""
+        rows = self._repository.git.fields("diff-tree", "-r", "-z", "--numstat", old, new, "--")
+        fields = (row.split("\t", 2) for row in rows)
+        return {path: 1 + sum(int(each) for each in counts if each != "-") for *counts, path in fields}

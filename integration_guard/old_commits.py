@@ -18,6 +18,7 @@ from lanes.git.errors import GitError
 from lanes.git.merge import UnionPaths, merge_onto
 from lanes.git.objects import diff, edit, find_file
 from lanes.git.repository import Commit, Repository
+from lanes.text import one_line
 
 
 def commit_named(repository: Repository, commit: str) -> Commit:
@@ -29,6 +30,13 @@ def changes_between(repository: Repository, old: str, new: str) -> tuple[Change,
     objects = repository.objects
     changes = diff(objects, objects.tree_of(old), objects.tree_of(new))
     return tuple(change for change in changes if not _is_record(change))
+
+
+def change_between(repository: Repository, old: str, new: str) -> Snapshot:
+    """Return the change between any two commits, without audit records, in the form that a merge takes."""
+    objects, changes = repository.objects, changes_between(repository, old, new)
+    tree = edit(objects, objects.tree_of(old), {each.path: each.new for each in changes}, force=True)
+    return Snapshot(old, new, tree, changes)
 
 
 def paths_of(repository: Repository, commit: Commit) -> tuple[str, ...]:
@@ -112,9 +120,33 @@ def _successor(repository: Repository, old: str, base: str, head: str) -> str:
     return next((each.id for each in reversed(line) if name(each) == wanted), old)
 
 
-def is_picked(repository: Repository, commit: Commit, since: str, head: str) -> bool:
-    """Whether a commit after `since` is a copy of `commit`, with whatever conflicts resolved."""
-    return identities(repository, "-1", commit.id).keys() <= identities(repository, f"{since}..{head}").keys()
+def is_picked(branch: Branch, commit: Commit, head: str) -> bool:
+    """Whether a person has picked `commit` onto the rebuilt branch, and resolved its conflicts."""
+    repository, paths = branch.repository, set(paths_of(branch.repository, commit))
+    [identity] = identities(repository, "-1", commit.id)
+
+    def namesakes(*revisions: str) -> list[Commit]:
+        found = (commit_named(repository, each) for each in identities(repository, *revisions)[identity])
+        changed = ((each, paths_of(repository, each)) for each in found if each.parents)
+        return [each for each, theirs in changed if not theirs or not paths.isdisjoint(theirs)]
+
+    # A script makes many commits with one subject in one second, and the earlier ones were carried first.
+    earlier = namesakes(commit.parents[0], f"^{head}")
+    copies = namesakes(head, f"^{branch.batch.base}", f"^{commit.id}")[len(earlier) :]
+    return any(is_copy(repository, commit, each.id, branch.policy.is_union) for each in copies)
+
+
+def is_copy(repository: Repository, commit: Commit, copy: str, union: UnionPaths) -> bool:
+    """Whether `copy` has all of the change of `commit`, except in files where a pick had to be resolved.
+
+    It says nothing of what those files hold, so `copy` must have the identity of `commit` too.
+    """
+    files = change_between(repository, commit.parents[0], commit.id)
+    merged = merge_onto(repository, files, copy, union=union)
+    differing = {*merged.conflicts, *(change.path for change in merged.changes)}
+    if differing and (parents := commit_named(repository, copy).parents):
+        differing.difference_update(merge_onto(repository, files, parents[0], union=union).conflicts)
+    return not differing
 
 
 def identities(repository: Repository, *revisions: str) -> dict[str, list[str]]:
@@ -132,6 +164,12 @@ def is_rebased(
     """Whether `new` is what a merge makes of `old`, with nothing changed by hand."""
     merged = merge_onto(repository, files_of(repository, old, task_list), new.parents[0], union=union)
     return not merged.conflicts and merged.tree == files_of(repository, new, task_list).tree
+
+
+def title_of(commit: Commit) -> str:
+    """Return the short id and the subject, for a message."""
+    subject = one_line(commit.message.partition("\n")[0], 60)
+    return f'{commit.id[:12]} ("{subject}")'
 
 
 def _is_record(change: Change) -> bool:
@@ -166,8 +204,13 @@ def has_change(branch: Branch, files: Snapshot, head: str) -> bool:
     return not (merged.changes or merged.conflicts)
 
 
-def delivery_of(branch: Branch, record: TaskRecord, head: str) -> Delivery | Unsettled | Enrolled:
-    """A reopened task's old commit with its old evidence. If that does not hold, what sends the task back."""
+def delivery_of(
+    branch: Branch, record: TaskRecord, head: str, suspended: Collection[str] = ()
+) -> Delivery | Unsettled | Enrolled:
+    """Return a reopened task's old commit with its old evidence, or else the event that sends the task back.
+
+    It must pass every check that it owed, whether or not that ran on it, and those hashed in `suspended`.
+    """
     assert record.landed_as
     repository, commit = branch.repository, commit_named(branch.repository, record.landed_as)
     try:
@@ -177,5 +220,8 @@ def delivery_of(branch: Branch, record: TaskRecord, head: str) -> Delivery | Uns
         verify(repository, replace(branch.batch, base=audited.proof.batch_base), commit, branch.policy)
     except Mismatch:
         return Unsettled()
-    owed = record.failed_checks.union(audited.proof.rechecked)
+    coverage = audited.proof.coverage
+    unchanged = (each.check for each in coverage.unchanged)
+    not_run = (*coverage.deferred, *coverage.excused, *unchanged, *suspended)
+    owed = record.failed_checks.union(audited.proof.rechecked, not_run)
     return Delivery(record.intent, record.files, audited.record, head, owed)

@@ -143,7 +143,7 @@ class ChildFound:
     old_commit: str | None = None
     """The commit with which it had landed before."""
     is_retired: bool = False
-    """Its checks are not known to pass on that commit, so no later one owes them."""
+    """Older journals have this. It is ignored: a found task's checks count as any other's."""
 
 
 @stored_as("RebuildAsked")

@@ -10,7 +10,7 @@ from coordinator.batch.agents import Agents
 from coordinator.batch.events import Event
 from coordinator.plan import Plan, Task
 from coordinator.plan_graph import PlanGraph
-from integration_guard.events import CandidateBuilt, ChildLanded, HeadAdopted
+from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted
 from kernel.eventlog import FORMAT_VERSION, Entry
 from kernel.failure import Failure
 from kernel.policy import Policy
@@ -80,6 +80,8 @@ class BatchState:
         self.rewinding: events.RewindStarted | None = None
         self.reopened: list[events.OldCommit] = []
         """What a rebuild has taken off the branch, and has not landed again. A dropped task stays here."""
+        self.suspended: set[str] = set()
+        """The commands of the checks that were ever suspended, so that a commit may have landed without."""
         self.held: tuple[str, ...] = ()
         self.plan = Plan("", "", ())
         self.digest = ""
@@ -166,6 +168,8 @@ class BatchState:
                 self.stop_requests += 1
             case events.SweepPassed():
                 self.swept = event
+            case CheckSuspended(command):
+                self.suspended.add(command)
             case events.TasksHeld(task_ids):
                 self.held = task_ids
             case HeadAdopted() | ChildLanded() | events.ChildFound():

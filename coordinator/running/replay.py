@@ -11,7 +11,7 @@ from itertools import takewhile
 import trio
 from trio.to_thread import run_sync
 
-from coordinator.batch.events import ChildFound, CommitCarried, OldCommit, RunEnded
+from coordinator.batch.events import ChildFound, CommitCarried, OldCommit, RunEnded, Warned
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import RUNNING, Child, ChildState
 from coordinator.batch.tasks import states_of
@@ -21,15 +21,16 @@ from coordinator.running.rewinder import Rewinder
 from coordinator.running.task_runner import TaskRunner
 from integration_guard.errors import LineageBroken
 from integration_guard.lineage import trace
-from integration_guard.old_commits import commit_named, delivery_of, has_change, is_picked, pick
+from integration_guard.old_commits import commit_named, delivery_of, has_change, is_picked, pick, title_of
 from kernel import events
 from kernel.audit import Delivery
+from kernel.digest import digest
 from kernel.failure import Failure
 from kernel.record import TaskRecord
 from lanes.events import Step
 from lanes.git.repository import Commit
 from lanes.lane import Recorder
-from lanes.text import listed, one_line
+from lanes.text import listed
 
 
 @dataclass(frozen=True)
@@ -157,7 +158,10 @@ class Replay:
         return None
 
     async def _old_delivery(self, record: TaskRecord, head: str) -> Delivery | events.Event:
-        return await run_sync(delivery_of, self.tasks.guard.branch, record, head)
+        state = self.tasks.journal.state
+        checks = (check for task in state.plan.tasks for check in task.intent.descriptors)
+        suspended = [digest(check) for check in checks if str(check) in state.suspended]
+        return await run_sync(delivery_of, self.tasks.guard.branch, record, head, suspended)
 
     async def _integrate(self, store: Recorder, delivery: Delivery, old: OldCommit) -> None:
         outcome = await self.tasks.guard.integrate(delivery)
@@ -189,9 +193,9 @@ class Replay:
             return True
         if not await is_empty_on(head := await guard.head()):
             return False
-        await self._record_found(
-            await self.rewinder.tried(ChildFound(store.record.intent.task_id, head, old.commit))
-        )
+        found = ChildFound(store.record.intent.task_id, head, old.commit)
+        await self.rewinder.warn_if_failing(found)
+        await self._record_found(found)
         return True
 
     async def _record_found(self, found: ChildFound) -> None:
@@ -204,13 +208,17 @@ class Replay:
         queue, repository = journal.state.reopened, rewinder.repository
         commits = list(takewhile(lambda each: each.task_id is None, queue[queue.index(first) :]))
         head = tip = await guard.head()
-        fault = None
+        fault, left_out = None, []
         for old in commits:
             commit = await run_sync(commit_named, repository, old.commit)
             picked = await run_sync(pick, guard.branch, commit, tip)
-            if isinstance(picked, str):
+            if isinstance(picked, str) and picked != tip:
                 tip = picked
-            elif not await run_sync(is_picked, repository, commit, journal.state.base_head, head):
+            elif isinstance(picked, str) or await run_sync(is_picked, guard.branch, commit, head):
+                left_out.append(
+                    f"A person's commit {title_of(commit)} is left out: the branch has its change."
+                )
+            else:
                 fault = f"conflicts in {listed(picked)}"
                 break
         if not fault and tip != head:
@@ -224,7 +232,7 @@ class Replay:
             await guard.branch.wait_until_free()
             if tip == head or await guard.branch.fast_forward(head, tip):
                 await guard.head()
-                journal.append(*(CommitCarried(each.commit) for each in commits))
+                journal.append(*map(Warned, left_out), *(CommitCarried(each.commit) for each in commits))
                 await journal.flush()
 
     async def _fault_in(self, head: str, tip: str) -> str | None:
@@ -243,7 +251,7 @@ def _meets(paths: tuple[str, ...], commits: list[OldCommit]) -> bool:
 
 def _not_carried(layout: Layout, commit: Commit, fault: str, parked: list[str]) -> RunEnded:
     slug, branch = layout.slug, layout.branch
-    name, subject = commit.id[:12], one_line(commit.message.partition("\n")[0], 60)
+    name = commit.id[:12]
     command = f"git cherry-pick {'-m1 ' if len(commit.parents) > 1 else ''}{name}"
     action = (
         f"Pick it yourself (`git switch {branch}`, `{command}`, `git switch -`), or leave it out"
@@ -254,5 +262,5 @@ def _not_carried(layout: Layout, commit: Commit, fault: str, parked: list[str]) 
             f"It may need the parked tasks that stood before it: {listed(parked)}. Get those landed, or"
             f" skip them, as `laneway status {slug}` says. The next run tries the commit again."
         )
-    detail = f'On the rebuilt branch, a person\'s commit {name} ("{subject}") {fault}'
+    detail = f"On the rebuilt branch, a person's commit {title_of(commit)} {fault}"
     return RunEnded(State.NEEDS_HUMAN, Reason.COMMIT_NOT_CARRIED, detail, action)

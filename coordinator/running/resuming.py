@@ -52,7 +52,7 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
         events.append(BranchRewound())  # A run was killed just after it had moved the branch.
     events += await run_sync(authorization, prepared, state)
     if prepared.batch and not state.batch_id:
-        events += (ChildFound(task_id, prepared.base, is_retired=True) for task_id in prepared.batch.found)
+        events += (ChildFound(task_id, prepared.base) for task_id in prepared.batch.found)
     lanes = str(layout.lanes_folder(prepared.lanes_dir, batch_id))
     is_external = settings.steward == "external"
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)

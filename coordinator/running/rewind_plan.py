@@ -1,6 +1,7 @@
 """For `sync`, `drop` and `revise`: where the branch goes back to, and what lands again. Blocking."""
 
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -12,7 +13,7 @@ from integration_guard.candidate import Batch
 from integration_guard.errors import LineageBroken
 from integration_guard.events import ChildLanded
 from integration_guard.new_base import NewBase
-from integration_guard.old_commits import by_hand, commit_named, is_rebased, paths_of
+from integration_guard.old_commits import by_hand, commit_named, is_rebased, paths_of, title_of
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.text import listed
@@ -42,17 +43,24 @@ class RewindPlanner:
             if step.task_id in state.children
         ]
         gone = {each.task_id for each in found}
-        old = [each for each in self._old_commits(kept, base) if each.task_id not in gone]
+        old = list(self._old_commits(kept, base))
+        in_old_base = [each for each in old if each.task_id in gone]
+        old = [each for each in old if each.task_id not in gone]
         lacking: list[OldCommit] = []
         if tip and tip != state.head:
             old, lacking = self._as_rewritten(old, tip, base)
             old += lacking
         old += [each for each in state.reopened if each not in old]
         if base != state.base_head:
-            commits = [commit_named(self.repository, each.commit) for each in old]
-            in_base = NewBase(self.repository, state.base_head, base).has(commits, state.head)
-            had = [each for each in old if each.commit in in_base and not each.is_revised]
-            found += [ChildFound(each.task_id, head, each.commit) for each in had if each.task_id]
+            old = in_old_base + old
+            had = self._in_new_base(old, in_old_base, base)
+            reverted = {each.task_id for each in in_old_base if each not in had}
+            found = [each for each in found if each.task_id not in reverted]
+            found += [
+                ChildFound(each.task_id, head, each.commit)
+                for each in had
+                if each.task_id and each.task_id not in gone
+            ]
             old = [each for each in old if each not in had]
         old = [each for each in old if each.commit not in state.leaving]
         if back := {each.task_id or "" for each in lacking if each in old} - state.leaving:
@@ -61,6 +69,41 @@ class RewindPlanner:
                 " `laneway drop` takes one out."
             )
         return RewindStarted(tip, head, base, base_ref, len(state.rebuilds), kept, tuple(found), tuple(old))
+
+    def _in_new_base(
+        self, old: Sequence[OldCommit], in_old_base: Collection[OldCommit], base: str
+    ) -> list[OldCommit]:
+        """Return those of `old` that `base` has. Warn of what a person would not expect."""
+        state, had = self.state, []
+        commits = [commit_named(self.repository, each.commit) for each in old]
+        new_base = NewBase(self.repository, state.base_head, base, state.policy.is_union)
+        taken = new_base.taken(commits, state.head, [each.commit for each in in_old_base])
+        landing = {each.commit for each in old} - {each.commit for each in state.reopened}
+        landing |= {each.commit for each in state.returning}
+        squashed = defaultdict(list)
+        for each, commit in zip(old, commits, strict=True):
+            name = each.task_id or f"a person's commit {title_of(commit)}"
+            if (by := taken.present.get(commit.id)) and not each.is_revised:
+                had.append(each)
+                if by not in (commit.id, state.base_head):
+                    squashed[by].append(name)
+            elif commit.id not in landing or state.leaving & {each.task_id, commit.id}:
+                continue
+            elif by := taken.reverted.get(commit.id):
+                self.warnings.add(
+                    f"The new base had the change of {name}, and {by[:12]} undid it. It lands again."
+                    f" `laneway drop {state.plan.slug} {each.task_id or 'COMMIT'}` takes it out."
+                )
+            elif paths := [path for path in new_base.overlap(commit) if path != state.plan.task_list]:
+                self.warnings.add(
+                    f"The new base has made part of the change of {name} too, in {listed(paths)}."
+                    " That part is there only once. Check that this is right, as for a version number."
+                )
+        for by, names in squashed.items():
+            self.warnings.add(
+                f"Left out, since {by[:12]} on the new base has the same change: {listed(names, len(names))}."
+            )
+        return had
 
     def _kept(self, *, restyle: bool) -> int:
         line, leaving, records = self.state.line, self.state.leaving, AuditBranches(self.repository)

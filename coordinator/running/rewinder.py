@@ -53,8 +53,7 @@ def follow_line(selector: CheckSelector, state: BatchState) -> None:
         elif isinstance(step, ChildLanded):
             selector.advance(step.commit, child.task.intent, step.grown)
         else:
-            intent = child.task.intent
-            selector.advance(step.commit, replace(intent, acceptance=()) if step.is_retired else intent)
+            selector.advance(step.commit, child.task.intent)
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,9 @@ class Rewinder:
         rewind = await run_sync(planner.plan)
         self.journal.append(*map(Warned, sorted(planner.warnings)))
         await run_sync(self._reopen, state, rewind)
-        return replace(rewind, found=tuple([await self.tried(each) for each in rewind.found]))
+        for found in rewind.found:
+            await self.warn_if_failing(found)
+        return rewind
 
     async def _move_branch(self, rewind: RewindStarted) -> bool:
         return await run_sync(self.repository.swap_ref, self.journal.layout.ref, rewind.head, rewind.old_head)
@@ -111,19 +112,19 @@ class Rewinder:
         read = partial(self.repository.read_file, state.base_head)
         return await run_sync(policy_of, self.settings, state.plan, read)
 
-    async def tried(self, found: ChildFound) -> ChildFound:
-        """Its work may have been changed since it was taken in, and that is not the batch's to undo."""
-        if not (child := self.journal.state.children.get(found.task_id)):
-            return found
-        failed = await self.check_runner.failures(found.commit, child.task.intent.descriptors, found.task_id)
-        is_superseded = any(found.task_id in task.intent.supersedes for task in self.journal.state.plan.tasks)
-        if failed and not (found.is_retired or is_superseded):
+    async def warn_if_failing(self, found: ChildFound) -> None:
+        """Say what a person can do if a found task fails its checks. Only they may give those up."""
+        state, task_id = self.journal.state, found.task_id
+        is_superseded = any(task_id in task.intent.supersedes for task in state.plan.tasks)
+        if is_superseded or not (child := state.children.get(task_id)):
+            return
+        if failed := await self.check_runner.failures(found.commit, child.task.intent.descriptors, task_id):
             text = (
-                f"{found.commit[:12]} has the change of {found.task_id}, but fails its check"
-                f" `{failed[0].descriptor}`. Later commits are not held to that task's checks."
+                f"{found.commit[:12]} has the change of {task_id}, but fails its check"
+                f" `{failed[0].descriptor}`, so the batch cannot complete. Fix that and sync again."
+                f" If the check is out of date, remove {task_id} from the plan."
             )
             self.journal.append(Warned(text))
-        return replace(found, is_retired=bool(failed))
 
     def _reopen(self, state: BatchState, rewind: RewindStarted) -> None:
         """Keep the old head, and tell each task's record. Nothing acts on that while it is landed."""

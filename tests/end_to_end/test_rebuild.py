@@ -125,17 +125,6 @@ def test_sync_knows_what_main_has_taken_even_if_main_went_on_to_change_it(projec
 
 
 @extended
-def test_a_task_whose_check_main_has_outdated_is_still_taken_as_merged(project):
-    landed(project, "ab")
-    project.git("cherry-pick", project.status()["a"]["commit"])
-    project.git("mv", "a.txt", "renamed.txt")
-    project.git("commit", "-qm", "Rename")
-    ran = rebuild(project, "sync")
-    assert (ran.status, own_tasks(project), "a.txt" in project.files()) == (0, ["b"], False)
-    assert "Later commits are not held to that task's checks" in ran.stderr
-
-
-@extended
 def test_sync_takes_a_branch_that_a_person_has_rebased_and_checks_what_they_changed(project):
     project.add("c", checks=["test -s c.txt"])
     landed(project, audit="branch", max_parallel=1)
