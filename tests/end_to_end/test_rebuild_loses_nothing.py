@@ -160,15 +160,26 @@ def test_a_persons_commit_is_not_taken_for_another_with_its_subject_and_date(pro
     assert (ran.ending, second[:12] in ran.json["detail"]) == ((3, "commit_not_carried"), True)
 
 
-def test_a_check_that_main_fails_counts_until_its_task_leaves_the_plan(project):
-    landed(project, "ab", max_parallel=1)
+@pytest.mark.parametrize(
+    ("recheck", "reason"),
+    [("affected", "final_check_failed"), pytest.param("all", "base_broken", marks=extended)],
+)
+def test_a_check_that_main_fails_counts_until_its_task_leaves_the_plan(project, recheck, reason):
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    landed(project, "ab", recheck=recheck)
     project.git("cherry-pick", project.status()["a"]["commit"])
     on_main(project, "git mv a.txt renamed.txt && git commit -qm Rename")
     ran = rebuild(project, "sync")
-    assert (ran.ending, "remove a from the plan" in said(ran)) == ((3, "final_check_failed"), True)
+    assert (ran.status != 0, ran.json["reason"], "remove a from the plan" in said(ran)) == (
+        True,
+        reason,
+        True,
+    )
     del project.tasks["a"]
-    project.save_plan()
+    project.add("b")
     assert (project.run().status, own_tasks(project), "a.txt" in project.files()) == (0, ["b"], False)
+    assert starts(project) == "1"
 
 
 @extended
