@@ -67,4 +67,4 @@ def batch_branch(slug: str) -> str:
 
 
 def run_command(slug: str) -> str:
-    return f"start_unattended_batch {slug}"
+    return f"laneway run {slug}"

@@ -10,29 +10,20 @@ from coordinator.agent_table import AgentTables
 from coordinator.fields import ScopeEntry, SubjectTemplate
 from coordinator.fields import Text as _Text
 from kernel.evidence import CLAIMED_INTENT
-from kernel.policy import DEFAULT_SUBJECT
+from kernel.intent import EVERY_FILE
 
 MAX_PARALLEL = 128
-
-DEFAULT_SETUP_INPUTS = tuple(
-    f"**/{name}"
-    for name in (
-        *("pyproject.toml", "setup.py", "setup.cfg", "requirements*.txt", "Pipfile", "Pipfile.lock"),
-        *("uv.lock", "poetry.lock", "pdm.lock", "package.json", "package-lock.json", "npm-shrinkwrap.json"),
-        *("pnpm-lock.yaml", "pnpm-workspace.yaml", "yarn.lock", "bun.lock", "bun.lockb"),
-        *("Cargo.toml", "Cargo.lock", "go.mod", "go.sum", "Gemfile", "Gemfile.lock"),
-        *("composer.json", "composer.lock"),
-    )
-)
 
 # An authorization covers these: each names a command, a file to copy, or a path rule.
 AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
-    | {"audit", "commit_subject", "sign_off", "prove"}
+    | {"audit", "commit_subject", "sign_off", "prove", "old_tests"}
     | {"grow_into", "max_growth", "union_paths"}
-    | {"fallback", "escalation"}
+    | {"fallback", "escalation", "writable", "readable", "pass_env"}
 )
+JOINED = ("writable", "readable", "pass_env")
+"""For these, the lists of all sources count."""
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
 
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -66,7 +57,7 @@ class Settings(BaseModel):
     """Any program as the executor, run by `sh -c`."""
     host_timeout: _Seconds = 3600
     """Seconds for one attempt."""
-    idle_timeout: _Seconds | None = None
+    idle_timeout: _Seconds | None = 900
     """End an agent after this many seconds without output, a changed file or work in its processes."""
     fallback: AgentTables = ()
     """Agents that work and review while the executor or the reviewer is limited or unavailable, in order."""
@@ -101,7 +92,7 @@ class Settings(BaseModel):
     recheck: Literal["affected", "all", "rollup"] = "affected"
     """Which landed children's checks run again. With rollup, once for the candidates that wait together."""
     check_jobs: _Width | None = None
-    """Most guard checks at once. By default, max_parallel."""
+    """Most checks at once. By default, max_parallel."""
     check_cluster: _Text | None = None
     """HOST:PORT of a Ray cluster on which checks run, or `local` for this machine."""
     cluster_wait: _Seconds = 60
@@ -110,6 +101,12 @@ class Settings(BaseModel):
     """Let `copy` files leave this machine for the cluster's workers."""
     sandbox: bool = False
     """Run checks with no network, a bare environment, and nothing writable but their checkout."""
+    writable: tuple[_Text, ...] = ()
+    """More folders that agents, setup and checks may write."""
+    readable: tuple[_Text, ...] = ()
+    """Hidden folders or files that they may read after all."""
+    pass_env: tuple[_Text, ...] = ()
+    """Withheld variables that they get after all."""
     lanes_dir: _Text | None = None
     """Where lanes live: a folder outside the repository. By default, the user's state folder."""
     reuse_lanes: bool = False
@@ -122,8 +119,8 @@ class Settings(BaseModel):
     """Installs dependencies in each lane and guard checkout, run by `sh -c`."""
     setup_timeout: _Seconds = 1800
     """Seconds for one run of setup."""
-    setup_inputs: _Paths = DEFAULT_SETUP_INPUTS
-    """When one of these files changes, what setup made is wiped and it runs again."""
+    setup_inputs: _Paths = EVERY_FILE
+    """All that setup reads, by default every tracked file. A change to one of them runs setup again."""
     copy_files: Annotated[_Paths, Field(alias="copy")] = ()
     """Untracked files brought from your checkout into each lane, and never committed."""
     keep: _Paths = ()
@@ -148,9 +145,11 @@ class Settings(BaseModel):
     """Changing or deleting existing lines here needs a review, or `laneway approve`."""
     prove: _Paths = ()
     """The tests. A task that changes anything else needs a check that fails without those changes."""
-    audit: Literal["tree", "branch"] = "tree"
+    old_tests: bool = True
+    """If a task edits tests, or how they run, also run its checks with those files as they were."""
+    audit: Literal["tree", "branch"] = "branch"
     """Where audit records go: into each commit, or onto the branch imm-audit/SLUG."""
-    commit_subject: SubjectTemplate = DEFAULT_SUBJECT
+    commit_subject: SubjectTemplate = "{summary}"
     """The first line of each commit, with {task}, {goal} or the executor's {summary}."""
     sign_off: bool = False
     """Add your Signed-off-by to each commit."""
@@ -164,12 +163,21 @@ class Settings(BaseModel):
     """Forget this flag, which an earlier run of the batch was given."""
 
     _origins: Mapping[str, str] = PrivateAttr(default_factory=dict)
+    _personal: Mapping[str, object] = PrivateAttr(default_factory=dict)
 
     @classmethod
-    def from_sources(cls, values: Mapping[str, object], origins: Mapping[str, str]) -> Self:
+    def from_sources(
+        cls, values: Mapping[str, object], origins: Mapping[str, str], personal: Mapping[str, object]
+    ) -> Self:
+        """Return `values` as settings. They lack the `JOINED` lists of `personal`, a person's own file."""
         settings = cls.model_validate(values)
-        settings._origins = origins
+        settings._origins, settings._personal = origins, personal
         return settings
+
+    def joined(self, key: str) -> tuple[str, ...]:
+        """Return one of the `JOINED` lists with the person's own entries, which no digest covers."""
+        own = self._personal.get(key)
+        return (*getattr(self, key), *(own if isinstance(own, list) else ()))
 
     def whence(self, *keys: str) -> str:
         """For the end of a refusal: a line for each of `keys` that this invocation's flags did not set."""

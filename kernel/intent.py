@@ -44,6 +44,7 @@ def raised(risk: Risk, floors: Iterable[Floor], scope: Scope, changed: Iterable[
 
 
 DEFAULT_TIMEOUT = 600.0
+EVERY_FILE = ("**",)
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,8 @@ class Intent:
     """Whether it may change paths beyond its scope, where `Policy.grow_into` allows that."""
     prove: bool = True
     """False if it changes no behaviour, so that no check can show that its change is needed."""
+    old_tests: bool | None = None
+    """Whether its checks must also pass with the tests as they were. None leaves that to the setting."""
     subject: str | None = None
     """The first line of its commit, in place of what the setting `commit_subject` gives."""
     ticks: Ticks | None = None

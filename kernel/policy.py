@@ -7,8 +7,6 @@ from functools import cached_property
 from kernel.intent import Floor, Intent, Risk, raised
 from kernel.scope import Entry, Scope
 
-DEFAULT_SUBJECT = "imm({task}): {goal}"
-
 
 def audit_branch(slug: str) -> str:
     return f"imm-audit/{slug}"
@@ -16,11 +14,11 @@ def audit_branch(slug: str) -> str:
 
 @dataclass(frozen=True)
 class CommitStyle:
-    """What a landed commit looks like."""
+    """What a landed commit looks like. Stores leave these defaults out, so they are not the settings' own."""
 
     audit_branch: bool = False
     """Its records are on the audit branch, and not in its tree."""
-    subject: str = DEFAULT_SUBJECT
+    subject: str = "imm({task}): {goal}"
     sign_off: bool = False
 
 
@@ -44,6 +42,7 @@ class Policy:
     style: CommitStyle = CommitStyle()
     tests: tuple[str, ...] = ()
     """The setting `prove`. A change to anything else must be shown to be needed."""
+    old_tests: bool = False
 
     def is_shared(self, path: str) -> bool:
         return self._shared.covers(path)
@@ -60,6 +59,9 @@ class Policy:
     def tests_for(self, intent: Intent) -> tuple[str, ...]:
         """Empty if this task needs no proof."""
         return self.tests if intent.prove else ()
+
+    def runs_old_tests(self, intent: Intent) -> bool:
+        return self.old_tests if intent.old_tests is None else intent.old_tests
 
     def may_grow(self, intent: Intent) -> bool:
         return bool(self.grow_into and self.max_growth and intent.grow)

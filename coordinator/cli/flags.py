@@ -17,10 +17,13 @@ _METAVARS = {
         *("max_time", "max_wait", "cluster_wait"),
     ),
     "CMD": ("host_command", "reviewer_command", "setup", "guard_checks", "final_checks", "notify"),
-    "PATH": ("copy", "keep", "prove", "shared_paths", "union_paths", "grow_into", "protect", "setup_inputs"),
+    "PATH": (
+        *("copy", "keep", "prove", "shared_paths", "union_paths", "grow_into", "protect", "setup_inputs"),
+        *("writable", "readable"),
+    ),
     "NAME": (
         *("host", "model", "effort", "reviewer_host", "reviewer_model", "reviewer_effort"),
-        *("review_angles", "unset"),
+        *("review_angles", "unset", "pass_env"),
     ),
     "ARG": ("host_args", "reviewer_args"),
     "AGENT": ("fallback", "escalation"),
@@ -34,7 +37,8 @@ _SECTIONS = {
         "max_cost max_time max_children max_wait host_timeout idle_timeout qa_failure_limit repair_rounds"
     ),
     "What a task may change": "grow_into max_growth overlap shared_paths union_paths protect",
-    "Checks": "guard_checks final_checks final_timeout prove recheck check_jobs sandbox",
+    "Checks": "guard_checks final_checks final_timeout prove old_tests recheck check_jobs",
+    "Confinement": "writable readable pass_env sandbox",
     "Checkouts": "setup setup_inputs setup_timeout copy keep reuse_lanes lanes_dir allow_dirty steward",
     "Review": (
         "reviewer_host reviewer_model reviewer_effort reviewer_args reviewer_command "

@@ -7,6 +7,7 @@ import json
 import os
 import time
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -23,7 +24,7 @@ from coordinator.readers.rules import Read, read_floors, read_no_touch
 from coordinator.readers.settings import SETTINGS_FILE, merge_layers, read_settings, without
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import AUTHORIZED, BUDGETS, Settings
-from integration_guard.audit import trailer
+from integration_guard.audit import Mismatch, read_claimed, trailer
 from integration_guard.candidate import Batch
 from integration_guard.lineage import identify, lacks_records, with_trailer
 from kernel.digest import digest
@@ -40,6 +41,7 @@ _AUTHORIZED = {name for name, field in Settings.model_fields.items() if (field.a
 _STRICTNESS = (
     *(
         "sandbox",
+        "old_tests",
         "recheck",
         "guard_checks",
         "final_checks",
@@ -81,6 +83,11 @@ class PreparedRun:
         """What an authorization is for. Defaults are left out, so that a new setting changes no digest."""
         tasks = [replace(task, issue=None) for task in self.plan.tasks]
         settings = self.settings.model_dump(include=_AUTHORIZED, exclude_defaults=True)
+        # These two are left out at the values that stores leave out, so a batch's stored digest still holds.
+        for key, left_out in _style_settings(CommitStyle()).items():
+            settings[key] = getattr(self.settings, key)
+            if settings[key] == left_out:
+                del settings[key]
         return digest((self.plan.slug, tasks, settings))
 
     @cached_property
@@ -141,9 +148,10 @@ def lanes_dir_of(settings: Settings, root: Path) -> Path:
     if settings.lanes_dir:
         folder = root / _expanded(settings.lanes_dir)
     else:
-        from platformdirs import user_state_path
+        from platformdirs.unix import Unix
 
-        folder = user_state_path("laneway") / "lanes"
+        # On macOS too: its own folder has a space in its name, which breaks make and node-gyp.
+        folder = Unix("laneway").user_state_path / "lanes"
     return Path(os.path.realpath(folder))  # `resolve` raises on a loop of links, which the preflight refuses.
 
 
@@ -180,6 +188,10 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
     settings = read_settings(repository.root, layers, env)
     batch, tip = _find_batch(repository, layout, recorded)
     starts_at_head = _can_change_base(recorded, head, tip) if recorded else batch is None
+    if style := _style_so_far(repository, recorded, batch, tip):
+        kept_style = _style_settings(style).items()
+        unset = {key: value for key, value in kept_style if key not in settings.model_fields_set}
+        settings = settings.model_copy(update=unset)
     base = batch.base if batch and not starts_at_head and repository.resolve(batch.base) else head
     if recorded and recorded.rewinding and recorded.rewinding.head == tip:
         base = recorded.rewinding.base
@@ -237,7 +249,26 @@ def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
         overlap=settings.overlap == "merge",
         style=CommitStyle(settings.audit == "branch", settings.commit_subject, settings.sign_off),
         tests=settings.prove,
+        old_tests=settings.old_tests,
     )
+
+
+def _style_settings(style: CommitStyle) -> dict[str, str]:
+    return {"audit": "branch" if style.audit_branch else "tree", "commit_subject": style.subject}
+
+
+def _style_so_far(
+    repository: Repository, recorded: BatchState | None, batch: Batch | None, tip: str | None
+) -> CommitStyle | None:
+    """Return the style of a batch that is under way. A clone has only its last commit to go by."""
+    if recorded:
+        return recorded.policy.style
+    for last in with_trailer(repository, tip, batch.id)[-1:] if batch and tip else ():
+        with suppress(Mismatch):
+            audited, stored = read_claimed(repository, last), CommitStyle().subject
+            has_prefix = last.message.startswith(stored.format(task=audited.record.task_id, goal=""))
+            return CommitStyle(not audited.is_in_tree, stored if has_prefix else Settings().commit_subject)
+    return None
 
 
 def _can_change_base(recorded: BatchState, head: str, tip: str | None) -> bool:

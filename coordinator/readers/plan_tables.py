@@ -167,6 +167,9 @@ class DefaultsTable(Table):
     prove: bool = Field(
         True, description="With false, the setting prove asks no proof of this task: a refactoring, or docs."
     )
+    old_tests: bool | None = Field(
+        None, description="With false, the task may change what existing tests ask for, with no review."
+    )
     subject: Annotated[Text, AfterValidator(check_one_line)] | None = Field(
         None, description="The first line of its commit, instead of what the setting commit_subject gives."
     )
@@ -231,6 +234,7 @@ class TaskTable(DefaultsTable, _Identity):
             allow_empty=self.allow_empty or self.manual,
             grow=self.grow,
             prove=self.prove,
+            old_tests=self.old_tests,
             subject=self.subject,
             ticks=Ticks(task_list, _distinct(self.ticks)) if task_list and self.ticks else None,
             manual=self.manual,

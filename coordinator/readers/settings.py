@@ -1,4 +1,4 @@
-"""Settings, from flags, `laneway.toml` and Immune-Brain's preferences. The first that names a key wins."""
+"""Settings, from flags, the files `laneway.toml` and Immune-Brain's preferences. The first source wins."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +9,7 @@ from coordinator.readers.files import MIB, parse_toml, read_text
 from coordinator.readers.preferences import Preference, agreed, read_preferences, repository_files, user_files
 from coordinator.readers.validation import Location, dotted, validate
 from coordinator.refusal import Reason
-from coordinator.settings import Settings
+from coordinator.settings import JOINED, Settings
 
 SETTINGS_FILE = "laneway.toml"
 MAX_SETTINGS_BYTES = MIB
@@ -62,12 +62,23 @@ def read_settings(root: Path, flags: Sequence[Layer], env: Mapping[str, str]) ->
     layers += checked[:1]
     for recorded in checked[1:]:
         add(recorded, lambda key: f"a flag of an earlier run, which `--unset {flag_of(key)[2:]}` takes back")
-    add(_read_file(root / SETTINGS_FILE, faults).given(), lambda _: SETTINGS_FILE)
+    add(_read_file(root / SETTINGS_FILE, SETTINGS_FILE, faults), lambda _: SETTINGS_FILE)
     add_preferences(read_preferences(repository_files(root), faults))
+    own_file = personal_file(env)
+    personal = _read_file(own_file, str(own_file), faults) if own_file else {}
+    add({key: value for key, value in personal.items() if key not in JOINED}, lambda _: str(own_file))
     add_preferences(_in_force(read_preferences(user_files(env), faults), merge_layers(layers)))
     if faults:
         raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
-    return Settings.from_sources(merge_layers(layers), origins)
+    return Settings.from_sources(merge_layers(layers), origins, personal)
+
+
+def personal_file(env: Mapping[str, str]) -> Path | None:
+    """Return where a person's settings for all repositories are, or None if there is no home folder."""
+    folder = Path(env.get("XDG_CONFIG_HOME", ""))
+    if not folder.is_absolute():  # The XDG specification says to ignore a relative path.
+        folder = Path(env.get("HOME", ""), ".config")
+    return folder / "laneway" / SETTINGS_FILE if folder.is_absolute() else None
 
 
 def without(recorded: Layer, names: Sequence[str]) -> dict[str, object]:
@@ -102,6 +113,9 @@ def merge_layers(layers: Sequence[Layer]) -> dict[str, object]:
                 # A host command takes no model, so one that a weaker source names is for another program.
                 if (any(named) and named != chosen) or ("host_command" in program and chosen[1]):
                     masked.update(details)
+        for key in JOINED:
+            if isinstance(first := merged.get(key), list) and isinstance(more := layer.get(key), list):
+                merged[key] = list(dict.fromkeys((*first, *more)))
         merged = {key: value for key, value in layer.items() if key not in masked} | merged
     return merged
 
@@ -115,16 +129,16 @@ def _in_force(preferences: list[Preference], stronger: Layer) -> list[Preference
     return [each for each in preferences if each.key in keys[each.file]]
 
 
-def _read_file(path: Path, faults: Faults) -> Settings:
+def _read_file(path: Path, name: str, faults: Faults) -> Layer:
     if os.path.lexists(path):
-        with faults.at(SETTINGS_FILE):
+        with faults.at(name):
             data = parse_toml(read_text(path, MAX_SETTINGS_BYTES))
             for key in list(data):
                 if why := _ONLY_FLAGS.get(key.replace("-", "_")):
-                    faults.add(SETTINGS_FILE, f"{key}: {why}")
+                    faults.add(name, f"{key}: {why}")
                     del data[key]
-            return _checked(data, faults, SETTINGS_FILE, dotted)
-    return Settings()
+            return _checked(data, faults, name, dotted).given()
+    return {}
 
 
 def _checked(layer: Layer, faults: Faults, where: str, name: Callable[[Location], str]) -> Settings:

@@ -100,6 +100,7 @@ def _settings(
     # laneway.toml would override what the user's Immune-Brain preferences have chosen.
     preferred = read_settings(detector.root, [], env).model_fields_set
     host = None if preferred & {"host", "host_command"} else next(iter(installed_choices(env)), None)
+    is_known = all(toolchain.inputs for toolchain in toolchains)
     return _TEMPLATES.get_template("laneway.toml.jinja").render(
         toolchains=toolchains,
         host=host and host.name,
@@ -108,6 +109,7 @@ def _settings(
         guard_checks=[check for each in toolchains for check in each.linters] + suites.get("commit", []),
         final_checks=suites.get("final"),
         task_checks=suites.get("task"),
+        setup_inputs=[entry for each in toolchains for entry in each.inputs] if is_known else [],
         keep=[cache for toolchain in toolchains for cache in toolchain.keep],
         prove=find_tests(detector.tracked),
         paths=paths,

@@ -18,8 +18,21 @@ _MAX_MANIFEST_BYTES = 4 * MIB
 _FOR_TESTS = ("dev", "test", "tests", "testing")
 _REQUIREMENTS = re.compile(r"requirements([-_.](dev|tests?))?\.txt|(dev|test)[-_]requirements\.txt")
 _PYTHON_TESTS = ("test_*.py", "*_test.py")
-# Not TypeScript's .tsbuildinfo: with it, tsc does not write output again that has been cleaned away.
-_NODE_CACHES = {"next": ".next/cache/", "turbo": ".turbo/cache/", "webpack": "node_modules/.cache/"}
+# A line of a requirements file that names no other file: a comment, a hash, or a name with its versions.
+_FROM_AN_INDEX = re.compile(
+    r"\s*(#.*|--hash=\S+.*|[A-Za-z][\w.-]*(?<!\.whl)(?<!\.gz)(?<!\.zip)([\s\[<>=!~;][^/@]*)?)?"
+)
+_INSTALL_SCRIPTS = re.compile(r"(pre|post)?(install|prepare|publish|dependencies)|pnpm:.*")
+_LOCAL_VERSIONS = ("file:", "link:", "portal:", "patch:", ".", "/", "~/")
+_NODE_BUILDS = ("binding.gyp", ".pnpmfile.cjs", ".pnpmfile.mjs", ".patch")
+_NODE_INPUTS = ("**/package.json", "**/.npmrc", "**/binding.gyp")
+_NODE_LOCKS = {
+    "npm": ("package-lock.json", "npm-shrinkwrap.json"),
+    "pnpm": ("pnpm-lock.yaml", "pnpm-workspace.yaml", ".pnpmfile.*"),
+}
+_UV_INPUTS = ("pyproject.toml", "uv.lock", "uv.toml", ".python-version")
+_UV_BUILDS = {"package", "sources", "workspace", "find-links"}
+_CARGO_INPUTS = ("**/Cargo.toml", "Cargo.lock", ".cargo/", "rust-toolchain*")
 
 
 @dataclass(frozen=True)
@@ -36,7 +49,9 @@ class Toolchain:
     left_out: tuple[str, ...] = ()
     """Commands that would be guard checks, but rewrite the code."""
     keep: tuple[str, ...] = ()
-    """Its build caches. Only those that save much: with any, the final sweep needs checkouts of its own."""
+    """Its build caches. Only those of tools that track all their inputs."""
+    inputs: tuple[str, ...] = ()
+    """All that `setup` reads. Empty if it may read more, as when it builds the project."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +85,12 @@ class Detector:
             words = ["uv sync --locked" if "uv.lock" in self.tracked else "uv sync"]
             words += [f"--group {name}" for name in groups if name != "dev"]
             words += [f"--extra {name}" for name in extras]
-            yield self._with_python_checks("uv", " ".join(words), "uv run --no-sync ", _packages(wanted))
+            builds = "build-system" in manifest or _at(manifest, "tool", "uv").keys() & _UV_BUILDS
+            inputs: tuple[str, ...] = () if builds else _UV_INPUTS
+            yield self._with_python_checks("uv", " ".join(words), "uv run --no-sync ", wanted, inputs)
             return
-        wanted += [self._read(name, str.splitlines) for name in requirements]
+        lines = [line for name in requirements for line in self._read(name, str.splitlines)]
+        is_plain = not manifest and not self._has("setup.py") and all(map(_FROM_AN_INDEX.fullmatch, lines))
         targets = [*(f"-r {name}" for name in requirements), *(f"--group {name}" for name in groups)]
         if self._has("setup.py") or manifest.keys() & {"project", "build-system"}:
             targets.append(f"-e '.[{','.join(extras)}]'" if extras else "-e .")
@@ -81,16 +99,20 @@ class Detector:
             steps.append(".venv/bin/pip install -q 'pip>=25.1'")  # The first that has --group.
         if targets:
             steps.append(f".venv/bin/pip install -q {' '.join(targets)}")
-        yield self._with_python_checks("pip", " && ".join(steps), ".venv/bin/", _packages(wanted))
+        inputs = (*requirements, ".python-version") if is_plain else ()
+        yield self._with_python_checks("pip", " && ".join(steps), ".venv/bin/", [*wanted, lines], inputs)
 
-    def _with_python_checks(self, name: str, setup: str, prefix: str, packages: set[str]) -> Toolchain:
+    def _with_python_checks(
+        self, name: str, setup: str, prefix: str, requirements: list[object], inputs: tuple[str, ...]
+    ) -> Toolchain:
+        packages = _packages(requirements)
         has_pytest = any(package.partition("-")[0] == "pytest" for package in packages)
         has_tests = any(fnmatchcase(Path(path).name, each) for path in self.tracked for each in _PYTHON_TESTS)
         test = f"{prefix}python -m {'pytest -q' if has_pytest else 'unittest'}"
         linters = (f"{prefix}ruff check --no-fix --no-fix-only .",) if "ruff" in packages else ()
         suite, file = test if has_pytest and has_tests else None, "tests/test_feature.py"
         keep = (".mypy_cache/",) if "mypy" in packages else ()
-        return Toolchain(name, setup, linters, suite, f"{test} {file}", file, keep=keep)
+        return Toolchain(name, setup, linters, suite, f"{test} {file}", file, keep=keep, inputs=inputs)
 
     def _node(self) -> Iterator[Toolchain]:
         if not self._has("package.json"):
@@ -104,9 +126,9 @@ class Detector:
             name, setup = "npm", "npm ci"
         else:
             name, setup = "npm", "npm install --no-package-lock"
-        scripts = _at(manifest, "scripts")
+        scripts, members = _at(manifest, "scripts"), [_at(each, "scripts") for each in self._members()]
         commands = {
-            f"{name} run {script}": checking_command(name, script, scripts, self._member_scripts())
+            f"{name} run {script}": checking_command(name, script, scripts, members)
             for script in ("lint", "typecheck", "test")
             if script in scripts and "no test specified" not in str(scripts[script])  # As `npm init` has it.
         }
@@ -114,15 +136,30 @@ class Detector:
         one_test = f"{name} test{' --' * (name == 'npm')} test/feature.test.js"
         suite = commands.pop(f"{name} run test", None)
         linters = tuple(filter(None, commands.values()))
-        packages = {*_at(manifest, "dependencies"), *_at(manifest, "devDependencies")}
-        keep = tuple(cache for package, cache in _NODE_CACHES.items() if package in packages)
-        yield Toolchain(name, setup, linters, suite, one_test, "test/feature.test.js", left_out, keep)
+        inputs = () if self._node_install_builds(manifest) else (*_NODE_INPUTS, *_NODE_LOCKS[name])
+        yield Toolchain(
+            name, setup, linters, suite, one_test, "test/feature.test.js", left_out, inputs=inputs
+        )
 
-    def _member_scripts(self) -> Iterator[dict[str, object]]:
+    def _node_install_builds(self, manifest: dict[str, object]) -> bool:
+        """Return whether an install runs or copies any of the repository's own code."""
+        members = list(self._members())
+        manifests = [manifest, *members]
+        tables = (
+            _at(each, key) for each in manifests for key in each if key.lower().endswith("dependencies")
+        )
+        return (
+            any(_INSTALL_SCRIPTS.fullmatch(script) for each in manifests for script in _at(each, "scripts"))
+            or any(str(version).startswith(_LOCAL_VERSIONS) for table in tables for version in table.values())
+            or any(each.keys() & {"bin", "dependenciesMeta"} for each in members)
+            or any(path.endswith(_NODE_BUILDS) for path in self.tracked)
+        )
+
+    def _members(self) -> Iterator[dict[str, object]]:
         for path in self.tracked:
             if path.endswith("/package.json"):
                 with suppress(Fault):  # It may be a fixture.
-                    yield _at(self._read(path, parse_json), "scripts")
+                    yield _at(self._read(path, parse_json))
 
     def _cargo(self) -> Iterator[Toolchain]:
         if self._has("Cargo.toml"):
@@ -130,13 +167,18 @@ class Detector:
             setup, suite = f"cargo fetch{locked}", f"cargo test --workspace{locked}"
             linters = ("cargo fmt --all --check",) if self._has("rustfmt.toml", ".rustfmt.toml") else ()
             one_test = "cargo test --test feature"
-            yield Toolchain("cargo", setup, linters, suite, one_test, "tests/feature.rs", keep=("target/",))
+            # cargo knows only those inputs of a build script that the script declares.
+            keep = () if any(Path(path).name == "build.rs" for path in self.tracked) else ("target/",)
+            yield Toolchain(
+                "cargo", setup, linters, suite, one_test, "tests/feature.rs", (), keep, _CARGO_INPUTS
+            )
 
     def _go(self) -> Iterator[Toolchain]:
         if self._has("go.mod"):
             one_test = "test -f feature/feature_test.go && go test ./feature"
             linters, suite = ("go vet ./...",), "go test ./..."
-            yield Toolchain("go", "go mod download", linters, suite, one_test, "feature/feature_test.go")
+            file, inputs = "feature/feature_test.go", ("**/go.mod", "**/go.sum", "go.work*")
+            yield Toolchain("go", "go mod download", linters, suite, one_test, file, inputs=inputs)
 
     def _has(self, *names: str) -> bool:
         return any((self.root / name).exists() for name in names)

@@ -28,7 +28,7 @@ git add --all
 git -c user.name=Example -c user.email=example@laneway.invalid commit --quiet --message "Import minimist 1.2.8"
 
 export EXAMPLE_AGENT="$here/agent.mjs"
-start_unattended_batch upkeep --host-command 'node "$EXAMPLE_AGENT"' --lanes-dir "$work/lanes" --yes
+laneway run upkeep --host-command 'node "$EXAMPLE_AGENT"' --lanes-dir "$work/lanes" --yes
 
 echo
 git --no-pager diff --stat main imm-batch/upkeep -- . ':!.imm'

@@ -23,7 +23,7 @@ git init --quiet --initial-branch=main
 git add --all
 git -c user.name=Example -c user.email=example@laneway.invalid commit --quiet --message "Import toolz 1.0.0"
 
-start_unattended_batch modernise --max-parallel 4 --lanes-dir "$work/lanes" --yes
+laneway run modernise --max-parallel 4 --lanes-dir "$work/lanes" --yes
 
 echo
 git --no-pager diff --stat main imm-batch/modernise -- toolz

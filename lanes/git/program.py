@@ -32,6 +32,7 @@ _CONFIGURATION = (
     ),
     # It would write an extension into the user's configuration, which older gits and libgit2 refuse.
     "worktree.useRelativePaths=false",
+    "core.fsyncMethod=fsync",  # On macOS the default leaves the drive's cache alone.
     "gc.auto=0",
     "maintenance.auto=false",
     # Each of these would let a change go unseen.

@@ -21,6 +21,7 @@ from tests.support.worktrees import repository_of, shell
 def origin(tmp_path_factory):
     """A batch of `a`, a person's commit and `b`. Its plan is not committed."""
     with contextlib.closing(PreloadedProject(tmp_path_factory.mktemp("origin"))) as project:
+        project.configure(audit="tree")
         project.commit({".imm/audit/old/run/terminal-proof.json": '{"contract": "of Immune-Brain"}'})
         project.add("a", "echo $TMPDIR $PWD; echo a > a.txt", checks=[f"ls {project.folder} a.txt"])
         project.add("b", blocked_by=["a"])

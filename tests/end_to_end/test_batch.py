@@ -20,18 +20,14 @@ def test_disjoint_tasks_work_at_once_and_each_lands_as_one_commit(project):
     assert project.read("c.txt") == "a\nb"
     assert (ran.json["head"], ran["c"]["commit"]) == (project.git("rev-parse", BRANCH),) * 2
     assert project.git("log", "-1", "--format=%B", BRANCH).splitlines() == [
-        "imm(c): Write c.txt.",
+        "Write c.txt.",
         "",
         f"Immune-Brain-Batch: {ran.json['batch_id']}",
         "Laneway-Task: c",
     ]
-    audit = f".imm/audit/c/{ran.json['batch_id']}"
-    assert project.git("show", "--name-only", "--format=", BRANCH).split() == [
-        f"{audit}/task-record.json",
-        f"{audit}/terminal-proof.json",
-        "c.txt",
-    ]
-    assert json.loads(project.read(f"{audit}/terminal-proof.json"))["parent"] == project.git(
+    assert project.git("show", "--name-only", "--format=", BRANCH).split() == ["c.txt"]
+    records = f"imm-audit/work:{ran.json['head'][:2]}/{ran.json['head'][2:]}"
+    assert json.loads(project.git("show", f"{records}/terminal-proof.json"))["parent"] == project.git(
         "rev-parse", f"{BRANCH}^"
     )
     assert (project.git("status", "--porcelain", "--branch"), project.git("rev-parse", "HEAD")) == checkout
@@ -144,7 +140,7 @@ def test_a_goal_stays_text_and_an_audit_record_names_nothing_of_the_machine(proj
     assert not (project.flags / "ran").exists()
     assert project.landed() == ["a"]
     assert "\x1b" not in project.git("log", "-1", "--format=%B", BRANCH)
-    assert project.call("git", "grep", "-F", project.folder, BRANCH, "--", ".imm").status == 1
+    assert project.call("git", "grep", "-F", project.folder, "imm-audit/work").status == 1
 
 
 @pytest.mark.extended

@@ -25,7 +25,7 @@ def test_max_children_holds_for_one_run_and_lets_those_running_finish(project):
     ran = project.run("--max-children", 2, "--max-parallel", 4)
     assert (ran.ending, sorted(project.landed())) == ((4, "budget_reached"), ["a", "b"])
     assert "--max-children" in ran.json["detail"]
-    assert ran.json["recovery_action"] == "start_unattended_batch work"
+    assert ran.json["recovery_action"] == "laneway run work"
     assert [project.starts(each) for each in "cde"] == [0, 0, 0]
     assert project.run(yes=False).status == 0
 

@@ -50,7 +50,7 @@ def test_a_widened_scope_keeps_the_files_and_withdraws_the_objection(project):
 
 
 def test_an_edit_voids_the_evidence_of_a_child_that_had_passed(project):
-    project.add("a", checks=[project.shell("if [ -d .imm ]; then raise checking; sleep 600; fi")])
+    project.add("a", checks=[project.shell("if holds; then raise checking; sleep 600; fi")])
     runner = project.spawn()
     project.wait_for("checking")
     runner.terminate()
@@ -77,7 +77,7 @@ def test_a_new_dependency_moves_the_lane_onto_it(project, step):
     project.add(
         "b",
         f"echo work >> b.txt; {stall if step == 'agent' else ''}",
-        checks=[project.shell(f"if [ -d .imm ]; then {stall}; elif raised stopped; then test -f a.txt; fi")],
+        checks=[project.shell(f"if holds; then {stall}; elif raised stopped; then test -f a.txt; fi")],
     )
     runner = project.spawn("--qa-failure-limit", 1)
     project.wait_for("busy")

@@ -68,7 +68,7 @@ def test_advice_after_a_system_error_fits_the_command(project):
     ran = project.call("laneway", "init", "--json")
 
     assert ran.json["reason"] == "io_error"
-    assert "start_unattended_batch" not in ran.json["recovery_action"]
+    assert "laneway run" not in ran.json["recovery_action"]
 
 
 @pytest.mark.extended

@@ -27,8 +27,8 @@ def test_a_question_parks_its_child_until_the_answer(project):
     assert ran["a"]["detail"] == "Which colour?"
     assert ran.json["recovery_action"] == "laneway retry work a --note 'YOUR ANSWER'"
     assert (project.run().status, project.starts("a")) == (3, 1)
-    assert "start_unattended_batch work" in project.laneway("retry", "a", "--note", "Use teal.").stdout
-    assert project.status().json["recovery_action"] == "start_unattended_batch work"
+    assert "laneway run work" in project.laneway("retry", "a", "--note", "Use teal.").stdout
+    assert project.status().json["recovery_action"] == "laneway run work"
     assert (project.run(yes=False).status, project.read("a.txt")) == (0, "draft\nteal")
 
 

@@ -17,9 +17,7 @@ both_times = pytest.mark.parametrize("when", [extended("between runs"), "during 
 def interfere(project, when, action):
     """Do `action` once `a` has landed: with no runner, or while the guard checks `b`. Then let `b` go on."""
     project.add("a")
-    check = (
-        'if [ -d .imm/audit/b ]; then raise checking; wait_for go; git rev-parse HEAD >> "$FLAGS/passed"; fi'
-    )
+    check = 'if holds b; then raise checking; wait_for go; git rev-parse HEAD >> "$FLAGS/passed"; fi'
     project.add("b", blocked_by=["a"], checks=[project.shell(check)])
     if when == "between runs":
         assert project.run("--max-children", 1).status == 4
@@ -78,7 +76,11 @@ def forge(project):
 @both_times
 @pytest.mark.parametrize(
     ("action", "words"),
-    [(reset, "does not descend"), extended(delete, "was deleted"), (forge, "has no audit record")],
+    [
+        (reset, "does not descend"),
+        extended(delete, "was deleted"),
+        (forge, "bears this batch's trailer, but"),
+    ],
 )
 def test_a_broken_lineage_moves_nothing_and_says_how_to_fix_it(project, when, action, words):
     left = []

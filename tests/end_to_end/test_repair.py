@@ -72,7 +72,7 @@ def test_children_that_conflict_on_a_shared_path_each_need_one_repair(project):
 
 
 def test_a_flaky_check_is_run_once_more_and_reported(project):
-    project.add("a", checks=[project.shell("[ -d .imm ] || exit 0; raised once && exit; raise once; exit 1")])
+    project.add("a", checks=[project.shell("holds || exit 0; raised once && exit; raise once; exit 1")])
     ran = project.run("--repair-rounds", 0)
     assert (ran.status, project.starts("a")) == (0, 1)
     assert "flaky check" in ran.stderr and "stale cache" not in ran.stderr

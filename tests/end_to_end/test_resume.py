@@ -45,7 +45,7 @@ def test_a_signal_ends_everything_and_costs_no_attempt(project, name):
     ran = project.finish(runner)
     assert (ran.status, ran.json["state"], project.processes()) == (130, "interrupted", [])
     assert name in ran.json["detail"]
-    assert ran.json["recovery_action"] == "start_unattended_batch work"
+    assert ran.json["recovery_action"] == "laneway run work"
     assert project.git("show", "imm-lane/work/a:a.txt") == "first"
     assert_carries_on(project)
 

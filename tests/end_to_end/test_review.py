@@ -148,7 +148,7 @@ def test_findings_are_reworked_or_else_answered_by_a_person(project):
     assert [each["waive_command"] for each in child["findings"] if each["blocks"]] == [
         "laneway finding waive work waived F5"
     ]
-    assert "Next: start_unattended_batch work" in project.laneway("finding waive", "waived", "F5").stdout
+    assert "Next: laneway run work" in project.laneway("finding waive", "waived", "F5").stdout
 
     assert project.run(*flags).ending == (0, None)
     assert [project.starts(each) for each in ("waived", "refuted")] == [2, 2]

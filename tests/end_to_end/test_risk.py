@@ -111,7 +111,7 @@ def test_protected_lines_need_an_approval_of_exactly_that_change_or_a_review(pro
 @pytest.mark.extended
 def test_a_settled_child_is_judged_by_the_settings_under_which_it_lands(project):
     project.commit({"tests/t": "strict\n"})
-    at_the_guard = project.shell("! ls .imm/audit/* || raised go || sleep 600")
+    at_the_guard = project.shell("! holds || raised go || sleep 600")
     add(project, "protected", "tests", "echo weaker > tests/t")
     project.add("shared", "echo x | tee shared.txt NEWS")
     project.add("angles", risk="material")

@@ -43,7 +43,7 @@ def test_a_branch_that_was_merged_and_deleted_is_not_broken(project, completed, 
 def test_a_persons_commit_is_the_head_and_is_not_called_checked(project, completed):
     tip = project.commit_to_batch({"note.txt": "mine\n"})
     state, _, detail, action, head = told(project.status())
-    assert (state, action, head) == ("completed", "start_unattended_batch work", tip)
+    assert (state, action, head) == ("completed", "laneway run work", tip)
     assert "that no run has checked" in detail and detail in project.laneway("report").stdout
     assert told(project.run()) == told(project.status()) == ["completed", None, None, None, tip]
 
@@ -56,7 +56,7 @@ def test_a_failed_sweep_is_not_held_against_the_fix(project):
     assert project.run().json["reason"] == project.status().json["reason"] == "final_check_failed"
     project.commit_to_batch({"fix.txt": ""})
     now = project.status().json
-    assert (now["reason"], now["recovery_action"]) == (None, "start_unattended_batch work")
+    assert (now["reason"], now["recovery_action"]) == (None, "laneway run work")
 
 
 def test_a_checkout_of_the_branch_shows_only_while_it_lasts(project):

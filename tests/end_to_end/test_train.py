@@ -12,7 +12,7 @@ def line_up(project, task_ids, **verdicts):
     for ahead, task_id in zip(["", *task_ids], task_ids, strict=False):
         seen = "$(ls ?.txt | cut -c1 | tr -d '\\n')"
         in_guard = f'raise "saw-{seen}"; raise in-line-{task_id}; wait_for go-{task_id}'
-        check = f"[ ! -d .imm/audit/{task_id} ] || {{ {in_guard}; {verdicts.get(task_id, 'true')}; }}"
+        check = f"! holds {task_id} || {{ {in_guard}; {verdicts.get(task_id, 'true')}; }}"
         turn = f"wait_for in-line-{ahead}; " if ahead else ""
         project.add(task_id, f"{turn}echo {task_id} > {task_id}.txt", checks=[project.shell(check)])
 
@@ -61,6 +61,6 @@ def test_check_jobs_limits_the_guard_and_not_the_lanes(project):
     alone = 'mkdir "$FLAGS/busy" || raise crowded; sleep 0.05; rmdir "$FLAGS/busy"'
     for task_id in "abc":
         in_lane = f"raise qa-{task_id}; wait_for qa-a qa-b qa-c"
-        project.add(task_id, checks=[project.shell(f"if [ -d .imm ]; then {alone}; else {in_lane}; fi")])
+        project.add(task_id, checks=[project.shell(f"if holds; then {alone}; else {in_lane}; fi")])
     assert project.run("--max-parallel", 3, "--check-jobs", 1).status == 0
     assert not (project.flags / "crowded").exists()

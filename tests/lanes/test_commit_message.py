@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from kernel.policy import DEFAULT_SUBJECT
+from kernel.policy import CommitStyle
 from lanes.commit_message import commit_message, harmless
 from tests.support.yard import intent
 
@@ -45,7 +45,7 @@ def test_a_long_subject_never_ends_inside_a_word_and_the_body_has_the_rest():
     for _ in range(200):
         words = ["w" * rng.randint(1, 25) + "z" for _ in range(rng.randint(20, 30))]
         text = " ".join(words)
-        for made in (message(DEFAULT_SUBJECT, text), message(written=text)):
+        for made in (message(CommitStyle().subject, text), message(written=text)):
             subject, _, body = made.partition("\n")
             shown = subject.removeprefix("imm(t): ").removesuffix("…").split()
             assert shown == words[: len(shown)] and shown and len(subject) <= 72 and text in body

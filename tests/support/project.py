@@ -25,6 +25,7 @@ eventually() {{
   until "$@"; do tries=$((tries - 1)); [ "$tries" -gt 0 ] || exit 99; sleep 0.05; done
 }}
 wait_for() {{ for flag; do eventually raised "$flag"; done; }}
+holds() {{ git log --format='%(trailers:key=Laneway-Task,valueonly)' | grep -qx "${{1:-..*}}"; }}
 landed() {{ git log --format='%(trailers:key=Laneway-Task,valueonly)' {BRANCH} -- | grep -qx "$1"; }}
 """
 

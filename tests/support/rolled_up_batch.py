@@ -11,7 +11,7 @@ FLAGS = ("--recheck", "rollup", "--max-parallel", 4, "--repair-rounds", 0)
 
 
 def _is_candidate_of(name):
-    return f"git log -1 --format=%s | grep -q '^imm({name})'"
+    return f"git log -1 --format=%B | grep -qx 'Laneway-Task: {name}'"
 
 
 def add_tasks(project, shell=None):

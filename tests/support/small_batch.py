@@ -25,8 +25,8 @@ CHECK = f"""
 {NO_LITTER}
 [ -e installed ] || raise setup-was-missing
 echo litter > litter; echo litter >> README.md
-if [ -d .imm/audit/a ] && [ -d .imm/audit/b ]; then raise two-in-the-train
-elif [ -d .imm ]; then raise one-in-the-train; wait_for two-in-the-train; fi
+if holds a && holds b; then raise two-in-the-train
+elif holds; then raise one-in-the-train; wait_for two-in-the-train; fi
 if [ -e a.txt ] && [ -e b.txt ]; then grep -q agreed a.txt b.txt || exit 1; fi
 git rev-parse HEAD >> "$FLAGS/passed"
 """

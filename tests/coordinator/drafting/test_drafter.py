@@ -72,7 +72,7 @@ def test_a_rate_limit_costs_no_try_until_the_wait_is_over(project, monkeypatch):
     with pytest.raises(Refusal, match="still unavailable") as raised:
         draft(project, "exit 75", max_wait=0.03)
     assert (raised.value.reason, raised.value.state) == (Reason.HOST_UNAVAILABLE, State.NEEDS_HUMAN)
-    assert "start_unattended_batch" not in raised.value.recovery_action
+    assert "laneway run" not in raised.value.recovery_action
     assert draft(project, 'raised once || { raise once; exit 75; }; cat "$FLAGS/good"', tries=1).tries == 1
 
 

@@ -163,7 +163,7 @@ async def test_a_client_that_cannot_ask_gets_a_command_for_the_user(project, ver
     async with connected(dialogs and Person(), version, elicitation_capabilities=dialogs) as client:
         report = await refused(client, max_parallel=2)
     assert report["reason"] == "not_authorized"
-    assert "`start_unattended_batch work --max-parallel 2`" in report["recovery_action"]
+    assert "`laneway run work --max-parallel 2`" in report["recovery_action"]
     assert_untouched(project)
 
 

@@ -241,3 +241,24 @@ def test_the_manual_has_every_key_and_marks_those_that_the_digest_covers(tmp_pat
     assert {key for key, mark in rows.items() if mark} == AUTHORIZED
     write(tmp_path, "laneway.toml", re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])
     assert given()["max_parallel"] == 4
+
+
+def test_a_persons_own_file_ranks_below_the_repositorys(tmp_path, home, given):
+    write(home, ".config/laneway/laneway.toml", "max_parallel = 6\nsign_off = true")
+    write(home, "elsewhere/laneway/laneway.toml", "max_parallel = 7")
+    assert given(XDG_CONFIG_HOME=str(home / "elsewhere")) == {"max_parallel": 7}
+    write(tmp_path, "laneway.toml", "max_parallel = 3")
+    assert given() == {"max_parallel": 3, "sign_off": True}
+
+
+def test_a_fault_in_a_persons_own_file_names_that_file(home, faults):
+    file = write(home, ".config/laneway/laneway.toml", "max_paralel = 6")
+    assert str(file) in faults() and "max_parallel" in faults()
+
+
+def test_what_may_be_written_is_joined_and_a_persons_own_entries_stay_apart(tmp_path, home):
+    write(home, ".config/laneway/laneway.toml", 'writable = ["/own"]')
+    write(tmp_path, "laneway.toml", 'writable = ["/shared"]')
+    settings = read_settings(tmp_path, [{"writable": ["/flag"]}], {"HOME": str(home)})
+    assert settings.writable == ("/flag", "/shared")
+    assert settings.joined("writable") == ("/flag", "/shared", "/own")

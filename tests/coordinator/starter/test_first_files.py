@@ -114,7 +114,7 @@ def test_what_is_commented_out_is_valid_too(project):
         tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", (project.root / name).read_text()))
         for name in ("laneway.toml", EXAMPLE)
     )
-    assert len(Settings.model_validate(settings).model_fields_set) == 19
+    assert len(Settings.model_validate(settings).model_fields_set) == 15
     assert example["task"][-1]["checks"] == ["sh tests/feature.sh"]
 
 
@@ -188,3 +188,46 @@ def test_no_guard_check_rewrites_the_code(tmp_path, scripts, check):
     files = {"package.json": json.dumps({"scripts": scripts}), "app/package.json": member}
     [npm] = detector(tmp_path, files).toolchains()
     assert (checks_of(npm), len(npm.left_out)) == (([check], 0) if check else ([], 1))
+
+
+def package(**fields):
+    return json.dumps({"name": "x"} | fields)
+
+
+@pytest.mark.parametrize(
+    ("files", "is_narrowed"),
+    [
+        ({"package.json": package(dependencies={"a": "^1"})}, True),
+        ({"package.json": package(scripts={"prepare": "tsc"})}, False),
+        ({"package.json": package(), "web/package.json": package(scripts={"postinstall": "x"})}, False),
+        ({"package.json": package(), "cli/package.json": package(bin="dist/cli.js")}, False),
+        ({"package.json": package(devDependencies={"a": "file:vendor/a.tgz"})}, False),
+        ({"package.json": package(), "binding.gyp": ""}, False),
+        ({"requirements.txt": "# Pinned\n\nflask[async]>=3 ; python_version > '3.8'\n"}, True),
+        ({"requirements.txt": "-r base.txt\n"}, False),
+        ({"requirements.txt": "./plugins/a\n"}, False),
+        ({"requirements.txt": "a-1.0.tar.gz\n"}, False),
+        ({"pyproject.toml": PYPROJECT}, False),
+        ({"pyproject.toml": PYPROJECT, "uv.lock": ""}, True),
+        ({"pyproject.toml": PYPROJECT + "[build-system]\n", "uv.lock": ""}, False),
+        ({"Cargo.toml": "", "go.mod": ""}, True),
+        ({"Cargo.toml": "", "setup.py": ""}, False),
+    ],
+)
+def test_setup_inputs_are_narrowed_only_where_setup_reads_no_more(project, files, is_narrowed):
+    project.commit(files)
+    write_first_files(project.root, project.env)
+    assert (read_settings(project.root, [], project.env).setup_inputs != ("**",)) == is_narrowed
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"package.json": package(devDependencies={"turbo": "2", "next": "15", "webpack": "5"})},
+        {"Cargo.toml": "", "build.rs": ""},
+    ],
+)
+def test_no_cache_is_kept_of_a_tool_that_may_miss_an_input(project, files):
+    project.commit(files)
+    write_first_files(project.root, project.env)
+    assert read_settings(project.root, [], project.env).keep == ()

@@ -140,3 +140,13 @@ def test_the_locked_cryptography_has_a_wheel_for_intel_macs():
     packages = tomllib.loads((Path(__file__).parents[3] / "uv.lock").read_text())["package"]
     wheels = [wheel["url"] for each in packages if each["name"] == "cryptography" for wheel in each["wheels"]]
     assert any(url.endswith("_universal2.whl") for url in wheels)
+
+
+def test_the_default_lanes_folder_has_no_space(tmp_path):
+    script = (
+        "import sys; from coordinator.preparation.prepared_run import Path, Settings, lanes_dir_of\n"
+        "sys.platform = 'darwin'; print(lanes_dir_of(Settings(), Path()))"
+    )
+    env = {**os.environ, "HOME": str(tmp_path)}
+    printed = subprocess.check_output([sys.executable, "-c", script], env=env, text=True)
+    assert printed == f"{tmp_path.resolve()}/.local/state/laneway/lanes\n"
