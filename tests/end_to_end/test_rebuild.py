@@ -63,8 +63,11 @@ def on_branch(project, *commands):
 
 @pytest.mark.parametrize(
     "settings",
-    [{"audit": "branch", "recheck": "rollup", "max_parallel": 3}, pytest.param({}, marks=extended)],
-    ids=["as init writes", "defaults"],
+    [
+        {"audit": "branch", "recheck": "rollup", "max_parallel": 3},
+        pytest.param({"audit": "tree"}, marks=extended),
+    ],
+    ids=["rollups", "records in the tree"],
 )
 def test_sync_keeps_the_order_and_a_persons_commit_and_runs_no_agent(project, settings):
     landed(project, "ab", **settings)
@@ -90,7 +93,7 @@ def test_sync_keeps_the_order_and_a_persons_commit_and_runs_no_agent(project, se
 
 @extended
 def test_sync_with_nothing_to_do_changes_no_commit_and_a_new_style_changes_all(project):
-    old = landed(project)
+    old = landed(project, audit="tree")
     assert rebuild(project, "sync").json["head"] == old
     project.configure(audit="branch", commit_subject="feat: {goal}")
     project.laneway("sync")
