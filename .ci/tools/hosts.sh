@@ -31,6 +31,7 @@ from_npm claude @anthropic-ai/claude-code@2.1.358 & installs+=($!)
 from_npm pi @earendil-works/pi-coding-agent@1.10.0 & installs+=($!)
 from_npm codex @openai/codex@0.177.3 & installs+=($!)
 from_npm opencode opencode-ai@1.19.5 & installs+=($!)
+from_npm opencode2 @opencode/cli@2.2.5 & installs+=($!)
 from_npm copilot @github/copilot@1.0.102 & installs+=($!)
 from_npm kimi @moonshot-ai/kimi-code@2.1.0 --ignore-scripts & installs+=($!) # It runs without them.
 from_npm bun bun@1.5.0 & installs+=($!)

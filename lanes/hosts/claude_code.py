@@ -10,7 +10,7 @@ from lanes.hosts import events
 from lanes.hosts.events import Event, call, count, dollars, text_of
 from lanes.hosts.faults import CATEGORIES, ending_of
 from lanes.hosts.program import MAX_HOST_DELAY_MS, MAX_HOST_RETRIES, Program, option
-from lanes.hosts.protocol import Ending, HostChoice, InvalidChoice
+from lanes.hosts.protocol import Assignment, Ending, HostChoice, InvalidChoice
 
 # For these older models it lowers or drops any other effort, and nothing in its stream says so.
 _EFFORTS_OF_MODELS = {
@@ -18,6 +18,7 @@ _EFFORTS_OF_MODELS = {
     re.compile(r"claude-opus-4-5"): ("low", "medium", "high"),
     re.compile(r"claude-(3|haiku-4-5|sonnet-4-5|(opus|sonnet)-4-([01]|\d{8}))\b"): (),
 }
+_FIRST_WITH_SESSION_TOTALS = (2, 1, 277)
 
 
 class ClaudeCode(Program):
@@ -51,11 +52,11 @@ class ClaudeCode(Program):
             "CLAUDE_CODE_MAX_RETRIES": str(MAX_HOST_RETRIES),
         }
 
-    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
+    def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
         return [
             *("--permission-mode", "acceptEdits", "--allowedTools", "Bash"),
             *("--disallowedTools", "EnterWorktree"),  # Work in another worktree would never be delivered.
-            *option("--add-dir", outbox),
+            *option("--add-dir", assignment.outbox),
             *option("--resume", session_id),
             *_common_args(choice),
         ]
@@ -77,8 +78,11 @@ class ClaudeCode(Program):
 
     def read(self, record: object) -> Iterator[Event]:
         match record:
-            case {"type": "system", "subtype": "init", "session_id": str(session_id)}:
+            case {"type": "system", "subtype": "init", "session_id": str(session_id), **about}:
                 yield events.Began(session_id)
+                version = re.findall(r"\d{1,9}", text_of(about.get("claude_code_version")))
+                if version and tuple(map(int, version)) < _FIRST_WITH_SESSION_TOTALS:
+                    yield events.CountedAnew()
             case {"type": "system", "subtype": "api_retry", **retry}:
                 yield _retry(retry)
             case {"type": "system", "subtype": "model_fallback", **fallback}:

@@ -1,15 +1,18 @@
 """Codex, driven by `codex exec --json`. It reports tokens, but no cost."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kernel.usage import Usage
+from lanes.git.location import is_linked_worktree, linked_git_dir
 from lanes.hosts import events
 from lanes.hosts.events import Event, count
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import MAX_HOST_RETRIES, Program, option
-from lanes.hosts.protocol import Ending, HostChoice
+from lanes.hosts.protocol import Assignment, Ending, HostChoice
+from lanes.package_caches import package_caches
 
 _RETRY = re.compile(r"Reconnecting\.\.\. (\d{1,6})/\d+ ")
 
@@ -26,15 +29,14 @@ class Codex(Program):
         | {"item.started", "item.updated", "item.completed"}
     )
 
-    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
-        # A session remembers the folders that it was given, and can run no command once one of them has gone
-        # from /tmp. Its sandbox can write there anyway.
-        if outbox and outbox.resolve().is_relative_to(Path("/tmp").resolve()):
-            outbox = None
+    def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
+        # A bash that no other shell started takes Codex for a remote login, and reads ~/.bashrc.
+        return {**inherited, "SHLVL": "1"}
+
+    def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
         return [
-            *("exec", "--sandbox", "workspace-write"),
+            *("exec", *_sandbox_args(assignment)),
             *("--cd", "."),  # Otherwise a resumed session works where it began, although its lane has moved.
-            *option("--add-dir", outbox),
             *_common_args(choice),
             *option("resume", session_id),
             "-",
@@ -71,8 +73,29 @@ class Codex(Program):
                 yield events.Settled()
 
 
+def _sandbox_args(assignment: Assignment) -> list[str]:
+    """Return the arguments for Codex's own sandbox, and for what an executor must write beside its lane."""
+    args = ["--sandbox", "workspace-write"]
+    # The lane's own git folder has its index. The repository's objects and branches stay read-only.
+    git_dir = linked_git_dir(assignment.cwd) if is_linked_worktree(assignment.cwd) else None
+    lfs = git_dir.parents[1].glob("lfs") if git_dir else ()  # Even `git status` writes there.
+    for folder in filter(None, (assignment.outbox, git_dir, *lfs, *package_caches(assignment.env))):
+        # A session remembers the folders that it was given, and can run no command once one of them has
+        # gone from /tmp. Its sandbox can write there anyway, except in the git folder.
+        if not folder.resolve().is_relative_to(Path("/tmp").resolve()):
+            args += ["--add-dir", str(folder)]
+        elif folder == git_dir:
+            roots = json.dumps([str(folder)], ensure_ascii=False)
+            args += ["-c", f"sandbox_workspace_write.writable_roots={roots}"]
+    return args
+
+
 def _common_args(choice: HostChoice) -> list[str]:
-    return ["--json", "--skip-git-repo-check", "-c", "approval_policy=never", *_chosen_args(choice)]
+    return [
+        *("--json", "--skip-git-repo-check", "-c", "approval_policy=never"),
+        *("-c", "allow_login_shell=false"),  # A login profile would take the lane's own tools off PATH.
+        *_chosen_args(choice),
+    ]
 
 
 def _chosen_args(choice: HostChoice) -> list[str]:

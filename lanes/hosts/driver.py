@@ -46,6 +46,7 @@ class Stream:
         self._refused: list[str] = []
         self._replies: dict[str | int, Usage] = {}
         self._total: Usage | None = None
+        self._is_counted_anew = False
         self._result: events.Concluded | None = None
         self._stuck: events.Stuck | None = None
         self._diagnosis: Ending | None = None
@@ -118,8 +119,10 @@ class Stream:
                 if effort and self._effort not in (None, effort):
                     text = f"The model has no effort {self._effort}, and {effort} was used in its place."
                     self._on_event(events.Stuck(Ending.DENIED, text))
+            case events.CountedAnew():
+                self._is_counted_anew = True
             case events.Totalled(usage):
-                self._total = usage
+                self._total = self._earlier() + usage if self._is_counted_anew else usage
             case events.Diagnosed(ending):
                 self._diagnosis = ending
             case events.Limited(until):
@@ -199,12 +202,12 @@ class ProgramHost:
     async def execute(self, supervisor: Supervisor, assignment: Assignment) -> HostResult:
         with _staged(assignment) as staged:
             if (session := assignment.session) and session.host == self.name:
-                args = self._program.executor_args(self._choice, session.id, assignment.outbox)
+                args = self._program.executor_args(self._choice, session.id, assignment)
                 result, stream = await self._run(supervisor, staged, args)
                 if not stream.failed_to_start or result.ending in (Ending.DONE, Ending.TIMED_OUT):
                     return result
             # A session may be lost, damaged, or another account's. The prompt does not depend on it.
-            args = self._program.executor_args(self._choice, None, assignment.outbox)
+            args = self._program.executor_args(self._choice, None, assignment)
             result, _ = await self._run(supervisor, replace(staged, session=None), args)
             # If a new session fails too, the old one was not at fault, and is kept.
             return replace(result, session=session) if result.ending is Ending.UNEXPLAINED else result

@@ -71,6 +71,11 @@ class Totalled(Event):
 
 
 @dataclass(frozen=True)
+class CountedAnew(Event):
+    """The totals of this run leave out the session's earlier runs."""
+
+
+@dataclass(frozen=True)
 class Concluded(Event):
     """The result, unless the agent goes on. `text` is the error, or an answer other than its last text."""
 

@@ -8,7 +8,7 @@ from lanes.hosts import events
 from lanes.hosts.events import Event, call, count, dollars, text_of
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import MAX_HOST_DELAY_MS, MAX_HOST_RETRIES, Program, option
-from lanes.hosts.protocol import Ending, HostChoice, InvalidChoice
+from lanes.hosts.protocol import Assignment, Ending, HostChoice, InvalidChoice
 
 
 class Pi(Program):
@@ -37,7 +37,7 @@ class Pi(Program):
                 "Give only one."
             )
 
-    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
+    def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
         return [*option("--session-id", session_id), *_common_args(choice)]
 
     def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:

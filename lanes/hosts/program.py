@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from lanes.hosts.events import Event
-from lanes.hosts.protocol import HostChoice, InvalidChoice
+from lanes.hosts.protocol import Assignment, HostChoice, InvalidChoice
 
 MAX_HOST_RETRIES = 1
 """A program may retry a short fault, or renew a token, by itself. Longer waits are the batch's."""
@@ -38,8 +38,8 @@ class Program(ABC):
         return inherited
 
     @abstractmethod
-    def executor_args(self, choice: HostChoice, session_id: str | None, outbox: Path | None) -> list[str]:
-        """The prompt comes on standard input. The agent must be able to write in the folder `outbox`."""
+    def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
+        """The prompt comes on standard input. The agent must be able to write in `assignment.outbox`."""
 
     @abstractmethod
     def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:

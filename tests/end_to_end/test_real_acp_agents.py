@@ -11,7 +11,9 @@ from tests.support.real_hosts import PROGRAMS
 
 pytestmark = pytest.mark.extended
 
-COMMANDS = {"copilot": ["copilot", "--acp"], "kimi": ["kimi", "acp"], "opencode": ["opencode", "acp"]}
+COMMANDS = {"copilot": ["copilot", "--acp"]} | {
+    name: [name, "acp"] for name in ("kimi", "opencode", "opencode2")
+}
 MODEL = "claude-sonnet-4-6"
 WRITE = Reply(command='echo "$LANEWAY_ATTEMPT" >> a.txt')
 LIMIT = Reply(status=429, headers=(("Retry-After", "0"),))
@@ -101,4 +103,16 @@ def test_opencode_takes_a_model_and_an_effort_and_reports_its_cost(project, mode
     assert {(request.model, request.effort) for request in model.requests} == {("claude-opus-4-7", "high")}
     assert ran["a"]["cost_usd"] == pytest.approx(len(model.requests) * 0.001)
     assert re.search(r"^> execute: .*LANEWAY_ATTEMPT", project.laneway("logs", "a").stdout, re.MULTILINE)
+    assert not (tmp_path / "written").exists()
+
+
+@pytest.mark.parametrize("name", ["opencode", "opencode2"])
+def test_opencode_reviews_with_no_shell_whatever_the_checkout_allows(project, model, tmp_path, name):
+    allowed = {"permission": {"*": "ask", "bash": "allow", "edit": "allow"}}
+    settings = {"$schema": "none", "default_agent": "build", "agent": {"build": allowed}, **allowed}
+    project.commit({"opencode.json": json.dumps(settings)})
+    model.script = lambda request: review(tmp_path / "written") if is_review(request) else WRITE
+    assert (run(project, name).ending, project.read("a.txt")) == ((0, None), "1")
+    offered = {tool["name"] for each in filter(is_review, model.requests) for tool in each.body["tools"]}
+    assert offered - {"skill"} == {"read", "grep", "glob"}
     assert not (tmp_path / "written").exists()

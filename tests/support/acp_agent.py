@@ -13,6 +13,7 @@ from pathlib import Path
 capabilities = {"loadSession": True}
 session = {"sessionId": "new"}
 errors = {}
+logins = []
 prompts = []
 unanswered = []
 
@@ -87,14 +88,17 @@ def main(turn, start=""):
         if method in errors:
             fail(*errors[method])
         elif method == "initialize":
-            reply(result={"protocolVersion": 1, "agentCapabilities": capabilities})
+            reply(result={"protocolVersion": 1, "agentCapabilities": capabilities, "authMethods": logins})
+        elif method == "authenticate":
+            exec(next(each for each in logins if each["id"] == params["methodId"])["script"], globals())
+            reply(result={})
         elif method == "session/prompt":
             prompts.append(params["prompt"][0]["text"])
             exec(turn, globals(), {"sleep": time.sleep})
             end()
         elif method == "session/set_config_option":
             [option] = (each for each in session["configOptions"] if each["id"] == params["configId"])
-            option["currentValue"] = option.get("stays", params["value"])
+            option["currentValue"] = option.pop("once", option.get("stays", params["value"]))
             reply(result=session)
         else:
             session["sessionId"] = params.get("sessionId", "new")

@@ -74,6 +74,8 @@ def anthropic_block(request, reply):
     offered = {tool.get("name"): tool for tool in request.body.get("tools", [])}
     tools = set(offered)
     shell = "bash" if tools & {"read", "bash"} else "Bash"
+    if "shell" in tools:  # OpenCode 2.
+        shell = "shell"
     call = {"type": "tool_use", "id": new_id("toolu")}
     if reply.command and shell not in request.called:
         schema = offered.get(shell, {}).get("input_schema", {})

@@ -1,9 +1,13 @@
 """The commands of common ACP agents, and what each needs beyond the protocol."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import PurePath
+
+from lanes.hosts.acp.connection import fields
+from lanes.hosts.events import decode
+from lanes.hosts.protocol import InvalidChoice
 
 ACP = "acp"
 
@@ -15,24 +19,41 @@ class KnownAgent:
     """The arguments that open a session for a person. `{}` is its id."""
     reader_args: tuple[str, ...] = ()
     """For a reviewer. The protocol lets a client refuse only what the agent asks about."""
-    reader_env: Mapping[str, str] = field(default_factory=dict)
+    reader_env: Callable[[Mapping[str, str]], Mapping[str, str]] = dict
+    """Returns a reviewer's environment, given the inherited one. Raises `InvalidChoice`."""
+    vets_commands: bool = False
+    """It runs a shell command without asking only if it knows that the command just reads."""
     reports_cost: bool = False
 
 
-_ONLY_READING = {"*": "deny"} | dict.fromkeys(("read", "grep", "glob", "list"), "allow")
+def _with_opencode_reader(env: Mapping[str, str]) -> Mapping[str, str]:
+    """Return `env` with settings under which OpenCode 1 and 2 have only the tools that read."""
+    name, reader = "OPENCODE_CONFIG_CONTENT", "laneway-reader"
+    if not isinstance(own := decode(env.get(name) or "{}"), dict):
+        raise InvalidChoice(
+            f"Laneway cannot add a reviewer's permissions to {name}, which is no plain JSON object."
+            " Take out its comments and trailing commas, or move it to a file that OPENCODE_CONFIG names."
+        )
+    rules = {"permission": {"*": "deny"} | dict.fromkeys(("read", "grep", "glob", "list"), "allow")}
+    # An agent's rules outrank the general ones, and the user or the checkout may have some for any other.
+    agents = {**fields(own.get("agent")), reader: {"mode": "primary", **rules}}
+    return {**env, name: json.dumps(own | rules | {"agent": agents, "default_agent": reader})}
+
 
 # In the order in which `init` chooses: those that were tested come first.
 KNOWN_AGENTS = (
     KnownAgent(
         ("opencode", "acp"),
         resume=("--session", "{}"),
-        reader_env={"OPENCODE_PERMISSION": json.dumps(_ONLY_READING)},
+        reader_env=_with_opencode_reader,
         reports_cost=True,
     ),
     KnownAgent(
         ("copilot", "--acp"), resume=("--resume={}",), reader_args=("--deny-tool=shell", "--deny-tool=write")
     ),
-    KnownAgent(("qwen", "--acp"), resume=("--resume", "{}"), reader_args=("--safe-mode",)),
+    KnownAgent(
+        ("qwen", "--acp"), resume=("--resume", "{}"), reader_args=("--safe-mode",), vets_commands=True
+    ),
     KnownAgent(("kimi", "acp"), resume=("--session", "{}")),
     KnownAgent(("gemini", "--acp")),
     KnownAgent(("auggie", "--acp")),
@@ -43,3 +64,8 @@ KNOWN_AGENTS = (
 def known_agent(command: Sequence[str]) -> KnownAgent | None:
     """By the name of its program, so not behind `npx` or a script."""
     return next((each for each in KNOWN_AGENTS if each.command[0] == PurePath(command[0]).name), None)
+
+
+def agent_for(command: tuple[str, ...]) -> KnownAgent:
+    """Return what `command` needs. An unknown one may start OpenCode, whose settings others ignore."""
+    return known_agent(command) or KnownAgent(command, reader_env=_with_opencode_reader)

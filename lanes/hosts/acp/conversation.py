@@ -52,6 +52,10 @@ class _Ended(Exception):
         self.verdict = events.Concluded(ending, text)
 
 
+class _LoginRequired(_Ended):
+    pass
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: str
@@ -61,6 +65,8 @@ class Request:
     session_id: str | None = None
     outbox: Path | None = None
     """A folder beside `cwd` in which the agent must be able to write."""
+    vets_commands: bool = False
+    """As `KnownAgent.vets_commands`."""
 
 
 class Conversation:
@@ -71,7 +77,11 @@ class Conversation:
         """Set once nothing more is to be said. For DONE, its text is the agent's closing words."""
         self.is_greeted = False
         self.is_broken = False
+        self.login_refusal = ""
+        """While the agent is being asked to authenticate, the error with which it demanded that."""
         self.turns: list[Turn] = []
+        self._logins: list[str] = []
+        self._vets_commands = request.vets_commands
         self._request, self._send, self._tell = request, send, tell
         self._session_id = ""
         self._options: list[Fields] = []
@@ -131,6 +141,9 @@ class Conversation:
         if (spoken := agent.get("protocolVersion")) != _PROTOCOL_VERSION:
             raise _Ended(Ending.DENIED, f"It speaks version {spoken} of ACP, and Laneway version 1.")
         self.is_greeted = True
+        # A method of the type `terminal` is a dialog for a person, and is never sent.
+        methods = (each for each in objects(agent.get("authMethods")) if each.get("type") != "terminal")
+        self._logins = [text_of(each.get("id")) for each in methods]
         yield from self._open_session(fields(agent.get("agentCapabilities")))
         yield from self._choose("model", "model", self._request.choice.model)
         yield from self._choose("thought_level", "effort", self._request.choice.effort)
@@ -138,10 +151,35 @@ class Conversation:
         # Kimi ends so when its model fails, and Qwen when a tool is refused. A model that is done may too.
         if self.turns[0].has_worked and not self.turns[0].closing_words and not self._is_cancelled:
             yield from self._prompt(_GO_ON)
-        if self._request.only_reads and any(turn.completed_kinds & _WRITING for turn in self.turns):
-            text = "It changed a file without asking, and was only to read. Have it ask before it edits."
-            raise _Ended(Ending.FAILED, text)
+        if self._request.only_reads:
+            self._require_only_reading()
         raise _Ended(Ending.DONE, self.turns[-1].closing_words)
+
+    def _require_only_reading(self) -> None:
+        done = {kind for turn in self.turns for kind in turn.completed_kinds}
+        if done & _WRITING or ("execute" in done and not self._vets_commands):
+            deed = "changed a file" if done & _WRITING else "ran a command"
+            raise _Ended(Ending.FAILED, f"It {deed} without asking, and was only to read. Have it ask first.")
+
+    def _authenticated(self, method: str, params: Fields) -> Generator[tuple[str, Fields], Fields, Fields]:
+        """Make a request and return its result. If the agent wants a login, try each of its methods once.
+
+        Some agents use their saved login only then. Unasked, `authenticate` could replace that login.
+        """
+        while True:
+            try:
+                return (yield method, params)
+            except _LoginRequired as refusal:
+                if self.has_worked or not self._logins:
+                    raise
+                self.login_refusal = refusal.verdict.text
+            while self.login_refusal:
+                try:
+                    yield "authenticate", {"methodId": self._logins.pop(0)}
+                    self.login_refusal = ""
+                except _Ended:
+                    if not self._logins:
+                        raise _Ended(Ending.DENIED, self.login_refusal) from None
 
     def _open_session(self, capabilities: Fields) -> _Steps:
         request, can = self._request, fields(capabilities.get("sessionCapabilities"))
@@ -151,10 +189,10 @@ class Conversation:
         can_resume = can.get("resume") is not None
         if request.session_id and (can_resume or capabilities.get("loadSession")):
             method = "session/resume" if can_resume else "session/load"
-            session = yield method, place | {"sessionId": request.session_id}
+            session = yield from self._authenticated(method, place | {"sessionId": request.session_id})
             self._session_id = request.session_id
         else:
-            session = yield "session/new", place
+            session = yield from self._authenticated("session/new", place)
             self._session_id = text_of(session.get("sessionId"))
         if not self._session_id:
             raise BrokenPeer("gave its session no id")
@@ -170,6 +208,7 @@ class Conversation:
             text_of(each.get("id")) for each in objects(modes.get("availableModes"))
         ]
         mode = next((each for each in _MODES_THAT_ASK if each in offered), None)
+        self._vets_commands |= mode == "read-only"  # That mode is the agent's own sandbox.
         if values:
             yield from self._choose("mode", "mode", mode)
         elif mode:
@@ -191,16 +230,21 @@ class Conversation:
             raise _Ended(
                 Ending.DENIED, f"It has no {noun} {wanted!r}. Use one of: {listed(values.values(), 30)}"
             )
-        if option.get("currentValue") != value:
-            change = {"sessionId": self._session_id, "configId": option.get("id"), "value": value}
+        if option.get("currentValue") == value:
+            return
+        change = {"sessionId": self._session_id, "configId": option.get("id"), "value": value}
+        for _ in range(2):  # OpenCode 2 sometimes drops an effort that comes right after a change of model.
             self._options = objects((yield "session/set_config_option", change).get("configOptions"))
-            if (taken := self._option(category).get("currentValue", value)) != value:
-                raise _Ended(Ending.DENIED, f"It took the {noun} {taken!r} in place of {wanted!r}.")
+            if (taken := self._option(category).get("currentValue", value)) == value:
+                return
+        raise _Ended(Ending.DENIED, f"It took the {noun} {taken!r} in place of {wanted!r}.")
 
     def _prompt(self, text: str) -> _Steps:
         self.turns.append(turn := Turn(self._tell))
         blocks = [{"type": "text", "text": text}]
-        result = yield "session/prompt", {"sessionId": self._session_id, "prompt": blocks}
+        result = yield from self._authenticated(
+            "session/prompt", {"sessionId": self._session_id, "prompt": blocks}
+        )
         turn.end()
         self._stated_tokens = tokens_of(result.get("usage"))
         if turn.error:
@@ -217,8 +261,8 @@ class Conversation:
     def _on_reply(self, reply: Reply) -> None:
         # An error has no id if the agent could not read the request.
         if reply.error is not None and reply.id in (self._asked, None):
-            raise _error(reply.error)
-        if reply.id == self._asked:
+            self._ask(*self._steps.throw(_error(reply.error)))
+        elif reply.id == self._asked:
             self._ask(*self._steps.send(reply.result))
 
     def _on_call(self, call: Call) -> None:
@@ -279,7 +323,9 @@ def _error(error: Fields) -> _Ended:
     data = error.get("data")
     details = text_of(data) or text_of(fields(data).get("details")) or (json.dumps(data) if data else "")
     text = " ".join(filter(None, (message, details))) or f"It answered with the error {error.get('code')}."
-    return _Ended(Ending.DENIED if error.get("code") == _AUTH_REQUIRED else _ending_of(text), text)
+    if error.get("code") == _AUTH_REQUIRED:
+        return _LoginRequired(Ending.DENIED, text)
+    return _Ended(_ending_of(text), text)
 
 
 def _ending_of(error: str) -> Ending:

@@ -10,18 +10,20 @@ import trio
 
 from kernel.usage import Session, Usage
 from lanes.hosts import events
-from lanes.hosts.acp.agents import ACP, KnownAgent, known_agent
+from lanes.hosts.acp.agents import ACP, agent_for
 from lanes.hosts.acp.conversation import Conversation, Request
 from lanes.hosts.acp.log import log_line
 from lanes.hosts.driver import EXIT_GRACE_SECONDS, SESSION_ID, answer_format, as_task, own_words, unfenced
 from lanes.hosts.faults import MAX_MESSAGE, ending_of, stated_wait
-from lanes.hosts.protocol import Assignment, Ending, HostChoice, HostResult
+from lanes.hosts.protocol import Assignment, Ending, HostChoice, HostResult, InvalidChoice
 from lanes.processes.idleness import last_change
 from lanes.processes.supervisor import Exit, Job, Supervisor
 from lanes.text import listed, one_line
 
 GREETING_SECONDS = 180.0
 """`npx` may have to fetch the agent first."""
+LOGIN_SECONDS = 20.0
+"""Enough to use a saved login. An agent that takes longer is waiting for a person."""
 _CANCEL_SECONDS = 2.0
 _MAX_UNREAD = 1000
 _LONG_SILENCE_SECONDS = 120.0
@@ -33,7 +35,7 @@ _NO_REPLY = (
 
 class AcpHost:
     def __init__(self, path: Path, choice: HostChoice) -> None:
-        self._known = known_agent(choice.args) or KnownAgent(choice.args)
+        self._known = agent_for(choice.args)
         self.name = f"{ACP} ({path.name})"
         self.reports_cost = self._known.reports_cost
         self._argv = (str(path), *choice.args[1:])
@@ -55,8 +57,13 @@ class AcpHost:
 
     async def answer(self, supervisor: Supervisor, assignment: Assignment, schema: str) -> HostResult:
         prompt = _prompt(assignment) + answer_format(schema)
-        request = Request(prompt, assignment.cwd, self._choice, only_reads=True)
-        env = {**assignment.env, **self._known.reader_env}
+        request = Request(
+            prompt, assignment.cwd, self._choice, only_reads=True, vets_commands=self._known.vets_commands
+        )
+        try:
+            env = self._known.reader_env(assignment.env)
+        except InvalidChoice as error:
+            return HostResult(Ending.DENIED, f"{self.name}: {error}")
         process = _Process(self, request, replace(assignment, env=env, session=None))
         result = await process.run(supervisor, (*self._argv, *self._known.reader_args))
         return replace(result, answer=unfenced(result.answer), session=None)
@@ -122,6 +129,8 @@ class _Process:
             # The end of its input tells the agent to store its session and exit.
             self._outgoing.close()
             self._scope.deadline = self._heard + (0 if conversation.is_broken else EXIT_GRACE_SECONDS)
+        elif was_open and conversation.login_refusal:
+            self._scope.deadline = min(self._scope.deadline, self._heard + LOGIN_SECONDS)
         elif was_open and conversation.is_greeted:
             self._scope.deadline = math.inf
         logged, self._unlogged = bytes(self._unlogged), bytearray()
@@ -176,6 +185,8 @@ class _Process:
 
     async def _ending(self, ended: Exit) -> tuple[Ending, str]:
         conversation, said = self._conversation, own_words(ended.tail)
+        if refusal := conversation.login_refusal:
+            return Ending.DENIED, refusal[:MAX_MESSAGE]
         if self._is_late and self._awaits_model:
             # Qwen retries a limited model for a long time, and says nothing of it.
             return Ending.BUSY, f"Its model may be limited. With no tool running, it {ended}."

@@ -152,15 +152,56 @@ async def test_only_the_last_message_is_the_answer(agent):
     assert (await agent.run(turn, reads=True)).answer == "{}"
 
 
-async def test_a_reviewer_that_edits_without_asking_gives_no_answer(agent):
-    result = await agent.run("tool('edit'); say('{}')", reads=True)
+@pytest.mark.parametrize("kind", ["edit", "execute"])
+async def test_a_reviewer_that_does_more_than_read_without_asking_gives_no_answer(agent, kind):
+    result = await agent.run(f"tool({kind!r}); say('{{}}')", reads=True)
     assert (result.ending, result.answer) == (Ending.FAILED, "")
+
+
+async def test_a_reviewer_may_run_a_command_in_its_own_read_only_mode(agent):
+    start = "session['modes'] = {'availableModes': [{'id': 'read-only'}]}"
+    assert (await agent.run("tool(); say('{}')", start, reads=True)).answer == "{}"
+
+
+async def test_a_reviewer_does_not_start_if_its_permissions_cannot_be_set(agent):
+    result = await agent.run("say('{}')", reads=True, env={"OPENCODE_CONFIG_CONTENT": "{ // Mine\n}"})
+    assert (result.ending, "OPENCODE_CONFIG_CONTENT" in result.detail) == (Ending.DENIED, True)
+
+
+def wanting_login(method, *scripts):
+    """The start of an agent that refuses `method`, and has one way to log in for each script."""
+    logins = [{"id": "dialog", "type": "terminal", "script": "os._exit(1)"}]
+    logins += ({"id": str(number), "script": script} for number, script in enumerate(scripts))
+    return f"errors[{method!r}] = ('Log in first', -32000); logins += {logins}"
+
+
+@pytest.mark.parametrize("method", ["new", "load", "prompt"])
+async def test_an_agent_that_asks_for_it_is_told_to_use_its_login(agent, method):
+    start = wanting_login(f"session/{method}", "fail('No key')", "errors.clear()", "os._exit(1)")
+    result = await agent.run("say('done')", start, resumes=Usage() if method == "load" else None)
+    assert result.ending is Ending.DONE, result.detail
+    assert f"{method} authenticate authenticate {method}" in " ".join(agent.methods)
+
+
+async def test_an_agent_that_does_not_ask_keeps_its_login(agent):
+    await agent.run("say('done')", wanting_login("unused", "pass"))
+    assert agent.methods == ["initialize", "new", "prompt"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["pass", "fail('No key')", "time.sleep(60)", "print('Open this page', flush=True)", "os._exit(1)"],
+)
+async def test_a_login_that_needs_a_person_stops_the_batch(agent, monkeypatch, script):
+    monkeypatch.setattr(acp_host, "LOGIN_SECONDS", 0.3)
+    result = await agent.run("say('done')", wanting_login("session/new", script))
+    assert (result.ending, "Log in first" in result.detail) == (Ending.DENIED, True)
 
 
 async def test_the_model_and_the_effort_are_set(agent):
     result = await agent.run(
         "say(*(each['currentValue'] for each in session['configOptions']))",
-        OPTIONS,
+        OPTIONS + "session['configOptions'][1]['once'] = 'low'",
         model="Big",
         effort="high",
     )

@@ -1,6 +1,8 @@
 """What the driver assumes of the real programs, and a whole batch does not show."""
 
 import json
+import os
+import shutil
 import time
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -147,3 +149,46 @@ async def test_a_resumed_session_can_ask_although_its_last_outbox_has_gone(
             session = (await host_for(assignment, name).execute(supervisor, assignment)).session
             assert await trio.Path(question).read_text() == "Why\n"
     assert model.requests[-1].resumed
+
+
+@each_host
+async def test_the_users_shell_profile_does_not_replace_the_lanes_path(supervisor, assign, model, name):
+    for profile in (".profile", ".bashrc"):
+        await trio.Path(Path.home(), profile).write_text("export PATH=/usr/bin:/bin\n")
+    model.script = lambda request: Reply(command='echo "$PATH" > path')
+    assignment = assign(SHELL="/bin/bash", PATH=f"/the/lanes/bin:{os.environ['PATH']}")
+    await host_for(assignment, name).execute(supervisor, assignment)
+    assert "/the/lanes/bin" in (assignment.cwd / "path").read_text()
+
+
+@pytest.mark.parametrize("root", ["/tmp", "/var/tmp"])  # Its sandbox may write in the first.
+async def test_codex_can_restore_a_file_and_use_uv_in_each_lane_of_a_session(supervisor, assign, model, root):
+    command = (
+        "echo new > a; git diff && git checkout HEAD -- a; uv run --no-project python -c 'print(1)' > ran"
+    )
+    model.script = lambda request: Reply(command=f"{command}; git branch stray; touch ~/stray")
+    session = None
+    with TemporaryDirectory(dir=root) as folder:
+        home, main = Path(folder, "home"), Path(folder, "main")
+        shutil.copytree(Path.home(), home)
+        await trio.Path(main).mkdir()
+        (main / "a").write_text("old")
+
+        async def git(*args):
+            identity = ("-c", "user.name=A", "-c", "user.email=a@example.com")
+            return (await trio.run_process(["git", *identity, *args], cwd=main, capture_stdout=True)).stdout
+
+        await git("init")
+        if shutil.which("git-lfs"):
+            await git("lfs", "install", "--local")
+            await git("lfs", "track", "a")
+        for args in (("add", "."), ("commit", "-m", "Begin")):
+            await git(*args)
+        for lane in (Path(folder, "first"), Path(folder, "moved")):
+            await git("worktree", "add", lane)
+            assignment = assign(lane=lane, session=session, HOME=str(home), UV_OFFLINE="1")
+            session = (await host_for(assignment, "codex").execute(supervisor, assignment)).session
+            assert [(lane / name).read_text() for name in ("a", "ran")] == ["old", "1\n"]
+            await git("worktree", "remove", "--force", lane)
+        assert model.requests[-1].resumed
+        assert root == "/tmp" or not (await git("branch", "--list", "stray") or (home / "stray").exists())

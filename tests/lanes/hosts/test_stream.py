@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernel.usage import Usage
+from kernel.usage import Session, Usage
 from lanes.hosts.catalog import HOST_NAMES, PROGRAMS
 from lanes.hosts.driver import Stream
 from lanes.hosts.protocol import Assignment, Ending, HostChoice
@@ -146,3 +146,17 @@ async def test_claude_codes_own_signs_come_before_its_words(monkeypatch, records
     stream.feed("\n".join(map(json.dumps, records)).encode())
     outcome = stream.result(exit_of(1))
     assert (outcome.ending, outcome.retry_after) == (ending, retry_after)
+
+
+@pytest.mark.parametrize(("version", "cost"), [("2.1.276", 3), ("2.1.277", 2), ("2.2.0", 2), (None, 2)])
+async def test_claude_codes_total_has_the_earlier_runs_only_in_newer_versions(version, cost):
+    session = Session("claude-code", "old", Usage(1))
+    assignment = Assignment(Path(), Path(), {}, Path(), 60, lambda line: None, session)
+    stream = Stream(PROGRAMS["claude-code"], HostChoice("claude-code"), assignment)
+    for record in (
+        {"type": "system", "subtype": "init", "session_id": "old", "claude_code_version": version},
+        {"type": "result", "subtype": "success", "is_error": False, "total_cost_usd": 3},
+    ):
+        stream.feed(json.dumps(record).encode() + b"\n")
+    result = stream.result(exit_of(0))
+    assert (result.usage.cost_usd, result.session.usage.cost_usd) == (cost, 1 + cost)
