@@ -109,7 +109,8 @@ def test_opencode_takes_a_model_and_an_effort_and_reports_its_cost(project, mode
 @pytest.mark.parametrize("name", ["opencode", "opencode2"])
 def test_opencode_reviews_with_no_shell_whatever_the_checkout_allows(project, model, tmp_path, name):
     allowed = {"permission": {"*": "ask", "bash": "allow", "edit": "allow"}}
-    settings = {"$schema": "none", "default_agent": "build", "agent": {"build": allowed}, **allowed}
+    agents = {"build": allowed, "default": {"mode": "primary", **allowed}}
+    settings = {"$schema": "none", "default_agent": "build", "agent": agents, **allowed}
     project.commit({"opencode.json": json.dumps(settings)})
     model.script = lambda request: review(tmp_path / "written") if is_review(request) else WRITE
     assert (run(project, name).ending, project.read("a.txt")) == ((0, None), "1")

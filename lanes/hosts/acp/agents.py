@@ -10,6 +10,8 @@ from lanes.hosts.events import decode
 from lanes.hosts.protocol import InvalidChoice
 
 ACP = "acp"
+READER = "laneway-reader"
+"""The agent that Laneway adds to OpenCode's, which offers each agent as a mode."""
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class KnownAgent:
 
 def _with_opencode_reader(env: Mapping[str, str]) -> Mapping[str, str]:
     """Return `env` with settings under which OpenCode 1 and 2 have only the tools that read."""
-    name, reader = "OPENCODE_CONFIG_CONTENT", "laneway-reader"
+    name = "OPENCODE_CONFIG_CONTENT"
     if not isinstance(own := decode(env.get(name) or "{}"), dict):
         raise InvalidChoice(
             f"Laneway cannot add a reviewer's permissions to {name}, which is no plain JSON object."
@@ -36,8 +38,8 @@ def _with_opencode_reader(env: Mapping[str, str]) -> Mapping[str, str]:
         )
     rules = {"permission": {"*": "deny"} | dict.fromkeys(("read", "grep", "glob", "list"), "allow")}
     # An agent's rules outrank the general ones, and the user or the checkout may have some for any other.
-    agents = {**fields(own.get("agent")), reader: {"mode": "primary", **rules}}
-    return {**env, name: json.dumps(own | rules | {"agent": agents, "default_agent": reader})}
+    agents = {**fields(own.get("agent")), READER: {"mode": "primary", **rules}}
+    return {**env, name: json.dumps(own | rules | {"agent": agents, "default_agent": READER})}
 
 
 # In the order in which `init` chooses: those that were tested come first.

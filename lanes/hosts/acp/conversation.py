@@ -12,6 +12,7 @@ from pathlib import Path
 
 from kernel.usage import Usage
 from lanes.hosts import events
+from lanes.hosts.acp.agents import READER
 from lanes.hosts.acp.connection import (
     METHOD_NOT_FOUND,
     BrokenPeer,
@@ -36,7 +37,7 @@ _EXTENSIONS = ("_", "craft/", "cursor/")
 _READING = ("read", "search", "think")
 _WRITING = frozenset({"edit", "delete", "move"})
 # Not "plan": in that mode the model is told to write a plan rather than an answer.
-_MODES_THAT_ASK = ("read-only", "default")
+_MODES_THAT_ASK = (READER, "read-only", "default")
 _STATUS = re.compile(r"(?:^|: |\bHTTP )([45]\d\d)\b")
 _GO_ON = (
     "Your turn ended without a reply. If you have not finished, go on, and do without any tool that was"
