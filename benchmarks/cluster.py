@@ -29,7 +29,7 @@ from coordinator.batch.events import ChildStarted, Event, SweepPassed
 from coordinator.settings import MAX_PARALLEL
 from integration_guard.cluster.client import DRIVER, open_cluster
 from integration_guard.cluster.job_spec import JobSpec
-from integration_guard.pool import open_pool
+from integration_guard.pool import Slots, open_pool
 from kernel.eventlog import Entry
 from kernel.intent import Command, Descriptor
 from lanes.git.location import locate
@@ -79,7 +79,7 @@ async def open_rig(project: Project) -> AsyncIterator[Rig]:
     job_spec = JobSpec(ADDRESS, 60, (), location, setup_spec, sandbox=False)
     async with (
         open_context(location, os.environ, f"bench{os.getpid()}", setup_spec, sandbox=False) as context,
-        open_pool(context, project.lanes, 1) as local,
+        open_pool(context, project.lanes, Slots(1)) as local,
         open_cluster(context, job_spec, project.folder / "ray.log") as remote,
     ):
         yield Rig(project, context, local, remote)

@@ -12,34 +12,36 @@ from io import TextIOWrapper
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 
+from lanes.secrets import URL_PASSWORD, Secrets
 from lanes.text import one_line
 
 MAX_BYTES = 10_000_000
 _SHORTEST_SECRET = 6
-_URL_PASSWORD = re.compile(r"://[^/:@]*:([^@/]+)@")
 _HARMLESS = re.compile(r"PATH|LANG|LC_\w+|TERM|COLORTERM|TZ|USER|LOGNAME|HOSTNAME")
 
 log = logging.getLogger("laneway")
 
 
-class _WithoutSecrets(logging.Formatter):
-    """Any variable may hold a secret, whatever its name. So each value is replaced, unless it is a path."""
-
-    def __init__(self, env: Mapping[str, str]) -> None:
-        super().__init__("%(asctime)s %(module)s: %(message)s")
-        hidden = [
-            (part, f"${name}")
+def environment_values(env: Mapping[str, str]) -> Secrets:
+    """Return every value in `env` but paths, for a log that will be sent on. Any of them may be a secret."""
+    return Secrets(
+        {
+            part: name
             for name, value in env.items()
             if not (_HARMLESS.fullmatch(name) or (value.startswith("/") and os.path.lexists(value)))
-            for part in (value.strip(), *_URL_PASSWORD.findall(value))
+            for part in (value.strip(), *URL_PASSWORD.findall(value))
             if len(part) >= _SHORTEST_SECRET
-        ]
-        self._hidden = sorted(hidden, key=lambda each: -len(each[0]))
+        }
+    )
+
+
+class _WithoutSecrets(logging.Formatter):
+    def __init__(self, env: Mapping[str, str]) -> None:
+        super().__init__("%(asctime)s %(module)s: %(message)s")
+        self._values = environment_values(env)
 
     def format(self, record: logging.LogRecord) -> str:
-        text = super().format(record)
-        for value, name in self._hidden:
-            text = text.replace(value, name)
+        text = self._values.mask(super().format(record))
         return text if text.isprintable() and len(text) <= 2000 else one_line(text, 2000)
 
 

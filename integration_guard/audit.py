@@ -40,14 +40,8 @@ class Audited:
         changed = {change.path for change in self.proof.changes(self.record)}
         grown = sorted(changed.intersection(self.record.grown + self.proof.grown))
         merged = (change.path for change in self.proof.merged if change.path in changed)
-        return ChildLanded(
-            self.record.task_id,
-            self.commit,
-            tuple(grown),
-            tuple(merged),
-            self.proof.coverage.is_inside_rollup,
-            self.record.proven_by,
-        )
+        is_inside_rollup = self.proof.coverage.is_inside_rollup
+        return ChildLanded.of(self.record, self.commit, tuple(grown), tuple(merged), is_inside_rollup)
 
 
 def trailers(commit: Commit, name: str) -> list[str]:

@@ -212,6 +212,8 @@ def _evidence(landing: Audited) -> str:
     parts = [str(record.risk), f"checks passed: {len(record.checks)}", *describe_coverage(landing)]
     if record.proven_by:
         parts.append(f"proven by check {record.checks.index(record.proven_by) + 1}")
+    if (old_tests := record.qa.old_tests) and old_tests.paths:
+        parts.append(f"old tests {'fail' if old_tests.failed else 'pass'}: {listed(old_tests.paths)}")
     if record.review:
         parts.append(f"reviewed: {listed(record.review.angles)}")
     if record.risk is Risk.CRITICAL or (record.protected and not record.review):

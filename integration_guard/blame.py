@@ -56,7 +56,10 @@ async def find_fault(
 ) -> Fault | None:
     """None if it may land. `to_fix` are the guard checks that have not passed in this run yet."""
     duties, task_id = candidate.duties, candidate.delivery.task_id
-    failed = await check_runner.failures(candidate.commit, duties.checks, task_id, first_only=True)
+    changed = set(candidate.delivery.snapshot.paths)
+    failed = await check_runner.failures(
+        candidate.commit, duties.checks, task_id, first_only=True, changed=changed
+    )
     if failed:
         suspected = await _suspect(check_runner, selector, candidate, failed[0].descriptor)
         return suspected or await _judge(check_runner, selector, candidate, failed[0], to_fix)
@@ -95,9 +98,11 @@ async def _judge(
     is_guard_check = str(check) in map(str, selector.guard_checks)
     is_own = delivery.intent.has_command(check)
 
-    async def passes_on(commit: str) -> bool:
+    async def passes_on(commit: str, changed: Collection[str] = ()) -> bool:
         # Run it again: what broke it may lie outside the repository, and be newer than an earlier pass.
-        return (await check_runner.run_check(commit, check, delivery.task_id, force=True)).passed
+        return (
+            await check_runner.run_check(commit, check, delivery.task_id, force=True, changed=changed)
+        ).passed
 
     async def is_to_fix_it() -> bool:
         return is_own and not await passes_on(delivery.snapshot.base)
@@ -119,7 +124,7 @@ async def _judge(
     # Its own checks passed in its lane, and those of a task that its lane lacks cannot pass there.
     is_in_lane = origin and origin.intent.task_id in selector.landed_by(delivery.snapshot.base)
     if (is_guard_check or is_in_lane) and not (is_alone or is_own):
-        is_alone = not await passes_on(delivery.snapshot.commit)
+        is_alone = not await passes_on(delivery.snapshot.commit, delivery.snapshot.paths)
     return _failure(failed, origin.intent.task_id if origin and not is_own else None, is_alone=is_alone)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import trio
 from trio.to_thread import run_sync
@@ -12,12 +12,13 @@ from integration_guard.audit_branch import Entry, append
 from integration_guard.candidate import Batch, Conflict, Merged, commit, merge
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.lineage import trace
-from kernel.audit import Delivery
-from kernel.coverage import NO_COVERAGE, Coverage
+from kernel.audit import PROOF_FILE, Delivery, Proof, decode, encode
+from kernel.coverage import NO_CAVEATS, NO_COVERAGE, Caveats, Coverage
 from kernel.intent import Descriptor
 from kernel.policy import Policy, audit_branch
 from lanes.git.durability import flush_commit
 from lanes.git.errors import GitError
+from lanes.git.objects import diff
 from lanes.git.repository import Repository
 
 # Long enough for a person or a script to add a commit through a short-lived worktree.
@@ -34,7 +35,7 @@ class Branch:
     """For each candidate its parent, and its records if they are for the audit branch."""
 
     async def merge(self, delivery: Delivery, parent: str) -> Merged | Conflict:
-        return await run_sync(merge, self.repository, delivery, parent, self.policy)
+        return await run_sync(merge, self.repository, self.batch, delivery, parent, self.policy)
 
     async def commit(
         self,
@@ -42,18 +43,36 @@ class Branch:
         merged: Merged,
         checks: Sequence[Descriptor],
         coverage: Coverage = NO_COVERAGE,
+        caveats: Caveats = NO_CAVEATS,
     ) -> str:
         """The candidate, which is safe from `git gc` until the run ends."""
 
         def write() -> str:
-            style = self.policy.style
-            candidate, entry = commit(self.repository, self.batch, delivery, merged, checks, coverage, style)
+            candidate, entry = commit(
+                self.repository, self.batch, delivery, merged, checks, coverage, self.policy.style, caveats
+            )
             self._built[candidate] = merged.parent, entry
             # The ref's log holds the earlier candidates.
             self.repository.set_ref(_candidates_ref(self.batch.initiative), candidate)
             return candidate
 
         return await run_sync(write)
+
+    def add_caveats(self, candidate: str, caveats: Caveats) -> bool:
+        """Put `caveats` into a candidate's records. Returns False if those are in its tree, and so final."""
+        parent, entry = self._built[candidate]
+        if entry:
+            proof = replace(decode(Proof, entry.files[PROOF_FILE]), caveats=caveats)
+            self._built[candidate] = parent, replace(entry, files={**entry.files, PROOF_FILE: encode(proof)})
+        return entry is not None
+
+    async def changed_paths(self, head: str) -> set[str]:
+        """Return the paths in which `head` differs from the batch's base."""
+        objects = self.repository.objects
+        changes = await run_sync(
+            lambda: diff(objects, objects.tree_of(self.batch.base), objects.tree_of(head))
+        )
+        return {change.path for change in changes}
 
     async def moved_to(self, head: str) -> str | None:
         """Where a person's commits have taken the branch from `head`, if anywhere. Raises `LineageBroken`."""

@@ -16,16 +16,16 @@ from kernel.audit import (
     audit_folder,
     encode,
 )
-from kernel.coverage import Coverage
+from kernel.coverage import NO_CAVEATS, Caveats, Coverage
 from kernel.digest import digest
 from kernel.evidence import Change, TreeEntry
 from kernel.intent import Descriptor, Intent
 from kernel.policy import CommitStyle, Policy
 from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER, commit_message, harmless
-from lanes.git.merge import merge_onto
 from lanes.git.objects import FILE, Objects, edit, find_file, folder_id
 from lanes.git.repository import Repository
 from lanes.objections import links_out, weakens
+from lanes.snapshots import merge_into_batch
 from lanes.text import listed
 
 
@@ -76,20 +76,23 @@ class Merged:
         return tuple(change.path for change in self.changes)
 
 
-def merge(repository: Repository, delivery: Delivery, parent: str, policy: Policy) -> Merged | Conflict:
-    """Raises `GitError`."""
-    merged = merge_onto(repository, delivery.snapshot, parent, union=policy.is_union)
+def merge(
+    repository: Repository, batch: Batch, delivery: Delivery, parent: str, policy: Policy
+) -> Merged | Conflict:
+    """Merge `delivery` into `parent`. Raises `GitError`."""
+    merged = merge_into_batch(repository, batch.id, policy, delivery.snapshot, parent)
+    rewritten = delivery.snapshot.rewritten
     if merged.conflicts:
         return Conflict(merged.conflicts)
     own, named = set(delivery.audit.changes), {change.path for change in delivery.audit.changes}
     unseen = [change for change in merged.changes if change not in own]
     paths = [change.path for change in merged.changes]
-    if unseen and (escapes := policy.escapes(delivery.intent, paths)):
+    if unseen and (escapes := policy.escapes(delivery.intent, paths, rewritten)):
         return Conflict(tuple(escapes), "changes a path outside its scope")
     if conflict := _broken_rule(repository.objects, delivery, unseen, policy):
         return conflict
     shared = (change.path for change in unseen if change.path not in named and policy.is_shared(change.path))
-    grown, combined = policy.grown(delivery.intent, paths), tuple(change.path for change in unseen)
+    grown, combined = policy.grown(delivery.intent, paths, rewritten), tuple(change.path for change in unseen)
     return Merged(parent, merged.tree, merged.changes, tuple(shared), grown, combined)
 
 
@@ -118,6 +121,7 @@ def commit(
     checks: Sequence[Descriptor],
     coverage: Coverage,
     style: CommitStyle,
+    caveats: Caveats = NO_CAVEATS,
 ) -> tuple[str, Entry | None]:
     """The candidate, and its records if they are for the audit branch. Raises `GitError`, `SigningFailed`."""
     objects, parent = repository.objects, merged.parent
@@ -140,6 +144,7 @@ def commit(
         is_merged_again=bool(differing) and set(delivery.snapshot.changes) != set(record.changes),
         found=batch.found,
         base_has_records=_base_has_records(repository, batch),
+        caveats=caveats,
     )
     files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
     text = message(repository, batch, delivery.intent, record, style)

@@ -88,6 +88,15 @@ class CheckSelector:
         )
         return tuple(dict.fromkeys((*owed, *others)))
 
+    def checks_on(self, head: str, intent: Intent, changed: Sequence[str]) -> tuple[Descriptor, ...]:
+        """Return the checks that a change to `changed` could hide a failure from, if it is made on `head`.
+
+        They are the final checks, the guard's, and those of the earlier tasks whose files it changes.
+        """
+        line = self._landed[: self._landed_by.get(head, 0)]
+        touched = [each.intent for each in line if any(map(each.covers, changed))]
+        return (*self._checks(touched, [*(each.intent for each in line), intent]), *self.final_checks)
+
     def retired(self, intent: Intent, ahead: Sequence[Landing]) -> set[Descriptor]:
         """The checks that need pass no more once `intent` has landed after `ahead`."""
         line = [*(each.intent for each in (*self._landed, *ahead)), intent]

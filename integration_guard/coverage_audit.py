@@ -32,6 +32,12 @@ def describe_coverage(landing: Audited) -> list[str]:
         parts.append(f"ends a rollup of {len(coverage.covers) + 1}, passing {len(landing.proof.rechecked)}")
     if coverage.excused:
         parts.append(f"superseded or suspended: {len(coverage.excused)}")
+    if coverage.suspended:
+        parts.append(f"suspended: {len(coverage.suspended)}")
+    if warm := landing.proof.caveats.warm:
+        parts.append(f"passed in a warm checkout: {len(warm)}")
+    if second_try := landing.proof.caveats.second_try:
+        parts.append(f"passed at the second try: {len(second_try)}")
     if coverage.unchanged:
         parts.append(f"inputs unchanged: {len(coverage.unchanged)}")
     return parts

@@ -36,6 +36,7 @@ class Duties:
             deferred=tuple(map(_hash, self.deferred or ())),
             covers=tuple(rider.landing.commit for rider in self.riders),
             excused=tuple(map(_hash, inherited)),
+            suspended=tuple(map(_hash, self.suspended)),
         )
 
 

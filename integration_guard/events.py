@@ -1,6 +1,8 @@
 """What the guard tells whoever watches it. These become events of the batch's journal."""
 
+from kernel.audit import AuditRecord
 from kernel.eventlog import stored_as
+from kernel.evidence import OldTests
 from lanes.events import CheckEnded
 
 
@@ -24,6 +26,23 @@ class ChildLanded:
     """It landed together with the next commit. The branch never pointed to it, and never may."""
     proven_by: str | None = None
     """The hash of the check that fails without its change."""
+    changed_tests: tuple[str, ...] = ()
+    """The existing tests that it changes or deletes, and the files that decide how they run."""
+    old_tests_fail: bool = False
+    """A check fails with those files as they were, and a reviewer or a person has accepted that."""
+
+    @classmethod
+    def of(
+        cls,
+        record: AuditRecord,
+        commit: str,
+        grown: tuple[str, ...],
+        merged: tuple[str, ...],
+        is_inside_rollup: bool,
+    ) -> "ChildLanded":
+        old_tests = record.qa.old_tests or OldTests()
+        proof = record.proven_by, old_tests.paths, bool(old_tests.failed)
+        return cls(record.task_id, commit, grown, merged, is_inside_rollup, *proof)
 
 
 @stored_as("HeadAdopted")

@@ -25,6 +25,7 @@ from integration_guard.events import (
 )
 from integration_guard.train import Build, Car, Role, Train
 from kernel.audit import Delivery
+from kernel.coverage import NO_CAVEATS, Caveats
 from kernel.digest import digest
 from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor, Intent
@@ -42,6 +43,8 @@ class _Request:
     checking: trio.CancelScope = field(default_factory=trio.CancelScope)
     done: trio.Event = field(default_factory=trio.Event)
     outcome: Failure | BrokenEarlier | None = None
+    caveats: Caveats = NO_CAVEATS
+    """What its next candidate's records say of how its checks passed."""
 
 
 _Car = Car[_Request, Fault]
@@ -67,6 +70,8 @@ class Guard:
         """Held while the branch and the selector may disagree."""
         self._suspended: set[Descriptor] = set()
         self._to_fix: set[str] = set()
+        self._expects_warm = False
+        """Records in the tree are written before the checks. After one warm pass, they say so of all."""
         self._expected = 0
         self._gathering_since = 0.0
         self._patience = 0.0
@@ -158,13 +163,13 @@ class Guard:
         if duties is None:
             car.waits = True
             return
-        commit = await self.branch.commit(delivery, merged, duties.checks, duties.coverage)
+        if self._expects_warm:
+            car.load.caveats |= Caveats(warm=tuple(map(digest, duties.checks)))
+        commit = await self.branch.commit(delivery, merged, duties.checks, duties.coverage, car.load.caveats)
         if car not in self._train.cars:
             return
         car.parent, car.commit, car.rides = build.parent, commit, duties.deferred is not None
-        car.load.landing = ChildLanded(
-            delivery.task_id, commit, merged.grown, merged.combined, car.rides, delivery.audit.proven_by
-        )
+        car.load.landing = ChildLanded.of(delivery.audit, commit, merged.grown, merged.combined, car.rides)
         car.load.rider = Rider(Landing(delivery.intent, commit, merged.grown), build.parent, duties)
         car.load.checking = trio.CancelScope()
         self._notify(CandidateBuilt(delivery.task_id, commit, build.parent, len(duties.checks)))
@@ -199,6 +204,11 @@ class Guard:
             fault = await find_fault(self._check_runner, self._selector, candidate, self._to_fix)
             if scope.cancel_called:  # A verdict that crossed with the cancellation is for an old build.
                 return
+            if fault is None and not self._record_caveats(car.load, candidate.commit):
+                self._discard_candidate(car.load)
+                car.reset()
+                self._changed.set()
+                return
             match fault:
                 case Suspected(check, place):
                     car = riders[place]
@@ -215,6 +225,15 @@ class Guard:
                 car.passed, car.fault = fault is None, fault
             car.load.checking.cancel()
             self._changed.set()
+
+    def _record_caveats(self, request: _Request, commit: str) -> bool:
+        """Have the records say how the checks passed. Returns False if that takes a new candidate."""
+        caveats = request.caveats | self._check_runner.caveats(commit)
+        if caveats == request.caveats or self.branch.add_caveats(commit, caveats):
+            return True
+        request.caveats = caveats
+        self._expects_warm |= bool(caveats.warm)
+        return False
 
     async def _land(self, cars: Sequence[_Car]) -> None:
         await self.branch.wait_until_free()

@@ -63,7 +63,7 @@ def pick(branch: Branch, commit: Commit, head: str) -> str | tuple[str, ...]:
     """A person's commit made again on `head`, or `head` if that has its change, or the paths in conflict."""
     repository = branch.repository
     objects, files = repository.objects, files_of(repository, commit)
-    merged = merge_onto(repository, files, head, union=branch.policy.is_union)
+    merged = merge_onto(repository, files, head)
     if merged.conflicts:
         return merged.conflicts
     # A revert takes a record out of the tree, or puts it back. That is another file by now.
@@ -204,12 +204,10 @@ def has_change(branch: Branch, files: Snapshot, head: str) -> bool:
     return not (merged.changes or merged.conflicts)
 
 
-def delivery_of(
-    branch: Branch, record: TaskRecord, head: str, suspended: Collection[str] = ()
-) -> Delivery | Unsettled | Enrolled:
+def delivery_of(branch: Branch, record: TaskRecord, head: str) -> Delivery | Unsettled | Enrolled:
     """Return a reopened task's old commit with its old evidence, or else the event that sends the task back.
 
-    It must pass every check that it owed, whether or not that ran on it, and those hashed in `suspended`.
+    It must pass every check that it owed, whether or not that ran on it.
     """
     assert record.landed_as
     repository, commit = branch.repository, commit_named(branch.repository, record.landed_as)
@@ -222,6 +220,6 @@ def delivery_of(
         return Unsettled()
     coverage = audited.proof.coverage
     unchanged = (each.check for each in coverage.unchanged)
-    not_run = (*coverage.deferred, *coverage.excused, *unchanged, *suspended)
+    not_run = (*coverage.deferred, *coverage.excused, *coverage.suspended, *unchanged)
     owed = record.failed_checks.union(audited.proof.rechecked, not_run)
     return Delivery(record.intent, record.files, audited.record, head, owed)

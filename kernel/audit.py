@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass
 from typing import TypeVar
 
-from kernel.coverage import NO_COVERAGE, Coverage
+from kernel.coverage import NO_CAVEATS, NO_COVERAGE, Caveats, Coverage
 from kernel.digest import digest, plain
 from kernel.eventlog import from_plain
 from kernel.evidence import (
@@ -96,8 +96,10 @@ class AuditRecord:
             tree=files.tree,
             changes=files.changes,
             qa=record.qa,
-            shared=tuple(filter(policy.is_shared, files.paths)),
-            grown=policy.grown(intent, files.paths),
+            shared=tuple(
+                path for path in files.paths if policy.is_shared(path) and path not in files.rewritten
+            ),
+            grown=policy.grown(intent, files.paths, files.rewritten),
             protected=record.protected,
             review=record.review if record.reviewed else None,
             findings=findings,
@@ -172,6 +174,7 @@ class Proof:
     """The tasks that count as landed with no commit of their own, since the base has their change."""
     base_has_records: bool = False
     """The batch was moved onto a base that already holds some of its records."""
+    caveats: Caveats = NO_CAVEATS
 
     def changes(self, record: AuditRecord) -> list[Change]:
         """All that the commit changes, beside its audit files."""

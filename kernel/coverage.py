@@ -30,9 +30,24 @@ class Coverage:
     """For the last commit of a rollup: the commits before it, oldest first."""
     excused: tuple[str, ...] = ()
     """What those deferred, and this one need not pass, since it is superseded or suspended."""
+    suspended: tuple[str, ...] = ()
+    """Earlier tasks' checks that it did not have to pass, since they failed on its parent already."""
 
 
-NO_COVERAGE = Coverage()
+@dataclass(frozen=True)
+class Caveats:
+    """The checks of a commit whose pass says less than one at the first try, in a new checkout."""
+
+    warm: tuple[str, ...] = ()
+    """Their checkout had build caches, or what `setup` had made for another commit."""
+    second_try: tuple[str, ...] = ()
+
+    def __or__(self, other: "Caveats") -> "Caveats":
+        warm, second_try = {*self.warm, *other.warm}, {*self.second_try, *other.second_try}
+        return Caveats(tuple(sorted(warm)), tuple(sorted(second_try)))
+
+
+NO_COVERAGE, NO_CAVEATS = Coverage(), Caveats()
 
 
 def touches(inputs: tuple[str, ...], paths: Iterable[str]) -> bool:
@@ -44,4 +59,4 @@ def touches(inputs: tuple[str, ...], paths: Iterable[str]) -> bool:
 @cache
 def _parsed(inputs: tuple[str, ...]) -> tuple[Scope, set[str]]:
     scope = Scope(inputs)
-    return scope, {str(folder) for entry in scope.entries for folder in PurePosixPath(entry.text).parents}
+    return scope, {str(folder) for entry in scope.entries for folder in PurePosixPath(entry.path).parents}

@@ -79,11 +79,14 @@ class Snapshotted:
     snapshot: Snapshot
     protected: tuple[Change, ...] = ()
     """The changes that alter or delete existing lines of protected files."""
+    left_out: tuple[str, ...] = ()
+    """Some of the files in its scope that are in the lane and not in the snapshot, such as ignored ones."""
 
 
 @stored_as("Checked")
 class Checked:
     evidence: QaEvidence
+    old_tests_failure: str = ""
 
 
 @stored_as("Reviewed")

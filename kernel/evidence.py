@@ -37,6 +37,10 @@ class Snapshot:
     commit: str
     tree: str
     changes: tuple[Change, ...] = ()
+    rewritten: tuple[str, ...] = ()
+    """The union paths in which it changes or removes lines."""
+    masked: tuple[str, ...] = ()
+    """The files that hold a secret in the lane. In `tree`, the secret's name stands in its place."""
 
     @cached_property
     def paths(self) -> tuple[str, ...]:
@@ -65,16 +69,29 @@ class Proven:
 
 
 @dataclass(frozen=True)
+class OldTests:
+    """The checks ran with the existing tests, and the files that decide how they run, as they were."""
+
+    paths: tuple[str, ...] = ()
+    """Those of these files that the change edits. If there are none, nothing had to run."""
+    failed: tuple[str, ...] = ()
+    """The hashes of the checks that then failed."""
+
+
+@dataclass(frozen=True)
 class QaEvidence:
     binding: Binding
     passed: tuple[str, ...]
     """The hashes of the descriptors that passed."""
     proven: Proven | None = None
+    old_tests: OldTests | None = None
+    runner_files: tuple[str, ...] = ()
+    """The changed paths that decide how checks run. They prove nothing, so a proof leaves them in place."""
 
     def unproven(self, tests: Sequence[str], changes: Sequence[Change]) -> tuple[str, ...]:
-        """The changed paths that are no tests, if `tests` names any and no proof is for just these."""
-        scope = Scope(tests)
-        paths = tuple(change.path for change in changes if tests and not scope.covers(change.path))
+        """Return the changed paths that are no tests, if `tests` names any and no proof is for just these."""
+        scope, changed = Scope(tests), (change.path for change in changes if tests)
+        paths = tuple(path for path in changed if not (scope.covers(path) or path in self.runner_files))
         is_proven = self.proven and self.proven.check in self.passed and self.proven.without == digest(paths)
         return () if is_proven else paths
 

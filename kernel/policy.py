@@ -66,24 +66,30 @@ class Policy:
     def may_grow(self, intent: Intent) -> bool:
         return bool(self.grow_into and self.max_growth and intent.grow)
 
-    def outside(self, intent: Intent, changed: Iterable[str]) -> list[str]:
-        """The paths among `changed` that are neither in the task's scope nor shared."""
+    def outside(self, intent: Intent, changed: Iterable[str], rewritten: Collection[str] = ()) -> list[str]:
+        """Return the paths among `changed` that are neither in the task's scope nor shared.
+
+        A union path is shared only for adding to, so those in `rewritten` are not.
+        """
         return [
             path
             for path in changed
-            if self.is_forbidden(path) or not (intent.paths.covers(path) or self.is_shared(path))
+            if self.is_forbidden(path)
+            or not (intent.paths.covers(path) or (self.is_shared(path) and path not in rewritten))
         ]
 
-    def grown(self, intent: Intent, changed: Iterable[str]) -> tuple[str, ...]:
-        """The paths outside the task's scope into which it may grow, sorted. There may be too many."""
-        outside = self.outside(intent, changed) if self.grow_into and intent.grow else ()
+    def grown(
+        self, intent: Intent, changed: Iterable[str], rewritten: Collection[str] = ()
+    ) -> tuple[str, ...]:
+        """Return the paths outside the task's scope into which it may grow, sorted. There may be too many."""
+        outside = self.outside(intent, changed, rewritten) if self.grow_into and intent.grow else ()
         return tuple(sorted(p for p in outside if self._grow_into.covers(p) and not self.is_forbidden(p)))
 
-    def escapes(self, intent: Intent, changed: Collection[str]) -> list[str]:
-        """The paths among `changed` that this task may not change."""
-        grown = self.grown(intent, changed)
+    def escapes(self, intent: Intent, changed: Collection[str], rewritten: Collection[str] = ()) -> list[str]:
+        """Return the paths among `changed` that this task may not change."""
+        grown = self.grown(intent, changed, rewritten)
         allowed = set(grown) if len(grown) <= self.max_growth else set()
-        return [path for path in self.outside(intent, changed) if path not in allowed]
+        return [path for path in self.outside(intent, changed, rewritten) if path not in allowed]
 
     def withheld(self, intent: Intent) -> list[str]:
         """The forbidden paths that this task's scope, a shared path or `grow_into` seems to grant."""

@@ -46,7 +46,8 @@ class TaskRecord:
     """The batch's head when it first began. It owes the checks of all that has landed since."""
     failed_checks: frozenset[str] = frozenset()
     """The hash of every check that it ever failed. It owes these too, wherever the branch has them."""
-    protected: tuple[Change, ...] = ()
+    protected_lines: tuple[Change, ...] = ()
+    left_out: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     disturbed: bool = False
     behind: bool = False
@@ -78,6 +79,8 @@ class TaskRecord:
     message: str = ""
     """What the executor wrote for its commit."""
     qa: QaEvidence | None = None
+    old_tests_failure: str = ""
+    """How a check failed with the tests as they were. It has output, which `qa` must not publish."""
     review: ReviewEvidence | None = None
     review_rounds: int = 0
     rounds_before_retry: int = 0
@@ -109,6 +112,21 @@ class TaskRecord:
         if self.qa is None or self.qa.binding != self.binding:
             return False
         return set(map(digest, self.intent.descriptors)) <= set(self.qa.passed)
+
+    @property
+    def failing_old_tests(self) -> tuple[str, ...]:
+        """The edited tests, and files that decide how they run, if a check fails with them as they were."""
+        old_tests = (
+            self.qa.old_tests if self.qa and self.snapshot and self.qa.binding == self.binding else None
+        )
+        return old_tests.paths if old_tests and old_tests.failed else ()
+
+    @property
+    def protected(self) -> tuple[Change, ...]:
+        """The changes that need a review or an approval."""
+        paths = set(self.failing_old_tests)
+        edits = (change for change in self.files.changes if change.path in paths) if paths else ()
+        return tuple(dict.fromkeys((*self.protected_lines, *edits)))
 
     @property
     def reviewed(self) -> bool:
@@ -156,8 +174,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Restored():
             return replace(record, disturbed=False)
         case events.FilesLost():
-            record = replace(record, snapshot=None, protected=(), conflicts=(), disturbed=False, behind=False)
-            record = replace(record, as_is=False, session=None, qa=None, review=None)
+            record = replace(record, snapshot=None, protected_lines=(), conflicts=(), disturbed=False)
+            record = replace(record, behind=False, as_is=False, session=None, qa=None, review=None)
             return replace(record, phase=Phase.WORKING, failure=None)
         case events.AttemptStarted():
             return replace(record, attempts=record.attempts + 1, told=False, qa=None, review=None)
@@ -168,11 +186,12 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.AttemptEnded(finished, session, remark):
             phase = Phase.JUDGING if finished and not record.told else Phase.WORKING
             return replace(record, phase=phase, session=session or record.session, remark=remark)
-        case events.Snapshotted(snapshot, protected):
+        case events.Snapshotted(snapshot, protected, left_out):
             is_unrevised = record.is_unrevised and snapshot.tree == record.files.tree
-            return replace(record, snapshot=snapshot, protected=protected, is_unrevised=is_unrevised)
-        case events.Checked(evidence):
-            return replace(record, qa=evidence)
+            record = replace(record, snapshot=snapshot, protected_lines=protected, left_out=left_out)
+            return replace(record, is_unrevised=is_unrevised)
+        case events.Checked(evidence, old_tests_failure):
+            return replace(record, qa=evidence, old_tests_failure=old_tests_failure)
         case events.Reviewed(review, claims, complete):
             number = record.review_rounds + 1
             findings = after_review(record.findings, claims, number, review.binding, complete=complete)
@@ -196,6 +215,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Reopened(commit, snapshot):
             record = replace(_restarted(record), snapshot=snapshot, landed_as=commit, skipped=False)
             record = replace(record, failure=None, conflicts=(), told=False, qa=None, review=None)
+            record = replace(record, first_base=record.first_base or commit)  # A clone's record has none.
             return replace(record, phase=Phase.SETTLED, disturbed=True, behind=True, is_unrevised=False)
         case events.Unsettled():
             return replace(record, phase=Phase.JUDGING)

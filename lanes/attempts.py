@@ -1,5 +1,6 @@
 """The attempt loop: executor, scope, QA and review, until the task is settled or parked."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -11,6 +12,7 @@ from kernel import events
 from kernel.digest import digest
 from kernel.evidence import QaEvidence
 from kernel.failure import ESCALATED, Cause, Failure
+from kernel.intent import Descriptor
 from kernel.record import Phase, TaskRecord, or_escalated
 from lanes import objections
 from lanes.events import AgentName, CheckEnded, Step, StepEntered
@@ -18,13 +20,15 @@ from lanes.executor import attempt_folder, execute
 from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
+from lanes.old_tests import OldTestsRun
 from lanes.pause import Caller, SlotReleased
 from lanes.proof import prove
 from lanes.review import Review
 from lanes.roster import Agent
+from lanes.suite import SuiteEdits
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
-from lanes.verdict import Checker, OneCheckout, RunCheck
+from lanes.verdict import Checkers
 
 # Another attempt would not help with these.
 _FOR_A_PERSON = frozenset(
@@ -48,12 +52,9 @@ class Attempts:
     """For prompts and logs."""
     scratch: Path
     """For reviewers' checkouts."""
-    remote: Checker | None
-    """Runs QA, if that is not to happen in the lane."""
-    cold: Checker
-    """Runs checks in a clean checkout with no build caches, for a proof."""
-    warm: OneCheckout | None = None
-    """The same with the caches of `keep`. In several, a broken cache beside a sound one could be a proof."""
+    checkers: Checkers
+    other_checks: Callable[[TaskRecord], Sequence[Descriptor]]
+    """Returns the checks beside its own that should pass on a task's files."""
 
     @property
     def record(self) -> TaskRecord:
@@ -91,7 +92,7 @@ class Attempts:
         if self.record.intent.manual:
             return Failure(Cause.MANUAL, "It is marked `manual`, so no agent is given it.")
         if not (self.record.failure and self.record.failure.cause is Cause.SETUP_FAILED):
-            await self._run_setup()  # If this fails, it fails again before QA, and is reported there.
+            await self._run_setup()  # If this fails, it fails again before the checks, and is reported there.
         if not (agent := await self._free_agent()):
             return None
         failure = self.record.failure
@@ -125,7 +126,8 @@ class Attempts:
         policy = self.lane.policy
         return (
             await run_sync(self._inspect_files)
-            or await self._qa()
+            or await self._check()
+            or await self._run_old_tests()
             or await self._prove()
             or objections.unapproved_risk(self.record, policy, self.record.files.paths)
             or await self._review()
@@ -133,6 +135,10 @@ class Attempts:
         )
 
     def _inspect_files(self) -> Failure | None:
+        workspace = self.lane.workspace
+        # First, since the other objections would name a path that may hold the secret.
+        if failure := objections.unfit_to_push(self.record, workspace.worktree, workspace.context.secrets):
+            return failure
         if failure := objections.out_of_scope(self.record, self.lane.policy):
             return failure
         if links := links_out(self.lane.workspace.context.repository.objects, self.record.files.changes):
@@ -155,52 +161,67 @@ class Attempts:
         verdict = await self.lane.run_setup(log)
         return None if verdict.passed else Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
 
-    async def _qa(self) -> Failure | None:
-        if self.record.qa_passed:
-            return None
-        if remote := self.remote:
-            commit = self.record.files.commit
-            return await self._run_checks(lambda descriptor, log: remote.check(commit, descriptor, log))
-        if failure := await self._run_setup():
-            return failure
-        workspace, descriptors = self.lane.workspace, self.record.intent.descriptors
-        async with self.lane.checking() as check:
-            for number, prepare in enumerate(dict.fromkeys(d.prepare for d in descriptors if d.prepare), 1):
-                verdict = await workspace.set_up(prepare, self._logs / f"prepare-{number}.log")
-                if not verdict.passed:
-                    return Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
-            return await self._run_checks(check)
-
-    async def _run_checks(self, check: RunCheck) -> Failure | None:
-        """All of them, so that the executor hears of every failure at once."""
+    async def _check(self) -> Failure | None:
+        """Run all of the task's checks in a clean checkout, so that the executor hears of every failure."""
         record, failed = self.record, {}
-        for number, descriptor in enumerate(record.intent.descriptors, 1):
-            log = self._logs / f"check-{number}.log"
-            self._enter(Step.QA, log)
-            verdict = await check(descriptor, log)
-            task_id = record.intent.task_id
-            ended = CheckEnded(task_id, str(descriptor), verdict.passed, verdict.seconds, verdict.log)
+        if record.qa_passed:
+            return None
+        for number, check in enumerate(record.intent.descriptors, 1):
+            self._enter(Step.QA, log := self._logs / f"check-{number}.log")
+            verdict = await self.checkers.clean.check(record.files.commit, check, log)
+            if not verdict.passed and verdict.is_warm:  # The executor could not mend a stale cache.
+                verdict = await self.checkers.cold.check(record.files.commit, check, log)
+            verdict = verdict.for_change(check, set(record.files.paths))
+            ended = CheckEnded(
+                record.intent.task_id, str(check), verdict.passed, verdict.seconds, verdict.log
+            )
             self.hosts.notify(ended)
             if not verdict.passed:
-                failed[digest(descriptor)] = verdict
+                failed[digest(check)] = verdict
+            if verdict.setup_failed:
+                break
         if not failed:
             passed = tuple(map(digest, record.intent.descriptors))
-            await self.lane.store.apply(events.Checked(QaEvidence(record.binding, passed)))
+            runner_files = await run_sync(lambda: tuple(self._suite_edits().runner_files))
+            evidence = QaEvidence(record.binding, passed, runner_files=runner_files)
+            await self.lane.store.apply(events.Checked(evidence))
             return None
         verdicts = list(failed.values())
         details = [each.detail for each in verdicts[:_FAILURES_SHOWN]]
         details += [each.detail.partition("\n")[0] for each in verdicts[_FAILURES_SHOWN:]]
+        details += filter(None, [objections.describe_left_out(record)])
         cause = Cause.SETUP_FAILED if verdicts[0].setup_failed else Cause.QA_FAILED
         return Failure(cause, "\n\n".join(details), verdicts[0].log, tuple(failed))
 
+    async def _run_old_tests(self) -> Failure | None:
+        """Add their result to the evidence. With no reviewer, a failure waits for a person at once."""
+        record, policy = self.record, self.lane.policy
+        assert record.qa
+        if policy.runs_old_tests(record.intent) and record.qa.old_tests is None:
+            on_check = partial(self._enter, Step.QA)
+            edits, place = self._suite_edits(), self.lane.place
+            run = OldTestsRun(edits, record.intent, self.checkers, place, self._logs, on_check)
+            old_tests, failure = await run.run()
+            await self.lane.store.apply(events.Checked(replace(record.qa, old_tests=old_tests), failure))
+        is_for_a_person = self.record.failing_old_tests and not (self.hosts.reviewers or self.record.reviewed)
+        return objections.need_of_review(self.record, policy) if is_for_a_person else None
+
+    def _suite_edits(self) -> SuiteEdits:
+        record, repository = self.record, self.lane.workspace.context.repository
+        checks = {str(check): check for check in (*self.other_checks(record), *record.intent.descriptors)}
+        return SuiteEdits(repository, record.files, tuple(checks.values()), self.lane.policy.tests)
+
     async def _prove(self) -> Failure | None:
-        on_check = partial(self._enter, Step.QA)
+        on_check, checkers = partial(self._enter, Step.QA), self.checkers
+        if not checkers.keeps_caches:
+            return await prove(self.lane, checkers.clean, self._logs, on_check)
         # A build from nothing for each task would undo `keep`. But a stale cache can make a check pass.
-        if self.warm and objections.unproven_paths(self.record, self.lane.policy):
-            async with self.warm(self.record.files.commit) as checkout:
+        # One checkout serves all runs, so that a broken cache beside a sound one cannot pass for a proof.
+        if checkers.one_checkout and objections.unproven_paths(self.record, self.lane.policy):
+            async with checkers.one_checkout(self.record.files.commit) as checkout:
                 if not await prove(self.lane, checkout, self._logs, on_check, is_warm=True):
                     return None
-        return await prove(self.lane, self.cold, self._logs, on_check)
+        return await prove(self.lane, checkers.cold, self._logs, on_check)
 
     async def _review(self) -> Failure | None:
         record, policy = self.record, self.lane.policy
@@ -210,7 +231,7 @@ class Attempts:
         if not hosts.reviewers:
             return None if record.reviewed else objections.need_of_review(record, policy)
         self._enter(Step.REVIEW)
-        context, grown = self.lane.workspace.context, policy.grown(record.intent, record.files.paths)
+        context, grown = self.lane.workspace.context, objections.grown(record, policy)
         review = Review(context, hosts, record, grown, self.scratch, self._logs)
         reviewed, failure = await review.run()
         await self.lane.store.apply(reviewed)

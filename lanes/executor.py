@@ -2,10 +2,10 @@
 
 import math
 import os
-import secrets
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from secrets import token_hex
 
 import trio
 from trio.to_thread import run_sync
@@ -22,8 +22,9 @@ from lanes.processes.ports import temporary_root
 from lanes.processes.supervisor import Supervisor
 from lanes.prompts import conflicting_work, executor_prompt, recent_subjects
 from lanes.roster import Agent
+from lanes.secrets import Secrets
 from lanes.task_hosts import TaskHosts
-from lanes.text import printable
+from lanes.text import listed, printable
 
 MAX_QUESTION_BYTES = 16_000
 _QUESTION_FILE = "question.txt"
@@ -44,13 +45,13 @@ async def execute(
     The task is then JUDGING, or PARKED with a question, unless the host failed or was busy.
     Raises `HostUnavailable` or `SlotReleased`.
     """
-    store, workspace = lane.store, lane.workspace
-    if await _park_with_question(store, folder):  # It was asked in a run that was stopped or killed.
+    store, workspace, secrets = lane.store, lane.workspace, lane.workspace.context.secrets
+    if await _park_with_question(store, folder, secrets):  # It was asked in a run that was stopped or killed.
         return None
     await store.apply(events.AttemptStarted())
     record, task_id = store.record, store.record.intent.task_id
     logs = attempt_folder(folder, record.attempts)
-    prompt, log, outbox = logs / "prompt.md", logs / "executor.log", Outbox(logs)
+    prompt, log, outbox = logs / "prompt.md", logs / "executor.log", Outbox(logs, secrets)
 
     def prepare() -> dict[str, str]:
         logs.mkdir(parents=True, exist_ok=True)
@@ -83,15 +84,16 @@ async def execute(
         hosts.notify(Spent(task_id, outcome.usage, agent.name))
         if workspace.caches.are_kept and outcome.ending is not Ending.TIMED_OUT:
             await run_sync(workspace.caches.command_has_succeeded)
+        remark = secrets.mask(outcome.detail)  # An agent may have streamed it in pieces.
         finished = outcome.ending is Ending.DONE and not await outbox.collect()
         await _keep_message(store, outbox)
-        await store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))
+        await store.apply(events.AttemptEnded(finished, outcome.session, remark if finished else ""))
     finally:
         # Also when the batch is stopped, so that the lane's branch has the half-done work.
         await outbox.collect()
         with trio.CancelScope(shield=True):
-            await lane.snapshot()
-    has_asked = await _park_with_question(store, folder)
+            conflicts = await lane.snapshot()
+    has_asked = await _park_with_question(store, folder, secrets)
     agents = hosts.executors if agent in hosts.executors else ()
     outcome = hosts.roster.on_result(agents, agent, outcome, Caller(agent.host.name, task_id))
     if has_asked:
@@ -101,6 +103,9 @@ async def execute(
         raise SlotReleased
     if cause := _CAUSES.get(outcome.ending):
         return Failure(cause, outcome.detail, str(log))
+    if conflicts:
+        detail = f"It worked on another branch, and conflicts with the batch's files in {listed(conflicts)}"
+        return Failure(Cause.INTEGRATION_CONFLICT, detail, paths=conflicts)
     return None
 
 
@@ -135,10 +140,10 @@ async def _keep_message(store: Recorder, outbox: "Outbox") -> None:
         await store.apply(events.Described(message))
 
 
-async def _park_with_question(store: Recorder, folder: Path) -> bool:
+async def _park_with_question(store: Recorder, folder: Path, secrets: Secrets) -> bool:
     """Park the task if its last attempt asked something that nobody has been shown."""
     logs = attempt_folder(folder, store.record.attempts)
-    outbox = Outbox(logs)
+    outbox = Outbox(logs, secrets)
     await _keep_message(store, outbox)
     failure = Failure(Cause.QUESTION, await outbox.collect(), str(logs / "executor.log"))
     # The record has it already if a kill came between the next two steps.
@@ -158,12 +163,13 @@ class Outbox:
 
     folder: Path
     """The attempt's folder."""
+    secrets: Secrets
 
     def open(self) -> Path:
         """Return the folder for the agent to write in. Blocking."""
         self._close()
         self.forget()  # A task that began again from nothing numbers its attempts again.
-        outbox = temporary_root() / f"laneway-outbox-{secrets.token_hex(8)}"
+        outbox = temporary_root() / f"laneway-outbox-{token_hex(8)}"
         self._link.symlink_to(outbox)
         outbox.mkdir(mode=0o700)
         return outbox
@@ -183,7 +189,7 @@ class Outbox:
         if outbox.exists() and outbox.lstat().st_uid == os.getuid():
             for name in (_QUESTION_FILE, _MESSAGE_FILE):
                 if text := _read(outbox / name):
-                    (self.folder / name).write_text(text, "utf-8")
+                    (self.folder / name).write_text(self.secrets.mask(text), "utf-8")
             with suppress(OSError):
                 delete_tree(outbox)
         self._link.unlink()

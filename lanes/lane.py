@@ -1,7 +1,7 @@
 """A lane: one task's worktree, kept in step with its record through any crash."""
 
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,28 +12,22 @@ from kernel import events
 from kernel.events import Event
 from kernel.evidence import Snapshot
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor
 from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord
 from kernel.store import TaskStore
 from lanes.git.errors import GitError
-from lanes.git.merge import has_conflict_markers, merge_onto
-from lanes.git.objects import SUBMODULE, diff, is_regular
+from lanes.git.merge import has_conflict_markers
+from lanes.git.objects import SUBMODULE, is_regular
 from lanes.git.repository import Repository
 from lanes.git.submodules import declared, has_unpublished
-from lanes.git.worktree import Worktree
-from lanes.objections import weakens
 from lanes.processes.ports import Reservation
+from lanes.snapshots import Snapshots, merge_into_batch
 from lanes.steward import Place, find_filled, provision
 from lanes.text import listed
-from lanes.verdict import RunCheck, Verdict
+from lanes.verdict import Verdict
 from lanes.workspaces.context import Context
-from lanes.workspaces.file_times import FileTimes, Trace
 from lanes.workspaces.setup import IgnoredFiles, SetupFiles
 from lanes.workspaces.workspace import Workspace
-
-_FILE_TIMES_LIMIT = 1000
-"""A lane's file times are used only once. With more files than this, they cost more than they save."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +71,7 @@ def has_lost_files(repository: Repository, record: TaskRecord, lane: Path | None
         return False  # A snapshot is next.
     # A `git gc --prune=now` that ran beside the snapshot may have deleted some objects. Write them again.
     with suppress(GitError):
-        worktree.snapshot(files.base, SetupFiles(worktree).kept)
+        worktree.snapshot(files.base, SetupFiles(worktree).kept, choose=lambda _: files.paths)
     return not repository.has_objects_of(files.commit, files.base)
 
 
@@ -92,29 +86,6 @@ def restore_unopened(repository: Repository, place: Place, record: TaskRecord) -
             message = f"lane({record.intent.task_id}): the files that a killed run left\n"
             place.pin(repository, repository.commit_unchecked(tree, files.base, message), "before-restore")
     worktree.point_at(files.commit, place.branch)
-
-
-def take_snapshot(
-    worktree: Worktree, own: SetupFiles, place: Place, record: TaskRecord, policy: Policy
-) -> list[Event]:
-    """Commit the lane's files to its branch. Returns what `record` does not know of them. Blocking."""
-    snapshot, repository = record.files, worktree.repository
-    tree = worktree.snapshot(snapshot.base, own.kept)
-    # An agent may have moved the branch off the last snapshot, and git pruned that since.
-    if tree != snapshot.tree or (snapshot.changes and not repository.resolve(snapshot.commit)):
-        snapshot = _commit(repository, record, snapshot.base, tree)
-    worktree.set_head(snapshot.commit, place.branch)
-    guarded = (change for change in snapshot.changes if policy.is_protected(change.path))
-    protected = tuple(change for change in guarded if weakens(repository.objects, change))
-    is_known = (snapshot, protected) == (record.snapshot, record.protected)
-    return [] if is_known else [events.Snapshotted(snapshot, protected)]
-
-
-def _commit(repository: Repository, record: TaskRecord, base: str, tree: str) -> Snapshot:
-    changes = diff(repository.objects, repository.objects.tree_of(base), tree)
-    message = f"lane({record.intent.task_id}): the files after attempt {record.attempts}\n"
-    commit = repository.commit_unchecked(tree, base, message) if changes else base
-    return Snapshot(base, commit, tree, changes)
 
 
 @dataclass(frozen=True)
@@ -134,6 +105,7 @@ class Lane:
         place: Place,
         store: Recorder,
         policy: Policy,
+        batch_id: str,
         head: str,
     ) -> "Lane":
         """Provision the lane at `head`, or find it again, and bring it to where its record says it is."""
@@ -158,56 +130,56 @@ class Lane:
         if may_hold_work:
             await run_sync(lane._pin_unrecorded_changes)
         if store.record.disturbed:
-            # Another task's lane is handed over only after a snapshot. That of an earlier run is not trusted.
-            await lane._restore(is_scanned=is_new and not is_own)
+            await lane._restore()
         if store.record.behind:
-            await lane._move_onto(head)
+            await lane._move_onto(head, batch_id)
         return lane
 
-    async def snapshot(self) -> None:
-        """Record the lane's files, as a commit on its branch."""
+    async def snapshot(self) -> tuple[str, ...]:
+        """Record the lane's files, as a commit on its branch.
+
+        A change that was made on other history is merged onto the lane's base. Returns its new conflicts.
+        """
+        known = self.store.record.conflicts
         try:
             await self.store.apply_result(self._take_snapshot)
         except GitError:
             # `git gc --prune=now` takes objects that are written and not yet on the branch.
             await self.store.apply_result(self._take_snapshot)
+        if self.store.record.disturbed:
+            await self._restore()
+            await self.store.apply_result(self._take_snapshot)
+        return tuple(path for path in self.store.record.conflicts if path not in known)
 
     async def needs_setup(self) -> bool:
-        setup_files, spec = self.workspace.setup_files, self.workspace.context.setup_spec
-        if spec.is_empty and not setup_files.kept:
+        """Return whether `setup` is due. What the agent's own edits call for is left to the agent."""
+        setup_files, context = self.workspace.setup_files, self.workspace.context
+        if context.setup_spec.is_empty and not setup_files.kept:
             return False
-        if not await run_sync(setup_files.is_up_to_date, spec, self.store.record.files.tree):
-            return True
-        # A lane that another task used may hold what that one installed.
-        return self.store.record.attempts == 0 and not await run_sync(setup_files.is_untouched)
+
+        def is_current() -> bool:
+            tree = context.repository.objects.tree_of(self.store.record.files.base)
+            # A lane that another task used may hold what that one installed.
+            is_own = self.store.record.attempts > 0
+            return setup_files.is_up_to_date(context.setup_spec, tree) and (
+                is_own or setup_files.is_untouched()
+            )
+
+        return not await run_sync(is_current)
 
     async def run_setup(self, log: Path) -> Verdict:
-        """Run `copy` and `setup`. The snapshot must be current."""
-        await self._disturb()
+        """Run `copy` and `setup`, and undo what that does to tracked files. The snapshot must be current."""
+
+        def disturb() -> list[Event]:
+            self._snapshots.list_ignored_files()
+            return [events.Disturbed()]
+
+        await self.store.apply_result(disturb)
         try:
-            return await self.workspace.run_setup(self.store.record.files.commit, log)
+            return await self.workspace.run_setup(self.store.record.files.base, log)
         finally:
             with trio.CancelScope(shield=True):
                 await self._restore()
-
-    @asynccontextmanager
-    async def checking(self) -> AsyncIterator[RunCheck]:
-        """What is written to the lane inside this block is undone. The snapshot must be current."""
-        file_times = FileTimes(self.workspace.worktree, _FILE_TIMES_LIMIT, self.workspace.caches)
-        quick = []
-
-        async def check(descriptor: Descriptor, log: Path) -> Verdict:
-            if (verdict := await self.workspace.check(descriptor, log)).is_quick_pass:
-                quick.append(descriptor)
-            return verdict
-
-        await self._disturb(file_times)
-        try:
-            yield check
-        finally:
-            with trio.CancelScope(shield=True):
-                if await self._restore(file_times):
-                    self.workspace.context.light_checks.update(quick)
 
     def unresolved(self) -> Iterator[str]:
         """The paths that still have the markers of a conflict from when the lane was moved. Blocking."""
@@ -230,45 +202,29 @@ class Lane:
                 if change.path in names and (worktree.path / change.path).exists():
                     yield change.path
 
-    async def _disturb(self, file_times: FileTimes | None = None) -> None:
-        """Record that from now on the files may differ from the snapshot."""
+    @property
+    def _snapshots(self) -> Snapshots:
+        workspace, context = self.workspace, self.workspace.context
+        return Snapshots(workspace.worktree, self.place, self.policy, context.setup_spec, context.secrets)
 
-        def look() -> list[Event]:
-            self.workspace.list_ignored_files()
-            self.workspace.caches.renew_times(self.store.record.files.paths)
-            if file_times is not None:
-                file_times.take()
-            return [events.Disturbed()]
-
-        await self.store.apply_result(look)
-
-    async def _restore(self, file_times: FileTimes | None = None, *, is_scanned: bool = False) -> bool:
-        """The end of `_disturb`. True if it is known that nothing was written."""
-        was_whole = False
+    async def _restore(self) -> None:
+        """Make the lane's files those of its snapshot. Its own ignored files stay."""
 
         def restore() -> list[Event]:
-            nonlocal was_whole
-            if file_times and (trace := file_times.revert()) is not Trace.LEFT:
-                was_whole = trace is Trace.NONE
-            else:
-                commit, own = self.store.record.files.commit, IgnoredFiles(self.workspace.worktree).load()
-                was_whole = self.workspace.restore(commit, own, is_scanned=is_scanned)
+            self.workspace.restore(
+                self.store.record.files.commit, IgnoredFiles(self.workspace.worktree).load()
+            )
             return [events.Restored()]
 
         await self.store.apply_result(restore)
-        return was_whole
 
-    async def _move_onto(self, head: str) -> None:
+    async def _move_onto(self, head: str, batch_id: str) -> None:
         await self.snapshot()
         record, repository = self.store.record, self.workspace.context.repository
 
         def move() -> list[Event]:
-            merged = merge_onto(repository, record.files, head, union=self.policy.is_union)
-            moved = _commit(repository, record, head, merged.tree)
-            self.place.pin(repository, record.files.commit, "before-move")
-            self.place.pin(repository, moved.commit, "after-move")
-            self.workspace.list_ignored_files()
-            event = events.Moved(moved, tuple(dict.fromkeys(record.conflicts + merged.conflicts)))
+            merged = merge_into_batch(repository, batch_id, self.policy, record.files, head)
+            event = self._snapshots.move(record, record.files, head, merged)
             if not (record.as_is and merged.conflicts):
                 return [event]
             detail = (
@@ -281,15 +237,10 @@ class Lane:
         await self._restore()
 
     def _take_snapshot(self) -> list[Event]:
-        workspace = self.workspace
-        return take_snapshot(
-            workspace.worktree, workspace.setup_files, self.place, self.store.record, self.policy
-        )
+        return self._snapshots.take(self.store.record)
 
     def _pin_unrecorded_changes(self) -> None:
-        """Keep what differs from the snapshot. A check probably left it, but it may be a person's work."""
-        worktree, known = self.workspace.worktree, self.store.record.files
-        tree = worktree.snapshot(known.base, self.workspace.setup_files.kept)
-        if tree != known.tree:
-            found = _commit(worktree.repository, self.store.record, known.base, tree)
-            self.place.pin(worktree.repository, found.commit, "before-restore")
+        """Keep what differs from the snapshot. `setup` probably left it, but it may be a person's work."""
+        known = self.store.record.files
+        if (found := self._snapshots.of_files(self.store.record, known.base)).tree != known.tree:
+            self.place.pin(self.workspace.context.repository, found.commit, "before-restore")

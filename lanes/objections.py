@@ -13,16 +13,57 @@ from kernel.intent import Risk
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from lanes.git.objects import EXECUTABLE, SYMLINK, Objects, is_regular
+from lanes.git.union import only_adds
+from lanes.git.worktree import Worktree
+from lanes.secrets import Secrets
 from lanes.text import listed
+
+MAX_FILE_BYTES = 100 * 2**20
+"""GitHub refuses a push that has a larger file."""
 
 
 def out_of_scope(record: TaskRecord, policy: Policy) -> Failure | None:
-    if escapes := policy.escapes(record.intent, record.files.paths):
+    if escapes := policy.escapes(record.intent, record.files.paths, record.files.rewritten):
         summary = f"Changed outside the task's scope: {listed(escapes, 50)}"
         return Failure(Cause.SCOPE_ESCAPE, "\n".join((summary, *_what_would_allow(record, policy, escapes))))
     if not record.files.changes and not record.intent.allow_empty:
-        detail = f"No file was changed. Ignored files do not count.\n{record.remark}".strip()
-        return Failure(Cause.NO_CHANGES, detail)
+        lines = "No file was changed.", describe_left_out(record), record.remark
+        return Failure(Cause.NO_CHANGES, "\n".join(filter(None, lines)))
+    return None
+
+
+def describe_left_out(record: TaskRecord) -> str:
+    """Return a sentence on the files in the task's scope that are not delivered, if there are any."""
+    if not record.left_out:
+        return ""
+    return (
+        f"These files in its scope are ignored, and so are not delivered: {listed(record.left_out, 10)}."
+        " `git add --force`, or a scope that names the file, delivers one."
+    )
+
+
+def unfit_to_push(record: TaskRecord, worktree: Worktree, secrets: Secrets) -> Failure | None:
+    """Return why a change must not be pushed: it holds a secret, or too large a file. Blocking."""
+    files = record.files
+    if leaking := [*files.masked, *(path for path in files.paths if secrets.mask(path) != path)]:
+        detail = (
+            f"A secret from the environment or a `copy` file is in {secrets.mask(listed(leaking))}\n"
+            "Take it out, and have the code read it when it runs. Tests can use a made-up value."
+        )
+        return Failure(Cause.SCOPE_ESCAPE, detail)
+
+    def is_too_large(change: Change) -> bool:
+        # A filter may store less than the file has, as Git LFS does.
+        file, objects = worktree.path / change.path, worktree.repository.objects
+        is_large = is_regular(change.new) and file.is_file() and file.stat().st_size > MAX_FILE_BYTES
+        return bool(is_large and change.new and len(objects.read_blob(change.new.id)) > MAX_FILE_BYTES)
+
+    if large := [change.path for change in files.changes if is_too_large(change)]:
+        detail = (
+            f"Too large to push, with more than {MAX_FILE_BYTES // 2**20} MiB: {listed(large)}\n"
+            "Leave it out, make it smaller, or keep it in Git LFS."
+        )
+        return Failure(Cause.SCOPE_ESCAPE, detail)
     return None
 
 
@@ -31,9 +72,11 @@ def _what_would_allow(record: TaskRecord, policy: Policy, escapes: list[str]) ->
         yield f"No setting lets a task change {listed(forbidden, 5)}"
     if (ticks := record.intent.ticks) and ticks.path in escapes:
         yield f"Undo the change to {ticks.path}: Laneway ticks the task's items when it lands."
+    if rewritten := [path for path in escapes if path in record.files.rewritten]:
+        yield f"Any task may add lines to {listed(rewritten, 5)}, but this one changes or removes some."
     if not (others := [path for path in escapes if not policy.is_forbidden(path)]):
         return
-    growable = policy.grown(replace(record.intent, grow=True), record.files.paths)
+    growable = policy.grown(replace(record.intent, grow=True), record.files.paths, record.files.rewritten)
     if not record.intent.grow:
         yield "The task has `grow = false`, which holds it to its scope."
     if beyond := sorted(set(others) - set(growable)):
@@ -67,10 +110,11 @@ def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
         return Failure(Cause.REVIEW_INCOMPLETE, detail)
     if changes := unapproved(record.protected, record.approvals, record.intent.hash):
         paths = listed([change.path for change in changes])
-        return Failure(
-            Cause.PROTECTED_CHANGE,
-            f"It changes, deletes or switches off protected lines in {paths}\n{_how_to_see(record)}",
-        )
+        lines = [f"It changes, deletes or switches off protected lines in {paths}", _how_to_see(record)]
+        if record.failing_old_tests:
+            lines[0] = f"It changes {paths}, and fails a check with the tests as they were."
+            lines.append(record.old_tests_failure)
+        return Failure(Cause.PROTECTED_CHANGE, "\n".join(lines))
     return None
 
 
@@ -78,7 +122,13 @@ def review_angles(record: TaskRecord, policy: Policy, angles: tuple[str, ...]) -
     """Those of `angles` from which the change must be reviewed. Growth alone needs only the first."""
     if need_of_review(record, policy) or any(each.claim.angle != CLAIMED_INTENT for each in record.blockers):
         return angles
-    return (CLAIMED_INTENT,) if record.blockers or policy.grown(record.intent, record.files.paths) else ()
+    return (CLAIMED_INTENT,) if record.blockers or grown(record, policy) else ()
+
+
+def grown(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
+    """Return the paths beyond its scope into which the task's files have grown."""
+    files = record.snapshot
+    return policy.grown(record.intent, files.paths, files.rewritten) if files else ()
 
 
 def open_findings(record: TaskRecord) -> Failure | None:
@@ -100,7 +150,9 @@ def rules_have_changed(record: TaskRecord, policy: Policy, angles: tuple[str, ..
     """Whether settings that were authorized since it settled ask something else of its change."""
     if record.reviewed and not record.reviewed_from(review_angles(record, policy, angles)):
         return True
-    if unproven_paths(record, policy):
+    if unproven_paths(record, policy) or (
+        record.qa and policy.runs_old_tests(record.intent) and not record.qa.old_tests
+    ):
         return True
     protected = {change.path for change in record.protected}
     guarded = filter(policy.is_protected, record.files.paths)
@@ -138,16 +190,13 @@ def weakens(objects: Objects, change: Change) -> bool:
     if change.old is None:
         is_conftest = is_regular(change.new) and change.path.endswith("conftest.py")
         return bool(change.new and is_conftest and _HIDES.search(objects.read_blob(change.new.id)))
-    if change.new is None or not (is_regular(change.old) and is_regular(change.new)):
-        return True
-    if change.old.mode == EXECUTABLE != change.new.mode:
+    if (
+        change.new is None
+        or not only_adds(objects, change)
+        or change.old.mode == EXECUTABLE != change.new.mode
+    ):
         return True
     old, new = objects.read_blob(change.old.id), objects.read_blob(change.new.id)
-    if b"\0" in old:
-        return old != new
-    remaining = iter(new.splitlines())
-    if not all(line in remaining for line in old.splitlines()):
-        return True
     return len(_SWITCHES_OFF.findall(new)) > len(_SWITCHES_OFF.findall(old)) or _repeats(new) > _repeats(old)
 
 

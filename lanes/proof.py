@@ -51,7 +51,9 @@ async def prove(
         reason = reason or _why_no_proof(await run(commit, check), "failed once and then passed, by chance.")
         if not reason:
             proven = Proven(digest(check), digest(paths))
-            await lane.store.apply(events.Checked(replace(record.qa, proven=proven)))
+            await lane.store.apply(
+                events.Checked(replace(record.qa, proven=proven), record.old_tests_failure)
+            )
             return None
         reasons.append(f"`{one_line(str(check), 400)}` {reason}")
     tests = [path for path in record.files.paths if path not in paths]

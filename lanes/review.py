@@ -1,7 +1,6 @@
 """The review: every angle at once, each in a throw-away checkout of its own."""
 
 import json
-import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +27,7 @@ from lanes.prompts import read_specs, reviewer_prompt
 from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
 from lanes.text import one_line, printable
+from lanes.verdict import FILE_PATCH
 from lanes.workspaces.context import Context
 from lanes.workspaces.workspace import scratch_checkout
 
@@ -100,7 +100,6 @@ def read_verdict(answer: str, angle: str, acceptance_ids: Collection[str]) -> li
 
 
 MAX_INLINE_DIFF = 100_000
-_FILE_DIFF = re.compile(r"^(?=diff --git )", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -197,7 +196,7 @@ class Review:
 
 def legible_diff(repository: Repository, old: str, new: str, *pathspecs: str) -> str:
     """Blocking."""
-    return "".join(map(_legible, _FILE_DIFF.split(repository.patch(old, new, *pathspecs, as_text=True))))
+    return "".join(map(_legible, FILE_PATCH.split(repository.patch(old, new, *pathspecs, as_text=True))))
 
 
 def _legible(file_diff: str) -> str:

@@ -90,9 +90,9 @@ def hand_over(repository: Repository, path: Path, landed: str) -> bool:
     """Free a landed lane for the next task. False if it has gone, or holds later work."""
     worktree = find_filled(repository, path)
     try:
-        if worktree is None or later_work(worktree, landed):
+        if worktree is None or later_work(worktree, landed) or _later_ignored_files(worktree):
             return False
-    except GitError:
+    except (GitError, OSError):
         return False  # What is wrong with this lane is no reason to park the next task.
     vacate(worktree)
     return True
@@ -126,7 +126,7 @@ def later_work(worktree: Worktree, landed: str) -> str | None:
     return None
 
 
-def why_kept(repository: Repository, path: Path, landed: str, landed_at: float) -> str | None:
+def why_kept(repository: Repository, path: Path, landed: str) -> str | None:
     """Why the lane that delivered the commit `landed` must stay. None if removing it loses nothing."""
     worktree = Worktree.open(repository, path)
     if worktree is None:
@@ -137,7 +137,7 @@ def why_kept(repository: Repository, path: Path, landed: str, landed_at: float) 
         is_locked = any(each.lock_reason is not None for each in registered_at(repository, path))
         return "it is locked, and its folder is away: see `git worktree unlock`" if is_locked else None
     try:
-        return later_work(worktree, landed) or _later_ignored_files(worktree, landed_at)
+        return later_work(worktree, landed) or _later_ignored_files(worktree)
     except (GitError, OSError) as error:
         return f"it cannot be read: {one_line(str(error))}"
 
@@ -195,7 +195,9 @@ def _submodules_with_commits(worktree: Worktree) -> Iterator[str]:
         yield from (f"{path}/{each}" for each in _submodules_with_commits(inner))
 
 
-def _later_ignored_files(worktree: Worktree, landed_at: float) -> str | None:
+def _later_ignored_files(worktree: Worktree) -> str | None:
+    """Nothing of Laneway's writes in a lane after its last snapshot, so what is newer is a person's."""
+    since = IgnoredFiles(worktree).saved_at
     files = (name for name in worktree.untracked() if not name.endswith("/") and not is_tool_cache(name))
-    later = sorted(name for name in files if (worktree.path / name).lstat().st_ctime > landed_at)
+    later = sorted(name for name in files if (worktree.path / name).lstat().st_ctime_ns > since)
     return f"ignored files were written since it landed: {listed(later)}" if later else None

@@ -1,15 +1,18 @@
 """The result of one check, and the interface through which the guard and a cluster run it."""
 
-from collections.abc import Awaitable, Callable
+import re
+from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Protocol
 
 from kernel.intent import Descriptor
+from lanes.text import listed, one_line, printable, shortened
 
-QUICK_SECONDS = 0.1
-"""A check that takes less is quick. Such times are mostly noise."""
+FILE_PATCH = re.compile(r"^(?=diff --git )", re.MULTILINE)
+"""Splits a patch by file."""
+_PATCH_SHOWN = 6000
 
 
 @dataclass(frozen=True)
@@ -27,14 +30,23 @@ class Verdict:
     """The tracked files that the check changed."""
     was_cut_short: bool = False
     """It ran out of time, or was killed as for lack of memory."""
+    patch: str = ""
+    """What it did to the `modified` files."""
+    is_warm: bool = False
+    """Its checkout had build caches, or what `setup` had made for another commit."""
 
-    @property
-    def is_quick_pass(self) -> bool:
-        return self.passed and self.seconds < QUICK_SECONDS
-
-
-RunCheck = Callable[[Descriptor, Path], Awaitable[Verdict]]
-"""Runs one check in a given place, with its log at the path."""
+    def for_change(self, check: Descriptor, paths: Collection[str]) -> "Verdict":
+        """Return the verdict on a change to `paths`. A check that passes by rewriting one has failed."""
+        if not (self.passed and (fixed := [path for path in self.modified if path in paths])):
+            return self
+        files = FILE_PATCH.split(self.patch)
+        own = (each for each in files if any(path in each.partition("\n")[0] for path in fixed))
+        detail = (
+            f"The check `{one_line(str(check), 400)}` changed {listed(fixed, 5)}.\n"
+            "What a check writes does not land, so the change itself must have these edits:\n"
+            f"{shortened(printable(''.join(own)), _PATCH_SHOWN)}"
+        )
+        return replace(self, passed=False, detail=detail.strip())
 
 
 class Checker(Protocol):
@@ -44,3 +56,16 @@ class Checker(Protocol):
 
 OneCheckout = Callable[[str], AbstractAsyncContextManager[Checker]]
 """Lends a single checkout, which had best be at the given commit."""
+
+
+@dataclass(frozen=True)
+class Checkers:
+    """Where checks run. Together they run at most `check_jobs` at once."""
+
+    clean: Checker
+    """It may keep what `keep` and `setup_inputs` allow."""
+    cold: Checker
+    """It gives each commit a new checkout and a new `setup`: for second tries and the final sweep."""
+    keeps_caches: bool = False
+    one_checkout: OneCheckout | None = None
+    """Lends a checkout of `clean`, if those are on this machine."""

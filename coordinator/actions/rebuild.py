@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from coordinator.actions.decisions import open_for_decisions, refuse_while_replayed
-from coordinator.actions.retry import check_note
+from coordinator.actions.retry import check_note, without_secrets
 from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import RebuildAsked
 from coordinator.batch.journal import Journal
@@ -75,6 +75,7 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
     """Send a landed task back to its executor, with its files and `note`, or with its edited text alone."""
     check_note(note)
     with open_for_decisions(slug, cwd) as journal:
+        note = without_secrets(journal, note)
         is_idle = own_state(journal.layout, journal.state, child_named(journal.state, task_id)) in _IDLE
         if record := _taken_off(journal, task_id):
             refuse_while_replayed(journal, record)

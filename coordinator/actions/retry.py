@@ -1,5 +1,6 @@
 """`laneway retry`: letting a parked or skipped child run again."""
 
+import os
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from kernel.record import TaskRecord
+from lanes.git.repository import Repository
 from lanes.text import listed
 
 MAX_NOTE_LENGTH = 20_000
@@ -34,8 +36,8 @@ def retry(
     if as_is and (note or task_id is None):
         detail = "--as-is is for one child, and no agent would read a note."
         raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {task_id or 'TASK'} --as-is")
-    decision = Decision(Verb.RETRY, note, as_is=as_is)
     with open_for_decisions(slug, cwd) as journal:
+        decision = Decision(Verb.RETRY, without_secrets(journal, note), as_is=as_is)
         if task_id is not None:
             decide(journal, task_id, partial(_retry_by_name, journal, decision))
         else:
@@ -58,6 +60,15 @@ def _retry_by_name(journal: Journal, decision: Decision, record: TaskRecord) -> 
             action = f"`laneway take {slug} {task_id}` puts it right. Make your changes after that."
             raise Refusal(Reason.INVALID_REQUEST, detail, action)
     return [decision]
+
+
+def without_secrets(journal: Journal, note: str) -> str:
+    """Return a person's note with each secret's name in its place. The agent has the value already."""
+    if not note:
+        return note
+    from coordinator.preparation.prepared_run import setup_and_secrets  # It is slow to import.
+
+    return setup_and_secrets(Repository(journal.layout.location, os.environ), journal.state)[1].mask(note)
 
 
 def check_note(note: str) -> None:

@@ -20,21 +20,20 @@ from coordinator.actions.pushing import FormerHeads, Lease
 from coordinator.batch.layout import Layout, state_root
 from coordinator.batch.lookup import find_repository, open_batch
 from coordinator.batch.runner_lock import runner_lock
-from coordinator.batch.state import Child
+from coordinator.batch.state import BatchState
 from coordinator.batch.tasks import open_store
 from coordinator.errors import refusing
+from coordinator.preparation.prepared_run import setup_and_secrets
 from coordinator.readers.initiative import check_slug
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import place_at
 from kernel.eventlog import FORMAT_VERSION, StoreCorrupt
-from kernel.policy import Policy
 from kernel.record import Phase
 from lanes.git.repository import Repository
 from lanes.git.transfer import Remote
-from lanes.lane import take_snapshot
 from lanes.processes.marks import batch_mark, end_marked
+from lanes.snapshots import Snapshots
 from lanes.steward import find_filled
-from lanes.workspaces.setup import SetupFiles
 
 _MANIFEST, _PACK, _STATE = "manifest.json", "objects.pack", "state"
 # What belongs to this machine's processes. SQLite's backup takes in the write-ahead log.
@@ -61,10 +60,10 @@ def save_state(slug: str, file: Path) -> None:
         layout, repository = journal.layout, Repository(journal.layout.location, os.environ)
         if journal.state.format_version == FORMAT_VERSION:
             end_marked(batch_mark(layout.key))
-            for child in journal.state.children.values():
-                with suppress(StoreCorrupt):
-                    _record_files(repository, layout, child, journal.state.policy)
+            _record_files(repository, layout, journal.state)
+        # A killed run leaves its pins of the user's stash, which is no part of the batch.
         refs = repository.refs(*_namespaces(layout))
+        refs = {ref: commit for ref, commit in refs.items() if not ref.startswith(f"{layout.stash_pins}/")}
         # A base that was never pushed goes along. So does all history, if there is no origin to get it from.
         published = repository.refs("refs/remotes/origin")
         others = [
@@ -87,21 +86,22 @@ def save_state(slug: str, file: Path) -> None:
                         _copy_of_store(path, Path(scratch, "store")) if path.suffix == ".sqlite" else path
                     )
                     archive.write(source, f"{_STATE}/{path.relative_to(layout.state)}")
-            draft.chmod(0o600)  # Logs may hold secrets.
+            draft.chmod(0o600)  # It has the project's code.
             draft.replace(file)
 
 
-def _record_files(repository: Repository, layout: Layout, child: Child, policy: Policy) -> None:
+def _record_files(repository: Repository, layout: Layout, state: BatchState) -> None:
     """After a kill, a lane has work that no commit has. Only a run in this clone would find it."""
-    if child.commit or not (child.lane and (worktree := find_filled(repository, Path(child.lane)))):
-        return
-    with closing(open_store(layout, child)) as store:
-        record, place = store.record, place_at(layout, child.task.id, worktree.path)
-        is_active = record.phase in (Phase.WORKING, Phase.JUDGING) and record.snapshot
-        if not is_active or record.disturbed:
-            return
-        if news := take_snapshot(worktree, SetupFiles(worktree), place, record, policy):
-            store.apply(*news)
+    spec, secrets = setup_and_secrets(repository, state)
+    for child in state.children.values():
+        if child.commit or not (child.lane and (worktree := find_filled(repository, Path(child.lane)))):
+            continue
+        with suppress(StoreCorrupt), closing(open_store(layout, child)) as store:
+            record, place = store.record, place_at(layout, child.task.id, worktree.path)
+            is_active = record.phase in (Phase.WORKING, Phase.JUDGING) and record.snapshot
+            snapshots = Snapshots(worktree, place, state.policy, spec, secrets)
+            if is_active and not record.disturbed and (news := snapshots.take(record)):
+                store.apply(*news)
 
 
 def restore_state(slug: str, file: Path) -> Restored:

@@ -13,7 +13,7 @@ from coordinator.actions.decisions import (
     refuse_while_replayed,
     wrong_state,
 )
-from coordinator.actions.retry import check_note
+from coordinator.actions.retry import check_note, without_secrets
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import current_report
 from coordinator.batch.report import Report, next_step
@@ -48,7 +48,7 @@ def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Repo
     if not text.strip():
         raise Refusal(Reason.INVALID_REQUEST, "The text is empty.", f"laneway tell {slug} {task_id} 'TEXT'")
     with open_for_decisions(slug, cwd) as journal:
-        decide(journal, task_id, partial(_telling, journal, text))
+        decide(journal, task_id, partial(_telling, journal, without_secrets(journal, text)))
         return _unless_landed(journal, task_id)
 
 

@@ -115,7 +115,8 @@ def _guard_checkouts(repository: Repository, *, release: bool) -> list[LaneRepor
 class _Batch:
     journal: Journal
     repository: Repository
-    landed_at: dict[str, float]
+    have_landed: set[str]
+    """The tasks that have ever landed with a commit of their own."""
 
     def each(self, task_ids: Sequence[str]) -> Iterator[Child]:
         """Yields these children, or else all. Each is up to date, and its lane's lock is held."""
@@ -135,8 +136,8 @@ class _Batch:
         task_id = child.task.id
         why: str | None = "its work has not landed"
         # A task that was finished elsewhere has a commit, and its lane's own work never landed.
-        if task_id in self.landed_at and (files := delivered(self.journal.layout, child)):
-            why = steward.why_kept(self.repository, path, files, self.landed_at[task_id])
+        if task_id in self.have_landed and (files := delivered(self.journal.layout, child)):
+            why = steward.why_kept(self.repository, path, files)
         branch, size = self.journal.layout.lane_branch(task_id), steward.disk_use(self.repository, path)
         state = self.journal.state.shown_states()[task_id]  # Only shown, as `status` shows it.
         return LaneReport(task_id, state, str(path), branch, size, why is None, why)
@@ -144,11 +145,11 @@ class _Batch:
 
 @contextmanager
 def _open(slug: str) -> Iterator[_Batch]:
-    landed_at: dict[str, float] = {}
+    have_landed: set[str] = set()
 
     def on_event(entry: Entry[Event], _: BatchState) -> None:
         if isinstance(entry.event, ChildLanded):
-            landed_at[entry.event.task_id] = entry.at
+            have_landed.add(entry.event.task_id)
 
     with open_batch(slug, None, on_event) as journal:
-        yield _Batch(journal, Repository(journal.layout.location, os.environ), landed_at)
+        yield _Batch(journal, Repository(journal.layout.location, os.environ), have_landed)

@@ -41,6 +41,8 @@ class ChildReport:
     """Who made its last attempt: `executor`, `fallback 1`, `escalation 2`."""
     proven_by: str | None = None
     """Once it has landed: its check that fails without its change, if `prove` asked for one."""
+    changed_tests: tuple[str, ...] = ()
+    """Once it has landed: the existing tests that it edits, and the files that decide how they run."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Report:
     paused_until: str | None = None
     """While the hosts of a running batch pause: when the next agent may start, in ISO 8601."""
     agents: tuple[AgentReport, ...] = ()
+    warnings: tuple[str, ...] = ()
 
     @property
     def exit_status(self) -> int:
@@ -116,6 +119,7 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         releasable_lanes=tuple(child.lane for child in landed if child.lane),
         handoffs=tuple(_handoffs(layout, state, states, landed)),
         cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
+        warnings=tuple(state.warning_texts),
         paused_until=_pause_end(state) if is_running else None,
         agents=state.agents.report(
             (each.task_id for each in children if each.commit), time.time() if is_running else None
@@ -203,6 +207,7 @@ def _child_report(
         child.merged,
         agent=by.agent if by else None,
         proven_by=_proving_check(child),
+        changed_tests=child.changed_tests if child.commit else (),
     )
 
 

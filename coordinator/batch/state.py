@@ -8,9 +8,10 @@ from graphlib import TopologicalSorter
 from coordinator.batch import events
 from coordinator.batch.agents import Agents
 from coordinator.batch.events import Event
+from coordinator.batch.warnings import Warnings
 from coordinator.plan import Plan, Task
 from coordinator.plan_graph import PlanGraph
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted
+from integration_guard.events import CandidateBuilt, ChildLanded, HeadAdopted
 from kernel.eventlog import FORMAT_VERSION, Entry
 from kernel.failure import Failure
 from kernel.policy import Policy
@@ -52,6 +53,7 @@ class Child:
     """It has no commit of its own, since the branch had its change already."""
     proven_by: str | None = None
     """The hash of the check that fails without its landed change."""
+    changed_tests: tuple[str, ...] = ()
     grown: tuple[str, ...] = ()
     merged: tuple[str, ...] = ()
     exclusive: bool = False
@@ -80,8 +82,6 @@ class BatchState:
         self.rewinding: events.RewindStarted | None = None
         self.reopened: list[events.OldCommit] = []
         """What a rebuild has taken off the branch, and has not landed again. A dropped task stays here."""
-        self.suspended: set[str] = set()
-        """The commands of the checks that were ever suspended, so that a commit may have landed without."""
         self.held: tuple[str, ...] = ()
         self.plan = Plan("", "", ())
         self.digest = ""
@@ -94,6 +94,7 @@ class BatchState:
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
         self.agents = Agents()
+        self.warnings = Warnings()
         self.stop_requests = 0
         self.fixer: str | None = None
         self._order: list[str] = []
@@ -107,6 +108,10 @@ class BatchState:
     def landed(self) -> dict[str, str]:
         """The hash of the intent of each child that has landed."""
         return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
+
+    @property
+    def warning_texts(self) -> list[str]:
+        return self.warnings.texts({task_id for task_id, child in self.children.items() if child.commit})
 
     @property
     def leaving(self) -> set[str]:
@@ -150,6 +155,7 @@ class BatchState:
 
     def apply(self, entry: Entry[Event]) -> None:
         self.agents.apply(entry)
+        self.warnings.apply(entry.event)
         match event := entry.event:
             case events.BatchOpened(batch_id, base_head, base_ref):
                 self.batch_id, self.base_head, self.base_ref = batch_id, base_head, base_ref
@@ -168,8 +174,6 @@ class BatchState:
                 self.stop_requests += 1
             case events.SweepPassed():
                 self.swept = event
-            case CheckSuspended(command):
-                self.suspended.add(command)
             case events.TasksHeld(task_ids):
                 self.held = task_ids
             case HeadAdopted() | ChildLanded() | events.ChildFound():
@@ -232,6 +236,7 @@ class BatchState:
         child.shown_state, child.commit, child.candidate = ChildState.COMMITTED, step.commit, None
         child.is_found, child.failure = isinstance(step, events.ChildFound), None
         child.proven_by = step.proven_by if isinstance(step, ChildLanded) else None
+        child.changed_tests = step.changed_tests if isinstance(step, ChildLanded) else ()
         child.grown, child.merged = (step.grown, step.merged) if isinstance(step, ChildLanded) else ((), ())
         self.reopened = [old for old in self.reopened if old.task_id != step.task_id]
         self.fixer = None

@@ -82,7 +82,8 @@ def states_of(state: BatchState, records: dict[str, TaskRecord]) -> dict[str, Ch
 
 
 def grown_by(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
-    return policy.grown(record.intent, record.snapshot.paths if record.snapshot else ())
+    files = record.snapshot
+    return policy.grown(record.intent, files.paths, files.rewritten) if files else ()
 
 
 def copy_for_views(

@@ -6,11 +6,11 @@ from functools import partial
 import click
 
 from coordinator.actions.check import CheckReport, check_commit
+from coordinator.batch.warnings import describe_modification
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import given_settings
 from coordinator.cli.output import json_option, show_result
 from coordinator.cli.scratch_checks import check_flags, evidence, until_signal
-from coordinator.views.history import describe_modification
 from lanes.text import listed, one_line
 
 

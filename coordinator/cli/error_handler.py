@@ -1,6 +1,7 @@
 """How a command ends: one handler turns every error into a message, or JSON, and an exit status."""
 
 import io
+import os
 import sys
 import tempfile
 import traceback
@@ -55,14 +56,19 @@ def _run_command(command: click.Command, name: str) -> int:
 
 
 def _unexpected(error: Exception, slug: str) -> Refusal:
+    from coordinator.debug_log import environment_values
+
+    mask = environment_values(os.environ).mask
     action = "Run the same command again; no work is lost. If it repeats, report it with"
     action += f" .git/laneway/{slug}/debug.log"
     with (
         suppress(OSError),
         tempfile.NamedTemporaryFile("w", prefix="laneway-error-", suffix=".log", delete=False) as log,
     ):
-        log.write(printable("".join(traceback.format_exception(error))))
+        log.write(mask(printable("".join(traceback.format_exception(error)))))
         action += f" and {log.name}"
     while isinstance(error, ExceptionGroup):
         error = error.exceptions[0]
-    return Refusal(Reason.INTERNAL_ERROR, f"A fault in Laneway: {error!r}", f"{action}.", state=State.FAILED)
+    return Refusal(
+        Reason.INTERNAL_ERROR, mask(f"A fault in Laneway: {error!r}"), f"{action}.", state=State.FAILED
+    )

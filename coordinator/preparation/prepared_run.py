@@ -34,6 +34,7 @@ from lanes.commit_message import TASK_TRAILER
 from lanes.git.location import current_folder, locate
 from lanes.git.remotes import origin_urls
 from lanes.git.repository import Repository
+from lanes.secrets import Secrets, find_secrets
 from lanes.workspaces.setup import SetupSpec, find_copies, version_of
 
 NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
@@ -119,15 +120,28 @@ class PreparedRun:
 
     @cached_property
     def setup_spec(self) -> SetupSpec:
-        settings = self.settings
-        setup = Command.shell(settings.setup, timeout=settings.setup_timeout) if settings.setup else None
-        copies = find_copies(self.repository, settings.copy_files)
-        version = version_of(copies, self.repository.root)
-        return SetupSpec(setup, settings.setup_inputs, copies, version, settings.keep)
+        return setup_spec_of(self.settings, self.repository)
+
+    @cached_property
+    def secrets(self) -> Secrets:
+        return find_secrets(self.repository, self.env, self.setup_spec.copies, self.base)
 
     @cached_property
     def lanes_dir(self) -> Path:
         return lanes_dir_of(self.settings, self.repository.root)
+
+
+def setup_spec_of(settings: Settings, repository: Repository) -> SetupSpec:
+    setup = Command.shell(settings.setup, timeout=settings.setup_timeout) if settings.setup else None
+    copies = find_copies(repository, settings.copy_files)
+    return SetupSpec(setup, settings.setup_inputs, copies, version_of(copies, repository.root), settings.keep)
+
+
+def setup_and_secrets(repository: Repository, state: BatchState) -> tuple[SetupSpec, Secrets]:
+    """Return what a run of this batch would have, without reading its plan. Raises `Refusal`."""
+    flags = json.loads(state.run.flags) if state.run else {}
+    spec = setup_spec_of(read_settings(repository.root, [flags], os.environ), repository)
+    return spec, find_secrets(repository, os.environ, spec.copies, state.base_head)
 
 
 def strictness_of(settings: Settings) -> dict[str, Any]:

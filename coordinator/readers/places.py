@@ -13,7 +13,6 @@ _PLACE = r"(?<!\$)\{(?P<place>path|dir|name|stem)\}"
 _PLACES = re.compile(_PLACE)
 _SHELL_PARTS = re.compile(rf"""(?P<around>["']?){_PLACE}(?P=around)|\\[^{{]|<<|(?<!\S)#|["'`\n]""")
 _SHELLS = re.compile(r"(?:.*/)?(?:ba|da|k|z)?sh")
-_UNSPELLABLE = re.compile(r"[*?\\\x00-\x1f\x7f-\x9f]|^\s|\s$")
 _MAX_ID = 110  # Leaves room for what makes it unique.
 
 
@@ -30,10 +29,6 @@ class Places:
     def in_id(self, text: str) -> str:
         name = re.sub(r"\.{2,}", ".", self._filled(text, id_part)).lstrip("._-")[:_MAX_ID]
         return re.sub(r"(?i)\.(?=lock$)", "-", name.rstrip(".-")) or "file"
-
-    def in_scope(self, text: str) -> str:
-        """An entry has no escapes, so `?` stands for a character that it cannot spell."""
-        return self._filled(text, lambda value: _UNSPELLABLE.sub("?", value))
 
     def in_argv(self, argv: list[str]) -> list[str]:
         is_shell = [bool(_SHELLS.fullmatch(each)) for each in argv]

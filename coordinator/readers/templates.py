@@ -1,7 +1,7 @@
 """Templates: from one task with `for_each` to a task for each file."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import PurePosixPath
 from typing import Any, TypeAlias
 
@@ -32,7 +32,7 @@ def task_ids(written: str, paths: Sequence[str], taken: set[str]) -> tuple[str, 
     return tuple(ids)
 
 
-def filled(template: Data, path: str, _paths: Collection[str] = ()) -> Data:
+def filled(template: Data, path: str) -> Data:
     """The keys of `template` for the file `path`. Raises `Fault`."""
     places, in_entry = Places(path), Places("/".join(map(escaped, path.split("/")))).in_text
 

@@ -118,7 +118,7 @@ def _for_each_file(table: TaskTable, template: Template, where: str, faults: Fau
     written, tables = table.model_dump(exclude_unset=True, exclude={"for_each", "matching"}), []
     for name, path in zip(template.task_ids, template.paths, strict=True):
         with faults.at(here := f"{where}: for {shown(path)}"):
-            data = filled(written, path, template.paths) | {"id": name}
+            data = filled(written, path) | {"id": name}
             tables.append(validate(TaskTable, data, faults, here))
     return list(filter(None, tables))
 

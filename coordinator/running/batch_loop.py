@@ -218,7 +218,11 @@ class BatchLoop:
 
     async def _conclusion(self) -> RunEnded:
         await self.journal.flush()
-        return await conclusion(self.journal, self._states(), self.selector, self.check_runner)
+        changed = await self.tasks.guard.branch.changed_paths(self.selector.head)
+        setup = self.tasks.context.setup_spec
+        return await conclusion(
+            self.journal, self._states(), self.selector, self.check_runner, setup, changed
+        )
 
     def _spent_budget(self) -> str | None:
         max_children, max_cost = self.settings.max_children, self.settings.max_cost

@@ -1,6 +1,6 @@
 """How a run ends when no child can start: the final sweep, and what is left for a person."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from coordinator.batch.events import (
     RunEnded,
@@ -17,21 +17,28 @@ from integration_guard.check_selection import CheckSelector
 from integration_guard.sweep import Breakage, sweep
 from kernel.digest import digest
 from lanes.text import listed
+from lanes.workspaces.setup import SetupSpec
 
 
 async def conclusion(
-    journal: JournalWriter, states: Mapping[str, ChildState], selector: CheckSelector, runner: CheckRunner
+    journal: JournalWriter,
+    states: Mapping[str, ChildState],
+    selector: CheckSelector,
+    runner: CheckRunner,
+    setup: SetupSpec,
+    changed: Collection[str],
 ) -> RunEnded:
+    """Run the final sweep if it is due, and return how the run ends. `changed` are the batch's paths."""
     state, slug = journal.state, journal.layout.slug
     if held := [each for each in state.held if states[each] is ChildState.PENDING]:
         detail = f"The plan's file has changed, so these did not start with their old text: {listed(held)}"
         action = f"Read it with `laneway plan {slug}`, then run `{run_command(slug)} --yes`."
         return RunEnded(State.NEEDS_HUMAN, Reason.PLAN_CHANGED, detail, action)
     checks = selector.all_checks()
-    passed = SweepPassed(selector.head, digest(checks))
+    passed = SweepPassed(selector.head, digest((checks, setup.hash)))
     if state.line and (state.swept != passed or runner.failing(selector.head)):
         journal.append(SweepStarted(selector.head, len(checks)))
-        if breakage := await sweep(runner, selector):
+        if breakage := await sweep(runner, selector, changed):
             return _broken(journal, selector, breakage)
         journal.append(passed)
     if all(each in DONE for each in states.values()):

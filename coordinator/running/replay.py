@@ -24,7 +24,6 @@ from integration_guard.lineage import trace
 from integration_guard.old_commits import commit_named, delivery_of, has_change, is_picked, pick, title_of
 from kernel import events
 from kernel.audit import Delivery
-from kernel.digest import digest
 from kernel.failure import Failure
 from kernel.record import TaskRecord
 from lanes.events import Step
@@ -158,10 +157,7 @@ class Replay:
         return None
 
     async def _old_delivery(self, record: TaskRecord, head: str) -> Delivery | events.Event:
-        state = self.tasks.journal.state
-        checks = (check for task in state.plan.tasks for check in task.intent.descriptors)
-        suspended = [digest(check) for check in checks if str(check) in state.suspended]
-        return await run_sync(delivery_of, self.tasks.guard.branch, record, head, suspended)
+        return await run_sync(delivery_of, self.tasks.guard.branch, record, head)
 
     async def _integrate(self, store: Recorder, delivery: Delivery, old: OldCommit) -> None:
         outcome = await self.tasks.guard.integrate(delivery)

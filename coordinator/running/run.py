@@ -115,13 +115,18 @@ async def _run_prepared(
 ) -> Report:
     """`prepared` has passed its preflight and is authorized."""
     layout, settings = prepared.layout, prepared.settings
-    setup_spec = await run_sync(lambda: prepared.setup_spec)
+    setup_spec, secrets = await run_sync(lambda: (prepared.setup_spec, prepared.secrets))
     with stop_signals(stop_on_signals) as signals, await run_sync(_lock_and_migrate, layout):
         await run_sync(_log_start, prepared)
         async with (
             open_journal(layout) as journal,
             open_context(
-                layout.location, prepared.env, layout.key, setup_spec, sandbox=settings.sandbox
+                layout.location,
+                prepared.env,
+                layout.key,
+                setup_spec,
+                sandbox=settings.sandbox,
+                secrets=secrets,
             ) as context,
         ):
             journal.listeners += [on_event] if on_event else []

@@ -4,15 +4,14 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from coordinator.batch.events import Event, LaneReleased
+from coordinator.batch.events import LaneReleased
 from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import slugs_in
 from coordinator.batch.runner_lock import has_runner
-from coordinator.batch.state import BatchState, Child
+from coordinator.batch.state import Child
 from coordinator.batch.tasks import read_record
-from integration_guard.events import ChildLanded
-from kernel.eventlog import FORMAT_VERSION, Entry, StoreCorrupt
+from kernel.eventlog import FORMAT_VERSION, StoreCorrupt
 from kernel.locks import file_lock
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
@@ -60,14 +59,7 @@ def is_taken(repository: Repository, path: Path, folder: Path) -> bool:
 
 
 def _take(repository: Repository, other: Layout, folder: Path) -> Path | None:
-    landed_at: dict[str, float] = {}
-
-    def on_event(entry: Entry[Event], _: BatchState) -> None:
-        if isinstance(entry.event, ChildLanded):
-            landed_at[entry.event.task_id] = entry.at
-
     with closing(Journal(other)) as journal:
-        journal.listeners.append(on_event)
         journal.catch_up()
         state = journal.state
         if state.format_version != FORMAT_VERSION or (state.run and state.run.external_steward):
@@ -79,9 +71,7 @@ def _take(repository: Repository, other: Layout, folder: Path) -> Path | None:
                 if not (child and child.lane and (files := spare_files(other, child))):
                     continue
                 lane = Path(child.lane)
-                if lane.parent.parent != folder.parent or why_kept(
-                    repository, lane, files, landed_at.get(task_id, 0)
-                ):
+                if lane.parent.parent != folder.parent or why_kept(repository, lane, files):
                     continue
                 if worktree := find_filled(repository, lane):
                     vacate(worktree)

@@ -15,7 +15,6 @@ from coordinator.batch.state import Child
 from coordinator.batch.task_lock import lock_task
 from coordinator.plan import Task
 from coordinator.preparation.hosts import executor_keys, task_hosts
-from coordinator.running.checkers import Checkers
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.lane_allocation import LaneAllocator
 from coordinator.settings import Settings
@@ -33,10 +32,11 @@ from lanes.attempts import Attempts
 from lanes.events import Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.lane import Lane, Recorder
-from lanes.objections import rules_have_changed, unapproved_risk
+from lanes.objections import describe_left_out, rules_have_changed, unapproved_risk
 from lanes.pause import SlotReleased
 from lanes.roster import Roster
 from lanes.text import listed, one_line
+from lanes.verdict import Checkers
 from lanes.workspaces.context import Context
 
 # What an agent can do to its own lane. Any other error of the system would hit the next child too.
@@ -139,6 +139,8 @@ class TaskRunner:
                 raise SlotReleased
             if store.record.is_unrevised and not store.record.as_is:
                 self.journal.append(Warned(_unrevised(store.record)))
+            if left_out := describe_left_out(store.record):
+                self.journal.append(Warned(f"{child.task.id}: {left_out}"))
             delivery = Delivery.of(store.record, self._policy)
             self.enter(store.record, Step.GUARD)
             if not is_alone:
@@ -170,21 +172,23 @@ class TaskRunner:
         cause = Cause.SETUP_FAILED
         hosts = task_hosts(self.settings, child.task, self.context.env, self.roster, self.journal.append)
         self.enter(store.record, Step.PROVISION)
-        head = await self.guard.head()
+        head, batch_id = await self.guard.head(), self.journal.state.batch_id
         async with self.context.port_ranges.reserve() as reservation:
             try:
                 place = await self.allocator.place_of(child, has_files=store.record.snapshot is not None)
-                lane = await Lane.open(self.context, reservation, place, store, self._policy, head)
+                lane = await Lane.open(self.context, reservation, place, store, self._policy, batch_id, head)
                 cause, folder = Cause.HOST_FAILED, self.journal.layout.task_folder(child.task.id)
-                scratch, checkers = scratch_folder(self.allocator.folder), self.checkers
-                cold = checkers.cold or checkers.clean
-                await Attempts(lane, hosts, folder, scratch, checkers.remote, cold, checkers.warm).run()
+                scratch = scratch_folder(self.allocator.folder)
+                await Attempts(lane, hosts, folder, scratch, self.checkers, self._other_checks).run()
             except (GitError, OSError) as error:
                 self.context.repository.require_in_place()
                 if isinstance(error, OSError) and error.errno not in _LANE_ERRORS:
                     raise
                 await trio.lowlevel.checkpoint()  # A signal that stops the batch may have ended git too.
                 await store.apply(events.Parked(Failure(cause, f"Its lane cannot be used: {error}")))
+
+    def _other_checks(self, record: TaskRecord) -> tuple[Descriptor, ...]:
+        return self.selector.checks_on(record.files.base, record.intent, record.files.paths)
 
     def _is_out_of_turn(self, child: Child) -> bool:
         """Whether a rebuild has taken from the branch what its delivery may need."""

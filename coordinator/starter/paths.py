@@ -9,16 +9,10 @@ from pathlib import Path, PurePosixPath
 
 from coordinator.preparation.file_kinds import CHANGELOG, CI, FOR_AGENTS, HOOKS, SECRETS
 from kernel.scope import Entry, InvalidScope, Scope
+from lanes.suite import TEST_DATA, TESTS
 
 # Hidden names at the root configure tools. The folders hold CI scripts, or other people's code.
 _NOT_ORDINARY = re.compile(r"\.(?!gitignore$)|(ci|vendor|third[-_]party|node_modules)/", re.IGNORECASE)
-
-_TESTS = (
-    *("tests/", "test/", "spec/", "**/tests/", "**/test/", "**/__tests__/"),
-    *("**/*_test.go", "**/test_*.py", "**/*_test.py"),
-    *(f"**/*.{kind}.{language}" for kind in ("test", "spec") for language in ("js*", "ts*", "?js", "?ts")),
-)
-_FOR_TESTS = ("**/testdata/", "**/conftest.py", "**/__snapshots__/", "**/__mocks__/")
 
 
 @dataclass(frozen=True)
@@ -46,12 +40,12 @@ def choose_paths(root: Path, tracked: Collection[str]) -> PathSettings:
 def find_tests(tracked: Collection[str]) -> list[str]:
     """Scope entries for the tests and their data, or none if there are no tests."""
     rest, found = [path for path in tracked if not _NOT_ORDINARY.match(path)], []
-    for entry in map(Entry.parse, (*_TESTS, *_FOR_TESTS)):
+    for entry in map(Entry.parse, (*TESTS, *TEST_DATA)):
         word = max(re.split(r"[*?/]+", entry.text), key=len)  # Much quicker to look for than the pattern.
         if covered := {path for path in rest if word in path and entry.covers(path)}:
             found.append(entry.text)
             rest = [path for path in rest if path not in covered]
-    return found if found and found[0] in _TESTS else []
+    return found if found and found[0] in TESTS else []
 
 
 def _entries(folder: str, paths: list[str], held: set[str]) -> Iterator[str]:

@@ -8,12 +8,12 @@ from coordinator.batch import events
 from coordinator.batch.events import Event
 from coordinator.batch.state import BatchState
 from coordinator.views.wording import count, dollars, duration
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded
+from integration_guard.events import CandidateBuilt, ChildLanded
 from kernel.eventlog import Entry
 from kernel.failure import Cause, Failure
 from kernel.usage import Usage
 from lanes.events import AttemptFailed, CheckEnded, FindingsChanged, Spent, Step, StepEntered
-from lanes.text import listed, one_line
+from lanes.text import one_line
 
 # These may come long after a runner was killed, so they are no sign that it still ran.
 _FROM_OTHERS = (
@@ -73,28 +73,6 @@ def describe_rejection(failure: Failure) -> str:
     return " ".join(f"{one_line(line, 300).removesuffix('.')}." for line in lines)
 
 
-def describe_modification(command: str, files: Collection[str]) -> str:
-    return (
-        f"The check `{one_line(command, 300)}` changed {listed(sorted(files), 5)}."
-        " What a check changes is undone, so a fault that it fixes would land. Make it only check."
-    )
-
-
-def describe_flake(event: CheckEnded) -> str:
-    if event.may_be_stale_cache:
-        return (
-            f"flaky check, or one with a stale cache, passed only without the `keep` caches: {event.command}"
-        )
-    return f"flaky check passed only the second time: {event.command}"
-
-
-def describe_suspension(event: CheckSuspended) -> str:
-    return (
-        f"The check `{one_line(event.command, 300)}` of an earlier task already failed on"
-        f" {event.commit[:12]}. The guard goes on without it, and the final sweep runs it again."
-    )
-
-
 def describe_base_check(event: events.BaseCheckStarted) -> str:
     setup = f"setup (`{one_line(event.setup, 60)}`) and " if event.setup else ""
     return f"{setup}{count(event.checks, 'guard check')} on {event.commit[:12]}"
@@ -106,10 +84,6 @@ class History:
     def __init__(self) -> None:
         self.state = BatchState()
         self.timelines: dict[str, TaskTimeline] = defaultdict(TaskTimeline)
-        self._warnings: list[events.Warned] = []
-        self._flaky: list[CheckEnded] = []
-        self._modified: dict[str, set[str]] = defaultdict(set)
-        self.suspended: dict[str, CheckSuspended] = {}
         self.base_check: events.BaseCheckStarted | None = None
         """The one that is running."""
         self.base_checks_passed = 0
@@ -138,17 +112,12 @@ class History:
                 self._close(*(self._open.keys() - state.children.keys()))
             case events.BaseCheckStarted():
                 self.base_check, self.base_checks_passed = event, 0
-            case CheckSuspended(command):
-                self.suspended.setdefault(command, event)
-            case events.SweepPassed():
-                self.suspended.clear()
             case events.SweepStarted():
                 self.sweeps.append(Span(Step.GUARD, 0, self.seconds))
             case events.RunStarted():
                 self._close(*self._open)
                 self._clock_at, self.began_at = entry.at, self.began_at or entry.at
                 self.run_starts.append(self.seconds)
-                self._warnings = [each for each in self._warnings if not each.is_repeated]
             case events.RunEnded():
                 self._close(*self._open)
                 self._clock_at = None
@@ -168,8 +137,6 @@ class History:
                 self._close(task_id, failed=not is_taken)
             case ChildLanded(task_id) | events.ChildFound(task_id) | events.ChildSkipped(task_id):
                 self._close(task_id)
-            case events.Warned() if event not in self._warnings:
-                self._warnings.append(event)
 
     def advance(self, now: float) -> None:
         """Bring the clock up to `now`, if a run is in progress."""
@@ -203,12 +170,7 @@ class History:
         return ", ".join(filter(None, (duration(sum(map(self.length, spans))), dollars(cost))))
 
     def warnings(self) -> list[str]:
-        return [
-            *(describe_modification(command, files) for command, files in self._modified.items()),
-            *map(describe_suspension, self.suspended.values()),
-            *(each.text for each in self._warnings),
-            *dict.fromkeys(f"A {describe_flake(each)}" for each in self._flaky),
-        ]
+        return self.state.warning_texts
 
     def length(self, span: Span) -> float:
         return (self.seconds if span.end is None else span.end) - span.start
@@ -247,12 +209,8 @@ class History:
                 rejections[-1].repairs.append(span)
 
     def _note_check(self, event: CheckEnded) -> None:
-        if event.flaky:
-            self._flaky.append(event)
         if self.base_check and event.passed:
             self.base_checks_passed += 1
-        if event.modified:
-            self._modified[event.command].update(event.modified)
         if event.task_id:
             self.timelines[event.task_id].checks.append(event)
             intent = self.state.children[event.task_id].task.intent

@@ -14,7 +14,7 @@ from trio.to_thread import run_sync
 
 from integration_guard.cluster import kept_folder
 from integration_guard.cluster.bundle import Bundle
-from integration_guard.pool import Pool, open_kept_pool, open_pool
+from integration_guard.pool import Pool, Slots, open_kept_pool, open_pool
 from kernel.intent import Descriptor
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree
@@ -23,7 +23,7 @@ from lanes.processes.sandbox import why_no_sandbox
 from lanes.verdict import Verdict
 from lanes.workspaces.context import open_context
 
-_MAX_CHECKOUTS = 512  # Ray decides how many checks run at once. There are ports for no more than these.
+_MAX_CHECKS = 256  # Ray decides how many run at once. Two pools have ports for no more than these.
 
 
 class NodeUnusable(Exception):
@@ -91,12 +91,9 @@ async def open_node_state(bundle: Bundle, env: Mapping[str, str]) -> AsyncIterat
             await run_sync(bundle.unpack, mirror.location.root)
             opening = open_context(mirror.location, env, key, bundle.setup_spec, sandbox=bundle.sandbox)
             context = await opened.enter_async_context(opening)
-            size = _MAX_CHECKOUTS // 2 if bundle.setup_spec.keep else _MAX_CHECKOUTS
-            pool = cold = await opened.enter_async_context(
-                open_pool(context, folder / "cold", size, is_cold=True)
-            )
-            if bundle.setup_spec.keep:
-                pool = await opened.enter_async_context(open_kept_pool(context, folder / "checkouts", size))
+            slots, open_warm = Slots(_MAX_CHECKS), open_kept_pool if bundle.setup_spec.keep else open_pool
+            cold = await opened.enter_async_context(open_pool(context, folder / "cold", slots, is_cold=True))
+            pool = await opened.enter_async_context(open_warm(context, folder / "checkouts", slots))
         except (GitError, OSError) as error:
             raise NodeUnusable(str(error)) from error
         node = NodeState(mirror, pool, cold, folder / "logs")

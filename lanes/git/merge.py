@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -15,6 +15,7 @@ from lanes.git.files import files_in, folders_of
 from lanes.git.objects import Objects, PathClash, diff, edit, find_file, folder_id, is_regular
 from lanes.git.program import Git, nul_joined
 from lanes.git.repository import AGENT_EMAIL, LANEWAY_NAME, Repository
+from lanes.git.union import join
 
 _BRANCH_LABEL = b"batch branch"
 _TASK_LABEL = b"this task"
@@ -29,7 +30,7 @@ _SETTINGS = (
 )
 
 UnionPaths = Callable[[str], bool]
-"""Selects the paths in which the lines of both sides are kept, as with the attribute `merge=union`."""
+"""Selects the paths in which lines that the lane only added are kept, beside whatever the other side did."""
 
 
 def no_union(path: str) -> bool:
@@ -56,28 +57,19 @@ def merge_onto(
     if applied := _apply(objects, files, base, landed):
         return MergedTree(applied, files.changes)
     with tempfile.TemporaryDirectory(prefix="laneway-merge-") as scratch:
-        tree, conflicts = _merge(repository, files, base, landed, union, Path(scratch))
-    for change in files.changes:
-        if union(change.path) and change.path not in conflicts:
-            tree = _without_removed_lines(objects, tree, change, find_file(objects, landed, change.path))
-    return MergedTree(tree, diff(objects, landed, tree), conflicts)
+        tree, conflicts = _merge(repository, files, base, landed, Path(scratch))
+        joined = {
+            change.path: entry
+            for change in files.changes
+            if change.path in conflicts and union(change.path)
+            if (entry := join(repository, change, find_file(objects, landed, change.path), Path(scratch)))
+        }
+    tree = edit(objects, tree, joined)
+    return MergedTree(tree, diff(objects, landed, tree), tuple(p for p in conflicts if p not in joined))
 
 
 def has_conflict_markers(data: bytes) -> bool:
     return _MARKER.search(data) is not None
-
-
-def _without_removed_lines(objects: Objects, tree: str, change: Change, landed: TreeEntry | None) -> str:
-    """git's union also keeps a line that one side removed, if the other added lines next to it."""
-    merged = find_file(objects, tree, change.path)
-    files = [each for each in (change.old, change.new, landed, merged) if each and is_regular(each)]
-    if len(files) < 4:
-        return tree
-    old, own, theirs, lines = (objects.read_blob(each.id).splitlines(keepends=True) for each in files)
-    before, *sides = (Counter(line.rstrip(b"\r\n") for line in each) for each in (old, own, theirs))
-    removed = {line for line, count in before.items() if {side[line] for side in sides} == {0, count}}
-    data = b"".join(line for line in lines if line.rstrip(b"\r\n") not in removed)
-    return edit(objects, tree, {change.path: TreeEntry(files[-1].mode, objects.write_blob(data))})
 
 
 def _apply(objects: Objects, files: Snapshot, base: str, landed: str) -> str | None:
@@ -102,9 +94,9 @@ def _has_folder(objects: Objects, folder: str, tree: str) -> bool:
 
 
 def _merge(
-    repository: Repository, files: Snapshot, base: str, landed: str, union: UnionPaths, scratch: Path
+    repository: Repository, files: Snapshot, base: str, landed: str, scratch: Path
 ) -> tuple[str, tuple[str, ...]]:
-    """The merged tree and its conflicts. What landed is the first side, so it comes first in a union."""
+    """Return the merged tree and its conflicts. What landed is the first side."""
     objects, paths = repository.objects, set(files.paths)
     if any(change.old and not find_file(objects, landed, change.path) for change in files.changes):
         paths |= {change.path for change in diff(objects, base, landed) if not change.old}  # New names.
@@ -114,10 +106,6 @@ def _merge(
         git = git.setting("merge.lfs.driver=false")
     git.cwd.mkdir()
     _write_rules(objects, landed, paths, git.cwd)
-    if unions := b"".join(b'"/%s" merge=union\n' % _pattern(path) for path in paths if union(path)):
-        # The repository's own attributes overrule this file, so an LFS pointer is never a union.
-        (scratch / "attributes").write_bytes(repository.user_attributes + unions)
-        git = git.setting(f"core.attributesFile={scratch / 'attributes'}")
     # Commits of their own give the two sides this very base, whatever the history is.
     root = _commit(objects, base)
     first, second = _commit(objects, landed, root), _commit(objects, files.tree, root)
@@ -186,12 +174,6 @@ def _write_rules(objects: Objects, tree: str, paths: set[str], work_tree: Path) 
         if (entry := find_file(objects, tree, name)) and is_regular(entry):
             (work_tree / name).parent.mkdir(parents=True, exist_ok=True)
             (work_tree / name).write_bytes(objects.read_blob(entry.id))
-
-
-def _pattern(path: str) -> bytes:
-    """What matches only `path`, between the quotes of a line of attributes."""
-    literal = re.sub(rb"[\\*?[]", rb"\\\g<0>", os.fsencode(path))
-    return re.sub(rb'[\\"\x00-\x1f]', lambda found: b"\\%03o" % ord(found[0]), literal)
 
 
 def _commit(objects: Objects, tree: str, parent: str | None = None) -> str:

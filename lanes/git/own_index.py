@@ -5,20 +5,33 @@ Whatever an agent does to the real one, or to HEAD, therefore changes nothing ab
 
 import errno
 import os
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from subprocess import CompletedProcess
 
 from lanes.git.errors import GitError, unread_paths
 from lanes.git.files import MAX_DEPTH, TOOL_CACHES, folders_of, is_too_deep, is_verbatim, make_accessible
 from lanes.git.location import is_linked_worktree
-from lanes.git.objects import FILE, PlumbingObjects, differing_parts, find_file
+from lanes.git.objects import EXECUTABLE, FILE, PlumbingObjects, diff, differing_parts, find_file
 from lanes.git.program import Git, nul_joined
 from lanes.git.repair import WHOLE
 from lanes.git.repository import Repository
 
 LARGE_INDEX_BYTES = 16_000
 """Some 200 files. With fewer, reading all is as quick as finding out what to read."""
+
+
+@dataclass(frozen=True)
+class Choices:
+    """What is known of a worktree's files beyond what they and the ignore rules show."""
+
+    added: Collection[str] = ()
+    """These are wanted although they are ignored, or are to be left out."""
+    untracked: Collection[str] = ()
+    """These are still there, and are to be tracked no more."""
+    modes: Mapping[str, int] = field(default_factory=dict)
 
 
 class OwnIndex:
@@ -33,19 +46,29 @@ class OwnIndex:
         self._trees = repository.index_trees
         self._ignored = os.fsencode("\n".join([*TOOL_CACHES, ""])) + repository.ignored_patterns
 
-    def check_out(self, commit: str, *, is_clean: bool) -> bool:
-        """Read `commit` into the index, and make the tracked files its own. True if all were known to be."""
+    def check_out(self, commit: str, *, is_untouched: bool) -> None:
+        """Read `commit` into the index, and make the tracked files its own."""
         objects = self._repository.objects
         old, new = self._trees.tree_in(self.file), objects.tree_of(commit)
-        # To look for touched files and then read a part is no quicker than to read all.
-        if not (old and self._is_worth_partial_read() and (is_clean or (old == new and not self.touched()))):
-            self.on_files("read-tree", "--reset", "-u", commit)
-        elif old != new:
+        if old == new and is_untouched:
+            return
+        if self.file.exists() and self._has_other_attributes(old, new):
+            # Attributes decide how a file is written, and git writes only the files that differ.
+            self.on_files("read-tree", "--reset", "-u", objects.write_empty_tree())
+            is_untouched = False
+        if old and is_untouched and self._is_worth_partial_read():
             self.on_files("read-tree", "--reset", "-u", *differing_parts(objects, old, new))
         else:
-            return True
+            self.on_files("read-tree", "--reset", "-u", commit)
         self._trees.remember(self.file, new)
-        return False
+
+    def _has_other_attributes(self, old: str | None, new: str) -> bool:
+        """Return whether the tree `new` has other attributes than the index, whose tree may be `old`."""
+        if old:
+            paths = [change.path for change in diff(self._repository.objects, old, new)]
+        else:
+            paths = self.git.fields(*WHOLE, "diff-index", "--cached", "-z", "--name-only", new, "--")
+        return any(path.rpartition("/")[2] == ".gitattributes" for path in paths)
 
     def reset(self, commit: str) -> None:
         """Read `commit` into the index, and leave the files as they are."""
@@ -54,10 +77,13 @@ class OwnIndex:
             self.git.run(*WHOLE, "read-tree", "--reset", commit)
             self._trees.remember(self.file, tree)
 
-    def take_files(self, base: str, leave_out: Collection[str], gitlinks: Collection[str]) -> str:
+    def take_files(
+        self, base: str, leave_out: Collection[str], gitlinks: Collection[str], choices: Choices
+    ) -> str:
         """Add the files after `reset(base)`, and return the tree. `gitlinks` are in the index already."""
         objects = self._repository.objects
         tree = objects.tree_of(base)
+        self._follow_renames_of_case()
         paths = self._differing(leave_out)
         while self._uncover_files(paths, leave_out, gitlinks):
             paths = self._differing(leave_out)
@@ -68,8 +94,13 @@ class OwnIndex:
         # A file that was committed with other line ends than its attributes ask for looks changed.
         changed = [p for p in changed if not is_verbatim(self._root / p, find_file(objects, tree, p))]
         # In this order, a new file can stand where an old one, or its folder, was.
-        self.update(gone, "--force-remove")
-        self.update([*changed, *new], "--add", "--remove", "--replace")
+        self.update({*gone, *choices.untracked}, "--force-remove")
+        added = {*changed, *new, *filter(self._is_file, choices.added)}.difference(choices.untracked)
+        self.update(added, "--add", "--remove", "--replace")
+        if not self._has_modes:
+            for path, mode in choices.modes.items():
+                sign = "+" if mode == EXECUTABLE else "-"
+                self.update([path] if self._is_file(path) else [], "--add", f"--chmod={sign}x")
         tree = self._trees.tree_in(self.file) or self.git.text(*WHOLE, "write-tree")
         self._trees.remember(self.file, tree)
         return tree
@@ -93,13 +124,51 @@ class OwnIndex:
         return os.fsdecode(self._run_on_files(*args, stdin=stdin).stdout).split("\0")[:-1]
 
     def _run_on_files(self, *args: str, stdin: bytes = b"") -> CompletedProcess[bytes]:
-        # The repository's setting describes the user's file system. Believed here, it could lose a file.
-        case = ("-c", f"core.ignoreCase={os.path.lexists(self._root / '.GIT')}")
-        done = self.git.run(*WHOLE, *case, *args, stdin=stdin, ok=(0, 128))
+        # The repository's settings describe the user's file system. Believed here, they could lose a change.
+        disk = ("-c", f"core.ignoreCase={self._ignores_case}", "-c", f"core.fileMode={self._has_modes}")
+        done = self.git.run(*WHOLE, *disk, *args, stdin=stdin, ok=(0, 128))
         if done.returncode or unread_paths(done.stderr, errno.EACCES):
             make_accessible(self._root)
-            done = self.git.run(*WHOLE, *case, *args, stdin=stdin)
+            done = self.git.run(*WHOLE, *disk, *args, stdin=stdin)
         return done
+
+    @property
+    def _ignores_case(self) -> bool:
+        return os.path.lexists(self._root / ".GIT")
+
+    @property
+    def _has_modes(self) -> bool:
+        """A file system that stores no modes shows every file as executable."""
+        link = self._root / ".git"
+        return not (link.is_file() and os.access(link, os.X_OK))
+
+    def _is_file(self, path: str) -> bool:
+        """Return whether `path` is a file or a link, and is not reached through a link."""
+        file = self._root / path
+        is_there = file.is_symlink() or file.is_file()
+        return is_there and file.parent.resolve() == (self._root.resolve() / path).parent
+
+    def _follow_renames_of_case(self) -> None:
+        """Give each tracked file the name that it has on disk. Where case is ignored, git sees no change."""
+        if not self._ignores_case:
+            return
+        spelled = self.on_files(
+            "-c", "core.ignoreCase=false", "ls-files", "-z", "--others", *self.ignore_rules()
+        )
+        files = self.on_files("ls-files", "-z") if spelled else []
+        tracked, folders = (
+            {path.casefold(): path for path in files},
+            {f for p in files for f in folders_of(p)},
+        )
+        # Two tracked folders whose names differ only in case are one folder here, which nobody has renamed.
+        spellings = Counter(map(str.casefold, folders))
+        renames = {
+            tracked[path.casefold()]: path
+            for path in spelled
+            if path.casefold() in tracked and all(spellings[f.casefold()] == 1 for f in folders_of(path))
+        }
+        self.update(renames.keys(), "--force-remove")
+        self.update(renames.values(), "--add")
 
     def _is_worth_partial_read(self) -> bool:
         # Through git's plumbing, finding the parts would cost a process for each folder.

@@ -2,14 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Collection, Iterable, Sequence
+import stat
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import final
 
 from kernel.locks import file_lock
 from lanes.git.errors import GitError
-from lanes.git.files import beneath, delete_tree
+from lanes.git.files import beneath, delete_tree, is_tool_cache
 from lanes.git.location import (
     Location,
     git_dir_of,
@@ -19,10 +20,14 @@ from lanes.git.location import (
     registered_path,
     registry_of,
 )
-from lanes.git.own_index import OwnIndex
+from lanes.git.objects import EXECUTABLE, FILE
+from lanes.git.own_index import Choices, OwnIndex
+from lanes.git.program import nul_joined
 from lanes.git.repair import WHOLE, leave_sparse_checkout, repair_worktree
 from lanes.git.repository import Repository
 from lanes.git.submodules import Submodules
+
+_MOST_PATHS = 200
 
 
 @final
@@ -85,20 +90,18 @@ class Worktree:
         self.repair()
         self._index.on_files("read-tree", "--reset", "-u", "HEAD")
 
-    def point_at(self, commit: str, branch: str | None = None, *, is_clean: bool = False) -> bool:
+    def point_at(self, commit: str, branch: str | None = None, *, is_untouched: bool = False) -> None:
         """Make the tracked files those of `commit`, and HEAD too: through `branch`, or else detached.
 
-        `is_clean` promises that no tracked file has been touched since the last call.
-        Returns True if it is known that no file had to be written.
+        With `is_untouched`, only the files in which `commit` differs from the last one are written.
         """
         self.repair()
-        was_there = self._index.check_out(commit, is_clean=is_clean)
+        self._index.check_out(commit, is_untouched=is_untouched)
         self.set_head(commit, branch)
         if has_lfs_files_to_fill(self.repository):
             self._index.git.run("lfs", "checkout")  # It goes by HEAD, and downloads nothing.
             self.set_head(commit, branch)
         self.submodules.fill()
-        return was_there
 
     def set_head(self, commit: str, branch: str | None) -> None:
         """Set HEAD and the real index to `commit`, whose files are here already."""
@@ -114,16 +117,70 @@ class Worktree:
         if tree := self.repository.index_trees.tree_in(self._index.file):
             self.repository.index_trees.remember(index, tree)
 
-    def snapshot(self, base: str, leave_out: Collection[str] = (), *, repair: bool = True) -> str:
-        """A tree of the files that are here, less ignored files, tool caches and new files in `leave_out`.
+    def snapshot(
+        self,
+        base: str,
+        leave_out: Collection[str] = (),
+        *,
+        repair: bool = True,
+        choose: Callable[[list[str]], Collection[str]] | None = None,
+    ) -> str:
+        """Return a tree of the files that are here, less ignored files, tool caches and `leave_out`.
 
+        What was staged counts too: an ignored file, a mode, or that an ignored file is tracked no more.
+        `choose` gets the new files that are staged, and returns those to take whatever would leave them out.
         Without `repair`, a merge or the like that is under way here is left alone.
         """
         if repair:
             self.repair()
+        staged = self._staged_modes(base)
+        if repair and staged:
+            self._apply_staged_modes(staged)
+        added = [path for path, (old, _) in staged.items() if not old]
+        plain = [path for path in added if path not in leave_out and not is_tool_cache(path)]
+        removed = [path for path, (_, new) in staged.items() if not new and (self.path / path).is_file()]
+        modes = {path: new for path, (old, new) in staged.items() if {old or FILE, new} == {FILE, EXECUTABLE}}
+        wanted = choose(added) if choose else plain
+        choices = Choices(wanted, self.ignored_among(removed), modes)
         self._index.reset(base)
         gitlinks = self.submodules.snapshot(leave_out, repair=repair)
-        return self._index.take_files(base, leave_out, gitlinks)
+        return self._index.take_files(base, leave_out, gitlinks, choices)
+
+    def _staged_modes(self, tree: str) -> dict[str, tuple[int, int]]:
+        """Return the paths in which the real index differs from `tree`, with both modes. 0 is no file."""
+        index, objects = self.git_dir / "index", self.repository.objects
+        if not index.exists() or self.repository.index_trees.tree_in(index) == objects.tree_of(tree):
+            return {}
+        try:
+            fields = self._git.fields(*WHOLE, "diff-index", "-z", "--cached", "--no-renames", tree, "--")
+        except GitError:  # An agent may have spoiled the index.
+            return {}
+        rows = zip((each[1:].split() for each in fields[::2]), fields[1::2], strict=True)
+        return {path: (int(old, 8), int(new, 8)) for (old, new, *_, how), path in rows if how != "U"}
+
+    def _apply_staged_modes(self, staged: Mapping[str, tuple[int, int]]) -> None:
+        """Do to the files what `git add --chmod` has done to the real index alone since the last snapshot."""
+        modes = {path: new for path, (_, new) in staged.items() if new in (FILE, EXECUTABLE)}
+        files = {path: self.path / path for path in modes if (self.path / path).is_file()}
+        differing = [
+            path
+            for path, file in files.items()
+            if bool(file.lstat().st_mode & stat.S_IXUSR) != (modes[path] == EXECUTABLE)
+            and file.resolve() == self.path.resolve() / path
+        ]
+        lines = self._index.on_files("ls-files", "-zs") if differing else ()
+        before = {line.partition("\t")[2]: int(line.split()[0], 8) for line in lines}
+        for path in differing:
+            if modes[path] != before.get(path, FILE):
+                files[path].chmod(stat.S_IMODE(modes[path]))
+
+    def ignored_among(self, paths: Collection[str]) -> list[str]:
+        """Return those of `paths` that git's own rules ignore, tracked or not."""
+        if not paths:
+            return []
+        asked = nul_joined(f"./{path}" for path in paths)  # So that no name is taken for pathspec magic.
+        found = self._git.text("check-ignore", "-z", "--no-index", "--stdin", stdin=asked, ok=(0, 1, 128))
+        return [path.removeprefix("./") for path in found.split("\0")[:-1]]
 
     def modified_files(self) -> list[str]:
         """The tracked files that were changed or deleted since `point_at`."""
@@ -132,16 +189,25 @@ class Worktree:
             found += [f"{path}/{name}" for name in each.modified_files()]
         return found
 
-    @property
-    def index_bytes(self) -> int:
-        return self._index.file.stat().st_size
+    def touched(self) -> list[str]:
+        """Return the tracked files that may not be as `point_at` left them, by their times and sizes."""
+        found = self._index.touched()
+        for path, each in self.submodules.checked_out().items():
+            found += [f"{path}/{name}" for name in each.touched()]
+        return found
 
-    def tracked_files(self) -> list[bytes]:
-        return self._index.git.run(*WHOLE, "ls-files", "-z").stdout.split(b"\0")[:-1]
-
-    def is_touched(self) -> bool:
-        """Whether a tracked file may not be as `point_at` left it. Submodules' files are not looked at."""
-        return bool(self._index.touched())
+    def patch(self, paths: Sequence[str]) -> str:
+        """Return what has changed in these tracked files since `point_at`, for reading."""
+        command = (
+            "-c",
+            "core.quotePath=false",
+            "--literal-pathspecs",
+            "diff-files",
+            "-p",
+            "--no-color",
+            "--",
+        )
+        return self._index.git.run(*WHOLE, *command, *paths[:_MOST_PATHS]).stdout.decode(errors="replace")
 
     def modes_to_write(self, commit: str) -> dict[str, int]:
         """The paths that `point_at(commit)` would change, each with its new mode, or 0 if it would go."""
@@ -192,9 +258,15 @@ class Worktree:
         return worktrees_under(self.repository, self.path)
 
     def head(self) -> tuple[str | None, str]:
-        """The branch that is checked out, if any, and its commit."""
-        commit, name = self._git.text("rev-parse", "HEAD", "--symbolic-full-name", "HEAD").split("\n")
-        return (name.removeprefix("refs/heads/") if name != "HEAD" else None), commit
+        """Return the branch that is checked out, if any, and its commit."""
+        commit = self._git.text("rev-parse", "--verify", "HEAD")
+        name = self._git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
+        return name.removeprefix("refs/heads/") or None, commit
+
+    def is_at(self, branch: str, commit: str) -> bool:
+        """Return True if HEAD is plainly `branch` at `commit`. It starts no process."""
+        is_on_it = read_pointer(f"{self.git_dir}/HEAD") == f"ref: refs/heads/{branch}"
+        return is_on_it and self.repository.objects.read_ref(f"refs/heads/{branch}") == commit
 
     def status(self) -> list[str]:
         """The paths that `git status` shows a person here."""

@@ -4,7 +4,6 @@ import errno
 import itertools
 import logging
 import os
-import secrets
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -12,6 +11,7 @@ from contextlib import ExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from secrets import token_hex
 from typing import Protocol
 
 import trio
@@ -22,6 +22,7 @@ from lanes.processes.idleness import until_idle
 from lanes.processes.marks import Mark, batch_mark, end_marked
 from lanes.processes.process_limit import ProcessLimit, process_limit
 from lanes.processes.staying_awake import staying_awake
+from lanes.secrets import NO_SECRETS, Secrets
 from lanes.text import printable
 
 MAX_LOG_BYTES = 10_000_000
@@ -124,8 +125,12 @@ class Exit:
 
 
 class Supervisor:
-    def __init__(self, mark: Mark, tell_watchdog: Callable[[int], None], processes: ProcessLimit) -> None:
+    def __init__(
+        self, mark: Mark, tell_watchdog: Callable[[int], None], processes: ProcessLimit, secrets: Secrets
+    ) -> None:
+        """`secrets` are masked in all that jobs print, before anything reads or stores it."""
         self.mark = mark
+        self._secrets = secrets
         self._processes = processes
         self._tell_watchdog = tell_watchdog
         self._serials = itertools.count()
@@ -139,7 +144,8 @@ class Supervisor:
         mark = self.mark.below(str(next(self._serials)))
         _log.debug("job %s in %s, log %s: %s", mark.value, job.cwd, job.log, " ".join(job.argv))
         with closing(CappedLog(job.log)) as log:
-            ended = await _Run(job, mark, log, self._clock).to_its_end(self._tell_watchdog, self._processes)
+            run = _Run(job, mark, log, self._clock, self._secrets)
+            ended = await run.to_its_end(self._tell_watchdog, self._processes)
         _log.debug("job %s %s, %.3f s", mark.value, ended, ended.seconds)
         if ended.status != 0 and is_full(job.cwd):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), str(job.cwd))
@@ -147,14 +153,14 @@ class Supervisor:
 
 
 @asynccontextmanager
-async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
+async def open_supervisor(key: str, secrets: Secrets = NO_SECRETS) -> AsyncIterator[Supervisor]:
     """Ends what earlier supervisors with this `key` left, so only one may be open for a key at a time.
 
     `key` is letters and digits. A watchdog ends this one's processes if Laneway is killed.
     """
     everything = batch_mark(key)
     await trio.to_thread.run_sync(end_marked, everything)
-    mark = everything.below(secrets.token_hex(4))
+    mark = everything.below(token_hex(4))
     watchdog = await trio.lowlevel.open_process(
         [sys.executable, "-I", "-m", "lanes.processes.watchdog", mark.name, mark.value],
         stdin=subprocess.PIPE,
@@ -172,7 +178,7 @@ async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
 
     try:
         with staying_awake(), closing(ProcessLimit(mark, process_limit())) as processes:
-            yield Supervisor(mark, tell_watchdog, processes)
+            yield Supervisor(mark, tell_watchdog, processes, secrets)
     finally:
         with trio.CancelScope(shield=True):
             await trio.to_thread.run_sync(end_marked, mark)
@@ -184,8 +190,9 @@ async def open_supervisor(key: str) -> AsyncIterator[Supervisor]:
 class _Run:
     """One job, from its start until the last of its processes has gone."""
 
-    def __init__(self, job: Job, mark: Mark, log: CappedLog, clock: AwakeClock) -> None:
+    def __init__(self, job: Job, mark: Mark, log: CappedLog, clock: AwakeClock, secrets: Secrets) -> None:
         self._job, self._mark, self._log, self._clock = job, mark, log, clock
+        self._secrets = secrets
         self._started = trio.current_time()
         self._printed = 0
         self._is_late = False
@@ -288,10 +295,15 @@ class _Run:
     async def _pump(self, stream: trio.abc.ReceiveStream | None, take: Callable[[bytes], None]) -> None:
         if stream is None:
             return
+        held = b""
         async with stream:
             async for chunk in stream:
                 self._printed += len(chunk)
-                take(bytes(chunk))
+                safe, held = self._secrets.mask_chunk(held + chunk)
+                if safe:
+                    take(safe)
+        if held:
+            take(self._secrets.mask_bytes(held))
         take(b"")
 
     def _on_stdout(self, chunk: bytes) -> None:

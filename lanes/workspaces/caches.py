@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from kernel.scope import Scope
-from lanes.git.files import beneath, delete_tree, folders_of, is_real_folder
+from lanes.git.files import beneath, delete_tree, folders_of
 from lanes.git.objects import SUBMODULE, SYMLINK
 from lanes.git.program import nul_joined
 from lanes.git.worktree import Worktree
@@ -42,11 +42,6 @@ class Caches:
             )
         return self.roots
 
-    def may_be_in(self, path: str) -> bool:
-        """Whether this new file or folder is a cache, or holds one, if git ignores it."""
-        is_folder = self.are_kept and is_real_folder(self._worktree.path / path)
-        return any(self._covered(f"{path}/" if is_folder else path))
-
     def delete(self) -> None:
         for name in self.find():
             delete_tree(self._worktree.path / name)
@@ -60,13 +55,6 @@ class Caches:
     def command_has_succeeded(self) -> None:
         """Otherwise what it wrote to them goes. It may be half a file, which is newer than its source."""
         self._started.unlink(missing_ok=True)
-
-    def renew_times(self, changed: Iterable[str]) -> None:
-        """A file that was moved or unpacked into its place has an old time, and would not be built."""
-        for name in changed if self.are_kept else ():
-            with suppress(FileNotFoundError, NotADirectoryError):
-                if (status := (self._worktree.path / name).lstat()).st_mtime_ns < status.st_ctime_ns:
-                    self._worktree.touch(name)
 
     def prepare_for(self, commit: str) -> None:
         """Call it before `commit` is checked out, so that no cache looks newer than what changes."""

@@ -2,18 +2,18 @@
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import trio
 from trio.to_thread import run_sync
 
-from kernel.intent import Descriptor
 from lanes.git.location import Location
 from lanes.git.program import without_repository
 from lanes.git.repository import Repository
 from lanes.processes.ports import PortRanges, open_port_ranges
 from lanes.processes.supervisor import Supervisor, open_supervisor
+from lanes.secrets import Secrets, find_secrets
 from lanes.workspaces.environment import SearchPaths
 from lanes.workspaces.installs import Installs
 from lanes.workspaces.setup import SetupSpec
@@ -28,8 +28,7 @@ class Context:
     """The user's environment, without the variables that locate their repository."""
     setup_spec: SetupSpec
     sandbox: bool
-    light_checks: set[Descriptor] = field(default_factory=set)
-    """Those that passed quickly and wrote nothing when they last ran. They may yet do otherwise."""
+    secrets: Secrets
 
     @cached_property
     def search_paths(self) -> SearchPaths:
@@ -42,16 +41,28 @@ class Context:
 
 @asynccontextmanager
 async def open_context(
-    location: Location, env: Mapping[str, str], key: str, setup_spec: SetupSpec, *, sandbox: bool
+    location: Location,
+    env: Mapping[str, str],
+    key: str,
+    setup_spec: SetupSpec,
+    *,
+    sandbox: bool,
+    secrets: Secrets | None = None,
 ) -> AsyncIterator[Context]:
-    """Ends the processes and deletes the temporary files of earlier runs with this alphanumeric `key`."""
-    async with open_supervisor(key) as supervisor:
+    """Open a run's context, and end what earlier runs with this alphanumeric `key` have left.
+
+    Without `secrets`, it looks for those that HEAD does not have.
+    """
+    if secrets is None:
+        secrets = await run_sync(find_secrets, Repository(location, env), env, setup_spec.copies, "HEAD")
+    async with open_supervisor(key, secrets) as supervisor:
         temporary = ExitStack()
         port_ranges = await run_sync(temporary.enter_context, open_port_ranges(key))
         try:
             # The mark lets the next run end a git that outlives this one.
             repository = Repository(location, {**env, **supervisor.mark.below("git").environment})
-            yield Context(repository, supervisor, port_ranges, without_repository(env), setup_spec, sandbox)
+            own_env = without_repository(env)
+            yield Context(repository, supervisor, port_ranges, own_env, setup_spec, sandbox, secrets)
         finally:
             with trio.CancelScope(shield=True):
                 await run_sync(temporary.close)

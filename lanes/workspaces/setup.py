@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kernel.digest import digest
-from kernel.intent import Command
+from kernel.intent import EVERY_FILE, Command
 from kernel.scope import Scope
 from lanes.git.errors import GitError
 from lanes.git.files import beneath, delete_tree, files_in, folders_of, is_real_folder, write_whole
@@ -26,7 +26,7 @@ from lanes.workspaces.installs import installed_in, installs_folder
 @dataclass(frozen=True)
 class SetupSpec:
     setup: Command | None = None
-    setup_inputs: tuple[str, ...] = ()
+    setup_inputs: tuple[str, ...] = EVERY_FILE
     copies: tuple[str, ...] = ()
     """The files to bring from the user's checkout: see `find_copies`."""
     copies_version: str = ""
@@ -43,21 +43,22 @@ class SetupSpec:
 
     @cached_property
     def inputs(self) -> Scope:
-        return Scope(self.setup_inputs if self.setup else ())
+        return Scope(self.setup_inputs)
 
 
 class SetupFiles:
-    """The files that `setup` and `copy` made in one worktree. They are kept, and never delivered."""
+    """The files that `setup` and `copy` made in one worktree. They are kept, and are not the task's work."""
 
     def __init__(self, worktree: Worktree) -> None:
         self._worktree = worktree
         self._file = worktree.git_dir / "laneway-inventory.json"
         self._spec_hash: str | None = None
-        self._tree = ""
+        self.made_from: str | None = None
+        """The tree on which `setup` ran. None once that no longer tells whether its work is up to date."""
         self.kept: dict[str, list[int] | None] = {}
         self._installed: dict[str, int] = {}
         if self._file.exists():
-            self._spec_hash, self._tree, self.kept, *rest = json.loads(self._file.read_bytes())
+            self._spec_hash, self.made_from, self.kept, *rest = json.loads(self._file.read_bytes())
             self._installed = rest[0] if rest else {}  # Older files lack it.
 
     def were_made_by(self, spec: SetupSpec) -> bool:
@@ -70,14 +71,17 @@ class SetupFiles:
         # Installed scripts name their folder, so they break when the repository is moved.
         if not all(path.startswith(str(installs_folder(self._worktree))) for path in self._installed):
             return False
+        if self._spec_hash != spec.hash or self.made_from is None:
+            return False
         try:
-            changes = diff(self._worktree.repository.objects, self._tree, tree)
+            changes = diff(self._worktree.repository.objects, self.made_from, tree) if spec.setup else ()
         except GitError:  # `git gc` has pruned the old tree.
             return False
-        if self._spec_hash != spec.hash or any(spec.inputs.covers(c.path) for c in changes):
-            return False
-        self._tree = tree  # The next comparison is then a short one.
-        return True
+        return not any(spec.inputs.covers(change.path) for change in changes)
+
+    def expire(self) -> None:
+        """Make `setup` run again before its files are next used."""
+        self._save(self._spec_hash, None, self.kept, self._installed)
 
     def is_untouched(self) -> bool:
         if installed_in(self._worktree) != self._installed:
@@ -98,10 +102,18 @@ class SetupFiles:
 
     def record(self, spec: SetupSpec, tree: str, made: Iterable[str]) -> None:
         kept = {path: self._stamp(path) for path in made if not is_project_bytecode(path)}
-        installed = installed_in(self._worktree)
+        self._save(spec.hash, tree, kept, installed_in(self._worktree))
+
+    def _save(
+        self,
+        spec_hash: str | None,
+        tree: str | None,
+        kept: dict[str, list[int] | None],
+        installed: dict[str, int],
+    ) -> None:
         # Saved first: files that are kept without a record would pass for the executor's in the next run.
-        write_whole(self._file, json.dumps([spec.hash, tree, kept, installed]))
-        self._spec_hash, self._tree, self.kept, self._installed = spec.hash, tree, kept, installed
+        write_whole(self._file, json.dumps([spec_hash, tree, kept, installed]))
+        self._spec_hash, self.made_from, self.kept, self._installed = spec_hash, tree, kept, installed
 
     def _stamp(self, path: str) -> list[int] | None:
         try:
@@ -117,18 +129,22 @@ def is_project_bytecode(path: str) -> bool:
 
 
 class IgnoredFiles:
-    """A lane's own ignored files. The list is on disk, so that what a check adds is known after a crash."""
+    """A lane's own ignored files, as of its last snapshot. What `setup` adds later is known after a crash."""
 
     def __init__(self, worktree: Worktree) -> None:
         self._worktree = worktree
         self._file = worktree.git_dir / "laneway-belongings.json"
 
-    def save(self, caches: Collection[str] = ()) -> None:
-        """Write the list. Bytecode is deleted: a check would run it in place of the agent's last edit."""
-        own = self._worktree.untracked(but=caches) - SetupFiles(self._worktree).kept.keys()
-        bytecode = set(filter(is_project_bytecode, own))
-        self._worktree.delete(bytecode)
-        write_whole(self._file, json.dumps(list(own - bytecode)))
+    def save(self, but: Collection[str] = ()) -> set[str]:
+        """List what is untracked now, less what is at or beneath the names in `but`. Returns the list."""
+        own = self._worktree.untracked(but)
+        write_whole(self._file, json.dumps(list(own)))
+        return own
+
+    @property
+    def saved_at(self) -> int:
+        """In nanoseconds, by the clock that dates files."""
+        return self._file.stat().st_mtime_ns if self._file.exists() else 0
 
     def load(self) -> list[str]:
         return list(json.loads(self._file.read_bytes())) if self._file.exists() else []

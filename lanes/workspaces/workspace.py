@@ -20,7 +20,7 @@ from lanes.text import listed, one_line
 from lanes.verdict import Verdict
 from lanes.workspaces.caches import Caches
 from lanes.workspaces.context import Context
-from lanes.workspaces.setup import IgnoredFiles, SetupFiles, copy_files_into
+from lanes.workspaces.setup import SetupFiles, copy_files_into
 from lanes.workspaces.shared_installs import shared_installs
 
 _KILLED = 128 + signal.SIGKILL
@@ -49,39 +49,28 @@ class Workspace:
         env = {**self.context.env, **self.own_environment(), **self.context.repository.agent_identity}
         return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
 
-    def restore(
-        self, commit: str, keep: Collection[str] = (), *, is_clean: bool = False, is_scanned: bool = False
-    ) -> bool:
+    def restore(self, commit: str, keep: Collection[str] = (), *, is_untouched: bool = False) -> None:
         """Leave only the files of `commit`, what `setup` and `copy` made, the caches, and `keep`. Blocking.
 
-        `is_clean` promises that nothing has been written here since the last call, and that it kept nothing.
-        `is_scanned` promises less: that no tracked file has been touched since the last snapshot.
-        Returns True if it is known that there was nothing to undo.
+        `is_untouched` passes on git's word that no tracked file needs to be written again.
         """
         worktree = self.worktree
         is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
-        is_clean = is_clean and not self.caches.are_kept  # The next commit may not ignore them.
-        strays: set[str] = set()
-        was_there = self._point_at(commit, is_clean=is_clean or (is_scanned and not self.caches.are_kept))
+        self._point_at(commit, is_untouched=is_untouched)
         # git leaves the files of a submodule that has gone.
-        if not (is_empty or is_clean) or worktree.submodules.exist:
+        if not is_empty or worktree.submodules.exist:
             strays = worktree.untracked(but=self.caches.find()).difference(self.setup_files.kept, keep)
             has_links = any(os.path.islink(f"{worktree.path}/{name}") for name in strays)  # noqa: PTH114
             worktree.delete(strays)
             if has_links:  # Through a link in a folder's place, git took the moved files for its own.
                 self._point_at(commit)
-        return was_there and not strays
 
-    def list_ignored_files(self) -> None:
-        """Write down a lane's own, which `restore` is then told to keep. Blocking."""
-        IgnoredFiles(self.worktree).save(self.caches.find())
-
-    def _point_at(self, commit: str, *, is_clean: bool = False) -> bool:
+    def _point_at(self, commit: str, *, is_untouched: bool = False) -> None:
         self.caches.prepare_for(commit)
-        return self.worktree.point_at(commit, self.branch, is_clean=is_clean)
+        self.worktree.point_at(commit, self.branch, is_untouched=is_untouched)
 
     async def run_setup(self, commit: str, log: Path) -> Verdict:
-        """Run `copy` and `setup` on `commit`, which is checked out. Changes to tracked files are undone."""
+        """Run `copy` and `setup`. What they make then counts as made from the files of `commit`."""
         spec, worktree = self.context.setup_spec, self.worktree
 
         def untracked() -> set[str]:
@@ -100,7 +89,7 @@ class Workspace:
         verdict = await self.set_up(spec.setup, log) if spec.setup else Verdict(passed=True)
 
         def record_files() -> None:
-            self._point_at(commit)
+            worktree.repair()
             tree = self.context.repository.objects.tree_of(commit)
             self.setup_files.record(spec, tree, untracked() - before)
 
@@ -128,10 +117,10 @@ class Workspace:
         found = shared_installs(context.env, [here], context.repository.root, [" ".join(command.argv)])
         return {str(each.place) for each in found}
 
-    async def check(self, descriptor: Descriptor, log: Path, own: dict[str, str] | None = None) -> Verdict:
-        """Run a check whose `prepare`, if it has one, has run. `own` saves a call of `own_environment`."""
+    async def check(self, descriptor: Descriptor, log: Path) -> Verdict:
+        """Run a check whose `prepare`, if it has one, has run."""
         command, tmp = descriptor.command, self.reservation.tmp
-        own = own or await run_sync(self.own_environment, command.cwd)
+        own = await run_sync(self.own_environment, command.cwd)
         if not self.context.sandbox:
             return await self._run(command, list(command.argv), {**self.context.env, **own}, log)
         writable = descriptor.writable_paths
@@ -153,7 +142,8 @@ class Workspace:
             return Verdict(True, seconds=ended.seconds, log=str(log))
         ending = f"printed more than {command.max_output_bytes} bytes" if ended.status == 0 else str(ended)
         kind = "set-up" if is_setup else "check"
-        detail = f"The {kind} `{one_line(str(command), 400)}` {ending}.\n{ended.tail}"
+        shown = one_line(self.context.secrets.mask(str(command)), 400)
+        detail = f"The {kind} `{shown}` {ending}.\n{ended.tail}"
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
         was_cut_short = ended.status in (None, -signal.SIGKILL, -signal.SIGTERM, _KILLED)
         return Verdict(

@@ -84,7 +84,7 @@ def test_each_failure_parks_its_child_and_the_rest_lands(project):
         "idles": "no_changes",
         "strays": "scope_escape",
         "meddles": "scope_escape",
-        "leans": "batch_integration_check_failed",
+        "leans": "qa_failed",
         "may-idle": "committed",
         "fine": "committed",
     }

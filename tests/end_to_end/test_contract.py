@@ -104,7 +104,7 @@ def test_a_task_that_returns_to_the_plan_keeps_its_files_though_a_spare_lane_is_
 def test_a_check_whose_folder_is_missing_names_it_plainly(project):
     project.add("a", checks=[{"run": "true", "cwd": "nowhere"}])
 
-    assert project.run("--qa-failure-limit", "1")["a"]["detail"].endswith("/a/nowhere'")
+    assert project.run("--qa-failure-limit", "1")["a"]["detail"].endswith("/nowhere'")
 
 
 def test_no_new_task_is_advised_for_a_broken_guard_check_since_none_would_start(project):

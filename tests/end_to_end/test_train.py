@@ -57,10 +57,10 @@ def test_a_skip_and_a_persons_commit_during_a_train(project):
     assert {"b.txt", "p.txt"} & project.files() == {"p.txt"}
 
 
-def test_check_jobs_limits_the_guard_and_not_the_lanes(project):
+def test_check_jobs_limits_all_checks_and_not_the_agents(project):
     alone = 'mkdir "$FLAGS/busy" || raise crowded; sleep 0.05; rmdir "$FLAGS/busy"'
     for task_id in "abc":
-        in_lane = f"raise qa-{task_id}; wait_for qa-a qa-b qa-c"
-        project.add(task_id, checks=[project.shell(f"if holds; then {alone}; else {in_lane}; fi")])
+        agent = f"raise {task_id}; wait_for a b c; echo x > {task_id}.txt"
+        project.add(task_id, agent, checks=[project.shell(f"{alone} # {task_id}")])
     assert project.run("--max-parallel", 3, "--check-jobs", 1).status == 0
     assert not (project.flags / "crowded").exists()

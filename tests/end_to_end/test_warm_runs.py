@@ -41,7 +41,7 @@ def test_in_a_second_batch_only_the_final_sweep_builds_from_nothing(cached, flag
     cached.configure(keep=["cache/"], reuse_lanes=True, prove=["tests/"])
     for name in "ab":
         cached.add(name, checks=[f"{BUILD}; test -f {name}.txt"])
-    assert (cached.run(*flags).status, cold_builds(cached)) == (0, 3)
+    assert (cached.run(*flags).status, cold_builds(cached)) == (0, 2)
     assert (run_as(cached, "next", *flags).status, cold_builds(cached, "next")) == (0, 1)
 
     assert [each["task_id"] for each in steward(cached, "list")] == ["_guard"]

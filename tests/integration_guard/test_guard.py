@@ -11,7 +11,7 @@ import trio.testing
 from integration_guard.audit import verify
 from integration_guard.errors import BaseBroken, BranchCheckedOut, LineageBroken
 from integration_guard.events import CheckSuspended, ChildLanded, HeadAdopted
-from integration_guard.pool import open_pool
+from integration_guard.pool import Slots, open_pool
 from kernel.failure import Cause
 from lanes.events import CheckEnded
 from tests.support.project import BRANCH
@@ -22,7 +22,7 @@ from tests.support.yard import context_of, open_yard, until
 async def yard(request, project):
     async with (
         context_of(project) as context,
-        open_pool(context, project.folder / "pool", 2) as pool,
+        open_pool(context, project.folder / "pool", Slots(2)) as pool,
         open_yard(project, context.repository, pool, getattr(request, "param", ())) as opened,
     ):
         yield opened
@@ -191,7 +191,10 @@ async def test_a_check_that_passes_the_second_time_lands_and_is_called_flaky(yar
     await yard.deliver("a", project.shell("raised once || { raise once; false; }"))
     await yard.release()
     assert yard.outcomes == {"a": "landed"}
-    assert [each.flaky for each in yard.notices if isinstance(each, CheckEnded)] == [True]
+    assert [each.flaky for each in yard.notices if isinstance(each, CheckEnded)] == [True, False]
+    [landing] = yard.repository.log(f"{yard.base}..{yard.branch.batch.ref}")
+    # Records in the tree cannot be added to, so it is built and checked again, and they say why.
+    assert len(verify(yard.repository, yard.branch.batch, landing).proof.caveats.second_try) == 1
 
 
 @pytest.mark.extended

@@ -103,12 +103,15 @@ class World:
             return Conflict((delivery.task_id,))
         return Merged(parent, "tree", delivery.snapshot.changes)
 
-    async def commit(self, delivery, merged, checks, coverage):
+    async def commit(self, delivery, merged, checks, coverage, caveats):
         await self.wait_until_free()
         commit = self.add(merged.parent, delivery.task_id)
         proof = Proof("b", "slug", "base", merged.parent, "", tuple(map(digest, checks)), coverage=coverage)
         self.built[commit] = Audited(commit, delivery.audit, proof)
         return commit
+
+    def add_caveats(self, commit, caveats):
+        return self.draw.random() < 0.5  # As with records on their branch, or in the tree.
 
     async def wait_until_free(self):
         await trio.sleep(self.draw.uniform(0, 0.1))

@@ -10,7 +10,7 @@ import pytest
 import trio
 
 from integration_guard.kept_checkouts import hold_free_folder, kept_checkouts, why_kept
-from integration_guard.pool import open_kept_pool, open_pool
+from integration_guard.pool import Slots, open_kept_pool, open_pool
 from kernel.intent import Command
 from lanes.workspaces.setup import SetupSpec
 from tests.integration_guard.test_pool import MISCHIEF, SURVEY, Desk
@@ -26,7 +26,7 @@ BUILD = f"test -d built && echo warm || {{ mkdir built; touch built/x; {OLD} bui
 async def open_run(project, spec=KEEP):
     async with context_of(project, spec) as context:
         with hold_free_folder(context.repository, project.lanes / "repository/batch") as folder:
-            async with open_kept_pool(context, folder, 1) as pool:
+            async with open_kept_pool(context, folder, Slots(1)) as pool:
                 yield Desk(project, context, pool)
 
 
@@ -69,7 +69,7 @@ async def test_a_cold_pool_starts_each_commit_without_caches_and_with_what_setup
     spec = SetupSpec(Command.shell("mkdir built; touch built/configured"), keep=("built/",))
     async with (
         context_of(project, spec) as context,
-        open_pool(context, project.folder / "pool", 1, is_cold=True) as pool,
+        open_pool(context, project.folder / "pool", Slots(1), is_cold=True) as pool,
     ):
         desk = Desk(project, context, pool)
         await desk.output("touch built/x")
@@ -146,7 +146,7 @@ async def test_a_checkout_that_is_in_use_or_locked_is_neither_shared_nor_release
     async with context_of(project, KEEP) as context:
         beside = project.lanes / "repository/batch"
         with hold_free_folder(context.repository, beside) as one:
-            async with open_kept_pool(context, one, 1) as pool:
+            async with open_kept_pool(context, one, Slots(1)) as pool:
                 await Desk(project, context, pool).output(BUILD)
             [checkout] = kept_checkouts(context.repository)
             assert why_kept(checkout, release=True) == "a running batch uses it"

@@ -1,14 +1,10 @@
-import math
-import re
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 
 import pytest
 import trio
 
-from integration_guard.pool import open_pool
+from integration_guard.pool import Slots, open_pool
 from kernel.intent import Command
-from lanes.git.program import Git
-from lanes.workspaces import file_times
 from lanes.workspaces.setup import SetupSpec
 from tests.support.yard import check, commit_on, context_of, until
 
@@ -61,16 +57,13 @@ class Desk:
 async def open_desk(project, size=1, setup_spec=None):
     async with (
         context_of(project, setup_spec) as context,
-        open_pool(context, project.folder / "pool", size) as pool,
+        open_pool(context, project.folder / "pool", Slots(size)) as pool,
     ):
         yield Desk(project, context, pool)
 
 
-@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.extended)])
 @pytest.mark.parametrize("moves", [False, True], ids=["same-commit", "next-commit"])
-async def test_no_check_finds_a_trace_of_the_one_before(project, moves, is_large, monkeypatch):
-    if is_large:
-        monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
+async def test_no_check_finds_a_trace_of_the_one_before(project, moves):
     async with open_desk(project) as desk:
         commit = desk.commit({"more": "more\n"}) if moves else desk.first
         clean = await desk.output(SURVEY, commit)
@@ -91,14 +84,6 @@ async def test_a_verdict_names_the_tracked_files_that_its_check_changed(project)
     }
     async with open_desk(project) as desk:
         assert {script: (await desk.verdict(script)).modified for script in changes} == changes
-
-
-async def test_checks_that_only_add_files_cost_no_git_process(project, monkeypatch):
-    async with open_desk(project) as desk:
-        await desk.output("true")
-        monkeypatch.delattr(Git, "run")
-        for _ in range(3):
-            await desk.output("mkdir src/cache; touch src/cache/x")
 
 
 async def test_nothing_is_deleted_through_a_link_that_replaced_a_folder(project):
@@ -169,115 +154,63 @@ async def test_a_cancelled_check_is_ended_and_its_checkout_serves_the_next(proje
         assert await desk.output("cat kept") == "one\n"
 
 
-async def test_in_a_large_checkout_git_looks_at_the_files_once_for_each_check(project, monkeypatch, caplog):
-    monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
+async def test_by_default_setup_runs_for_each_tree_and_no_verdict_is_warm(project):
+    setup = Command.shell('echo >> "$FLAGS/starts-of-setup"; mkdir built; cp src/deep/file built/copy')
+    async with open_desk(project, setup_spec=SetupSpec(setup)) as desk:
+        second = desk.commit({"src/deep/file": "new\n"})
+        for commit, text in ((desk.first, "deep"), (desk.first, "deep"), (second, "new")):
+            verdict = await desk.verdict(f"grep -x {text} built/copy", commit)
+            assert (verdict.passed, verdict.is_warm) == (True, False)
+    assert project.starts("setup") == 2
+
+
+async def test_a_verdict_is_warm_if_setup_ran_for_another_tree(project):
+    async with open_desk(project, setup_spec=SetupSpec(Command.shell("true"), ("kept",))) as desk:
+        verdicts = [await desk.verdict("true", each) for each in (desk.first, desk.commit({"more": "x"}))]
+    assert [each.is_warm for each in verdicts] == [False, True]
+
+
+@pytest.mark.parametrize("inputs", [("**",), ("src/",)])
+async def test_a_check_sees_what_setup_did_to_tracked_files_as_in_a_clone(project, inputs):
+    setup = Command.shell('echo >> "$FLAGS/starts-of-setup"; echo generated >> kept')
+    async with open_desk(project, setup_spec=SetupSpec(setup, inputs)) as desk:
+        steps = [
+            ("cat kept", desk.first, 1),
+            ("cat kept; echo more >> kept", desk.first, 1),
+            ("cat kept", desk.first, 2),
+            ("cat kept", desk.commit({"other": "x"}), 3),
+        ]
+        for script, commit, setups in steps:
+            assert (await desk.output(script, commit), project.starts("setup")) == (
+                "one\ngenerated\n",
+                setups,
+            )
+        assert (await desk.verdict("true")).modified == ()
+
+
+@pytest.mark.parametrize("attributes", [".gitattributes", "src/.gitattributes"])
+async def test_a_change_of_attributes_reaches_the_files_that_stay_the_same(project, attributes):
     async with open_desk(project) as desk:
-        await desk.output("true")
-        caplog.clear()
-        with caplog.at_level("DEBUG", "laneway"):
-            for script in ("true", "touch src/stray", "test ! -e src/stray"):
-                await desk.output(script)
-    assert len(re.findall("diff-files|--others|--modified|read-tree", caplog.text)) == 3
+        crlf = desk.commit({attributes: "* text eol=crlf\n"})
+        sizes = [await desk.output("wc -c < src/deep/file", each) for each in (desk.first, crlf, desk.first)]
+    assert list(map(int, sizes)) == [5, 6, 5]
 
 
-@pytest.fixture
-def always_quick(monkeypatch):
-    monkeypatch.setattr("lanes.verdict.QUICK_SECONDS", math.inf)
+async def test_the_commit_that_asked_first_gets_the_next_free_slot(autojump_clock):
+    slots, order = Slots(1), []
 
-
-async def together(desk, scripts, *where):
-    """They run in this order. One that the machine failed has no verdict."""
-    verdicts = {}
-
-    async def run(script, task_status):
-        task_status.started()
-        with suppress(OSError):
-            verdicts[script] = await desk.verdict(script, *where)
+    async def use(commit, after):
+        await trio.sleep(after)
+        async with slots.take(commit):
+            order.append(commit)
+            await trio.sleep(10)
 
     async with trio.open_nursery() as nursery:
-        for script in scripts:
-            await nursery.start(run, script)
-    return verdicts
-
-
-async def test_no_light_check_runs_twice_because_of_a_prepare(project, always_quick):
-    ran = project.folder / "ran"
-    scripts = [f"echo {n} >> {ran}" for n in range(3)]
-    async with open_desk(project) as desk:
-        for commit in (desk.first, desk.first, desk.commit({"kept": "two\n"})):
-            ran.write_text("")
-            await together(desk, scripts, commit, "true")
-            assert sorted(ran.read_text().split()) == ["0", "1", "2"]
-
-
-async def test_a_trace_counts_although_the_scan_that_found_it_failed(project, monkeypatch, always_quick):
-    flag, faults = project.folder / "flag", [OSError("It cannot be deleted.")]
-    scripts = [f"if test -e {flag}; then {each}; fi" for each in ("touch stray", "test -e stray", "true")]
-
-    def fail_once(path):
-        if faults:
-            raise faults.pop()
-
-    async with open_desk(project) as desk:
-        await together(desk, scripts)
-        flag.touch()
-        monkeypatch.setattr("integration_guard.pool.delete_tree", fail_once)
-        assert not (await together(desk, scripts))[scripts[1]].passed and not faults
-
-
-async def test_light_checks_that_wait_together_share_one_scan(project, monkeypatch, caplog, always_quick):
-    monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
-    scripts = [f'test -z "$(ls "$TMPDIR")" && echo {n} >> "$HOME/ran"' for n in range(6)]
-    async with open_desk(project) as desk:
-        await together(desk, scripts)
-        caplog.clear()
-        with caplog.at_level("DEBUG", "laneway"):
-            verdicts = await together(desk, scripts)
-    assert all(verdicts[script].passed for script in scripts)
-    assert len((project.folder / "home/ran").read_text().split()) == 2 * len(scripts)
-    assert caplog.text.count("diff-files") == 1
-
-
-@pytest.mark.parametrize("is_large", [False, pytest.param(True, marks=pytest.mark.extended)])
-async def test_no_verdict_rests_on_what_a_check_left_that_had_left_nothing_before(
-    project, is_large, monkeypatch, always_quick
-):
-    if is_large:
-        monkeypatch.setattr(file_times, "LARGE_INDEX_BYTES", 0)
-    flag, shown = project.folder / "flag", SURVEY.replace("git status", "git --no-optional-locks status")
-    async with open_desk(project) as desk:
-        clean = await desk.output(shown)
-        for script in [*MISCHIEF, 'touch "$TMPDIR/left"']:
-            # Each one both looks and turns untidy, so their order does not matter.
-            checks = [f"{shown}; if test -e {flag}; then {script}; fi # {n}" for n in range(2)]
-            await together(desk, checks)
-            flag.touch()
-            for verdict in map((await together(desk, checks)).__getitem__, checks):
-                assert (verdict.passed, await trio.Path(verdict.log).read_text()) == (True, clean), script
-            flag.unlink()
-
-
-@pytest.mark.parametrize("is_running", [False, True], ids=["waiting", "running"])
-async def test_a_light_check_gets_its_verdict_although_the_next_is_cancelled(
-    project, is_running, always_quick
-):
-    flag, started, go = (project.folder / name for name in ("flag", "started", "go"))
-    first = f"if test -e {flag}; then touch {flag}-1; until test -e {go}; do sleep 0.01; done; fi"
-    second = f"if test -e {flag}; then echo two > kept; touch {started}; sleep 60; fi"
-    async with open_desk(project) as desk, trio.open_nursery() as nursery:
-        await together(desk, [first, second])
-        flag.touch()
-        nursery.start_soon(desk.output, first)
-        await until((project.folder / "flag-1").exists)
-        async with trio.open_nursery() as cancelled:
-            cancelled.start_soon(desk.verdict, second)
-            await trio.testing.wait_all_tasks_blocked()
-            if is_running:
-                go.touch()
-                await until(started.exists)
-            cancelled.cancel_scope.cancel()
-        go.touch()
-        assert await desk.output("cat kept") == "one\n"
+        for after, commit in enumerate("abcab"):
+            nursery.start_soon(use, commit, after)
+        with trio.move_on_after(5):
+            await use("gives up", 1)
+    assert "".join(order) == "aabbc"
 
 
 async def test_the_checks_of_a_proof_share_one_checkout_although_another_is_at_their_commit(project):

@@ -32,6 +32,7 @@ from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord, or_escalated
 from lanes.roster import Roster
 from lanes.verdict import Verdict
+from lanes.workspaces.setup import SetupSpec
 from tests.support.in_memory import (
     MemoryJournal,
     MemoryStore,
@@ -102,6 +103,7 @@ class World:
             Task(intent(j.id, scope=[j.folder, j.id], supersedes=j.supersedes), j.after) for j in jobs
         )
         self.stored = {each.id: TaskRecord(each.intent) for each in tasks}
+        self.setup_spec = SetupSpec()
         self.journal = journal = MemoryJournal()
         journal.append(
             events.BatchOpened("b1", "0"),
@@ -295,12 +297,18 @@ class World:
                 yield delivery.task_id, delivery.snapshot.paths
             commit = self.commits[commit].parent
 
-    async def commit(self, delivery, merged, checks, coverage):
+    async def commit(self, delivery, merged, checks, coverage, caveats):
         await self.git()
         breaks = self.commits[delivery.snapshot.commit].breaks
         commit = self._add(self._with(merged.parent, self.jobs[delivery.task_id], breaks, delivery))
         self._claimed[commit] = set(map(str, checks))
         return commit
+
+    def add_caveats(self, commit, caveats):
+        return True
+
+    async def changed_paths(self, head):
+        return set()
 
     async def moved_to(self, head):
         await self.git()

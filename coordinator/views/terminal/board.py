@@ -145,7 +145,7 @@ class Board:
             doing += ", 1 failed" if passed < len(ended) else ""
         if child.step and child.step.step is Step.WAITING:
             own = map(str, child.task.intent.descriptors)
-            if broken := next((each for each in own if each in self._history.suspended), None):
+            if broken := next((each for each in own if each in self._history.state.warnings.suspended), None):
                 doing = f"waits for a fix of {broken}"
         return self._row(child, Styled(Step.GUARD, Tone.BUSY), now, doing)
 

@@ -5,13 +5,11 @@ import time
 from coordinator.batch import events
 from coordinator.batch.events import Event
 from coordinator.batch.state import BatchState
+from coordinator.batch.warnings import describe_flake, describe_modification, describe_suspension
 from coordinator.refusal import State
 from coordinator.views.history import (
     describe_base_check,
-    describe_flake,
-    describe_modification,
     describe_rejection,
-    describe_suspension,
 )
 from coordinator.views.styles import Line, Styled, Tone, render
 from coordinator.views.wording import clock_time, count, duration, growth_and_merges

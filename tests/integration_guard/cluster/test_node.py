@@ -40,7 +40,7 @@ async def test_it_checks_what_it_is_sent_with_the_copy_files_and_one_setup(proje
     (project.root / "tracked").symlink_to(project.root / "status")
     (project.root / "keys/tool").chmod(0o700)
     setup_spec = SetupSpec(
-        Command.shell('echo >> "$FLAGS/setups"'), copies=("keys/tool", "outside", "tracked")
+        Command.shell('echo >> "$FLAGS/setups"'), ("README.md",), copies=("keys/tool", "outside", "tracked")
     )
     bundle, packer, outcomes = Bundle.of(repository, setup_spec, sandbox=False), Packer(repository), []
     for name in ("keys/tool", "../vault/key"):

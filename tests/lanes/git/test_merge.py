@@ -125,11 +125,39 @@ def test_a_union_path_keeps_both_sides_in_the_order_of_landing(project):
     (project.folder / "attributes").write_text("mine merge=union")
     project.git("config", "core.attributesFile", project.folder / "attributes")
     project.commit({".gitattributes": "big merge=lfs\n", name: LOG})
+    project.commit({"big": "version https://git-lfs.example/spec/v1\n"})
     add = 'for each in log mine big a*; do echo %s >> "$each"; done'
-    files, onto = diverge(project, add % "first" + "; mv a* old", add % "second")
-    texts, conflicts = merged(project, files, onto, union=lambda path: path in (f"old/{name}", "big"))
-    assert (texts[f"old/{name}"], texts["mine"]) == (f"{LOG}first\nsecond\n", "first\nsecond\n")
-    assert (texts["big"], conflicts) == ("second\n", "big log")
+    files, onto = diverge(project, add % "first", add % "second")
+    texts, conflicts = merged(project, files, onto, union=lambda path: path in (name, "big"))
+    assert (texts[name], texts["mine"]) == (f"{LOG}first\nsecond\n", "first\nsecond\n")
+    assert (texts["big"].split()[-2:], conflicts) == (
+        ["https://git-lfs.example/spec/v1", "second"],
+        "big log",
+    )
+
+
+@pytest.mark.parametrize(
+    ("old", "landed", "own", "joined"),
+    [
+        ("top end", "top new a fence end", "top new b fence end", "top new a fence new b fence end"),
+        ("top gone end", "top end", "top gone b end", "top b end"),
+        ("top old end", "top new end", "top b old end", "top b new end"),
+        ("top end", "top a b end", "top b end", "top a b end"),
+        ("top old end", "top old a end", "top b end", None),
+    ],
+    ids=["common lines", "a removed line", "a changed line", "the same entry", "no mere addition"],
+)
+@pytest.mark.parametrize("ending", [r"\n", r"\r\n"], ids=["LF", "CRLF"])
+def test_a_union_has_all_that_each_side_added_and_nothing_that_one_removed(
+    project, old, landed, own, joined, ending
+):
+    def write(words):
+        return f"printf '%s{ending}' {words} > list"
+
+    shell(project, f"{write(old)}; git add list; git commit --quiet --message List")
+    files, onto = diverge(project, write(landed), write(own))
+    texts, conflicts = merged(project, files, onto, union=lambda _: True)
+    assert (conflicts, joined and " ".join(texts["list"].split())) == ("" if joined else "list", joined)
 
 
 def test_a_merge_runs_no_filter_and_keeps_line_ends(project):

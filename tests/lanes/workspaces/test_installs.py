@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from integration_guard.pool import open_pool
+from integration_guard.pool import Slots, open_pool
 from kernel.intent import Command
 from lanes.workspaces.installs import cargo_build_folders
 from lanes.workspaces.setup import SetupSpec
@@ -58,7 +58,7 @@ async def checker(project, setup=None, size=1):
     setup_spec = SetupSpec(Command.shell(setup)) if setup else None
     async with (
         context_of(project, setup_spec) as context,
-        open_pool(context, project.folder / "pool", size) as pool,
+        open_pool(context, project.folder / "pool", Slots(size)) as pool,
     ):
         head, logs = project.git("rev-parse", "HEAD"), iter(range(100))
 

@@ -1,0 +1,73 @@
+"""Unions: keeping the lines that a task added to a file beside what another task did there. Blocking.
+
+git's own union driver writes a line only once if both sides' additions begin or end with it, and brings back
+a line that one side removed.
+"""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from kernel.evidence import Change, TreeEntry
+from lanes.git.objects import Objects, is_regular
+from lanes.git.repository import Repository
+
+_MARKER_SIZE = 61
+_HUNK = re.compile(
+    rb"^<{N} [^\n]*\n(.*?)^\|{N} [^\n]*\n(.*?)^={N}\r?\n(.*?)^>{N} [^\n]*\n".replace(
+        b"N", b"%d" % _MARKER_SIZE
+    ),
+    re.MULTILINE | re.DOTALL,
+)
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def is_lfs_pointer(data: bytes) -> bool:
+    return data.startswith(_LFS_POINTER)
+
+
+def only_adds(objects: Objects, change: Change) -> bool:
+    """Return whether `change` makes a file, or leaves every line of a text file in it, in order."""
+    if change.old is None:
+        return is_regular(change.new)
+    if change.new is None or not (is_regular(change.old) and is_regular(change.new)):
+        return False
+    old, new = objects.read_blob(change.old.id), objects.read_blob(change.new.id)
+    remaining = iter(new.splitlines())
+    return old == new or (b"\0" not in old and all(line in remaining for line in old.splitlines()))
+
+
+def join(repository: Repository, change: Change, landed: TreeEntry | None, scratch: Path) -> TreeEntry | None:
+    """Return the file `landed` with the lines that `change` adds. None if it does more, or is no text."""
+    objects = repository.objects
+    if not (landed and is_regular(landed) and only_adds(objects, change)):
+        return None
+    versions = [objects.read_blob(each.id) if each else b"" for each in (landed, change.old, change.new)]
+    if any(b"\0" in data or is_lfs_pointer(data) for data in versions):
+        return None
+    files = [scratch / f"union-{number}" for number in range(len(versions))]
+    for file, data in zip(files, versions, strict=True):
+        ending = b"\r\n" if b"\r\n" in data else b"\n"
+        file.write_bytes(data if data.endswith(b"\n") or not data else data + ending)
+    # With the base shown, git moves no common lines out of a conflict. Its status counts the conflicts.
+    options = ("--stdout", "--diff3", f"--marker-size={_MARKER_SIZE}")
+    merged = repository.git.run("merge-file", *options, *map(str, files), ok=range(128)).stdout
+    return TreeEntry(landed.mode, objects.write_blob(_HUNK.sub(_joined, merged)))
+
+
+def _joined(hunk: re.Match[bytes]) -> bytes:
+    theirs, old, own = (side.splitlines(keepends=True) for side in hunk.groups())
+    before: list[bytes] = []
+    after: list[bytes] = []
+    kept = 0
+    for line in own:
+        if kept < len(old) and line.rstrip(b"\r\n") == old[kept].rstrip(b"\r\n"):
+            kept += 1
+        else:
+            (before if old and not kept else after).append(line)
+    before, after = ([] if _contains(theirs, added) else added for added in (before, after))
+    return b"".join((*before, *theirs, *after))
+
+
+def _contains(lines: Sequence[bytes], part: Sequence[bytes]) -> bool:
+    return any(lines[start : start + len(part)] == part for start in range(len(lines)))

@@ -1,0 +1,180 @@
+"""Taking a lane's files as a commit, and merging that into the batch. Blocking."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+from kernel import events
+from kernel.events import Event
+from kernel.evidence import Change, Snapshot, TreeEntry
+from kernel.policy import Policy
+from kernel.record import TaskRecord
+from lanes.commit_message import BATCH_TRAILER
+from lanes.git.errors import GitError
+from lanes.git.files import files_in, is_real_folder, is_tool_cache
+from lanes.git.merge import MergedTree, merge_onto
+from lanes.git.objects import SUBMODULE, diff, edit, find_file
+from lanes.git.repository import AGENT_EMAIL, Repository
+from lanes.git.union import is_lfs_pointer, only_adds
+from lanes.git.worktree import Worktree
+from lanes.objections import weakens
+from lanes.secrets import Secrets
+from lanes.steward import Place
+from lanes.workspaces.caches import Caches
+from lanes.workspaces.setup import IgnoredFiles, SetupFiles, SetupSpec
+
+_LEFT_OUT_NAMED = 50
+_COMMITS_SEARCHED = 1000
+
+
+def merge_into_batch(
+    repository: Repository, batch_id: str, policy: Policy, files: Snapshot, head: str
+) -> MergedTree:
+    """Merge `files` into `head`. A union joins only the batch's own tasks, and no person's commit."""
+
+    def is_union(path: str) -> bool:
+        if not policy.is_union(path):
+            return False
+        commits = repository.log("--full-history", f"{files.base}...{head}", paths=[f":(literal){path}"])
+        return all(f"\n{BATCH_TRAILER}: {batch_id}\n" in commit.message for commit in commits)
+
+    return merge_onto(repository, files, head, union=is_union)
+
+
+@dataclass(frozen=True)
+class Snapshots:
+    """The snapshots of one lane. Every method raises `GitError` or `OSError`."""
+
+    worktree: Worktree
+    place: Place
+    policy: Policy
+    setup_spec: SetupSpec
+    secrets: Secrets
+
+    def take(self, record: TaskRecord) -> list[Event]:
+        """Commit the lane's files to its branch. Returns the events that tell `record` what is new.
+
+        If the agent has put HEAD on other history, that is `Moved`, and the lane must then be restored.
+        """
+        last, repository = record.files, self.worktree.repository
+        if found := self._off_its_base(record):
+            merged = merge_onto(repository, found, last.base)
+            return [self.move(record, found, last.base, merged)]
+        snapshot = self.of_files(record, last.base)
+        self.worktree.set_head(snapshot.commit, self.place.branch)
+        guarded = (change for change in snapshot.changes if self.policy.is_protected(change.path))
+        protected = tuple(change for change in guarded if weakens(repository.objects, change))
+        left_out = tuple(islice(self._left_out(record), _LEFT_OUT_NAMED))
+        is_known = (snapshot, protected, left_out) == (last, record.protected_lines, record.left_out)
+        return [] if is_known else [events.Snapshotted(snapshot, protected, left_out)]
+
+    def of_files(self, record: TaskRecord, base: str) -> Snapshot:
+        """Return the lane's files as a change to `base`, with any secrets masked. It moves no ref."""
+        made = SetupFiles(self.worktree).kept
+        tree = self.worktree.snapshot(base, made, choose=lambda staged: self._wanted(record, staged, made))
+        objects = self.worktree.repository.objects
+        changes = diff(objects, objects.tree_of(base), tree) if self.secrets else ()
+        masked = {change.path: entry for change in changes if (entry := self._masked(change))}
+        return replace(self._commit(record, base, edit(objects, tree, masked)), masked=tuple(masked))
+
+    def move(self, record: TaskRecord, files: Snapshot, base: str, merged: MergedTree) -> events.Moved:
+        """Return the event that puts the lane on `base`, where `files` amount to `merged`."""
+        repository, moved = self.worktree.repository, self._commit(record, base, merged.tree)
+        self.place.pin(repository, files.commit, "before-move")
+        self.place.pin(repository, moved.commit, "after-move")
+        self.list_ignored_files()
+        return events.Moved(moved, tuple(dict.fromkeys(record.conflicts + merged.conflicts)))
+
+    def list_ignored_files(self) -> set[str]:
+        """Write down the lane's own untracked files, which a restore is then told to keep. Returns them."""
+        caches = Caches(self.worktree, self.setup_spec.keep).find()
+        return IgnoredFiles(self.worktree).save(but={*caches, *SetupFiles(self.worktree).kept})
+
+    def _commit(self, record: TaskRecord, base: str, tree: str) -> Snapshot:
+        repository, last = self.worktree.repository, record.files
+        changes = diff(repository.objects, repository.objects.tree_of(base), tree)
+        # An agent may have moved the branch off the last snapshot, and git pruned that since.
+        if (base, tree) == (last.base, last.tree) and (not changes or repository.resolve(last.commit)):
+            commit = last.commit
+        else:
+            message = f"lane({record.intent.task_id}): the files after attempt {record.attempts}\n"
+            commit = repository.commit_unchecked(tree, base, message) if changes else base
+        unions = (change for change in changes if self.policy.is_union(change.path))
+        rewritten = tuple(change.path for change in unions if not only_adds(repository.objects, change))
+        return Snapshot(base, commit, tree, changes, rewritten)
+
+    def _wanted(self, record: TaskRecord, staged: list[str], made: Collection[str]) -> set[str]:
+        """Return the new files that are the task's work although they are ignored, or are by-products."""
+        scope, root = record.intent.paths, self.worktree.path
+        by_products = {path for path in staged if path in made or is_tool_cache(path)}
+        named = [entry.path for entry in scope.entries if entry.path and not entry.is_glob]
+        folders = [path for path in named if is_real_folder(root / path)]
+        ignored = set(self.worktree.ignored_among([*by_products, *folders]))
+        # `git add --all` stages every by-product that git does not ignore, so that alone says little.
+        wanted = {
+            path
+            for path in staged
+            if path not in by_products
+            or path in ignored
+            or (scope.covers(path) and not _is_litter(path) and not (path in made and is_tool_cache(path)))
+        }
+        wanted.update(path for path in named if path not in folders)
+        for folder in folders:
+            if folder in ignored or is_tool_cache(folder):
+                inside = (f"{folder}/{name}" for name in files_in(root / folder) if not is_tool_cache(name))
+                wanted.update(path for path in inside if path not in made and "/.git/" not in path)
+        return wanted.difference(self.setup_spec.copies)
+
+    def _left_out(self, record: TaskRecord) -> Iterator[str]:
+        for path in sorted(self.list_ignored_files()):
+            if not (path.endswith("/") or _is_litter(path)) and record.intent.paths.covers(path):
+                yield self.secrets.mask(path)
+
+    def _masked(self, change: Change) -> TreeEntry | None:
+        """Return the changed file without its secrets, if it has gained one."""
+        if change.new is None or change.new.mode == SUBMODULE:
+            return None
+        objects = self.worktree.repository.objects
+        data = objects.read_blob(change.new.id)
+        if is_lfs_pointer(data):  # A push uploads the file itself.
+            return (
+                change.new
+                if self.secrets.are_new_in((self.worktree.path / change.path).read_bytes(), b"")
+                else None
+            )
+        old = objects.read_blob(change.old.id) if change.old and change.old.mode != SUBMODULE else b""
+        if not self.secrets.are_new_in(data, old):
+            return None
+        return TreeEntry(change.new.mode, objects.write_blob(self.secrets.mask_bytes(data)))
+
+    def _off_its_base(self, record: TaskRecord) -> Snapshot | None:
+        """Return the agent's change, if it made that on other files than the lane's, as by `git switch`."""
+        last, objects = record.files, self.worktree.repository.objects
+        if self.worktree.is_at(self.place.branch, last.commit) or not (start := self._start(last.base)):
+            return None
+        found = self.of_files(record, start)
+        # After `git commit --amend` or a soft reset HEAD is elsewhere too, but the files are the lane's.
+        lacking = diff(objects, objects.tree_of(start), objects.tree_of(last.base))
+        now = [(change, find_file(objects, found.tree, change.path)) for change in lacking]
+        is_rewound = any(entry == change.old for change, entry in now)
+        return found if is_rewound or not any(entry == change.new for change, entry in now) else None
+
+    def _start(self, base: str) -> str | None:
+        """Return the last commit under HEAD that was not made in the lane, unless HEAD builds on `base`."""
+        repository = self.worktree.repository
+        try:
+            branch, head = self.worktree.head()
+        except GitError:  # HEAD is on a branch that has no commit.
+            return None
+        if repository.is_ancestor(base, head):
+            return None
+        own = (f"--exclude={name}" for name in {branch or self.place.branch, self.place.branch})
+        elsewhere = (*own, "--branches", "--remotes", "--tags", base)
+        new = set(repository.git.text("rev-list", head, "--not", *elsewhere, "--").split())
+        line = reversed(repository.log("--first-parent", f"--max-count={_COMMITS_SEARCHED}", head))
+        return next((c.id for c in line if c.id not in new and c.committer_email != AGENT_EMAIL), None)
+
+
+def _is_litter(path: str) -> bool:
+    """Return whether only a tool would write `path`. A `node_modules` inside a folder may be a fixture."""
+    return is_tool_cache(path.replace("/node_modules/", "/"))

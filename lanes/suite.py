@@ -1,0 +1,186 @@
+"""Which files are a project's tests, and which decide how its checks run. Blocking."""
+
+import json
+import posixpath
+import re
+import tomllib
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import tomlkit
+
+from kernel.evidence import Change, Snapshot, TreeEntry
+from kernel.intent import Command, Descriptor
+from kernel.scope import Scope
+from lanes.git.objects import find_file, is_regular
+from lanes.git.repository import Repository
+
+TESTS = (
+    *("tests/", "test/", "spec/", "**/tests/", "**/test/", "**/__tests__/"),
+    *("**/*_test.go", "**/test_*.py", "**/*_test.py"),
+    *(f"**/*.{kind}.{language}" for kind in ("test", "spec") for language in ("js*", "ts*", "?js", "?ts")),
+)
+TEST_DATA = ("**/testdata/", "**/conftest.py", "**/__snapshots__/", "**/__mocks__/")
+
+_RUNNER_FILES = Scope(
+    f"**/{name}"
+    for name in (
+        *("Makefile", "makefile", "GNUmakefile", "*.mk", "justfile", "Justfile", "Taskfile.y*ml", "Rakefile"),
+        *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "setup.cfg", "tox.ini"),
+        *("noxfile.py", ".coveragerc", "sitecustomize.py", ".mocharc*", ".taprc", ".c8rc*", ".nycrc*"),
+        *(f"{tool}.config.*" for tool in ("jest", "vitest", "playwright", "cypress", "ava")),
+        *("vitest.workspace.*", "karma.conf.*", "bunfig.toml", "turbo.json", "nx.json", ".npmrc"),
+        *(".rspec", "phpunit.xml*", ".cargo/config*", ".config/nextest.toml"),
+    )
+)
+_RUNNER_KEYS = {
+    "package.json": ("scripts", "jest", "mocha", "ava", "tap", "c8", "nyc"),
+    "composer.json": ("scripts",),
+    "pyproject.toml": tuple(f"tool.{key}" for key in ("pytest", "coverage", "tox", "poe", "pdm.scripts")),
+    "Cargo.toml": (
+        "package.autotests",
+        "lib.test",
+        "lib.doctest",
+        "lib.harness",
+        "workspace.default-members",
+    ),
+}
+"""A manifest also lists dependencies, which the new code may need. So only these keys are put back."""
+_BUILD_FILES = Scope(
+    f"**/{name}" for name in ("pom.xml", "*.gradle", "*.gradle.kts", "CMakeLists.txt", "vite.config.*")
+)
+"""These decide how tests run only in the lines that `_ABOUT_TESTS` matches."""
+_ABOUT_TESTS = re.compile(rb"test|skip|exclude|include|ignore|surefire", re.IGNORECASE)
+_TASK_FILES = ("package.json", "Makefile", "justfile")
+_TEST_SCRIPT = re.compile(r"(?<![a-z])(?:tests?|checks?|ci|lint|verify|suite|specs?)(?![a-z])", re.IGNORECASE)
+_INTERPRETER = re.compile(r"(?:.*/)?(?:\w*sh|python[\d.]*|node|tsx|bun|run|ruby|perl|php|exec)")
+_READS_ONLY = {"-m", "-c", "-n", "-e", "--check"}
+"""After one of these options, an interpreter does not run the file that follows."""
+
+
+@dataclass(frozen=True)
+class SuiteEdits:
+    """What a change does to the tests, and to the files that decide how they and the other checks run."""
+
+    repository: Repository
+    files: Snapshot
+    checks: Sequence[Descriptor]
+    test_paths: tuple[str, ...]
+    """The setting `prove`. Without it, tests are known by their names."""
+
+    @cached_property
+    def runner_files(self) -> dict[str, TreeEntry | None]:
+        """The changed files that decide how checks run, each as it is without that change."""
+        found = ((change, self._before(change)) for change in self.files.changes)
+        return {change.path: entry for change, entry in found if entry != change.new}
+
+    @cached_property
+    def old_runner_files(self) -> dict[str, TreeEntry | None]:
+        """Those of `runner_files` that can reach the old tests: all that were there, and new settings."""
+        new = {change.path for change in self.files.changes if change.old is None}
+        return {
+            path: entry
+            for path, entry in self.runner_files.items()
+            if path not in new or (not self._is_script(path) and self._has_old_tests(posixpath.dirname(path)))
+        }
+
+    @cached_property
+    def old_files(self) -> dict[str, TreeEntry | None]:
+        """The existing tests that the change edits or deletes, and `old_runner_files`, as they were."""
+        edited = (change for change in self.files.changes if change.old and self.is_test(change.path))
+        return {change.path: change.old for change in edited} | self.old_runner_files
+
+    @cached_property
+    def new_tests(self) -> list[str]:
+        return [change.path for change in self.files.changes if not change.old and self.is_test(change.path)]
+
+    def is_test(self, path: str) -> bool:
+        return self._tests.covers(path)
+
+    def may_be_the_product(self, path: str) -> bool:
+        """Return whether `path` is a script that a check runs, and is not named as a check would be."""
+        is_named_so = self.is_test(path) or _TEST_SCRIPT.search(posixpath.basename(path))
+        return self._is_script(path) and not is_named_so
+
+    def text(self, entry: TreeEntry | None) -> str:
+        data = self.repository.objects.read_blob(entry.id) if entry and is_regular(entry) else b""
+        return data.decode("utf-8-sig", errors="replace")
+
+    @cached_property
+    def _tests(self) -> Scope:
+        return Scope(self.test_paths or (*TESTS, *TEST_DATA))
+
+    def _has_old_tests(self, folder: str) -> bool:
+        paths = self.repository.tracked_files(self.files.base)
+        return any(self.is_test(path) for path in paths if path.startswith(f"{folder}/" if folder else ""))
+
+    def _before(self, change: Change) -> TreeEntry | None:
+        """Return the changed file with whatever in it decides how checks run put back."""
+        if _RUNNER_FILES.covers(change.path) or self._is_script(change.path):
+            return change.old
+        if _BUILD_FILES.covers(change.path):
+            old, new = ({*self.text(each).encode().splitlines()} for each in (change.old, change.new))
+            return change.old if any(map(_ABOUT_TESTS.search, old ^ new)) else change.new
+        if not (keys := _RUNNER_KEYS.get(posixpath.basename(change.path))):
+            return change.new
+        if change.new is None:
+            return change.new  # A package that has gone takes its tests along, and those count.
+        with suppress(ValueError, RecursionError):
+            is_json = change.path.endswith(".json")
+            parse = json.loads if is_json else tomllib.loads
+            before, after = (parse(self.text(each)) if each else {} for each in (change.old, change.new))
+            if not any([_put_back(key.split("."), before, after) for key in keys]):  # noqa: C419  All must run.
+                return change.new
+            text = json.dumps(after, indent=2) + "\n" if is_json else tomlkit.dumps(after)
+            return TreeEntry(change.new.mode, self.repository.objects.write_blob(text.encode()))
+        return change.old or change.new
+
+    def _is_script(self, path: str) -> bool:
+        return any(f"/{path}".endswith(f"/{script}") for script in self._scripts)
+
+    @cached_property
+    def _scripts(self) -> set[str]:
+        """The files that checks run. Through a package script or a Makefile, only those named for that."""
+        commands = [each for check in self.checks for each in (check.prepare, check.command) if each]
+        objects, tree = self.repository.objects, self.repository.objects.tree_of(self.files.base)
+        texts = (self.text(find_file(objects, tree, name)) for name in _TASK_FILES)
+        indirect = (script for text in texts for script in _scripts_in(re.sub(r'["@]', "\n", text)))
+        named = (script for script in indirect if _TEST_SCRIPT.search(posixpath.basename(script)))
+        return {*named, *(script for command in commands for script in _scripts_in(script_of(command)))}
+
+
+def script_of(command: Command) -> str:
+    """Return the command as a line for a shell, without its folder."""
+    return str(Command(command.argv))
+
+
+def _scripts_in(text: str) -> Iterator[str]:
+    """Yield the files that the shell commands in `text` run, by themselves or through an interpreter."""
+    for command in re.split(r"[;&|()\n]+", text):
+        words = [word for word in re.findall(r"""[^\s'"<>]+""", command) if not re.match(r"\w+=", word)]
+        runs_next = bool(words) and "/" in words[0]
+        for word in words:
+            if word.startswith("-"):
+                runs_next = runs_next and word not in _READS_ONLY
+                continue
+            if runs_next:
+                yield posixpath.normpath(word.removeprefix("$PWD/"))
+            runs_next = bool(_INTERPRETER.fullmatch(word))
+
+
+def _put_back(key: Iterable[str], before: Any, after: Any) -> bool:
+    """Give the table `after` the value that `before` has at `key`. Returns whether that changed it."""
+    name, *rest = key
+    old = before.get(name) if isinstance(before, dict) else None
+    if not isinstance(after, dict) or after.get(name) == old:
+        return False
+    if rest:
+        return _put_back(rest, old, after.setdefault(name, {}))
+    if old is None:
+        del after[name]
+    else:
+        after[name] = old
+    return True
