@@ -12,12 +12,12 @@ from coordinator.batch.layout import scratch_folder
 from coordinator.preparation.preflight import check_checkers
 from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.running.checkers import open_checkers
+from coordinator.running.run_context import open_run_context
 from kernel.digest import digest
 from kernel.intent import Command, Descriptor
 from kernel.locks import file_lock
 from lanes.git.files import delete_tree
 from lanes.verdict import Checker, Verdict
-from lanes.workspaces.context import open_context
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,12 @@ class ScratchChecks:
 @asynccontextmanager
 async def open_scratch_checks(prepared: PreparedRun) -> AsyncIterator[ScratchChecks]:
     """It can run beside a batch, or beside itself. Raises `Refusal`, `GitError` or `OSError`."""
-    layout, settings = prepared.layout, prepared.settings
+    layout = prepared.layout
     await run_sync(check_checkers, prepared)
-    setup_spec = await run_sync(lambda: prepared.setup_spec)
     with free_folder(layout.lanes_folder(prepared.lanes_dir, "trials")) as folder:
         key, logs = f"{layout.key}t{folder.name}", folder / "logs"
         async with (
-            open_context(layout.location, prepared.env, key, setup_spec, sandbox=settings.sandbox) as context,
+            open_run_context(prepared, key) as context,
             open_checkers(prepared, context, scratch_folder(folder), folder, may_be_warm=False) as checkers,
         ):
             await run_sync(delete_tree, logs)

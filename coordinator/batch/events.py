@@ -52,6 +52,8 @@ class RunStarted:
     """As JSON: how strictly this run judges, from whichever source."""
     reuses_lanes: bool = False
     keeps_caches: bool = False
+    confinement: str | None = None
+    """The mechanism that confines its jobs."""
 
 
 @stored_as("RunEnded")

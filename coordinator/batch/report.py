@@ -79,6 +79,8 @@ class Report:
     """While the hosts of a running batch pause: when the next agent may start, in ISO 8601."""
     agents: tuple[AgentReport, ...] = ()
     warnings: tuple[str, ...] = ()
+    confinement: str | None = None
+    """What confined the last run's agents, `setup` and checks: `bubblewrap`, `landlock` or `seatbelt`."""
 
     @property
     def exit_status(self) -> int:
@@ -120,6 +122,7 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         handoffs=tuple(_handoffs(layout, state, states, landed)),
         cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
         warnings=tuple(state.warning_texts),
+        confinement=state.run.confinement if state.run else None,
         paused_until=_pause_end(state) if is_running else None,
         agents=state.agents.report(
             (each.task_id for each in children if each.commit), time.time() if is_running else None

@@ -127,6 +127,11 @@ class PreparedRun:
         return find_secrets(self.repository, self.env, self.setup_spec.copies, self.base)
 
     @cached_property
+    def confinement(self) -> str | None:
+        """The name of the mechanism that confines this run's jobs."""
+        return None
+
+    @cached_property
     def lanes_dir(self) -> Path:
         return lanes_dir_of(self.settings, self.repository.root)
 

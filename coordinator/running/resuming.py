@@ -57,7 +57,10 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
     is_external = settings.steward == "external"
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)
     reuse = settings.reuse_lanes, bool(settings.keep)
-    events.append(RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse))
+    confinement = await run_sync(lambda: prepared.confinement)
+    events.append(
+        RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse, confinement)
+    )
     if prepared.recorded is None and prepared.tip:
         # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.
         await run_sync(repository.swap_ref, layout.ref, prepared.tip, None)

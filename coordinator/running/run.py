@@ -46,6 +46,7 @@ from coordinator.running.plan_watch import PlanWatch
 from coordinator.running.replay import Replay
 from coordinator.running.resuming import reconcile, record_start
 from coordinator.running.rewinder import Rewinder, batch_of, follow_line
+from coordinator.running.run_context import open_run_context
 from coordinator.running.stopping import interrupted, stop_signals, until_stopped, within_max_time
 from coordinator.running.task_runner import TaskRunner
 from coordinator.settings import Settings
@@ -55,7 +56,7 @@ from integration_guard.check_selection import CheckSelector
 from integration_guard.guard import Guard
 from lanes.processes.open_files import files_needed, raise_file_limit
 from lanes.roster import Roster
-from lanes.workspaces.context import Context, open_context
+from lanes.workspaces.context import Context
 
 
 async def run_batch(
@@ -115,19 +116,11 @@ async def _run_prepared(
 ) -> Report:
     """`prepared` has passed its preflight and is authorized."""
     layout, settings = prepared.layout, prepared.settings
-    setup_spec, secrets = await run_sync(lambda: (prepared.setup_spec, prepared.secrets))
     with stop_signals(stop_on_signals) as signals, await run_sync(_lock_and_migrate, layout):
         await run_sync(_log_start, prepared)
         async with (
             open_journal(layout) as journal,
-            open_context(
-                layout.location,
-                prepared.env,
-                layout.key,
-                setup_spec,
-                sandbox=settings.sandbox,
-                secrets=secrets,
-            ) as context,
+            open_run_context(prepared, layout.key) as context,
         ):
             journal.listeners += [on_event] if on_event else []
             await record_start(journal, prepared, context.repository)
