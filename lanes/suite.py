@@ -57,7 +57,7 @@ _ABOUT_TESTS = re.compile(rb"test|skip|exclude|include|ignore|surefire", re.IGNO
 _TASK_FILES = ("package.json", "Makefile", "justfile")
 _TEST_SCRIPT = re.compile(r"(?<![a-z])(?:tests?|checks?|ci|lint|verify|suite|specs?)(?![a-z])", re.IGNORECASE)
 _INTERPRETER = re.compile(r"(?:.*/)?(?:\w*sh|python[\d.]*|node|tsx|bun|run|ruby|perl|php|exec)")
-_READS_ONLY = {"-m", "-c", "-n", "-e", "--check"}
+_READS_ONLY = {"-m", "-c", "-n", "--check"}
 """After one of these options, an interpreter does not run the file that follows."""
 
 

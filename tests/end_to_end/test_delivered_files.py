@@ -1,0 +1,207 @@
+"""What lands is what the agent changed: all of it, and nothing else."""
+
+import time
+from pathlib import Path
+
+import pytest
+
+from lanes import objections
+from lanes.git.own_index import OwnIndex
+from tests.support.project import BRANCH
+
+pytestmark = pytest.mark.preloaded
+LINES = "".join(f"{n}\n" for n in range(20))
+
+
+def after_a_landing(project, agent, **keys):
+    project.commit({"src/list": LINES})
+    keys = {"scope": ["src/"], "checks": ["true"]} | keys
+    project.add("a", "echo a > src/a; echo first | cat - src/list > new; mv new src/list", **keys)
+    project.add("b", agent, blocked_by=["a"], **keys)
+    return project.run()
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        "git switch -qc topic main",
+        "git checkout -q --detach main",
+        "git reset -q --hard main",
+        "git reset -q main",
+        "git commit -q --amend -m Mine",
+    ],
+)
+@pytest.mark.parametrize("commits", ["true", "git add src/b src/list; git commit -qm Mine"])
+def test_an_agent_that_leaves_its_branch_undoes_nothing_that_has_landed(project, move, commits):
+    ran = after_a_landing(project, f"{move}; echo b > src/b; echo last >> src/list; {commits}")
+    assert (ran.status, project.starts("b")) == (0, 1)
+    assert (project.read("src/list"), project.files()) == (
+        f"first\n{LINES}last",
+        {"README.md", "src/a", "src/b", "src/list"},
+    )
+
+
+def test_nor_does_it_bring_in_what_main_has_gained(project):
+    project.add("a")
+    project.add("b", "git switch -qc topic main; echo b > b.txt", blocked_by=["a"])
+    project.run("--max-children", 1)
+    project.commit({"later.txt": ""})
+    assert (project.run().status, project.files()) == (0, {"README.md", "a.txt", "b.txt"})
+
+
+def test_a_conflict_that_comes_of_it_goes_back_to_the_agent(project):
+    first = "git switch -qC topic main; echo mine > src/a"
+    ran = after_a_landing(project, f"if grep -q '<<<<' src/a; then echo both > src/a; else {first}; fi")
+    assert (ran.status, project.starts("b"), project.read("src/a")) == (0, 2, "both")
+
+
+@pytest.mark.parametrize(
+    ("agent", "scope", "delivered"),
+    [
+        ("mkdir src/build; git mv src/old src/build/", "src/", {"src/build/old"}),
+        ("touch src/a.log; git add --force src/a.log", "src/", {"src/old", "src/a.log"}),
+        ("touch src/a.log", "src/a.log", {"src/old", "src/a.log"}),
+        (
+            "mkdir -p src/build/__pycache__; touch src/build/x src/build/__pycache__/x",
+            "src/build/",
+            {"src/old", "src/build/x"},
+        ),
+        (
+            "mkdir src/node_modules; touch src/node_modules/x; git add --all",
+            "src/",
+            {"src/old", "src/node_modules/x"},
+        ),
+        ("mkdir src/__pycache__; touch src/__pycache__/x src/y; git add --all", "src/", {"src/old", "src/y"}),
+        ("true", "deps.lock", {"src/old", "deps.lock"}),
+        ("git add deps.lock", "*.lock", {"src/old", "deps.lock"}),
+        ("touch src/y; git add --all", "src/", {"src/old", "src/y"}),
+        ("echo old >> .gitignore; git rm -q --cached src/old", "**", set()),
+    ],
+)
+def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, delivered):
+    project.commit({".gitignore": "build/\n*.log\n", "src/old": "old\n"})
+    project.configure(setup="test -e deps.lock || echo 1 > deps.lock")
+    project.add("a", agent, scope=[scope], checks=["true"])
+    assert project.run().status == 0
+    assert project.files() - {"README.md", ".gitignore"} == delivered
+
+
+def test_it_stays_delivered_in_a_later_attempt_and_after_a_move(project):
+    project.commit({".gitignore": "*.log\n"})
+    first = "touch out.log; git add --force out.log; raise begun; eventually landed other"
+    agent = f'if [ "$LANEWAY_ATTEMPT" = 1 ]; then {first}; else echo "$LANEWAY_ATTEMPT" > out.txt; fi'
+    project.add(
+        "a", agent, scope=["out.*"], checks=["test -f out.txt && { test ! -e other.txt || grep 3 out.txt; }"]
+    )
+    project.add("other", "wait_for begun; touch other.txt")
+    assert (project.run("--max-parallel", 2).status, project.starts("a")) == (0, 3)
+    assert "out.log" in project.files()
+
+
+def test_any_other_ignored_file_in_its_scope_is_named(project):
+    project.commit({".gitignore": "*.log\n"})
+    agent = "mkdir -p %s/__pycache__; cd %s; touch kept sample.log __pycache__/x ../elsewhere.log"
+    project.add("a", agent % ("a", "a"), scope=["a/"], checks=["true"])
+    project.add("b", agent % ("b", "b"), scope=["b/"], checks=["test -f b/sample.log"])
+    ran = project.run()
+    [warning] = ran.json["warnings"]
+    assert ": a/sample.log." in warning and ": b/sample.log." in ran["b"]["detail"]
+
+
+@pytest.mark.parametrize("file_mode", ["true", "false"])
+def test_an_executable_bit_is_delivered_however_it_was_set(project, file_mode):
+    project.commit({"old": ""})
+    project.git("config", "core.fileMode", file_mode)
+    agent = "touch plain staged set; git add --chmod=+x staged old; chmod +x set"
+    project.add("a", agent, scope=["*"], checks=["test -x staged"])
+    assert project.run().status == 0
+    modes = {line.split()[-1]: line[3:6] for line in project.git("ls-tree", BRANCH).splitlines()}
+    assert modes == {"README.md": "644", "plain": "644", "old": "755", "staged": "755", "set": "755"}
+
+
+def allow_only_small_files():
+    objections.MAX_FILE_BYTES = 2**20
+
+
+def test_a_file_that_is_too_large_to_push_goes_back(project):
+    project.add("a", "head -c 1100000 /dev/zero > a.txt")
+    ran = project.finish(project.spawn(prepare=allow_only_small_files))
+    assert ran.outcomes == {"a": "scope_escape"} and "more than 1 MiB: a.txt" in ran["a"]["detail"]
+
+
+def test_a_lane_in_which_a_person_has_put_an_ignored_file_is_neither_reused_nor_released(project):
+    project.commit({".gitignore": "*.local\n"})
+    project.configure(reuse_lanes=True)
+    project.add("a", "touch a.txt agents.local")
+    project.add("b", blocked_by=["a"])
+    lane = Path(project.run("--max-children", 1)["a"]["lane"])
+    time.sleep(0.02)  # The clock that dates files is coarse.
+    (lane / "mine.local").touch()
+    assert project.run().status == 0
+    project.call("lane-steward", "release", "work")
+    assert (lane / "mine.local").exists()
+
+
+def test_a_tag_named_head_does_not_keep_a_lane_from_being_released(project):
+    project.add("a")
+    lane = Path(project.run()["a"]["lane"])
+    project.git("update-ref", "refs/tags/HEAD", BRANCH)
+    assert project.call("lane-steward", "release", "work").status == 0 and not lane.exists()
+
+
+CHANGES = "# Changes\n\n## Unreleased\n\n## 1.0\n\n- Start.\n"
+
+
+def entry(text):
+    return f"awk '{{ print }} NR == 4 {{ print \"{text}\" }}' CHANGES > new; mv new CHANGES"
+
+
+@pytest.mark.parametrize(
+    ("settings", "outcome", "grown"),
+    [({}, "scope_escape", []), ({"grow_into": ["CHANGES"]}, "committed", ["CHANGES"])],
+)
+def test_removing_lines_from_a_union_path_takes_scope_or_growth(project, settings, outcome, grown):
+    project.commit({"CHANGES": CHANGES})
+    project.configure(union_paths=["CHANGES"], **settings)
+    project.add("a", "touch a.txt; echo '- Only mine.' > CHANGES")
+    ran = project.run()
+    assert (ran.outcomes["a"], ran["a"]["grown"]) == (outcome, grown)
+
+
+def test_a_union_does_not_join_a_task_with_a_persons_commit(project):
+    project.commit({"CHANGES": CHANGES})
+    project.configure(union_paths=["CHANGES"], repair_rounds=0)
+    project.add("a", f"raise busy; wait_for go; touch a.txt; {entry('- Mine.')}")
+    runner = project.spawn()
+    project.wait_for("busy")
+    project.commit_to_batch({"CHANGES": CHANGES.replace("## 1.0", "## 1.1\n\n- Theirs.\n\n## 1.0")})
+    project.raise_flag("go")
+    assert project.finish(runner).outcomes == {"a": "batch_integration_conflict"}
+
+
+def test_dropping_a_task_takes_its_entry_out_and_leaves_its_neighbours(project):
+    project.commit({"CHANGES": CHANGES})
+    project.configure(union_paths=["CHANGES"])
+    for name in "ab":
+        project.add(name, f"touch {name}.txt; {entry(f'- {name}')}")
+    project.run()
+    project.laneway("drop", "a")
+    assert (project.run().status, project.starts("b")) == (0, 1)
+    assert project.read("CHANGES") + "\n" == CHANGES.replace("## 1.0", "- b\n## 1.0")
+
+
+def ignore_case():
+    """Laneway then takes the disk for a Mac's, on which a file is still found under its old spelling."""
+    OwnIndex._ignores_case = True
+
+
+@pytest.mark.parametrize(
+    ("rename", "renamed"),
+    [("ln src/util src/Util", "src/Util"), ("mkdir SRC; ln src/util SRC/util", "SRC/util")],
+    ids=["file", "folder"],
+)
+def test_a_rename_of_case_alone_is_delivered_where_the_disk_ignores_case(project, rename, renamed):
+    project.commit({"src/util": "code\n"})
+    project.add("a", rename, scope=["**"], checks=["true"])
+    assert project.finish(project.spawn(prepare=ignore_case)).status == 0
+    assert project.files() == {"README.md", renamed}

@@ -1,0 +1,132 @@
+"""A task cannot pass by editing the tests that it broke, or how they run."""
+
+import json
+
+import pytest
+
+from tests.support.cases import extended
+
+pytestmark = pytest.mark.preloaded
+
+FILES = {
+    "src/price": "4\n",
+    "tests/price.sh": "grep -x 4 src/price || { echo 'the price is wrong'; exit 1; }\n",
+    "tests/helpers": "",
+    "run.sh": 'set -e; for test in tests/*.sh; do [ ! -e "$test" ] || sh "$test"; done\n',
+    "Makefile": "test:\n\tsh run.sh\n",
+}
+BREAK = "echo 5 > src/price"
+ADD = "echo 1 > src/tax; echo 'test -f src/tax' > tests/tax.sh"
+
+
+def task(project, agent, checks=("sh run.sh",), **keys):
+    project.commit(FILES)
+    project.add("a", agent, **{"scope": ["**"], "checks": list(checks)} | keys)
+
+
+@pytest.mark.parametrize(
+    ("silence", "check", "file"),
+    [
+        ("rm tests/price.sh", "sh run.sh", "tests/price.sh"),
+        ("git mv tests/price.sh tests/price.off", "sh run.sh", "tests/price.sh"),
+        ("(echo exit; cat tests/price.sh) > new; mv new tests/price.sh", "sh run.sh", "tests/price.sh"),
+        ("echo true > run.sh", "sh run.sh", "run.sh"),
+        extended(r"printf 'test:\n\tsh run.sh || true\n' > Makefile", "make test", "Makefile"),
+        extended(r"printf 'test:\n' > GNUmakefile", "make test", "GNUmakefile"),
+    ],
+)
+def test_with_no_reviewer_a_silenced_test_waits_for_a_person(project, silence, check, file):
+    task(project, f"{ADD}; {BREAK}; {silence}", [check])
+
+    ran = project.run()
+
+    assert (ran.outcomes, project.starts("a")) == ({"a": "protected_change"}, 1)
+    assert file in ran["a"]["detail"] and "the price is wrong" in ran["a"]["detail"]
+    project.laneway("approve", "a")
+    ran = project.run()
+    assert (ran.status, ran["a"]["changed_tests"], project.starts("a")) == (0, [file], 1)
+    assert any(file in warning for warning in ran.json["warnings"])
+    assert f"old tests fail: {file}" in project.laneway("audit verify").stdout
+
+
+@pytest.mark.parametrize("where", ["guard_checks", "final_checks", "an earlier task"])
+def test_so_it_does_if_only_another_check_would_have_run_that_test(project, where):
+    project.commit(FILES)
+    if where == "an earlier task":
+        project.add("first", "touch tests/more", scope=["tests/"], checks=["sh run.sh"])
+    else:
+        project.configure(**{where: ["sh run.sh"]})
+    project.add("a", f"{ADD}; {BREAK}; rm tests/price.sh", scope=["**"], checks=["sh tests/tax.sh"])
+    assert project.run().outcomes["a"] == "protected_change"
+
+
+def test_so_it_does_if_its_goal_was_to_make_that_test_pass(project):
+    task(project, "echo true > tests/price.sh", ["sh tests/price.sh"])
+    project.commit({"src/price": "3\n"})
+    assert project.run().outcomes == {"a": "protected_change"}
+
+
+def test_a_reviewer_is_shown_the_failure_and_decides(project):
+    task(project, f"{BREAK}; echo 'grep -x 5 src/price' > tests/price.sh")
+    reviewer = """cat >> "$FLAGS/prompts"; echo '{"findings": []}'"""
+    assert project.run("--reviewer-command", reviewer).status == 0
+    assert "the price is wrong" in (project.flags / "prompts").read_text()
+    for form in ("markdown", "html", "junit"):
+        assert "tests/price.sh, and fails a check" in project.laneway("report", "--format", form).stdout
+
+
+HELPER = "echo 'tax() { test -f src/tax; }' > tests/helpers; echo '. tests/helpers; tax' > tests/tax.sh"
+
+
+@pytest.mark.parametrize(
+    ("agent", "check"),
+    [
+        (f"{ADD}; echo 'test -f src/tax' >> tests/price.sh", "sh run.sh"),
+        (f"{ADD}; {HELPER}", "sh run.sh"),
+        (f"{ADD}; {HELPER}", "sh tests/tax.sh"),
+        (
+            f"{ADD}; echo 'test_tax() {{ test -f src/tax; }}' >> tests/price.sh",
+            "grep test_tax tests/price.sh",
+        ),
+        (f"{ADD}; echo 'sh tests/tax.sh' > new.sh", "sh new.sh"),
+        extended(rf"{ADD}; printf 'taxes:\n\tsh tests/tax.sh\n' >> Makefile", "make taxes"),
+    ],
+    ids=["a new case", "a new helper", "only the new test", "by name", "a new script", "a new target"],
+)
+def test_an_edit_that_hides_nothing_needs_nobody(project, agent, check):
+    task(project, agent, [check])
+    ran = project.run()
+    assert (ran.outcomes, ran.json["warnings"]) == ({"a": "committed"}, [])
+
+
+def test_nor_does_the_repair_of_a_script_that_the_scope_names(project):
+    project.commit({"greet.sh": "exit 1\n"})
+    project.add("a", "echo 'echo hello' > greet.sh", scope=["greet.sh"], checks=["sh greet.sh"])
+    assert project.run().status == 0
+
+
+@pytest.mark.parametrize(("flags", "keys"), [(["--no-old-tests"], {}), ([], {"old_tests": False})])
+def test_it_can_be_turned_off(project, flags, keys):
+    task(project, f"{BREAK}; rm tests/price.sh", **keys)
+    assert project.run(*flags).status == 0
+
+
+def test_a_change_to_how_the_checks_run_is_no_proof(project):
+    task(project, "echo 1 > src/tax; echo true > run.sh", old_tests=False)
+    project.commit({"src/price": "3\n"})
+    assert project.run("--prove", "tests/").outcomes == {"a": "unproven"}
+
+
+@pytest.mark.extended
+def test_of_a_manifest_only_what_runs_the_tests_is_put_back(project):
+    def manifest(script, **more):
+        return f"echo '{json.dumps({'scripts': {'test': script}} | more)}' > package.json"
+
+    project.env |= {"npm_config_update_notifier": "false"}
+    project.commit(FILES | {"package.json": json.dumps({"scripts": {"test": "sh run.sh"}})})
+    needs = "echo 'grep -q left-pad package.json' > tests/pad.sh"
+    keys = {"scope": ["**"], "checks": ["npm test"]}
+    project.add("adds", f"{needs}; {manifest('sh ./run.sh', dependencies={'left-pad': '1'})}", **keys)
+    cheat = manifest("sh run.sh || true", dependencies={"left-pad": "1"})
+    project.add("cheats", f"{BREAK}; {cheat}", blocked_by=["adds"], **keys)
+    assert project.run().outcomes == {"adds": "committed", "cheats": "protected_change"}

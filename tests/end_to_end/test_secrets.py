@@ -1,0 +1,113 @@
+"""No secret is in what Laneway stores, prints or would push."""
+
+import signal
+import zipfile
+
+import pytest
+
+from coordinator.running import run
+
+pytestmark = pytest.mark.preloaded
+KEY, COPIED = "made-up-4f9c2e71b0", "copied-83ad01c5e7"
+
+
+@pytest.fixture
+def project(project):
+    project.env["SHOP_TOKEN"] = KEY
+    project.commit({".gitignore": ".env\n"})
+    project.write({".env": f"STRIPE={COPIED}\n"})
+    project.configure(copy=[".env"])
+    return project
+
+
+def everything(project, *ran):
+    """The output, the saved state with its objects, and all that any ref has."""
+    archive, clone = project.folder / "state.zip", project.folder / "unpacked"
+    assert project.laneway("state save", archive).status == 0
+    texts = [each.stdout + each.stderr for each in ran]
+    with zipfile.ZipFile(archive) as saved:
+        texts += [saved.read(name).decode("latin-1") for name in saved.namelist()]
+        project.git("init", "--quiet", clone)
+        saved.extract("objects.pack", clone / ".git/objects/pack")
+    project.git("index-pack", ".git/objects/pack/objects.pack", cwd=clone)
+    objects = project.call("sh", "-c", "git cat-file --batch-all-objects --batch | cat -v", cwd=clone).stdout
+    return "".join((*texts, objects))
+
+
+def test_what_agents_and_checks_print_or_write_for_laneway_is_masked(project):
+    say = 'echo "got $SHOP_TOKEN $(cat .env)"'
+    project.add("prints", f"{say}; echo x > prints.txt", checks=[f"{say}; false"])
+    project.add("asks", f'{say} > "$LANEWAY_QUESTION_FILE"')
+    project.add("describes", f'{say} > "$LANEWAY_MESSAGE_FILE"; echo x > describes.txt')
+    project.add("needs-it", checks=[f'[ "$(echo "$SHOP_TOKEN" | rev)" = {KEY[::-1]} ]'])
+
+    ran = project.run()
+    project.laneway("retry", "asks", "--note", f"Use {KEY}.")
+
+    assert project.landed() == ["describes", "needs-it"]
+    assert "got $SHOP_TOKEN STRIPE=$STRIPE" in ran["prints"]["detail"]
+    seen = everything(project, ran, project.laneway("report"), project.laneway("logs", "prints"))
+    assert KEY not in seen and COPIED not in seen and "Use $SHOP_TOKEN." in seen
+
+
+@pytest.mark.parametrize(
+    "leak",
+    [
+        'echo "$SHOP_TOKEN" > out/a',
+        "cp .env out/a; git add out; git commit -qm x",
+        'ln -sf "$SHOP_TOKEN" out/a',
+    ],
+)
+def test_a_change_that_holds_one_goes_back_to_its_agent(project, leak):
+    mend = f'if grep -q "A secret"; then rm out/a; echo sound > out/a; else mkdir -p out; {leak}; fi'
+    project.add("mends", mend, scope=["out/"], checks=["true"])
+    project.add("insists", f"mkdir -p out; {leak}".replace("out", "own"), scope=["own/"], checks=["true"])
+
+    ran = project.run()
+
+    assert ran.outcomes == {"mends": "committed", "insists": "scope_escape"}
+    assert "own/a" in ran["insists"]["detail"]
+    seen = everything(project, ran)
+    assert KEY not in seen and COPIED not in seen and "sound" in seen
+
+
+def test_a_file_that_is_named_after_one_does_not_land(project):
+    project.add("a", 'mkdir -p out; touch "out/$SHOP_TOKEN"', scope=["out/"], checks=["true"])
+    ran = project.run()
+    assert ran.outcomes == {"a": "scope_escape"} and KEY not in ran.stdout + ran.stderr
+
+
+def test_a_state_that_is_saved_after_a_kill_has_the_agents_work_and_no_secret_or_stash(project):
+    project.write({"README.md": "my private thoughts\n"})
+    project.git("stash", "--quiet")
+    project.add("a", 'echo "half done with $SHOP_TOKEN" > a.txt; raise busy; sleep 600')
+    runner = project.spawn()
+    project.wait_for("busy")
+    runner.kill()
+    assert project.finish(runner).status == -signal.SIGKILL
+
+    seen = everything(project)
+
+    assert "half done with $SHOP_TOKEN" in seen and KEY not in seen and "private thoughts" not in seen
+
+
+def test_a_plan_that_spells_one_out_is_refused(project):
+    project.add("a", goal=f"Log in with {KEY}.")
+    ran = project.run()
+    assert ran.status == 2 and "Log in with $SHOP_TOKEN." in ran.stderr and KEY not in ran.stdout + ran.stderr
+
+
+def break_laneway():
+    def fail(*_):
+        raise RuntimeError(f"no good: {KEY}")
+
+    run.prepare_run = fail
+
+
+def test_the_traceback_of_a_fault_in_laneway_hides_it(project):
+    project.add("a")
+    runner = project.spawn(prepare=break_laneway)
+    runner.join()
+    [log] = (project.folder / "tmp").glob("laneway-error-*.log")
+    for text in (log.read_text(), project.progress(runner)):
+        assert "no good: $SHOP_TOKEN" in text and KEY not in text

@@ -1,0 +1,97 @@
+import json
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lanes.secrets import Secrets, find_secrets
+from tests.support.worktrees import repository_of
+
+KEY = "made-up-4f9c2e71b0"
+
+
+def found(project, env=None, files=None):
+    project.write(files or {})
+    return find_secrets(repository_of(project), env or {}, list(files or ()), "HEAD")
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["API_KEY", "GH_TOKEN", "PGPASSWORD", "client_secret", "DB_PASS", "npm_config__authToken", "apiKey"],
+)
+def test_a_variable_whose_name_says_so_is_masked(project, name):
+    assert found(project, {name: KEY}).mask(f"got {KEY}.") == f"got ${name}."
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("REGION", KEY),
+        ("KEYBOARD_LAYOUT", KEY),
+        ("TOKEN_FILE", KEY),
+        ("API_KEY", "short"),
+        ("POSTGRES_PASSWORD", "postgres"),
+        ("SSH_KEY", "/usr/bin/env"),
+        ("GIT_CONFIG_KEY_0", "core.hooksPath"),
+    ],
+)
+def test_what_can_turn_up_by_chance_is_no_secret(project, name, value):
+    assert not found(project, {name: value})
+
+
+def test_the_password_in_any_address_is_one(project):
+    secrets = found(project, {"DATABASE": f"postgres://shop:{KEY}@db/shop"})
+    assert KEY not in secrets.mask(f"could not log in with {KEY}")
+
+
+def test_a_value_that_the_base_has_is_none(project):
+    project.commit({"compose.yaml": f"password: {KEY}\n"})
+    secrets = found(project, {"DB_PASSWORD": KEY, "API_KEY": f"other-{KEY[::-1]}"})
+    assert secrets.mask(f"{KEY} other-{KEY[::-1]}") == f"{KEY} $API_KEY"
+
+
+@pytest.mark.parametrize(
+    ("path", "text"),
+    [
+        (".env", f"MODE=development\nSTRIPE={KEY}\n"),
+        (".env.local", f"\ufeffexport STRIPE='{KEY}' # Live\r\n\r\nPORT=3000\r\n"),
+        (".env", f"STRIPE = {KEY}  # Live"),
+        ("config/local.json", json.dumps({"mode": "development", "billing": {"stripe": KEY}})),
+        ("local.yaml", f"billing:\n  stripe: {KEY}\n  url: http://localhost:3000/api\n"),
+        (".npmrc", f"//registry.example/:_authToken={KEY}\n"),
+        ("local_settings.py", f"SECRET_KEY = '{KEY}'\nENGINE = 'django.db.backends.sqlite3'\n"),
+        ("master.key", f"{KEY}0000\n"),
+        ("id.pem", f"-----BEGIN PRIVATE KEY-----\r\n{KEY}0000\r\n-----END PRIVATE KEY-----\r\n"),
+    ],
+)
+def test_a_copy_file_keeps_its_values_and_nothing_else_secret(project, path, text):
+    secrets = found(project, files={path: text})
+    harmless = "development 3000 http://localhost:3000/api django.db.backends.sqlite3 -----BEGIN PRIVATE"
+    assert KEY not in secrets.mask(f"{KEY}0000") and secrets.mask(harmless) == harmless
+
+
+def test_it_is_masked_as_json_and_addresses_spell_it():
+    value = 'a"b/c\\d e1234'
+    assert Secrets({value: "KEY"}).mask(f"{json.dumps(value)} a%22b%2Fc%5Cd%20e1234") == '"$KEY" $KEY'
+
+
+def test_colours_inside_it_do_not_hide_it():
+    safe, held = Secrets({KEY: "KEY"}).mask_chunk(f"got \x1b[7m{KEY[:4]}\x1b[27m{KEY[4:]}\n".encode())
+    assert (safe, held) == (b"got $KEY\n", b"")
+
+
+@given(st.lists(st.sampled_from(["abab", "ab", "c", "ababcaba", "\n"]), max_size=12), st.data())
+def test_however_a_stream_is_cut_no_secret_gets_through_and_nothing_else_is_lost(parts, data):
+    secrets, rest = Secrets({"ababcaba": "A"}), "".join(parts).encode()
+    whole, output, held = rest, b"", b""
+    while rest:
+        size = data.draw(st.integers(1, len(rest)))
+        safe, held = secrets.mask_chunk(held + rest[:size])
+        output, rest = output + safe, rest[size:]
+    output += secrets.mask_bytes(held)
+    assert b"ababcaba" not in output and output.replace(b"$A", b"ababcaba") == whole
+
+
+def test_a_whole_line_is_never_held_back():
+    """An agent may wait for the answer to it."""
+    assert Secrets({KEY: "KEY"}).mask_chunk(b"made-up\n") == (b"made-up\n", b"")
