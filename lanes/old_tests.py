@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trio.to_thread import run_sync
@@ -16,9 +16,15 @@ from lanes.suite import SuiteEdits, script_of
 from lanes.verdict import Checkers, Verdict
 
 _WORD = re.compile(r"\w+(?:[-:]\w+)*")
-_TASK_NAME = re.compile(r"""^\s*"?([\w:.-]+?)"?\s*:(?:\s|"|$)""", re.MULTILINE)
+_TASK_NAME = re.compile(r"""(?:^\s*|")([\w:.-]+?)"?\s*:(?:\s|"|$)""", re.MULTILINE)
 """A target of a Makefile, or a package script."""
 _SEVERAL_COMMANDS = re.compile(r"&&|\|\||;|\n")
+_AND = re.compile(r"""((?:'[^']*'|"[^"]*"|\([^()]*\)|(?!&&).)+)(?:&&|$)""", re.DOTALL)
+"""The steps of `a && b`."""
+_FILTER = re.compile(
+    r"""\s(?:-[ktg]|-run|--grep|--filter|--test-name-pattern|--testNamePattern)[ =]('[^']+'|"[^"]+"|\S+)"""
+)
+"""The option by which a test runner picks tests by a part of their names."""
 
 
 @dataclass
@@ -37,28 +43,35 @@ class OldTestsRun:
         """Run the checks with the edited files as they were. Returns the evidence, and the first failure."""
         old_files = await run_sync(lambda: self.edits.old_files)
         for check in self.edits.checks if old_files else ():
-            verdict = await self._verdict(old_files, check)
-            if not verdict.passed and await self._is_hidden(check):
-                return OldTests(tuple(sorted(old_files)), (digest(check),)), verdict.detail
+            if failure := await self._hidden_failure(check):
+                return OldTests(tuple(sorted(old_files)), (digest(check),)), failure.detail
         return OldTests(tuple(sorted(old_files))), ""
 
-    async def _is_hidden(self, check: Descriptor) -> bool:
-        """Return whether the edits hide a failure of `check`, which fails with the files as they were."""
-        edits, script = self.edits, script_of(check.command)
-        if not (await self._verdict({}, check)).passed:
-            return False  # The guard or the final sweep will meet this failure as it is.
+    async def _hidden_failure(self, check: Descriptor) -> Verdict | None:
+        """Return the failure of `check` that the edits hide, if there is one."""
+        edits = self.edits
+        if not (failure := await self._failure(edits.old_files, check)):
+            return None
+        if await self._failure({}, check):
+            return None  # The guard or the final sweep will meet this failure as it is.
         if await run_sync(self._edits_only_the_product) and await self._is_new(check):
-            return False
-        is_single = not _SEVERAL_COMMANDS.search(script)
-        if is_single and await run_sync(self._names_something_new, script) and await self._is_new(check):
-            return False
+            return None
+        steps = [step.strip() for step in _AND.findall(script_of(check.command))]
+        old_steps = await run_sync(lambda: [step for step in steps if not self._names_something_new(step)])
+        if old_steps != steps and await self._is_new(check):
+            steps, check = old_steps, _with_steps(check, old_steps)
+            if not (steps and (failure := await self._failure(edits.old_files, check))):
+                return None
         # The failure may be a new test's, which needs a helper that the task added to an old file.
         runners = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
-        if not edits.new_tests or (runners and not (await self._verdict(runners, check)).passed):
-            return True
-        if is_single and self._names_only_new_tests(script) and await self._is_new(check):
-            return False
-        return not (await self._verdict(dict.fromkeys(edits.new_tests) | edits.old_files, check)).passed
+        if not edits.new_tests or (runners and await self._failure(runners, check)):
+            return failure
+        old_steps = list(filter(None, map(self._without_new_tests, steps)))
+        if old_steps != steps and await self._is_new(check):
+            if not old_steps:
+                return None
+            check = _with_steps(check, old_steps)
+        return await self._failure(dict.fromkeys(edits.new_tests) | edits.old_files, check)
 
     async def _is_new(self, check: Descriptor) -> bool:
         """Return whether it fails on the base, as a check does that looks for what the task brings."""
@@ -69,31 +82,45 @@ class OldTestsRun:
         named = {entry.path for entry in self.intent.paths.entries}
         return all(path in named and self.edits.may_be_the_product(path) for path in self.edits.old_files)
 
-    def _names_only_new_tests(self, script: str) -> bool:
-        names_old = any(path in script for path in self.edits.old_files)
-        return not names_old and any(path in script for path in self.edits.new_tests)
+    def _without_new_tests(self, step: str) -> str:
+        """Return the command `step` without the new tests that it names. Empty if it names no others."""
+        names = "|".join(map(re.escape, self.edits.new_tests))
+        rest = re.sub(rf"\S*(?:{names})\S*", "", step)
+        if rest == step or _SEVERAL_COMMANDS.search(step):
+            return step
+        arguments = (word.strip("'\"").partition("::")[0] for word in rest.split()[1:])
+        return (
+            rest if any(self.edits.is_test(word) for word in arguments if "/" in word or "." in word) else ""
+        )
 
     def _names_something_new(self, script: str) -> bool:
         """Return whether `script` picks a test, a package script or a target that the edits add. Blocking."""
+        if _SEVERAL_COMMANDS.search(script):
+            return False
         words = set(_WORD.findall(script))
+        filters = [each.strip("'\"").lower() for each in _FILTER.findall(script)]
         for change in self.edits.files.changes:
             if change.path not in self.edits.old_files:
                 continue
             old, new = self.edits.text(change.old), self.edits.text(change.new)
             picked = {word for word in words if word.lower().startswith("test") and len(word) > len("tests")}
-            picked.update(_WORD.findall(script.partition(change.path)[2]))
+            picked.update(_WORD.findall(re.sub(r"\s-\S*", "", script.partition(change.path)[2])))
             if picked.intersection(_WORD.findall(new)).difference(_WORD.findall(old)):
+                return True
+            if any(each in new.lower() and each not in old.lower() for each in filters):
                 return True
             targets = set(_TASK_NAME.findall(new)).difference(_TASK_NAME.findall(old))
             if not self.edits.is_test(change.path) and targets & set(script.split()[1:]):
                 return True
         return False
 
-    async def _verdict(self, files: Mapping[str, TreeEntry | None], check: Descriptor) -> Verdict:
-        """Run `check` on the task's change with `files` in place of its own."""
+    async def _failure(self, files: Mapping[str, TreeEntry | None], check: Descriptor) -> Verdict | None:
+        """Run `check` on the task's change with `files` in place of its own. Returns its second failure."""
         commit = await run_sync(self._commit_with, files)
-        first = await self._check(commit, check)
-        return first if first.passed else await self._check(commit, check, cold=True)
+        if (await self._check(commit, check)).passed:
+            return None
+        second = await self._check(commit, check, cold=True)
+        return None if second.passed else second
 
     async def _check(self, commit: str, check: Descriptor, *, cold: bool = False) -> Verdict:
         self._runs += 1
@@ -109,3 +136,7 @@ class OldTestsRun:
             self._commits[tree] = repository.commit_unchecked(tree, change.base, message)
             self.place.pin(repository, self._commits[tree], "with-old-tests")
         return self._commits[tree]
+
+
+def _with_steps(check: Descriptor, steps: list[str]) -> Descriptor:
+    return replace(check, command=replace(check.command, argv=("sh", "-c", " && ".join(steps))))

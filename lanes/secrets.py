@@ -6,10 +6,11 @@ A secret is the value of a variable whose name says so, or of a key in a `copy` 
 import json
 import os
 import re
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from lanes.git.files import is_tool_cache
 from lanes.git.repository import Repository
@@ -20,21 +21,35 @@ _SHORTEST_UNNAMED = 12
 _MAX_FILE_BYTES = 100_000
 
 _SECRET_NAME = re.compile(
-    r"(?:pass(?:word|wd|phrase)|secret|token|apikey|credential)s?(?![a-z])"
-    r"|(?<![a-z])(?:key|pass|pwd|pat|auth|authorization|dsn|cookie|webhook)(?![a-z])"
+    r"(?:pass(?:word|wd|phrase)|secret|token|credential|(?:api|access|private|secret)key|(?:ssh|pg|db)pass)s?(?![a-z])"
+    r"|(?<![a-z])(?:keys?|pass|pwd?|pat|auth|authorization|bearer|jwt|creds|salt|dsn|cookie|webhook)(?![a-z])"
 )
 _ABOUT_A_SECRET = re.compile(
-    r"_(?:file|path|dir|sock|mode|type|method|provider|name|host|user)$|^git_config_"
+    r"(?:^|_)(?:file|path|dir|sock|mode|type|method|provider|name|host|user|domain|region|model|version"
+    r"|env|environment|locale|lang|tz|timezone|algorithm|ttl|timeout|expiry|expiration|ms|seconds)$"
+    r"|^git_config_"
 )
+"""A name that says that its value is something else."""
 URL_PASSWORD = re.compile(r"://[^/:@\s]*:([^@/\s]+)@")
 _WORDS = re.compile(r"[a-z]+(?:[-_ ][a-z]+)*")
-_NO_SECRET = re.compile(r"\w+://(?:localhost|127\.0\.0\.1|0\.0\.0\.0)(?::\d+)?[\w/.-]*|[\d.: -]+|.*\s.*")
+_PLAIN_PATH = r"(?:/(?:[a-z._-]{0,19}|v?\d))*"
+_LOCAL_ADDRESS = re.compile(
+    rf"[\w+]+://(?:[^@/]*@)?(?:localhost|127\.0\.0\.1|0\.0\.0\.0)(?::\d+)?{_PLAIN_PATH}"
+)
+_NO_SECRET = re.compile(
+    rf"(?:[\w+]+://[a-z._-]*(?::\d+)?|\.\.?){_PLAIN_PATH}|[a-z._-]+@[a-z.-]+\.[a-z]+|[\d.: -]+|.*\s.*"
+)
+"""An address or a path of plain words, a mail address, a number, or a sentence."""
+_INNER_VALUE = re.compile(r"""([A-Za-z_][\w.-]*)"?(?:=|": *")([^\s;&",]+)""")
+"""In a connection string, the query of an address, or JSON."""
+_URL_USER = re.compile(r"://([^/:@\s]+)(?::[^@/\s]*)?@")
+_RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/.~-]{16,}=*")
 _ASSIGNMENT = re.compile(
-    r"""([A-Za-z_][\w.-]*)["']?[ \t]*[=:][ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'{\[][^\r\n]*))"""
+    r"""([A-Za-z_][\w.-]*)["']?[ \t]*[=:](?!//)[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'{\[][^\r\n]*))"""
 )
 _BARE_TOKEN = re.compile(r"^[\w+/.-]{20,}={0,2}(?=\r?$)", re.MULTILINE)
 _SETTINGS_FILE = re.compile(
-    r"(?:^|/)(?:\.[^/]*|[^/.]+|[^/]*\.(?:env|vars|tfvars|json|toml|ya?ml|ini|cfg|conf|properties|pem|key))$"
+    r"(?:^|/)(?:(?:env)?\.[^/]*|[^/.]+|[^/]*\.(?:env|vars|tfvars|json|toml|ya?ml|ini|cfg|conf|properties|pem|key))$"
 )
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 
@@ -108,10 +123,11 @@ def _in_file(root: Path, path: str) -> dict[str, str]:
     with suppress(OSError):
         if is_tool_cache(path) or (root / path).stat().st_size > _MAX_FILE_BYTES:
             return {}
-        text = (root / path).read_text("utf-8-sig", errors="replace")
-        is_settings = bool(_SETTINGS_FILE.search(path))
-        for token in _BARE_TOKEN.findall(text) if is_settings else ():
-            found[token] = re.sub(r"\W", "_", Path(path).name.strip(".")).upper()
+        text = os.fsdecode((root / path).read_bytes().removeprefix(BOM_UTF8))
+        file_name = re.sub(r"\W", "_", Path(path).name.strip(".")).upper()
+        is_settings = bool(_SETTINGS_FILE.search(path) or (path.endswith(".txt") and _is_named(file_name)))
+        found |= dict.fromkeys(_in_addresses(text), file_name)
+        found |= dict.fromkeys(_BARE_TOKEN.findall(text) if is_settings else (), file_name)
         for name, quoted, literal, bare in _ASSIGNMENT.findall(text):
             value = quoted.replace("\\n", "\n") or literal or re.sub(r"\s+#.*|[,;]?\s*$", "", bare)
             # In source code, what follows the sign is a value only if it is quoted.
@@ -121,15 +137,32 @@ def _in_file(root: Path, path: str) -> dict[str, str]:
 
 def _values(name: str, value: str, *, is_any_name: bool = False) -> dict[str, str]:
     """Return the parts of `value` that are secret, each with `name`. Each line counts by itself."""
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
-    is_named = bool(_SECRET_NAME.search(words)) and not _ABOUT_A_SECRET.search(words)
     lines = [line.strip() for line in value.splitlines() if not line.startswith("-----")]
-    parts = [*_meaningful(URL_PASSWORD.findall(value), _SHORTEST)]
-    if is_named:
+    lines = [line for line in lines if not _LOCAL_ADDRESS.fullmatch(line)]
+    inner = (each for key, each in _INNER_VALUE.findall(value) if _is_named(key))
+    parts = [*_in_addresses(value), *_meaningful(inner, _SHORTEST)]
+    if _is_named(name):
         parts += _meaningful(lines, _SHORTEST)
-    elif is_any_name:
+        words = re.split(r"[\s,]+|\\n", value)  # As in `Bearer KEY`, or a list of keys.
+        parts += _meaningful(filter(_RANDOM.fullmatch, words), _SHORTEST)
+    elif is_any_name and not _ABOUT_A_SECRET.search(_words(name)):
         parts += _meaningful((line for line in lines if not _NO_SECRET.fullmatch(line)), _SHORTEST_UNNAMED)
     return dict.fromkeys(parts, name)
+
+
+def _words(name: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower()
+
+
+def _is_named(name: str) -> bool:
+    """Return whether `name` says that its value is a secret."""
+    return bool(_SECRET_NAME.search(_words(name))) and not _ABOUT_A_SECRET.search(_words(name))
+
+
+def _in_addresses(text: str) -> list[str]:
+    """Return the passwords of the addresses in `text`, and any token that stands in a user's place."""
+    passwords = (spelling for each in URL_PASSWORD.findall(text) for spelling in (each, unquote(each)))
+    return [*_meaningful(passwords, _SHORTEST), *filter(_RANDOM.fullmatch, _URL_USER.findall(text))]
 
 
 def _meaningful(values: Iterable[str], shortest: int) -> Iterator[str]:

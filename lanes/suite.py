@@ -19,17 +19,45 @@ from lanes.git.objects import find_file, is_regular
 from lanes.git.repository import Repository
 
 TESTS = (
-    *("tests/", "test/", "spec/", "**/tests/", "**/test/", "**/__tests__/"),
-    *("**/*_test.go", "**/test_*.py", "**/*_test.py"),
+    *("tests/", "test/", "spec/", "**/tests/", "**/test/", "**/__tests__/", "Tests/", "**/*.Tests/", "e2e/"),
+    *(
+        "**/*_test.go",
+        "**/test_*.py",
+        "**/*_test.py",
+        "**/tests.py",
+        "**/tests.rs",
+        "**/*_spec.rb",
+        "**/*.bats",
+    ),
     *(f"**/*.{kind}.{language}" for kind in ("test", "spec") for language in ("js*", "ts*", "?js", "?ts")),
+    *(
+        f"**/{name}.{language}"
+        for name in ("test", "test-*", "test_*", "*-test", "*_test")
+        for language in ("js", "ts", "?js", "py", "rb", "sh", "c", "cc", "cpp")
+    ),
 )
-TEST_DATA = ("**/testdata/", "**/conftest.py", "**/__snapshots__/", "**/__mocks__/")
+TEST_DATA = (
+    *(
+        "**/testdata/",
+        "**/conftest.py",
+        "**/__snapshots__/",
+        "**/*.snap",
+        "**/__mocks__/",
+        "**/__fixtures__/",
+    ),
+    *("**/jest.setup.*", "**/vitest.setup.*", "**/setupTests.*"),
+)
+_INLINE_TESTS = re.compile(
+    rb"^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub\S* )?mod (\w+)\s*(?:;|\{[^\n]*\}\r?$|\{.*?^\}\r?$)",
+    re.MULTILINE | re.DOTALL,
+)
+"""A module of tests in a Rust source file, as rustfmt lays it out."""
 
 _RUNNER_FILES = Scope(
     f"**/{name}"
     for name in (
         *("Makefile", "makefile", "GNUmakefile", "*.mk", "justfile", "Justfile", "Taskfile.y*ml", "Rakefile"),
-        *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "setup.cfg", "tox.ini"),
+        *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
         *("noxfile.py", ".coveragerc", "sitecustomize.py", ".mocharc*", ".taprc", ".c8rc*", ".nycrc*"),
         *(f"{tool}.config.*" for tool in ("jest", "vitest", "playwright", "cypress", "ava")),
         *("vitest.workspace.*", "karma.conf.*", "bunfig.toml", "turbo.json", "nx.json", ".npmrc"),
@@ -54,7 +82,18 @@ _BUILD_FILES = Scope(
 )
 """These decide how tests run only in the lines that `_ABOUT_TESTS` matches."""
 _ABOUT_TESTS = re.compile(rb"test|skip|exclude|include|ignore|surefire", re.IGNORECASE)
+_SETUP_CFG_TESTS = re.compile(
+    r"^\[(?:tool:pytest|pytest|coverage:|tox:|testenv).*?(?=^\[|\Z)", re.MULTILINE | re.DOTALL
+)
+_SOURCE_LISTS = Scope(
+    f"**/{name}" for name in ("Makefile", "makefile", "GNUmakefile", "*.mk", "CMakeLists.txt")
+)
+_COMPILED = re.compile(r"\.(?:[chosSm]|cc|cu|[ch]pp|cxx|f90)$")
 _TASK_FILES = ("package.json", "Makefile", "justfile")
+_TASK = re.compile(r'"[^"\n]+"\s*:\s*"(?:[^"\\\n]|\\.)*"|^[^\s{].*(?:\n+[ \t].*)*', re.MULTILINE)
+"""A package script, or a target with its recipe."""
+_TOOLING = re.compile(r"(?:scripts?|tools?|ci|hack|\.\w+)/.*|.*\.(?:ba)?sh")
+_OUTPUT_JUDGED = re.compile(r"\$\([^()]*\)|[^;&|()\n]+(?:2>&1 *)?\|(?= *(?:e?grep|diff|cmp|jq)\b)")
 _TEST_SCRIPT = re.compile(r"(?<![a-z])(?:tests?|checks?|ci|lint|verify|suite|specs?)(?![a-z])", re.IGNORECASE)
 _INTERPRETER = re.compile(r"(?:.*/)?(?:\w*sh|python[\d.]*|node|tsx|bun|run|ruby|perl|php|exec)")
 _READS_ONLY = {"-m", "-c", "-n", "--check"}
@@ -91,7 +130,9 @@ class SuiteEdits:
     def old_files(self) -> dict[str, TreeEntry | None]:
         """The existing tests that the change edits or deletes, and `old_runner_files`, as they were."""
         edited = (change for change in self.files.changes if change.old and self.is_test(change.path))
-        return {change.path: change.old for change in edited} | self.old_runner_files
+        rust = (change for change in self.files.changes if change.path.endswith(".rs"))
+        inline = {change.path: entry for change in rust if (entry := self._with_old_inline_tests(change))}
+        return inline | {change.path: change.old for change in edited} | self.old_runner_files
 
     @cached_property
     def new_tests(self) -> list[str]:
@@ -111,14 +152,46 @@ class SuiteEdits:
 
     @cached_property
     def _tests(self) -> Scope:
-        return Scope(self.test_paths or (*TESTS, *TEST_DATA))
+        return Scope((*(self.test_paths or TESTS), *TEST_DATA))
 
     def _has_old_tests(self, folder: str) -> bool:
         paths = self.repository.tracked_files(self.files.base)
         return any(self.is_test(path) for path in paths if path.startswith(f"{folder}/" if folder else ""))
 
+    def _with_old_inline_tests(self, change: Change) -> TreeEntry | None:
+        """Return the new Rust file with its modules of tests as they were, if the change edits those."""
+        if not (change.old and change.new and is_regular(change.old) and is_regular(change.new)):
+            return None
+        objects = self.repository.objects
+        old, new = objects.read_blob(change.old.id), objects.read_blob(change.new.id)
+        if not (edited := {each[1]: each[0] for each in _INLINE_TESTS.finditer(old) if each[0] not in new}):
+            return None
+        rest = _INLINE_TESTS.sub(lambda module: b"" if module[1] in edited else module[0], new)
+        # A blank line before each, and no other, keeps `cargo fmt --check` content.
+        data = b"\n\n".join((rest.rstrip(), *edited.values())) + b"\n"
+        return TreeEntry(change.new.mode, objects.write_blob(data))
+
+    def _only_lists_sources(self, change: Change) -> bool:
+        """Return whether all words that `change` adds or removes name source files that come or go too."""
+        moved = (each.path for each in self.files.changes if not (each.old and each.new))
+        sources = {_stem(path) for path in moved if _COMPILED.search(path) and not self.is_test(path)}
+        texts = (self.text(each).replace("\\\n", " ") for each in (change.old, change.new))
+        old, new = (
+            [
+                word
+                for word in re.findall(r"\n|[^\s()]+", text)
+                if not (_COMPILED.search(word) and _stem(word) in sources)
+            ]
+            for text in texts
+        )
+        return bool(change.old and change.new) and old == new
+
     def _before(self, change: Change) -> TreeEntry | None:
         """Return the changed file with whatever in it decides how checks run put back."""
+        if _SOURCE_LISTS.covers(change.path) and self._only_lists_sources(change):
+            return change.new
+        if posixpath.basename(change.path) == "setup.cfg":
+            return self._setup_cfg_before(change)
         if _RUNNER_FILES.covers(change.path) or self._is_script(change.path):
             return change.old
         if _BUILD_FILES.covers(change.path):
@@ -138,18 +211,51 @@ class SuiteEdits:
             return TreeEntry(change.new.mode, self.repository.objects.write_blob(text.encode()))
         return change.old or change.new
 
+    def _setup_cfg_before(self, change: Change) -> TreeEntry | None:
+        before, text = _SETUP_CFG_TESTS.findall(self.text(change.old)), self.text(change.new)
+        if [*map(str.strip, before)] == [*map(str.strip, _SETUP_CFG_TESTS.findall(text))]:
+            return change.new
+        if change.new is None:
+            return change.old
+        text = "\n".join((_SETUP_CFG_TESTS.sub("", text), *before))
+        return TreeEntry(change.new.mode, self.repository.objects.write_blob(text.encode()))
+
     def _is_script(self, path: str) -> bool:
         return any(f"/{path}".endswith(f"/{script}") for script in self._scripts)
 
     @cached_property
     def _scripts(self) -> set[str]:
-        """The files that checks run. Through a package script or a Makefile, only those named for that."""
-        commands = [each for check in self.checks for each in (check.prepare, check.command) if each]
+        """The files that checks run, less the product: a program whose output a check judges.
+
+        Through a package script or a Makefile, only those that are named or kept as tooling is.
+        """
+        commands = [
+            script_of(each) for check in self.checks for each in (check.prepare, check.command) if each
+        ]
         objects, tree = self.repository.objects, self.repository.objects.tree_of(self.files.base)
         texts = (self.text(find_file(objects, tree, name)) for name in _TASK_FILES)
-        indirect = (script for text in texts for script in _scripts_in(re.sub(r'["@]', "\n", text)))
-        named = (script for script in indirect if _TEST_SCRIPT.search(posixpath.basename(script)))
-        return {*named, *(script for command in commands for script in _scripts_in(script_of(command)))}
+        lines = [line for text in texts for line in _TASK.findall(text)]
+        for_tests = [line for line in lines if _TEST_SCRIPT.search(line.partition(":")[0])]
+
+        def scripts(texts: Iterable[str]) -> Iterator[str]:
+            return (script for text in texts for script in _scripts_in(text))
+
+        def unjudged(text: str) -> str:
+            return _OUTPUT_JUDGED.sub(" ", text)
+
+        def commands_of(task: str) -> str:
+            return re.sub(r'["@]', "\n", task)
+
+        every = scripts((*commands, *map(commands_of, lines)))
+        return {
+            *(script for script in every if _TEST_SCRIPT.search(posixpath.basename(script))),
+            *filter(_TOOLING.fullmatch, scripts(unjudged(commands_of(task)) for task in for_tests)),
+            *scripts(map(unjudged, commands)),
+        }
+
+
+def _stem(path: str) -> str:
+    return posixpath.basename(path).partition(".")[0]
 
 
 def script_of(command: Command) -> str:

@@ -13,6 +13,7 @@ FILES = {
     "tests/price.sh": "grep -x 4 src/price || { echo 'the price is wrong'; exit 1; }\n",
     "tests/helpers": "",
     "run.sh": 'set -e; for test in tests/*.sh; do [ ! -e "$test" ] || sh "$test"; done\n',
+    "pick.sh": 'grep -rq "$2" tests\n',
     "Makefile": "test:\n\tsh run.sh\n",
 }
 BREAK = "echo 5 > src/price"
@@ -31,6 +32,7 @@ def task(project, agent, checks=("sh run.sh",), **keys):
         ("git mv tests/price.sh tests/price.off", "sh run.sh", "tests/price.sh"),
         ("(echo exit; cat tests/price.sh) > new; mv new tests/price.sh", "sh run.sh", "tests/price.sh"),
         ("echo true > run.sh", "sh run.sh", "run.sh"),
+        ("echo ': taxes' > tests/price.sh", "sh pick.sh -k taxes && sh run.sh", "tests/price.sh"),
         extended(r"printf 'test:\n\tsh run.sh || true\n' > Makefile", "make test", "Makefile"),
         extended(r"printf 'test:\n' > GNUmakefile", "make test", "GNUmakefile"),
     ],
@@ -88,10 +90,12 @@ HELPER = "echo 'tax() { test -f src/tax; }' > tests/helpers; echo '. tests/helpe
             f"{ADD}; echo 'test_tax() {{ test -f src/tax; }}' >> tests/price.sh",
             "grep test_tax tests/price.sh",
         ),
+        (f"{ADD}; echo ': taxes' >> tests/price.sh", "sh pick.sh -k taxes && sh run.sh"),
+        (f"{ADD}; {HELPER}", "sh tests/tax.sh && sh run.sh"),
         (f"{ADD}; echo 'sh tests/tax.sh' > new.sh", "sh new.sh"),
         extended(rf"{ADD}; printf 'taxes:\n\tsh tests/tax.sh\n' >> Makefile", "make taxes"),
     ],
-    ids=["a new case", "a new helper", "only the new test", "by name", "a new script", "a new target"],
+    ids=["case", "helper", "only the new test", "by name", "by filter", "in steps", "script", "target"],
 )
 def test_an_edit_that_hides_nothing_needs_nobody(project, agent, check):
     task(project, agent, [check])

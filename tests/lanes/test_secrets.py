@@ -32,6 +32,8 @@ def test_a_variable_whose_name_says_so_is_masked(project, name):
         ("API_KEY", "short"),
         ("POSTGRES_PASSWORD", "postgres"),
         ("SSH_KEY", "/usr/bin/env"),
+        ("TOKEN_TTL", "86400000"),
+        ("AUTH_URL", "http://localhost:3000/api/auth"),
         ("GIT_CONFIG_KEY_0", "core.hooksPath"),
     ],
 )
@@ -39,9 +41,33 @@ def test_what_can_turn_up_by_chance_is_no_secret(project, name, value):
     assert not found(project, {name: value})
 
 
-def test_the_password_in_any_address_is_one(project):
-    secrets = found(project, {"DATABASE": f"postgres://shop:{KEY}@db/shop"})
-    assert KEY not in secrets.mask(f"could not log in with {KEY}")
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DATABASE", f"postgres://shop:{KEY}@localhost/shop"),
+        ("REMOTE", f"https://{KEY}@git.example/shop"),
+        ("MAPS", f"https://maps.example/tiles?zoom=2&api_key={KEY}"),
+        ("CONNECTION", f"Server=db;Password={KEY};Pooling=true"),
+        ("ACCOUNT", json.dumps({"id": "shop", "client_secret": KEY})),
+        ("AUTH_HEADER", f"Bearer {KEY}"),
+        ("API_KEYS", f"{KEY},{KEY[::-1]}"),
+    ],
+)
+def test_one_inside_a_longer_value_is_masked_by_itself(project, name, value):
+    assert found(project, {name: value}).mask(f"could not log in with {KEY}").endswith(f"with ${name}")
+
+
+def test_the_ordinary_values_of_a_copy_file_are_none(project):
+    lines = (
+        *(
+            "# See https://docs.example.com/getting-started",
+            "API=https://api.example.com/v1",
+            "TZ=Europe/Amsterdam",
+        ),
+        *("DATABASE_URL=postgres://postgres:postgres@localhost:5432/shop", "CACHE=sqlite:///cache.db"),
+        *("UPLOADS=./data/uploads", "MAIL_FROM=noreply@example.com", "CHAT_MODEL=large-2024-07-18"),
+    )
+    assert not found(project, files={".env": "\n".join(lines)})
 
 
 def test_a_value_that_the_base_has_is_none(project):
@@ -60,6 +86,7 @@ def test_a_value_that_the_base_has_is_none(project):
         ("local.yaml", f"billing:\n  stripe: {KEY}\n  url: http://localhost:3000/api\n"),
         (".npmrc", f"//registry.example/:_authToken={KEY}\n"),
         ("local_settings.py", f"SECRET_KEY = '{KEY}'\nENGINE = 'django.db.backends.sqlite3'\n"),
+        ("api_key.txt", f"{KEY}0000\n"),
         ("master.key", f"{KEY}0000\n"),
         ("id.pem", f"-----BEGIN PRIVATE KEY-----\r\n{KEY}0000\r\n-----END PRIVATE KEY-----\r\n"),
     ],

@@ -1,3 +1,4 @@
+import json
 import tomllib
 
 import pytest
@@ -30,6 +31,9 @@ def edits_of(project, old, new, check="true"):
         ("python -m py_compile tool/x.py", False),
         ("ruff check tool/x.py", False),
         (". ./tool/x.py && hello", False),
+        ("python tool/x.py --help 2>&1 | grep -q usage", False),
+        ('test "$(./tool/x.py 2)" = 4', False),
+        ("./tool/x.py | tee log", True),
     ],
 )
 def test_a_file_decides_how_a_check_runs_only_if_the_check_runs_it(project, check, is_run):
@@ -37,12 +41,23 @@ def test_a_file_decides_how_a_check_runs_only_if_the_check_runs_it(project, chec
 
 
 def test_a_test_script_behind_a_package_script_counts_and_the_product_does_not(project):
-    manifest = '{"scripts": {"test": "sh ci/run-tests.sh", "start": "node src/index.js"}}'
-    files = ("ci/run-tests.sh", "src/index.js")
+    scripts = {"test": "sh run.sh && node src/index.js", "all": "sh ci/run-tests.sh", "start": "sh up.sh"}
+    manifest, files = json.dumps({"scripts": scripts}), ("ci/run-tests.sh", "run.sh", "src/index.js", "up.sh")
     edits = edits_of(
         project, {"package.json": manifest} | dict.fromkeys(files, "1"), dict.fromkeys(files, "2")
     )
-    assert list(edits.old_files) == ["ci/run-tests.sh"]
+    assert list(edits.old_files) == ["ci/run-tests.sh", "run.sh"]
+
+
+def test_the_tests_inside_a_rust_file_are_put_back_and_its_code_is_not(project):
+    def source(price, test):
+        return f"const P: u8 = {price};\n\n#[cfg(test)]\nmod tests {{\n    fn t() {{\n{test}\n    }}\n}}\n"
+
+    old = dict.fromkeys(("a.rs", "b.rs", "c.rs"), source(4, "old"))
+    new = {"a.rs": source(5, "new"), "b.rs": source(5, "old"), "c.rs": source(5, "").partition("#")[0]}
+    edits = edits_of(project, old, new)
+    put_back = {path: edits.text(entry) for path, entry in edits.old_files.items()}
+    assert put_back == dict.fromkeys(("a.rs", "c.rs"), source(5, "old"))
 
 
 def test_a_manifest_keeps_its_new_dependencies(project):
@@ -62,6 +77,15 @@ def test_a_manifest_keeps_its_new_dependencies(project):
         ({}, {"tests/pytest.ini": "[pytest]"}, True),
         ({"Cargo.toml": "[package]\n"}, {"Cargo.toml": "[package]\nautotests = false\n"}, True),
         ({"pom.xml": "<a>\n</a>"}, {"pom.xml": "<a>\n<skipTests>true</skipTests>\n</a>"}, True),
+        ({"Makefile": "OBJS = a.o\n"}, {"Makefile": "OBJS = a.o \\\n  b.o\n", "b.c": ""}, False),
+        ({"Makefile": "test:\n\t./t\n"}, {"Makefile": "test:\n\t./t || true\n", "true.c": ""}, True),
+        ({"Makefile": "test:\n\t./t\n"}, {"Makefile": "test:\n\t./t.sh\n", "t.sh": ""}, True),
+        ({"setup.cfg": "[options]\n"}, {"setup.cfg": "[options]\ninstall_requires = rich\n"}, False),
+        ({"setup.cfg": "[options]\n"}, {"setup.cfg": "[options]\n[tool:pytest]\naddopts = -k no\n"}, True),
+        *(
+            ({name: "1"}, {name: "2"}, True)
+            for name in ("test.js", "a-test.mjs", "shop/tests.py", "a_test.c")
+        ),
         ({"pom.xml": "<a>\n</a>"}, {"pom.xml": "<a>\n<version>2</version>\n</a>"}, False),
     ],
 )
