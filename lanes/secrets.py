@@ -40,12 +40,13 @@ _NO_SECRET = re.compile(
     rf"(?:[\w+]+://[a-z._-]*(?::\d+)?|\.\.?){_PLAIN_PATH}|[a-z._-]+@[a-z.-]+\.[a-z]+|[\d.: -]+|.*\s.*"
 )
 """An address or a path of plain words, a mail address, a number, or a sentence."""
-_INNER_VALUE = re.compile(r"""([A-Za-z_][\w.-]*)"?(?:=|": *")([^\s;&",]+)""")
+_INNER_VALUE = re.compile(r"""([A-Za-z_][\w.-]{0,99}+)"?(?:=|": *")([^\s;&",]+)""")
 """In a connection string, the query of an address, or JSON."""
 _URL_USER = re.compile(r"://([^/:@\s]+)(?::[^@/\s]*)?@")
 _RANDOM = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/.~-]{16,}=*")
 _ASSIGNMENT = re.compile(
-    r"""([A-Za-z_][\w.-]*)["']?[ \t]*[=:](?!//)[ \t]*(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'{\[][^\r\n]*))"""
+    r"""([A-Za-z_][\w.-]{0,99}+)["']?[ \t]*[=:](?!//)[ \t]*"""
+    r"""(?:"((?:[^"\\]|\\.)*)"|'([^']*)'|([^\s"'{\[][^\r\n]*))"""
 )
 _BARE_TOKEN = re.compile(r"^[\w+/.-]{20,}={0,2}(?=\r?$)", re.MULTILINE)
 _SETTINGS_FILE = re.compile(

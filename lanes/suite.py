@@ -48,7 +48,8 @@ TEST_DATA = (
     *("**/jest.setup.*", "**/vitest.setup.*", "**/setupTests.*"),
 )
 _INLINE_TESTS = re.compile(
-    rb"^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub\S* )?mod (\w+)\s*(?:;|\{[^\n]*\}\r?$|\{.*?^\}\r?$)",
+    rb"^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub\S* )?mod (\w+)\s*"
+    rb"(?:;|\{[^\n]*\}\r?$|\{.*?^\}(?=\s*\Z|\s+^(?:#\[|//|[a-z])))",
     re.MULTILINE | re.DOTALL,
 )
 """A module of tests in a Rust source file, as rustfmt lays it out."""
@@ -166,9 +167,9 @@ class SuiteEdits:
         old, new = objects.read_blob(change.old.id), objects.read_blob(change.new.id)
         if not (edited := {each[1]: each[0] for each in _INLINE_TESTS.finditer(old) if each[0] not in new}):
             return None
-        rest = _INLINE_TESTS.sub(lambda module: b"" if module[1] in edited else module[0], new)
-        # A blank line before each, and no other, keeps `cargo fmt --check` content.
-        data = b"\n\n".join((rest.rstrip(), *edited.values())) + b"\n"
+        data = _INLINE_TESTS.sub(lambda module: edited.pop(module[1], module[0]), new)
+        # Those that were deleted follow, each after one blank line, as `cargo fmt --check` wants it.
+        data = b"\n\n".join((data.rstrip(), *edited.values())) + b"\n"
         return TreeEntry(change.new.mode, objects.write_blob(data))
 
     def _only_lists_sources(self, change: Change) -> bool:

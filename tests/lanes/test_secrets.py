@@ -1,4 +1,5 @@
 import json
+import time
 
 import pytest
 from hypothesis import given
@@ -95,6 +96,12 @@ def test_a_copy_file_keeps_its_values_and_nothing_else_secret(project, path, tex
     secrets = found(project, files={path: text})
     harmless = "development 3000 http://localhost:3000/api django.db.backends.sqlite3 -----BEGIN PRIVATE"
     assert KEY not in secrets.mask(f"{KEY}0000") and secrets.mask(harmless) == harmless
+
+
+def test_a_long_value_such_as_a_certificate_is_read_at_once(project):
+    value, start = "a1" * 45_000, time.process_time()
+    secrets = found(project, {"CERTIFICATE": value}, {".env": f"{value}\n"})
+    assert secrets.mask(value) == "$ENV" and time.process_time() - start < 10
 
 
 def test_it_is_masked_as_json_and_addresses_spell_it():

@@ -53,11 +53,12 @@ def test_the_tests_inside_a_rust_file_are_put_back_and_its_code_is_not(project):
     def source(price, test):
         return f"const P: u8 = {price};\n\n#[cfg(test)]\nmod tests {{\n    fn t() {{\n{test}\n    }}\n}}\n"
 
-    old = dict.fromkeys(("a.rs", "b.rs", "c.rs"), source(4, "old"))
-    new = {"a.rs": source(5, "new"), "b.rs": source(5, "old"), "c.rs": source(5, "").partition("#")[0]}
+    old_test = 'let json = r#"{\n}\n"#;'
+    old = dict.fromkeys(("a.rs", "b.rs", "c.rs"), source(4, old_test))
+    new = {"a.rs": source(5, "new"), "b.rs": source(5, old_test), "c.rs": source(5, "").partition("#")[0]}
     edits = edits_of(project, old, new)
     put_back = {path: edits.text(entry) for path, entry in edits.old_files.items()}
-    assert put_back == dict.fromkeys(("a.rs", "c.rs"), source(5, "old"))
+    assert put_back == dict.fromkeys(("a.rs", "c.rs"), source(5, old_test))
 
 
 def test_a_manifest_keeps_its_new_dependencies(project):
