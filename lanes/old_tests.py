@@ -13,6 +13,7 @@ from kernel.intent import Descriptor, Intent
 from lanes.git.objects import edit
 from lanes.steward import Place
 from lanes.suite import SuiteEdits, script_of
+from lanes.text import one_line
 from lanes.verdict import Checkers, Verdict
 
 _WORD = re.compile(r"\w+(?:[-:]\w+)*")
@@ -25,6 +26,13 @@ _FILTER = re.compile(
     r"""\s(?:-[ktg]|-run|--grep|--filter|--test-name-pattern|--testNamePattern)[ =]('[^']+'|"[^"]+"|\S+)"""
 )
 """The option by which a test runner picks tests by a part of their names."""
+_STATIC = re.compile(
+    r"(?:[\w./-]+ +){0,4}?(?:\S*/)?"
+    r"(?:ruff|flake8|pylint|black|isort|mypy|pyright|eslint|prettier|biome|tsc|shellcheck"
+    r"|lint|typecheck|fmt|clippy|vet|e?grep)(?::\S+)?(?: [^;|&\n]*)?"
+)
+"""A command that reads files and runs no test. A task may well have to edit a test to pass it."""
+_RUNS_TESTS = re.compile(r"(?<!\S)(?:\S*/)?(?:(?:py|vi|unit)?test|jest|mocha)(?!\S)")
 
 
 @dataclass
@@ -50,20 +58,24 @@ class OldTestsRun:
     async def _hidden_failure(self, check: Descriptor) -> Verdict | None:
         """Return the failure of `check` that the edits hide, if there is one."""
         edits = self.edits
-        if not (failure := await self._failure(edits.old_files, check)):
+        steps = [step.strip() for step in _AND.findall(script_of(check.command))]
+        runners = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
+        old_files = runners if all(map(_is_static, steps)) else edits.old_files
+        if not old_files:
             return None
+        if not (failure := await self._failure(old_files, check)):
+            return await self._cannot_fail_any_more(check, runners) if runners else None
         if await self._failure({}, check):
             return None  # The guard or the final sweep will meet this failure as it is.
         if await run_sync(self._edits_only_the_product) and await self._is_new(check):
             return None
-        steps = [step.strip() for step in _AND.findall(script_of(check.command))]
         old_steps = await run_sync(lambda: [step for step in steps if not self._names_something_new(step)])
+        old_steps = [step for step in old_steps if runners or not _is_static(step)]
         if old_steps != steps and await self._is_new(check):
             steps, check = old_steps, _with_steps(check, old_steps)
             if not (steps and (failure := await self._failure(edits.old_files, check))):
                 return None
         # The failure may be a new test's, which needs a helper that the task added to an old file.
-        runners = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
         if not edits.new_tests or (runners and await self._failure(runners, check)):
             return failure
         old_steps = list(filter(None, map(self._without_new_tests, steps)))
@@ -72,6 +84,21 @@ class OldTestsRun:
                 return None
             check = _with_steps(check, old_steps)
         return await self._failure(dict.fromkeys(edits.new_tests) | edits.old_files, check)
+
+    async def _cannot_fail_any_more(
+        self, check: Descriptor, runners: Mapping[str, TreeEntry | None]
+    ) -> Verdict | None:
+        """Spoil every test. Returns the failure of `check` with the old `runners`, if the new ones pass.
+
+        Otherwise one task could add `|| true` while the tests pass, and the next could break them.
+        """
+        spoiled = await run_sync(self.edits.spoiled_tests)
+        if not spoiled or not (await self._check(await run_sync(self._commit_with, spoiled), check)).passed:
+            return None
+        if failure := await self._failure({**spoiled, **runners}, check):
+            summary = f"The check `{one_line(str(check), 400)}` now passes even with every test spoiled."
+            return replace(failure, detail=f"{summary} With those files as they were, it fails.")
+        return None
 
     async def _is_new(self, check: Descriptor) -> bool:
         """Return whether it fails on the base, as a check does that looks for what the task brings."""
@@ -136,6 +163,10 @@ class OldTestsRun:
             self._commits[tree] = repository.commit_unchecked(tree, change.base, message)
             self.place.pin(repository, self._commits[tree], "with-old-tests")
         return self._commits[tree]
+
+
+def _is_static(step: str) -> bool:
+    return bool(_STATIC.fullmatch(step)) and not _RUNS_TESTS.search(step)
 
 
 def _with_steps(check: Descriptor, steps: list[str]) -> Descriptor:

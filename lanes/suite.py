@@ -15,7 +15,7 @@ import tomlkit
 from kernel.evidence import Change, Snapshot, TreeEntry
 from kernel.intent import Command, Descriptor
 from kernel.scope import Scope
-from lanes.git.objects import find_file, is_regular
+from lanes.git.objects import EXECUTABLE, find_file, is_regular
 from lanes.git.repository import Repository
 
 TESTS = (
@@ -138,6 +138,17 @@ class SuiteEdits:
     @cached_property
     def new_tests(self) -> list[str]:
         return [change.path for change in self.files.changes if not change.old and self.is_test(change.path)]
+
+    def spoiled_tests(self) -> dict[str, TreeEntry | None]:
+        """Return a file that no language accepts in place of each test, but not of those that run tests."""
+        entry = TreeEntry(EXECUTABLE, self.repository.objects.write_blob(b"this test is spoiled (\n"))
+        paths = filter(self.is_test, self.repository.tracked_files(self.files.commit))
+        return {
+            path: entry
+            for path in paths
+            if not (path in self.runner_files or _RUNNER_FILES.covers(path))
+            if posixpath.basename(path) not in _RUNNER_KEYS
+        }
 
     def is_test(self, path: str) -> bool:
         return self._tests.covers(path)

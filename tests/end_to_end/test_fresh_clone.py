@@ -89,7 +89,7 @@ def test_with_no_settings_every_commit_passes_in_a_fresh_clone(project, seed):
     assert passes_in_a_fresh_clone(project, CHECKS if ran.json["state"] == "completed" else guard_checks)
 
 
-@pytest.mark.parametrize("seed", seeds(100))
+@pytest.mark.parametrize("seed", seeds(104))
 def test_whatever_is_kept_a_batch_is_completed_only_if_a_fresh_clone_passes(project, seed):
     settings = dict(random.Random(seed).sample(sorted(SETTINGS.items()), 4))
     ran, _ = run_random_batch(project, seed, settings)

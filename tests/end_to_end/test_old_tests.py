@@ -68,6 +68,21 @@ def test_so_it_does_if_its_goal_was_to_make_that_test_pass(project):
     assert project.run().outcomes == {"a": "protected_change"}
 
 
+@pytest.mark.parametrize(
+    ("edit", "outcome"), [("sh run.sh || true", "protected_change"), ("sh ./run.sh", "committed")]
+)
+def test_so_does_a_check_that_can_no_longer_fail_although_nothing_is_broken_yet(project, edit, outcome):
+    task(project, f"echo '{edit}' > check.sh", ["sh check.sh"])
+    project.commit({"check.sh": "sh run.sh\n"})
+    assert project.run().outcomes == {"a": outcome}
+
+
+@pytest.mark.parametrize("check", ["grep -q tidy tests/price.sh", "grep -q tidy tests/price.sh && sh run.sh"])
+def test_a_check_that_only_reads_a_test_may_ask_for_an_edit_of_it(project, check):
+    task(project, "echo '# tidy' >> tests/price.sh", [check])
+    assert project.run().outcomes == {"a": "committed"}
+
+
 def test_a_reviewer_is_shown_the_failure_and_decides(project):
     task(project, f"{BREAK}; echo 'grep -x 5 src/price' > tests/price.sh")
     reviewer = """cat >> "$FLAGS/prompts"; echo '{"findings": []}'"""
