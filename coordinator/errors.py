@@ -12,6 +12,7 @@ from kernel.eventlog import StoreCorrupt
 from lanes.git.errors import GitError, ObjectMissing, RefsLocked, RepositoryMoved, SigningFailed
 from lanes.git.location import UnsupportedRepository
 from lanes.hosts.protocol import HostUnavailable
+from lanes.processes.confinement.rules import CannotConfine
 
 
 def explain(error: BaseException, slug: str, again: str = "the same command again") -> Refusal | None:
@@ -69,10 +70,18 @@ def explain(error: BaseException, slug: str, again: str = "the same command agai
             )
             detail = f"A commit could not be signed: {error}"
             return Refusal(Reason.IO_ERROR, detail, action, state=State.FAILED)
+        case CannotConfine():
+            return cannot_confine(error)
         case OSError() | GitError():
             action = f"{_remedy(error)}; then run {again}. No work is lost."
             return Refusal(Reason.IO_ERROR, str(error), action, state=State.FAILED)
     return None
+
+
+def cannot_confine(error: CannotConfine) -> Refusal:
+    detail = f"Agents, `setup` and checks cannot be confined here: {error}"
+    action = f"{error.remedy}. Or pass --no-confine, and they can change whatever you can."
+    return Refusal(Reason.SETTINGS_INVALID, detail, action)
 
 
 def _remedy(error: OSError | GitError) -> str:

@@ -20,7 +20,7 @@ AUTHORIZED = frozenset(
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
     | {"audit", "commit_subject", "sign_off", "prove", "old_tests"}
     | {"grow_into", "max_growth", "union_paths"}
-    | {"fallback", "escalation", "writable", "readable", "pass_env"}
+    | {"fallback", "escalation", "confine", "writable", "readable", "pass_env"}
 )
 JOINED = ("writable", "readable", "pass_env")
 """For these, the lists of all sources count."""
@@ -99,6 +99,8 @@ class Settings(BaseModel):
     """Longest wait for a cluster that is silent or has lost its nodes, in seconds."""
     copy_to_cluster: bool = False
     """Let `copy` files leave this machine for the cluster's workers."""
+    confine: bool = True
+    """Let agents, setup and checks write only their own checkout, temporary folders and caches."""
     sandbox: bool = False
     """Run checks with no network, a bare environment, and nothing writable but their checkout."""
     writable: tuple[_Text, ...] = ()

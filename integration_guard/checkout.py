@@ -40,6 +40,8 @@ class Checkout:
         self.workspace: Workspace | None = None
         self.commit: str | None = None
         self.tree: str | None = None
+        self.is_spoiled = False
+        """A check may have left something in the worktree that cleaning does not remove."""
         self._context, self._folder, self._reservation = context, folder, reservation
         self._inherited = inherited
         self._is_cold = is_cold
@@ -67,7 +69,7 @@ class Checkout:
             is_warm |= workspace.setup_files.made_from not in (None, self.tree)
         verdict = await self._set_up(workspace, commit, descriptor.prepare, log, needs_setup)
         if verdict.passed:
-            verdict = await workspace.check(descriptor, log)
+            verdict = await self._run(workspace, descriptor, log)
             modified, patch = await run_sync(self._what_it_changed, workspace.worktree)
             verdict = replace(verdict, modified=modified, patch=patch)
         if verdict.passed:
@@ -75,6 +77,17 @@ class Checkout:
         else:
             self._failures[descriptor].add(commit)
         return replace(verdict, is_warm=is_warm)
+
+    async def _run(self, workspace: Workspace, descriptor: Descriptor, log: Path) -> Verdict:
+        """Run the check. If it changes a submodule's refs, settings or hooks, the checkout is given up."""
+        worktree = workspace.worktree
+        if not worktree.submodules.exist:
+            return await workspace.check(descriptor, log)
+        before = await run_sync(worktree.private.submodule_state)
+        self.is_spoiled = True
+        verdict = await workspace.check(descriptor, log)
+        self.is_spoiled = await run_sync(worktree.private.submodule_state) != before
+        return verdict
 
     def _bring_to(self, commit: str, prepare: Command | None) -> tuple[Workspace, bool]:
         """Return a clean workspace at `commit`, and whether it needs `setup`. Blocking."""
@@ -95,14 +108,14 @@ class Checkout:
             path = self._folder / f"check-{secrets.token_hex(4)}"
             worktree = Worktree.create(self._context.repository, path, commit)
             self.workspace = Workspace(self._context, worktree, self._reservation)
-            self.tree, self._is_untouched = None, False
+            self.tree, self._is_untouched, self.is_spoiled = None, False, False
             self._failures.clear()
         return self.workspace, self._clean(self.workspace, commit, prepare)
 
     def _can_serve(self, worktree: Worktree, commit: str) -> bool:
         # A check may delete the very folder that it runs in.
         exists = worktree.path.is_dir() and worktree.git_dir.is_dir()
-        return exists and (commit == self.commit or not self._is_cold)
+        return exists and not self.is_spoiled and (commit == self.commit or not self._is_cold)
 
     def _clean(self, workspace: Workspace, commit: str, prepare: Command | None) -> bool:
         """Leave no trace of the last check. Returns whether the checkout needs `setup`."""
@@ -121,6 +134,7 @@ class Checkout:
         workspace.restore(commit, self._prepared_files, is_untouched=is_untouched)
         is_current = keeps_edits or setup_files.is_up_to_date(self._context.setup_spec, tree)
         if is_current and setup_files.is_untouched():
+            workspace.worktree.private.reset("prepare" if self._prepared else "setup")
             return False
         if self._prepared or self._edits:
             self._prepared, self._prepared_files, self._edits = None, (), {}
@@ -143,6 +157,7 @@ class Checkout:
                 return verdict
             self._edits = await run_sync(_touched, worktree)
             self._prepared_files = await run_sync(lambda: worktree.untracked(but=workspace.caches.find()))
+            await run_sync(worktree.private.save, "prepare")
             self._prepared = prepare
         return Verdict(passed=True)
 

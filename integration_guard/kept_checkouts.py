@@ -128,4 +128,13 @@ def _conditions(context: Context) -> str:
     # Some version managers give each shell a link of its own to the same tools.
     entries = (each for name in _TOOL_VARIABLES for each in context.env.get(name, "").split(os.pathsep))
     tools = dict.fromkeys(os.path.realpath(each) if each.startswith("/") else each for each in entries)
-    return digest((settings, attributes.hex(), list(tools), context.sandbox, str(repository.common_dir)))
+    return digest(
+        (
+            settings,
+            attributes.hex(),
+            list(tools),
+            context.sandbox,
+            context.confinement_spec,
+            str(repository.common_dir),
+        )
+    )

@@ -88,7 +88,7 @@ class Pool:
     def leave(self) -> None:
         """Offer the checkouts to a later run. No check may be running. Blocking."""
         for checkout in self._idle:
-            if checkout.workspace:
+            if checkout.workspace and not checkout.is_spoiled:
                 seal(self._context, checkout.workspace.worktree)
 
     async def _take(self, commit: str) -> Checkout:

@@ -13,7 +13,7 @@ from lanes.hosts.command import CommandHost
 from lanes.hosts.protocol import Assignment, Ending, HostResult
 from lanes.pause import Caller
 from lanes.roster import Agent, Roster
-from lanes.workspaces.workspace import Workspace
+from lanes.workspaces.workspace import Role, Workspace
 
 
 def require_every_key(schema: JsonDict) -> None:
@@ -57,9 +57,10 @@ class Answerers:
             if must_wait and self.holds_slot and self.roster.gives_way(caller, agents):
                 return HostResult(Ending.UNEXPLAINED), log
             agent = await self.roster.wait_for(agents)
-            result = await agent.host.answer(
-                checkout.context.supervisor, replace(assignment, log=log), schema
-            )
+            async with checkout.hosting(Role.READER) as setting:
+                result = await agent.host.answer(
+                    checkout.context.supervisor, setting.given_to(replace(assignment, log=log)), schema
+                )
             self.on_spent(agent, result.usage)
             result = self.roster.on_result(agents, agent, result, replace(caller, host=agent.host.name))
             if result.ending in (Ending.BUSY, Ending.DENIED):

@@ -24,9 +24,13 @@ from lanes.prompts import conflicting_work, executor_prompt, recent_subjects
 from lanes.roster import Agent
 from lanes.secrets import Secrets
 from lanes.task_hosts import TaskHosts
+from lanes.templating import templates_in
 from lanes.text import listed, printable
+from lanes.workspaces.confining import expanded
+from lanes.workspaces.workspace import Role
 
 MAX_QUESTION_BYTES = 16_000
+_TEMPLATES = templates_in("lanes")
 _QUESTION_FILE = "question.txt"
 _MESSAGE_FILE = "message.txt"
 _CAUSES = {Ending.FAILED: Cause.HOST_FAILED, Ending.TIMED_OUT: Cause.HOST_TIMEOUT}
@@ -57,10 +61,12 @@ async def execute(
         logs.mkdir(parents=True, exist_ok=True)
         workspace.reservation.tmp.mkdir(parents=True, exist_ok=True)
         shown = replace(record, failure=to_fix)
-        repository = workspace.context.repository
+        context, repository = workspace.context, workspace.context.repository
         others = conflicting_work(repository, record) if record.conflicts else ()
         subjects = recent_subjects(repository, record, lane.policy)
         text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects)
+        if folders := expanded(context.confinement_spec.writable, context.env, repository.root):
+            text += _TEMPLATES.get_template("writable.md").render(folders=folders)
         prompt.write_bytes(text.encode(errors="replace"))
         workspace.caches.command_starts()
         env, writable = workspace.agent_environment(record.attempts, prompt), outbox.open()
@@ -80,7 +86,9 @@ async def execute(
         prompt, lane.place.path, env, log, hosts.host_timeout, on_activity, idle_timeout=hosts.idle_timeout
     )
     try:
-        outcome = await _in_own_session(agent, workspace.context.supervisor, assignment, store)
+        async with workspace.hosting(Role.EXECUTOR, *filter(None, [assignment.outbox])) as setting:
+            assignment = setting.given_to(assignment)
+            outcome = await _in_own_session(agent, workspace.context.supervisor, assignment, store)
         hosts.notify(Spent(task_id, outcome.usage, agent.name))
         if workspace.caches.are_kept and outcome.ending is not Ending.TIMED_OUT:
             await run_sync(workspace.caches.command_has_succeeded)
@@ -157,7 +165,7 @@ async def _park_with_question(store: Recorder, folder: Path, secrets: Secrets) -
 class Outbox:
     """The folder in which an executor leaves a question for a person, and its commit message.
 
-    An agent's own sandbox does not let it write in the batch's state, so this is among the system's
+    An agent may not write in the batch's state, so this is among the system's
     temporary files. That is outside the run's folder, which the next run clears. A link leads to it.
     """
 

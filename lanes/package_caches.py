@@ -1,42 +1,95 @@
-"""The folders in which package managers keep what they download. A sandbox must let an agent write there."""
+"""The folders in which package managers keep what they download. Confined jobs may write there. Blocking."""
 
 import os
-from collections.abc import Mapping
+import shutil
+import sys
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-# Each entry is a variable that moves a folder, its usual place in the home folder, and the cache within it.
-# The rest of such a folder may hold programs that are on PATH, or a login.
+_IS_MACOS = sys.platform == "darwin"
+# Each entry is a program, a variable that moves its folder, the usual place of that in the home folder, and
+# the caches within it. The rest of such a folder may hold programs that are on PATH, or a login.
 _CACHES = (
-    ("XDG_CACHE_HOME", ".cache", ""),  # uv, pip, Poetry, pre-commit, Yarn 1, Deno and Go's builds.
-    ("", "Library/Caches", ""),  # Most of those, on macOS.
-    ("npm_config_cache", ".npm", ""),
-    ("XDG_DATA_HOME", ".local/share", "pnpm/store"),
-    ("PNPM_HOME", "Library/pnpm", "store"),
-    ("YARN_GLOBAL_FOLDER", ".yarn/berry", ""),
-    ("BUN_INSTALL", ".bun", "install/cache"),
-    ("CARGO_HOME", ".cargo", "registry"),
-    ("CARGO_HOME", ".cargo", "git"),
-    ("GOPATH", "go", "pkg"),
+    ("sh", "XDG_CACHE_HOME", ".cache", "."),  # uv, pip, Poetry, pre-commit, Yarn 1, Deno and Go's builds.
+    ("", "", "Library/Caches", "."),  # Most of those, on macOS.
+    ("uv", "XDG_DATA_HOME", ".local/share", "uv/python"),
+    ("hatch", "XDG_DATA_HOME", ".local/share", "hatch"),
+    ("pipenv", "XDG_DATA_HOME", ".local/share", "virtualenvs"),
+    ("npm", "npm_config_cache", ".npm", "."),
+    ("", "XDG_DATA_HOME", ".local/share", "pnpm/.tools pnpm/package-manager-store"),
+    ("", "", "Library/pnpm", ".tools package-manager-store"),
+    ("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry", "."),
+    ("bun", "BUN_INSTALL", ".bun", "install/cache"),
+    ("cargo", "CARGO_HOME", ".cargo", "registry git .package-cache .package-cache-mutate"),
+    ("", "RUSTUP_HOME", ".rustup", "."),
+    ("go", "GOPATH", "go", "pkg"),
+    ("java", "GRADLE_USER_HOME", ".gradle", "caches wrapper daemon native jdks notifications workers .tmp"),
+    ("java", "", ".m2", "repository wrapper"),
+    ("sbt", "", ".ivy2", "."),
+    ("sbt", "", ".sbt", "boot"),
+    ("dotnet", "NUGET_PACKAGES", ".nuget/packages", "."),
+    ("dotnet", "XDG_DATA_HOME", ".local/share", "NuGet"),
+    ("bundle", "BUNDLE_USER_CACHE", ".bundle/cache", "."),
+    ("dart", "PUB_CACHE", ".pub-cache", "."),
+    ("mix", "HEX_HOME", ".hex", "packages"),
+    ("", "", ".ccache", "."),
 )
+_LOCK_FILES = ".package-cache"
+"""Without these, two cargos would unpack into the registry at once."""
 _VARIABLES = (
     *("UV_CACHE_DIR", "PIP_CACHE_DIR", "POETRY_CACHE_DIR", "PRE_COMMIT_HOME", "NPM_CONFIG_CACHE"),
     *("pnpm_config_store_dir", "YARN_CACHE_FOLDER", "BUN_INSTALL_CACHE_DIR", "GOCACHE", "GOMODCACHE"),
+    *("UV_PYTHON_INSTALL_DIR", "COREPACK_HOME", "DENO_DIR", "CCACHE_DIR", "SCCACHE_DIR"),
+    *("COMPOSER_CACHE_DIR", "PLAYWRIGHT_BROWSERS_PATH", "CYPRESS_CACHE_FOLDER"),
 )
 
 
 def package_caches(env: Mapping[str, str]) -> list[Path]:
-    """Return the cache folders that exist for programs run with `env`. Blocking.
-
-    A program in a sandbox could not create its cache, so the general one, and those that a variable names,
-    are created here.
-    """
-    home = Path(env.get("HOME") or Path.home())
-    usual = [Path(env.get(name) or home / default, within) for name, default, within in _CACHES]
-    named = [Path(env[name]) for name in _VARIABLES if env.get(name)]
-    for folder in filter(Path.is_absolute, (usual[0], *named)):
-        with suppress(OSError):
-            folder.mkdir(parents=True, exist_ok=True)
-    found = (each.resolve() for each in (*usual, *named) if each.is_absolute() and os.path.isdir(each))  # noqa: PTH112
+    """Return the real paths of the caches that exist for programs run with `env`."""
+    found = (each.resolve() for _, each in _places(env) if os.path.exists(each))  # noqa: PTH110
     # A variable that names the home folder, or one above it, must not make all of that writable.
-    return [each for each in dict.fromkeys(found) if not home.resolve().is_relative_to(each)]
+    return [each for each in dict.fromkeys(found) if not _home(env).resolve().is_relative_to(each)]
+
+
+def create_package_caches(env: Mapping[str, str]) -> None:
+    """Create the caches of the programs that are on PATH. A confined job could not."""
+    missing = [(program, each) for program, each in _places(env) if program and not os.path.lexists(each)]
+    installed = {name for name in dict(missing) if shutil.which(name, path=env.get("PATH"))}
+    for program, path in missing:
+        if program in installed:
+            with suppress(OSError):
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.touch() if path.name.startswith(_LOCK_FILES) else path.mkdir()
+
+
+def unlinked_installs(env: Mapping[str, str], checkout: Path) -> dict[str, str]:
+    """Return the variables with which uv and pnpm use their caches, and make no hard link to them.
+
+    Through a link, an edit in a lane's environment would change the user's too. pnpm would start a new store
+    when it finds that it cannot link.
+    """
+    pnpm = {"store_dir": str(_pnpm_store(env)), "package_import_method": "clone-or-copy"}
+    # pnpm 10 reads only npm's variables, and npm warns of those that it does not know.
+    prefixes = ("pnpm", "npm") if (checkout / "pnpm-lock.yaml").exists() else ("pnpm",)
+    changed = {f"{prefix}_config_{key}": value for prefix in prefixes for key, value in pnpm.items()}
+    return changed | {"UV_LINK_MODE": "clone" if _IS_MACOS else "copy"}
+
+
+def _places(env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
+    """Yield each cache, with the program for which it is created."""
+    places = [("pnpm", _pnpm_store(env)), *(("sh", Path(env[name])) for name in _VARIABLES if env.get(name))]
+    for program, variable, usual, names in _CACHES:
+        folder = Path(env.get(variable, "").partition(os.pathsep)[0] or _home(env) / usual)
+        places += ((program, folder / name) for name in names.split())
+    return (place for place in places if place[1].is_absolute())
+
+
+def _pnpm_store(env: Mapping[str, str]) -> Path:
+    named = (env.get(f"{prefix}_config_store_dir") for prefix in ("pnpm", "npm"))
+    data = env.get("XDG_DATA_HOME") or _home(env) / ("Library" if _IS_MACOS else ".local/share")
+    return Path(next(filter(None, named), None) or Path(env.get("PNPM_HOME") or Path(data, "pnpm"), "store"))
+
+
+def _home(env: Mapping[str, str]) -> Path:
+    return Path(env.get("HOME") or Path.home())

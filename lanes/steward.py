@@ -102,6 +102,7 @@ def vacate(worktree: Worktree) -> None:
     """Give up what its last task left beside the commit. It must hold no `later_work`."""
     for nested in worktree.nested():
         nested.remove()
+    worktree.private.reset("setup")
     IgnoredFiles(worktree).clear()
 
 

@@ -34,6 +34,8 @@ class Verdict:
     """What it did to the `modified` files."""
     is_warm: bool = False
     """Its checkout had build caches, or what `setup` had made for another commit."""
+    refusal: str = ""
+    """If it seems to have failed on its confinement: the path and the remedy."""
 
     def for_change(self, check: Descriptor, paths: Collection[str]) -> "Verdict":
         """Return the verdict on a change to `paths`. A check that passes by rewriting one has failed."""

@@ -1,4 +1,4 @@
-"""What would keep a batch from running well here, each with its remedy. Writes nothing. Blocking."""
+"""What would keep a batch from running well here, each with its remedy. Blocking."""
 
 import json
 import shutil
@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
-from coordinator.errors import refusing
-from coordinator.preparation.hazards import Hazard, hazards
+import trio
+
+from coordinator.actions.confinement_trial import SECONDS, refusals
+from coordinator.errors import cannot_confine, refusing
+from coordinator.preparation.hazards import Hazard, hazards, unprotected_paths
 from coordinator.preparation.hosts import check_choices
 from coordinator.preparation.preflight import check_lanes_dir
 from coordinator.preparation.prepared_run import head_of, lanes_dir_of
@@ -24,6 +27,8 @@ from lanes.git.user_checkout import uncommitted
 from lanes.hosts.acp.agents import ACP
 from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, describe_installed, installed_choices
 from lanes.hosts.protocol import HostChoice, HostUnavailable
+from lanes.processes.confinement.mechanisms import find_mechanism
+from lanes.processes.confinement.rules import CannotConfine
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.steward import blocks_of, disk_use
 from lanes.text import listed, one_line
@@ -69,6 +74,8 @@ def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Dia
             yield from _hazards(list(hazards(repository, head, lanes_dir, env, settings)))
             check_lanes_dir(lanes_dir, location)
             yield _disk(settings, repository, head, lanes_dir)
+            topic = "confinement"
+            yield from _confinement(settings, repository, head, lanes_dir, env)
     except Refusal as refusal:
         yield Diagnosis(topic, Health.FAULT, refusal.detail, refusal.recovery_action)
 
@@ -126,6 +133,36 @@ def _program(topic: str, choice: HostChoice, env: Mapping[str, str]) -> Diagnosi
     except HostUnavailable as error:
         return Diagnosis(topic, Health.FAULT, str(error), error.remedy)
     return Diagnosis(topic, Health.OK, f"{found}. Its login was not tried.")
+
+
+def _confinement(
+    settings: Settings, repository: Repository, head: str, lanes_dir: Path, env: Mapping[str, str]
+) -> Iterator[Diagnosis]:
+    """Raises `Refusal`."""
+    topic = "confinement"
+    if not settings.confine:
+        detail = "Off. Agents, `setup` and checks can change whatever you can."
+        yield Diagnosis(topic, Health.WARNING, detail, "Take out `confine = false`.")
+        return
+    try:
+        mechanism = find_mechanism(env)
+    except CannotConfine as error:
+        raise cannot_confine(error) from error
+    detail, found = f"By {mechanism.name}.", list[str]()
+    if (settings.setup or settings.guard_checks) and not settings.cluster:
+        found, is_whole = trio.run(refusals, repository, head, settings, env, lanes_dir)
+        if not is_whole:
+            detail += (
+                f" `setup` failed, or it and guard_checks took over {SECONDS} s."
+                " `laneway plan SLUG --rehearse` runs them in full."
+            )
+        elif not found:
+            detail += " `setup` and guard_checks failed on no refusal."
+    yield Diagnosis(topic, Health.OK, detail)
+    remedy = f"Change the command, or the setting in {SETTINGS_FILE}."
+    yield from (Diagnosis(topic, Health.FAULT, each, remedy) for each in found)
+    if unprotected := unprotected_paths(mechanism, settings, repository, lanes_dir, env):
+        yield Diagnosis(topic, Health.WARNING, unprotected, "Move them, or install bubblewrap.")
 
 
 def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:

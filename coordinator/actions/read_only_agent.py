@@ -15,6 +15,7 @@ from coordinator.actions.scratch_checks import free_folder
 from coordinator.batch.layout import Layout, scratch_folder
 from coordinator.fields import MAX_TEXT, check_text
 from coordinator.input_faults import Fault
+from coordinator.preparation.confinement import confinement_spec_of
 from coordinator.preparation.prepared_run import lanes_dir_of
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
@@ -167,11 +168,14 @@ async def open_read_only_agent(
     say: Callable[[str], None],
 ) -> AsyncIterator[ReadOnlyAgent]:
     """It can run beside a batch, or beside itself. Its prompts and logs stay in `logs`."""
-    parent = layout.lanes_folder(lanes_dir_of(settings, layout.location.root), "opinions")
+    lanes, spec = lanes_dir_of(settings, layout.location.root), confinement_spec_of(settings)
+    parent = layout.lanes_folder(lanes, "opinions")
     with free_folder(parent) as folder:
         key, scratch = f"{layout.key}o{digest(str(folder))[-6:]}", scratch_folder(folder)
         with _cleaned_after_kill(layout.location, env, key, folder):
-            async with open_context(layout.location, env, key, SetupSpec(), sandbox=False) as context:
+            async with open_context(
+                layout.location, env, key, SetupSpec(), sandbox=False, confinement_spec=spec, lanes=lanes
+            ) as context:
                 await run_sync(clear_scratch, context.repository, scratch)
                 agent = ReadOnlyAgent(context, agents, settings, scratch, logs, say)
                 try:

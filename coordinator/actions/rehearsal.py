@@ -60,13 +60,17 @@ async def rehearse(prepared: PreparedRun) -> Rehearsal:
     with refusing(prepared.layout.slug):
         async with open_scratch_checks(prepared) as scratch, trio.open_nursery() as nursery:
             if not (setup := await scratch.set_up(base)).passed:
-                return Rehearsal(base, setup.detail, (), ("Set-up fails on the base, so no task can start.",))
+                warning = f"Set-up fails on the base, so no task can start. {setup.refusal}".strip()
+                return Rehearsal(base, setup.detail, (), (warning,))
             for descriptor in dict.fromkeys(descriptor for _, descriptor in checks):
                 nursery.start_soon(run, descriptor)
     rehearsed = tuple(_rehearsed(task_id, each, verdicts[each], each in final) for task_id, each in checks)
     intents = [task.intent for task in prepared.plan.tasks]
     fixable = {str(each) for each in prepared.guard_checks if any(own.has_command(each) for own in intents)}
-    return Rehearsal(base, None, rehearsed, _warnings(rehearsed, fixable))
+    refused = (
+        f"`{one_line(str(check))}`: {each.refusal}" for check, each in verdicts.items() if each.refusal
+    )
+    return Rehearsal(base, None, rehearsed, (*sorted(refused), *_warnings(rehearsed, fixable)))
 
 
 def _rehearsed(

@@ -22,12 +22,13 @@ _TONES = {Health.OK: Tone.GOOD, Health.WARNING: Tone.WARNING, Health.FAULT: Tone
 @json_option
 @setting_flags(
     *("host", "model", "effort", "host_command", "reviewer_host"),
-    *("max_parallel", "check_jobs", "sandbox", "lanes_dir"),
+    *("max_parallel", "check_jobs", "confine", "writable", "sandbox", "lanes_dir"),
 )
 def doctor(as_json: bool, **flags: object) -> int:
-    """Check git, the repository, the settings, the hosts, the sandbox, editable installs and the disk.
+    """Check git, the repository, the settings, the hosts, editable installs, the disk and confinement.
 
-    It asks an agent program only for its version, and writes nothing. Exits with 1 if it finds a fault.
+    It asks an agent program only for its version. It runs `setup` and guard_checks confined, in a throw-away
+    checkout, for at most 30 s. Exits with 1 if it finds a fault.
     """
     diagnoses = []
     for diagnosis in diagnose(given_settings(flags), current_folder(), os.environ):

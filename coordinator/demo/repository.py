@@ -10,6 +10,8 @@ import tomlkit
 
 from coordinator.demo.script import Script
 from lanes.git.program import Git
+from lanes.processes.confinement.mechanisms import find_mechanism
+from lanes.processes.confinement.rules import CannotConfine
 
 _KEPT = ("TERM", "COLORTERM", "NO_COLOR", "COLUMNS", "LINES", "LANG", "LC_ALL", "LC_CTYPE", "TMPDIR", "TZ")
 
@@ -24,7 +26,7 @@ def environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
     """Make the repository in `folder`, and return its root."""
     root = folder / "expenses"
-    agent = shlex.join([sys.executable, "-I", "-m", "coordinator.demo.script", str(pace)])
+    agent = shlex.join([sys.executable, "-I", "-m", "coordinator.demo.script", str(pace), str(root)])
     settings = {
         "host_command": agent,
         "max_parallel": 3,
@@ -33,6 +35,10 @@ def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
         "audit": "branch",
         "commit_subject": "{summary}",
     }
+    try:
+        find_mechanism(env)
+    except CannotConfine:
+        settings["confine"] = False  # Its agents are Laneway's own script.
     root.mkdir(parents=True)
     Git.at(root, env).run("init", "--initial-branch=main")
     commit(root, Script.load().files | {"laneway.toml": tomlkit.dumps(settings)}, "Sum expenses", env)

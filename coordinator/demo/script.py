@@ -1,4 +1,4 @@
-"""The demo's script, and the agent that follows it: `python -I -m coordinator.demo.script PACE`."""
+"""The demo's script, and the agent that follows it: `python -I -m coordinator.demo.script PACE ROOT`."""
 
 import os
 import subprocess
@@ -21,10 +21,10 @@ class Step:
     old: str | None = None
     new: str = ""
 
-    def perform(self, pace: float) -> None:
+    def perform(self, pace: float, repository: str) -> None:
         print(self.say, flush=True)
         time.sleep(pace)
-        while self.after and not _has_landed(self.after):
+        while self.after and not _has_landed(self.after, repository):
             time.sleep(0.1)
         if self.path:
             file = Path(self.path)
@@ -48,8 +48,9 @@ class Script:
         return cls(data["files"], data["colleague"], data["subjects"], attempts)
 
 
-def _has_landed(task_id: str) -> bool:
-    log = ["git", "log", "--format=%(trailers:key=Laneway-Task)", f"imm-batch/{SLUG}", "--"]
+def _has_landed(task_id: str, repository: str) -> bool:
+    """The lane's own git shows the branch as it was when the attempt began."""
+    log = ["git", "-C", repository, "log", "--format=%(trailers:key=Laneway-Task)", f"imm-batch/{SLUG}", "--"]
     return task_id in subprocess.run(log, capture_output=True, text=True, check=True).stdout
 
 
@@ -57,7 +58,7 @@ def main() -> None:
     script, task_id = Script.load(), os.environ["LANEWAY_TASK_ID"]
     attempts = script.attempts[task_id]
     for step in attempts[min(int(os.environ["LANEWAY_ATTEMPT"]), len(attempts)) - 1]:
-        step.perform(pace=float(sys.argv[1]))
+        step.perform(pace=float(sys.argv[1]), repository=sys.argv[2])
     Path(os.environ["LANEWAY_MESSAGE_FILE"]).write_text(script.subjects[task_id])
 
 

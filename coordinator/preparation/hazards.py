@@ -21,9 +21,11 @@ from kernel.scope import Scope
 from lanes.git.files import is_tool_cache
 from lanes.git.objects import SYMLINK
 from lanes.git.repository import Repository
+from lanes.processes.confinement.rules import Mechanism
 from lanes.text import listed, one_line, printable
+from lanes.workspaces.confining import expanded, temporary_folders
 from lanes.workspaces.environment import editable_installs, modules_above
-from lanes.workspaces.shared_installs import shared_installs, writes_to_shared_place
+from lanes.workspaces.shared_installs import shared_installs
 
 
 @dataclass(frozen=True)
@@ -57,14 +59,7 @@ def hazards(
     commands = commands_of(settings, tasks)
     yield from _imports(repository, lanes_dir, env)
     yield from installs_from_lanes(repository, lanes_dir, env, commands)
-    if shared := [f"`{one_line(str(each))}`" for each in commands if writes_to_shared_place(_text(each))]:
-        yield Hazard(
-            "installs",
-            f"{listed(shared, 3)} installs or builds in a place that all checkouts share. A check can then"
-            " pass on another lane's code, and your own environment can be left pointing at a lane.",
-            "In `setup` and the checks, call pip, uv, npm or cargo with no path outside the checkout.",
-        )
-    yield from _paths(repository, env, settings, commands)
+    yield from _paths(repository, lanes_dir, env, settings, commands)
     if entries := _not_ignored(repository, settings.keep):
         yield Hazard(
             "keep",
@@ -85,6 +80,19 @@ def hazards(
             " committed in plain text.",
             "Run `git-crypt unlock`.",
         )
+
+
+def unprotected_paths(
+    mechanism: Mechanism, settings: Settings, repository: Repository, lanes_dir: Path, env: Mapping[str, str]
+) -> str | None:
+    """Return a warning if the checkout or the lanes lie where `mechanism` cannot keep jobs out of them."""
+    writable = [*temporary_folders(env), *expanded(settings.joined("writable"), env, repository.root)]
+    inside = [
+        str(each) for each in (repository.root, lanes_dir) if not set(writable).isdisjoint(each.parents)
+    ]
+    if mechanism.nests_rules or not inside:
+        return None
+    return f"Landlock cannot protect what is inside a temporary or `writable` folder: {listed(inside)}."
 
 
 def _not_ignored(repository: Repository, keep: Sequence[str]) -> list[str]:
@@ -135,7 +143,11 @@ def installs_from_lanes(
 
 
 def _paths(
-    repository: Repository, env: Mapping[str, str], settings: Settings, commands: Sequence[Command]
+    repository: Repository,
+    lanes_dir: Path,
+    env: Mapping[str, str],
+    settings: Settings,
+    commands: Sequence[Command],
 ) -> Iterator[Hazard]:
     root, found = repository.root, list(outside_paths(repository))
     for each in commands:
@@ -156,7 +168,8 @@ def _paths(
         yield Hazard(
             "paths",
             f"Lanes are not beside your checkout, so they lack {_sources(beside)}.",
-            f"Have `setup` link or fetch what the checks need{example}.",
+            f"Have `setup` link or fetch what the checks need{example}."
+            + (f" That takes {printable(str(lanes_dir))} in `writable`." if settings.confine else ""),
         )
     if inside:
         yield Hazard(

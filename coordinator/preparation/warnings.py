@@ -116,7 +116,7 @@ def _replaced(old: str | None, new: str | None) -> bool:
 
 _RECHECKS = ("rollup", "affected", "all")
 _IS_WEAKER: dict[str, Callable[[Any, Any], bool]] = {
-    **dict.fromkeys(("sandbox", "old_tests"), lambda old, new: old and not new),
+    **dict.fromkeys(("confine", "sandbox", "old_tests"), lambda old, new: old and not new),
     "max_children": lambda old, new: old != 0 and _raised(old, new),  # 0 only opens the batch.
     "recheck": lambda old, new: _RECHECKS.index(new) < _RECHECKS.index(old),
     "final_checks": _lost_some,

@@ -66,4 +66,5 @@ def _job_spec(prepared: PreparedRun, context: Context, address: str) -> JobSpec:
         location=prepared.layout.location,
         setup_spec=context.setup_spec,
         sandbox=context.sandbox,
+        confinement_spec=context.confinement_spec,
     )

@@ -15,6 +15,7 @@ from kernel.digest import digest
 from lanes.git.files import files_in
 from lanes.git.packs import object_format
 from lanes.git.repository import Repository
+from lanes.workspaces.confining import DEFAULT_CONFINEMENT, ConfinementSpec
 from lanes.workspaces.setup import SetupSpec, copy_files_into
 
 _RUN_ON_WORKERS = ("integration_guard", "kernel", "lanes")
@@ -39,9 +40,17 @@ class Bundle:
     """The mode of each `copy` file, and its content or link target."""
     kept_as: str | None = None
     """The name under which a node keeps the checkouts for the next run, if it does."""
+    confinement_spec: ConfinementSpec = DEFAULT_CONFINEMENT
 
     @classmethod
-    def of(cls, repository: Repository, setup_spec: SetupSpec, *, sandbox: bool) -> "Bundle":
+    def of(
+        cls,
+        repository: Repository,
+        setup_spec: SetupSpec,
+        *,
+        sandbox: bool,
+        confinement_spec: ConfinementSpec = DEFAULT_CONFINEMENT,
+    ) -> "Bundle":
         copies = _read_copies(repository, setup_spec.copies) if setup_spec.copies else {}
         spec, place = (
             replace(setup_spec, copies=tuple(copies)),
@@ -49,7 +58,7 @@ class Bundle:
         )
         # `copy` files often hold secrets, and a build may hold them too.
         kept_as = digest(place)[-12:] if spec.keep and not copies else None
-        return cls(object_format(repository), spec, sandbox, copies, kept_as)
+        return cls(object_format(repository), spec, sandbox, copies, kept_as, confinement_spec)
 
     def unpack(self, root: Path) -> None:
         """Put the `copy` files where a checkout of the user's would have them."""

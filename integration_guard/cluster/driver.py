@@ -137,7 +137,14 @@ def main() -> None:
     repository = Repository(job_spec.location, os.environ)
     try:
         _connect(job_spec.address)
-        fleet = Fleet(Bundle.of(repository, job_spec.setup_spec, sandbox=job_spec.sandbox))
+        fleet = Fleet(
+            Bundle.of(
+                repository,
+                job_spec.setup_spec,
+                sandbox=job_spec.sandbox,
+                confinement_spec=job_spec.confinement_spec,
+            )
+        )
         trio.run(fleet.start, job_spec.checks)
     except (ClusterUnavailable, GitError, OSError) as error:
         connection.send(error)

@@ -5,6 +5,7 @@ from urllib.parse import urlsplit
 
 from kernel.intent import Descriptor
 from lanes.git.location import Location
+from lanes.workspaces.confining import DEFAULT_CONFINEMENT, ConfinementSpec
 from lanes.workspaces.setup import SetupSpec
 
 
@@ -18,6 +19,7 @@ class JobSpec:
     location: Location
     setup_spec: SetupSpec
     sandbox: bool
+    confinement_spec: ConfinementSpec = DEFAULT_CONFINEMENT
 
 
 def host_and_port(address: str) -> tuple[str, int] | None:

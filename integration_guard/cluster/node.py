@@ -19,6 +19,7 @@ from kernel.intent import Descriptor
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree
 from lanes.git.packs import Mirror
+from lanes.processes.confinement.rules import CannotConfine
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.verdict import Verdict
 from lanes.workspaces.context import open_context
@@ -89,11 +90,22 @@ async def open_node_state(bundle: Bundle, env: Mapping[str, str]) -> AsyncIterat
             folder = await opened.enter_async_context(_folder_with_cleanup(key, bundle.kept_as, env))
             mirror = await run_sync(_new_mirror, folder / "mirror", bundle.object_format, env)
             await run_sync(bundle.unpack, mirror.location.root)
-            opening = open_context(mirror.location, env, key, bundle.setup_spec, sandbox=bundle.sandbox)
+            opening = open_context(
+                mirror.location,
+                env,
+                key,
+                bundle.setup_spec,
+                sandbox=bundle.sandbox,
+                confinement_spec=bundle.confinement_spec,
+                lanes=folder,
+            )
             context = await opened.enter_async_context(opening)
             slots, open_warm = Slots(_MAX_CHECKS), open_kept_pool if bundle.setup_spec.keep else open_pool
             cold = await opened.enter_async_context(open_pool(context, folder / "cold", slots, is_cold=True))
             pool = await opened.enter_async_context(open_warm(context, folder / "checkouts", slots))
+        except CannotConfine as error:
+            why = f"they cannot be confined: {error}. {error.remedy}, or pass --no-confine"
+            raise NodeUnusable(why) from error
         except (GitError, OSError) as error:
             raise NodeUnusable(str(error)) from error
         node = NodeState(mirror, pool, cold, folder / "logs")

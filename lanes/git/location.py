@@ -15,6 +15,8 @@ OLDEST_GIT = (2, 31)
 INSTALL_GIT = "Install git {}.{} or later.".format(*OLDEST_GIT)
 HOW_BARE = "`git init` does that when it is run with a worktree's GIT_DIR, as by a test in a hook."
 UNDO_BARE = "Run `git config core.bare false`."
+PRIVATE_FOLDER = "laneway-git"
+"""In a worktree's own folder in the repository: the git folder that its jobs see."""
 _POINTER_BYTES = 16_384
 
 
@@ -112,9 +114,10 @@ def read_pointer(file: str) -> str:
 
 
 def linked_git_dir(root: Path) -> Path | None:
-    """Where the `.git` file in `root` leads."""
+    """Where the `.git` file in `root` leads, whether or not a job is running there."""
     link = read_pointer(f"{root}/.git")
-    return (root / link.removeprefix("gitdir: ")).resolve() if link else None
+    link = link.removeprefix("gitdir: ").removesuffix(f"/{PRIVATE_FOLDER}")
+    return (root / link).resolve() if link else None
 
 
 def git_dir_of(common_dir: Path, path: Path) -> Path | None:

@@ -13,7 +13,7 @@ WHOLE = ("-c", "core.sparseCheckout=false", "-c", "index.sparse=false")
 
 _HALF_DONE_REFS = ("CHERRY_PICK_HEAD", "REVERT_HEAD", "REBASE_HEAD", "BISECT_EXPECTED_REV")
 """Files like the rest, except with reftable."""
-_HALF_DONE = frozenset(
+HALF_DONE = frozenset(
     {"index.lock", "HEAD.lock", "laneway-index.lock", "MERGE_HEAD", "MERGE_MSG", "MERGE_MODE", "SQUASH_MSG"}
     | {"rebase-merge", "rebase-apply", "sequencer", *_HALF_DONE_REFS}
     | {"BISECT_LOG", "BISECT_START", "BISECT_TERMS", "BISECT_NAMES"}
@@ -23,7 +23,7 @@ _HALF_DONE = frozenset(
 def repair_worktree(git: Git, git_dir: Path) -> None:
     """`git` works in the worktree, on its real index. Nothing else may run there at this time."""
     present = set(os.listdir(git_dir))  # noqa: PTH208
-    for name in present & _HALF_DONE:
+    for name in present & HALF_DONE:
         delete_tree(git_dir / name)
     if "reftable" in present:
         for lock in git_dir.glob("reftable/*.lock"):

@@ -14,6 +14,7 @@ from lanes.git.errors import GitError, RepositoryMoved, SigningFailed, has_moved
 from lanes.git.location import Location, read_pointer, registry_of
 from lanes.git.objects import IndexTrees, Objects, PlumbingObjects, find_file, is_regular
 from lanes.git.program import Git
+from lanes.git.ref_copies import RefCopies
 
 LANEWAY_NAME = "Laneway"
 LANEWAY_EMAIL = "laneway@laneway.invalid"
@@ -42,6 +43,7 @@ class Repository:
         self.checkouts = location.checkouts
         self._git = Git.at(self.root, env, self.common_dir)
         self.index_trees = IndexTrees()
+        self.ref_copies = RefCopies(self.common_dir, self._git)
 
     @cached_property
     def git(self) -> Git:
@@ -286,6 +288,13 @@ class Repository:
     @cached_property
     def configuration(self) -> dict[str, str]:
         return self._git.configuration()
+
+    @cached_property
+    def settings(self) -> list[tuple[str, str, str]]:
+        """The scope, key and value of every line of the configuration, in order."""
+        fields = self._git.fields("config", "--list", "--show-scope", "-z")
+        rows = zip(fields[::2], (each.partition("\n") for each in fields[1::2]), strict=True)
+        return [(scope, key, value if has_value else "true") for scope, (key, has_value, value) in rows]
 
     def lacks_lfs(self, commit: str) -> bool:
         """Whether `commit` keeps files in Git LFS, which is not set up here."""

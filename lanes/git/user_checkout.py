@@ -1,9 +1,6 @@
-"""Looking at the user's checkout, which Laneway never writes, and keeping their stash safe."""
+"""Looking at the user's checkout, which Laneway never writes."""
 
 import os
-import zlib
-from collections.abc import Mapping
-from contextlib import suppress
 
 from lanes.git.program import Git
 from lanes.git.repository import Repository
@@ -22,7 +19,7 @@ def indexed(git: Git) -> set[str]:
 
 
 def stamps(repository: Repository) -> dict[str, Stamp]:
-    """For `changed_between`: the files that differ from HEAD or are untracked, and git's shared settings."""
+    """Return the size and time of each file that differs from HEAD or is untracked."""
     found: dict[str, Stamp] = {}
     for path in repository.git.using(GIT_WORK_TREE=str(repository.root)).status("--untracked-files=all"):
         try:
@@ -30,23 +27,7 @@ def stamps(repository: Repository) -> dict[str, Stamp]:
             found[path] = status.st_size, status.st_mtime_ns
         except OSError:
             found[path] = None
-    # An agent's `git config` in its lane, or a `setup` that installs hooks, writes these.
-    shared = [repository.common_dir / name for name in ("config", "info/exclude", "info/attributes")]
-    for file in (*shared, *repository.common_dir.glob("hooks/*")):
-        if file.suffix != ".sample":
-            with suppress(OSError):
-                content = file.read_bytes()
-                found[os.path.relpath(file, repository.root)] = len(content), zlib.crc32(content)
     return found
-
-
-def settings(repository: Repository) -> dict[str, str]:
-    """What the configuration file that all worktrees share holds now."""
-    return repository.git.configuration("--file", str(repository.common_dir / "config"))
-
-
-def changed_between(before: Mapping[str, object], after: Mapping[str, object]) -> list[str]:
-    return sorted({path for path, _ in before.items() ^ after.items()})
 
 
 def only_in_checkout(repository: Repository, folder: str, tip: str | None = None) -> list[str]:
@@ -69,34 +50,3 @@ def only_in_checkout(repository: Repository, folder: str, tip: str | None = None
         and file.is_file()
         and not (tip and file.read_bytes() == repository.read_file(tip, path))
     ]
-
-
-_STASH = "refs/stash"
-DROPPED = "refs/laneway/_dropped-stash"
-
-
-def entries(repository: Repository) -> dict[str, str]:
-    """The message of each, by its commit."""
-    fields = repository.git.fields("log", "-g", "-z", "--format=%H %gs", "--ignore-missing", _STASH, "--")
-    return {commit: message for commit, _, message in (field.partition(" ") for field in fields)}
-
-
-def pin(repository: Repository, pins: str) -> dict[str, str]:
-    """Hold every entry under a ref beneath `pins`, where `git gc` and a crash leave it. Returns them."""
-    found = entries(repository)
-    _update_refs(repository, [f"update {pins}/{commit} {commit}" for commit in found])
-    return found
-
-
-def unpin(repository: Repository, pins: str, present: dict[str, str]) -> list[str]:
-    """Undo `pin`. An entry that is not `present` any more stays under a ref, and these refs are returned."""
-    pinned = repository.refs(pins)
-    kept = {f"{DROPPED}/{commit[:12]}": commit for commit in pinned.values() if commit not in present}
-    _update_refs(repository, [f"update {ref} {commit}" for ref, commit in kept.items()])
-    _update_refs(repository, [f"delete {ref}" for ref in pinned])
-    return list(kept)
-
-
-def _update_refs(repository: Repository, commands: list[str]) -> None:
-    if commands:
-        repository.git.run("update-ref", "--stdin", stdin="".join(f"{each}\n" for each in commands).encode())

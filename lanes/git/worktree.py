@@ -22,6 +22,7 @@ from lanes.git.location import (
 )
 from lanes.git.objects import EXECUTABLE, FILE
 from lanes.git.own_index import Choices, OwnIndex
+from lanes.git.private import PrivateGit
 from lanes.git.program import nul_joined
 from lanes.git.repair import WHOLE, leave_sparse_checkout, repair_worktree
 from lanes.git.repository import Repository
@@ -41,8 +42,9 @@ class Worktree:
         self.path = path
         self.git_dir = git_dir
         self._git = repository.git_in(path, git_dir)
-        """git on the real index, as an agent or a person runs it."""
+        """git on the real index, as a person runs it."""
         self._index = OwnIndex(repository, self._git, git_dir)
+        self.private = PrivateGit(repository, self._git, git_dir)
         self._sources = sources or [Location(root, repository.common_dir) for root in repository.checkouts]
 
     @classmethod
@@ -64,7 +66,10 @@ class Worktree:
     def open(cls, repository: Repository, path: Path) -> "Worktree | None":
         """None unless `path` is the root of a linked worktree of `repository`."""
         git_dir = git_dir_of(repository.common_dir, path) if path.is_dir() else None
-        return cls(repository, path, git_dir) if git_dir else None
+        if git_dir is None:
+            return None
+        (found := cls(repository, path, git_dir)).private.take_back()
+        return found
 
     @property
     def is_filled(self) -> bool:
@@ -133,6 +138,8 @@ class Worktree:
         """
         if repair:
             self.repair()
+        else:
+            self.private.take_back()
         staged = self._staged_modes(base)
         if repair and staged:
             self._apply_staged_modes(staged)
@@ -255,16 +262,22 @@ class Worktree:
 
     def nested(self) -> list["Worktree"]:
         """The worktrees that someone added inside this one, as agents do for their subagents."""
-        return worktrees_under(self.repository, self.path)
+        found = worktrees_under(self.repository, self.path)
+        if registry_of(self.private.folder):
+            own = Repository(Location(self.path, self.private.folder), self.repository.git.env)
+            found += worktrees_under(own, self.path)
+        return found
 
     def head(self) -> tuple[str | None, str]:
         """Return the branch that is checked out, if any, and its commit."""
+        self.private.take_back()
         commit = self._git.text("rev-parse", "--verify", "HEAD")
         name = self._git.text("symbolic-ref", "--quiet", "HEAD", ok=(0, 1))
         return name.removeprefix("refs/heads/") or None, commit
 
     def is_at(self, branch: str, commit: str) -> bool:
-        """Return True if HEAD is plainly `branch` at `commit`. It starts no process."""
+        """Return True if HEAD is plainly `branch` at `commit`. It seldom starts a process."""
+        self.private.take_back()
         is_on_it = read_pointer(f"{self.git_dir}/HEAD") == f"ref: refs/heads/{branch}"
         return is_on_it and self.repository.objects.read_ref(f"refs/heads/{branch}") == commit
 
@@ -281,6 +294,7 @@ class Worktree:
         return self._git.fields("diff-index", "-z", "--cached", "--name-only", head, "--")
 
     def repair(self) -> None:
+        self.private.take_back()
         repair_worktree(self._git, self.git_dir)
         copy_crypt_keys(self._sources, self.git_dir)
 

@@ -64,7 +64,8 @@ class ClaudeCode(Program):
     def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
         return ["--resume", session_id, *_chosen_args(choice)]
 
-    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, assignment: Assignment) -> list[str]:
+        env = assignment.env
         folder = env.get("CLAUDE_CONFIG_DIR") or Path(env.get("HOME") or Path.home(), ".claude")
         settings = Path(folder, "settings.json")
         return [

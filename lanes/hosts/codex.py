@@ -6,15 +6,16 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kernel.usage import Usage
-from lanes.git.location import is_linked_worktree, linked_git_dir
+from lanes.git.location import PRIVATE_FOLDER, linked_git_dir
 from lanes.hosts import events
 from lanes.hosts.events import Event, count
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import MAX_HOST_RETRIES, Program, option
 from lanes.hosts.protocol import Assignment, Ending, HostChoice
-from lanes.package_caches import package_caches
+from lanes.package_caches import create_package_caches, package_caches
 
 _RETRY = re.compile(r"Reconnecting\.\.\. (\d{1,6})/\d+ ")
+_NO_SANDBOX = "danger-full-access"
 
 
 class Codex(Program):
@@ -45,9 +46,18 @@ class Codex(Program):
     def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
         return ["resume", session_id, "--cd", ".", *_chosen_args(choice)]
 
-    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, assignment: Assignment) -> list[str]:
+        # Its own sandbox also takes the network, but can start only inside bubblewrap.
+        nests = not assignment.confinement or assignment.confinement.mechanism.name == "bubblewrap"
         return [
-            *("exec", "--sandbox", "read-only", "--ephemeral", "--output-schema", str(schema)),
+            *(
+                "exec",
+                "--sandbox",
+                "read-only" if nests else _NO_SANDBOX,
+                "--ephemeral",
+                "--output-schema",
+                str(schema),
+            ),
             *_common_args(choice),
             "-",
         ]
@@ -75,11 +85,14 @@ class Codex(Program):
 
 def _sandbox_args(assignment: Assignment) -> list[str]:
     """Return the arguments for Codex's own sandbox, and for what an executor must write beside its lane."""
+    if assignment.confinement:  # Its own would forbid commits and loopback, or fail every command.
+        return ["--sandbox", _NO_SANDBOX]
     args = ["--sandbox", "workspace-write"]
-    # The lane's own git folder has its index. The repository's objects and branches stay read-only.
-    git_dir = linked_git_dir(assignment.cwd) if is_linked_worktree(assignment.cwd) else None
-    lfs = git_dir.parents[1].glob("lfs") if git_dir else ()  # Even `git status` writes there.
-    for folder in filter(None, (assignment.outbox, git_dir, *lfs, *package_caches(assignment.env))):
+    create_package_caches(assignment.env)
+    caches = filter(Path.is_dir, package_caches(assignment.env))
+    linked = linked_git_dir(assignment.cwd)
+    git_dir = linked and linked / PRIVATE_FOLDER
+    for folder in filter(None, (assignment.outbox, git_dir, *caches)):
         # A session remembers the folders that it was given, and can run no command once one of them has
         # gone from /tmp. Its sandbox can write there anyway, except in the git folder.
         if not folder.resolve().is_relative_to(Path("/tmp").resolve()):

@@ -16,6 +16,7 @@ import trio
 from kernel.usage import Session, Usage
 from lanes.hosts import events
 from lanes.hosts.faults import MAX_MESSAGE, ending_of, stated_wait
+from lanes.hosts.own_state import with_own_state
 from lanes.hosts.program import Program
 from lanes.hosts.protocol import Assignment, Ending, HostChoice, HostResult
 from lanes.processes.supervisor import Exit, Job, Supervisor
@@ -217,7 +218,7 @@ class ProgramHost:
         with _staged(assignment, appendix) as staged:
             schema_file = staged.prompt.with_name("schema.json")
             schema_file.write_text(schema, "utf-8")
-            args = self._program.answerer_args(self._choice, schema_file, assignment.env)
+            args = self._program.answerer_args(self._choice, schema_file, assignment)
             result, _ = await self._run(supervisor, replace(staged, session=None), args)
         return replace(result, answer=unfenced(result.answer), session=None)
 
@@ -225,6 +226,9 @@ class ProgramHost:
         self, supervisor: Supervisor, assignment: Assignment, args: list[str]
     ) -> tuple[HostResult, Stream]:
         stream = Stream(self._program, self._choice, assignment)
+        confinement = await trio.to_thread.run_sync(
+            with_own_state, assignment.confinement, [self._program.executable], assignment.env
+        )
         job = Job(
             [str(self._path), *args],
             assignment.cwd,
@@ -235,6 +239,7 @@ class ProgramHost:
             on_stdout=stream.feed,
             on_timeout=stream.time_out,
             idle_timeout=assignment.idle_timeout,
+            confinement=confinement,
         )
         ended = None
         with stream.scope:

@@ -43,7 +43,7 @@ class Pi(Program):
     def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
         return ["--session-id", session_id, *_chosen_args(choice)]
 
-    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, assignment: Assignment) -> list[str]:
         return [
             *("--tools", "read,grep,find,ls", "--no-mcp", "--no-extensions", "--no-approve", "--no-session"),
             *_common_args(choice),

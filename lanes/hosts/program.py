@@ -46,7 +46,7 @@ class Program(ABC):
         """They open an executor's session for a person at a terminal."""
 
     @abstractmethod
-    def answerer_args(self, choice: HostChoice, schema: Path, env: Mapping[str, str]) -> list[str]:
+    def answerer_args(self, choice: HostChoice, schema: Path, assignment: Assignment) -> list[str]:
         """The agent may only read. `schema` is a file that holds the JSON Schema of its answer."""
 
     @abstractmethod

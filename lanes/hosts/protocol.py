@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from kernel.usage import Session, Usage
 
 if TYPE_CHECKING:  # Reading a log needs these names, but not trio.
+    from lanes.processes.confinement.rules import Confinement
     from lanes.processes.supervisor import Supervisor
 
 
@@ -46,6 +47,8 @@ class Assignment:
     idle_timeout: float | None = None
     on_session: Callable[[Session], object] = lambda _: None
     """Gets the conversation as soon as it has an id, since the run may be cut short."""
+    confinement: "Confinement | None" = None
+    """The host adds its program's own state."""
 
     @property
     def outbox(self) -> Path | None:

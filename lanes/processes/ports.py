@@ -34,7 +34,7 @@ class Reservation:
 
 class PortRanges:
     def __init__(self, folder: Path, first: int) -> None:
-        self._folder = folder
+        self.folder = folder
         self._free = [*_PORT_BASES[first:], *_PORT_BASES[:first]][::-1]
 
     @asynccontextmanager
@@ -43,7 +43,7 @@ class PortRanges:
         if not self._free:
             raise OSError(errno.EADDRNOTAVAIL, "No range of ports is left; lower --max-parallel")
         base = self._free.pop()
-        tmp = self._folder / str(base)
+        tmp = self.folder / str(base)
         try:
             tmp.mkdir(parents=True, exist_ok=True)
             yield Reservation(base, tmp)

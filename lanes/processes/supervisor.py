@@ -18,6 +18,8 @@ import trio
 
 from lanes.git.errors import is_full
 from lanes.processes.clock import AwakeClock
+from lanes.processes.confinement.mechanisms import confined
+from lanes.processes.confinement.rules import Confinement
 from lanes.processes.idleness import until_idle
 from lanes.processes.marks import Mark, batch_mark, end_marked
 from lanes.processes.process_limit import ProcessLimit, process_limit
@@ -100,6 +102,7 @@ class Job:
     """The time is also up after this long without output, a changed file in `cwd`, or work for the CPU."""
     dialogue: Dialogue | None = None
     """In place of `stdin` and `on_stdout`."""
+    confinement: Confinement | None = None
 
 
 @dataclass(frozen=True)
@@ -113,6 +116,8 @@ class Exit:
     """The job's `idle_timeout`, if that is the deadline that passed."""
     process_limit: int | None = None
     """The limit on a job's processes, if it was ended for having more."""
+    refusal: str = ""
+    """If it seems to have failed on its confinement: the path and the remedy. `tail` ends with it."""
 
     def __str__(self) -> str:
         if self.process_limit is not None:
@@ -215,7 +220,11 @@ class _Run:
             await self._follow(process, tell_watchdog)
         if watched.is_over_limit:
             return replace(self._exit(None), process_limit=processes.limit)
-        return self._exit(None if self._is_late else process.returncode)
+        status, job = None if self._is_late else process.returncode, self._job
+        if status and job.confinement and (refusal := job.confinement.refusal_in(self._log.tail, job.cwd)):
+            self._log.write(f"\n{refusal}\n".encode(errors="replace"))
+            return replace(self._exit(status), refusal=refusal)
+        return self._exit(status)
 
     async def _follow(self, process: trio.Process, tell_watchdog: Callable[[int], None]) -> None:
         """Log the job's output until it is over, and then end what it has left."""
@@ -239,13 +248,16 @@ class _Run:
         return Exit(status, self._log.tail, self._log.size, seconds, self._idle_seconds)
 
     async def _start(self) -> trio.Process:
-        job = self._job
+        job, argv, env = self._job, list(self._job.argv), self._job.env
+        if confinement := job.confinement:
+            argv = await trio.to_thread.run_sync(confined, confinement, argv)
+            env = {name: value for name, value in env.items() if name not in confinement.withheld}
         with ExitStack() as files:
             no_file = subprocess.PIPE if job.dialogue else subprocess.DEVNULL
             return await trio.lowlevel.open_process(
-                list(job.argv),
+                argv,
                 cwd=str(job.cwd),  # An error shows it as it is given.
-                env={**job.env, "PWD": str(job.cwd), **self._mark.environment},
+                env={**env, "PWD": str(job.cwd), **self._mark.environment},
                 stdin=files.enter_context(job.stdin.open("rb")) if job.stdin else no_file,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE if job.on_stdout or job.dialogue else subprocess.STDOUT,

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import trio
 from trio.to_thread import run_sync
@@ -11,9 +12,12 @@ from trio.to_thread import run_sync
 from lanes.git.location import Location
 from lanes.git.program import without_repository
 from lanes.git.repository import Repository
+from lanes.processes.confinement.mechanisms import find_sandbox
+from lanes.processes.confinement.rules import Mechanism
 from lanes.processes.ports import PortRanges, open_port_ranges
 from lanes.processes.supervisor import Supervisor, open_supervisor
 from lanes.secrets import Secrets, find_secrets
+from lanes.workspaces.confining import DEFAULT_CONFINEMENT, Confinements, ConfinementSpec
 from lanes.workspaces.environment import SearchPaths
 from lanes.workspaces.installs import Installs
 from lanes.workspaces.setup import SetupSpec
@@ -28,7 +32,14 @@ class Context:
     """The user's environment, without the variables that locate their repository."""
     setup_spec: SetupSpec
     sandbox: bool
+    confinement_spec: ConfinementSpec
+    confinements: Confinements
     secrets: Secrets
+
+    @cached_property
+    def sandbox_mechanism(self) -> Mechanism:
+        """Raises `CannotConfine`. A machine whose checks run on a cluster needs none. Blocking."""
+        return find_sandbox(self.env)
 
     @cached_property
     def search_paths(self) -> SearchPaths:
@@ -47,11 +58,14 @@ async def open_context(
     setup_spec: SetupSpec,
     *,
     sandbox: bool,
+    confinement_spec: ConfinementSpec = DEFAULT_CONFINEMENT,
+    lanes: Path | None = None,
     secrets: Secrets | None = None,
 ) -> AsyncIterator[Context]:
     """Open a run's context, and end what earlier runs with this alphanumeric `key` have left.
 
-    Without `secrets`, it looks for those that HEAD does not have.
+    `lanes` holds its worktrees. Without `secrets`, it looks for those that HEAD does not have.
+    Raises `CannotConfine`.
     """
     if secrets is None:
         secrets = await run_sync(find_secrets, Repository(location, env), env, setup_spec.copies, "HEAD")
@@ -62,7 +76,25 @@ async def open_context(
             # The mark lets the next run end a git that outlives this one.
             repository = Repository(location, {**env, **supervisor.mark.below("git").environment})
             own_env = without_repository(env)
-            yield Context(repository, supervisor, port_ranges, own_env, setup_spec, sandbox, secrets)
+            confinements = await run_sync(
+                Confinements.of,
+                confinement_spec,
+                own_env,
+                location,
+                lanes or port_ranges.folder,
+                port_ranges.folder,
+            )
+            yield Context(
+                repository,
+                supervisor,
+                port_ranges,
+                own_env,
+                setup_spec,
+                sandbox,
+                confinement_spec,
+                confinements,
+                secrets,
+            )
         finally:
             with trio.CancelScope(shield=True):
                 await run_sync(temporary.close)

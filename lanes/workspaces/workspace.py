@@ -2,8 +2,10 @@
 
 import os
 import signal
-from collections.abc import AsyncIterator, Collection
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 from pathlib import Path
 
 import trio
@@ -11,20 +13,43 @@ from trio.to_thread import run_sync
 
 from kernel.intent import Command, Descriptor
 from lanes.git.files import delete_tree
+from lanes.git.private import with_settings
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree, worktrees_under
-from lanes.processes import sandbox
+from lanes.hosts.protocol import Assignment
+from lanes.package_caches import unlinked_installs
+from lanes.processes.confinement.rules import Access, Confinement
 from lanes.processes.ports import Reservation
+from lanes.processes.sandbox import minimal_environment, sandboxed
 from lanes.processes.supervisor import Job
 from lanes.text import listed, one_line
 from lanes.verdict import Verdict
 from lanes.workspaces.caches import Caches
 from lanes.workspaces.context import Context
+from lanes.workspaces.installs import installs_folder
 from lanes.workspaces.setup import SetupFiles, copy_files_into
 from lanes.workspaces.shared_installs import shared_installs
 
-_KILLED = 128 + signal.SIGKILL
-"""The status of a shell, or of the sandbox, whose program was killed, as for lack of memory."""
+_KILLED = tuple(status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number))
+"""The statuses of a program that was killed, as for lack of memory, and of a shell or bubblewrap above it."""
+_SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
+
+
+class Role(Enum):
+    EXECUTOR = auto()
+    READER = auto()
+    SETUP = auto()
+    CHECK = auto()
+
+
+@dataclass(frozen=True)
+class JobSetting:
+    env: Mapping[str, str]
+    """The variables to add to the job's."""
+    confinement: Confinement | None
+
+    def given_to(self, assignment: Assignment) -> Assignment:
+        return replace(assignment, env={**assignment.env, **self.env}, confinement=self.confinement)
 
 
 class Workspace:
@@ -48,6 +73,40 @@ class Workspace:
         """The environment of an executor or a reviewer. Blocking."""
         env = {**self.context.env, **self.own_environment(), **self.context.repository.agent_identity}
         return env | {"LANEWAY_ATTEMPT": str(attempt), "LANEWAY_PROMPT_FILE": str(prompt)}
+
+    @asynccontextmanager
+    async def hosting(self, role: Role, *writable: Path) -> AsyncIterator[JobSetting]:
+        """Give the worktree its private git folder during the block, for a job that may also write these."""
+        held = ExitStack()
+
+        def enter() -> JobSetting:
+            held.enter_context(self.worktree.private.in_use(is_taken_back=role is Role.EXECUTOR))
+            return self._setting(role, writable)
+
+        try:
+            yield await run_sync(enter)
+        finally:
+            with trio.CancelScope(shield=True):
+                await run_sync(held.close)
+
+    def _setting(self, role: Role, writable: Collection[Path]) -> JobSetting:
+        context, worktree, private = self.context, self.worktree, self.worktree.private
+        confinement = context.confinements.setup if role is Role.SETUP else context.confinements.others
+        own = [self.reservation.tmp, private.folder, installs_folder(worktree), *writable]
+        settings, env = [], {}
+        # An executor may add the first submodule.
+        if role is Role.EXECUTOR or worktree.submodules.exist:
+            own.append(private.modules)
+            settings.append(private.refusing_pushes_of(_submodules_of(worktree)))
+        for folder in own:
+            folder.mkdir(parents=True, exist_ok=True)
+        if confinement:
+            access = Access.READ if role is Role.READER else Access.WRITE
+            confinement = confinement.allowing(Access.WRITE, own).allowing(access, [worktree.path])
+            env = unlinked_installs(context.env, worktree.path)
+            if role is not Role.SETUP:  # The keys are hidden, also from the repositories that tests make.
+                settings += ((key, "false") for key in _SIGNING if key in context.repository.configuration)
+        return JobSetting(env | with_settings(context.env, settings), confinement)
 
     def restore(self, commit: str, keep: Collection[str] = (), *, is_untouched: bool = False) -> None:
         """Leave only the files of `commit`, what `setup` and `copy` made, the caches, and `keep`. Blocking.
@@ -81,6 +140,8 @@ class Workspace:
             if not self.setup_files.were_made_by(spec):
                 self.caches.delete()  # They were built from other `copy` files, or after another `setup`.
             self.setup_files.delete(self.caches.find())
+            if self.branch is None:  # A lane's git folder may hold its agent's stash.
+                worktree.private.reset()
             found = untracked()
             copy_files_into(spec.copies, self.context.repository.root, worktree.path)
             return found
@@ -90,6 +151,8 @@ class Workspace:
 
         def record_files() -> None:
             worktree.repair()
+            if self.branch is None or not worktree.private.has_saved("setup"):
+                worktree.private.save("setup")
             tree = self.context.repository.objects.tree_of(commit)
             self.setup_files.record(spec, tree, untracked() - before)
 
@@ -98,10 +161,13 @@ class Workspace:
         return verdict
 
     async def set_up(self, command: Command, log: Path) -> Verdict:
-        """Run `setup` or a check's `prepare`. They fetch dependencies, so they are never sandboxed."""
+        """Run `setup` or a check's `prepare`. They fetch dependencies, so they are never in the sandbox."""
         before = await run_sync(self._shared_installs, command)
         env = {**self.context.env, **await run_sync(self.own_environment, command.cwd)}
-        verdict = await self._run(command, list(command.argv), env, log, is_setup=True)
+        async with self.hosting(Role.SETUP) as setting:
+            verdict = await self._run(
+                command, {**env, **setting.env}, setting.confinement, log, is_setup=True
+            )
         if verdict.passed and (places := await run_sync(self._shared_installs, command) - before):
             detail = (
                 f"The set-up `{one_line(str(command), 400)}` installed this checkout into {listed(places)},"
@@ -121,17 +187,28 @@ class Workspace:
         """Run a check whose `prepare`, if it has one, has run."""
         command, tmp = descriptor.command, self.reservation.tmp
         own = await run_sync(self.own_environment, command.cwd)
-        if not self.context.sandbox:
-            return await self._run(command, list(command.argv), {**self.context.env, **own}, log)
-        writable = descriptor.writable_paths
-        argv = sandbox.sandboxed(command.argv, self.context.env, self.worktree.path, tmp, writable)
-        return await self._run(command, argv, sandbox.minimal_environment(self.context.env, tmp) | own, log)
+        async with self.hosting(Role.CHECK) as setting:
+            env, confinement = {**self.context.env, **own, **setting.env}, setting.confinement
+            if self.context.sandbox:
+                env = minimal_environment(self.context.env, tmp) | own
+                sandbox, writable = (
+                    await run_sync(lambda: self.context.sandbox_mechanism),
+                    descriptor.writable_paths,
+                )
+                confinement = await run_sync(sandboxed, sandbox, self.worktree.path, tmp, writable)
+            return await self._run(command, env, confinement, log)
 
     async def _run(
-        self, command: Command, argv: list[str], env: dict[str, str], log: Path, *, is_setup: bool = False
+        self,
+        command: Command,
+        env: Mapping[str, str],
+        confinement: Confinement | None,
+        log: Path,
+        *,
+        is_setup: bool = False,
     ) -> Verdict:
-        self.reservation.tmp.mkdir(parents=True, exist_ok=True)
-        job = Job(argv, self.worktree.path / command.cwd, env, log, command.timeout)
+        cwd = self.worktree.path / command.cwd
+        job = Job(command.argv, cwd, env, log, command.timeout, confinement=confinement)
         if self.caches.are_kept:
             await run_sync(self.caches.command_starts)
         ended = await self.context.supervisor.run(job)
@@ -145,10 +222,24 @@ class Workspace:
         shown = one_line(self.context.secrets.mask(str(command)), 400)
         detail = f"The {kind} `{shown}` {ending}.\n{ended.tail}"
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
-        was_cut_short = ended.status in (None, -signal.SIGKILL, -signal.SIGTERM, _KILLED)
+        was_cut_short = ended.status in (None, *_KILLED)
         return Verdict(
-            False, detail.strip(), ended.seconds, str(log), is_setup, not_started, (), was_cut_short
+            False,
+            detail.strip(),
+            ended.seconds,
+            str(log),
+            is_setup,
+            not_started,
+            (),
+            was_cut_short,
+            refusal=ended.refusal,
         )
+
+
+def _submodules_of(worktree: Worktree) -> Iterator[Repository]:
+    for each in worktree.submodules.checked_out().values():
+        yield each.repository
+        yield from _submodules_of(each)
 
 
 @asynccontextmanager

@@ -37,7 +37,7 @@ def test_a_batch_completes_though_the_folder_that_it_was_started_in_goes(project
     (desk := project.root / "desk").mkdir()
     project.add("a", agent=f"rmdir {desk}; echo a > a.txt")
 
-    ran = project.call(*(each for each in project.run_argv() if each != "--json"), cwd=desk)
+    ran = project.call(*(each for each in project.run_argv("--no-confine") if each != "--json"), cwd=desk)
 
     assert ran.status == 0
     assert f"{SLUG}: completed" in ran.stdout

@@ -94,7 +94,9 @@ def test_a_lock_that_a_killed_git_left_is_cleared(project):
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
 def test_what_setup_made_just_as_the_disk_filled_up_is_not_taken_for_the_agents(project):
     draft = project.root / ".git/worktrees/a/laneway-inventory.new"
-    project.configure(setup=project.shell(f"echo > installed; raised freed || ln -s /dev/full {draft}"))
+    project.configure(
+        setup=project.shell(f"echo > installed; raised freed || ln -s /dev/full {draft}"), confine=False
+    )
     project.add("a")
     assert project.run().ending == (1, "io_error")
     draft.unlink()

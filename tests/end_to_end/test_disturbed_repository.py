@@ -148,14 +148,7 @@ def test_a_child_whose_lane_branch_and_commit_have_gone_starts_again(project):
     assert (ran.outcomes, "starts again" in ran.stderr) == ({"a": "committed"}, True)
 
 
-def test_what_an_agent_does_to_the_stash_and_the_configuration_is_named(project):
-    shell(project, "for text in older newer; do echo $text > README.md; git stash -q; done")
-    newer = project.git("rev-parse", "stash")
-    bare = "git config core.bare true; git config user.name Agent"
-    project.add("a", f"git stash drop -q; {PRUNE}; echo x > README.md; git stash -q; {bare}; touch a.txt")
-    ran = project.run()
-    assert ran.outcomes == {"a": "committed"}
-    [kept] = project.git("for-each-ref", "--format=%(refname)", "--contains", newer).split()
-    for words in (f"git stash store {kept}", "left entries on your stash", "user.name", "core.bare false"):
-        assert words in ran.stderr
+def test_a_checkout_that_was_made_bare_is_refused_with_the_remedy(project):
+    project.add("a")
+    project.git("config", "core.bare", "true")
     assert "git config core.bare false" in project.run().json["recovery_action"]

@@ -42,14 +42,14 @@ def test_only_the_files_count(project):
 
 
 @pytest.mark.extended
-def test_writes_to_the_users_checkout_and_to_what_all_lanes_share_are_named_and_left(project):
+def test_an_unconfined_agents_writes_to_the_users_checkout_are_named_and_left(project):
     exclude = 'echo "*.txt" >> "$(git rev-parse --git-path info/exclude)"'
     stray = f"echo stray | tee '{project.root}/README.md' '{project.root}/new'"
     project.add("a", f"{stray}; git config pull.ff only; {exclude}; touch a.txt")
     project.add("b", blocked_by=["a"])
-    ran = project.run()
+    ran = project.run("--no-confine")
     assert project.landed() == ["a", "b"]
-    assert ".git/config, .git/info/exclude, README.md, new" in ran.stderr
+    assert "by an agent: README.md, new" in ran.stderr
     assert (project.root / "README.md").read_text() == "stray\n"
 
 

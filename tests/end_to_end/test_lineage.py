@@ -98,9 +98,12 @@ def test_a_broken_lineage_moves_nothing_and_says_how_to_fix_it(project, when, ac
     assert (project.landed(), project.read("b.txt"), project.starts("b")) == (["a", "b"], "b", 1)
 
 
-def test_an_agent_cannot_land_its_own_commit(project):
-    project.add("a", f"echo a > a.txt; git add a.txt; git commit -qm Done; git branch -f {BRANCH} HEAD")
-    during = project.run()
+def test_an_unconfined_agent_cannot_land_its_own_commit(project):
+    reach = f'real_git fetch -q "$PWD" HEAD:{BRANCH}'
+    project.add(
+        "a", f"echo a > a.txt; git add a.txt; git commit -qm Done; git branch -f {BRANCH} HEAD; {reach}"
+    )
+    during = project.run("--no-confine")
     between = project.run()
     for ran in (during, between):
         assert ran.ending == (3, "batch_head_lineage_broken")

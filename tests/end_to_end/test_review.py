@@ -29,8 +29,8 @@ def test_all_angles_run_at_once_each_alone_with_the_change(project):
     project.add("routine")
     script = f"""set -e; test "$(cat a.txt)" = done; test ! -e notes; test -z "$LANEWAY_QUESTION_FILE"
         cmp - "$LANEWAY_PROMPT_FILE"; grep -qx +done "$LANEWAY_PROMPT_FILE"
-        echo "$LANEWAY_REVIEW_ANGLE" > a.txt; raise "$LANEWAY_REVIEW_ANGLE"; wait_for {" ".join(ANGLES)}
-        test "$(cat a.txt)" = "$LANEWAY_REVIEW_ANGLE"; {objects(finding(severity="minor"))}"""
+        pwd >> "$FLAGS/checkouts"; raise "$LANEWAY_REVIEW_ANGLE"; wait_for {" ".join(ANGLES)}
+        test "$(grep -cxF "$PWD" "$FLAGS/checkouts")" = 1; {objects(finding(severity="minor"))}"""
     assert project.run(*reviewer(project, a=script)).ending == (0, None)
     assert (reviews(project, "a"), reviews(project, "routine"), project.read("a.txt")) == (ANGLES, [], "done")
     assert "_scratch" not in project.git("worktree", "list")

@@ -55,7 +55,7 @@ def test_a_check_writes_only_to_its_checkout_and_tmpdir_or_to_its_writable_paths
     expected = dict.fromkeys(allowed, True) | dict.fromkeys(denied, False)
     assert passes(project, allowed | denied, "--sandbox") == expected
     assert not (project.root / "new").exists()
-    assert all(map(passes(project, denied).get, denied))
+    assert all(map(passes(project, denied, "--no-confine").get, denied))
 
 
 @pytest.mark.extended

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+from lanes.processes.confinement.mechanisms import CannotConfine, find_mechanism
+
 SLUG = "work"
 BRANCH = f"imm-batch/{SLUG}"
 PATIENCE = 90
@@ -26,8 +28,20 @@ eventually() {{
 }}
 wait_for() {{ for flag; do eventually raised "$flag"; done; }}
 holds() {{ git log --format='%(trailers:key=Laneway-Task,valueonly)' | grep -qx "${{1:-..*}}"; }}
-landed() {{ git log --format='%(trailers:key=Laneway-Task,valueonly)' {BRANCH} -- | grep -qx "$1"; }}
+# A job's own git shows the branches as they were when it began.
+real_git() {{ git -C "$REPOSITORY" "$@"; }}
+landed() {{ real_git log --format='%(trailers:key=Laneway-Task,valueonly)' {BRANCH} -- | grep -qx "$1"; }}
 """
+
+
+def _can_confine():
+    try:
+        return bool(find_mechanism(os.environ))
+    except CannotConfine:
+        return False
+
+
+CAN_CONFINE = _can_confine()
 
 
 def eventually(condition, what="the condition"):
@@ -94,7 +108,9 @@ class Project:
         for each in (self.root, self.flags, *(self.folder / n for n in ("agents", "home", "tmp"))):
             each.mkdir(parents=True)
         self.library = self.folder / "library.sh"
-        self.library.write_text(SHELL_LIBRARY)
+        self.library.write_text(f"REPOSITORY={shlex.quote(str(self.root))}\n{SHELL_LIBRARY}")
+        if not CAN_CONFINE:
+            self.write({".config/laneway/laneway.toml": "confine = false\n"}, self.folder / "home")
         self.env = {
             "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
             "HOME": str(self.folder / "home"),

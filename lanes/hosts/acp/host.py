@@ -15,6 +15,7 @@ from lanes.hosts.acp.conversation import Conversation, Request
 from lanes.hosts.acp.log import log_line
 from lanes.hosts.driver import EXIT_GRACE_SECONDS, SESSION_ID, answer_format, as_task, own_words, unfenced
 from lanes.hosts.faults import MAX_MESSAGE, ending_of, stated_wait
+from lanes.hosts.own_state import with_own_state
 from lanes.hosts.protocol import Assignment, Ending, HostChoice, HostResult, InvalidChoice
 from lanes.processes.idleness import last_change
 from lanes.processes.supervisor import Exit, Job, Supervisor
@@ -100,7 +101,16 @@ class _Process:
 
     async def run(self, supervisor: Supervisor, argv: tuple[str, ...]) -> HostResult:
         work = self._assignment
-        job = Job(argv, work.cwd, work.env, work.log, work.timeout, on_timeout=self._time_out)
+        confinement = await trio.to_thread.run_sync(with_own_state, work.confinement, argv, work.env)
+        job = Job(
+            argv,
+            work.cwd,
+            work.env,
+            work.log,
+            work.timeout,
+            on_timeout=self._time_out,
+            confinement=confinement,
+        )
         ended = await supervisor.run(replace(job, idle_timeout=work.idle_timeout, dialogue=self))
         ending, text = await self._ending(ended)
         if not self._conversation.has_worked and not self._conversation.is_broken:

@@ -12,8 +12,10 @@ from lanes.hosts import catalog
 
 @pytest.fixture
 def machine(project):
-    """The project, with nothing on PATH but git and what `install` adds."""
+    """The project, with nothing on PATH but git, bubblewrap and what `install` adds."""
     (project.folder / "bin").mkdir()
+    if bubblewrap := shutil.which("bwrap"):
+        (project.folder / "bin/bwrap").symlink_to(bubblewrap)
     (project.folder / "bin/git").symlink_to(shutil.which("git"))
     project.env["PATH"] = str(project.folder / "bin")
     project.configure(host_command="true", lanes_dir=str(project.lanes))
@@ -32,7 +34,7 @@ def complaints(project, cwd=None, **flags):
     found = [
         each
         for each in doctor.diagnose(Settings(**flags), cwd or project.root, project.env)
-        if each.health is not doctor.Health.OK
+        if each.health is not doctor.Health.OK and each.topic != "confinement"  # That depends on the machine.
     ]
     assert all(each.remedy for each in found)
     return {each.topic: f"{each.health}: {each.detail} {each.remedy}" for each in found}
@@ -49,10 +51,20 @@ def test_the_command_exits_with_1_on_a_fault_and_asks_a_host_only_its_version(ma
     ran = machine.call(laneway, "doctor", "--host", "pi", "--json")
     assert (ran.status, ran.json["ok"]) == (0, True)
     topics = {each["topic"]: each["detail"] for each in ran.json["diagnoses"]}
-    assert list(topics) == ["git", "repository", "settings", "host", "sandbox", "imports", "disk"]
+    assert list(topics) == [
+        "git",
+        "repository",
+        "settings",
+        "host",
+        "sandbox",
+        "imports",
+        "disk",
+        "confinement",
+    ]
     assert "1.10.0" in topics["host"]
     assert (machine.flags / "calls").read_text() == "--version\n"
     assert not machine.lanes.exists()
+    (machine.folder / "bin/bwrap").unlink(missing_ok=True)
     ran = machine.call(laneway, "doctor", "--sandbox")
     assert ran.status == 1
     assert "Remedy: Install bubblewrap" in ran.stdout

@@ -90,6 +90,7 @@ def test_what_would_be_in_vain_is_refused_before_an_agent_starts(project):
 
 def test_a_file_that_appears_meanwhile_is_kept_and_so_is_the_draft(project):
     mine = project.root / PLAN
+    project.configure(writable=["docs"])  # The agent stands in for the person.
     with pytest.raises(Refusal, match="never overwritten") as raised:
         draft(project, f'mkdir -p {mine.parent}; echo mine > {mine}; cat "$FLAGS/good"')
     assert mine.read_text() == "mine\n"

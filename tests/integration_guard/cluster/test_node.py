@@ -14,8 +14,11 @@ from kernel.intent import Command, Descriptor
 from lanes.git.location import locate
 from lanes.git.packs import Packer
 from lanes.git.repository import Repository
+from lanes.workspaces.confining import ConfinementSpec
 from lanes.workspaces.setup import SetupSpec
-from tests.support.project import eventually
+from tests.support.project import CAN_CONFINE, eventually
+
+SPEC = ConfinementSpec(confine=CAN_CONFINE)
 
 
 @pytest.fixture
@@ -42,7 +45,11 @@ async def test_it_checks_what_it_is_sent_with_the_copy_files_and_one_setup(proje
     setup_spec = SetupSpec(
         Command.shell('echo >> "$FLAGS/setups"'), ("README.md",), copies=("keys/tool", "outside", "tracked")
     )
-    bundle, packer, outcomes = Bundle.of(repository, setup_spec, sandbox=False), Packer(repository), []
+    bundle, packer, outcomes = (
+        Bundle.of(repository, setup_spec, sandbox=False, confinement_spec=SPEC),
+        Packer(repository),
+        [],
+    )
     for name in ("keys/tool", "../vault/key"):
         (project.root / name).unlink()
 
@@ -73,7 +80,7 @@ async def test_a_check_that_is_cancelled_or_drained_has_no_verdict(project, repo
         script = project.shell(f"raise {number}; wait_for never")
         outcomes[number] = await node_state.check(number, commit, check(script))
 
-    bundle = Bundle.of(repository, SetupSpec(), sandbox=False)
+    bundle = Bundle.of(repository, SetupSpec(), sandbox=False, confinement_spec=SPEC)
     async with trio.open_nursery() as nursery, open_node_state(bundle, project.env) as node_state:
         node_state.mirror.add(Packer(repository).pack(commit))
         node_state.cancel(0)
@@ -93,7 +100,7 @@ async def test_a_machine_with_no_git_or_no_sandbox_is_unusable(project, reposito
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/sh").symlink_to("/bin/sh")
     for sandbox, why in ((True, "bwrap"), (False, "git")):
-        bundle = Bundle.of(repository, SetupSpec(), sandbox=sandbox)
+        bundle = Bundle.of(repository, SetupSpec(), sandbox=sandbox, confinement_spec=SPEC)
         with pytest.raises(NodeUnusable, match=why):
             async with open_node_state(bundle, project.env | {"PATH": str(tmp_path / "bin")}):
                 pass

@@ -11,6 +11,9 @@ from tempfile import TemporaryDirectory
 import pytest
 import trio
 
+from lanes.git.location import locate
+from lanes.git.repository import Repository
+from lanes.git.worktree import Worktree
 from lanes.hosts.catalog import HOST_NAMES, open_host
 from lanes.hosts.protocol import Ending, HostChoice
 from tests.support.mock_model import Reply
@@ -162,7 +165,9 @@ async def test_the_users_shell_profile_does_not_replace_the_lanes_path(superviso
 
 
 @pytest.mark.parametrize("root", ["/tmp", "/var/tmp"])  # Its sandbox may write in the first.
-async def test_codex_can_restore_a_file_and_use_uv_in_each_lane_of_a_session(supervisor, assign, model, root):
+async def test_unconfined_codex_can_restore_a_file_and_use_uv_in_each_lane_of_a_session(
+    supervisor, assign, model, root
+):
     command = (
         "echo new > a; git diff && git checkout HEAD -- a; uv run --no-project python -c 'print(1)' > ran"
     )
@@ -186,8 +191,10 @@ async def test_codex_can_restore_a_file_and_use_uv_in_each_lane_of_a_session(sup
             await git(*args)
         for lane in (Path(folder, "first"), Path(folder, "moved")):
             await git("worktree", "add", lane)
+            worktree = Worktree.open(Repository(locate(main, os.environ), os.environ), lane)
             assignment = assign(lane=lane, session=session, HOME=str(home), UV_OFFLINE="1")
-            session = (await host_for(assignment, "codex").execute(supervisor, assignment)).session
+            with worktree.private.in_use(is_taken_back=True):
+                session = (await host_for(assignment, "codex").execute(supervisor, assignment)).session
             assert [(lane / name).read_text() for name in ("a", "ran")] == ["old", "1\n"]
             await git("worktree", "remove", "--force", lane)
         assert model.requests[-1].resumed

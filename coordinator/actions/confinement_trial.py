@@ -1,0 +1,52 @@
+"""Running `setup` and `guard_checks` confined, in a throw-away checkout, to find what they are refused."""
+
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from secrets import token_hex
+
+import trio
+from trio.to_thread import run_sync
+
+from coordinator.preparation.confinement import confinement_spec_of
+from coordinator.preparation.prepared_run import setup_spec_of
+from coordinator.settings import Settings
+from integration_guard.pool import Slots, open_pool
+from kernel.intent import Command, Descriptor
+from lanes.git.location import Location
+from lanes.git.repository import Repository
+from lanes.workspaces.context import open_context
+
+SECONDS = 30
+
+
+async def refusals(
+    repository: Repository, head: str, settings: Settings, env: Mapping[str, str], lanes: Path
+) -> tuple[list[str], bool]:
+    """Return the refusals, and whether every command was tried in time. Raises `GitError` or `OSError`."""
+    location, found = Location(repository.root, repository.common_dir), []
+    setup_spec, spec = await run_sync(setup_spec_of, settings, repository), confinement_spec_of(settings)
+    # Not in the system's temporary folder, where a write beside the checkout would be allowed.
+    beside = next(each for each in (lanes, *lanes.parents) if each.is_dir())
+    with tempfile.TemporaryDirectory(prefix=".laneway-trial-", dir=beside) as name:
+        folder = Path(name)
+        async with (
+            open_context(
+                location,
+                env,
+                token_hex(5),
+                setup_spec,
+                sandbox=settings.sandbox,
+                confinement_spec=spec,
+                lanes=folder,
+            ) as context,
+            open_pool(context, folder / "checkouts", Slots(1)) as pool,
+        ):
+            with trio.move_on_after(SECONDS) as limit:
+                for script in settings.guard_checks or [":"]:
+                    verdict = await pool.check(head, Descriptor(Command.shell(script)), folder / "log")
+                    if verdict.refusal:
+                        found.append(f"{verdict.detail.splitlines()[0]} {verdict.refusal}")
+                    if verdict.setup_failed:
+                        return found, bool(found)
+    return found, not limit.cancelled_caught

@@ -1,0 +1,89 @@
+"""Applies Landlock to its own process, and then becomes the job.
+
+Started as `python -I -S landlock.py ACCESS:PATH... -- PROGRAM ARGUMENT...`. It imports little, since every
+job waits for it. The numbers are those of linux/landlock.h.
+"""
+
+import ctypes
+import os
+import stat
+import sys
+
+_CREATE_RULESET, _ADD_RULE, _RESTRICT_SELF = 444, 445, 446
+_GET_VERSION = _PATH_BENEATH = 1
+_SET_NO_NEW_PRIVS = 38
+_WRITE_FILE, _READ_FILE, _TRUNCATE = 1 << 1, 1 << 2, 1 << 14
+_CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # Remove, make, and move between folders.
+_ON_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE
+_SIGPIPE, _SIGXFSZ = 13, 25
+_LIBC = ctypes.CDLL(None, use_errno=True)
+
+
+def _call(number: int, *arguments: int | bytes | None) -> int:
+    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments))
+    if (result := int(_LIBC.syscall(*words))) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return result
+
+
+def _all_but(folder: str, hidden: list[str]) -> list[str]:
+    """Return paths that cover `folder` except for `hidden`. Landlock only grants, so these are siblings."""
+    if folder in hidden:
+        return []
+    if not (inside := [each for each in hidden if each.startswith(f"{folder.rstrip('/')}/")]):
+        return [folder]
+    try:
+        paths = [entry.path for entry in os.scandir(folder) if not entry.is_symlink()]
+    except OSError:  # It may be entered but not listed, as /home on a shared machine.
+        depth = folder.rstrip("/").count("/") + 2
+        paths = list({"/".join(each.split("/")[:depth]) for each in inside})
+    return [each for path in paths for each in _all_but(path, inside)]
+
+
+def _restrict(rules: list[tuple[str, str]]) -> None:
+    """Raises `OSError`."""
+    if (version := _call(_CREATE_RULESET, None, 0, _GET_VERSION)) < 2:
+        raise OSError("before Linux 5.19 it refuses to move any file to another folder")
+    handled = _WRITE_FILE | _READ_FILE | _CHANGE_FOLDER | (_TRUNCATE if version >= 3 else 0)
+    ruleset = _call(_CREATE_RULESET, handled.to_bytes(8, sys.byteorder), 8, 0)
+    hidden = [path for access, path in rules if access == "none" and os.access(path, os.F_OK)]
+    grants = [(path, _READ_FILE) for path in _all_but("/", hidden)]
+    grants += [("/dev", _ON_FILES), ("/proc", _ON_FILES)]
+    grants += [
+        (path, handled if access == "write" else _READ_FILE) for access, path in rules if access != "none"
+    ]
+    for path, rights in grants:
+        try:
+            opened = os.open(path, os.O_PATH)
+        except OSError:
+            continue
+        allowed = rights & handled & (handled if stat.S_ISDIR(os.fstat(opened).st_mode) else _ON_FILES)
+        rule = allowed.to_bytes(8, sys.byteorder) + opened.to_bytes(4, sys.byteorder)
+        _call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+        os.close(opened)
+    _LIBC.prctl(*map(ctypes.c_ulong, (_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
+    _call(_RESTRICT_SELF, ruleset, 0)
+
+
+def main() -> int:
+    end = sys.argv.index("--")
+    rules, argv = (each.partition(":") for each in sys.argv[1:end]), sys.argv[end + 1 :]
+    try:
+        # Python may have added a locale to its own copy of the environment.
+        with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
+            pairs = [each.partition(b"=") for each in file.read().split(b"\0")]
+        _restrict([(access, path) for access, _, path in rules])
+    except OSError as error:
+        print(error.strerror or error, file=sys.stderr)
+        return 126
+    for number in (_SIGPIPE, _SIGXFSZ):  # Python ignores these, and the job would inherit that.
+        _LIBC.signal(number, None)
+    try:
+        os.execvpe(argv[0], argv, {name: value for name, _, value in pairs if name})
+    except OSError as error:
+        print(f"could not start {argv[0]}: {error.strerror}", file=sys.stderr)
+        return 127
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,104 @@
+"""What one job may write, what it may not read, and which variables it lacks."""
+
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+from lanes.text import one_line
+
+_REFUSED = re.compile(
+    r"read-only file ?system|permission denied|operation not permitted|\bE(?:ROFS|ACCES|PERM)\b",
+    re.IGNORECASE,
+)
+_PATH = re.compile(
+    r"""['"`\u2018]((?:\.\.)?/[^'"`\u2019\n]+)['"`\u2019]"""
+    r"""|(?<![\w:/.~-])((?:\.\.)?/[^\s'"`\u2019:,;()]+)"""
+    r"""|(?<= )['\u2018]?([\w.][^\s'\u2019:]*)['\u2019]?(?=: (?:Read-only|Permission|Operation))"""
+)
+_LINES_BEFORE = 4
+"""cargo and uv name the path a few lines above the cause."""
+
+
+class CannotConfine(OSError):
+    """No mechanism works here. The message says why."""
+
+    remedy = (
+        "Start Laneway outside any other sandbox"
+        if sys.platform == "darwin"
+        else "Install bubblewrap and allow it user namespaces, or use Linux 5.19 or later with Landlock"
+    )
+
+
+class Access(StrEnum):
+    WRITE = "write"
+    READ = "read"
+    NONE = "none"
+
+
+@dataclass(frozen=True)
+class Mechanism:
+    name: str
+    """`bubblewrap`, `landlock` or `seatbelt`."""
+    program: str
+    """The full path of what starts a job, so that no checkout can supply it."""
+
+    @property
+    def nests_rules(self) -> bool:
+        """Whether it can protect a path inside a writable folder. Landlock only grants."""
+        return self.name != "landlock"
+
+
+@dataclass(frozen=True)
+class Confinement:
+    mechanism: Mechanism
+    rules: Mapping[Path, Access] = field(default_factory=dict)
+    """By real path. The deepest rule above a file decides, and with none it can only be read."""
+    withheld: frozenset[str] = frozenset()
+    state: tuple[Path, ...] = ()
+    """The writable folders that hold a login. Deleting a folder above one should not empty it."""
+    is_isolated: bool = False
+    """It has no network, and sees no other process. Only bubblewrap enforces this."""
+
+    def allowing(self, access: Access, paths: Iterable[Path]) -> Self:
+        """Return a copy with a rule for each of `paths`, in place of any that it had. Blocking."""
+        return replace(self, rules={**self.rules, **{Path(os.path.realpath(each)): access for each in paths}})
+
+    def access_to(self, path: Path) -> Access:
+        return next((self.rules[each] for each in (path, *path.parents) if each in self.rules), Access.READ)
+
+    def needed_rules(self) -> list[tuple[Path, Access]]:
+        """Return the rules that differ from what holds above them, outermost first."""
+        rules = sorted(self.rules.items(), key=lambda rule: len(rule[0].parts))
+        above: dict[tuple[str, ...], Access] = {}
+        needed = []
+        for path, access in rules:
+            parts = path.parts
+            outer = (above[parts[:depth]] for depth in range(len(parts), 0, -1) if parts[:depth] in above)
+            if access is not next(outer, Access.READ):
+                above[parts] = access
+                needed.append((path, access))
+        return needed
+
+    def refusal_in(self, output: str, cwd: Path) -> str:
+        """Return what to tell a person if a failed job's `output` looks like a refusal, or else ""."""
+        lines = output.splitlines()
+        for number in reversed([number for number, line in enumerate(lines) if _REFUSED.search(line)]):
+            named = _PATH.findall("\n".join(lines[max(number - _LINES_BEFORE, 0) : number + 1]))
+            if not named or "\0" in (name := "".join(named[-1])):
+                continue
+            path = Path(os.path.realpath(cwd / name))
+            shown = one_line(str(path), 400)
+            if (access := self.access_to(path)) is Access.NONE:
+                return f"Laneway hides {shown}. If it is needed, add it to the setting `readable`."
+            # A shell starts its complaint with its own name, and a refusal to run a program is no write.
+            if access is Access.READ and not (os.path.isfile(path) and os.access(path, os.X_OK)):  # noqa: PTH113
+                if self.is_isolated:
+                    return f"The sandbox lets a check write only its `writable_paths`, and not {shown}."
+                remedy = "If that is needed, add its folder to the setting `writable`."
+                return f"Laneway does not let this command write {shown}. {remedy}"
+        return ""

@@ -1,0 +1,199 @@
+"""The three translators of a confinement. Those of Linux run for real, also without root's privileges."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from lanes.hosts.own_state import with_own_state
+from lanes.processes.confinement.mechanisms import confined, find_mechanism
+from lanes.processes.confinement.rules import Access, Confinement, Mechanism
+from lanes.processes.sandbox import minimal_environment, sandboxed, why_no_sandbox
+from tests.support.confined import MECHANISMS, choose
+
+BUBBLEWRAP = Mechanism("bubblewrap", "bwrap")
+
+
+@pytest.fixture(params=MECHANISMS)
+def nothing_writable(request, tmp_path):
+    return Confinement(choose(request.param, dict(os.environ), tmp_path))
+
+
+def run(confinement, script, cwd, prefix=(), **env):
+    argv = [*prefix, *confined(confinement, ["sh", "-c", script])]
+    return subprocess.run(argv, cwd=cwd, env={"PATH": os.defpath, **env}, capture_output=True, text=True)
+
+
+def make(root, *names):
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text("mine")
+
+
+def test_a_job_writes_and_reads_only_what_its_rules_allow(nothing_writable, tmp_path):
+    make(tmp_path, "lane/a/file", "notes/file", "keys/secret", "keys/hosts", "token")
+    (tmp_path / "link").symlink_to("keys")
+    confinement = (
+        nothing_writable.allowing(Access.WRITE, [tmp_path / "lane", tmp_path / "absent"])
+        .allowing(Access.NONE, [tmp_path / "keys", tmp_path / "token", tmp_path / "no-token"])
+        .allowing(Access.READ, [tmp_path / "keys/hosts"])
+    )
+    allowed = "mkdir lane/b; ln lane/a/file lane/b; cat notes/file keys/hosts; rm -r lane/a; echo >/dev/null"
+    assert run(confinement, f"set -e; {allowed}", tmp_path).stdout == "minemine"
+    for refused in (
+        *("echo x > notes/file", "rm notes/file", "mv notes lane", "mkdir new", "touch keys/new"),
+        *("ln notes/file lane/hard", "ln -s ../notes lane/soft; echo x > lane/soft/file"),
+        *("grep mine keys/secret", "grep mine link/secret", "grep mine token"),
+    ):
+        assert run(confinement, refused, tmp_path).returncode, refused
+    assert (tmp_path / "notes/file").read_text() == "mine"
+
+
+def test_a_job_starts_as_it_would_unconfined(nothing_writable, tmp_path):
+    env = {"PATH": os.defpath, "odd-name": "kept"}
+    printed = subprocess.run(confined(nothing_writable, ["env"]), env=env, capture_output=True, text=True)
+    assert {line.partition("=")[0] for line in printed.stdout.splitlines()} - {"PWD"} == set(env)
+    assert run(nothing_writable, "yes | head -1", tmp_path).stderr == ""  # SIGPIPE is not ignored.
+    assert subprocess.run(confined(nothing_writable, ["no-such-program"])).returncode == 127
+
+
+@pytest.mark.skipif(os.getuid() != 0, reason="all the other tests run without privileges here")
+def test_it_needs_no_privileges(nothing_writable, tmp_path):
+    if not shutil.which("setpriv"):
+        pytest.skip("needs setpriv")
+    make(tmp_path, "lane/file", "file")
+    powerless = ("setpriv", "--securebits=+noroot,+noroot_locked", "--inh-caps=-all", "--bounding-set=-all")
+    confinement = nothing_writable.allowing(Access.WRITE, [tmp_path / "lane"])
+    if confinement.mechanism.name == "bubblewrap":  # It takes the user id 0 for a privileged one.
+        powerless = ("unshare", "--map-user=1000", "--map-group=1000")
+    ran = run(confinement, "grep CapEff /proc/self/status; rm lane/file file", tmp_path, powerless)
+    assert ran.stdout.split() == ["CapEff:", "0" * 16], ran.stderr
+    assert not (tmp_path / "lane/file").exists() and (tmp_path / "file").exists()
+
+
+def test_an_agent_renews_its_login_by_a_rename_and_the_real_file_has_it(nothing_writable, tmp_path):
+    make(tmp_path, "home/.codex/auth.json", "home/.claude/.credentials.json")
+    home = str(tmp_path / "home")
+    confinement = with_own_state(nothing_writable, ["/opt/bin/codex exec"], {"HOME": home})
+    run(
+        confinement,
+        "for file in .codex/auth.json .claude/.c*; do echo new >$file~; mv $file~ $file; done",
+        home,
+    )
+    assert Path(home, ".codex/auth.json").read_text() == "new\n"
+    assert Path(home, ".claude/.credentials.json").read_text() == "mine"
+
+
+def test_bubblewrap_keeps_an_agents_login_settings_and_hooks_from_its_shell(tmp_path):
+    own = [f"home/.claude/{name}" for name in (".credentials.json", "settings.json", "projects/chat")]
+    make(tmp_path, *own, "home/thesis")
+    bare, home = Confinement(choose("bubblewrap", dict(os.environ), tmp_path)), tmp_path / "home"
+    confinement = with_own_state(bare, ["claude"], {"HOME": str(home)})
+    script = (
+        "cat home/thesis; rm -rf home/.claude home; cd home/.claude;"
+        " echo x > settings.json; touch hooks/x new"
+    )
+    assert run(confinement, script, tmp_path).stdout == "mine"
+    assert [(tmp_path / name).read_text() for name in own] == ["mine"] * 3
+    assert (home / ".claude/new").exists() and not (home / ".claude/hooks/x").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "folders"),
+    [
+        ("npx -y @google/gemini-cli@1 --acp", [".gemini"]),
+        ("cd app && /opt/bin/pi --print", [".pi/agent"]),
+        ("pip install x; /home/claude/bin/agent", []),
+    ],
+)
+def test_a_command_gets_the_state_of_the_programs_that_it_names(tmp_path, command, folders):
+    confinement = with_own_state(Confinement(BUBBLEWRAP), [command], {"HOME": str(tmp_path)})
+    assert confinement.state == tuple(tmp_path / each for each in folders)
+
+
+def test_copilot_gets_only_the_token_that_is_its_login(tmp_path):
+    env = {"HOME": str(tmp_path), "COPILOT_GITHUB_TOKEN": "made-up", "GH_TOKEN": "made-up"}
+    before = Confinement(BUBBLEWRAP, withheld=frozenset({"COPILOT_GITHUB_TOKEN", "GH_TOKEN"}))
+    assert with_own_state(before, ["copilot", "--acp"], env).withheld == {"GH_TOKEN"}
+    assert with_own_state(before, ["codex"], env).withheld == before.withheld
+
+
+def test_seatbelts_profile_has_the_deepest_rule_last_and_no_path_in_its_text():
+    rules = {"/t/my/repo": Access.READ, '/h/a "key"': Access.NONE, "/t": Access.WRITE, "/t/x": Access.WRITE}
+    confinement = Confinement(Mechanism("seatbelt", "sandbox-exec"), {Path(p): a for p, a in rules.items()})
+    program, option, profile, *rest = confined(confinement, ["make", "test"])
+    assert (program, option) == ("sandbox-exec", "-p")
+    assert profile.splitlines() == [
+        *("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))'),
+        *('(allow file-read-data (subpath (param "P0")))', '(allow file-write* (subpath (param "P0")))'),
+        *('(deny file-read-data (subpath (param "P1")))', '(deny file-write* (subpath (param "P1")))'),
+        *('(allow file-read-data (subpath (param "P2")))', '(deny file-write* (subpath (param "P2")))'),
+        *('(deny file-write* (literal (param "P3")))', '(deny file-write* (literal (param "P4")))'),
+    ]
+    assert rest[:6] == ["-DP0=/t", '-DP1=/h/a "key"', "-DP2=/t/my/repo", "-DP3=/t/my", "-DP4=/t", "--"]
+    assert rest[-2:] == ["make", "test"]
+
+
+@pytest.mark.parametrize(
+    ("output", "expected"),
+    [
+        ("/bin/sh: 1: cannot create /data/out: Read-only file system", "write /data/out. If"),
+        ("PermissionError: [Errno 13] Permission denied: '/my data/x'", "write /my data/x. If"),
+        ("error: failed to open `/data/db`\n\nCaused by:\n  Read-only file system (os error 30)", "/data/db"),
+        ("ln: failed to create symbolic link '../kit': Permission denied", "write /lanes/kit."),
+        (
+            "cat: /keys/id: Permission denied",
+            "hides /keys/id. If it is needed, add it to the setting `readable`",
+        ),
+        ("/bin/sh: 1: ./run.sh: Permission denied", None),
+        ("open /lanes/a/closed: permission denied", None),
+        ("403 from https://example.com/a: permission denied", None),
+        ("/data/out: No such file or directory", None),
+    ],
+)
+def test_a_failure_that_looks_like_a_refusal_names_the_path(output, expected):
+    confinement = Confinement(BUBBLEWRAP, {Path("/lanes/a"): Access.WRITE, Path("/keys"): Access.NONE})
+    found = confinement.refusal_in(output, Path("/lanes/a"))
+    assert expected in found if expected else not found
+
+
+def test_a_bubblewrap_that_confines_nothing_is_not_chosen(tmp_path):
+    (tmp_path / "bwrap").write_text('#!/bin/sh\nwhile [ "$1" != -- ]; do shift; done; shift; exec "$@"\n')
+    (tmp_path / "bwrap").chmod(0o755)
+    choose("landlock", dict(os.environ), tmp_path)
+    assert find_mechanism({"PATH": str(tmp_path)}).name == "landlock"
+    assert why_no_sandbox({"PATH": str(tmp_path)}) == "bubblewrap let a job write outside its folder"
+
+
+def test_why_there_is_no_sandbox_is_said(tmp_path):
+    env, program = {"PATH": str(tmp_path)}, tmp_path / "bwrap"
+    assert why_no_sandbox(env) == "bubblewrap (bwrap) is not on PATH"
+    program.touch(0o755)
+    assert "Exec format error" in why_no_sandbox(env)
+    program.write_text("#!/bin/sh\necho 'No permissions to create new namespace' >&2; exit 1")
+    assert why_no_sandbox(env) == "bubblewrap cannot start: No permissions to create new namespace"
+
+
+def test_the_sandbox_grants_only_tmpdir_and_what_is_named_inside_the_checkout(tmp_path):
+    checkout, tmp = tmp_path / "checkout", tmp_path / "tmp"
+    make(checkout, "file")
+    (checkout / "out").symlink_to(tmp_path)
+    (checkout / "loop").symlink_to("loop")
+
+    def granted(names):
+        confinement = sandboxed(BUBBLEWRAP, checkout, tmp, names)
+        assert replace(confinement, rules={}) == Confinement(BUBBLEWRAP, is_isolated=True)
+        return list(confinement.rules)
+
+    asked = ["build/deep", "file", "file/beneath", "out", "out/new", "loop"]
+    assert granted(asked) == [tmp, checkout / "build/deep", checkout / "file"]
+    assert not (tmp_path / "new").exists()
+    assert (granted([]), granted(None)) == ([tmp], [tmp, checkout])
+
+
+def test_the_sandboxs_environment_is_bare(tmp_path):
+    users = {"PATH": "/bin", "LANG": "C", "HOME": "/home/me", "API_KEY": "k"}
+    assert minimal_environment(users, tmp_path) == {"PATH": "/bin", "LANG": "C", "HOME": str(tmp_path)}
