@@ -71,7 +71,10 @@ def unlinked_installs(env: Mapping[str, str], checkout: Path) -> dict[str, str]:
     """
     pnpm = {"store_dir": str(_pnpm_store(env)), "package_import_method": "clone-or-copy"}
     # pnpm 10 reads only npm's variables, and npm warns of those that it does not know.
-    prefixes = ("pnpm", "npm") if (checkout / "pnpm-lock.yaml").exists() else ("pnpm",)
+    may_use_pnpm = (checkout / "pnpm-lock.yaml").exists() or (
+        not (checkout / "package-lock.json").exists() and shutil.which("pnpm", path=env.get("PATH"))
+    )
+    prefixes = ("pnpm", "npm") if may_use_pnpm else ("pnpm",)
     changed = {f"{prefix}_config_{key}": value for prefix in prefixes for key, value in pnpm.items()}
     return changed | {"UV_LINK_MODE": "clone" if _IS_MACOS else "copy"}
 

@@ -1,9 +1,12 @@
 """Real toolchains and agent programs do their ordinary work confined, with no setting."""
 
+import base64
+import http.server
 import json
 import os
 import pwd
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -54,7 +57,7 @@ def test_a_toolchain(project, program):
     project.configure(setup=setup)
     project.add("a", f"{setup}; {check}; touch a.txt", checks=[check])
     ran = project.run("--qa-failure-limit", 1)
-    assert ran.ending == (0, None), ran.stderr
+    assert ran.ending == (0, None), ran["a"]["detail"]
     assert not list(project.lanes.rglob(".pnpm-store"))
 
 
@@ -97,7 +100,42 @@ def test_an_agent_edits_commits_tests_resumes_and_replaces_its_login(project, na
         project.configure(**host, review_angles=[])
         project.add("a", checks=["grep -q 2 a.txt"], risk="material")
         ran = project.run(scripted=False)
-    assert ran.ending == (0, None), ran.stderr
+    assert ran.ending == (0, None), ran["a"]["detail"]
     assert (project.flags / "commits").read_text() == "Mine\nMine\n"
     assert any(request.resumed for request in model.requests) and not model.turned_back
     assert login.read_text() == f"{old} " and not outside.exists() and project.processes() == []
+
+
+def token(**claims):
+    return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.made-up"
+
+
+def test_codex_renews_an_expired_login_and_the_real_file_has_it(project):
+    class Issuer(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            body = json.dumps({"access_token": token(exp=2**32), "refresh_token": "renewed"}).encode()
+            self.send_response(200)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+    identity = token(**{"https://api.openai.com/auth": {"chatgpt_account_id": "a"}})
+    tokens = {"id_token": identity, "access_token": token(exp=1), "refresh_token": "old", "account_id": "a"}
+    login, settings = (project.home / ".codex" / name for name in ("auth.json", "config.toml"))
+    with serving_model() as model, http.server.ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as issuer:
+        threading.Thread(target=issuer.serve_forever, daemon=True).start()
+        model.script = lambda request: Reply(command="touch a.txt")
+        project.env |= point_at(model, project.home, project.env["PATH"])
+        project.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = f"http://127.0.0.1:{issuer.server_port}"
+        text = settings.read_text().replace('env_key = "MOCK_API_KEY"', "requires_openai_auth = true")
+        settings.write_text(f'chatgpt_base_url = "http://127.0.0.1:{issuer.server_port}"\n{text}')
+        login.write_text(json.dumps({"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}))
+        project.add("a")
+        ran = project.run("--host", "codex", scripted=False)
+        issuer.shutdown()
+    assert ran.ending == (0, None), ran.stderr
+    assert json.loads(login.read_text())["tokens"]["refresh_token"] == "renewed"
+    # A path that only the job can see would keep a person from opening its session.
+    stored = (file.read_bytes() for file in login.parent.glob("state*.sqlite*"))
+    assert not any(b"/run/laneway-state" in each for each in stored)
