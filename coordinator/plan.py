@@ -45,11 +45,13 @@ class Plan:
     sources: tuple[str, ...] = ()
     """The files that it was read from, relative to the repository's root. They are in no scope."""
     github_repository: str | None = None
-    """`owner/name`, if it was read from GitHub."""
+    """`owner/name`, if its tasks' issues are on GitHub."""
     templates: tuple[Template, ...] = ()
     """Their tasks are among `tasks`."""
     task_list: str | None = None
-    """The file in which Laneway ticks what has landed. It is in no scope."""
+    """The file, or the folder of files, in which Laneway ticks what has landed. It is in no scope."""
+    context: str = ""
+    """Text for the agent and the reviewers of every task."""
 
     def as_written(self) -> list[Task]:
         """The tasks, with each template in place of those that it stands for."""

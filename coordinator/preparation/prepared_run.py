@@ -89,7 +89,7 @@ class PreparedRun:
             settings[key] = getattr(self.settings, key)
             if settings[key] == left_out:
                 del settings[key]
-        return digest((self.plan.slug, tasks, settings))
+        return digest((self.plan.slug, tasks, settings, *filter(None, [self.plan.context])))
 
     @cached_property
     def strictness(self) -> dict[str, Any]:

@@ -207,6 +207,12 @@ class TaskTable(DefaultsTable, _Identity):
 
     scope: _Scope
     checks: _Checks
+    ticks_in: LiteralPath | None = Field(
+        None, description="Where task_list is a folder: the file in it that has the items of ticks."
+    )
+    issue: int | None = Field(
+        None, gt=0, lt=2**31, description="The issue of github_repository that the pull request closes."
+    )
 
     @model_validator(mode="after")
     def _keys_agree(self) -> Self:
@@ -214,6 +220,8 @@ class TaskTable(DefaultsTable, _Identity):
             raise Fault("scope: must not be empty")
         if self.for_each and self.ticks:
             raise Fault("ticks: cannot go with for_each, since each of its tasks would tick the same items")
+        if self.for_each and self.issue:
+            raise Fault("issue: cannot go with for_each, since its first task to land would close the issue")
         if not self.for_each and self.matching:
             raise Fault("matching: needs for_each")
         if not self.for_each and has_place(self.id):
@@ -225,6 +233,7 @@ class TaskTable(DefaultsTable, _Identity):
             Acceptance(name, check.descriptor(), check.assertion)
             for name, check in zip(_check_ids(self.checks), self.checks, strict=True)
         )
+        ticked_file = self.ticks_in or task_list
         intent = Intent(
             task_id=self.id,
             goal=self.goal,
@@ -236,12 +245,12 @@ class TaskTable(DefaultsTable, _Identity):
             prove=self.prove,
             old_tests=self.old_tests,
             subject=self.subject,
-            ticks=Ticks(task_list, _distinct(self.ticks)) if task_list and self.ticks else None,
+            ticks=Ticks(ticked_file, _distinct(self.ticks)) if ticked_file and self.ticks else None,
             manual=self.manual,
             listings=listings,
             supersedes=_distinct(self.supersedes),
         )
-        return Task(intent, _distinct(self.blocked_by), self.host, self.model, self.effort)
+        return Task(intent, _distinct(self.blocked_by), self.host, self.model, self.effort, self.issue)
 
 
 class PlanFile(Table):
@@ -261,6 +270,14 @@ class PlanFile(Table):
     )
 
     title: Text | None = Field(None, description="What the plan achieves. By default, its slug.")
+    context: Annotated[str, AfterValidator(check_argument)] = Field(
+        "", max_length=MAX_TEXT, description="Text for the agent and the reviewers of every task."
+    )
+    github_repository: str | None = Field(
+        None,
+        pattern=r"^[A-Za-z0-9_-]+/[A-Za-z0-9_.-]*[A-Za-z0-9_-][A-Za-z0-9_.-]*$",
+        description="The repository that has the tasks' issues, as owner/name.",
+    )
     task_list: LiteralPath | None = Field(
         None, description="The list in which Laneway ticks what has landed. No task may change it."
     )

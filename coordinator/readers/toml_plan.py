@@ -8,7 +8,7 @@ from pathlib import Path
 from coordinator.fields import MAX_TASKS
 from coordinator.input_faults import Fault, Faults, shown
 from coordinator.plan import Plan, Task, Template
-from coordinator.readers.dependencies import TaskLinks, check_graph
+from coordinator.readers.dependencies import TaskLinks, check_graph, repeated
 from coordinator.readers.files import MIB, parse_toml, read_text
 from coordinator.readers.plan_tables import DefaultsTable, PlanFile, TaskTable
 from coordinator.readers.templates import Lister, filled, task_ids
@@ -49,11 +49,30 @@ def parse_toml_plan(
     check_graph([links for table in tables if (links := _links(source, table, written))], faults)
     if file is None or len(faults) > before:
         return None
-    if not file.task_list and any(table.ticks for table in file.task):
-        raise Fault("task_list: is missing, and `ticks` needs it")
-    tasks = _tasks(file, templates, source, faults)
-    title = file.title or slug
-    return Plan(slug, title, tasks, (source,), templates=(*templates.values(),), task_list=file.task_list)
+    _check_origins(file)
+    return Plan(
+        slug,
+        file.title or slug,
+        _tasks(file, templates, source, faults),
+        (source,),
+        github_repository=file.github_repository,
+        templates=(*templates.values(),),
+        task_list=file.task_list,
+        context=file.context.strip(),
+    )
+
+
+def _check_origins(file: PlanFile) -> None:
+    """Raises `Fault` unless the plan says where the items and the issues that its tasks name are."""
+    for table in file.task:
+        if table.ticks and not file.task_list:
+            raise Fault("task_list: is missing, and `ticks` needs it")
+        if table.ticks_in and not table.ticks_in.startswith(f"{file.task_list}/"):
+            raise Fault(f"task {shown(table.id)}: ticks_in: must be a file in the folder `task_list`")
+        if table.issue and not file.github_repository:
+            raise Fault("github_repository: is missing, and `issue` needs it")
+    if twice := repeated(str(table.issue) for table in file.task if table.issue):
+        raise Fault(f"two tasks have the issue {twice[0]}; give it to the one that finishes it")
 
 
 def _with_defaults(table: dict[str, object], defaults: dict[str, object]) -> dict[str, object]:

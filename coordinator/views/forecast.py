@@ -87,6 +87,7 @@ class Meeting:
 class Forecast:
     initiative: str
     title: str
+    context: str
     plan_digest: str
     base_head: str
     settings: Mapping[str, object]
@@ -120,6 +121,7 @@ def forecast_of(prepared: PreparedRun) -> Forecast:
     return Forecast(
         initiative=plan.slug,
         title=plan.title,
+        context=plan.context,
         plan_digest=prepared.digest,
         base_head=prepared.base,
         settings={key: value for key, value in chosen.items() if key in SHOWN_SETTINGS},

@@ -44,6 +44,7 @@ def plan_text(prepared: PreparedRun, *, colour: bool = False) -> str:
     templates = {each.written.id: each for each in prepared.plan.templates}
     sections: list[Iterable[Line]] = [
         [[Styled(forecast.initiative, Tone.STRONG), f": {_visible(forecast.title)}"]],
+        [_heading("Context", ": for every task"), *_field("", forecast.context)] if forecast.context else [],
         *(
             _template(templates[task.id], expected)
             if task.id in templates
