@@ -6,6 +6,7 @@ from functools import partial
 
 import click
 
+from coordinator.actions.task_names import whole_id
 from coordinator.batch.lookup import find_repository, open_batch, slugs_in
 from coordinator.cli.error_handler import SLUG_KEY
 from coordinator.refusal import Refusal
@@ -14,6 +15,13 @@ from coordinator.refusal import Refusal
 def _remember_slug(context: click.Context, _: click.Parameter, slug: str | None) -> str | None:
     context.ensure_object(dict)[SLUG_KEY] = slug
     return slug
+
+
+def _whole_ids(context: click.Context, _: click.Parameter, given: str | tuple[str, ...] | None) -> object:
+    if not given or context.resilient_parsing:
+        return given
+    slug = context.params["slug"]
+    return whole_id(slug, given) if isinstance(given, str) else tuple(whole_id(slug, each) for each in given)
 
 
 def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -37,5 +45,5 @@ slug_argument = click.argument("slug", callback=_remember_slug, shell_complete=_
 optional_slug_argument = click.argument(
     "slug", required=False, callback=_remember_slug, shell_complete=_complete
 )
-task_argument = partial(click.argument, shell_complete=_complete)
-"""Like `click.argument`, for one that names a child of the batch SLUG."""
+task_argument = partial(click.argument, callback=_whole_ids, shell_complete=_complete)
+"""Like `click.argument`, for one that names a child of the batch SLUG, or the start of its id."""

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from trio.to_thread import run_sync
 
+from coordinator.actions.task_names import whole_id
 from coordinator.batch.opinions import Answer, BranchReview
 from coordinator.mcp.starting import Slug
 from coordinator.opinions.ask import ask as ask_about
@@ -21,6 +22,7 @@ async def ask(slug: Slug, task: str, question: str) -> Answer:
 
     It costs an agent's run, and changes nothing. With no answer, `fault` says why.
     """
+    task = await run_sync(whole_id, slug, task)
     return await ask_about(await run_sync(_authorized, slug), task, question, say)
 
 
@@ -31,6 +33,7 @@ async def review(
 
     It costs an agent's run for each angle. An angle with a `fault` gave no verdict, which is no pass.
     """
+    task = task and await run_sync(whole_id, slug, task)
     return await review_branch(await run_sync(_authorized, slug), task, say)
 
 

@@ -15,6 +15,7 @@ from coordinator.actions import decisions, rebuild, stepping_in
 from coordinator.actions.retry import retry as retry_tasks
 from coordinator.actions.status import all_statuses
 from coordinator.actions.status import status as read_status
+from coordinator.actions.task_names import whole_id
 from coordinator.batch import events
 from coordinator.batch.journal import Journal, wake
 from coordinator.batch.layout import Layout
@@ -118,9 +119,10 @@ def import_task_list(
     file: Annotated[str, Field(description="The list's path in the repository.")],
     tag: Annotated[str | None, Field(description="Which of Taskmaster's lists to take.")] = None,
 ) -> Imported:
-    """Write the plan from a task list of spec-kit, OpenSpec, Kiro or Taskmaster, or a Markdown checklist.
+    """Write the plan from a task list: a Markdown checklist or plan, Taskmaster, ralph or Backlog.md.
 
-    It runs nothing, and keeps edits of the plan. Show the user its `manual` tasks and `commands_from_prose`.
+    It runs nothing, and keeps edits of the plan. Show the user its `manual` tasks, `set_aside`
+    and `commands_from_prose`.
     """
     return import_list(Path(file), slug, tag=tag)
 
@@ -151,7 +153,7 @@ async def wait_for_change(
 
 def logs(slug: Slug, task: str, lines: Annotated[int, Field(ge=1, le=1000)] = 200) -> str:
     """The last lines that a task's agent, checks and reviewers printed."""
-    history = History()
+    history, task = History(), whole_id(slug, task)
     with open_batch(slug, None, history.on_event) as journal:
         child_named(journal.state, task)
         timeline = history.timelines[task]
@@ -175,6 +177,7 @@ def retry(
 
     A running batch starts it. Otherwise call start_unattended_batch next.
     """
+    task = task and whole_id(slug, task)
     children = read_status(slug).children
     if any(child.task_id == task and child.state is ChildState.SKIPPED for child in children):
         action = f"If they want it back, they can run `laneway retry {slug} {task}`."
@@ -184,7 +187,7 @@ def retry(
 
 def tell(slug: Slug, task: str, text: str) -> Report:
     """Give a task's agent an instruction. An attempt under way ends, and the next starts with `text`."""
-    return stepping_in.tell(slug, task, text)
+    return stepping_in.tell(slug, whole_id(slug, task), text)
 
 
 def take(slug: Slug, task: str) -> stepping_in.Taken:
@@ -192,7 +195,7 @@ def take(slug: Slug, task: str) -> stepping_in.Taken:
 
     Stay within the task's scope, and do not commit. Then call retry with `as_is`.
     """
-    return stepping_in.take(slug, task)
+    return stepping_in.take(slug, whole_id(slug, task))
 
 
 def revise(slug: Slug, task: str, note: str) -> Report:
@@ -200,7 +203,7 @@ def revise(slug: Slug, task: str, note: str) -> Report:
 
     A running batch does it. Otherwise call start_unattended_batch next.
     """
-    return rebuild.revise(slug, task, note=note)
+    return rebuild.revise(slug, whole_id(slug, task), note=note)
 
 
 def sync(slug: Slug) -> Report:
