@@ -18,6 +18,7 @@ from lanes.git.repository import AGENT_EMAIL, Repository
 from lanes.git.union import is_lfs_pointer, only_adds
 from lanes.git.worktree import Worktree
 from lanes.objections import weakens
+from lanes.own_ticks import without_own_ticks
 from lanes.secrets import Secrets
 from lanes.steward import Place
 from lanes.workspaces.caches import Caches
@@ -73,6 +74,7 @@ class Snapshots:
         made = SetupFiles(self.worktree).kept
         tree = self.worktree.snapshot(base, made, choose=lambda staged: self._wanted(record, staged, made))
         objects = self.worktree.repository.objects
+        tree = without_own_ticks(objects, tree, objects.tree_of(base), record.intent.ticks)
         changes = diff(objects, objects.tree_of(base), tree) if self.secrets else ()
         masked = {change.path: entry for change in changes if (entry := self._masked(change))}
         return replace(self._commit(record, base, edit(objects, tree, masked)), masked=tuple(masked))
