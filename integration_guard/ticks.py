@@ -26,12 +26,16 @@ def has_only_ticks(objects: Objects, tree: str, parent_tree: str, ticks: Ticks) 
     old, new = (find_file(objects, each, ticks.path) for each in (parent_tree, tree))
     if not (old and new and is_regular(old)):
         return old == new
-    return old.mode == new.mode and objects.read_blob(new.id) == _ticked(objects.read_blob(old.id), ticks)
+    before, after = objects.read_blob(old.id), objects.read_blob(new.id)
+    return old.mode == new.mode and any(after == _ticked(before, ticks, first) for first in (False, True))
 
 
-def _ticked(data: bytes, ticks: Ticks) -> bytes:
+def _ticked(data: bytes, ticks: Ticks, first_rules: bool = False) -> bytes:
+    """The `first_rules` count only where they know one of the items, as they did if they ticked it."""
     if len(data) <= MAX_LIST_BYTES:
         with suppress(NoTaskList):
-            text = TaskList(data.decode(errors="surrogateescape")).ticked(ticks.items)
-            return text.encode(errors="surrogateescape")
+            task_list = TaskList(data.decode(errors="surrogateescape"), first_rules=first_rules)
+            if first_rules and not any(map(task_list.find, ticks.items)):
+                return _ticked(data, ticks)
+            return task_list.ticked(ticks.items).encode(errors="surrogateescape")
     return data

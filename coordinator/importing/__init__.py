@@ -1,1 +1,1 @@
-"""`laneway import`: a plan from another tool's task list, with no agent."""
+"""`laneway import`: a plan from another tool's task list, or from GitHub's issues."""

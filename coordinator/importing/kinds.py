@@ -25,6 +25,7 @@ def _any(*patterns: str) -> re.Pattern[str]:
 
 
 BY_HAND = "it is done by hand"
+OPTIONAL = "the list marks it as optional"
 _GAP = ".{0,80}"
 _TRY = r"(?:test|verify|validate|check|confirm|run|try|install|smoke|final|\w+ validation)"
 _BUILDS = _any(
@@ -64,7 +65,17 @@ _FOR_A_PERSON = {
         rf"^(?:capture|take|record)\b{_GAP}\b(?:screenshots?|video|screencast)\b|^visually\b",
     ),
 }
-_AFTER_THE_WORK = _any(r"^(?:post-(?:release|deployment|merge|launch)|verify release|pull request)\b")
+_AFTER_THE_WORK = _any(
+    r"^(?:post-(?:completion|release|deployment|merge|launch)|verify release|pull request)\b"
+)
+_OUT_OF_SCOPE = _any(
+    r"(?:explicitly |what(?:'s| is) )?(?:out[ -]of[ -]scope|not in scope|non[ -]?goals?"
+    r"|not (?:doing|planned|now)|won[\u2019']?t (?:do|fix|have)|deferred|postponed|cancell?ed|dropped"
+    r"|rejected|icebox|someday|(?:maybe )?later|future)"
+    r"(?: (?:work|items|tasks|ideas|features|enhancements|improvements))?"
+    r"(?: ?(?:[(/,:\u2013\u2014]|- |(?:for|in|to|until|and) ).*)?",
+    "(?:対象外|スコープ外|不在范围内|非目标)",
+)
 _CRITERIA = _any(
     r"checklist|criteria|definition of done|validation|verification|acceptance|success",
     "完了|基準|チェックリスト|清单|标准|验收",
@@ -111,7 +122,8 @@ _TEST_FIRST = _any(
 )
 _TEST_HEADING = _any(r"^(?:\w+ )?tests\b")
 _NUMBERING = _any(
-    r"^(?:(?:(?:Phase|Task|Step|User Story|US|阶段|フェーズ) ?\d[\d.]*+\w?|\d++[.):][\d.]*+)"
+    r"^(?:(?:(?:Phase|Task|Step|User Story|US|阶段|フェーズ) ?\d[\d.]*+\w?|\d++[.):][\d.]*+"
+    r"|[a-z]++ \d++(?=: ))"
     r"[\s:.)\uff1a\u2013\u2014-]+)+"
 )
 
@@ -142,23 +154,37 @@ def why_for_a_person(item: Item) -> str | None:
     family = [item, *item.ancestors]
     if any(each.fields.get("status") == "deferred" for each in family):
         return "the list has deferred it"
+    if any(each.fields.get("status") == "blocked" for each in family):
+        return "the list has it as blocked"
+    if any(each.is_optional for each in family):
+        return OPTIONAL
     if why := next(filter(None, (_why(each.title) for each in family)), None):
         return why
     if any(_AFTER_THE_WORK.match(_words(each.title)) for each in item.section.path[1:]):
         return "it comes with the pull request or the release, or after it"
     # A wider heading, such as "Tests and manual checks", is also over items for an agent.
     heading = _words(item.section.title)
-    is_about_all = is_one_task(item.section) or re.match(r"(?i)manual(?!.* (and|&) )", heading)
-    return _why(heading) if is_about_all else None
+    return _why(heading) if re.match(r"(?i)manual(?!.* (and|&) )", heading) else None
 
 
-def is_one_task(section: Section) -> bool:
-    """Whether the heading names a task, of which the boxes are the steps."""
-    return bool(re.match(r"(?i)\W*(?:(?:task|step) \d|T\d+\b)", section.title))
+def only_commits(step: Item) -> bool:
+    """Return whether a task's step says to commit its work, which Laneway does."""
+    return bool(re.match(r"(?i)(?:commit|stage|`?git (?:add|commit))\b(?!.*\bpush)", _words(step.title)))
+
+
+def is_out_of_scope(heading: str) -> bool:
+    """Return whether a heading, or a label in place of one, says that what follows is not to be done now."""
+    text = re.sub(r"</?\w+>", "", heading[:200])
+    return bool(_OUT_OF_SCOPE.fullmatch(plain_title(text).strip("*_#>:. \uff1a")))
 
 
 def lists_criteria(section: Section) -> bool:
     return any(_CRITERIA.search(each.title) for each in section.path if each.level > 1)
+
+
+def says_criteria(section: Section) -> bool:
+    """Return whether the heading leaves no doubt that its boxes are conditions, as `Validation` does."""
+    return bool(re.search(r"(?i)\bcriteria\W*$|definition of done", section.title))
 
 
 def kind_of(item: Item, paths: Sequence[str]) -> Kind:
@@ -178,6 +204,17 @@ def kind_of(item: Item, paths: Sequence[str]) -> Kind:
     is_its_subject = any(path.rpartition("/")[2] in item.title for path in paths)
     has_no_code = is_its_subject and all(map(_NO_BEHAVIOUR.search, paths))
     return Kind.CHORE if has_no_code or _CHORE_HEADING.match(heading) else Kind.WORK
+
+
+def kind_of_task(heading: Item, paths: Sequence[str]) -> Kind:
+    """Of a heading that is a whole task. `paths` are those that it changes."""
+    words = _words(heading.title)
+    if is_a_trial(heading):
+        return Kind.CHECK
+    for kind, pattern in ((Kind.CHECK, _CHECK), (Kind.TEST, _TEST), (Kind.CHORE, _CHORE)):
+        if pattern.search(words):
+            return kind
+    return Kind.CHORE if paths and all(map(_NO_BEHAVIOUR.search, paths)) else Kind.WORK
 
 
 def is_a_trial(item: Item) -> bool:

@@ -3,37 +3,98 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 
-from integration_guard.task_list import Item
+from integration_guard.task_list import Form, Item
 from kernel.scope import Entry, InvalidScope, escaped
+from lanes.text import one_line
 
-_TEXT_FIELDS = {"description": "", "details": "", "testStrategy": "To test it: "}
+_LABELS = {
+    "description": "",
+    "details": "",
+    "testStrategy": "To test it: ",
+    "acceptanceCriteria": "It is done when: ",
+}
+_BOOKKEEPING = ("id", "title", "name", "status", "priority", "dependencies", "dependsOn", "subtasks")
 _LOG = re.compile(r"<info added on [^>\n]*>.*?(?:</info added on [^>\n]*>|\Z)", re.DOTALL)
 _MAX_LINE = 2000
+_FENCE = re.compile(r"[\s>]*+(?:[-*+]\s+)?(`{3,}+(?!.*`)|~{3,}+)(.*)")
+_CODE_OR_STRUCK = re.compile(r"(`[^`]*`)|~~[^~]+~~ ?|<(del|s|strike)>[^<]*</\2> ?")
+_FILES_LABEL = re.compile(r"(?i)[\s#*_]*+files[*_]*+(?::[*_]*+(.*))?")
+_FILE_TO_READ = re.compile(r"(?i)\W*+(?:reference|read|inspect|keep|see|check|verif)[\w ]*[*_]*:")
 
 
 def details_of(item: Item) -> list[str]:
     """What the list says beneath the item's title. Taskmaster's logs of earlier work are left out."""
     margin = min((len(line) - len(line.lstrip()) for line in item.details if line), default=0)
-    lines = [line[margin:] for line in item.details]
-    for key, label in reversed(_TEXT_FIELDS.items()):
-        value = item.fields.get(key)
-        text = "\n".join(map(str, value)) if isinstance(value, list) else value
-        if isinstance(text, str) and (text := _LOG.sub("", text).strip()) not in ("", item.title):
-            lines[:0] = (label + text).splitlines()
-    return lines
+    said = [line for key in {**_LABELS, **item.fields} for line in _field(item, key)]
+    return list(without_struck([*said, *(line[margin:] for line in item.details)]))
+
+
+def _field(item: Item, key: str) -> list[str]:
+    value, label = item.fields.get(key), _LABELS.get(key, f"{key}: ")
+    if key in _BOOKKEEPING:
+        return []
+    if isinstance(value, list):
+        entries = [f"- {each}" for each in value if isinstance(each, str)]
+        return [*label.strip().splitlines(), *entries] if entries else []
+    # Under a key that is not known, one word is a date, a number or a name.
+    if not isinstance(value, str) or not (key in _LABELS or " " in value.strip()):
+        return []
+    return [] if (text := _LOG.sub("", value).strip()) in ("", item.title) else (label + text).splitlines()
+
+
+def title_of(item: Item) -> str:
+    """Return its title without struck words, or the end of an emphasis that began before its number."""
+    title = next(without_struck([item.title]), "").strip() or item.title
+    return "".join(title.rsplit("**", 1)) if title.count("**") % 2 and "**" in item.line[:3] else title
+
+
+def label_of(item: Item) -> str:
+    """Return what a message calls the item."""
+    return one_line(f"{item.id} {item.title.replace('**', '')}", 70)
+
+
+def without_struck(lines: Iterable[str]) -> Iterator[str]:
+    """Yield the lines without what their author has struck out. A line that was all struck goes."""
+    for line, is_code in _with_code_marked(lines):
+        rest = line if is_code else _CODE_OR_STRUCK.sub(lambda found: found[1] or "", line)
+        if rest == line or re.search(r"[^\W\d]", rest):
+            yield rest
 
 
 def prose_of(item: Item) -> Iterator[str]:
     """Its title and details, without fenced code."""
-    yield item.title[:_MAX_LINE]
-    is_code = False
-    for line in details_of(item):
-        if line.lstrip().startswith(("```", "~~~")):
-            is_code = not is_code
-        elif not is_code:
-            yield line[:_MAX_LINE]
+    yield title_of(item)[:_MAX_LINE]
+    yield from (line[:_MAX_LINE] for line, is_code in _with_code_marked(details_of(item)) if not is_code)
+
+
+def _with_code_marked(lines: Iterable[str]) -> Iterator[tuple[str, bool]]:
+    fences: list[str] = []
+    for line in lines:
+        fence = _FENCE.match(line)
+        if fence and fences and fence[1].startswith(fences[-1]) and not fence[2].strip():
+            fences.pop()
+        elif fence and (not fences or fence[1].startswith(fences[-1])):
+            fences.append(fence[1])
+        yield line, bool(fence or fences)
+
+
+def declared_files(item: Item) -> list[str] | None:
+    """Return the lines of a task's `**Files:**` that name what it changes. None if it has no such list."""
+    if item.form is Form.FILE:
+        files = item.fields.get("modified_files")
+        return [f"`{path}`" for path in files] if files and isinstance(files, list) else None
+    lines = iter(prose_of(item) if item.form is Form.HEADING else ())
+    if not (label := next(filter(None, map(_FILES_LABEL.fullmatch, lines)), None)):
+        return None
+    entries = [label[1] or ""]
+    for line in filter(str.strip, lines):
+        if not re.match(r"\s*[-*+]\s+(?!\[.\])", line):
+            break
+        entries.append(line)
+    return [entry for entry in entries if not _FILE_TO_READ.match(entry)]
 
 
 _SUFFIXES = frozenset(
@@ -82,6 +143,8 @@ class PathFinder:
 
     def paths(self, item: Item) -> list[str]:
         """The paths and globs that `item` names. A name that could be several files gives none."""
+        if declared_files(item) is not None:
+            return list(dict.fromkeys(map(self._declared, self._written(item))))
         found = filter(None, map(self._resolved, self._written(item)))
         # The documents beside the list are named to be read, as a rule.
         beside = f"{self._beside}/" if not _CHANGES_IT.match(item.title) else "/"
@@ -98,7 +161,13 @@ class PathFinder:
         return not (path in self.tracked or path in self._finished or path.endswith("/") or "*" in path)
 
     def _written(self, item: Item) -> Iterator[str]:
-        for line in prose_of(item):
+        declared = declared_files(item)
+        for line in prose_of(item) if declared is None else declared:
+            # The first path of each line is a file, whatever its suffix.
+            first = re.match(r"[^`]*`([\w.-]+(?:/[\w.@+-]+)*)(?::[\d,-]+)?`", line) if declared else None
+            if first and re.search(r"[./]", first[1]):
+                with suppress(InvalidScope):
+                    yield self._entry(first[1], is_quoted=True) or Entry.parse(first[1]).text
             for quoted, bare, call in _TOKEN.findall(line.replace("\\*", "*").replace("\\_", "_")):
                 word = quoted.strip() or re.sub(r"^\*\*(?!/)|(?<!/)\*\*$", "", bare.rstrip(".:"))
                 if bare and word.endswith("_"):  # It ends a line in italics.
@@ -132,6 +201,10 @@ class PathFinder:
             return path
         is_folder = path.endswith("/") or path in self._folders or (top in self._folders and is_quoted)
         return (path if "." in name else f"{path.rstrip('/')}/") if slash and is_folder else None
+
+    def _declared(self, path: str) -> str:
+        """A list of files gives whole paths, unless only one tracked file can be meant."""
+        return longer if (longer := self._resolved(path)) and longer in self.tracked else path
 
     def _resolved(self, path: str) -> str | None:
         if path in ("README", "CHANGELOG"):

@@ -1,5 +1,6 @@
 """Joining a list's units with the tasks of an earlier import that must stay as they are. Pure."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, count
@@ -8,7 +9,7 @@ from coordinator.importing.graph import AcyclicGraph
 from coordinator.importing.plan_file import OldPlan, OldTask
 from coordinator.importing.tasks import ImportedTask, TaskWriter
 from coordinator.importing.units import Unit, rank_of
-from integration_guard.task_list import Item, TaskList
+from integration_guard.task_list import Item
 
 
 @dataclass(frozen=True)
@@ -19,15 +20,15 @@ class Merged:
     """Open items that a person has taken out of the plan."""
 
 
-def merge(task_list: TaskList, writer: TaskWriter, old: OldPlan, kept: Sequence[OldTask]) -> Merged:
-    units = writer.units
+def merge(writer: TaskWriter, old: OldPlan, kept: Sequence[OldTask]) -> Merged:
+    units, source = writer.units, writer.source
 
     def items(task: OldTask) -> list[Item]:
-        return list(filter(None, map(task_list.find, task.keys)))
+        return list(filter(None, map(source.find, task.keys)))
 
     earlier = {item: task for task in old.tasks for item in items(task)}
     keeper = {item: task.id for task in kept for item in items(task)}
-    imported = {task_list.find(key) for key in old.hashes if key.startswith("#")}
+    imported = {source.find(key) for key in old.hashes if key.startswith("#")}
     left_out = [step for unit in units.units for step in unit.steps if step in imported - earlier.keys()]
     writer.told.update(keeper)
 
@@ -39,7 +40,8 @@ def merge(task_list: TaskList, writer: TaskWriter, old: OldPlan, kept: Sequence[
         if steps := [step for step in unit.steps if step not in keeper and step not in left_out]:
             task = writer.task(unit, steps)
             # It keeps its id, and so its lane and attempts, as long as it has one of its items.
-            before = (earlier[step].id for step in steps if step in earlier)
+            shares = Counter(earlier[step].id for step in steps if step in earlier)
+            before = (name for name, _ in shares.most_common())
             fresh = chain([task.id], (f"{task.id}-{number}" for number in count(2)))
             names = chain(before, (name for name in fresh if name not in reserved))
             task.id = own[unit] = next(name for name in names if name.lower() not in taken)
@@ -49,7 +51,7 @@ def merge(task_list: TaskList, writer: TaskWriter, old: OldPlan, kept: Sequence[
             if name := keeper.get(step, own.get(unit)):
                 first.setdefault(name, step)
 
-    places = {item: index for index, item in enumerate(task_list.items)}
+    places = {item: index for index, item in enumerate(source.items)}
     graph = AcyclicGraph(sorted(tasks, key=lambda name: places[first[name]] if name in first else -1))
     for each in kept:
         graph.link(each.id, filter(tasks.__contains__, each.blocked_by))

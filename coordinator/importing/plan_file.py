@@ -15,13 +15,14 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Table
 
 from coordinator.fields import NAME_PATTERN
+from coordinator.importing.source import Source, issue_key
 from coordinator.importing.tasks import EVERYTHING, ImportedTask
 from coordinator.input_faults import Fault, shown
 from coordinator.readers.dependencies import repeated
 from coordinator.readers.files import parse_toml
 from integration_guard.task_list import name_key
 from kernel.digest import digest
-from lanes.text import printable
+from lanes.text import one_line, printable
 
 _WIDTH = 100
 _FOOTER = "# `laneway import` tells your edits from its own by these lines. Leave them as they are."
@@ -33,12 +34,16 @@ class OldTask:
     id: str
     table: Table
     keys: tuple[str, ...]
-    """Of the items that it ticks."""
+    """Of the items that it ticks, or of its issue."""
     is_edited: bool
 
     @property
     def blocked_by(self) -> list[str]:
         return _strings(self.table.get("blocked_by"))
+
+    def has_items_of(self, task: ImportedTask) -> bool:
+        """Return whether it has the same items as `task`, and the same text for them."""
+        return (self.table.get("goal"), self.keys) == (printable(task.goal), keys_of(task.ticks, task.issue))
 
     def text(self, known: Collection[str]) -> str:
         """As it was, except that it no longer waits for a task that has left the plan."""
@@ -50,8 +55,11 @@ class OldTask:
 @dataclass(frozen=True)
 class OldPlan:
     head: str | None = None
-    """All but the tasks, if a person has changed it."""
+    """All but the tasks and the context, if a person has changed it."""
+    context: str | None = None
+    """If a person has changed it. Empty if they have taken it out."""
     task_list: object = None
+    github_repository: object = None
     tasks: Sequence[OldTask] = ()
     hashes: frozenset[str] = frozenset()
     options: dict[str, list[str]] = field(default_factory=dict)
@@ -75,25 +83,68 @@ def read_old_plan(text: str) -> OldPlan:
     tasks = [
         OldTask(str(each.get("id")), each, keys, _hash(_text_of(each)) not in hashes)
         for each in tables
-        for keys in [tuple(map(name_key, _strings(each.get("ticks"))))]
+        for keys in [keys_of(_strings(each.get("ticks")), each.get("issue"))]
     ]
     if twice := repeated(task.id for task in tasks):  # Only one of them would be kept.
         raise Fault(f"two tasks have the id {shown(twice[0])}")
-    head = document.as_string().strip()
     given = {key: _strings(value) for key, value in options.items()}
-    return OldPlan(None if _hash(head) in hashes else head, data.get("task_list"), tasks, hashes, given)
-
-
-def head_text(title: str, list_path: str, slug: str) -> str:
-    return (
-        f"# Imported from a task list. Edit it as you like: importing again keeps your changes.\n"
-        f"# `laneway plan {slug} --rehearse` shows what will run, and tries the checks.\n"
-        f"title = {_string(title)}\ntask_list = {_string(list_path)}"
+    if not isinstance(context := document.pop("context", ""), str):
+        raise Fault("context: must be a string")
+    head = document.as_string().strip()
+    return OldPlan(
+        head=None if _hash(head) in hashes else head,
+        context=None if context_hash(context) == given.get("context", []) else str(context),
+        task_list=data.get("task_list"),
+        github_repository=data.get("github_repository"),
+        tasks=tasks,
+        hashes=hashes,
+        options=given,
     )
+
+
+def keys_of(ticks: Iterable[str], issue: object) -> tuple[str, ...]:
+    return (*map(name_key, ticks), *([issue_key(int(issue))] if isinstance(issue, int) else []))
+
+
+def context_hash(context: str) -> list[str]:
+    return [_hash(printable(context))] if context else []
+
+
+def head_text(source: Source, slug: str) -> str:
+    origin = (
+        ("task_list", source.task_list)
+        if source.task_list
+        else ("github_repository", source.github_repository)
+    )
+    return (
+        f"# Imported from {'a task list' if source.task_list else 'issues'}. Edit it as you like: importing"
+        " again keeps your changes.\n"
+        f"# `laneway plan {slug} --rehearse` shows what will run, and tries the checks.\n"
+        f"title = {_string(one_line(source.title) or slug)}\n{origin[0]} = {_string(origin[1] or '')}"
+    )
+
+
+def with_context(head: str, context: str) -> str:
+    """Return `head` with the key `context`, which must come before any table such as [defaults]."""
+    if not context:
+        return head
+    document = tomlkit.parse(f"{head}\n")
+    tables = [key for key, value in document.items() if isinstance(value, Table)]
+    start = re.search(rf"^[ \t]*\[[ \t]*[\"']?{re.escape(tables[0])}\b", head, re.M) if tables else None
+    keys, rest = (head[: start.start()], head[start.start() :]) if start else (f"{head}\n", "")
+    return f"{keys}context = {_string(context)}\n{rest}".strip()
 
 
 def task_text(task: ImportedTask) -> str:
     lines = ["[[task]]", f"id = {_string(task.id)}"]
+    for comment in task.comments:
+        lines += textwrap.wrap(
+            one_line(comment, 2000),
+            _WIDTH,
+            initial_indent="# ",
+            subsequent_indent="#   ",
+            break_on_hyphens=False,
+        )
     if task.for_a_person:
         lines += [
             f"# For a person: {task.for_a_person}. Without the next line, an agent gets it.",
@@ -105,7 +156,8 @@ def task_text(task: ImportedTask) -> str:
     elif not task.scope:
         lines.append("grow = true  # The list names no path, so it relies on the setting grow_into.")
     named = (
-        f"{{ run = {_string(run)}, assertion = {_string(why)} }}" for run, why in task.named_checks.items()
+        f"{{ run = {_string(run)}, assertion = {_string(why)} }}" if why else _string(run)
+        for run, why in (task.named_checks | task.proposed_checks).items()
     )
     lines.append(_array("checks", [*map(_string, task.checks), *named]))
     if task.blocked_by:
@@ -114,6 +166,10 @@ def task_text(task: ImportedTask) -> str:
         lines.append("prove = false  # It seems to change no behaviour.")
     if task.allow_empty:
         lines.append("allow_empty = true  # It confirms other work, and may find nothing to change.")
+    if task.issue:
+        return "\n".join([*lines, f"issue = {task.issue}"])
+    if task.ticks_in:
+        lines.append(f"ticks_in = {_string(task.ticks_in)}")
     return "\n".join([*lines, _array("ticks", map(_string, task.ticks), is_dense=True)])
 
 

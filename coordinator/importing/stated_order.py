@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import pairwise
 
 from coordinator.importing.mentions import prose_of
-from integration_guard.task_list import Item, Section
+from integration_guard.task_list import Form, Item, Section
 
 _STORY = r"(?:User Story |US ?-?|用户故事 ?|ユーザーストーリー ?)(\d+)"
 _REFERENCE = re.compile(rf"(?<![A-Za-z])(?:{_STORY}|(T\d+[a-z]?)(?: ?(?:-|\u2013|\.\.|to|through) ?(T\d+))?)")
@@ -27,8 +27,20 @@ Need = tuple[Sequence[Item], Sequence[Item]]
 """Items, and those that they wait for."""
 
 
+def is_under_task_heading(item: Item) -> bool:
+    """Return whether the item is a task's heading, or one of its steps."""
+    return [*item.ancestors, item][0].form is Form.HEADING
+
+
+def numbers_needed(line: str) -> list[str]:
+    """Return the numbers in words such as `Depends on #3 and #4`."""
+    return re.findall(r"\d{1,9}(?:\.\d+)*", " ".join(_NUMBERS.findall(line[:2000])))
+
+
 def story_of(item: Item) -> str | None:
     """The number of the user story that the item's heading names."""
+    if is_under_task_heading(item):
+        return None
     found = (re.search(_STORY, section.title) for section in item.section.path if section.level > 1)
     return next((each[1] for each in found if each), None)
 
@@ -39,7 +51,8 @@ class StatedOrder:
         self._by_id: dict[str, list[Item]] = defaultdict(list)
         self._stories: dict[str | None, list[Item]] = defaultdict(list)
         for item in items:
-            self._by_id[item.id].append(item)
+            if not (item.parent and is_under_task_heading(item)):  # Each task has a step 1.
+                self._by_id[item.id].append(item)
             self._stories[story_of(item)].append(item)
         self._places = {item: index for index, item in enumerate(items)}
 
@@ -58,8 +71,7 @@ class StatedOrder:
         found = []
         for line in prose_of(item):
             found += [each for clause in _CLAUSE.findall(line) for each in self._references(clause)]
-            numbers = re.findall(r"\d+(?:\.\d+)*", " ".join(_NUMBERS.findall(line)))
-            found += [each for name in numbers for each in self._by_id[name]]
+            found += [each for name in numbers_needed(line) for each in self._by_id[name]]
         return found
 
     def waves(self) -> dict[Item, int]:

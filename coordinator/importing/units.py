@@ -13,17 +13,21 @@ from itertools import groupby, pairwise
 from coordinator.importing.graph import AcyclicGraph
 from coordinator.importing.kinds import (
     BY_HAND,
+    OPTIONAL,
     Kind,
     is_a_trial,
-    is_one_task,
     kind_of,
+    kind_of_task,
     lists_criteria,
+    only_commits,
+    says_criteria,
     why_for_a_person,
 )
-from coordinator.importing.mentions import PathFinder, commands, details_of
-from coordinator.importing.stated_order import StatedOrder, story_of
+from coordinator.importing.mentions import PathFinder, commands, declared_files, details_of
+from coordinator.importing.source import Source
+from coordinator.importing.stated_order import StatedOrder, is_under_task_heading, story_of
 from coordinator.importing.tests_first import passing_items
-from integration_guard.task_list import Item, Section
+from integration_guard.task_list import Form, Item, Section
 
 _MOST_WORK = 8
 """For one unit, in steps of one line."""
@@ -31,7 +35,7 @@ _CHARACTERS_OF_A_STEP = 150
 _PRIORITIES = {"critical": 0, "high": 1, "low": 3}
 _NUMBERED = re.compile(
     r"\W*(?:(?i:phase|step|task|stage|part|milestone|user story|阶段|フェーズ) ?(?:\d|[A-Z]\b)"
-    r"|\d+(?:\.\d+)*[.):] |\d+\.\d+ )"
+    r"|(?:[^\W\d]+ ?)?\d+(?:\.\d+)*(?:[.):] | [\u2013\u2014-] )|[^\W\d]+ \d+$|\d+\.\d+ )"
 )
 _IS_CRITERION = "it is a condition for the whole list, and no piece of work"
 
@@ -61,15 +65,18 @@ def _is_numbered(section: Section) -> bool:
 
 
 class Units:
-    def __init__(self, items: Sequence[Item], sections: Sequence[Section], finder: PathFinder) -> None:
+    def __init__(self, source: Source, finder: PathFinder) -> None:
+        items, self._is_ordered = source.items, source.is_ordered
         self._places = {item: index for index, item in enumerate(items)}
         self._finder = finder
-        self._stated = StatedOrder(items, sections)
+        self._stated = StatedOrder(items, source.sections)
         self._phases = {item: phase_of(root_of(item).section) for item in items}
         ends = [item for item in items if not any(each.is_open for each in item.descendants)]
         self.kinds = {item: kind_of(item, finder.paths(item)) for item in ends}
         self._numbered = {item.section for item in items if item.id}
-        self._has_ids = sum(bool(item.id) for item in items if not item.parent) > 1
+        roots = [item for item in items if not item.parent]
+        self._has_ids = sum(bool(item.id) for item in roots) > 1 or any(map(is_under_task_heading, roots))
+        self._has_work = not all(lists_criteria(item.section) for item in roots)
         reasons = {item: why for item in ends if item.is_open and (why := self._why_for_a_person(item))}
         for before, step in pairwise(ends):
             # "Test it on a phone. Test it offline." are one session.
@@ -77,10 +84,13 @@ class Units:
             follows = reasons.get(before) is BY_HAND and is_sibling and step.is_open
             if follows and is_a_trial(step) and not (finder.paths(step) or any(commands(step))):
                 reasons.setdefault(step, BY_HAND)
+        self.left_to_a_person: dict[Item, str] = {}
+        """The steps under a task's heading that its agent is not to do, and why."""
+        for heading in (each for each in roots if each.form is Form.HEADING and each.is_open):
+            self._judge_whole(heading, reasons)
         reasons = {step: reasons[step] for step in ends if step in reasons}
-        self.test_first = passing_items(
-            [each for each in ends if each not in reasons], self.kinds, self._phases
-        )
+        loose = [each for each in ends if each not in reasons and not is_under_task_heading(each)]
+        self.test_first = passing_items(loose, self.kinds, self._phases)
         steps = [
             each for each in ends if each.is_open and each not in reasons and each not in self.test_first
         ]
@@ -105,8 +115,31 @@ class Units:
         self._link()
 
     def _why_for_a_person(self, step: Item) -> str | None:
-        is_criterion = self._has_ids and step.section not in self._numbered and lists_criteria(step.section)
+        is_criterion = (
+            (self._has_ids or (self._has_work and says_criteria(step.section)))
+            and step.section not in self._numbered
+            and lists_criteria(step.section)
+            and not (step.fields or is_under_task_heading(step))
+        )
         return _IS_CRITERION if is_criterion else why_for_a_person(step)
+
+    def _judge_whole(self, heading: Item, reasons: dict[Item, str]) -> None:
+        """Give the steps under a task's heading one kind, and give all of them to a person or none."""
+        steps = [each for each in (heading, *heading.descendants) if each.is_open and each in self.kinds]
+        work = [step for step in steps if not only_commits(step)] or steps
+        if not work:
+            return
+        if all(step in reasons for step in work):
+            reasons |= dict.fromkeys(steps, reasons[work[0]])
+        else:
+            theirs = {step: reasons.pop(step) for step in steps if step in reasons}
+            self.left_to_a_person |= {step: why for step, why in theirs.items() if step in work}
+        paths = self._finder.paths(heading)
+        kind = kind_of_task(heading, paths)
+        kinds = {self.kinds[step] for step in work if step not in self.left_to_a_person}
+        if kinds == {Kind.CHECK} or (declared_files(heading) is not None and not paths):
+            kind = Kind.CHECK
+        self.kinds |= dict.fromkeys(steps, kind)
 
     def _add(self, steps: Iterable[Item], waits: Iterable[Unit], why: str | None = None) -> Unit:
         blockers = list(waits)
@@ -130,7 +163,8 @@ class Units:
             members = list(group)
             stage, is_first = self._before_phase(members[0]), True
             for runs in self._stages(members):
-                if not (root_of(runs[0][0]).is_numbered or _is_numbered(phase)) or runs[0][0].fields:
+                is_ordered = self._is_ordered or root_of(runs[0][0]).is_numbered or _is_numbered(phase)
+                if not is_ordered or runs[0][0].fields:
                     self._chain(runs[0], [])
                 elif len(runs) == len(stage) == 1 and not is_first and all(map(self._is_checkpoint, runs[0])):
                     stage[0].steps += runs[0]
@@ -138,7 +172,7 @@ class Units:
                     stage, is_first = [unit for run in runs for unit in self._chain(run, stage)], False
 
     def _is_checkpoint(self, step: Item) -> bool:
-        return self.kinds[step] is Kind.CHECK and not step.children
+        return self.kinds[step] is Kind.CHECK and not (step.children or is_under_task_heading(step))
 
     def _before_phase(self, step: Item) -> list[Unit]:
         """User stories wait for the other phases before them, but not for each other."""
@@ -153,7 +187,7 @@ class Units:
         """One stage follows another. The runs of steps in a stage can be done side by side."""
         tiny: list[Item] = []
         for (_, is_parallel), group in groupby(
-            steps, lambda step: (step.section, "[P]" in root_of(step).line)
+            steps, lambda step: (root_of(step).section, "[P]" in root_of(step).line)
         ):
             runs = [list(run) for _, run in groupby(group, self._file_of if is_parallel else root_of)]
             for stage in [runs] if is_parallel else ([run] for run in runs):
@@ -175,7 +209,7 @@ class Units:
 
     def _is_tiny(self, step: Item) -> bool:
         """Whether the list means it as one step among others, and not as a task."""
-        if step.parent or step.fields:
+        if step.parent or step.form is not Form.BOX:
             return False
         if step.id:
             return step.id.startswith("T") or ("." in step.id and not step.details)
@@ -183,6 +217,8 @@ class Units:
 
     def _chain(self, run: list[Item], waits: list[Unit]) -> list[Unit]:
         """Adds the units for a run of steps, each after the one before, and returns the last."""
+        if is_under_task_heading(run[0]):
+            return [self._add(run, waits)]
         needs = [(step, each) for step in run if step.fields for each in self._stated.needed_by(step)]
         is_stated = any(step.parent and each.parent is step.parent for step, each in needs)
         looks_ahead = any(each in run and self._places[each] > self._places[step] for step, each in needs)
@@ -196,7 +232,7 @@ class Units:
         def size(step: Item) -> float:
             if self.kinds[step] in (Kind.TEST, Kind.CHECK):
                 return 0
-            one = 1 if step.id or not (step.parent or is_one_task(step.section)) else 0.5
+            one = 1 if step.id or not step.parent else 0.5
             return one + sum(map(len, details_of(step))) / _CHARACTERS_OF_A_STEP
 
         total = sum(map(size, run))
@@ -215,7 +251,9 @@ class Units:
         """A person's steps come after the work before them, and the agents' work does not wait for them."""
         groups: dict[object, list[Item]] = defaultdict(list)
         for step, why in reasons.items():
-            own = self._phases[step] if self._is_tiny(step) else root_of(step)
+            own: object = self._phases[step] if self._is_tiny(step) else root_of(step)
+            if why is OPTIONAL and not is_under_task_heading(step):
+                own = (step.section, root_of(step).id.partition(".")[0] or root_of(step))
             groups[why if why is _IS_CRITERION else own].append(step)
         for_agents = list(self._waits)
         for key, steps in groups.items():

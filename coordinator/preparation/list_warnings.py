@@ -3,10 +3,12 @@
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
 
 from coordinator.batch.state import BatchState
 from coordinator.preparation.prepared_run import PreparedRun
-from integration_guard.task_list import MAX_LIST_BYTES, NoTaskList, TaskList
+from integration_guard.task_list import MAX_LIST_BYTES, Item, NoTaskList, TaskList
+from kernel.intent import Ticks
 from lanes.text import listed
 
 
@@ -24,10 +26,18 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
         return
     onto = recorded.next_base
     commit = onto or (prepared.head if prepared.starts_at_head else prepared.tip or prepared.base)
-    data, task_list = prepared.repository.read_file(commit, plan.task_list) or b"", TaskList("")
-    with suppress(NoTaskList):
-        task_list = TaskList(data.decode(errors="surrogateescape") if len(data) <= MAX_LIST_BYTES else "")
-    items = {each.task_id: list(map(task_list.find, each.ticks.items)) for each in intents if each.ticks}
+
+    @cache
+    def task_list(path: str) -> TaskList:
+        data = prepared.repository.read_file(commit, path) or b""
+        with suppress(NoTaskList):
+            return TaskList(data.decode(errors="surrogateescape") if len(data) <= MAX_LIST_BYTES else "")
+        return TaskList("")
+
+    def items_of(ticks: Ticks) -> list[Item | None]:
+        return list(map(task_list(ticks.path).find, ticks.items))
+
+    items = {each.task_id: items_of(each.ticks) for each in intents if each.ticks}
     again = f"`laneway import {shlex.quote(plan.task_list)} --slug {plan.slug}`"
     if lost := [task_id for task_id, found in items.items() if not all(found)]:
         sync = "" if prepared.starts_at_head else f", then `laneway sync {plan.slug}`"
@@ -40,7 +50,7 @@ def list_warnings(prepared: PreparedRun) -> Iterator[str]:
         yield f"{plan.task_list} has these tasks' items as done already: {listed(done, 5)}. Run {again}."
     synced = landed - recorded.leaving if onto else ()
     ticked = {task.id: task.intent.ticks for task in plan.tasks if task.id in synced}
-    if gone := [key for key, ticks in ticked.items() if ticks and not all(map(task_list.find, ticks.items))]:
+    if gone := [key for key, ticks in ticked.items() if ticks and not all(items_of(ticks))]:
         yield (
             f"{plan.task_list} in {commit[:12]} lacks items that these landed tasks have ticked:"
             f" {listed(gone, 5)}. If they were moved or reworded, tick them yourself."

@@ -91,14 +91,14 @@ def test_taskmaster_has_only_the_one_status_changed():
     def text(status):
         return f'\ufeff{{"master": {{"tasks": [{task % (status, parts % status)}]}}, "next": {other}}}'
 
-    items = TaskList(text("review")).items
+    items = TaskList(text("pending")).items
     assert [(each.id, each.is_open) for each in items] == [
         ("1", True),
         ("1.1", False),
         ("1.10", True),
         ("1", True),
     ]
-    assert TaskList(text("review")).ticked(each.name for each in items[:3]) == text("done")
+    assert TaskList(text("pending")).ticked(each.name for each in items[:3]) == text("done")
 
 
 @pytest.mark.parametrize("text", ['{"tasks": [', "".join(f"{' ' * n}- [ ] a\n" for n in range(30))])

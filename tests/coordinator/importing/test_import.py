@@ -6,9 +6,10 @@ import tomllib
 
 import pytest
 
-from coordinator.importing.importer import MAX_ITEMS, import_list
+from coordinator.importing.importer import import_list
 from coordinator.importing.kinds import why_for_a_person
 from coordinator.importing.mentions import PathFinder, commands
+from coordinator.importing.source import MAX_ITEMS
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.preparation.warnings import plan_warnings
 from coordinator.refusal import Reason
@@ -143,7 +144,7 @@ KIRO = """\
 -
 - [ ] 10. Build the till
   - [ ] 10.1 Take cash
-  - [ ]* 10.2 Take cards
+  - [ ] 10.2 Take cards
 - [ ] 11. Checkpoint - Ensure all tests pass
 """
 
@@ -323,7 +324,7 @@ def test_settings_that_a_person_has_made_stay(project):
         ('{"tasks": [}', "is not valid JSON"),
         ("- [ ] a".encode("utf-16"), "save it as UTF-8"),
         ("- [ ] a\n```\n- [ ] b\n", "the code fence on line 2 is never closed"),
-        ("- [x] a\n", "has no open item"),
+        ("- [x] a\n", "finds no open item"),
         ("- [ ] a\n" * (MAX_ITEMS + 1), "more than the limit of 2,000"),
         ("- [ ] a\n", "finds no test command"),
     ],

@@ -4,6 +4,11 @@ from pathlib import Path
 
 import pytest
 
+from integration_guard.ticks import has_only_ticks
+from kernel.intent import Ticks
+from lanes.git.location import locate
+from lanes.git.repository import Repository
+from lanes.own_ticks import without_own_ticks
 from tests.support.project import BRANCH, SLUG
 
 LIST = "\ufeff- [ ] Write `a.txt`\r\n- [ ] Write `b.txt`\r\n* [ ] Write `c.txt`\r\n- [ ] Push the branch"
@@ -29,7 +34,9 @@ def assert_ticked(project, text, *titles):
 @pytest.mark.preloaded
 def test_neighbours_are_ticked_side_by_side_and_only_by_laneway(project):
     a, b, c, push = import_list(project, LIST)
-    project.script(a, "raise a; wait_for b; echo > a.txt")
+    project.script(
+        a, "raise a; wait_for b; echo > a.txt; echo \"$(tr -d '\\r' < TODO.md | sed 's/. ]/[x]/')\" > TODO.md"
+    )
     project.script(b, "raise b; wait_for a; echo > b.txt")
     project.script(c, "echo > c.txt; echo '* [x] Write `c.txt`' > TODO.md")
     outcomes = project.run("--max-parallel", 3, "--qa-failure-limit", 1).outcomes
@@ -121,16 +128,56 @@ def test_a_list_that_has_moved_does_not_rewrite_landed_tasks(project, landed):
 
 @pytest.mark.preloaded
 @pytest.mark.extended
-def test_a_person_who_ticks_their_own_task_is_led_to_its_landing(project):
+def test_a_person_who_ticks_their_own_task_sees_it_land(project):
     (push,) = import_list(project, text := "- [ ] Push the branch\n")
     lane = Path(project.run()[push]["lane"])
     assert project.laneway("tell", push, "Now.").status == 2
     assert "agent" not in project.laneway("take", push).stderr
     project.write({"TODO.md": text.replace("[ ]", "[x]")}, lane)
     project.laneway("retry", push, "--as-is")
-    child = project.run()[push]
-    assert "Undo the change to TODO.md" in child["detail"]
-    project.write({"TODO.md": text}, lane)
-    assert project.call(*child["recovery_action"].split()).status == 0
     assert project.run().status == 0
     assert_ticked(project, text, "Push")
+
+
+@pytest.mark.preloaded
+def test_a_task_is_named_by_the_start_of_its_id(project):
+    import_list(project, "- [ ] Push the branch\n- [ ] Push the tag\n- [ ] Push\n")
+    project.run()
+    several = project.laneway("skip", "pu", "--json")
+    assert several.status == 2 and "push-branch, push-tag, push" in several.json["detail"]
+    assert "has no child 'x'" in project.laneway("skip", "x").stderr
+    for name in ("push-t", "push"):
+        assert project.laneway("skip", name).status == 0
+    assert [
+        child["task_id"] for child in project.status().json["children"] if child["state"] == "skipped"
+    ] == ["push-tag", "push"]
+
+
+def test_a_commit_that_was_ticked_before_odd_boxes_were_items_still_verifies(project):
+    def tree(text):
+        project.commit({"TODO.md": text})
+        return project.git("rev-parse", "HEAD^{tree}")
+
+    text = "- [ ] Tea\n  - [?] Milk\n"
+    objects = Repository(locate(project.root, project.env), project.env).objects
+    before, ticked = tree(text), tree(text.replace("[ ]", "[x]"))
+    assert has_only_ticks(objects, ticked, before, Ticks("TODO.md", ("Tea",)))
+    assert not has_only_ticks(objects, before, before, Ticks("TODO.md", ("Milk",)))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_kept"),
+    [
+        ("> - [?] Tea\n- [ ] Jam\n", "> - [X] Tea\n- [x] Jam", False),
+        ('{"userStories": [{"id": 1, "passes": false}]}', '{"userStories":[{"passes":true,"id":1}]}', False),
+        ("- [ ] Tea\n", "- [x] Tea, but not milk\n", True),
+        ('{"tasks": [{"status": "pending"}]}', '{"tasks": [{"status": "done", "notes": "Half."}]}', True),
+    ],
+)
+def test_only_ticks_are_left_out_of_an_agents_change(project, old, new, is_kept):
+    trees = []
+    for text in (old, new):
+        project.commit({"list": text})
+        trees.append(project.git("rev-parse", "HEAD^{tree}"))
+    objects = Repository(locate(project.root, project.env), project.env).objects
+    assert without_own_ticks(objects, trees[1], trees[0], Ticks("list", ("Tea",))) == trees[is_kept]

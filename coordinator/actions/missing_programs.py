@@ -1,0 +1,80 @@
+"""Finding out whether a shell command could start, without running it."""
+
+import re
+import shlex
+import shutil
+from collections.abc import Collection, Iterator, Mapping
+from itertools import pairwise
+
+import trio
+
+from coordinator.actions.scratch_checks import open_scratch_checks
+from coordinator.preparation.prepared_run import PreparedRun
+from coordinator.refusal import Reason, Refusal
+from kernel.intent import Command, Descriptor
+from lanes.text import one_line
+
+_SEPARATORS = ("&&", "||", "|", ";", "(", "&")
+_BEFORE_A_COMMAND = ("!", "{", "if", "then", "elif", "else", "while", "until", "do", "exec", "time", "env")
+_NO_PROGRAM = ("}", "fi", "done", "for", "case", "esac")
+
+
+async def syntax_error(script: str, env: Mapping[str, str]) -> str | None:
+    """Return what `sh` has against the script, which it only reads."""
+    read = await trio.run_process(["sh", "-nc", script], env=env, capture_stderr=True, check=False)
+    return one_line(read.stderr.decode(errors="replace")) if read.returncode else None
+
+
+def programs_of(script: str) -> Iterator[str]:
+    """Yield the programs that a script plainly starts, by name or by path from the folder where it starts."""
+    # The further lines of a here-document or a `case` are no commands.
+    first_line = script.partition("\n")[0] if "<<" in script or "esac" in script else script
+    lexer = shlex.shlex(
+        first_line.replace("\\\n", " ").replace("\n", " ; "), posix=True, punctuation_chars=True
+    )
+    lexer.whitespace_split = True
+    try:
+        words = list(lexer)
+    except ValueError:
+        return
+    is_first, has_moved = True, False
+    for word, following in pairwise([*words, ""]):
+        if word in ("case", "PATH", ".", "source", "export") or word.startswith("PATH=") or following == "()":
+            if is_first:  # From here on, a name may mean something else.
+                return
+        elif word in _SEPARATORS or (is_first and (word in _BEFORE_A_COMMAND or re.match(r"\w+=", word))):
+            is_first = True
+            continue
+        if is_first and word not in _NO_PROGRAM and re.fullmatch(r"[\w./][\w./+-]*", word):
+            has_moved = has_moved or word == "cd"
+            if not (has_moved and "/" in word):
+                yield word
+        is_first = False
+
+
+async def missing_programs(prepared: PreparedRun, names: Collection[str]) -> set[str]:
+    """Return the programs that a check would not find in a checkout of the base. Raises `Refusal`."""
+    # `setup` can take minutes, so it runs only for a name that it may be needed for.
+    doubtful = [
+        name for name in names if "/" in name or not shutil.which(name, path=prepared.env.get("PATH"))
+    ]
+    doubtful = [name for name in doubtful if "/" in name or not await _is_built_in(name, prepared.env)]
+    if not doubtful:
+        return set()
+    async with open_scratch_checks(prepared) as scratch:
+        if (setup := await scratch.set_up(prepared.base)).passed:
+            probes = {name: Descriptor(Command.shell(_probe(name))) for name in doubtful}
+            return {
+                n for n, probe in probes.items() if not (await scratch.check(prepared.base, probe)).passed
+            }
+    action = f"Correct `setup`. Its log is {setup.log}"
+    raise Refusal(Reason.SETTINGS_INVALID, f"Set-up fails, so no check can run: {setup.detail}", action)
+
+
+def _probe(name: str) -> str:
+    return f"test -x {shlex.quote(name)}" if "/" in name else f"command -v {shlex.quote(name)}"
+
+
+async def _is_built_in(name: str, env: Mapping[str, str]) -> bool:
+    found = await trio.run_process(["sh", "-c", _probe(name)], env=env, capture_stdout=True, check=False)
+    return found.returncode == 0
