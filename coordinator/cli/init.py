@@ -32,7 +32,8 @@ _PLACES: dict[SuitePlace, str] = {
 def init(suite: SuitePlace | None, as_json: bool) -> None:
     """Write a commented laneway.toml that fits this repository, and an example plan.
 
-    It knows uv, pip, npm, pnpm, cargo and go. It overwrites nothing, and runs nothing.
+    It knows the usual tools of Python, Node, Rust, Go and Java, and make. It overwrites nothing, and runs
+    nothing.
     """
     can_ask = not (suite or as_json) and sys.stdin.isatty() and sys.stderr.isatty()
     files = write_first_files(current_folder(), os.environ, _ask if can_ask else lambda _: suite or "commit")

@@ -11,8 +11,10 @@ import tomlkit
 from coordinator.new_files import write_new
 from coordinator.readers.initiative import FOLDER, plan_files
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
+from coordinator.starter.catalog import Toolchain
 from coordinator.starter.paths import PathSettings, choose_paths, find_tests
-from coordinator.starter.toolchains import Detector, Toolchain
+from coordinator.starter.project import Project
+from coordinator.starter.toolchains import Detector
 from lanes.git.location import locate
 from lanes.git.program import Git
 from lanes.git.user_checkout import indexed
@@ -63,14 +65,16 @@ def write_first_files(
         root / SETTINGS_FILE, _settings(detector, toolchains, placed, paths, env)
     )
     if outcomes[SETTINGS_FILE]:
-        unknown = [] if toolchains else ["No manifest that Laneway knows is at the root"]
-        action = f"Set `setup` and `guard_checks` in {SETTINGS_FILE} yourself."
-        warnings = [f"{why}. {action}" for why in detector.unsupported or unknown]
+        left_out = [sentence for toolchain in toolchains for sentence in toolchain.left_out]
+        missing = [] if toolchains else ["No manifest that Laneway knows was found"]
+        if toolchains and not suites and not left_out:
+            missing = ["No command that runs the tests was found"]
+        action = (
+            f"Run `laneway init --refine`, or set `setup` and `guard_checks` in {SETTINGS_FILE} yourself."
+        )
+        warnings = [f"{why}. {action}" for why in detector.unsupported or missing]
         warnings += [
-            f"`{command}` rewrites the code, so it would pass on a fault. It is not among `guard_checks`."
-            " Add a script that only checks."
-            for toolchain in toolchains
-            for command in toolchain.left_out
+            f"{each}. It is not among `guard_checks`. Add one that only checks." for each in left_out
         ]
         if paths.left_out:
             warnings.append(
@@ -85,14 +89,18 @@ def write_first_files(
         root=str(root),
         written=tuple(name for name, is_written in outcomes.items() if is_written),
         kept=tuple(name for name, is_written in outcomes.items() if not is_written),
-        toolchains=tuple(toolchain.name for toolchain in toolchains),
+        toolchains=_names(toolchains),
         warnings=tuple(warnings),
     )
 
 
+def _names(toolchains: list[Project]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each.name for each in toolchains))
+
+
 def _settings(
     detector: Detector,
-    toolchains: list[Toolchain],
+    toolchains: list[Project],
     suites: Mapping[SuitePlace, list[str]],
     paths: PathSettings,
     env: Mapping[str, str],
@@ -100,26 +108,28 @@ def _settings(
     # laneway.toml would override what the user's Immune-Brain preferences have chosen.
     preferred = read_settings(detector.root, [], env).model_fields_set
     host = None if preferred & {"host", "host_command"} else next(iter(installed_choices(env)), None)
-    is_known = all(toolchain.inputs for toolchain in toolchains)
+    installed = [each for each in toolchains if each.setup]
+    inputs = [entry for each in installed for entry in each.inputs]
     return _TEMPLATES.get_template("laneway.toml.jinja").render(
-        toolchains=toolchains,
+        toolchains=_names(toolchains),
+        setup=" && ".join(each.setup for each in installed),
         host=host and host.name,
         host_args=host and host.args,
         has_max_parallel="max_parallel" in preferred,
         guard_checks=[check for each in toolchains for check in each.linters] + suites.get("commit", []),
         final_checks=suites.get("final"),
         task_checks=suites.get("task"),
-        setup_inputs=[entry for each in toolchains for entry in each.inputs] if is_known else [],
+        setup_inputs=list(dict.fromkeys(inputs)) if all(each.inputs for each in installed) else [],
         keep=[cache for toolchain in toolchains for cache in toolchain.keep],
         prove=find_tests(detector.tracked),
         paths=paths,
     )
 
 
-def _example(toolchains: list[Toolchain], task_checks: list[str]) -> str:
+def _example(toolchains: list[Project], task_checks: list[str]) -> str:
     one_test, one_test_file = next(
-        ((each.one_test, each.one_test_file) for each in toolchains),
-        ("sh tests/feature.sh", "tests/feature.sh"),
+        ((each.one_test, each.one_test_file) for each in toolchains if each.one_test),
+        Toolchain.one_test,
     )
     return _TEMPLATES.get_template("example.toml.jinja").render(
         one_test=one_test, one_test_file=one_test_file, task_checks=task_checks

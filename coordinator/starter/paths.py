@@ -4,10 +4,14 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from coordinator.input_faults import Fault
 from coordinator.preparation.file_kinds import CHANGELOG, CI, FOR_AGENTS, HOOKS, SECRETS
+from coordinator.starter.catalog import CHANGELOG_TOOLS
+from coordinator.starter.folder import Folder
 from kernel.scope import Entry, InvalidScope, Scope
 from lanes.suite import TEST_DATA, TESTS
 
@@ -34,7 +38,18 @@ def choose_paths(root: Path, tracked: Collection[str]) -> PathSettings:
     entries = [entry for entry in dict.fromkeys(_entries("", ordinary, held)) if entry not in changelogs]
     scope = Scope((*entries, *changelogs))
     left_out = [path for path in ordinary if not scope.covers(path) and ("/" in path or path not in held)]
+    if note_folders := _changelog_tools(Folder(root, tracked)):
+        return PathSettings([*entries, *filter(None, note_folders)], [], left_out)
     return PathSettings(entries, changelogs, left_out)
+
+
+def _changelog_tools(root: Folder) -> list[str | None]:
+    """Return the folder for notes, or None, of each tool that writes the changelog."""
+    found = []
+    for sign, folder in CHANGELOG_TOOLS:
+        with suppress(Fault):  # The search for toolchains names the file.
+            found += [folder] if root.shows(sign) else []
+    return found
 
 
 def find_tests(tracked: Collection[str]) -> list[str]:

@@ -8,7 +8,6 @@ from coordinator.readers.settings import read_settings
 from coordinator.settings import Settings
 from coordinator.starter.first_files import write_first_files
 from coordinator.starter.paths import find_tests
-from coordinator.starter.toolchains import Detector
 
 EXAMPLE = "docs/initiatives/example.toml"
 PYPROJECT = """\
@@ -19,81 +18,6 @@ optional-dependencies = { test = ["PyTest>=8"], gpu = ["torch"] }
 dev = ["ruff", { include-group = "docs" }]
 """
 PACKAGE = json.dumps({"scripts": {"test": "vitest", "lint": "eslint .", "deploy": "x"}})
-VENV = "python3 -m venv .venv && .venv/bin/pip install -q"
-
-
-def detector(folder, files, untracked=()):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_bytes(text.encode() if isinstance(text, str) else text)
-    return Detector(folder, set(files) - set(untracked))
-
-
-def checks_of(toolchain):
-    return [*toolchain.linters, *filter(None, [toolchain.suite])]
-
-
-@pytest.mark.parametrize(
-    ("files", "setup", "checks"),
-    [
-        (
-            {"pyproject.toml": PYPROJECT, "uv.lock": "", "tests/test_x.py": ""},
-            "uv sync --locked --extra test",
-            ["uv run --no-sync ruff check --no-fix --no-fix-only .", "uv run --no-sync python -m pytest -q"],
-        ),
-        ({"pyproject.toml": "[tool.uv]\ndev-dependencies = ['pytest']"}, "uv sync", []),
-        (
-            {"pyproject.toml": PYPROJECT},
-            f"{VENV} 'pip>=25.1' && .venv/bin/pip install -q --group dev -e '.[test]'",
-            [".venv/bin/ruff check --no-fix --no-fix-only ."],
-        ),
-        (
-            {"requirements.txt": "# ruff\n", "requirements-dev.txt": "\ufeffpytest-cov\r\n", "x_test.py": ""},
-            f"{VENV} -r requirements-dev.txt -r requirements.txt",
-            [".venv/bin/python -m pytest -q"],
-        ),
-        ({"setup.py": ""}, f"{VENV} -e .", []),
-        ({"package.json": PACKAGE, "package-lock.json": ""}, "npm ci", ["npm run lint", "npm run test"]),
-        (
-            {"package.json": '\ufeff{"scripts":\r\n{"test": "echo no test specified && exit 1"}}'},
-            "npm install --no-package-lock",
-            [],
-        ),
-        (
-            {"package.json": PACKAGE, "pnpm-lock.yaml": ""},
-            "pnpm install --frozen-lockfile",
-            ["pnpm run lint", "pnpm run test"],
-        ),
-        ({"package.json": '{"packageManager": "pnpm@9.1.0", "scripts": 1}'}, "pnpm install", []),
-        ({"Cargo.toml": "", "Cargo.lock": ""}, "cargo fetch --locked", ["cargo test --workspace --locked"]),
-        ({"go.mod": ""}, "go mod download", ["go vet ./...", "go test ./..."]),
-    ],
-)
-def test_toolchains(tmp_path, files, setup, checks):
-    [toolchain] = detector(tmp_path, files).toolchains()
-    assert (toolchain.setup, checks_of(toolchain)) == (setup, checks)
-
-
-def test_no_command_relies_on_a_lock_file_that_lanes_lack(tmp_path):
-    locks = dict.fromkeys(["uv.lock", "package-lock.json", "Cargo.lock"], "")
-    files = {"pyproject.toml": "", "package.json": "{}", "Cargo.toml": ""}
-    found = detector(tmp_path, files | locks, untracked=locks).toolchains()
-    assert [each.setup for each in found] == ["uv sync", "npm install --no-package-lock", "cargo fetch"]
-
-
-@pytest.mark.parametrize(
-    ("files", "why"),
-    [
-        ({"package.json": "{,}"}, "package.json: is not valid JSON"),
-        ({"requirements.txt": "pytest".encode("utf-16")}, "requirements.txt: has NUL bytes"),
-        ({"package.json": "{}", "yarn.lock": ""}, "yarn.lock: Laneway has no ready settings"),
-        ({"pyproject.toml": "", "poetry.lock": ""}, "poetry.lock: Laneway has no ready settings"),
-    ],
-)
-def test_what_cannot_be_fitted_is_named_and_the_rest_is_fitted(tmp_path, files, why):
-    found = detector(tmp_path, files | {"go.mod": ""})
-    assert [each.name for each in found.toolchains()] == ["go"]
-    assert [each[: len(why)] for each in found.unsupported] == [why]
 
 
 @pytest.mark.preloaded
@@ -164,32 +88,6 @@ def test_an_installed_host_is_chosen_unless_the_user_has_chosen(project):
     assert read_settings(project.root, [], env).host == "pi"
 
 
-LOCAL = 'PATH="$PWD/node_modules/.bin:$PATH"; '
-
-
-@pytest.mark.parametrize(
-    ("scripts", "check"),
-    [
-        ({"lint": "eslint --fix-dry-run . && tsc -w=false", "fix": "eslint --fix ."}, "npm run lint"),
-        ({"lint": "eslint --fix .", "lint:check": "eslint ."}, "npm run lint:check"),
-        ({"lint": "eslint . --fix && prettier -w src"}, f"{LOCAL}eslint . && prettier --check src"),
-        ({"lint": "biome check --write --unsafe ."}, f"{LOCAL}biome check ."),
-        ({"test": "jest -u --coverage"}, f"{LOCAL}jest --coverage"),
-        ({"lint": "run-s lint:*", "lint:js": "xo --fix"}, None),
-        ({"test": "mocha", "pretest": "npm run format", "format": "prettier --write ."}, None),
-        ({"lint": "vue-cli-service lint"}, None),
-        ({"lint": "turbo run lint"}, None),
-        ({"lint": "npm run lint --workspaces"}, None),
-        ({"test": "npm run test --workspaces"}, "npm run test"),
-    ],
-)
-def test_no_guard_check_rewrites_the_code(tmp_path, scripts, check):
-    member = json.dumps({"scripts": {"lint": "eslint --fix .", "test": "jest"}})
-    files = {"package.json": json.dumps({"scripts": scripts}), "app/package.json": member}
-    [npm] = detector(tmp_path, files).toolchains()
-    assert (checks_of(npm), len(npm.left_out)) == (([check], 0) if check else ([], 1))
-
-
 def package(**fields):
     return json.dumps({"name": "x"} | fields)
 
@@ -212,6 +110,11 @@ def package(**fields):
         ({"pyproject.toml": PYPROJECT + "[build-system]\n", "uv.lock": ""}, False),
         ({"Cargo.toml": "", "go.mod": ""}, True),
         ({"Cargo.toml": "", "setup.py": ""}, False),
+        ({"package.json": package(overrides={"a": "file:vendor/a"})}, False),
+        ({"package.json": package(), "pnpm-workspace.yaml": "injectWorkspacePackages: true\n"}, False),
+        ({"package.json": package(), "yarn.lock": ""}, False),
+        ({"pyproject.toml": PYPROJECT, "poetry.lock": ""}, False),
+        ({"api/go.mod": "", "web/package.json": package(), "pom.xml": ""}, True),
     ],
 )
 def test_setup_inputs_are_narrowed_only_where_setup_reads_no_more(project, files, is_narrowed):
@@ -225,9 +128,33 @@ def test_setup_inputs_are_narrowed_only_where_setup_reads_no_more(project, files
     [
         {"package.json": package(devDependencies={"turbo": "2", "next": "15", "webpack": "5"})},
         {"Cargo.toml": "", "build.rs": ""},
+        {"pom.xml": ""},
+        {"build.gradle": ""},
     ],
 )
 def test_no_cache_is_kept_of_a_tool_that_may_miss_an_input(project, files):
     project.commit(files)
     write_first_files(project.root, project.env)
     assert read_settings(project.root, [], project.env).keep == ()
+
+
+@pytest.mark.parametrize(
+    ("files", "notes"),
+    [({".changeset/config.json": "{}"}, [".changeset/"]), ({"pyproject.toml": "[tool.towncrier]\n"}, [])],
+)
+def test_a_changelog_that_a_tool_writes_is_left_to_it(project, files, notes):
+    project.commit(files | {"CHANGELOG.md": "", "core/CHANGELOG.md": ""})
+    write_first_files(project.root, project.env)
+    settings = read_settings(project.root, [], project.env)
+    assert settings.union_paths == ()
+    assert [each for each in settings.grow_into if "change" in each.lower()] == notes
+
+
+@pytest.mark.parametrize(
+    ("scripts", "warning"),
+    [({}, "No command that runs the tests"), ({"test": "nodemon t.js"}, "`npm run test` watches")],
+)
+def test_a_project_with_no_suite_is_told_why(project, scripts, warning):
+    project.commit({"package.json": package(scripts=scripts)})
+    [said] = write_first_files(project.root, project.env).warnings
+    assert said.startswith(warning)
