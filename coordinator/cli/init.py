@@ -1,16 +1,20 @@
 """`laneway init`."""
 
+import dataclasses
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
+from coordinator.cli.flags import given_settings, setting_flags
 from coordinator.cli.output import json_option, show_json
 from coordinator.readers.settings import SETTINGS_FILE
-from coordinator.starter.first_files import EXAMPLE, SuitePlace, write_first_files
+from coordinator.starter.first_files import EXAMPLE, FirstFiles, SuitePlace, write_first_files
+from coordinator.starter.refining import Refined, Refiner
 from coordinator.views.terminal.streams import say, show
+from coordinator.views.wording import dollars
 from lanes.git.location import current_folder
 from lanes.text import one_line
 
@@ -28,26 +32,68 @@ _PLACES: dict[SuitePlace, str] = {
     help="Where the whole test suite runs: in each task's checks, on every commit, or in the final sweep."
     " A terminal is asked.  [default: commit]",
 )
+@click.option(
+    "--refine",
+    is_flag=True,
+    help="Have an agent propose setup and the checks, and put those that pass in a new checkout into"
+    " laneway.toml.",
+)
+@click.option(
+    "--tries",
+    type=click.IntRange(1),
+    default=3,
+    show_default=True,
+    metavar="N",
+    help="With --refine: how often the agent may answer.",
+)
 @json_option
-def init(suite: SuitePlace | None, as_json: bool) -> None:
+@setting_flags(
+    "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"
+)
+def init(suite: SuitePlace | None, refine: bool, tries: int, as_json: bool, **flags: object) -> None:
     """Write a commented laneway.toml that fits this repository, and an example plan.
 
-    It knows the usual tools of Python, Node, Rust, Go and Java, and make. It overwrites nothing, and runs
-    nothing.
+    It knows the usual tools of Python, Node, Rust, Go and Java, and make. Without --refine it overwrites
+    nothing, and runs nothing.
     """
-    can_ask = not (suite or as_json) and sys.stdin.isatty() and sys.stderr.isatty()
-    files = write_first_files(current_folder(), os.environ, _ask if can_ask else lambda _: suite or "commit")
+    given, cwd = given_settings(flags), current_folder()
+    if given.given() and not refine:
+        raise click.UsageError("The agent's flags are for --refine. Pass that too, or leave them out.")
+    can_ask = not (suite or as_json or refine) and sys.stdin.isatty() and sys.stderr.isatty()
+    files = write_first_files(cwd, os.environ, _ask if can_ask else lambda _: suite or "commit")
+    if not as_json:
+        _show_files(files, is_refining=refine)
+    refined = Refiner(given, cwd, os.environ, tries=tries, say=say).refine(suite) if refine else None
     if as_json:
-        show_json(files)
+        show_json(dataclasses.asdict(files) | {"refined": refined})
         return
+    if refined:
+        show("\n".join(_refined_lines(refined)))
+    show(f"Next: read {SETTINGS_FILE}, then run `laneway doctor` and `laneway plan {EXAMPLE} --rehearse`.")
+
+
+def _show_files(files: FirstFiles, *, is_refining: bool) -> None:
     for name in files.written:
         fit = f", fitted to {' and '.join(files.toolchains)}" if files.toolchains else ""
         show(f"Wrote {os.path.relpath(Path(files.root, name))}{fit if name == SETTINGS_FILE else ''}")
     for name in files.kept:
-        show(f"Kept {os.path.relpath(Path(files.root, name))}, which was there already")
+        if not (is_refining and name == SETTINGS_FILE):
+            show(f"Kept {os.path.relpath(Path(files.root, name))}, which was there already")
     for warning in files.warnings:
-        say(f"warning: {warning}")
-    show(f"Next: read {SETTINGS_FILE}, then run `laneway doctor` and `laneway plan {EXAMPLE}`.")
+        if not (is_refining and "--refine" in warning):
+            say(f"warning: {warning}")
+
+
+def _refined_lines(refined: Refined) -> Iterator[str]:
+    cost = f" ({dollars(refined.cost_usd)})" if refined.cost_usd else ""
+    yield f"These passed in a new checkout, and are in {SETTINGS_FILE}{cost}:"
+    setup = (refined.setup,) if refined.setup else ()
+    kept = {"setup": setup, "guard_checks": refined.guard_checks, "final_checks": refined.final_checks}
+    for key, commands in kept.items():
+        yield from (f"  {key:12}  {one_line(command)}" for command in commands)
+    yield from (f"Left out: {each.why.splitlines()[0]}" for each in refined.left_out)
+    yield from (f"No longer a check: {one_line(command)}" for command in refined.removed)
+    yield from (f"Note: {note}" for note in refined.notes)
 
 
 def _ask(commands: Sequence[str]) -> SuitePlace:

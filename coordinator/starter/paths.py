@@ -17,6 +17,8 @@ from lanes.suite import TEST_DATA, TESTS
 
 # Hidden names at the root configure tools. The folders hold CI scripts, or other people's code.
 _NOT_ORDINARY = re.compile(r"\.(?!gitignore$)|(ci|vendor|third[-_]party|node_modules)/", re.IGNORECASE)
+_CODE_AT_THE_ROOT = (".go", ".c", ".h")
+"""In other languages, a new file at the root is mostly one that configures a tool."""
 
 
 @dataclass(frozen=True)
@@ -76,7 +78,11 @@ def _entries(folder: str, paths: list[str], held: set[str]) -> Iterator[str]:
         suffix = PurePosixPath(entry).suffix
         if not held.isdisjoint(members):
             yield from _entries(entry, members, held)
-        elif folder and suffix and [entry] == members and suffix[1:].casefold() not in held_suffixes:
+        elif (
+            (suffix if folder else suffix in _CODE_AT_THE_ROOT)
+            and [entry] == members
+            and suffix[1:].casefold() not in held_suffixes
+        ):
             yield f"{folder}*{suffix}"  # So that a task can add a file beside these.
         else:
             yield entry
