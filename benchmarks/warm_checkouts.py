@@ -1,4 +1,4 @@
-"""Workloads in which a second batch finds the checkouts of the first."""
+"""Workloads in which lanes and checkouts are used again."""
 
 import os
 import shutil
@@ -37,12 +37,11 @@ def cargo(runs: int) -> Iterator[Figure]:
     """It counts builds, so one run is enough."""
     with open_bench() as bench:
         _start_crate(bench)
-        first, second = _builds(bench, "first"), _builds(bench, "second")
+        first = _builds(bench, "first")
         without = _builds(bench, "without", "--no-reuse-lanes", "--keep", "nothing", "--recheck", "affected")
     baseline = "no `keep`, `reuse_lanes` or rollup", [without]
     yield Figure("cargo: 8 tasks, 2 lanes, cold builds", [first], *baseline, unit="builds")
     yield Figure("cargo: the same", [first], "two each: lanes, guard, sweep", [6], 1, "builds")
-    yield Figure("cargo: a second batch", [second], "the final sweep's two", [2], 1, "builds")
 
 
 def large(runs: int) -> Iterator[Figure]:
@@ -51,11 +50,8 @@ def large(runs: int) -> Iterator[Figure]:
         for run in range(runs):
             place = str(bench.folder / f"worktree-{run}")
             adds.append(bench.time("git", "worktree", "add", "--quiet", "--detach", place).seconds)
-        first, second = (
-            bench.run_batch(tasks, 4, "--reuse-lanes", slug=slug).seconds / len(tasks) for slug in "ab"
-        )
+        first = bench.run_batch(tasks, 4, "--reuse-lanes", slug="a").seconds / len(tasks)
     yield Figure("50,000 files: 24 tasks, 4 lanes, per task", [first], "one `git worktree add`", adds, 1)
-    yield Figure("50,000 files: a second batch, per task", [second], "one `git worktree add`", adds, 0.5)
 
 
 def _start_crate(bench: Bench) -> None:

@@ -36,6 +36,7 @@ class Reason(StrEnum):
     BASE_BROKEN = "base_broken"
     LINEAGE_BROKEN = "batch_head_lineage_broken"
     COMMIT_NOT_CARRIED = "commit_not_carried"
+    BRANCH_NOT_LANDED = "branch_not_landed"
     BRANCH_CHECKED_OUT = "batch_branch_checked_out"
     PLAN_INVALID = "plan_invalid"
     PLAN_CHANGED = "plan_changed"

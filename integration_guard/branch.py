@@ -1,4 +1,4 @@
-"""The batch branch, and all that the guard does in git."""
+"""The batch branch, and all that the merge queue does in git."""
 
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -12,17 +12,31 @@ from integration_guard.audit_branch import Entry, append
 from integration_guard.candidate import Batch, Conflict, Merged, commit, merge
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.lineage import trace
+from integration_guard.old_commits import changes_between, commit_named, is_picked, pick, title_of
 from kernel.audit import PROOF_FILE, Delivery, Proof, decode, encode
 from kernel.coverage import NO_CAVEATS, NO_COVERAGE, Caveats, Coverage
+from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor
 from kernel.policy import Policy, audit_branch
 from lanes.git.durability import flush_commit
 from lanes.git.errors import GitError
 from lanes.git.objects import diff
 from lanes.git.repository import Repository
+from lanes.text import listed
 
 # Long enough for a person or a script to add a commit through a short-lived worktree.
 _CHECKOUT_GRACE = (0.1, 0.2, 0.4, 0.8, 1.5, 2, 2)
+
+
+@dataclass(frozen=True)
+class Picked:
+    """People's commits on top of `parent`."""
+
+    parent: str
+    commit: str
+    """The last of them, or `parent` if that has them all."""
+    paths: tuple[str, ...]
+    left_out: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -31,8 +45,44 @@ class Branch:
     batch: Batch
     policy: Policy = field(default_factory=Policy)
     """A merge may take a change to another path. It must keep these rules there."""
+    is_staging: bool = False
+    """Commits land on a ref of Laneway's own, and the branch stays where it is until `publish`."""
     _built: dict[str, tuple[str, Entry | None]] = field(default_factory=dict)
     """For each candidate its parent, and its records if they are for the audit branch."""
+
+    @property
+    def ref(self) -> str:
+        """The ref on which commits land."""
+        return staging_ref(self.batch.initiative) if self.is_staging else self.batch.ref
+
+    async def pick(self, commits: Sequence[str], parent: str) -> Picked | Failure:
+        """Rebase people's commits onto `parent`. The result is safe from `git gc` until the run ends."""
+        return await run_sync(self._pick, commits, parent)
+
+    def _pick(self, commits: Sequence[str], parent: str) -> Picked | Failure:
+        repository, batch, tip, left_out = self.repository, self.batch, parent, []
+        for old in (commit_named(repository, name) for name in commits):
+            is_there = repository.is_ancestor(old.id, parent) or is_picked(
+                repository, batch, old, parent, self.policy.is_union
+            )
+            picked = tip if is_there else pick(repository, batch, old, tip)
+            if not isinstance(picked, str):
+                detail = f"{title_of(old)} conflicts in {listed(picked)}"
+                return Failure(Cause.INTEGRATION_CONFLICT, detail, paths=picked)
+            if picked == tip:
+                left_out.append(title_of(old))
+            else:
+                self._built[picked], tip = (tip, None), picked
+        try:
+            has_landings = any(isinstance(step, Audited) for step in trace(repository, batch, parent, tip))
+        except LineageBroken:
+            has_landings = True
+        if has_landings:
+            detail = "It holds a task's commit that the branch does not have in that form."
+            return Failure(Cause.INTEGRATION_CONFLICT, detail)
+        repository.set_ref(_candidates_ref(batch.initiative), tip)
+        paths = tuple(change.path for change in changes_between(repository, parent, tip))
+        return Picked(parent, tip, paths, tuple(left_out))
 
     async def merge(self, delivery: Delivery, parent: str) -> Merged | Conflict:
         return await run_sync(merge, self.repository, self.batch, delivery, parent, self.policy)
@@ -76,7 +126,7 @@ class Branch:
 
     async def moved_to(self, head: str) -> str | None:
         """Where a person's commits have taken the branch from `head`, if anywhere. Raises `LineageBroken`."""
-        tip = await run_sync(self.repository.objects.read_ref, self.batch.ref)
+        tip = await run_sync(self.repository.objects.read_ref, self.ref)
         if tip == head:
             return None
         for step in await run_sync(trace, self.repository, self.batch, head, tip):
@@ -100,9 +150,14 @@ class Branch:
 
         def move() -> bool:
             self._make_durable(head, commit)
-            return self.repository.swap_ref(self.batch.ref, commit, head)
+            return self.repository.swap_ref(self.ref, commit, head)
 
         return await run_sync(move)
+
+    async def publish(self, old_head: str | None, head: str) -> bool:
+        """Move the branch to the end of a rebuild. Returns False if it is no longer at `old_head`."""
+        await self.wait_until_free()
+        return await run_sync(self.repository.swap_ref, self.batch.ref, head, old_head)
 
     def _make_durable(self, head: str, commit: str) -> None:
         """The records come first: one whose commit never lands does no harm."""
@@ -130,6 +185,11 @@ async def open_branch(repository: Repository, batch: Batch, policy: Policy) -> A
 def drop_candidates(repository: Repository, initiative: str) -> None:
     """Let `git gc` have the candidates that did not land. Blocking."""
     repository.git.run("update-ref", "-d", _candidates_ref(initiative))
+
+
+def staging_ref(initiative: str) -> str:
+    """Return the ref on which a rebuild is made."""
+    return f"refs/laneway/{initiative}/_staging"
 
 
 def _candidates_ref(initiative: str) -> str:

@@ -12,6 +12,11 @@ from kernel.intent import Descriptor
 from lanes.events import CheckEnded
 from lanes.verdict import Checker, Verdict
 
+MOST_TRIES, SECONDS_FOR_TRIES = 8, 120.0
+"""A failure that may not be the commit's fault is confirmed by this many tries, or for this long."""
+REPEATED_RUNS = 20
+"""After this many passes in a row, a check is taken not to fail at random."""
+
 
 @dataclass(frozen=True)
 class FailedCheck:
@@ -31,6 +36,8 @@ class CheckRunner:
         self._verdicts: dict[str, dict[Descriptor, Verdict]] = {}
         """For each commit, the latest verdict of each check."""
         self._second_tries: dict[str, set[Descriptor]] = {}
+        self._flakes: dict[Descriptor, set[str | None]] = {}
+        """The checks that have both failed and passed on one commit, each with the tasks that met this."""
 
     async def run_check(
         self,
@@ -41,11 +48,13 @@ class CheckRunner:
         force: bool = False,
         cold: bool = False,
         changed: Collection[str] = (),
+        confirm: bool = False,
     ) -> Verdict:
         """Run a check, and if it fails, once more in a new checkout.
 
         With `force`, an earlier pass does not count. With `cold`, nothing that was kept or remembered does.
-        A check that rewrites one of the `changed` paths has failed.
+        A check that rewrites one of the `changed` paths has failed. With `confirm`, or if the check is known
+        to fail at random, it gets up to `MOST_TRIES`.
         """
         known = self._verdicts.get(commit, {}).get(descriptor)
         if known and not (force or cold) and known.for_change(descriptor, changed).passed:
@@ -57,10 +66,16 @@ class CheckRunner:
             return verdict.for_change(descriptor, changed)
 
         first = await run(self._cold if cold else self._checker, name)
-        verdict = first if first.passed else await run(self._cold, f"{name}-again")
+        verdict, deadline = first, trio.current_time() + SECONDS_FOR_TRIES
+        for _ in range(0 if first.passed else MOST_TRIES - 1 if confirm or descriptor in self._flakes else 1):
+            verdict = await run(self._cold, f"{name}-again")
+            is_settled = verdict.passed or verdict.setup_failed or verdict.was_cut_short
+            if is_settled or trio.current_time() >= deadline:
+                break
         self._verdicts.setdefault(commit, {})[descriptor] = verdict
         if flaky := verdict.passed and not first.passed:
             self._second_tries.setdefault(commit, set()).add(descriptor)
+            self._note_flake(descriptor, task_id)
         log, modified = first.log if flaky else verdict.log, verdict.modified if verdict.passed else ()
         passed, seconds, may_be_stale = verdict.passed, verdict.seconds, flaky and first.is_warm
         self._notify(
@@ -77,13 +92,16 @@ class CheckRunner:
         first_only: bool = False,
         cold: bool = False,
         changed: Collection[str] = (),
+        confirm: Collection[Descriptor] = (),
     ) -> list[FailedCheck]:
         """Run all of `checks` at once. With `first_only`, the first failure ends the others."""
         order = {descriptor: place for place, descriptor in enumerate(checks)}
         failed = []
 
         async def run_one(descriptor: Descriptor) -> None:
-            verdict = await self.run_check(commit, descriptor, task_id, cold=cold, changed=changed)
+            verdict = await self.run_check(
+                commit, descriptor, task_id, cold=cold, changed=changed, confirm=descriptor in confirm
+            )
             if not verdict.passed:
                 failed.append(FailedCheck(descriptor, verdict))
                 if first_only:
@@ -112,6 +130,38 @@ class CheckRunner:
             else:
                 bad = middle
         return bad
+
+    async def repeat(self, commit: str, check: Descriptor, number: int) -> Verdict:
+        """Run `check` once more with nothing kept, to see whether it fails at random."""
+        log = self._logs / f"{commit[:12]}-{digest(check)[-8:]}-run-{number + 1}.log"
+        return await self._cold.check(commit, check, log)
+
+    async def passes_only_warm(self, commit: str, check: Descriptor) -> bool:
+        """Return whether a check that has failed in a new checkout passes with what was kept."""
+        verdict = await self._checker.check(commit, check, self._logs / f"{commit[:12]}-warm.log")
+        return verdict.passed and verdict.is_warm
+
+    async def passes_again(
+        self, commit: str, check: Descriptor, task_id: str, changed: Collection[str]
+    ) -> bool:
+        """Give a check that has failed on a lane's files its second try, or more if it fails at random."""
+        for number in range(MOST_TRIES - 1 if check in self._flakes else 1):
+            if (await self.repeat(commit, check, number)).for_change(check, changed).passed:
+                self._note_flake(check, task_id)
+                return True
+        return False
+
+    def _note_flake(self, check: Descriptor, task_id: str | None) -> None:
+        """Remember that `check` has failed and then passed on the same files, which were this task's."""
+        self._flakes.setdefault(check, set()).add(task_id)
+
+    def take_flakes(self, landed: Callable[[], Collection[str]]) -> list[Descriptor]:
+        """Return the checks that failed at random on files that the head has by now, once for each time."""
+        on_head = {None, *landed()} if any(self._flakes.values()) else set()
+        due = [check for check, tasks in self._flakes.items() if tasks & on_head]
+        for check in due:
+            self._flakes[check] -= on_head
+        return due
 
     def failing(self, commit: str) -> set[Descriptor]:
         """The checks that failed on `commit` when they last ran there."""

@@ -86,7 +86,8 @@ class CheckSelector:
             if (check.inputs and touches(check.inputs, changed)) or (failed and digest(check) in failed)
             if each.task_id not in retired
         )
-        return tuple(dict.fromkeys((*owed, *others)))
+        final = (check for check in self.final_checks if failed and digest(check) in failed)
+        return tuple(dict.fromkeys((*owed, *others, *final)))
 
     def checks_on(self, head: str, intent: Intent, changed: Sequence[str]) -> tuple[Descriptor, ...]:
         """Return the checks that a change to `changed` could hide a failure from, if it is made on `head`.
@@ -118,10 +119,16 @@ class CheckSelector:
         live = (each for each in line if each.intent.task_id not in retired)
         return next((each for each in live if each.intent.has_command(check)), None)
 
-    def first_head_with(self, check: Descriptor) -> int:
-        """The place in `heads` from which `check` should pass: the last landing that had it, or the base."""
-        had_it = [each.commit for each in self._landed if each.intent.has_command(check)]
-        return self.heads.index(had_it[-1]) if had_it else 0
+    def heads_with(self, check: Descriptor) -> tuple[int, int]:
+        """Return the places in `heads` of the first and the last landing that had `check`, or of the base."""
+        heads = self.heads
+        had_it = [landing.commit for landing in self._landed if landing.intent.has_command(check)]
+        return (heads.index(had_it[0]), heads.index(had_it[-1])) if had_it else (0, 0)
+
+    def is_shared(self, check: Descriptor, ahead: Sequence[Landing] = ()) -> bool:
+        """Return whether `check` should pass without the next change, so that others may have broken it."""
+        is_batchs = str(check) in map(str, (*self.guard_checks, *self.final_checks))
+        return is_batchs or self.origin(check, ahead) is not None
 
     def _checks(self, owners: Sequence[Intent], on_branch: Sequence[Intent]) -> tuple[Descriptor, ...]:
         retired = _superseded(on_branch)

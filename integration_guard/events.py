@@ -1,4 +1,4 @@
-"""What the guard tells whoever watches it. These become events of the batch's journal."""
+"""What the merge queue tells whoever watches it. These become events of the batch's journal."""
 
 from kernel.audit import AuditRecord
 from kernel.eventlog import stored_as
@@ -52,6 +52,14 @@ class HeadAdopted:
     commit: str
 
 
+@stored_as("CommitsLanded")
+class CommitsLanded:
+    """The head has the change of these commits, which people made. `name` is that of their `Change`."""
+
+    name: str
+    commits: tuple[str, ...]
+
+
 @stored_as("CheckSuspended")
 class CheckSuspended:
     """An earlier task's check already fails on the head, `commit`. Until it is fixed, others skip it."""
@@ -69,4 +77,6 @@ class RollupFailed:
     commit: str
 
 
-Notice = CandidateBuilt | ChildLanded | HeadAdopted | CheckEnded | CheckSuspended | RollupFailed
+LineEvent = ChildLanded | HeadAdopted | CommitsLanded
+"""What changes the line of commits."""
+Notice = CandidateBuilt | CheckEnded | CheckSuspended | RollupFailed

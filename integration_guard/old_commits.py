@@ -8,16 +8,17 @@ from dataclasses import replace
 
 from integration_guard.audit import Audited, Mismatch, read_claimed, trailer, verify
 from integration_guard.audit_trail import REVERTS
-from integration_guard.branch import Branch
+from integration_guard.candidate import Batch
 from kernel.audit import AUDIT_ROOT, Delivery
 from kernel.events import Described, Enrolled, Reopened, Unsettled
 from kernel.evidence import Change, Snapshot, TreeEntry
+from kernel.policy import Policy
 from kernel.record import TaskRecord
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.errors import GitError
 from lanes.git.merge import UnionPaths, merge_onto
 from lanes.git.objects import diff, edit, find_file
-from lanes.git.repository import Commit, Repository
+from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.text import one_line
 
 
@@ -59,9 +60,10 @@ def _snapshot(repository: Repository, commit: Commit, base: str, changes: Collec
     return Snapshot(base, files, tree, tuple(changes))
 
 
-def pick(branch: Branch, commit: Commit, head: str) -> str | tuple[str, ...]:
+def pick(repository: Repository, batch: Batch, commit: Commit, head: str) -> str | tuple[str, ...]:
     """A person's commit made again on `head`, or `head` if that has its change, or the paths in conflict."""
-    repository = branch.repository
+    if commit.parents == (head,) and commit.committer_email != AGENT_EMAIL:
+        return commit.id
     objects, files = repository.objects, files_of(repository, commit)
     merged = merge_onto(repository, files, head)
     if merged.conflicts:
@@ -70,7 +72,7 @@ def pick(branch: Branch, commit: Commit, head: str) -> str | tuple[str, ...]:
     records = {
         each.path: _last_record(repository, each.path, head) if each.new and is_own else each.new
         for each in filter(_is_record, diff(objects, objects.tree_of(files.base), objects.tree_of(commit.id)))
-        for is_own in [f"/{branch.batch.id}/" in each.path]
+        for is_own in [f"/{batch.id}/" in each.path]
     }
     tree = edit(objects, merged.tree, records)
     sides = [parent for parent in commit.parents[1:] if not repository.is_ancestor(parent, head)]
@@ -78,7 +80,7 @@ def pick(branch: Branch, commit: Commit, head: str) -> str | tuple[str, ...]:
         return head
 
     def renamed(named: re.Match[str]) -> str:
-        return named[0].replace(named[1], _successor(repository, named[1], branch.batch.base, head))
+        return named[0].replace(named[1], _successor(repository, named[1], batch.base, head))
 
     return repository.commit_again(commit.id, tree, [head, *sides], REVERTS.sub(renamed, commit.message))
 
@@ -120,9 +122,9 @@ def _successor(repository: Repository, old: str, base: str, head: str) -> str:
     return next((each.id for each in reversed(line) if name(each) == wanted), old)
 
 
-def is_picked(branch: Branch, commit: Commit, head: str) -> bool:
-    """Whether a person has picked `commit` onto the rebuilt branch, and resolved its conflicts."""
-    repository, paths = branch.repository, set(paths_of(branch.repository, commit))
+def is_picked(repository: Repository, batch: Batch, commit: Commit, head: str, union: UnionPaths) -> bool:
+    """Return whether `head` has a pick of `commit`, perhaps with conflicts that a person has resolved."""
+    paths = set(paths_of(repository, commit))
     [identity] = identities(repository, "-1", commit.id)
 
     def namesakes(*revisions: str) -> list[Commit]:
@@ -132,8 +134,8 @@ def is_picked(branch: Branch, commit: Commit, head: str) -> bool:
 
     # A script makes many commits with one subject in one second, and the earlier ones were carried first.
     earlier = namesakes(commit.parents[0], f"^{head}")
-    copies = namesakes(head, f"^{branch.batch.base}", f"^{commit.id}")[len(earlier) :]
-    return any(is_copy(repository, commit, each.id, branch.policy.is_union) for each in copies)
+    copies = namesakes(head, f"^{batch.base}", f"^{commit.id}")[len(earlier) :]
+    return any(is_copy(repository, commit, each.id, union) for each in copies)
 
 
 def is_copy(repository: Repository, commit: Commit, copy: str, union: UnionPaths) -> bool:
@@ -199,23 +201,25 @@ def _as_delivered(repository: Repository, commit: Commit, audited: Audited) -> S
     return None
 
 
-def has_change(branch: Branch, files: Snapshot, head: str) -> bool:
-    merged = merge_onto(branch.repository, files, head, union=branch.policy.is_union)
+def has_change(repository: Repository, files: Snapshot, head: str, union: UnionPaths) -> bool:
+    merged = merge_onto(repository, files, head, union=union)
     return not (merged.changes or merged.conflicts)
 
 
-def delivery_of(branch: Branch, record: TaskRecord, head: str) -> Delivery | Unsettled | Enrolled:
+def delivery_of(
+    repository: Repository, batch: Batch, policy: Policy, record: TaskRecord, head: str
+) -> Delivery | Unsettled | Enrolled:
     """Return a reopened task's old commit with its old evidence, or else the event that sends the task back.
 
     It must pass every check that it owed, whether or not that ran on it.
     """
     assert record.landed_as
-    repository, commit = branch.repository, commit_named(branch.repository, record.landed_as)
+    commit = commit_named(repository, record.landed_as)
     try:
         audited = read_claimed(repository, commit)
         if audited.record.intent_hash != record.intent.hash:
             return Enrolled(record.intent)
-        verify(repository, replace(branch.batch, base=audited.proof.batch_base), commit, branch.policy)
+        verify(repository, replace(batch, base=audited.proof.batch_base), commit, policy)
     except Mismatch:
         return Unsettled()
     coverage = audited.proof.coverage

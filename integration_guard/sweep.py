@@ -1,28 +1,35 @@
-"""The final sweep: every check on the final head, and for a failure the commit that broke it."""
+"""Finding the commit that broke a check: for the final sweep, and for a check that fails at random."""
 
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 
 import trio
 
-from integration_guard.check_runner import CheckRunner, FailedCheck
+from integration_guard.check_runner import REPEATED_RUNS, CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector
 from kernel.intent import Descriptor
+from lanes.verdict import Verdict
+
+SAMPLE_RUNS = 10
+"""How often a check runs on each commit that a trace looks at."""
+LEAST_FAILURES = 4
+"""How many of `REPEATED_RUNS` must fail on a commit, and none on its parent, before it is charged."""
+MOST_RUNS, MOST_SECONDS = 200, 1800.0
+"""The budget for tracing one check, in one run of the batch."""
 
 
 @dataclass(frozen=True)
 class Breakage:
-    failed: list[FailedCheck]
+    failed: FailedCheck
     culprit: str
-    """The first of `failed` fails on this commit."""
-    passed_before: bool
-    """On the head before `culprit`. If not, `culprit` is the first head that was meant to pass it."""
+    """The first commit on which it fails."""
+    is_culprits_fault: bool
+    """If not, it fails where it has passed or was always meant to, so the cause may be outside git."""
 
 
-async def sweep(
-    check_runner: CheckRunner, selector: CheckSelector, changed: Collection[str] = ()
-) -> Breakage | None:
-    """Run every check on the head, in new checkouts. Returns None if all pass, or else bisects a failure.
+async def sweep(runner: CheckRunner, selector: CheckSelector, changed: Collection[str]) -> list[FailedCheck]:
+    """Run every check on the head, in new checkouts, and return those that fail.
 
     `changed` are the batch's paths. No commit has met the final checks, which may not rewrite these.
     """
@@ -31,16 +38,87 @@ async def sweep(
     failed: list[FailedCheck] = []
 
     async def run(checks: list[Descriptor], changed: Collection[str]) -> None:
-        failed.extend(await check_runner.failures(head, checks, cold=True, changed=changed))
+        failed.extend(await runner.failures(head, checks, cold=True, changed=changed, confirm=checks))
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(run, [check for check in checks if check not in final], ())
         nursery.start_soon(run, final, changed)
-    failed.sort(key=lambda each: checks.index(each.descriptor))
-    if not failed:
-        return None
-    check = failed[0].descriptor
-    # It passed when it landed, but a change outside the repository may have broken it there too.
-    heads = selector.heads[selector.first_head_with(check) :]
-    bad = await check_runner.first_failure(heads, check, cold=True, changed=changed if check in final else ())
-    return Breakage(failed, heads[bad], passed_before=bad > 0)
+    return sorted(failed, key=lambda failure: checks.index(failure.descriptor))
+
+
+async def bisect(
+    runner: CheckRunner, selector: CheckSelector, failed: FailedCheck, changed: Collection[str]
+) -> Breakage:
+    """Return the commit from which a check of the sweep fails."""
+    check, heads = failed.descriptor, selector.heads
+    changed = changed if check in selector.final_checks else ()
+    first, last = selector.heads_with(check)
+    # It passed when its last task landed. If it fails there now, a cache may have hidden an earlier fault.
+    for start, end in ((last, len(heads)), (first, last + 1)):
+        bad = await runner.first_failure(heads[start:end], check, cold=True, changed=changed)
+        if bad:
+            return Breakage(failed, heads[start + bad], is_culprits_fault=True)
+    is_own_check = first > 0 and await runner.passes_only_warm(heads[first], check)
+    return Breakage(failed, heads[first], is_culprits_fault=is_own_check)
+
+
+class _BudgetSpent(Exception):
+    pass
+
+
+class FlakeTracer:
+    """Traces checks that fail at random to the commit that made them so, by repeated runs."""
+
+    def __init__(self, runner: CheckRunner, selector: CheckSelector) -> None:
+        self._runner, self._selector = runner, selector
+        self._runs: Counter[Descriptor] = Counter()
+        self._seconds: defaultdict[Descriptor, float] = defaultdict(float)
+        self._given_up: set[Descriptor] = set()
+        self._verdicts: dict[str, list[Verdict]] = {}
+
+    async def trace(self) -> list[Breakage]:
+        """Return a breakage for each check that has been seen to fail at random, and does so again.
+
+        One that is not its culprit's fault is as old as the base, or was not traced within the budget.
+        """
+        due = self._runner.take_flakes(lambda: self._selector.landed_by(self._selector.head))
+        found = [await self._trace(check) for check in due if check not in self._given_up]
+        return [breakage for breakage in found if breakage]
+
+    def give_up(self, check: Descriptor) -> None:
+        """Trace `check` no more in this run, since no task is to blame."""
+        self._given_up.add(check)
+
+    async def _trace(self, check: Descriptor) -> Breakage | None:
+        heads, self._verdicts = self._selector.heads, defaultdict(list)
+        bad, is_certain = len(heads) - 1, False
+        try:
+            if not await self._is_flaky(heads[bad], check, SAMPLE_RUNS):
+                return None
+            while bad:
+                good = -1
+                while bad - good > 1:
+                    middle = (good + bad) // 2
+                    is_flaky = await self._is_flaky(heads[middle], check, SAMPLE_RUNS)
+                    good, bad = (good, middle) if is_flaky else (middle, bad)
+                if bad and not await self._is_flaky(heads[bad - 1], check, REPEATED_RUNS):
+                    is_certain = await self._is_flaky(heads[bad], check, REPEATED_RUNS, LEAST_FAILURES)
+                    break
+                bad = max(bad - 1, 0)  # The sample was lucky, and the cause is older.
+        except _BudgetSpent:
+            self.give_up(check)
+        failures = [verdict for verdict in self._verdicts[heads[bad]] if not verdict.passed]
+        return Breakage(FailedCheck(check, failures[0]), heads[bad], is_certain) if failures else None
+
+    async def _is_flaky(self, commit: str, check: Descriptor, runs: int, failures: int = 1) -> bool:
+        """Return whether `check` passes once and fails `failures` times, in at most `runs` runs."""
+        verdicts = self._verdicts[commit]
+        while not (failures <= sum(not verdict.passed for verdict in verdicts) < len(verdicts)):
+            if len(verdicts) >= runs:
+                return False
+            if self._runs[check] >= MOST_RUNS or self._seconds[check] >= MOST_SECONDS:
+                raise _BudgetSpent
+            verdicts.append(await self._runner.repeat(commit, check, len(verdicts)))
+            self._runs[check] += 1
+            self._seconds[check] += verdicts[-1].seconds
+        return True

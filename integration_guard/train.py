@@ -1,4 +1,4 @@
-"""The train: deliveries in line, each stacked on those ahead and checked at the same time. Pure.
+"""The train: changes in line, each stacked on those ahead and checked at the same time. Pure.
 
 One rule decides everything. A car belongs on the nearest car ahead that has not failed, or else on the
 batch's head, and its result counts only while it is built on that parent.
@@ -6,8 +6,10 @@ batch's head, and its result counts only while it is built on that parent.
 In a train that rolls up, a car may *ride*: it lands only together with the next car that does not.
 """
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from enum import Enum, auto
+from itertools import pairwise
 from typing import Generic, TypeVar
 
 Load = TypeVar("Load")
@@ -26,6 +28,10 @@ class Role(Enum):
 @dataclass(eq=False)
 class Car(Generic[Load, Fault]):
     load: Load
+    needs: list["Car[Load, Fault]"] = field(default_factory=list)
+    """Cars ahead. While one of them has failed, this one is not built."""
+    stands_alone: bool = False
+    """It is part of no rollup, since it has no receipt that could say what it covers."""
     parent: str | None = None
     """What it was built on. None while it is to be built."""
     commit: str | None = None
@@ -61,35 +67,49 @@ class Train(Generic[Load, Fault]):
         self.cars: list[Car[Load, Fault]] = []
         self._rolls_up = rolls_up
 
-    def join(self, load: Load) -> Car[Load, Fault]:
-        self.cars.append(Car(load))
+    def join(
+        self, load: Load, needs: Iterable[Car[Load, Fault]] = (), *, stands_alone: bool = False
+    ) -> Car[Load, Fault]:
+        self.cars.append(Car(load, list(needs), stands_alone))
         return self.cars[-1]
 
-    def leave(self, car: Car[Load, Fault]) -> None:
-        if car in self.cars:
-            self.cars.remove(car)
+    def leave(self, car: Car[Load, Fault], *, has_landed: bool = False) -> list[Car[Load, Fault]]:
+        """Remove `car` and, unless it has landed, the cars that need it. Returns them all."""
+        gone = [car]
+        for other in self.cars if not has_landed else ():
+            if any(needed in gone for needed in other.needs):
+                gone.append(other)
+        self.cars = [other for other in self.cars if other not in gone]
+        for other in self.cars:
+            other.needs = [needed for needed in other.needs if needed is not car]
+        return gone
 
     def realign(self, head: str) -> list[Car[Load, Fault]]:
         """Reset the cars that are built on the wrong parent, or ride with nobody, and return them."""
         parent: str | None = head
-        stale = []
+        stale, blocked = [], self._blocked()
         for car in self.cars:
-            if car.parent is not None and car.parent != parent:
+            if car.parent is not None and (car.parent != parent or car in blocked):
                 car.reset()
                 stale.append(car)
-            if car.fault is None:
+            if car.fault is None and car not in blocked:
                 parent = car.commit
-        if (live := self._live()) and all(car.rides for car in live):
+        if blocked != self._blocked():  # A car that had failed is to be built again.
+            return [*stale, *self.realign(head)]
+        live = self._live()
+        stranded = [car for car, behind in pairwise(live) if car.rides and behind.stands_alone]
+        for car in stranded[:1] or (live[-1:] if all(car.rides for car in live) else ()):
             # For good, or it would ride with the failed cars behind it, which are now tried again.
-            live[-1].must_close = True
-            live[-1].reset()
-            stale += [live[-1], *self.realign(head)]
+            car.must_close = True
+            car.reset()
+            stale += [car, *self.realign(head)]
         return stale
 
     def decided(self, head: str) -> list[Car[Load, Fault]]:
         """The first car if it has failed on top of `head`, or else the first cars if they can land there."""
         landing: list[Car[Load, Fault]] = []
-        for car in self.cars:
+        blocked = self._blocked()
+        for car in (car for car in self.cars if car not in blocked):
             if car.parent != (landing[-1].commit if landing else head):
                 break
             if car.fault is not None:
@@ -114,10 +134,19 @@ class Train(Generic[Load, Fault]):
         return None
 
     def _live(self) -> list[Car[Load, Fault]]:
-        return [car for car in self.cars if car.fault is None]
+        blocked = self._blocked()
+        return [car for car in self.cars if car.fault is None and car not in blocked]
+
+    def _blocked(self) -> set[Car[Load, Fault]]:
+        """Return the cars that need one that has failed, however indirectly."""
+        blocked: set[Car[Load, Fault]] = set()
+        for car in self.cars:
+            if any(needed.fault is not None or needed in blocked for needed in car.needs):
+                blocked.add(car)
+        return blocked
 
     def _role(self, car: Car[Load, Fault], live: list[Car[Load, Fault]], gathers: bool) -> Role:
-        if car.must_close or not self._rolls_up:
+        if car.must_close or car.stands_alone or not self._rolls_up:
             return Role.CLOSE
         if car is not live[-1]:
             return Role.RIDE

@@ -218,11 +218,13 @@ class Delivery:
     audit: AuditRecord
     first_base: str
     failed_checks: frozenset[str] = frozenset()
+    flaky_checks: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, record: TaskRecord, policy: Policy) -> "Delivery":
         audit = AuditRecord.of(record, policy)
-        return cls(record.intent, record.files, audit, record.first_base, record.failed_checks)
+        failed = record.failed_checks, record.flaky_checks
+        return cls(record.intent, record.files, audit, record.first_base, *failed)
 
     @property
     def task_id(self) -> str:

@@ -17,7 +17,7 @@ import msgspec
 from kernel.digest import fields_of, plain
 from kernel.locks import file_lock
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 E = TypeVar("E")
 

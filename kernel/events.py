@@ -141,6 +141,25 @@ class Reopened:
 
     commit: str
     snapshot: Snapshot
+    is_unasked: bool = False
+    """No person asked for the rebuild, so the task gets no new repair rounds."""
+
+
+@dataclass(frozen=True)
+class Absent:
+    """A commit that has left the branch, and whose lines a lane may still hold."""
+
+    name: str
+    """Its task's id, or else its title."""
+    commit: str
+    paths: tuple[str, ...]
+
+
+@stored_as("OthersLeft")
+class OthersLeft:
+    """These commits changed some of the task's files, and are not on the branch now."""
+
+    commits: tuple[Absent, ...]
 
 
 @stored_as("Escalated")
@@ -207,5 +226,6 @@ Event = (
     | Evicted
     | Escalated
     | Reopened
+    | OthersLeft
     | Decided
 )

@@ -43,6 +43,8 @@ class Failure:
     """The hashes of the checks that failed."""
     paths: tuple[str, ...] = ()
     """Those that conflict."""
+    is_random: bool = False
+    """The checks fail only some of the time."""
 
     @property
     def summary(self) -> str:

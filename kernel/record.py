@@ -8,7 +8,7 @@ from typing import assert_never
 
 from kernel import events
 from kernel.digest import digest
-from kernel.events import Decision, Event, Verb
+from kernel.events import Absent, Decision, Event, Verb
 from kernel.evidence import Approval, Binding, Change, QaEvidence, ReviewEvidence, Snapshot
 from kernel.failure import ESCALATED, Cause, Failure
 from kernel.finding import Finding, after_refutation, after_review, after_waiver, disputed_items
@@ -46,6 +46,11 @@ class TaskRecord:
     """The batch's head when it first began. It owes the checks of all that has landed since."""
     failed_checks: frozenset[str] = frozenset()
     """The hash of every check that it ever failed. It owes these too, wherever the branch has them."""
+    flaky_checks: frozenset[str] = frozenset()
+    """The hashes of the checks that its change made fail at random. These must pass many times in a row."""
+    absent: tuple[Absent, ...] = ()
+    interruptions: int = 0
+    """How many of people's decisions have called off whatever was under way."""
     protected_lines: tuple[Change, ...] = ()
     left_out: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
@@ -155,6 +160,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         raise InvalidTransition(f"{type(event).__name__} while the task is {record.phase}")
     if isinstance(event, events.Failed | events.Evicted):
         record = replace(record, failed_checks=record.failed_checks.union(event.failure.checks))
+        if event.failure.is_random:
+            record = replace(record, flaky_checks=record.flaky_checks.union(event.failure.checks))
     if record.phase is Phase.PARKED and record.snapshot and not isinstance(event, events.Escalated):
         record = replace(record, was_parked=True)
     match event:
@@ -212,8 +219,12 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
                 raise InvalidTransition("Settled without fresh evidence")
             record = replace(record, delivered=record.files.commit, landed_as=None)
             return replace(record, phase=Phase.SETTLED, failure=None, conflicts=())
-        case events.Reopened(commit, snapshot):
-            record = replace(_restarted(record), snapshot=snapshot, landed_as=commit, skipped=False)
+        case events.OthersLeft(commits):
+            return replace(record, absent=commits)
+        case events.Reopened(commit, snapshot, is_unasked):
+            repairs, as_is = (record.repairs, record.as_is) if is_unasked else (0, False)
+            record = replace(_restarted(record), repairs=repairs, as_is=as_is, flaky_checks=frozenset())
+            record = replace(record, snapshot=snapshot, landed_as=commit, skipped=False)
             record = replace(record, failure=None, conflicts=(), told=False, qa=None, review=None)
             record = replace(record, first_base=record.first_base or commit)  # A clone's record has none.
             return replace(record, phase=Phase.SETTLED, disturbed=True, behind=True, is_unrevised=False)
@@ -236,6 +247,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
                 raise InvalidTransition("Escalated although its files are a person's")
             return replace(_restarted(record), started=record.started, rung=record.rung + 1)
         case events.Decided(decision):
+            record = replace(record, interruptions=record.interruptions + decision.interrupts)
             return _decided(record, decision)
         case _:
             assert_never(event)

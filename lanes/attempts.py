@@ -1,6 +1,6 @@
 """The attempt loop: executor, scope, QA and review, until the task is settled or parked."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -55,6 +55,8 @@ class Attempts:
     checkers: Checkers
     other_checks: Callable[[TaskRecord], Sequence[Descriptor]]
     """Returns the checks beside its own that should pass on a task's files."""
+    passes_again: Callable[[TaskRecord, Descriptor], Awaitable[bool]]
+    """Tries a failed check again, if another task may have made it fail at random."""
 
     @property
     def record(self) -> TaskRecord:
@@ -172,10 +174,11 @@ class Attempts:
             if not verdict.passed and verdict.is_warm:  # The executor could not mend a stale cache.
                 verdict = await self.checkers.cold.check(record.files.commit, check, log)
             verdict = verdict.for_change(check, set(record.files.paths))
-            ended = CheckEnded(
-                record.intent.task_id, str(check), verdict.passed, verdict.seconds, verdict.log
-            )
-            self.hosts.notify(ended)
+            may_be_chance = not (verdict.passed or verdict.setup_failed or verdict.was_cut_short)
+            if flaky := may_be_chance and await self.passes_again(record, check):
+                verdict = replace(verdict, passed=True)
+            result = verdict.passed, verdict.seconds, verdict.log
+            self.hosts.notify(CheckEnded(record.intent.task_id, str(check), *result, flaky=flaky))
             if not verdict.passed:
                 failed[digest(check)] = verdict
             if verdict.setup_failed:

@@ -9,15 +9,13 @@ from pathlib import Path
 from coordinator.batch.events import StopRequested
 from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
-from coordinator.batch.lookup import child_named, current_report, open_batch, read_states
-from coordinator.batch.migration import migrate
+from coordinator.batch.lookup import child_named, current_report, open_batch, read_states, upgrade
 from coordinator.batch.report import Report
-from coordinator.batch.runner_lock import has_runner, runner_lock, wait_for_runner
+from coordinator.batch.runner_lock import has_runner, wait_for_runner
 from coordinator.batch.state import Child
 from coordinator.batch.tasks import copy_for_views, open_store, open_to_skip, read_record
 from coordinator.readers.rules import read_floors
 from coordinator.refusal import Reason, Refusal
-from kernel.eventlog import FORMAT_VERSION
 from kernel.events import Decided, Decision, Verb
 from kernel.failure import Cause
 from kernel.intent import Intent, Risk, raised
@@ -76,10 +74,7 @@ def stop(slug: str, *, cwd: Path | None = None) -> Report:
 def open_for_decisions(slug: str, cwd: Path | None) -> Iterator[Journal]:
     """Opens the batch's journal, and first migrates a batch that an older release stored."""
     with open_batch(slug, cwd) as journal:
-        if journal.state.format_version < FORMAT_VERSION:
-            with runner_lock(journal.layout):  # A runner of an older Laneway would not see decisions.
-                migrate(journal.layout)
-            journal.state.format_version = FORMAT_VERSION
+        upgrade(journal)  # A runner of an older Laneway would not see decisions.
         yield journal
 
 

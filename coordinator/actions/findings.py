@@ -9,7 +9,6 @@ from coordinator.actions.decisions import decide, open_for_decisions
 from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, open_batch
-from coordinator.batch.migration import current_records
 from coordinator.batch.report import batch_report
 from coordinator.batch.runner_lock import has_runner
 from coordinator.batch.state import Child, ChildState
@@ -31,8 +30,6 @@ class FindingReport:
     status: Status
     blocks: bool
     waived: bool
-    pending: bool
-    """Always false: a decision takes effect at once."""
     review_round: int
     anchor: str | None
     claim: Claim
@@ -133,7 +130,8 @@ def _reports(journal: Journal, children: Sequence[Child]) -> list[TaskFindings]:
     batch = batch_report(journal.layout, journal.state, is_running=is_running)
     by_id = {each.task_id: each for each in batch.children}
     reports = []
-    for child, record in zip(children, current_records(journal.layout, journal.state, children), strict=True):
+    for child in children:
+        record = read_record(journal.layout, child)
         report = by_id[child.task.id]
         is_live = not (child.commit or record.skipped)
         findings = tuple(_report(slug, record, finding, is_live=is_live) for finding in record.findings)
@@ -156,7 +154,6 @@ def _report(slug: str, record: TaskRecord, finding: Finding, *, is_live: bool) -
         status=finding.status(record.binding),
         blocks=blocks,
         waived=finding.waived,
-        pending=False,
         review_round=finding.review_round,
         anchor=claim.anchor if claim.is_blocking else None,
         claim=claim,

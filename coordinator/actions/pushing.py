@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import quote
 
-from coordinator.batch.events import Event, RewindStarted
+from coordinator.batch.events import Event, RebuildStarted
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import BatchState
 from coordinator.plan import run_command
@@ -29,7 +29,7 @@ class FormerHeads:
     commits: set[str] = field(default_factory=set)
 
     def on_event(self, entry: Entry[Event], state: BatchState) -> None:
-        if isinstance(entry.event, RewindStarted) and entry.event.old_head:
+        if isinstance(entry.event, RebuildStarted) and entry.event.old_head:
             self.commits.add(entry.event.old_head)  # `sync` has taken it in, whoever wrote it.
         if state.line:
             self.commits.add(state.head)

@@ -12,7 +12,14 @@ from coordinator.actions.retry import check_note, without_secrets
 from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import RebuildAsked
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, current_report, own_state, persons_commits, read_states
+from coordinator.batch.lookup import (
+    child_named,
+    current_report,
+    own_state,
+    persons_commits,
+    read_states,
+    returning,
+)
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.batch.tasks import read_record
@@ -61,7 +68,7 @@ def drop(slug: str, task_id: str, *, with_dependents: bool = False, cwd: Path | 
             return _ask(journal, RebuildAsked(dropped=commit))
         if (record := _taken_off(journal, task_id)) and record.skipped:
             return current_report(journal)  # The same command again, as after a kill.
-        landed, skip = _landed_dependents(state, task_id), f"laneway skip {slug} {task_id}"
+        landed, skip = _landed_dependents(journal, task_id), f"laneway skip {slug} {task_id}"
         if landed:
             skip = f"`{skip}` gives it up, and with it these tasks that had landed: {listed(landed, 20)}"
         _check_has_commit(journal, task_id, skip)
@@ -114,18 +121,19 @@ def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:
         detail = f"{task_id} has no commit on the batch branch: the base has its change."
         raise Refusal(Reason.INVALID_REQUEST, detail, "Add a task to the plan that changes or undoes it.")
     if not child.commit:
-        where = "is off the branch since a rebuild" if _taken_off(journal, task_id) else "has not landed"
+        where = "has not landed again since a rebuild" if _taken_off(journal, task_id) else "has not landed"
         detail = f"{task_id} {where}. It is {read_states(journal.layout, state)[task_id]}."
         raise Refusal(Reason.INVALID_REQUEST, detail, otherwise)
 
 
-def _landed_dependents(state: BatchState, task_id: str) -> list[str]:
+def _landed_dependents(journal: Journal, task_id: str) -> list[str]:
+    state = journal.state
     needy, gone = {task_id}, {each.dropped for each in state.rebuilds}
     for task in state.graph.by_priority:  # Each comes after those that it depends on.
         if not needy.isdisjoint(task.blocked_by):
             needy.add(task.id)
     landed = {key for key, child in state.children.items() if child.commit and not child.is_found}
-    needy &= landed | {old.task_id for old in state.returning}
+    needy &= landed | {old.task_id for old in returning(journal.layout, state)}
     return [each for each in state.children if each in needy - gone - {task_id}]
 
 

@@ -12,6 +12,7 @@ from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, open_batch, own_state
 from coordinator.batch.runner_lock import has_runner, runner_lock
 from coordinator.batch.state import DONE, BatchState, Child, ChildState
+from coordinator.batch.task_lock import lane_lock
 from coordinator.batch.tasks import delivered
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
@@ -20,7 +21,6 @@ from coordinator.running.lane_allocation import (
     place_at,
     remove_leftover_checkouts,
 )
-from coordinator.running.spare_lanes import lane_lock
 from integration_guard import kept_checkouts
 from integration_guard.events import ChildLanded
 from kernel.eventlog import Entry

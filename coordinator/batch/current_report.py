@@ -36,10 +36,14 @@ def report_as_it_is_now(layout: Layout, state: BatchState, *, is_running: bool) 
 
 def _report(repository: Repository, layout: Layout, state: BatchState, is_running: bool) -> Report:
     tip = _tip(repository, layout, state)
-    if tip != state.head or (state.ending and state.ending.reason in _ABOUT_THE_BRANCH):
+    if tip != state.branch_head or (state.ending and state.ending.reason in _ABOUT_THE_BRANCH):
         state = _read_again(layout)
         tip = _tip(repository, layout, state)  # After the journal, which a runner writes second.
     report = batch_report(layout, state, is_running=is_running)
+    if state.rebuild:
+        return _with_note(
+            replace(report, head=tip), f"{layout.branch} stays as it is until its rebuild is done."
+        )
     if (
         tip is None
         and report.state is State.COMPLETED

@@ -150,7 +150,7 @@ class ChildFound:
 
 @stored_as("RebuildAsked")
 class RebuildAsked:
-    """A person's `sync`, `drop` or `revise`."""
+    """A person's `sync`, `drop` or `revise`, or the run's own request to take out a broken commit."""
 
     onto: str | None = None
     onto_ref: str | None = None
@@ -158,11 +158,13 @@ class RebuildAsked:
     """A task, or a person's commit."""
     revised: str | None = None
     note: str = ""
+    failure: Failure | None = None
+    """Why the commit of `revised` is broken. None if a person has asked."""
 
 
 @stored_as("RewindStarted")
-class RewindStarted:
-    """The branch is about to move back to `head`, which serves the first `requests` that were asked for."""
+class RebuildStarted:
+    """The line goes back to `head`, which serves the first `requests`. The branch stays at `old_head`."""
 
     old_head: str | None
     """None if a person has deleted the branch."""
@@ -175,16 +177,41 @@ class RewindStarted:
     found: tuple[ChildFound, ...]
     reopened: tuple[OldCommit, ...]
     """What is to land again, in order."""
+    dropped: tuple[OldCommit, ...] = ()
+    is_staged: bool = False
+    """False in format 2, which moved the branch back at once and then wrote `BranchRewound`."""
+
+
+@stored_as("RebuildFinished")
+class RebuildFinished:
+    """The branch has moved to the end of the rebuilt line."""
+
+    head: str
+
+
+@stored_as("BranchOffered")
+class BranchOffered:
+    """`laneway land` has put a branch in line. It replaces an earlier offer of that name."""
+
+    name: str
+    commits: tuple[str, ...]
+
+
+@stored_as("BranchRefused")
+class BranchRefused:
+    name: str
+    commits: tuple[str, ...]
+    failure: Failure
 
 
 @stored_as("BranchRewound")
 class BranchRewound:
-    pass
+    """Only format 2 wrote this."""
 
 
 @stored_as("CommitCarried")
 class CommitCarried:
-    """The branch has the change of a person's old `commit` again."""
+    """Format 2 had this in place of `CommitsLanded`."""
 
     commit: str
 
@@ -249,9 +276,13 @@ TaskCopy = (
 Event = (
     (BatchOpened | PlanAuthorized | RunStarted | RunEnded | StopRequested | Warned)
     | (BaseCheckStarted | FixerChosen | SweepStarted | SweepPassed)
-    | (TasksHeld | ChildFound | RebuildAsked | RewindStarted | BranchRewound | CommitCarried)
+    | (TasksHeld | ChildFound | RebuildAsked | RebuildStarted | RebuildFinished)
+    | (BranchOffered | BranchRefused | BranchRewound | CommitCarried)
     | (LaneRequested | OfferRefused | LaneAssigned | LaneReleased)
     | TaskCopy
     | lane.Notice
     | guard.Notice
+    | guard.LineEvent
 )
+Progress = TaskCopy | lane.Notice | guard.Notice | Warned | OfferRefused
+"""The events that only the views read."""

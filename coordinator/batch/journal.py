@@ -83,11 +83,11 @@ class Journal:
 
     def append(self, *events: Event) -> None:
         """All of `events` are stored when this returns, or none is."""
-        self._apply(self._exchange(events))
+        self.apply(self.exchange(events))
 
     def catch_up(self) -> None:
         """Read what other processes have appended."""
-        self._apply(self._exchange(()))
+        self.apply(self.exchange(()))
 
     @contextmanager
     def wakeup_pipe(self) -> Iterator[WakeupPipe]:
@@ -105,7 +105,7 @@ class Journal:
     def close(self) -> None:
         self._log.close()
 
-    def _exchange(self, events: Sequence[Event]) -> list[Entry[Event]]:
+    def exchange(self, events: Sequence[Event]) -> list[Entry[Event]]:
         """Store `events`, and return all the entries that `state` lacks."""
         if events:
             entries = self._log.append(*events)
@@ -114,7 +114,7 @@ class Journal:
                 return entries
         return list(self._log.read(self._serial))
 
-    def _apply(self, entries: Sequence[Entry[Event]]) -> None:
+    def apply(self, entries: Sequence[Entry[Event]]) -> None:
         for entry in entries:
             self._serial = entry.serial
             self.state.apply(entry)

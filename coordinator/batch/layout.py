@@ -3,6 +3,8 @@
 import hashlib
 import os
 import re
+import secrets
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -107,6 +109,10 @@ class Layout:
         name = re.compile(rf"{re.escape(self.slug)}-\d{{8}}-[0-9a-f]{{8}}")
         folders = (scratch_folder(each) for each in checkout.parents if name.fullmatch(each.name))
         return next(filter(checkout.is_relative_to, folders), None)
+
+
+def new_batch_id() -> str:
+    return f"{time.strftime('%Y%m%d', time.gmtime())}-{secrets.token_hex(4)}"
 
 
 def state_root(location: Location) -> Path:

@@ -7,17 +7,19 @@ from difflib import get_close_matches
 from pathlib import Path
 
 from coordinator.batch.current_report import report_as_it_is_now
+from coordinator.batch.events import OldCommit
 from coordinator.batch.journal import Journal, Listener
 from coordinator.batch.layout import Layout, state_root
-from coordinator.batch.migration import current_records
+from coordinator.batch.migration import migrate
 from coordinator.batch.report import Report
-from coordinator.batch.runner_lock import has_runner
+from coordinator.batch.runner_lock import has_runner, runner_lock
 from coordinator.batch.state import DONE, BatchState, Child, ChildState
-from coordinator.batch.tasks import state_of, states_of
+from coordinator.batch.tasks import read_record, read_records, state_of, states_of
 from coordinator.errors import refusing
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal
 from integration_guard.events import HeadAdopted
+from kernel.eventlog import FORMAT_VERSION
 from lanes.git.location import Location, current_folder, locate
 from lanes.git.repository import Commit, Repository
 
@@ -43,7 +45,19 @@ def open_batch(slug: str, cwd: Path | None, *listeners: Listener) -> Iterator[Jo
             journal.catch_up()
             if not journal.state.batch_id:
                 raise _no_batch(slug, [])
+            # The tasks' stores of format 1 lack decisions. Those of later formats can be read as they are.
+            if journal.state.format_version == 1 and not has_runner(journal.layout):
+                upgrade(journal)
             yield journal
+
+
+def upgrade(journal: Journal) -> None:
+    """Migrate a batch that an older release stored. Raises `Refusal` while that release is running it."""
+    if journal.state.format_version < FORMAT_VERSION:
+        with runner_lock(journal.layout):
+            migrate(journal.layout)
+        journal.state.format_version = FORMAT_VERSION
+        journal.catch_up()
 
 
 def current_report(journal: Journal) -> Report:
@@ -64,18 +78,29 @@ def own_state(layout: Layout, state: BatchState, child: Child) -> ChildState:
     """The child's state in its record, whatever became of its dependencies."""
     if child.commit:
         return ChildState.COMMITTED
-    return state_of(next(current_records(layout, state, [child])))
+    return state_of(read_record(layout, child))
 
 
 def read_states(layout: Layout, state: BatchState) -> dict[str, ChildState]:
     """Each child's state, from its record and its dependencies."""
-    records = current_records(layout, state, [child for child in state.children.values() if not child.commit])
-    return states_of(state, {record.intent.task_id: record for record in records})
+    return states_of(state, read_records(layout, state))
+
+
+def returning(layout: Layout, state: BatchState) -> list[OldCommit]:
+    """Return the commits that a rebuild has taken off the line, and that were not dropped."""
+    return state.not_dropped(read_states(layout, state)) if state.reopened else []
+
+
+def lacks_commits(layout: Layout, state: BatchState) -> bool:
+    """Return whether a rebuild is unfinished, or the branch still lacks something that it had before."""
+    return state.has_open_rebuild or bool(returning(layout, state))
 
 
 def has_work(layout: Layout, state: BatchState) -> bool:
-    """Whether there is a rebuild or a child to finish."""
-    return state.is_rebuilding or any(each not in DONE for each in read_states(layout, state).values())
+    """Return whether there is a rebuild, a branch or a task to finish."""
+    if state.offered or lacks_commits(layout, state):
+        return True
+    return any(task_state not in DONE for task_state in read_states(layout, state).values())
 
 
 def persons_commits(repository: Repository, state: BatchState, *options: str) -> list[Commit]:

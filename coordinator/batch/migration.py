@@ -1,13 +1,15 @@
-"""Upgrading a batch from format 1, in which skips and decisions waited in the journal. Blocking.
+"""Upgrading a batch that an older release stored. Blocking.
+
+In format 1, skips and decisions waited in the journal. In format 2, a rebuild moved the branch back first.
 
 Each store is backed up beside itself first. The journal's version is raised last, so after a kill the next
 command does the rest.
 """
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, suppress
-from functools import reduce
 from typing import get_args
 
 from coordinator.batch import events
@@ -17,8 +19,9 @@ from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
 from coordinator.batch.tasks import open_store, open_to_skip, read_record
 from kernel.eventlog import FORMAT_VERSION, EventLog, StoreCorrupt
 from kernel.events import Decided, Decision, Event, Started, Verb
-from kernel.record import TaskRecord, apply
+from kernel.record import TaskRecord
 from kernel.store import open_log
+from lanes.git.repository import Repository
 
 
 def migrate(layout: Layout) -> None:
@@ -31,29 +34,29 @@ def migrate(layout: Layout) -> None:
             with suppress(StoreCorrupt), closing(open_log(path)) as log:
                 log.back_up()
                 log.raise_version()
-        state, decisions = read_state(layout), _decisions_in(layout)
-        for child in state.children.values() if state else ():
-            if not child.commit:
-                opener = open_to_skip if child.shown_state is ChildState.SKIPPED else open_store
-                with suppress(StoreCorrupt), closing(opener(layout, child)) as store:
-                    if missing := _missing_events(layout, child, decisions):
-                        store.apply(*missing)
+        state = read_state(layout) or BatchState()
+        if journal.version == 1:
+            _move_decisions(layout, state)
+        if (
+            state.rewinding
+            and Repository(layout.location, os.environ).resolve(layout.ref) == state.rewinding.head
+        ):
+            journal.append(events.BranchRewound())  # Its run was killed just after it had moved the branch.
         journal.raise_version()
 
 
-def current_records(layout: Layout, state: BatchState, children: Iterable[Child]) -> Iterator[TaskRecord]:
-    """As they are after the upgrade, for a command that only reads."""
-    decisions = _decisions_in(layout) if state.format_version < FORMAT_VERSION else None
-    for child in children:
-        if decisions is None or child.commit:
-            yield read_record(layout, child)
-            continue
-        try:
-            yield reduce(apply, _missing_events(layout, child, decisions), read_record(layout, child))
-        except StoreCorrupt as error:
-            if error.newer or child.shown_state is not ChildState.SKIPPED:
-                raise
-            yield TaskRecord(child.task.intent, skipped=True)  # The upgrade puts its store aside.
+def current_records(layout: Layout, state: BatchState, children: list[Child]) -> Iterator[TaskRecord]:
+    return (read_record(layout, child) for child in children)
+
+
+def _move_decisions(layout: Layout, state: BatchState) -> None:
+    decisions = _decisions_in(layout)
+    for child in state.children.values():
+        if not child.commit:
+            opener = open_to_skip if child.shown_state is ChildState.SKIPPED else open_store
+            with suppress(StoreCorrupt), closing(opener(layout, child)) as store:
+                if missing := _missing_events(layout, child, decisions):
+                    store.apply(*missing)
 
 
 def _decisions_in(layout: Layout) -> dict[str, list[Decided]]:

@@ -113,9 +113,9 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         detail=ending.detail and printable(ending.detail),
         recovery_action=ending.recovery_action,
         branch=layout.branch,
-        base_head=state.base_head,
+        base_head=state.rebuild.old_base if state.rebuild else state.base_head,
         base_ref=state.base_ref,
-        head=state.head,
+        head=state.branch_head,
         plan_digest=state.digest,
         children=children,
         releasable_lanes=tuple(child.lane for child in landed if child.lane),
@@ -136,7 +136,7 @@ def _pause_end(state: BatchState) -> str | None:
 
 _OUTDATED_BY_A_REBUILD = (
     *(Reason.CHILDREN_PARKED, Reason.FINAL_CHECK_FAILED, Reason.BASE_BROKEN),
-    *(Reason.COMMIT_NOT_CARRIED, Reason.LINEAGE_BROKEN),
+    *(Reason.COMMIT_NOT_CARRIED, Reason.LINEAGE_BROKEN, Reason.BRANCH_NOT_LANDED),
 )
 _UNSTARTED = (ChildState.PENDING, ChildState.ENROLLED)
 
@@ -159,6 +159,9 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
     ending = state.ending or RunEnded(State.INTERRUPTED, None, "Its runner was killed.", run_command(slug))
     if state.rebuilds and ending.reason in (None, *_OUTDATED_BY_A_REBUILD):
         return RunEnded(State.INTERRUPTED, None, "The next run rebuilds the branch.", run_command(slug))
+    if state.offered and ending.reason in (None, Reason.CHILDREN_PARKED, Reason.BRANCH_NOT_LANDED):
+        detail = f"The next run lands {listed(list(state.offered))}."
+        return RunEnded(State.INTERRUPTED, None, detail, run_command(slug))
     # People act between runs, so what is left to do is worked out again.
     if ending.reason is Reason.CHILDREN_PARKED:
         parked = [child for child in children if child.state is ChildState.NEEDS_HUMAN]

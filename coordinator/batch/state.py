@@ -1,6 +1,6 @@
 """The state of a batch, computed from its journal's events. Pure."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from graphlib import TopologicalSorter
@@ -11,7 +11,8 @@ from coordinator.batch.events import Event
 from coordinator.batch.warnings import Warnings
 from coordinator.plan import Plan, Task
 from coordinator.plan_graph import PlanGraph
-from integration_guard.events import CandidateBuilt, ChildLanded, HeadAdopted
+from coordinator.refusal import Reason
+from integration_guard.events import CandidateBuilt, ChildLanded, CommitsLanded, HeadAdopted
 from kernel.eventlog import FORMAT_VERSION, Entry
 from kernel.failure import Failure
 from kernel.policy import Policy
@@ -66,6 +67,17 @@ class Child:
     findings: tuple[FindingSummary, ...] = ()
 
 
+@dataclass(frozen=True)
+class OpenRebuild:
+    """The branch as it stays until a rebuild has finished."""
+
+    old_head: str | None
+    """None if a person has deleted it."""
+    old_base: str
+    is_asked_for: bool
+    """False if it only takes out a broken commit."""
+
+
 class BatchState:
     def __init__(self) -> None:
         self.format_version = FORMAT_VERSION
@@ -77,9 +89,17 @@ class BatchState:
         self.old_base: str | None = None
         """The base before the last `sync` that changed it."""
         self.line: list[Step] = []
+        """What has landed: on the branch or, during a rebuild, on the staging ref."""
         self.rebuilds: tuple[events.RebuildAsked, ...] = ()
         """Those that no run has begun yet."""
-        self.rewinding: events.RewindStarted | None = None
+        self.rebuild: OpenRebuild | None = None
+        self.rewinding: events.RebuildStarted | None = None
+        """What a run of format 2 was killed in. `migrate` settles it."""
+        self.dropped: list[events.OldCommit] = []
+        self.offered: dict[str, tuple[str, ...]] = {}
+        """The commits of each branch that `laneway land` has put in line."""
+        self.refused: dict[str, Failure] = {}
+        """The branches that did not land, until a run has ended by saying so."""
         self.reopened: list[events.OldCommit] = []
         """What a rebuild has taken off the branch, and has not landed again. A dropped task stays here."""
         self.held: tuple[str, ...] = ()
@@ -105,6 +125,11 @@ class BatchState:
         return self.line[-1].commit if self.line else self.base_head
 
     @property
+    def branch_head(self) -> str | None:
+        """Where the branch should be."""
+        return self.rebuild.old_head if self.rebuild else self.head
+
+    @property
     def landed(self) -> dict[str, str]:
         """The hash of the intent of each child that has landed."""
         return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
@@ -124,14 +149,17 @@ class BatchState:
         return next((each.onto for each in reversed(self.rebuilds) if each.onto), None)
 
     @property
-    def is_rebuilding(self) -> bool:
-        """Whether a rebuild has been asked for, or the branch still lacks something that it had before."""
-        return bool(self.rebuilds or self.returning)
+    def has_open_rebuild(self) -> bool:
+        """Whether a rebuild has been asked for, or has begun, and the branch has not moved yet."""
+        return bool(self.rebuilds or self.rebuild)
 
     @property
     def returning(self) -> list[events.OldCommit]:
-        """Those of `reopened` that were not dropped."""
-        states = self.shown_states() if self.reopened else {}
+        """As `lookup.returning`, by the views' copy."""
+        return self.not_dropped(self.shown_states()) if self.reopened else []
+
+    def not_dropped(self, states: Mapping[str, ChildState]) -> list[events.OldCommit]:
+        """Return those of `reopened` that were not dropped."""
         return [old for old in self.reopened if states.get(old.task_id or "") is not ChildState.SKIPPED]
 
     def shown_states(self) -> dict[str, ChildState]:
@@ -170,6 +198,8 @@ class BatchState:
                 self.fixer = task_id
             case events.RunEnded():
                 self.ending = event
+                if event.reason is Reason.BRANCH_NOT_LANDED:
+                    self.refused = {}
             case events.StopRequested():
                 self.stop_requests += 1
             case events.SweepPassed():
@@ -180,7 +210,21 @@ class BatchState:
                 self._advance(event)
             case events.RebuildAsked():
                 self.rebuilds += (event,)
-            case events.RewindStarted():
+            case events.RebuildStarted(is_staged=True):
+                self._open_rebuild(event)
+            case events.RebuildFinished():
+                self.rebuild = None
+            case events.BranchOffered(name, commits):
+                self.offered[name] = commits
+                self.refused.pop(name, None)
+            case events.BranchRefused(name, commits, failure) if self.offered.get(name) == commits:
+                self.refused[name] = failure
+                del self.offered[name]
+            case CommitsLanded(_, commits):
+                self.reopened = [old for old in self.reopened if old.commit not in commits]
+                self.dropped = [old for old in self.dropped if old.commit not in commits]
+                self.offered = {name: own for name, own in self.offered.items() if own != commits}
+            case events.RebuildStarted():
                 self.rewinding = event
             case events.BranchRewound() if self.rewinding:
                 self._rewind(self.rewinding)
@@ -239,9 +283,17 @@ class BatchState:
         child.changed_tests = step.changed_tests if isinstance(step, ChildLanded) else ()
         child.grown, child.merged = (step.grown, step.merged) if isinstance(step, ChildLanded) else ((), ())
         self.reopened = [old for old in self.reopened if old.task_id != step.task_id]
+        self.dropped = [old for old in self.dropped if old.task_id != step.task_id]
         self.fixer = None
 
-    def _rewind(self, rewind: events.RewindStarted) -> None:
+    def _open_rebuild(self, started: events.RebuildStarted) -> None:
+        earlier = self.rebuild or OpenRebuild(None, self.base_head, is_asked_for=False)
+        is_asked_for = any(request.failure is None for request in self.rebuilds[: started.requests])
+        self.rebuild = OpenRebuild(started.old_head, earlier.old_base, earlier.is_asked_for or is_asked_for)
+        self.dropped += started.dropped
+        self._rewind(started)
+
+    def _rewind(self, rewind: events.RebuildStarted) -> None:
         for step in self.line[rewind.kept :]:
             if not isinstance(step, HeadAdopted) and (child := self.children.get(step.task_id)):
                 child.shown_state, child.commit, child.is_found = ChildState.PENDING, None, False

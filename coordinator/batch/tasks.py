@@ -88,7 +88,7 @@ def grown_by(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
 
 def copy_for_views(
     before: TaskRecord | Child, changes: Sequence[task.Event], record: TaskRecord, policy: Policy
-) -> Iterator[events.Event]:
+) -> Iterator[events.Progress]:
     """What tells the views of `changes`, and takes them from `before` to `record`."""
     task_id, state = record.intent.task_id, state_of(record)
     if isinstance(before, Child):

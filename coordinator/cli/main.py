@@ -54,6 +54,7 @@ _LANEWAY = {
         "sync": ("rebuild:sync", "Rebuild the branch after its base, such as main, has moved."),
         "revise": ("rebuild:revise", "Send a landed task back to its agent, with a note."),
         "drop": ("rebuild:drop", "Take a landed task off the branch."),
+        "land": ("land:land", "Put branches that were made elsewhere through the queue."),
         "abandon": ("decisions:abandon", "Retire a batch, so that its name can start again."),
     },
     "Connect other tools": {

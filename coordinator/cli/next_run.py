@@ -12,7 +12,9 @@ run_option = click.option(
 )
 
 
-def carry_on(report: Report, done: str, *, start: bool = False, as_json: bool = False) -> int:
+def carry_on(
+    report: Report, done: str, *, start: bool = False, as_json: bool = False, yes: bool = False
+) -> int:
     """Say what was done and how the batch continues, or continue it. Returns the exit status."""
     slug, is_running = report.initiative or "", report.state is State.RUNNING
     if start and not is_running:
@@ -20,7 +22,7 @@ def carry_on(report: Report, done: str, *, start: bool = False, as_json: bool = 
 
         say(done)
         parent = click.get_current_context()
-        with run.make_context("run", [slug, *(["--json"] if as_json else [])], parent) as context:
+        with run.make_context("run", [slug, *["--json"] * as_json, *["--yes"] * yes], parent) as context:
             return int(run.invoke(context))
     next_step = "The running batch takes it from here." if is_running else f"Next: {run_command(slug)}"
     show(report.to_json() if as_json else f"{done}\n{next_step}")

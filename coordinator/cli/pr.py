@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from coordinator.actions.status import status
-from coordinator.batch.lookup import open_batch
+from coordinator.batch.lookup import lacks_commits, open_batch
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_json, show_result
@@ -99,7 +99,7 @@ def pr(
         _authorize(found, yes, approve_digest)
         found = revise_with(found)
     with open_batch(slug, None) as journal:
-        is_unfinished = start and not dry_run and journal.state.is_rebuilding  # As after a kill.
+        is_unfinished = start and not dry_run and lacks_commits(journal.layout, journal.state)
     if is_unfinished or (found.revised and (start or not as_json)):
         _forget_tokens(slug)
         news = f"\nTo be revised: {listed(found.revised)}." if found.revised else "\nA rebuild is unfinished."

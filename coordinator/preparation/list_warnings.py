@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
+from coordinator.batch.lookup import returning
 from coordinator.batch.state import BatchState
 from coordinator.preparation.prepared_run import PreparedRun
 from integration_guard.task_list import MAX_LIST_BYTES, Item, NoTaskList, TaskList
@@ -14,7 +15,7 @@ from lanes.text import listed
 
 def list_warnings(prepared: PreparedRun) -> Iterator[str]:
     plan, recorded = prepared.plan, prepared.recorded or BatchState()
-    landed = {*recorded.landed, *(old.task_id for old in recorded.returning)}
+    landed = {*recorded.landed, *(old.task_id for old in returning(prepared.layout, recorded))}
     intents = [task.intent for task in plan.tasks if task.id not in landed]
     stuck = [each for each in intents if not (each.scope or each.manual or prepared.policy.may_grow(each))]
     if stuck:

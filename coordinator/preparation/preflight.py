@@ -225,6 +225,8 @@ def _landed(prepared: PreparedRun) -> dict[str, str]:
     if batch is None:
         raise _branch_exists(prepared, "It has no commit of Laneway's for this plan.")
     landed = recorded.landed if recorded else {}
+    if recorded and recorded.rebuild:
+        return landed  # The branch still has the old commits.
     try:
         steps = trace(prepared.repository, batch, recorded.head if recorded else batch.base, tip)
     except LineageBroken as error:
@@ -256,7 +258,7 @@ def _branch_exists(prepared: PreparedRun, why: str) -> Refusal:
     )
 
 
-def _check_branch_names(prepared: PreparedRun) -> None:
+def check_branch_names(prepared: PreparedRun) -> None:
     """git keeps branches as files, so one cannot be called what another has as its folder."""
     if prepared.recorded:
         return
@@ -344,4 +346,4 @@ def check_lanes_dir(folder: Path, location: Location) -> None:
     raise Refusal(Reason.SETTINGS_INVALID, f"The lanes' folder {folder} cannot be made or written.", action)
 
 
-_CHECKS = (check_checkers, _check_branch_names, _check_clean, _check_no_secret, _check_specs)
+_CHECKS = (check_checkers, check_branch_names, _check_clean, _check_no_secret, _check_specs)

@@ -19,7 +19,7 @@ from coordinator.batch.state import BatchState
 from coordinator.plan import Plan, Task
 from coordinator.preparation.hosts import describe_reviewer
 from coordinator.preparation.listings import Listings
-from coordinator.readers.initiative import check_slug, read_plan
+from coordinator.readers.initiative import check_slug, plan_files, read_plan
 from coordinator.readers.rules import Read, read_floors, read_no_touch
 from coordinator.readers.settings import SETTINGS_FILE, merge_layers, read_settings, without
 from coordinator.refusal import Reason, Refusal
@@ -194,8 +194,10 @@ def head_of(repository: Repository) -> str:
     )
 
 
-def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = None) -> PreparedRun:
-    """Raises `Refusal`, or what `errors.explain` knows."""
+def prepare_run(
+    slug: str, flags: Settings | None = None, cwd: Path | None = None, *, has_plan: bool = True
+) -> PreparedRun:
+    """Without `has_plan`, the batch has no tasks. Raises `Refusal`, or what `errors.explain` knows."""
     flags, cwd, env = flags or Settings(), cwd or current_folder(), dict(os.environ)
     check_slug(slug)
     read_at = time.time_ns() - 20_000_000  # File times come from a coarser clock.
@@ -219,15 +221,21 @@ def prepare_run(slug: str, flags: Settings | None = None, cwd: Path | None = Non
     forbidden = (*NEVER_IN_SCOPE, *read_no_touch(read_at_base))
     templates = recorded.plan.templates if recorded and not starts_at_head else ()
     resumed = (batch, tip) if batch and tip and not recorded else None
-    plan = read_plan(
-        repository.root,
-        slug,
-        carrier=settings.carrier,
-        floors=floors,
-        env=env,
-        origin_urls=partial(origin_urls, repository.git),
-        why_carrier=settings.whence("carrier"),
-        lister=Listings(repository, base, forbidden, templates, resumed),
+    if recorded and not recorded.plan.tasks:  # `laneway land` has begun it. A plan may follow.
+        has_plan = any(path.stem == slug for path in plan_files(repository.root))
+    plan = (
+        Plan(slug, slug, ())
+        if not has_plan
+        else read_plan(
+            repository.root,
+            slug,
+            carrier=settings.carrier,
+            floors=floors,
+            env=env,
+            origin_urls=partial(origin_urls, repository.git),
+            why_carrier=settings.whence("carrier"),
+            lister=Listings(repository, base, forbidden, templates, resumed),
+        )
     )
     policy = policy_of(settings, plan, read_at_base)
     kept = {key: value for key, value in merge_layers(layers).items() if key not in BUDGETS}
@@ -298,7 +306,7 @@ def _can_change_base(recorded: BatchState, head: str, tip: str | None) -> bool:
         and head != recorded.base_head
         # The branch is at HEAD already if a run was killed between moving it and recording that.
         and tip in (recorded.base_head, head)
-        and not (recorded.line or recorded.is_rebuilding)
+        and not (recorded.line or recorded.reopened or recorded.has_open_rebuild)
         and not any(
             child.lane or child.attempts or child.requested_base for child in recorded.children.values()
         )

@@ -33,7 +33,7 @@ class FailedSweeps:
         match event := entry.event:
             case events.SweepStarted(commit):
                 self._sweeping = commit
-            case events.RunStarted():
+            case events.RunStarted() | events.RebuildStarted():
                 self._sweeping = None
             case CheckEnded(passed=False, commit=str(commit)) if commit == self._sweeping:
                 self._fail(FailedSweep(commit, f"`{event.command}` failed."))
@@ -42,7 +42,10 @@ class FailedSweeps:
             case events.SweepPassed(commit):
                 self._pass(commit)
             # Such a run may have relied on an earlier sweep of the same commit.
-            case events.RunEnded(state=State.COMPLETED) | events.RunEnded(reason=Reason.CHILDREN_PARKED):
+            case (
+                events.RunEnded(state=State.COMPLETED)
+                | events.RunEnded(reason=Reason.CHILDREN_PARKED | Reason.BRANCH_NOT_LANDED)
+            ):
                 self._pass(state.head)
 
     def _fail(self, failure: FailedSweep) -> None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from coordinator.actions.pushing import FormerHeads, Lease, push
+from coordinator.batch.lookup import lacks_commits
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.github.client import GitHubError
@@ -83,7 +84,7 @@ def _check_pushable(session: Session, report: Report) -> None:
     layout, state, repository = session.journal.layout, session.journal.state, session.remote.repository
     is_running, finish = report.state is State.RUNNING, f"Run `{run_command(layout.slug)}`"
     action = f"{'Wait for the running batch' if is_running else finish}, then run this again."
-    if state.is_rebuilding:
+    if lacks_commits(layout, state):
         detail = f"{layout.branch} has a sync, drop or revision that is not finished."
         if report.state is State.NEEDS_HUMAN:
             detail, action = f"{detail} {report.detail}", report.recovery_action or action

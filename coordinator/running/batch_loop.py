@@ -1,12 +1,15 @@
-"""The batch loop: start what is ready, wait for a change, and end when nothing more can run."""
+"""The batch loop: take in what people have done, start what is ready, and end when nothing more can run."""
 
-from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
+from typing import NoReturn
 
 import trio
 
 from coordinator.batch.events import (
     BaseCheckStarted,
+    BranchOffered,
     ChildQueued,
     ChildSkipped,
     Event,
@@ -16,239 +19,346 @@ from coordinator.batch.events import (
     RebuildAsked,
     RunEnded,
 )
-from coordinator.batch.state import BatchState, ChildState
-from coordinator.batch.tasks import grown_by, states_of
+from coordinator.batch.state import BatchState
+from coordinator.batch.tasks import grown_by
 from coordinator.plan import Task, run_command
 from coordinator.refusal import Reason, State
-from coordinator.running.endings import awaiting_lanes, conclusion
+from coordinator.running.endings import FinalChecks, awaiting_lanes, what_is_left, what_stops_a_rebuild
+from coordinator.running.jobs import Jobs
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.plan_watch import PlanWatch
-from coordinator.running.replay import Replay
-from coordinator.running.task_runner import TaskRunner
+from coordinator.running.landing_order import LandingOrder
+from coordinator.running.lane_work import Lanes
+from coordinator.running.rebuild import Rebuild
+from coordinator.running.records import Records
 from coordinator.scheduler import Schedule
 from coordinator.settings import Settings
-from integration_guard.check_runner import CheckRunner
-from integration_guard.check_selection import CheckSelector
 from integration_guard.errors import BaseBroken
+from integration_guard.merge_queue import MergeQueue
 from kernel.eventlog import Entry
-from kernel.record import Phase, TaskRecord
+from kernel.record import Phase
 from lanes.git.cancellation import limited_cleanup
-from lanes.pause import SlotReleased
 
 
 @dataclass(frozen=True)
-class _Running:
-    task: Task
-    """As it was when it started."""
+class _Job:
+    task: Task | None
+    """As it was when the job started. None for people's commits."""
+    interruptions: int
+    has_slot: bool
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     ended: trio.Event = field(default_factory=trio.Event)
 
 
-@dataclass
 class BatchLoop:
-    journal: JournalWriter
-    settings: Settings
-    tasks: TaskRunner
-    selector: CheckSelector
-    check_runner: CheckRunner
-    replay: Replay
-    plan_watch: PlanWatch
-    _running: dict[str, _Running] = field(default_factory=dict)
-    _started: int = 0
-    _gave_way: set[str] = field(default_factory=set)
-    _decided: set[str] = field(default_factory=set)
-    """The children whose records a person has changed since they were read."""
-    _changed: trio.Event = field(default_factory=trio.Event)
+    def __init__(
+        self,
+        journal: JournalWriter,
+        settings: Settings,
+        queue: MergeQueue,
+        lanes: Lanes,
+        setup_hash: str,
+        look_at_plan: Callable[[], Awaitable[None]],
+    ) -> None:
+        self._journal, self._state, self._settings = journal, journal.state, settings
+        self._queue, self._lanes, self._look_at_plan = queue, lanes, look_at_plan
+        self._records = records = Records(journal)
+        self._order = order = LandingOrder(journal, records, queue)
+        self._rebuild = rebuild = Rebuild(journal, settings, queue.branch.repository, queue, records)
+        self._jobs = Jobs(journal, settings, records, queue, order, rebuild, lanes, self._wake)
+        self._final_checks = FinalChecks(journal, queue, setup_hash)
+        self._running: dict[str, _Job] = {}
+        self._starts = 0
+        self._started: dict[str, int] = {}
+        """The tasks that the budgets have let start, each with how often it had been escalated by then."""
+        self._without_agent: set[str] = set()
+        """The tasks that found no free agent. They get a slot again only if nobody else wants it."""
+        self._tried_base: str | None = None
+        self._broken: BaseBroken | None = None
+        """What the task `fixer` is to fix."""
+        self._to_read: set[str] = set()
+        """The tasks whose records a person may have changed."""
+        self._changed, self._decided = trio.Event(), trio.Event()
 
     async def run(self) -> RunEnded:
-        """Raises what `errors.explain` knows."""
-        self.journal.listeners.append(self._on_event)
-        await self.tasks.read_records()
-        guard, allocator, slug = self.tasks.guard, self.tasks.allocator, self.journal.layout.slug
+        """Run the batch until nothing more can be done. Raises what `errors.explain` knows."""
+        self._journal.listeners.append(self._on_event)
+        await self._records.read_all()
+        await self._rebuild.resume()
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(guard.run)
-            await self._catch_up()
-            await self.replay.take_in_done_tasks()
-            broken = await self._try_guard_checks() if self._ready() else None
+            nursery.start_soon(self._queue.run)
+            nursery.start_soon(self._follow_decisions)
+            await self._take_in_done_tasks()
+            if not self._state.rebuilds:
+                await self._start_known_repairs()
             while True:
-                await self._run_children(nursery)
-                head = await guard.head()
-                if not (ready := self._ready()) and broken and self.journal.state.fixer:
-                    if self.check_runner.failing(head):
-                        raise broken
-                    broken = await self._try_guard_checks()  # A person may have fixed them.
-                    continue
-                if not ready:
-                    ending = self.replay.not_carried or await self._conclusion()
-                elif budget := self._spent_budget():
-                    ending = RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, budget, run_command(slug))
-                else:
-                    await allocator.request([self.tasks.records[each] for each in ready], head)
-                    ending = awaiting_lanes(slug, ready)
-                # A person may have acted in the meantime.
-                has_moved = await guard.head() != head
-                await self.tasks.read_records()
-                if not (has_moved or self._changed.is_set()) and self._ready() == ready:
+                self._changed = trio.Event()
+                await self._look_at_plan()
+                await self._final_checks.trace_flakes()
+                if self._state.rebuilds:
+                    await self._start_rebuild()
+                self._start_landings(nursery)
+                await self._start_tasks(nursery)
+                if self._is_rebuilt():
+                    await self._finish_rebuild()
+                elif self._running:
+                    await self._changed.wait()
+                elif ending := await self._ending():
                     nursery.cancel_scope.cancel()
                     return ending
         raise AssertionError("unreachable")
 
-    async def _run_children(self, nursery: trio.Nursery) -> None:
-        while True:
-            self._changed = trio.Event()
-            await self._catch_up()
-            self._start(nursery, paused := self.tasks.without_agent())
-            if (self._gave_way or paused) and len(self._running) < self.settings.max_parallel:
-                self._gave_way.clear()  # Nobody else wants the slot.
-                self._start(nursery)
-            if not self._running:
-                return
-            await self._changed.wait()
-
-    async def _catch_up(self) -> None:
-        """Take in what people have done: decisions, a rebuild, an edit of the plan."""
-        while True:
-            if self.journal.state.rebuilds:
-                await self._rewind()
-            await self.plan_watch.look()
-            await self.replay.land_what_can()
-            if not (self._decided or self.journal.state.rebuilds):
-                return
-            while self._decided:
-                await self.tasks.read_record(self._decided.pop())
-
-    async def _rewind(self) -> None:
-        """Agents go on. Only the deliveries that are with the guard are called back."""
-        self.tasks.is_replaying = True
-        await self._call_back(lambda task_id: self.tasks.records[task_id].phase is Phase.SETTLED)
-        await self.replay.rewind()
-        await self._call_back(lambda task_id: task_id in self.journal.state.landed)  # The new base has them.
-
-    async def _call_back(self, is_meant: Callable[[str], bool]) -> None:
-        chosen = [running for task_id, running in self._running.items() if is_meant(task_id)]
-        for running in chosen:
-            self._interrupt(running)
-        for running in chosen:
-            await running.ended.wait()
-
-    def _interrupt(self, running: _Running) -> None:
-        """If it starts again, that does not count as another start."""
-        self._started -= not running.scope.cancel_called
-        running.scope.cancel()
-
-    def _start(self, nursery: trio.Nursery, paused: Collection[str] = ()) -> None:
-        def can_start(task_id: str) -> bool:
-            has_lane = self.tasks.allocator.can_provide(self.tasks.records[task_id])
-            return has_lane and task_id not in self._gave_way and self._can_run(task_id)
-
-        for task_id in self._starts(self.settings.max_parallel, can_start, paused):
-            if not self._spent_budget():
-                self._started += 1
-                self._running[task_id] = _Running(self.journal.state.children[task_id].task)
-                nursery.start_soon(self._run_child, task_id)
-
-    async def _run_child(self, task_id: str) -> None:
-        running, child = self._running[task_id], self.journal.state.children[task_id]
-        with running.scope:
-            async with limited_cleanup():
-                try:
-                    await self.tasks.run(child)
-                except SlotReleased:
-                    self._gave_way.add(task_id)
-                    self._started -= 1
-        await self.journal.flush()
-        await self.tasks.read_record(task_id)
-        await self.tasks.undo_if_outdated(running.task)
-        self._running.pop(task_id).ended.set()
-        self._changed.set()
-
-    def _on_plan(self, state: BatchState) -> None:
-        records, guard = self.tasks.records, self.tasks.guard
-        guard.branch = replace(guard.branch, policy=state.policy)
-        for task_id, child in state.children.items():
-            if not child.commit and (task_id not in records or records[task_id].intent != child.task.intent):
-                records.setdefault(task_id, TaskRecord(child.task.intent))
-                self._decided.add(task_id)  # Nothing starts before that is read.
-        for task_id, running in self._running.items():
-            if task_id not in state.children or state.children[task_id].task != running.task:
-                self._interrupt(running)
-        self.replay.call_back(
-            lambda task: task.id not in state.children or state.children[task.id].task != task
-        )
+    # What people do
 
     def _on_event(self, entry: Entry[Event], state: BatchState) -> None:
-        if isinstance(entry.event, PlanAuthorized):
-            self._on_plan(state)
-        if isinstance(entry.event, PlanAuthorized | RebuildAsked):
-            self._changed.set()
-        if isinstance(event := entry.event, PersonDecided | ChildSkipped | ChildQueued):
-            self._decided.add(event.task_id)
-            self._changed.set()
-            if isinstance(event, ChildSkipped):
-                self.replay.call_back(lambda task: task.id == event.task_id)
-            # Its record says whether it starts again.
-            if (running := self._running.get(event.task_id)) and isinstance(event, ChildSkipped):
-                running.scope.cancel()
-            elif running and isinstance(event, PersonDecided) and event.decision.interrupts:
-                self._interrupt(running)
+        match entry.event:
+            case PlanAuthorized():
+                self._queue.use_policy(state.policy)
+                for name, job in self._running.items():
+                    if job.task and (name not in state.children or state.children[name].task != job.task):
+                        job.scope.cancel()
+                self._to_read.update(name for name, child in state.children.items() if not child.commit)
+            # These only say whose record to read.
+            case PersonDecided(task_id) | ChildSkipped(task_id) | ChildQueued(task_id):
+                self._to_read.add(task_id)
+            case RebuildAsked() | BranchOffered():
+                pass
+            case _:
+                return
+        self._decided.set()
+        self._wake()
 
-    def _states(self) -> dict[str, ChildState]:
-        return states_of(self.journal.state, self.tasks.records)
+    async def _follow_decisions(self) -> NoReturn:
+        """Read the records that people have changed, and end the jobs that they have called off."""
+        while True:
+            await self._decided.wait()
+            self._decided = trio.Event()
+            while self._to_read:
+                await self._records.read(task_id := self._to_read.pop())
+                job = self._running.get(task_id) if task_id in self._state.children else None
+                if job and self._records[task_id].interruptions > job.interruptions:
+                    job.scope.cancel()
+                self._wake()
 
-    def _starts(
-        self, slots: int, can_start: Callable[[str], bool], paused: Collection[str] = ()
-    ) -> list[str]:
-        state, records = self.journal.state, self.tasks.records
-        exclusive = {task_id for task_id, record in records.items() if record.exclusive}
+    async def _take_in_done_tasks(self) -> None:
+        """Count a task that was finished elsewhere as landed, if its checks agree."""
+        for task_id, child in list(self._state.children.items()) if not self._state.has_open_rebuild else ():
+            if not child.task.is_done or child.commit or task_id in self._running:
+                continue
+            if not (self._records[task_id].skipped or self._records[task_id].landed_as):
+                head, checks = await self._queue.head(), child.task.intent.descriptors
+                if not await self._queue.check_runner.failures(head, checks, task_id, first_only=True):
+                    await self._rebuild.record_found(task_id)
+
+    # Rebuilds
+
+    async def _start_rebuild(self) -> None:
+        """Call back all that is bound for the queue, and go back to the last commit that stays."""
+        while self._state.rebuilds:
+            await self._end_jobs(lambda job: not job.task or self._is_settled(job.task.id))
+            await self._rebuild.start()
+        await self._end_jobs(lambda job: bool(job.task and job.task.id in self._state.landed))
+        self._order.start_again()
+        await self._start_known_repairs()
+
+    async def _start_known_repairs(self) -> None:
+        conflicts = await self._rebuild.known_conflicts(self._order.turns()) if self._state.reopened else {}
+        if conflicts and not await self._queue.try_guard_checks():  # A red base is nobody's to repair.
+            for task_id in conflicts.keys() & self._state.children.keys():
+                await self._jobs.turn_down(self._state.children[task_id], conflicts[task_id])
+
+    def _is_rebuilt(self) -> bool:
+        """Return whether every old commit has landed again, or waits for a person."""
+        rebuild = self._state.rebuild
+        if not rebuild or self._state.rebuilds or self._order.turns().places or self._queue.names:
+            return False
+        return rebuild.is_asked_for or not self._order.not_carried  # Nobody's commit is taken off unasked.
+
+    async def _finish_rebuild(self) -> None:
+        assert self._state.rebuild
+        has_new_base = self._state.base_head != self._state.rebuild.old_base
+        if has_new_base and (failed := await self._queue.try_guard_checks()):
+            raise BaseBroken(self._state.head, failed[0].verdict.detail)
+        if self._is_rebuilt():
+            await self._rebuild.finish()
+            await self._take_in_done_tasks()
+
+    def _is_settled(self, task_id: str) -> bool:
+        return task_id not in self._state.children or self._records[task_id].phase is Phase.SETTLED
+
+    # Starting jobs
+
+    def _start_landings(self, nursery: trio.Nursery) -> None:
+        """Start what needs no lane and no agent: the next old commit, or branches that were offered."""
+        state, settings, turns = self._state, self._settings, self._order.turns()
+        room = max(settings.max_parallel, settings.check_jobs or 0)
+        if (place := turns.next) and place.name not in self._running and len(self._queue.names) < room:
+            if not place.task_id:
+                self._start(nursery, place.name, partial(self._jobs.carry, place))
+            elif self._may_land_as_it_was(place.name):
+                job = partial(self._jobs.land_old_commit, state.children[place.name])
+                self._start(nursery, place.name, job)
+        for name, commits in list(state.offered.items())[:room] if not state.has_open_rebuild else ():
+            if (key := f"the branch {name}") not in self._running:
+                self._start(nursery, key, partial(self._jobs.land_branch, name, commits))
+                break  # One at a time, so that they join in order.
+            if key not in self._queue.names:
+                break
+
+    def _may_land_as_it_was(self, task_id: str) -> bool:
+        record = self._records[task_id]
+        return record.is_reopened and (record.started or task_id not in self._state.held)
+
+    async def _start_tasks(self, nursery: trio.Nursery) -> None:
+        if self._tried_base != self._state.base_head and not (self._ready() and await self._try_base()):
+            return
+        waiting = (self._records[name] for name, child in self._state.children.items() if not child.commit)
+        paused = self._lanes.without_agent(waiting)
+        self._fill_slots(nursery, paused)
+        if (self._without_agent or paused) and len(self._slot_holders()) < self._settings.max_parallel:
+            self._without_agent.clear()  # Nobody else wants the slot.
+            self._fill_slots(nursery, ())
+
+    def _fill_slots(self, nursery: trio.Nursery, paused: Collection[str]) -> None:
+        def can_start(task_id: str) -> bool:
+            has_lane = self._lanes.can_provide(self._records[task_id])
+            return has_lane and task_id not in self._without_agent and not self._spent_budget(task_id)
+
+        for task_id in self._ready(can_start, paused):
+            if not self._spent_budget(task_id):
+                is_new_start = task_id not in self._started
+                self._starts += is_new_start
+                self._started[task_id] = self._records[task_id].rung
+                self._start(nursery, task_id, partial(self._run_task, task_id, is_new_start), has_slot=True)
+
+    async def _run_task(self, task_id: str, is_new_start: bool) -> None:
+        child = self._state.children[task_id]
+        if not await self._jobs.run_task(child, is_new_start=is_new_start):
+            self._without_agent.add(task_id)
+            self._starts -= 1
+            del self._started[task_id]
+
+    def _start(
+        self, nursery: trio.Nursery, name: str, work: Callable[[], Awaitable[None]], *, has_slot: bool = False
+    ) -> None:
+        child = self._state.children.get(name)
+        job = _Job(child.task if child else None, self._records[name].interruptions if child else 0, has_slot)
+
+        async def run() -> None:
+            with job.scope:
+                async with limited_cleanup():
+                    await trio.lowlevel.checkpoint_if_cancelled()
+                    await work()
+            if job.task:
+                await self._after_job(job.task)
+            self._running.pop(name).ended.set()
+            self._wake()
+
+        self._running[name] = job
+        nursery.start_soon(run)
+
+    async def _after_job(self, task: Task) -> None:
+        await self._records.read(task.id)
+        child = self._state.children.get(task.id)
+        if child and (self._records[task.id].parked_for or self._records[task.id].skipped):
+            self._started.pop(task.id, None)
+        # A landing cannot be called back, so it may cross with an `apply` that edits or removes its task.
+        is_outdated = child is None or child.task.intent != task.intent
+        if is_outdated and any(getattr(step, "task_id", None) == task.id for step in self._state.line):
+            await self._journal.record(
+                RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id)
+            )
+
+    async def _end_jobs(self, is_meant: Callable[[_Job], bool]) -> None:
+        jobs = list(filter(is_meant, self._running.values()))
+        for job in jobs:
+            job.scope.cancel()
+        for job in jobs:
+            await job.ended.wait()
+
+    def _ready(self, can_start: Callable[[str], bool] = bool, paused: Collection[str] = ()) -> list[str]:
+        """Return the tasks that get the free slots."""
+        state, records, turns = self._state, self._records, self._order.turns()
+
+        def may_run(task_id: str) -> bool:
+            return task_id not in self._running and self._order.may_run(task_id, turns) and can_start(task_id)
 
         def grown(task_id: str) -> tuple[str, ...]:
             return grown_by(records[task_id], state.policy)
 
-        running = self._running.keys() & state.children.keys()
-        return Schedule(state, self._states(), running, slots, can_start, grown, exclusive, paused).starts()
+        running, slots = self._slot_holders(), self._settings.max_parallel
+        if len(running) >= slots:
+            return []
+        exclusive = {
+            name for name, child in state.children.items() if not child.commit and records[name].exclusive
+        }
+        return Schedule(state, records.states(), running, slots, may_run, grown, exclusive, paused).starts()
 
-    def _ready(self) -> list[str]:
-        return self._starts(self.settings.max_parallel, self._can_run)
+    def _slot_holders(self) -> list[str]:
+        """Return the tasks that are in their lanes, or in the queue straight from there."""
+        return [name for name, job in self._running.items() if job.has_slot and name in self._state.children]
 
-    def _can_run(self, task_id: str) -> bool:
-        """An old commit that is to land again as it is needs no lane: the replay delivers it."""
-        in_replay = (old.task_id == task_id for old in self.journal.state.reopened)
-        is_old = self.tasks.records[task_id].is_reopened and any(in_replay)
-        return self.tasks.can_land(task_id) and not is_old
-
-    async def _conclusion(self) -> RunEnded:
-        await self.journal.flush()
-        changed = await self.tasks.guard.branch.changed_paths(self.selector.head)
-        setup = self.tasks.context.setup_spec
-        return await conclusion(
-            self.journal, self._states(), self.selector, self.check_runner, setup, changed
-        )
-
-    def _spent_budget(self) -> str | None:
-        max_children, max_cost = self.settings.max_children, self.settings.max_cost
-        cost = self.journal.state.run_usage.cost_usd or 0
-        if max_children is not None and self._started >= max_children:
+    def _spent_budget(self, task_id: str) -> str | None:
+        """Return why a task may not start. One that has started goes on, unless it needs another agent."""
+        max_children, max_cost = self._settings.max_children, self._settings.max_cost
+        cost, rung = self._journal.spent.cost_usd or 0, self._started.get(task_id)
+        if rung is None and max_children is not None and self._starts >= max_children:
             return f"This run has started as many children as --max-children allows ({max_children})."
-        if max_cost is not None and cost >= max_cost:
+        if (rung is None or rung < self._records[task_id].rung) and max_cost is not None and cost >= max_cost:
             return f"This run has spent ${cost:.2f}, and --max-cost is ${max_cost:.2f}."
         return None
 
-    async def _try_guard_checks(self) -> BaseBroken | None:
-        """Raises `BaseBroken` if some fail, unless a child that is ready has all of them as its own."""
-        head, children = self.selector.head, self.journal.state.children
-        if checks := self.selector.guard_checks:
-            self.journal.append(BaseCheckStarted(head, len(checks), self.settings.setup or ""))
-        await self.journal.flush()
-        if not (failed := await self.tasks.guard.try_guard_checks()):
-            return None
+    async def _try_base(self) -> bool:
+        """Run the guard checks on the head before any agent is paid. Returns whether tasks may start.
+
+        Raises `BaseBroken` if some fail, unless a task that is ready has all of them as its own.
+        """
+        queue, state, head = self._queue, self._state, await self._queue.head()
+        if self._running and queue.check_runner.failing(head):
+            return False
+        if checks := queue.selector.guard_checks:
+            await self._journal.record(BaseCheckStarted(head, len(checks), self._settings.setup or ""))
+        self._broken, failed = None, await queue.try_guard_checks()
+        if failed and self._running:
+            return False  # What is in the queue may fix them.
 
         def fixes(task_id: str) -> bool:
-            return all(children[task_id].task.intent.has_command(each.descriptor) for each in failed)
+            return all(state.children[task_id].task.intent.has_command(f.descriptor) for f in failed)
 
-        broken = BaseBroken(head, failed[0].verdict.detail)
-        fixers = self._starts(1, fixes)
-        if not fixers or failed[0].verdict.setup_failed:
-            raise broken
-        self.journal.append(FixerChosen(fixers[0]))
-        await self.journal.flush()
-        return broken
+        if failed:
+            self._broken, fixers = BaseBroken(head, failed[0].verdict.detail), self._ready(fixes)
+            if not fixers or failed[0].verdict.setup_failed:
+                raise self._broken
+            await self._journal.record(FixerChosen(fixers[0]))
+        self._tried_base = state.base_head
+        return True
+
+    # The end
+
+    async def _ending(self) -> RunEnded | None:
+        """Return how the run ends, now that no job is running, or None if there is more to do after all."""
+        state, slug = self._state, self._journal.layout.slug
+        head, ready = await self._queue.head(), self._ready()
+        if self._changed.is_set():
+            return None
+        if not ready and self._broken and state.fixer:
+            if self._queue.check_runner.failing(head):
+                raise self._broken
+            await self._try_base()  # A person may have fixed the checks.
+            return None
+        ending: RunEnded | None
+        if ready and (budget := self._spent_budget(ready[0])):
+            ending = RunEnded(State.BUDGET_STOPPED, Reason.BUDGET_REACHED, budget, run_command(slug))
+        elif ready:
+            await self._lanes.request([self._records[task_id] for task_id in ready], head)
+            ending = awaiting_lanes(slug, ready)
+        else:
+            states = self._records.states()
+            ending = what_stops_a_rebuild(self._journal, states, self._order.not_carried)
+            ending = ending or await self._final_checks.sweep() or what_is_left(self._journal, states)
+        # A person may have acted in the meantime, or the sweep may have asked for a rebuild.
+        has_moved = await self._queue.head() != head
+        await self._records.read_all()
+        return None if has_moved or self._changed.is_set() or self._ready() != ready else ending
+
+    def _wake(self) -> None:
+        self._changed.set()

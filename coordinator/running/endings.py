@@ -1,47 +1,124 @@
-"""How a run ends when no child can start: the final sweep, and what is left for a person."""
+"""How a run ends when no task can start: the final sweep, and what is left for a person."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
-from coordinator.batch.events import (
-    RunEnded,
-    SweepPassed,
-    SweepStarted,
-)
+from coordinator.batch.events import RebuildAsked, RunEnded, SweepPassed, SweepStarted, Warned
 from coordinator.batch.state import DONE, BatchState, ChildState
 from coordinator.errors import how_to_commit
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.running.journal_writer import JournalWriter
-from integration_guard.check_runner import CheckRunner
-from integration_guard.check_selection import CheckSelector
-from integration_guard.sweep import Breakage, sweep
+from coordinator.running.landing_order import NotCarried
+from integration_guard.blame import random_failure, sweep_failure
+from integration_guard.check_runner import FailedCheck
+from integration_guard.merge_queue import MergeQueue
+from integration_guard.sweep import Breakage, FlakeTracer, bisect, sweep
 from kernel.digest import digest
-from lanes.text import listed
-from lanes.workspaces.setup import SetupSpec
+from kernel.failure import Failure
+from lanes.text import listed, one_line
 
 
-async def conclusion(
-    journal: JournalWriter,
-    states: Mapping[str, ChildState],
-    selector: CheckSelector,
-    runner: CheckRunner,
-    setup: SetupSpec,
-    changed: Collection[str],
-) -> RunEnded:
-    """Run the final sweep if it is due, and return how the run ends. `changed` are the batch's paths."""
+class FinalChecks:
+    """Finds what is broken on the head, and has the task's commit that broke it taken out."""
+
+    def __init__(self, journal: JournalWriter, queue: MergeQueue, setup_hash: str) -> None:
+        self._journal, self._queue, self._setup_hash = journal, queue, setup_hash
+        self._tracer = FlakeTracer(queue.check_runner, queue.selector)
+
+    async def sweep(self) -> RunEnded | None:
+        """Run the final sweep if it is due. Returns an ending if it fails, and no task is to blame."""
+        journal, state = self._journal, self._journal.state
+        selector, runner = self._queue.selector, self._queue.check_runner
+        checks = selector.all_checks()
+        passed = SweepPassed(selector.head, digest((checks, self._setup_hash)))
+        if not state.line or (state.swept == passed and not runner.failing(selector.head)):
+            return None
+        await journal.record(SweepStarted(selector.head, len(checks)))
+        changed = await self._queue.branch.changed_paths(selector.head)
+        failed = await sweep(runner, selector, changed)
+        await self.trace_flakes()
+        breakages = []
+        for failure in failed if not state.rebuilds else ():
+            breakages.append(breakage := await bisect(runner, selector, failure, changed))
+            if task_id := self._task_at_fault(breakage):
+                await self._take_out(task_id, sweep_failure(failure, selector, task_id))
+                break
+        if state.rebuilds:
+            return None
+        if failed:
+            return self._failed_sweep(breakages[0], failed)
+        await journal.record(passed)
+        return None
+
+    async def trace_flakes(self) -> None:
+        """Trace the checks that have been seen to fail at random."""
+        for breakage in await self._tracer.trace():
+            check = breakage.failed.descriptor
+            if task_id := self._task_at_fault(breakage):
+                await self._take_out(task_id, random_failure(breakage.failed))
+                continue
+            self._tracer.give_up(check)
+            text = (
+                f"The check `{one_line(str(check), 300)}` fails at random on {breakage.culprit[:12]}."
+                " That was traced to no task, so nobody is charged, and its failures are tried again."
+            )
+            self._journal.append(Warned(text))
+
+    async def _take_out(self, task_id: str, failure: Failure) -> None:
+        text = f"The commit of {task_id} was taken off the branch. {failure.summary}"
+        await self._journal.record(Warned(text), RebuildAsked(revised=task_id, failure=failure))
+
+    def _task_at_fault(self, breakage: Breakage) -> str | None:
+        return self._task_of(breakage.culprit) if breakage.is_culprits_fault else None
+
+    def _task_of(self, commit: str) -> str | None:
+        children = self._journal.state.children.items()
+        return next((name for name, child in children if child.commit == commit and not child.is_found), None)
+
+    def _failed_sweep(self, breakage: Breakage, failed: Sequence[FailedCheck]) -> RunEnded:
+        layout, selector, output = self._journal.layout, self._queue.selector, breakage.failed.verdict.detail
+        commit = f"{breakage.culprit[:12]} ({self._task_of(breakage.culprit) or 'no task of this plan'})"
+        detail = f"{commit} broke a check.\n{output}"
+        if not breakage.is_culprits_fault:
+            detail = (
+                f"A check fails even on {commit}, where it should pass."
+                f" The cause may lie outside the repository.\n{output}"
+            )
+        if others := [f"`{failure.descriptor}`" for failure in failed[1:]]:
+            detail += f"\nThese fail too: {listed(others, 5)}"
+        other = "add a task to the plan that fixes or supersedes the check"
+        if any(failure.descriptor in selector.guard_checks for failure in failed):
+            other = "correct guard_checks, or add a task that has the failing ones as its own checks"
+        elif any(failure.descriptor in selector.final_checks for failure in failed):
+            other = "add a task that fixes it, or correct final_checks"
+        again = run_command(layout.slug)
+        action = f"{how_to_commit(layout.branch)} and run `{again}`. Or {other}, and run `{again} --yes`."
+        return RunEnded(State.NEEDS_HUMAN, Reason.FINAL_CHECK_FAILED, detail, action)
+
+
+def what_stops_a_rebuild(
+    journal: JournalWriter, states: Mapping[str, ChildState], not_carried: NotCarried | None
+) -> RunEnded | None:
+    """Return the ending for what a person must settle before the final sweep means anything."""
     state, slug = journal.state, journal.layout.slug
-    if held := [each for each in state.held if states[each] is ChildState.PENDING]:
+    if not_carried:
+        return _not_carried(journal, states, not_carried)
+    if held := [task_id for task_id in state.held if states[task_id] is ChildState.PENDING]:
         detail = f"The plan's file has changed, so these did not start with their old text: {listed(held)}"
         action = f"Read it with `laneway plan {slug}`, then run `{run_command(slug)} --yes`."
         return RunEnded(State.NEEDS_HUMAN, Reason.PLAN_CHANGED, detail, action)
-    checks = selector.all_checks()
-    passed = SweepPassed(selector.head, digest((checks, setup.hash)))
-    if state.line and (state.swept != passed or runner.failing(selector.head)):
-        journal.append(SweepStarted(selector.head, len(checks)))
-        if breakage := await sweep(runner, selector, changed):
-            return _broken(journal, selector, breakage)
-        journal.append(passed)
-    if all(each in DONE for each in states.values()):
+    assert not state.rebuild, "nothing can run, and the rebuild waits for nobody"
+    return None
+
+
+def what_is_left(journal: JournalWriter, states: Mapping[str, ChildState]) -> RunEnded:
+    """Return the ending of a run whose head has passed the final sweep."""
+    slug, refused = journal.layout.slug, journal.state.refused
+    if refused:
+        detail = "\n".join(f"The branch {name} did not land: {why.detail}" for name, why in refused.items())
+        action = f"Fix that, then run `laneway land {slug} {' '.join(refused)} --run`."
+        return RunEnded(State.NEEDS_HUMAN, Reason.BRANCH_NOT_LANDED, detail, action)
+    if all(state in DONE for state in states.values()):
         return RunEnded(State.COMPLETED)
     return RunEnded(State.NEEDS_HUMAN, Reason.CHILDREN_PARKED)
 
@@ -53,36 +130,35 @@ def awaiting_lanes(slug: str, task_ids: Sequence[str]) -> RunEnded:
 
 
 def stopped_by(refusal: Refusal, state: BatchState) -> RunEnded:
-    action, slug = refusal.recovery_action, state.plan.slug
-    if refusal.reason is Reason.BASE_BROKEN and state.old_base and state.is_rebuilding:
+    action, slug, rebuild = refusal.recovery_action, state.plan.slug, state.rebuild
+    if refusal.reason is Reason.BASE_BROKEN and rebuild and rebuild.old_base != state.base_head:
         action = (
-            f"Nothing is lost. Once {state.base_ref or 'the base'} is fixed, run `laneway sync {slug} --run`."
-            f" Or go back to the old base: `laneway sync {slug} {state.old_base[:12]} --run`."
+            f"The branch is as it was. Once {state.base_ref or 'the base'} is fixed, run"
+            f" `laneway sync {slug} --run`. Or stay on the old base:"
+            f" `laneway sync {slug} {rebuild.old_base[:12]} --run`."
         )
     return RunEnded(refusal.state, refusal.reason, refusal.detail, action)
 
 
-def _broken(journal: JournalWriter, selector: CheckSelector, breakage: Breakage) -> RunEnded:
-    layout, first, children = journal.layout, breakage.failed[0], journal.state.children
-    by = next(
-        (i for i, each in children.items() if each.commit == breakage.culprit and not each.is_found), None
+def _not_carried(journal: JournalWriter, states: Mapping[str, ChildState], why: NotCarried) -> RunEnded:
+    slug, branch = journal.layout.slug, journal.layout.branch
+    names = [old.commit[:12] for old in why.place.commits]
+    drop = f"`laneway drop {slug} {names[0] if len(names) == 1 else 'COMMIT'}`"
+    detail = f"On the rebuilt branch, a person's work does not land ({listed(names)}): {why.failure.detail}"
+    action = (
+        f"Pick it yourself (`git switch {branch}`, `git cherry-pick {' '.join(names)} -m1`, `git switch -`),"
+        f" or leave it out with {drop}. Then run `{run_command(slug)}`."
     )
-    commit = f"{breakage.culprit[:12]} ({by or 'no task of this plan'})"
-    detail = f"{commit} broke a check.\n{first.verdict.detail}"
-    if not breakage.passed_before:
-        detail = (
-            f"A check fails even on {commit}, where it should pass."
-            f" The cause may lie outside the repository.\n{first.verdict.detail}"
+    if parked := [task_id for task_id in why.missing if states[task_id] is ChildState.NEEDS_HUMAN]:
+        action = (
+            f"It may need the parked tasks that stood before it: {listed(parked)}. Get those landed, or"
+            f" skip them, as `laneway status {slug}` says. The next run tries the commit again."
         )
-    if others := [f"`{each.descriptor}`" for each in breakage.failed[1:]]:
-        detail += f"\nThese fail too: {listed(others, 5)}"
-    other = "add a task to the plan that fixes or supersedes the check"
-    if any(each.descriptor in selector.guard_checks for each in breakage.failed):
-        other = "correct guard_checks, or add a task that has the failing ones as its own checks"
-    elif any(each.descriptor in selector.final_checks for each in breakage.failed):
-        other = "add a task that fixes it, or correct final_checks"
-    again = run_command(layout.slug)
-    action = f"{how_to_commit(layout.branch)} and run `{again}`. Or {other}, and run `{again} --yes`."
-    if by and breakage.passed_before:
-        action += f" Or send it back: `laneway revise {layout.slug} {by} --note 'WHAT BROKE' --run`."
-    return RunEnded(State.NEEDS_HUMAN, Reason.FINAL_CHECK_FAILED, detail, action)
+    if journal.state.rebuild:
+        detail = (
+            f"A broken commit cannot be taken out without a person's, so {branch} is as it was.\n{detail}"
+        )
+        action = (
+            f"{action} " * bool(parked) + f"To move the branch without it, run `laneway sync {slug} --run`."
+        )
+    return RunEnded(State.NEEDS_HUMAN, Reason.COMMIT_NOT_CARRIED, detail, action)

@@ -6,7 +6,7 @@ from typing import NoReturn
 
 import trio
 
-from coordinator.batch.events import Event
+from coordinator.batch.events import Event, Progress
 from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
 from kernel.usage import Usage
@@ -18,10 +18,12 @@ _SECONDS_TO_GATHER = 0.05
 
 
 class JournalWriter(Journal):
-    """`append` only queues. Await `flush` before anything rests on an event, or on `state` having it."""
+    """An event that anything rests on can only be stored by `record`, which waits until `state` has it."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__(layout)
+        self.spent = Usage()
+        """What agents have used in this run, whether or not that is stored yet."""
         self._queue: list[Event] = []
         self._activities: dict[str, AgentActive] = {}
         """Only each agent's latest is written, at a pace that a chatty one cannot raise."""
@@ -30,26 +32,30 @@ class JournalWriter(Journal):
         self._writing = trio.Lock()
         self._thread = trio.CapacityLimiter(1)  # Its own, since stuck gits may hold all the others.
 
-    def append(self, *events: Event) -> None:
+    def append(self, *events: Progress) -> None:  # type: ignore[override]
+        """Queue events that only the views read."""
         for event in events:
             if isinstance(event, AgentActive):
                 self._activities[event.task_id] = event
                 continue
-            if isinstance(event, Spent) and event.usage == Usage():
-                continue
+            if isinstance(event, Spent):
+                if event.usage == Usage():
+                    continue
+                self.spent += event.usage
             if isinstance(event, StepEntered):
                 self._activities.pop(event.task_id, None)
             self._queue.append(event)
         self._has_news.set()
 
-    async def flush(self) -> None:
-        """Store what is queued, and take in what other processes have appended."""
+    async def record(self, *events: Event) -> None:
+        """Store `events` after all that is queued, and take in what others have appended. Not cancellable."""
+        self._queue += events
         with trio.CancelScope(shield=True):
             async with self._writing:
-                events = self._queue[:]
-                entries = await trio.to_thread.run_sync(self._exchange, events, limiter=self._thread)
-                del self._queue[: len(events)]
-                self._apply(entries)
+                queued = self._queue[:]
+                entries = await trio.to_thread.run_sync(self.exchange, queued, limiter=self._thread)
+                del self._queue[: len(queued)]
+                self.apply(entries)
 
     async def follow(self) -> NoReturn:
         """Write events as they are queued, and read those of others, until cancelled."""
@@ -57,7 +63,7 @@ class JournalWriter(Journal):
             nursery.start_soon(self._write)
             with self.wakeup_pipe() as wakeup_pipe:
                 while True:
-                    await self.flush()
+                    await self.record()
                     await wakeup_pipe.wait()
         raise AssertionError("unreachable")
 
@@ -72,7 +78,7 @@ class JournalWriter(Journal):
                 self._activities = {}
                 self._activities_due = trio.current_time() + _SECONDS_BETWEEN_ACTIVITIES
             if self._queue:
-                await self.flush()
+                await self.record()
 
 
 @asynccontextmanager
@@ -80,11 +86,11 @@ async def open_journal(layout: Layout) -> AsyncIterator[JournalWriter]:
     """What is still queued is written when the block ends."""
     journal = await trio.to_thread.run_sync(JournalWriter, layout)
     try:
-        await journal.flush()
+        await journal.record()
         yield journal
     finally:
         with trio.CancelScope(shield=True):
             try:
-                await journal.flush()
+                await journal.record()
             finally:
                 await trio.to_thread.run_sync(journal.close)

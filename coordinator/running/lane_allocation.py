@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 
-import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch.events import LaneAssigned, LaneRequested, OfferRefused, Warned
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import Child
+from coordinator.batch.task_lock import lane_lock
+from coordinator.batch.tasks import read_record
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.spare_lanes import is_taken, lane_lock, spare_files, take_from_another_batch
 from kernel.record import Phase, TaskRecord
 from lanes.git.errors import GitError
 from lanes.git.location import other_owner
@@ -30,10 +30,8 @@ class LaneAllocator:
     folder: Path
     is_external: bool
     reuses: bool
-    _claimed: set[str] = field(default_factory=set)
+    _claimed: set[str] = field(default_factory=set, init=False)
     """The landed children whose lanes have been considered for reuse."""
-    _others_may_have_lanes: bool = True
-    _taking: trio.Lock = field(default_factory=trio.Lock)
 
     def can_provide(self, record: TaskRecord) -> bool:
         child = self.journal.state.children[record.intent.task_id]
@@ -42,11 +40,8 @@ class LaneAllocator:
     async def place_of(self, child: Child, *, has_files: bool) -> Place:
         """A child whose record has files gets no spare lane: what is in that would pass for its work."""
         task_id, may_reuse = child.task.id, self.reuses and not has_files
-        if not self._has_lane(child) and not (
-            may_reuse and (await self._take_spare_lane(task_id) or await self._take_over_lane(task_id))
-        ):
-            self.journal.append(LaneAssigned(task_id, str(self._free_path(task_id))))
-        await self.journal.flush()
+        if not self._has_lane(child) and not (may_reuse and await self._take_spare_lane(task_id)):
+            await self.journal.record(LaneAssigned(task_id, str(self._free_path(task_id))))
         assert child.lane
         return place_at(self.journal.layout, task_id, Path(child.lane))
 
@@ -61,7 +56,7 @@ class LaneAllocator:
             task_id, files = record.intent.task_id, record.snapshot
             if not self.can_provide(record) and self.journal.state.children[task_id].requested_base is None:
                 commit = await run_sync(self.repository.resolve, files.commit) if files else None
-                self.journal.append(LaneRequested(task_id, commit or head))
+                await self.journal.record(LaneRequested(task_id, commit or head))
 
     async def consider(self, offers: Mapping[str, Path]) -> None:
         for task_id, path in offers.items():
@@ -74,7 +69,7 @@ class LaneAllocator:
                     fault = await run_sync(admit, self.repository, path, branch, child.requested_base)
                 except GitError as error:
                     fault = str(error)
-                self.journal.append(
+                await self.journal.record(
                     OfferRefused(task_id, fault) if fault else LaneAssigned(task_id, str(path))
                 )
             elif child.lane is None and child.commit is None:
@@ -91,7 +86,7 @@ class LaneAllocator:
         taken = {child.lane for child in children if child.task.id != task_id}
         paths = (self.folder / f"{task_id}{f'+{number}' if number else ''}" for number in count())
         free = (p for p in paths if str(p) not in taken and not other_owner(self.repository.common_dir, p))
-        return next(path for path in free if not is_taken(self.repository, path, self.folder))
+        return next(free)
 
     async def _take_spare_lane(self, task_id: str) -> bool:
         for child in list(self.journal.state.children.values()):
@@ -99,27 +94,14 @@ class LaneAllocator:
                 self._claimed.add(child.task.id)
                 lane = Path(child.lane)
                 with suppress(BlockingIOError), lane_lock(self.journal.layout, child.task.id, wait=False):
-                    files = await run_sync(spare_files, self.journal.layout, child)
+                    # What a person went on to write in the lane of a parked task would land with the other.
+                    record = await run_sync(read_record, self.journal.layout, child)
+                    files = None if record.was_parked else record.delivered
                     is_ours = lane.parent.parent == self.folder.parent
                     if is_ours and files and await run_sync(hand_over, self.repository, lane, files):
-                        self.journal.append(LaneAssigned(task_id, str(lane)))
-                        await self.journal.flush()
+                        await self.journal.record(LaneAssigned(task_id, str(lane)))
                         return True
         return False
-
-    async def _take_over_lane(self, task_id: str) -> bool:
-        async with self._taking:
-            if not self._others_may_have_lanes:
-                return False
-            with trio.CancelScope(shield=True):  # Or the lane would be in no batch.
-                lane = await run_sync(
-                    take_from_another_batch, self.repository, self.journal.layout, self.folder
-                )
-                if lane:
-                    self.journal.append(LaneAssigned(task_id, str(lane)))
-                    await self.journal.flush()
-            self._others_may_have_lanes = lane is not None
-            return lane is not None
 
 
 def place_at(layout: Layout, task_id: str, path: Path) -> Place:

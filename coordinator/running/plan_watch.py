@@ -31,8 +31,7 @@ class PlanWatch:
         # A file that has gone replaces no text. Someone may have switched branches in the checkout.
         held = await self._edited(plan) if seen[1] else ()
         if state.plan is plan and held != state.held:
-            self.journal.append(TasksHeld(held))
-            await self.journal.flush()
+            await self.journal.record(TasksHeld(held))
 
     def _stamps(self, plan: Plan) -> _Stamps:
         try:

@@ -1,19 +1,18 @@
 """The start of a run: opening the batch or finding it again, and catching up with its branch."""
 
 import json
-import secrets
-import time
 
 from trio.to_thread import run_sync
 
 from coordinator.batch.base_branch import began_from
 from coordinator.batch.events import (
     BatchOpened,
-    BranchRewound,
     ChildFound,
     Event,
+    RebuildFinished,
     RunStarted,
 )
+from coordinator.batch.layout import new_batch_id
 from coordinator.batch.lookup import has_work
 from coordinator.batch.state import BatchState
 from coordinator.preparation.preflight import (
@@ -23,7 +22,7 @@ from coordinator.preparation.preflight import (
 from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.rewinder import batch_of
+from coordinator.running.rebuild import batch_of
 from integration_guard.audit import Audited
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.events import HeadAdopted
@@ -43,13 +42,11 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
             repository.clear_ref_locks, layout.ref, layout.audit_ref, layout.lane_refs, layout.pins("")
         )
     events: list[Event] = []
-    batch_id = state.batch_id or (prepared.batch.id if prepared.batch else _new_batch_id())
+    batch_id = state.batch_id or (prepared.batch.id if prepared.batch else new_batch_id())
     if not state.batch_id:
         events.append(BatchOpened(batch_id, prepared.base, await run_sync(began_from, repository, layout)))
     elif prepared.starts_at_head and await run_sync(_move_base, repository, prepared):
         events.append(BatchOpened(batch_id, prepared.head, await run_sync(began_from, repository, layout)))
-    elif state.rewinding and state.rewinding.head == prepared.tip:
-        events.append(BranchRewound())  # A run was killed just after it had moved the branch.
     events += await run_sync(authorization, prepared, state)
     if prepared.batch and not state.batch_id:
         events += (ChildFound(task_id, prepared.base) for task_id in prepared.batch.found)
@@ -64,8 +61,7 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
     if prepared.recorded is None and prepared.tip:
         # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.
         await run_sync(repository.swap_ref, layout.ref, prepared.tip, None)
-    journal.append(*events)
-    await journal.flush()
+    await journal.record(*events)
     await run_sync(lambda: state.graph.overlaps)  # For a large plan, this takes a while.
 
 
@@ -73,18 +69,20 @@ async def reconcile(journal: JournalWriter, prepared: PreparedRun, repository: R
     """Add the branch's new commits to the journal. Raises `LineageBroken` or `BranchCheckedOut`."""
     state, batch = journal.state, batch_of(journal)
     tip = await run_sync(repository.resolve, batch.ref)
-    if tip is None and not state.line:
+    if await run_sync(_has_moved, repository, state, tip):
+        await journal.record(RebuildFinished(state.head))
+    if tip is None and not (state.line or state.rebuild):
         await run_sync(repository.swap_ref, batch.ref, batch.base, None)
         tip = await run_sync(repository.resolve, batch.ref)
     steps: list[Audited | HeadAdopted] = []
     try:
-        steps = await run_sync(trace, repository, batch, state.head, tip)
+        # What people add to the branch during a rebuild is taken in at its end.
+        steps = [] if state.rebuild else await run_sync(trace, repository, batch, state.head, tip)
     except LineageBroken:
         if not state.next_base:
             raise
     check_landed_unchanged(prepared, landed_in(steps))
-    journal.append(*(step.landing if isinstance(step, Audited) else step for step in steps))
-    await journal.flush()
+    await journal.record(*(step.landing if isinstance(step, Audited) else step for step in steps))
     path = await run_sync(repository.checked_out_at, batch.branch)
     if path is not None and await run_sync(has_work, journal.layout, state):
         raise BranchCheckedOut(batch.branch, path)
@@ -97,5 +95,13 @@ def _move_base(repository: Repository, prepared: PreparedRun) -> bool:
     return repository.swap_ref(layout.ref, prepared.head, prepared.tip)
 
 
-def _new_batch_id() -> str:
-    return f"{time.strftime('%Y%m%d', time.gmtime())}-{secrets.token_hex(4)}"
+def _has_moved(repository: Repository, state: BatchState, tip: str | None) -> bool:
+    """Return whether a run was killed just after it had moved the branch to the end of a rebuild."""
+    if not (state.rebuild and tip):
+        return False
+    old, new, is_ancestor = state.branch_head, state.head, repository.is_ancestor
+    return (
+        tip != old
+        and is_ancestor(new, tip)
+        and (not old or is_ancestor(old, new) or not is_ancestor(old, tip))
+    )

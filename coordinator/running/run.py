@@ -40,20 +40,19 @@ from coordinator.running.checkers import open_checkers
 from coordinator.running.checkout_watch import watching_checkout
 from coordinator.running.endings import stopped_by
 from coordinator.running.journal_writer import JournalWriter, open_journal
-from coordinator.running.lane_allocation import LaneAllocator, remove_leftover_checkouts
+from coordinator.running.lane_allocation import remove_leftover_checkouts
+from coordinator.running.lane_work import LaneWork
 from coordinator.running.notifications import sending_notifications
 from coordinator.running.plan_watch import PlanWatch
-from coordinator.running.replay import Replay
+from coordinator.running.rebuild import batch_of
 from coordinator.running.resuming import reconcile, record_start
-from coordinator.running.rewinder import Rewinder, batch_of, follow_line
 from coordinator.running.run_context import open_run_context
 from coordinator.running.stopping import interrupted, stop_signals, until_stopped, within_max_time
-from coordinator.running.task_runner import TaskRunner
 from coordinator.settings import Settings
 from integration_guard.branch import open_branch
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
-from integration_guard.guard import Guard
+from integration_guard.merge_queue import MergeQueue
 from lanes.processes.open_files import files_needed, raise_file_limit
 from lanes.roster import Roster
 from lanes.workspaces.context import Context
@@ -167,11 +166,9 @@ class _Run:
                 raise
             ending = stopped_by(refusal, journal.state)
         except BaseException:
-            journal.append(interrupted(slug, "the program that ran it"))
+            await journal.record(interrupted(slug, "the program that ran it"))
             raise
-        journal.append(*map(Warned, await run_sync(warnings_after, self.prepared)))
-        journal.append(ending)
-        await journal.flush()
+        await journal.record(*map(Warned, await run_sync(warnings_after, self.prepared)), ending)
 
     async def _watched_work(self) -> RunEnded:
         await run_sync(remove_leftover_checkouts, self.context.repository, self.prepared.layout)
@@ -186,15 +183,10 @@ class _Run:
         selector = CheckSelector(
             batch.base, prepared.guard_checks, prepared.final_checks, recheck_all=recheck_all
         )
-        follow_line(selector, journal.state)
         await run_sync(repository.try_signing, prepared.head)  # Before any agent is paid.
         warnings = await run_sync(warnings_before, prepared, self.chosen_hosts)
         journal.append(*(Warned(text, is_repeated=True) for text in warnings))
         folder = prepared.layout.lanes_folder(prepared.lanes_dir, batch.id)
-        allocator = LaneAllocator(
-            journal, repository, folder, settings.steward == "external", settings.reuse_lanes
-        )
-        await allocator.consider(self.offers)
         async with (
             open_checkers(prepared, context, scratch_folder(folder), prepared.layout.guard_logs) as checkers,
             open_branch(repository, batch, prepared.policy) as branch,
@@ -202,13 +194,15 @@ class _Run:
             check_runner = CheckRunner(
                 checkers.clean, prepared.layout.guard_logs, journal.append, checkers.cold
             )
-            guard = Guard(
-                branch, selector, check_runner, journal.append, rolls_up=settings.recheck == "rollup"
+            rolls_up, is_external = settings.recheck == "rollup", settings.steward == "external"
+            queue = MergeQueue(
+                branch, selector, check_runner, journal.append, journal.record, rolls_up=rolls_up
             )
             roster = Roster(settings.max_wait, journal.append)
-            tasks = TaskRunner(
-                journal, settings, context, guard, selector, check_runner, allocator, roster, checkers
-            )
-            replay = Replay(tasks, Rewinder(journal, settings, repository, guard, selector, check_runner))
-            plan_watch = PlanWatch(journal, prepared)
-            return await BatchLoop(journal, settings, tasks, selector, check_runner, replay, plan_watch).run()
+            allocation = journal, repository, folder, is_external, settings.reuse_lanes
+            lanes = LaneWork(*allocation, settings, context, queue, roster, checkers)
+            await lanes.consider(self.offers)
+            look_at_plan = PlanWatch(journal, prepared).look
+            return await BatchLoop(
+                journal, settings, queue, lanes, context.setup_spec.hash, look_at_plan
+            ).run()

@@ -11,10 +11,10 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch.events import RunEnded
-from coordinator.batch.journal import Journal
 from coordinator.batch.state import BatchState
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
+from coordinator.running.journal_writer import JournalWriter
 from lanes.git.cancellation import limited_cleanup
 
 T = TypeVar("T")
@@ -79,7 +79,7 @@ def interrupted(slug: str, by: str) -> RunEnded:
 
 async def until_stopped(
     work: Callable[[], Awaitable[RunEnded]],
-    journal: Journal,
+    journal: JournalWriter,
     signals: AsyncIterator[int] | None,
     max_time: float | None,
     earlier: BatchState | None,

@@ -19,7 +19,7 @@ from lanes.text import one_line
 _FROM_OTHERS = (
     *(events.BatchOpened, events.PlanAuthorized, events.RunStarted, events.LaneReleased),
     *(events.PersonDecided, events.ChildQueued, events.ChildSkipped, events.StopRequested, FindingsChanged),
-    events.RebuildAsked,
+    *(events.RebuildAsked, events.BranchOffered),
 )
 _ENDS_BATCH_CHECKS = (
     *(events.SweepPassed, events.SweepStarted, events.ChildStarted, events.RunEnded, events.RunStarted),

@@ -45,14 +45,23 @@ def test_a_journal_of_format_1(project):
     ]
 
 
+@pytest.mark.parametrize(
+    ("name", "union"),
+    [("journal", events.Event), ("kernel", task_events.Event), ("opinions", opinions.Opinion)],
+)
+def test_every_event_of_format_2_is_still_read(tmp_path, name, union):
+    shutil.copy(specimens.FIXTURES / f"{name}-2.sqlite", tmp_path / "copy")
+    with closing(EventLog(tmp_path / "copy", get_args(union))) as log:
+        assert log.version == 2 and len(list(log.read())) > 2
+
+
 def test_the_damaged_store_of_a_task_that_format_1_skipped_holds_nothing_up(project):
     project.state.mkdir(parents=True)
     shutil.copy(specimens.FIXTURES / "journal-1.sqlite", project.state / "journal.sqlite")
+    (project.state / "tasks/b").mkdir(parents=True)
+    (project.state / "tasks/b/kernel.sqlite").write_text("damaged")
     with open_batch("work", project.root) as opened:
-        *_, skipped = opened.state.children
-        opened.layout.store(skipped).parent.mkdir(parents=True)
-        opened.layout.store(skipped).write_text("damaged")
-        assert read_states(opened.layout, opened.state)[skipped] == "skipped"
+        assert read_states(opened.layout, opened.state)["b"] == "skipped"
         assert not has_work(opened.layout, opened.state)
 
 

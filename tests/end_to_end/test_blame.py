@@ -22,19 +22,20 @@ def test_the_rest_lands_without_a_check_that_a_landed_task_broke(project):
     break_a_check_while_old_works(project)
     project.add("last", blocked_by=["old"])
     ran = project.run()
-    assert (ran.ending, project.landed()) == ((3, "final_check_failed"), ["a", "culprit", "old", "last"])
-    assert "(culprit) broke a check" in ran.json["detail"]
+    assert (ran["culprit"]["state"], project.landed()) == ("needs_human", ["a", "old", "last"])
+    assert (project.starts("old"), project.starts("last")) == (1, 1)
     assert project.laneway("audit verify").status == 0
 
 
 @pytest.mark.extended
-def test_a_task_that_has_that_check_too_waits_for_the_fix_and_is_not_run_again(project):
+def test_a_task_that_has_that_check_too_waits_until_the_culprit_has_left_and_is_not_run_again(project):
     break_a_check_while_old_works(project, checks=[{"run": CHECK, "timeout": 50}])
     ran = project.run()
-    assert (ran.ending, ran["old"]["state"]) == ((3, "final_check_failed"), "settled")
-    assert "(culprit) broke a check" in ran.json["detail"]
-    project.add("fix", ": > culprit.txt", scope=["culprit.txt"], checks=[CHECK])
-    assert (project.run().status, project.starts("old")) == (0, 1)
+    assert (ran["culprit"]["state"], project.landed(), project.starts("old")) == (
+        "needs_human",
+        ["a", "old"],
+        1,
+    )
 
 
 @pytest.mark.parametrize("own", [extended(CHECK), {"run": CHECK, "timeout": 50}])

@@ -56,8 +56,10 @@ def test_a_final_check_runs_in_the_sweep_in_check_and_in_a_rehearsal_and_nowhere
     project.add("b")
     project.add("c", blocked_by=["b"])
     ran = project.run()
+    assert (ran["b"]["reason"], project.landed()) == ("batch_integration_check_failed", ["a"])
+    project.commit_to_batch({"b.txt": ""})
+    ran = project.run()
     assert ran.ending == (3, "final_check_failed") and "final_checks" in ran.json["recovery_action"]
-    assert ran.json["detail"].startswith(f"{ran['b']['commit'][:12]} (b) broke")
     checked = project.laneway("check")
     assert checked.status == 1 and "FAILED  final_checks: " in checked.stdout
     rehearsal = project.laneway("plan", "--rehearse", "--json", "--final-checks", "false").json["rehearsal"]
@@ -69,4 +71,4 @@ def test_the_sweep_in_a_sandbox_trusts_no_inputs(project):
     project.add("a", checks=[{"run": "test -f a.txt && test ! -f b.txt", "inputs": ["a.txt"]}])
     project.add("b", blocked_by=["a"])
     ran = project.run("--recheck", "rollup", "--sandbox", "--final-checks", "touch written")
-    assert ran.ending == (3, "final_check_failed") and "(b) broke" in ran.json["detail"]
+    assert (ran["b"]["reason"], project.landed()) == ("batch_integration_check_failed", ["a"])

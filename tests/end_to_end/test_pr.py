@@ -218,7 +218,7 @@ def test_a_remote_that_forbids_force_pushes_gets_advice_that_works(project, forg
 
 @pytest.mark.extended
 def test_a_failed_sweep_is_pushed_only_when_told_to_until_another_passes(project, forge):
-    project.configure(audit="branch", final_checks=["test ! -f a.txt || test -f fix.txt"])
+    project.configure(audit="branch", final_checks=["test -f fix.txt"])
     project.add("a")
     assert project.run().ending == (3, "final_check_failed")
     refused = pr(project)

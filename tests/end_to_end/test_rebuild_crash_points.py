@@ -6,6 +6,7 @@ import signal
 
 import pytest
 
+from tests.support.project import BRANCH
 from tests.support.rebuilt_batch import FLAGS, assert_promises_kept, rebuilt_batch
 from tests.support.tripwire import Tripwire
 
@@ -18,6 +19,8 @@ def crash_and_resume(folder, point):
             return False
         assert first.status == -signal.SIGKILL, first.stderr
         try:
+            head = project.git("rev-parse", BRANCH)
+            assert head == project.old_head or project.files() >= {"last.txt", "conflicting.txt", "mine.txt"}
             assert project.status().json["state"] == "interrupted" or "RunEnded" in point
             assert_promises_kept(project, project.run(*FLAGS))
         except AssertionError as error:
@@ -32,11 +35,12 @@ def crash_and_resume(folder, point):
     "point",
     [
         "after store revised Reopened #1",
-        "before journal batch BranchRewound #1",
-        "before journal batch CommitCarried #1",
+        "after journal batch RebuildStarted #1",
+        "before journal batch CommitsLanded #1",
+        "before journal batch RebuildFinished #1",
     ],
 )
-def test_the_windows_around_the_rewind(tmp_path, point):
+def test_the_windows_around_the_start_and_the_end(tmp_path, point):
     assert crash_and_resume(tmp_path, point)
 
 

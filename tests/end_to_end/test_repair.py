@@ -5,7 +5,6 @@ import signal
 import pytest
 
 from tests.support.cases import extended
-from tests.support.project import BRANCH
 from tests.support.tripwire import Tripwire
 
 pytestmark = pytest.mark.preloaded
@@ -48,8 +47,8 @@ def test_with_no_repair_round_it_parks_and_a_retry_moves_its_lane(project):
 
 @pytest.mark.extended
 def test_repair_rounds_are_counted_apart_and_start_again_on_retry(project):
-    project.commit({".gitignore": "ignored\n"})
-    project.add("a", "echo > a.txt; echo > ignored", checks=["test -f ignored"])
+    project.configure(guard_checks=["test ! -f a.txt"])
+    project.add("a")
     ran = project.run("--repair-rounds", 2, "--qa-failure-limit", 1)
     assert (ran["a"]["reason"], ran["a"]["attempts"]) == ("batch_integration_check_failed", 3)
     assert "in a clean checkout" in ran["a"]["detail"]
@@ -137,19 +136,13 @@ def distant_breakage(project, **keys):
     project.add("z", blocked_by=["culprit"])
 
 
-@pytest.mark.parametrize("way", [extended("a person's commit"), "one more task"])
-def test_the_sweep_names_the_culprit_and_the_way_on_is_forward(project, way):
+def test_the_sweep_sends_the_culprit_back_and_what_stood_on_it_follows_its_repair(project):
     distant_breakage(project)
+    project.script("culprit", "if grep -q 'final sweep'; then : > culprit.txt; else echo x > culprit.txt; fi")
     ran = project.run()
-    assert ran.ending == (3, "final_check_failed")
-    assert ran.json["detail"].startswith(f"{ran['culprit']['commit'][:12]} (culprit) broke a check.")
-    assert "test ! -s culprit.txt" in ran.json["detail"]
-    if way == "one more task":
-        project.add("fix", ": > culprit.txt", scope=["culprit.txt"], checks=["true"])
-    else:
-        project.commit_to_batch({"culprit.txt": ""})
-    assert project.run(yes=way == "one more task").status == 0
-    assert project.git("rev-parse", f"{BRANCH}^") == ran.json["head"]
+    assert (ran.status, project.landed()) == (0, ["a", "b", "culprit", "z"])
+    assert (project.starts("culprit"), project.starts("z")) == (2, 1)
+    assert "culprit was taken off the branch" in ran.json["warnings"][0]
 
 
 def test_the_sweep_blames_no_commit_for_a_change_outside_the_repository(project):

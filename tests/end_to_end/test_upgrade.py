@@ -1,4 +1,4 @@
-"""A batch that the release of format 1 stored opens whole and carries on, even after a kill."""
+"""A batch that an earlier release stored opens whole and carries on, even after a kill."""
 
 import signal
 import sqlite3
@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.released_batch import unpack
+from tests.support.released_batch import KILLED_REBUILDS, unpack
 from tests.support.tripwire import Tripwire
 
 pytestmark = pytest.mark.preloaded
@@ -17,7 +17,7 @@ def events_in(path):
         return db.execute("PRAGMA user_version").fetchone(), db.execute("SELECT * FROM events").fetchall()
 
 
-def test_status_shows_it_as_it_was_and_changes_nothing(project):
+def test_status_shows_it_as_it_was_and_keeps_a_backup(project):
     unpack(project)
     assert project.status().outcomes == {
         **dict.fromkeys(["landed", "landing"], "committed"),
@@ -28,7 +28,7 @@ def test_status_shows_it_as_it_was_and_changes_nothing(project):
     }
     (objected,) = project.laneway("finding list", "--json").json["children"]
     assert [each["waived"] for each in objected["findings"]] == [True]
-    assert events_in(project.state / "journal.sqlite")[0] == (1,)
+    assert events_in(project.state / "journal.format-1.sqlite")[0] == (1,)
 
 
 @pytest.mark.parametrize(
@@ -67,3 +67,16 @@ def test_stores_that_it_no_longer_needs_may_be_damaged(project):
     (project.state / "tasks/skipped/kernel.sqlite").unlink()
     assert project.laneway("skip", "fails").status == 0
     assert project.run("--max-children", 0, yes=False, scripted=False).ending == (4, "budget_reached")
+
+
+@pytest.mark.parametrize("name", KILLED_REBUILDS)
+def test_a_rebuild_that_format_2_was_killed_in_is_finished(project, name):
+    unpack(project, name)
+    assert project.status().json["state"] == "interrupted"
+    assert events_in(project.state / "journal.sqlite")[0] == (2,)
+    ran = project.run(yes=False, scripted=False)
+    assert (ran.status, project.landed()) == (0, ["first", "revised", "last"]), ran.json["detail"]
+    assert project.files() == {"README.md", "news.txt", "mine.txt", "first.txt", "revised.txt", "last.txt"}
+    assert [project.read(f"{task_id}.txt").split() for task_id in ("first", "revised")] == [["1"], ["1", "2"]]
+    assert project.laneway("audit verify").status == 0
+    assert events_in(project.state / "journal.format-2.sqlite")[0] == (2,)

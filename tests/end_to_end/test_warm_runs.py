@@ -37,16 +37,17 @@ def steward(project, command, slug=SLUG):
 
 
 @pytest.mark.parametrize("flags", [(), pytest.param(["--sandbox"], marks=pytest.mark.extended)])
-def test_in_a_second_batch_only_the_final_sweep_builds_from_nothing(cached, flags):
+def test_in_a_second_batch_only_the_final_sweep_checks_from_nothing(cached, flags):
     cached.configure(keep=["cache/"], reuse_lanes=True, prove=["tests/"])
     for name in "ab":
         cached.add(name, checks=[f"{BUILD}; test -f {name}.txt"])
     assert (cached.run(*flags).status, cold_builds(cached)) == (0, 2)
     assert (run_as(cached, "next", *flags).status, cold_builds(cached, "next")) == (0, 1)
 
-    assert [each["task_id"] for each in steward(cached, "list")] == ["_guard"]
-    released = steward(cached, "release", "next")
-    assert [(each["task_id"], each["released"]) for each in released] == [("b", True), ("_guard", True)]
+    assert [each["task_id"] for each in steward(cached, "list")] == ["b", "_guard"]
+    steward(cached, "release", "next")
+    released = steward(cached, "release")
+    assert [(each["task_id"], each["released"]) for each in released] == [("b", True)]
     assert not list(cached.lanes.iterdir())
     assert len(cached.git("worktree", "list").splitlines()) == 1
 
@@ -58,7 +59,7 @@ def test_no_second_try_passes_on_what_the_first_left_half_made(cached, where):
     cached.add("a")
     ran = cached.run()
     assert (ran.status, "flaky" in ran.stderr) == (3, False)
-    assert cached.landed() == ([] if where == "guard_checks" else ["a"])
+    assert cached.landed() == []
 
 
 def test_a_stale_cache_turns_no_sound_commit_down(cached):
@@ -85,24 +86,6 @@ def test_what_a_killed_agent_left_in_a_cache_fails_no_check(cached):
     runner.kill()
     cached.finish(runner)
     assert cached.run("--qa-failure-limit", 1).status == 0
-
-
-@pytest.mark.extended
-def test_another_batch_takes_no_lane_with_later_work_and_loses_none_that_it_took(cached):
-    cached.add("a", agent="echo a > a.txt")
-    assert cached.run().status == 0
-    lane = Path(steward(cached, "list")[0]["path"])
-    (lane / "cache").mkdir()
-    (lane / "cache/notes").write_text("Mine.")
-    assert run_as(cached, "second").status == 0
-    assert steward(cached, "list")[0]["path"] == str(lane) and (lane / "cache/notes").exists()
-
-    cached.add("a", agent="echo unfinished > a.txt", checks=["false"])
-    assert run_as(cached, "third").status == 3
-    taken = Path(steward(cached, "list", "third")[0]["path"])
-    assert taken.parent.name.startswith("second-")
-    assert [each["task_id"] for each in steward(cached, "release", "second")] == ["_guard"]
-    assert (taken / "a.txt").read_text() == "unfinished\n"
 
 
 @pytest.mark.extended

@@ -38,7 +38,7 @@ def test_a_persons_commit_is_a_base_like_any_other():
     selector.advance("b", intent("b"))
     assert names(selector.checks_for(intent("c"), "theirs", ["c"])) == "c b lint"
     assert selector.heads == ["base", "a", "theirs", "b"]
-    assert [selector.first_head_with(check(each)) for each in ("lint", "a", "b")] == [0, 1, 3]
+    assert [selector.heads_with(check(each))[1] for each in ("lint", "a", "b")] == [0, 1, 3]
 
 
 def test_an_identical_check_is_there_once():

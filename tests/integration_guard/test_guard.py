@@ -9,6 +9,7 @@ import pytest
 import trio.testing
 
 from integration_guard.audit import verify
+from integration_guard.change import SentBack
 from integration_guard.errors import BaseBroken, BranchCheckedOut, LineageBroken
 from integration_guard.events import CheckSuspended, ChildLanded, HeadAdopted
 from integration_guard.pool import Slots, open_pool
@@ -138,6 +139,18 @@ async def test_a_conflict_counts_only_if_the_other_side_lands(yard, project, scr
     if script == "true":
         assert evicted(yard) == {"b": Cause.INTEGRATION_CONFLICT}
         assert "README.md" in yard.outcomes["b"].detail
+
+
+async def test_a_change_is_sent_back_unchecked_if_one_that_it_needs_fails(yard, project):
+    await yard.deliver("a")
+    await yard.deliver("b", "false")
+    await yard.deliver("c", needs=("b",))
+    await yard.deliver("d", needs=("c",))
+    await yard.deliver("e", needs=("a",))
+    await yard.release("b")
+    assert yard.waiting() == ["a", "ae"]
+    await yard.release()
+    assert (project.landed(), yard.outcomes["c"], yard.outcomes["d"]) == (["a", "e"], SentBack(), SentBack())
 
 
 async def test_a_persons_commit_that_fixes_a_failure_saves_the_child(yard, project):

@@ -15,10 +15,11 @@ import trio.testing
 
 from integration_guard.audit import Audited
 from integration_guard.candidate import Conflict, Merged
+from integration_guard.change import Change as QueuedChange
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.coverage_audit import coverage_faults
-from integration_guard.guard import Guard
+from integration_guard.merge_queue import MergeQueue
 from kernel.audit import AuditRecord, Delivery, Proof
 from kernel.digest import digest
 from kernel.evidence import Binding, Change, QaEvidence, Snapshot, TreeEntry
@@ -163,7 +164,11 @@ async def run_once(world, waiting, *, rolls_up):
     for commit in world.line[1:]:
         selector.advance(commit, world.intents[commit[0]] if commit in world.built else None)
     runner = CheckRunner(world, Path("logs"), lambda _: None)
-    guard = Guard(world, selector, runner, lambda _: None, rolls_up=rolls_up)
+
+    async def record(*events):
+        """The world's line is all that a later run starts from."""
+
+    guard = MergeQueue(world, selector, runner, lambda _: None, record, rolls_up=rolls_up)
 
     async def work(name):
         if not waiting[name]:
@@ -173,7 +178,7 @@ async def run_once(world, waiting, *, rolls_up):
                 await trio.sleep(world.draw.uniform(0, 2))
         skipped_after = world.draw.uniform(0, 3) if world.draw.random() < 0.1 else math.inf
         with trio.fail_after(300), trio.move_on_after(skipped_after):
-            if isinstance(await guard.integrate(waiting[name]), Failure):
+            if isinstance(await guard.outcome(guard.submit(QueuedChange(name, waiting[name]))), Failure):
                 world.judge_eviction(name, selector.head)
         del waiting[name]
 

@@ -34,10 +34,10 @@ def rebuilt_batch(folder):
 
 def assert_promises_kept(project, ran):
     assert (ran.status, ran.json["base_head"]) == (0, project.git("rev-parse", "main")), ran.json["detail"]
-    # The branch went back once, to the base that was named, and its old head is kept.
+    # The branch moved once, to the finished result, and its old head is kept.
     heads = project.git("reflog", "--format=%H", BRANCH, "--").split()
     commits = project.git("rev-list", f"main..{BRANCH}").split()
-    assert heads[: len(commits) + 2] == [*commits, ran.json["base_head"], project.old_head]
+    assert heads[:2] == [commits[0], project.old_head]
     assert set(commits) <= set((project.flags / "passed").read_text().split())
     assert project.old_head in project.git("for-each-ref", "refs/laneway/work/_old")
     # Nothing is lost or there twice, and only the two that needed an agent had one.

@@ -1,427 +1,319 @@
-"""A batch with the real loops, scheduler, records and guard, and no git, disk, agent or process.
+"""A batch with the real loop, queue, rebuilds, journal, stores, commands and git, and no agent or process.
 
-Whatever would take time stops at a gate, and a test opens the gates in any order. The world knows what each
-check really says of each commit, and asserts the promises at the moment at which they could be broken. It
-keeps its own account of what each task owes, from what happened to it, and never asks Laneway.
+Only the two seams are played: `Lanes` and `Checker`. Each attempt and each check stops at a gate, and a test
+opens the gates in any order. The oracle reads the branch's reflog and the files, and never asks Laneway.
+
+Every task writes a file of its own name, which its check wants. A file `X.breaks` names the checks that fail
+wherever it is.
 """
 
-from collections import Counter, defaultdict
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import SimpleNamespace
 
 import trio
+import trio.testing
 
+from coordinator.actions import decisions, rebuild, retry, stepping_in
+from coordinator.actions.land import land
 from coordinator.batch import events
-from coordinator.batch.tasks import copy_for_views
+from coordinator.batch.layout import Layout
+from coordinator.errors import explain
 from coordinator.plan import Plan, Task
+from coordinator.preparation.prepared_run import policy_of
+from coordinator.refusal import Reason, Refusal, State
 from coordinator.running.batch_loop import BatchLoop
+from coordinator.running.journal_writer import open_journal
+from coordinator.running.rebuild import batch_of
 from coordinator.settings import Settings
-from integration_guard.candidate import Conflict
+from integration_guard.branch import Branch
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
-from integration_guard.errors import BaseBroken
-from integration_guard.guard import Guard
+from integration_guard.lineage import trace
+from integration_guard.merge_queue import MergeQueue
 from kernel import events as task
-from kernel.audit import Delivery
 from kernel.digest import digest
-from kernel.evidence import Change, QaEvidence, Snapshot
+from kernel.evidence import QaEvidence, Snapshot, TreeEntry
 from kernel.failure import Cause, Failure
-from kernel.policy import Policy
-from kernel.record import Phase, TaskRecord, or_escalated
-from lanes.roster import Roster
+from kernel.record import Phase
+from lanes.git.location import locate
+from lanes.git.objects import FILE, diff, edit
+from lanes.git.repository import Repository
 from lanes.verdict import Verdict
-from lanes.workspaces.setup import SetupSpec
-from tests.support.in_memory import (
-    MemoryJournal,
-    MemoryStore,
-    NoLanes,
-    SimulatedReplay,
-    SimulatedRewinder,
-    SimulatedTaskRunner,
-)
+from tests.support.project import BRANCH, PATIENCE, SLUG
 from tests.support.yard import check, intent
 
-LINT = "lint"
-"""The guard check. Every other check is named after its task, and wants that task's change."""
+LINT, FINAL = "lint", "final"
+REF = f"refs/heads/{BRANCH}"
 
 
 @dataclass(frozen=True)
 class Job:
     id: str
-    folder: str
-    """Its scope. The folders `x` and `x/y` overlap."""
     after: tuple[str, ...] = ()
-    supersedes: tuple[str, ...] = ()
-    breaks: frozenset[str] = frozenset()
-    """The checks that fail wherever its change is, until it is repaired."""
+    breaks: tuple[str, ...] = ()
     is_stubborn: bool = False
     """No repair changes what it breaks."""
-    edits_news: bool = False
-    """Two such changes conflict, unless one was made on top of the other."""
-    grows_into: str | None = None
-    """A folder, perhaps outside its scope, in which it also changes a file."""
     is_hot: bool = False
-    """The file that it changes in a folder is the one that all hot jobs change there, at the same line."""
-
-
-@dataclass(frozen=True)
-class Commit:
-    tasks: tuple[str, ...] = ()
-    broken: frozenset[str] = frozenset()
-    parent: str | None = None
-    delivery: object = None
-    breaks: frozenset[str] = frozenset()
-
-    def passes(self, name):
-        return name not in self.broken and (name == LINT or name in self.tasks)
+    """It adds a line to the file `hot`, where two such changes conflict."""
 
 
 @dataclass(eq=False)
 class Gate:
-    kind: str
     opened: trio.Event = field(default_factory=trio.Event)
     goes_wrong: bool = False
 
 
 class World:
-    """It stands in for the lanes, the guard's `Branch` and the check runner's `Checker`."""
+    def __init__(self, project, jobs, settings: Settings):
+        self.project, self.jobs, self.settings = project, {job.id: job for job in jobs}, settings
+        self.layout = Layout(locate(project.root, project.env), SLUG)
+        self.repository = Repository(self.layout.location, project.env)
+        self.gates, self.ending, self.states, self.log = [], None, {}, []
+        self._bases, self._passed, self._working = [self._ref("refs/heads/main")], set(), set()
+        self._attempts, self._excuses, self._may_go_back = Counter(), Counter(), 0
+        self._people, self._offered, self._moves_seen, self._scope = [], [], 1, None
+        project.git("branch", BRANCH)
 
-    def __init__(self, jobs, slots, recheck_all, slow_git, overlap, rolls_up, rungs=0):
-        self.jobs, self._slots = {job.id: job for job in jobs}, slots
-        self._recheck_all, self.slow_git, self._rolls_up = recheck_all and not rolls_up, slow_git, rolls_up
-        self._rebuilds, self._needs_no_agent = 0, set()
-        self.rungs, self.decisions, self.tried_by = rungs, Counter(), defaultdict(set)
-        self.by_hand, self._taken, self._unheard = set(), set(), set()
-        self.commits, self._tips, self.gates = {"0": Commit()}, ["0"], []
-        self.running, self.in_line, self.ending = set(), [], None
-        self._passed, self._claimed, self._conflicts = set(), {}, []
-        self._there_before, self._failed, self._lost_bets = {}, defaultdict(set), Counter()
-        self.policy = Policy(shared=("NEWS",), grow_into=("x", "y"), overlap=overlap)
-        tasks = tuple(
-            Task(intent(j.id, scope=[j.folder, j.id], supersedes=j.supersedes), j.after) for j in jobs
-        )
-        self.stored = {each.id: TaskRecord(each.intent) for each in tasks}
-        self.setup_spec = SetupSpec()
-        self.journal = journal = MemoryJournal()
-        journal.append(
-            events.BatchOpened("b1", "0"),
-            events.PlanAuthorized(Plan("work", "", tasks), "", policy=self.policy),
-        )
-        self.selector = CheckSelector("0", [check(LINT)], recheck_all=self._recheck_all)
-        check_runner = CheckRunner(self, Path(), journal.append)
-        self._guard = Guard(self, self.selector, check_runner, journal.append, rolls_up=rolls_up)
-        guard = SimpleNamespace(
-            run=self._run_guard,
-            head=self._guard.head,
-            try_guard_checks=self._guard.try_guard_checks,
-            integrate=self._integrate,
-            expecting=self._guard.expecting,
-            held=self._guard.held,
-            branch=self,
-        )
-        settings = Settings(max_parallel=slots, escalation=[{"host_command": "stronger"}] * rungs)
-        parts = guard, self.selector, check_runner
-        children = SimulatedTaskRunner(
-            journal, settings, self, *parts, NoLanes(), Roster(0, journal.append), None
-        )
-        replay = SimulatedReplay(children, SimulatedRewinder(journal, settings, self, *parts))
-        no_edits = SimpleNamespace(look=trio.lowlevel.checkpoint)
-        self._runner = BatchLoop(journal, settings, children, self.selector, check_runner, replay, no_edits)
+    # Runs
 
-    async def run_batch(self):
-        try:
-            self.ending = await self._runner.run()
-        except* BaseBroken:
-            self.ending = BaseBroken
-            assert LINT in self.commits[self.selector.head].broken, "it stopped although others could land"
+    async def run(self):
+        """Run the batch as `laneway run` does, until it ends or `stop` cuts it short."""
+        self.ending, settings = None, self.settings
+        with trio.CancelScope() as self._scope:
+            async with open_journal(self.layout) as journal:
+                await self._open(journal)
+                selector = CheckSelector(
+                    journal.state.base_head,
+                    [check(LINT)],
+                    [check(FINAL)],
+                    recheck_all=settings.recheck == "all",
+                )
+                branch = Branch(self.repository, batch_of(journal), journal.state.policy)
+                parts = selector, CheckRunner(self, Path(), journal.append), journal.append, journal.record
+                queue = MergeQueue(branch, *parts, rolls_up=settings.recheck == "rollup")
+                loop = BatchLoop(journal, settings, queue, self, "", trio.lowlevel.checkpoint)
+                try:
+                    async with trio.open_nursery() as nursery:
+                        nursery.start_soon(journal.follow)
+                        ending = await loop.run()
+                        nursery.cancel_scope.cancel()
+                except ExceptionGroup as errors:
+                    if not (refusal := explain(errors, SLUG)):
+                        raise
+                    ending = events.RunEnded(refusal.state, refusal.reason, refusal.detail)
+                await journal.record(ending)
+                self.states = journal.state.shown_states()
+            self.ending = ending
 
-    async def _run_guard(self):
-        self._whole_run = trio.lowlevel.current_task().parent_nursery.cancel_scope
-        await self._guard.run()
+    def stop(self):
+        self._excuses.update(self._working)
+        self._scope.cancel()
+
+    async def _open(self, journal):
+        state = journal.state
+        if not state.batch_id:
+            scopes = {j.id: [j.id, f"{j.id}.breaks", *["hot"] * j.is_hot] for j in self.jobs.values()}
+            plan = Plan(
+                SLUG, "", tuple(Task(intent(j.id, scope=scopes[j.id]), j.after) for j in self.jobs.values())
+            )
+            policy = policy_of(self.settings, plan, lambda _: None)
+            opened = events.BatchOpened("b1", self._bases[0], "main")
+            await journal.record(opened, events.PlanAuthorized(plan, "", policy=policy))
+        await journal.record(events.RunStarted(self.settings.max_parallel, "{}", ""))
+        if not state.rebuild:
+            await journal.record(*trace(self.repository, batch_of(journal), state.head, self.tip))
+
+    async def settle(self):
+        """Wait until the run has ended, or only waits at gates."""
+        with trio.fail_after(PATIENCE):
+            while True:
+                await trio.testing.wait_all_threads_completed()
+                await trio.testing.wait_all_tasks_blocked()
+                if not trio.testing.active_thread_count() and (self.gates or self.ending):
+                    return
+                await trio.sleep(0.001)
+
+    # People
+
+    def act(self, deed, task_id, is_harmful):
+        """Do what a person might, with the real command. A refusal changes nothing."""
+        self.log.append((deed, task_id, is_harmful))
+        cwd, name = self.project.root, f"person{len(self.log)}"
+        files = {name: "x\n"} | ({f"{name}.breaks": task_id} if is_harmful else {})
+        with suppress(Refusal):
+            match deed:
+                case "commit":
+                    self.project.call(
+                        "git", "update-ref", REF, self._commit(tip := self.tip, files, name), tip
+                    )
+                    self._people += [name] if name in self._files(self.tip) else []
+                case "land":
+                    self.repository.set_ref(f"refs/heads/{name}", self._commit(self._bases[0], files, name))
+                    land(SLUG, [name], cwd=cwd)
+                    self._offered += [] if is_harmful else [name]
+                case "sync":
+                    files = {"hot": f"{name}\n", "main.breaks": LINT if is_harmful else None}
+                    self._bases.append(self._commit(self._bases[-1], files, name))
+                    self.repository.set_ref("refs/heads/upstream", self._bases[-1])
+                    rebuild.sync(SLUG, "upstream", cwd=cwd)
+                case "drop":
+                    rebuild.drop(SLUG, task_id, with_dependents=True, cwd=cwd)
+                case "revise":
+                    rebuild.revise(SLUG, task_id, note=name, cwd=cwd)
+                case "skip":
+                    decisions.skip(SLUG, task_id, cwd=cwd)
+                case "retry":
+                    retry.retry(SLUG, task_id, cwd=cwd)
+                case "tell":
+                    stepping_in.tell(SLUG, task_id, name, cwd=cwd)
+        self._may_go_back += deed in ("sync", "drop", "revise")
+        self._excuses[task_id] += deed in ("revise", "skip", "retry", "tell")
 
     @property
-    def is_ending(self):
-        """The run has had its last look, and only waits for git. What people do now is for the next run."""
-        return self._whole_run.cancel_called
-
-    def commit_as_a_person(self, breaks):
-        """It fixes whatever was broken before."""
-        self.tip = self._add(Commit(self.commits[self.tip].tasks, breaks, self.tip))
-
-    def live_checks(self, commit):
-        tasks = self.commits[commit].tasks
-        return {LINT, *tasks} - {old for each in tasks for old in self.jobs[each].supersedes}
-
-    def decide(self, task_id, verb, as_is=False):
-        """As a person's command does, if it is not refused."""
-        child, record = self.journal.state.children[task_id], self.stored[task_id]
-        is_replayed = record.is_reopened and any(
-            old.task_id == task_id for old in self.journal.state.reopened
-        )
-        is_open = not (record.skipped or is_replayed)
-        is_possible = {
-            task.Verb.SKIP: True,
-            task.Verb.RETRY: (record.skipped or record.parked_for) and (not as_is or record.snapshot),
-            task.Verb.TELL: is_open and task_id not in self._taken,
-            task.Verb.TAKE: is_open and record.snapshot,
-        }
-        if child.commit or task_id in self.commits[self.tip].tasks or not is_possible[verb]:
-            return
-        self._note(task_id, verb, as_is)
-        store = MemoryStore(self.stored, task_id, lambda _, *news: self._tell(child, *news))
-        store.write(task.Decided(task.Decision(verb, "Teal." * (verb is task.Verb.TELL), as_is=as_is)))
-
-    def _note(self, task_id, verb, as_is):
-        """Whose the files are now, and what must happen before they land."""
-        self.decisions[task_id] += 1
-        if verb is task.Verb.SKIP:
-            return
-        is_late = any(gate.kind == "landing" for gate in self.gates)
-        gives_back = verb is task.Verb.TELL or (self.stored[task_id].parked_for and not as_is)
-        self._needs_no_agent.discard(task_id)
-        self._taken.discard(task_id)
-        if verb is task.Verb.TAKE or as_is:
-            self.by_hand.add(task_id)
-            self._unheard.discard(task_id)
-        elif gives_back:
-            self.by_hand.discard(task_id)
-        if verb is task.Verb.TAKE:
-            self._taken.add(task_id)
-        if verb in (task.Verb.TELL, task.Verb.TAKE) and not is_late:
-            self._unheard.add(task_id)
-
-    def ask_for_rebuild(self, deed, task_id):
-        """As `sync`, `drop` and `revise` do, if they are not refused."""
-        state = self.journal.state
-        if deed == "sync":
-            request = events.RebuildAsked(self._add(Commit()))
-        elif not state.children[task_id].commit or task_id in state.leaving:
-            return
-        elif deed == "drop":
-            request = events.RebuildAsked(dropped=task_id)
-        else:
-            request = events.RebuildAsked(revised=task_id, note=f"Note {len(self.commits)}")
-            self._needs_no_agent.discard(task_id)
-        self._rebuilds += 1
-        self.journal.append(request)
-
-    def _tell(self, child, changes, record):
-        self.journal.append(*copy_for_views(child, changes, record, self.policy))
+    def is_main_red(self):
+        return not self.passes(self._bases[-1], LINT)
 
     # Lanes
 
-    @contextmanager
-    def slot_of(self, task_id):
-        job = self.jobs[task_id]
-        rivals = [each for each in self.running if _overlap(job, self.jobs[each])]
-        assert self.policy.overlap or not rivals, "overlapping children run"
-        assert len(self.running) < self._slots, "too many children run"
-        self.running.add(task_id)
+    async def work(self, child, store, base):
+        job, record = self.jobs[child.task.id], store.record
+        assert len(self._working) < self.settings.max_parallel, "too many agents work"
+        rivals = [name for name in self._working if job.is_hot and self.jobs[name].is_hot]
+        assert self.settings.overlap == "merge" or not rivals, "tasks with the same scope work at once"
+        files = {job.id: f"{record.notes}\n"}
+        if job.breaks and (job.is_stubborn or not record.failed_checks):
+            files[f"{job.id}.breaks"] = " ".join(job.breaks)
+        if job.is_hot:
+            files["hot"] = (self.repository.read_file(base, "hot") or b"").decode() + f"{job.id}\n"
+        objects, tree = self.repository.objects, self._tree(base, files)
+        commit = self.repository.commit_unchecked(tree, base, "Work\n")
+        self._working.add(job.id)
         try:
-            yield
+            moved = task.Moved(Snapshot(base, commit, tree, diff(objects, objects.tree_of(base), tree)))
+            await store.apply(moved, task.Restored())
+            if needs_agent := store.record.phase is Phase.WORKING:
+                await store.apply(task.AttemptStarted())
+                self._attempts[job.id] += 1
+            if await self._gate():
+                self._excuses[job.id] += 1
+                await store.apply(task.Parked(Failure(Cause.HOST_FAILED, "It gave up.")))
+            else:
+                evidence = QaEvidence(store.record.binding, tuple(map(digest, record.intent.descriptors)))
+                await store.apply(
+                    *[task.AttemptEnded(True)] * needs_agent, task.Checked(evidence), task.Settled()
+                )
         finally:
-            self.running.remove(task_id)
+            self._working.remove(job.id)
 
-    async def work(self, store):
-        """Like a real lane, it is moved onto the head for each repair and retry."""
-        job, base = self.jobs[store.task_id], await self._guard.head()
-        has_all = set(job.after) <= set(self.commits[base].tasks)
-        assert has_all or self._rebuilds, "a dependent started early"
-        assert job.id not in self._needs_no_agent, "an agent ran for a commit that still merges and passes"
-        self._there_before.setdefault(job.id, self.commits[base].tasks)
-        is_again = store.record.failure is not None
-        breaks = job.breaks if job.is_stubborn or not is_again else frozenset()
-        name = "hot" if job.is_hot else job.id
-        paths = list({f"{folder}/{name}": None for folder in (job.folder, job.grows_into) if folder})
-        # After a failed check it changes another file, so that no scope tells which check that was.
-        paths = [job.id] if self._failed[job.id] else paths
-        changes = tuple(Change(path, None, None) for path in paths + ["NEWS"] * job.edits_news)
-        files = Snapshot(base, self._add(self._with(base, job, breaks)), "", changes)
-        store.write(task.Moved(files), task.Restored())
-        if store.record.phase is Phase.WORKING:
-            store.write(task.AttemptStarted())
-            assert job.id not in self.by_hand, "an agent got a person's files"
-            self._unheard.discard(job.id)
-            self.tried_by[job.id].add(store.record.rung)
-        if await self._gate("agent"):
-            store.write(*or_escalated(store.record, task.Failed(Failure(Cause.QA_FAILED, ""), 1), self.rungs))
-        else:
-            evidence = QaEvidence(store.record.binding, tuple(map(digest, store.record.intent.descriptors)))
-            ended = [task.AttemptEnded(True)] if store.record.phase is Phase.WORKING else []
-            store.write(*ended, task.Checked(evidence), task.Settled())
-
-    async def _integrate(self, delivery):
-        self.in_line.append(delivery.task_id)
-        try:
-            failure = await self._guard.integrate(delivery)
-        finally:
-            self.in_line.remove(delivery.task_id)
-        if failure:
-            assert self._is_at_fault(delivery), "a child was blamed, but not for a fault of its own"
-            self._failed[delivery.task_id] |= {name for name in self.jobs if f"`{name}`" in failure.detail}
-            self._needs_no_agent.discard(delivery.task_id)
-            is_bet = any(path != "NEWS" for path in failure.paths) and not self._rebuilds
-            self._lost_bets[delivery.task_id] += is_bet
-            assert self._lost_bets[delivery.task_id] <= 1, "a child paid twice for overlap or growth"
-        return failure
-
-    def _is_at_fault(self, delivery):
-        head = self.commits[self.tip]
-        return (delivery, self.tip) in self._conflicts or any(
-            not commit.passes(name) and (name == delivery.task_id or head.passes(name))
-            for commit_id, commit in self.commits.items()
-            if commit.delivery is delivery and commit.parent == self.tip
-            for name in self.live_checks(commit_id)
-        )
-
-    def _with(self, parent, job, breaks, delivery=None):
-        under = self.commits[parent]
-        return Commit((*under.tasks, job.id), under.broken | breaks, parent, delivery, breaks)
-
-    # The branch
-
-    async def merge(self, delivery, parent):
-        await self.git()
-        seen, paths = self.commits[delivery.snapshot.base].tasks, delivery.snapshot.paths
-        theirs = {path for each, changed in self._changed_by(parent) if each not in seen for path in changed}
-        if conflicts := theirs.intersection(paths):
-            self._conflicts.append((delivery, parent))
-            return Conflict(tuple(sorted(conflicts)))
-        return SimpleNamespace(parent=parent, paths=paths, grown=delivery.audit.grown, combined=())
-
-    def _changed_by(self, commit):
-        while commit:
-            if delivery := self.commits[commit].delivery:
-                yield delivery.task_id, delivery.snapshot.paths
-            commit = self.commits[commit].parent
-
-    async def commit(self, delivery, merged, checks, coverage, caveats):
-        await self.git()
-        breaks = self.commits[delivery.snapshot.commit].breaks
-        commit = self._add(self._with(merged.parent, self.jobs[delivery.task_id], breaks, delivery))
-        self._claimed[commit] = set(map(str, checks))
-        return commit
-
-    def add_caveats(self, commit, caveats):
+    def can_provide(self, record):
         return True
 
-    async def changed_paths(self, head):
+    async def has_lost_files(self, child, record):
+        return False
+
+    def without_agent(self, records):
         return set()
-
-    async def moved_to(self, head):
-        await self.git()
-        return None if self.tip == head else self.tip
-
-    async def wait_until_free(self):
-        await self.git("landing")
-
-    async def fast_forward(self, head, commit):
-        await self.git("landing")
-        if self.tip != head:
-            return False
-        line = [commit]
-        while (parent := self.commits[line[0]].parent) != head:
-            assert parent and self._rolls_up, "that is no fast-forward by one commit"
-            line.insert(0, parent)
-        for each in line:
-            self._assert_may_land(each, head, commit)
-        self.tip = commit
-        return True
-
-    def _assert_may_land(self, commit, head, last):
-        landing = self.commits[commit]
-        *earlier, task_id = landing.tasks
-        assert task_id not in earlier, "a child landed twice"
-        assert set(self.jobs[task_id].after) <= set(earlier), "a child landed without its dependency"
-        assert task_id not in self._unheard, "a child landed although a person had stepped in"
-        self.by_hand.discard(task_id)
-        self._taken.discard(task_id)
-        is_old = self.stored[task_id].landed_as
-        assert is_old or task_id in self.running, "a child landed after it had given up its scope"
-        assert {(commit, name) for name in self._claimed[commit]} <= self._passed, "its record is untrue"
-        for name in self._owed(commit):
-            is_own = name in (LINT, task_id)
-            is_excused = not (self.commits[head].passes(name) and name in self.live_checks(last))
-            is_covered = not is_own and ((last, name) in self._passed or is_excused)
-            assert is_covered or (commit, name) in self._passed, f"it landed without the check of {name}"
-        if not any(each.revised == task_id for each in self.journal.state.rebuilds):
-            self._needs_no_agent.add(task_id)
-
-    async def rewind(self, old, new):
-        await self.git("landing")
-        assert self.journal.state.rebuilds, "the branch went back unasked"
-        if self.tip != old:
-            return False
-        assert new in self._tips or not self.commits[new].tasks, "it went back to a commit that never passed"
-        self.tip = new
-        return True
-
-    def old_commit(self, step):
-        return events.OldCommit(step.commit, step.task_id, self.commits[step.commit].delivery.snapshot.paths)
-
-    def reopening(self, old):
-        commit = self.commits[old.commit]
-        return [
-            task.Reopened(
-                old.commit, replace(commit.delivery.snapshot, base=commit.parent, commit=old.commit)
-            )
-        ]
-
-    async def old_delivery(self, record, head):
-        await self.git()
-        self._there_before[record.intent.task_id] = self.commits[head].tasks
-        audit = self.commits[record.landed_as].delivery.audit
-        return Delivery(record.intent, record.files, audit, head, record.failed_checks)
-
-    def _owed(self, commit):
-        """The promise: all since it first began, all whose scope or files it changes, all that it failed."""
-        delivery = self.commits[commit].delivery
-        older = () if self._recheck_all else self._there_before[delivery.task_id]
-        changed, paths = dict(self._changed_by(commit)), set(delivery.snapshot.paths) - {"NEWS"}
-        apart = {
-            each
-            for each in changed.keys() & older
-            if paths.isdisjoint(changed[each])
-            and not any(path.startswith(f"{self.jobs[each].folder}/") for path in paths)
-        }
-        return self.live_checks(commit) - (apart - self._failed[delivery.task_id])
 
     # The checker
 
     async def check(self, commit, descriptor, log):
-        flakes = await self._gate("check") and not log.stem.endswith("again")
-        if passed := self.commits[commit].passes(str(descriptor)) and not flakes:
+        """A check whose gate goes wrong fails once, and passes when it is repeated."""
+        is_repeat = "again" in log.stem or "-run-" in log.stem
+        flakes = not is_repeat and await self._gate()
+        if passed := self.passes(commit, str(descriptor)) and not flakes:
             self._passed.add((commit, str(descriptor)))
         return Verdict(passed, "" if passed else f"`{descriptor}` failed.")
 
-    async def git(self, kind="git"):
-        await trio.lowlevel.checkpoint()
-        if self.slow_git:
-            with trio.CancelScope(shield=True):  # As the thread that runs git is.
-                await self._gate(kind)
+    def passes(self, commit, name):
+        return not self._breakers(commit, name) and (name in (LINT, FINAL) or name in self._files(commit))
 
-    async def _gate(self, kind):
-        self.gates.append(gate := Gate(kind))
+    # The promises
+
+    def assert_the_branch_moved_as_promised(self):
+        moves = [
+            line.split(" ", 1) for line in self.project.git("reflog", "--format=%H %gs", REF).splitlines()
+        ]
+        moves.reverse()
+        for place in range(self._moves_seen, len(moves)):
+            (old, *_), (new, *by) = moves[place - 1], moves[place]
+            if by == ["laneway"]:
+                self._assert_move(old, new, earlier={move[0] for move in moves[:place]})
+        self._moves_seen = len(moves)
+
+    def _assert_move(self, old, new, earlier):
+        was_checked = (new, LINT) in self._passed
+        assert was_checked or new in earlier, "the branch moved to a commit that has not passed"
+        on_branch = []
+        for commit in self.repository.log(new, *(f"^{base}" for base in self._bases)):
+            if "Laneway-Task: " in commit.message:
+                name = commit.message.split("Laneway-Task: ")[1].split()[0]
+                assert (commit.id, name) in self._passed, "a task landed without passing its own check"
+                assert name not in on_branch, "a task landed twice"
+                assert set(self.jobs[name].after) <= set(on_branch), "a task landed without its dependency"
+                on_branch.append(name)
+        assert {name for name in self._files(old) if name in self._people} <= self._files(new), (
+            "a person's commit was taken off"
+        )
+        if not self.repository.is_ancestor(old, new):
+            assert old in self.repository.refs(self.layout.pins("_old")).values(), "the old head is not kept"
+            if not any(f"{name}.breaks" in self._files(old) for name in self.jobs):
+                self._may_go_back -= 1
+                assert self._may_go_back >= 0, "the branch went back unasked, or twice for one request"
+
+    def assert_the_ending_is_true(self):
+        tip, ending, files = self.tip, self.ending, self._files(self.tip)
+        checks = [LINT, FINAL, *(name for name in self.jobs if name in files)]
+        breakers = {name for each in checks for name in self._breakers(tip, each)}
+        if ending.reason is Reason.FINAL_CHECK_FAILED:
+            assert breakers - set(self.jobs), "it ended on a red head of its own making"
+            return
+        assert ending.reason in (None, Reason.CHILDREN_PARKED, Reason.BRANCH_NOT_LANDED), ending
+        assert not breakers, "it ended well on a red head"
+        assert self.repository.is_ancestor(self._bases[-1], tip), "a sync was not served"
+        assert {*self._people, *self._offered} <= files, "a person's harmless work is missing"
+        assert {name for name, state in self.states.items() if state == "committed"} == files & set(self.jobs)
+        assert ending.state is not State.COMPLETED or set(self.states.values()) <= {"committed", "skipped"}
+        broken = {name for job in self.jobs.values() for name in job.breaks}
+        broken |= {name for _, name, is_harmful in self.log if is_harmful}
+        for job in self.jobs.values():
+            if not (job.breaks or job.is_hot or job.id in broken):
+                assert self._attempts[job.id] <= 1 + self._excuses[job.id], (
+                    f"{job.id} paid for another's fault"
+                )
+                assert self.states[job.id] != "needs_human" or self._excuses[job.id], f"{job.id} was blamed"
+
+    @property
+    def tip(self):
+        return self._ref(REF)
+
+    def _breakers(self, commit, name):
+        paths = (path for path in self._files(commit) if path.endswith(".breaks"))
+        found = (path for path in paths if name in self.repository.read_file(commit, path).decode().split())
+        return [path.removesuffix(".breaks") for path in found]
+
+    def _files(self, commit):
+        objects = self.repository.objects
+        return {entry.path for entry in objects.compare(None, objects.tree_of(commit))}
+
+    def _ref(self, name):
+        return self.repository.objects.read_ref(name)
+
+    def _tree(self, parent, files):
+        objects = self.repository.objects
+        entries = {
+            path: text and TreeEntry(FILE, objects.write_blob(text.encode())) for path, text in files.items()
+        }
+        return edit(objects, objects.tree_of(parent), entries)
+
+    def _commit(self, parent, files, subject):
+        return self.repository.commit(self._tree(parent, files), parent, f"{subject}\n")
+
+    async def _gate(self):
+        self.gates.append(gate := Gate())
         try:
             await gate.opened.wait()
         finally:
             self.gates.remove(gate)
         return gate.goes_wrong
-
-    @property
-    def tip(self):
-        return self._tips[-1]
-
-    @tip.setter
-    def tip(self, commit):
-        self._tips.append(commit)
-
-    def _add(self, commit):
-        self.commits[commit_id := str(len(self.commits))] = commit
-        return commit_id
-
-
-def _overlap(one, other):
-    return f"{one.folder}/".startswith(f"{other.folder}/") or f"{other.folder}/".startswith(f"{one.folder}/")

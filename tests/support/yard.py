@@ -1,4 +1,4 @@
-"""A real guard on a real repository, whose checks a test holds and releases one by one.
+"""A real merge queue on a real repository, whose checks a test holds and releases one by one.
 
 It works with any `Checker`: a released check goes to that one, and its verdict is the real one.
 """
@@ -11,10 +11,11 @@ import trio.testing
 
 from integration_guard.branch import Branch
 from integration_guard.candidate import Batch
+from integration_guard.change import Change, Landed
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.events import CandidateBuilt
-from integration_guard.guard import Guard
+from integration_guard.merge_queue import MergeQueue
 from kernel.audit import AuditRecord, Delivery
 from kernel.digest import digest
 from kernel.evidence import Binding, QaEvidence, Snapshot, TreeEntry
@@ -77,7 +78,11 @@ class Yard:
         self.branch = Branch(repository, Batch("b1", SLUG, BRANCH, self.base), policy)
         check_runner = CheckRunner(self, project.folder / "logs", self.notices.append)
         selector = CheckSelector(self.base, map(check, guard_checks))
-        self.guard = Guard(self.branch, selector, check_runner, self.notices.append, rolls_up=rolls_up)
+        parts = self.branch, selector, check_runner, self.notices.append, self._record
+        self.queue = MergeQueue(*parts, rolls_up=rolls_up)
+
+    async def _record(self, *events):
+        self.notices += events
 
     async def check(self, commit, descriptor, log):
         if self._holding and (commit, str(descriptor)) not in self._open:
@@ -94,7 +99,7 @@ class Yard:
             self._running -= 1
 
     async def deliver(
-        self, task_id, script=None, files=None, base=None, shared=(), first_base=None, **fields
+        self, task_id, script=None, files=None, base=None, shared=(), first_base=None, needs=(), **fields
     ):
         """By default it writes the file `task_id`, and its check wants that. Returns once it is in line."""
         files, base = files or {task_id: "done\n"}, base or self.base
@@ -106,7 +111,7 @@ class Yard:
         qa = QaEvidence(Binding.of(wish, snapshot), checks)
         facts = wish.hash, wish.scope, checks, wish.risk, 1, base, tree, snapshot.changes, qa, shared
         delivery = Delivery(wish, snapshot, AuditRecord(task_id, *facts), first_base or base)
-        self.nursery.start_soon(self._integrate, delivery)
+        self.nursery.start_soon(self._integrate, delivery, needs)
         await self.settle()
 
     async def withdraw(self, task_id):
@@ -161,13 +166,16 @@ class Yard:
 
     async def run_guard(self):
         try:
-            await self.guard.run()
+            await self.queue.run()
         except* Exception as halts:
             (self.halt,) = halts.exceptions
 
-    async def _integrate(self, delivery):
+    async def _integrate(self, delivery, needs):
         with trio.CancelScope() as self._scopes[delivery.task_id]:
-            self.outcomes[delivery.task_id] = await self.guard.integrate(delivery) or "landed"
+            outcome = await self.queue.outcome(
+                self.queue.submit(Change(delivery.task_id, delivery, needs=needs))
+            )
+            self.outcomes[delivery.task_id] = "landed" if outcome == Landed() else outcome
         del self._scopes[delivery.task_id]
 
 

@@ -5,7 +5,14 @@ from datetime import UTC, datetime
 
 from coordinator.batch import events
 from coordinator.batch.events import Event
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, RollupFailed
+from integration_guard.events import (
+    CandidateBuilt,
+    CheckSuspended,
+    ChildLanded,
+    CommitsLanded,
+    HeadAdopted,
+    RollupFailed,
+)
 from kernel.digest import fields_of
 from kernel.eventlog import Entry
 from kernel.failure import Failure
@@ -36,7 +43,10 @@ SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
     events.ChildSkipped: ("child_skipped", ()),
     events.PersonDecided: ("person_decided", ("verb", "note", "as_is")),
     events.ChildFound: ("child_found", ("commit",)),
-    events.RewindStarted: ("rebuild_started", ("old_head", "head", "base")),
+    events.RebuildStarted: ("rebuild_started", ("old_head", "head", "base")),
+    events.RebuildFinished: ("rebuild_finished", ("head",)),
+    CommitsLanded: ("commits_landed", ("name", "commits")),
+    events.BranchRefused: ("branch_refused", ("name", "reason", "detail", "log")),
     events.TasksHeld: ("tasks_held", ("task_ids",)),
     HeadAdopted: ("head_adopted", ("commit",)),
     RollupFailed: ("rollup_failed", ("command", "commit")),

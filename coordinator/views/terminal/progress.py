@@ -13,7 +13,14 @@ from coordinator.views.history import (
 )
 from coordinator.views.styles import Line, Styled, Tone, render
 from coordinator.views.wording import clock_time, count, duration, growth_and_merges
-from integration_guard.events import CandidateBuilt, CheckSuspended, ChildLanded, HeadAdopted, RollupFailed
+from integration_guard.events import (
+    CandidateBuilt,
+    CheckSuspended,
+    ChildLanded,
+    CommitsLanded,
+    HeadAdopted,
+    RollupFailed,
+)
 from kernel.eventlog import Entry
 from lanes.events import EXECUTOR, AttemptFailed, CheckEnded, ChildEscalated, HostsPaused, Step, StepEntered
 from lanes.text import listed, one_line
@@ -94,9 +101,15 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
             return Styled(f"offered lane refused: {detail}", Tone.WARNING)
         case events.ChildFound(_, commit):
             return Styled(f"needs no commit: {commit[:12]} has its change already", Tone.GOOD)
-        case events.RewindStarted(old_head, head):
-            was = f"; it was at {old_head[:12]}" if old_head else ""
-            return Styled(f"rebuilding on {head[:12]}{was}")
+        case events.RebuildStarted(old_head, head):
+            stays = f"; the branch stays at {old_head[:12]} meanwhile" if old_head else ""
+            return Styled(f"rebuilding on {head[:12]}{stays}")
+        case events.RebuildFinished(head):
+            return Styled(f"rebuilt: the branch is at {head[:12]}", Tone.GOOD)
+        case CommitsLanded(name, commits):
+            return Styled(f"landed {name}, with {count(len(commits), 'commit')}", Tone.GOOD)
+        case events.BranchRefused(name, _, failure):
+            return Styled(f"{name} does not land: {failure.summary}", Tone.BAD)
         case events.TasksHeld(task_ids) if task_ids:
             text = f"the plan's file has changed; these wait for `laneway apply`: {listed(task_ids)}"
             return Styled(text, Tone.WARNING)

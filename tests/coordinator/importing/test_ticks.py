@@ -94,7 +94,7 @@ def test_an_import_during_a_rebuild_keeps_the_tasks_that_are_to_land_again(proje
     longer = "- [ ] Write `a.txt`\n  - in red\n"
     project.commit({"TODO.md": longer})
     assert project.laneway("sync").status == 0
-    assert project.run("--guard-checks", "false").ending == (3, "base_broken") and not project.landed()
+    assert project.run("--guard-checks", "false").ending == (3, "base_broken")
     assert import_list(project, f"{longer}- [ ] Write `b.txt`\n")[landed] == "landed"
 
 

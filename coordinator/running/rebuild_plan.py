@@ -1,17 +1,18 @@
-"""For `sync`, `drop` and `revise`: where the branch goes back to, and what lands again. Blocking."""
+"""For `sync`, `drop` and `revise`: the last commit that stays, and what lands again. Blocking."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from coordinator.batch.events import ChildFound, OldCommit, RewindStarted
+from coordinator.batch.events import ChildFound, OldCommit, RebuildStarted
 from coordinator.batch.state import BatchState, Step
 from integration_guard.audit import Mismatch, has_batch_trailer, is_in_style, read_audit, trailer
 from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch
 from integration_guard.errors import LineageBroken
-from integration_guard.events import ChildLanded
+from integration_guard.events import ChildLanded, HeadAdopted
+from integration_guard.lineage import trace
 from integration_guard.new_base import NewBase
 from integration_guard.old_commits import by_hand, commit_named, is_rebased, paths_of, title_of
 from lanes.commit_message import TASK_TRAILER
@@ -20,19 +21,22 @@ from lanes.text import listed
 
 
 @dataclass(frozen=True)
-class RewindPlanner:
+class RebuildPlanner:
     repository: Repository
     batch: Batch
     state: BatchState
+    returning: Collection[OldCommit]
+    """What an earlier rebuild has taken off the line, less what was dropped."""
     warnings: set[str] = field(default_factory=set)
 
-    def plan(self) -> RewindStarted:
-        """The branch differs from the journal's head if a person has rewritten it, and asked to sync."""
+    def plan(self) -> RebuildStarted:
+        """Return the rebuild that serves all requests. Raises `LineageBroken`."""
         state, line, tip = self.state, self.state.line, self.repository.resolve(self.batch.ref)
         syncs = [each for each in state.rebuilds if each.onto]
         base = state.next_base or state.base_head
         base_ref = next((each.onto_ref for each in reversed(syncs) if each.onto_ref), state.base_ref)
-        kept = self._kept(restyle=bool(syncs)) if (base, tip) == (state.base_head, state.head) else 0
+        is_rewritten = self._is_rewritten(tip)
+        kept = self._kept(restyle=bool(syncs)) if base == state.base_head and not is_rewritten else 0
         head = line[kept - 1].commit if kept else base
         # What the old base had, a newer one has too.
         stays_found = self.repository.is_ancestor(state.base_head, base)
@@ -47,10 +51,14 @@ class RewindPlanner:
         in_old_base = [each for each in old if each.task_id in gone]
         old = [each for each in old if each.task_id not in gone]
         lacking: list[OldCommit] = []
-        if tip and tip != state.head:
-            old, lacking = self._as_rewritten(old, tip, base)
+        if tip and is_rewritten:
+            old, lacking = self._as_rewritten([*old, *state.reopened] if state.rebuild else old, tip, base)
             old += lacking
-        old += [each for each in state.reopened if each not in old]
+        has_place = {each.task_id or each.commit for each in old}
+        old += [each for each in state.reopened if (each.task_id or each.commit) not in has_place]
+        if tip and state.branch_head not in (tip, None) and not is_rewritten:
+            added = self._own_commits(tip, base, [state.branch_head or tip])
+            old += [self._old(commit, None) for commit in added]
         if base != state.base_head:
             old = in_old_base + old
             had = self._in_new_base(old, in_old_base, base)
@@ -62,13 +70,35 @@ class RewindPlanner:
                 if each.task_id and each.task_id not in gone
             ]
             old = [each for each in old if each not in had]
+        names = {request.dropped for request in state.rebuilds if request.dropped}
+        dropped = tuple(self._dropped(old, kept, names))
         old = [each for each in old if each.commit not in state.leaving]
         if back := {each.task_id or "" for each in lacking if each in old} - state.leaving:
             self.warnings.add(
                 f"The rewritten branch lacked these tasks, and they land again: {listed(sorted(back))}."
                 " `laneway drop` takes one out."
             )
-        return RewindStarted(tip, head, base, base_ref, len(state.rebuilds), kept, tuple(found), tuple(old))
+        steps = len(state.rebuilds), kept, tuple(found), tuple(old), dropped
+        return RebuildStarted(tip, head, base, base_ref, *steps, is_staged=True)
+
+    def _is_rewritten(self, tip: str | None) -> bool:
+        """Return whether a person has done more to the branch than add commits. Only `sync` accepts that."""
+        known = self.state.branch_head
+        if known is None:
+            return tip is not None
+        try:
+            steps = trace(self.repository, self.batch, known, tip)
+        except LineageBroken:
+            if self.state.next_base:
+                return True
+            raise
+        return any(not isinstance(step, HeadAdopted) for step in steps)
+
+    def _dropped(self, old: Sequence[OldCommit], kept: int, names: set[str]) -> Iterator[OldCommit]:
+        yield from (each for each in old if names & {each.task_id, each.commit})
+        for step in self.state.line[kept:]:
+            if isinstance(step, ChildLanded) and step.task_id not in self.state.children:
+                yield self._old(commit_named(self.repository, step.commit), step.task_id)
 
     def _in_new_base(
         self, old: Sequence[OldCommit], in_old_base: Collection[OldCommit], base: str
@@ -77,9 +107,11 @@ class RewindPlanner:
         state, had = self.state, []
         commits = [commit_named(self.repository, each.commit) for each in old]
         new_base = NewBase(self.repository, state.base_head, base, state.policy.is_union)
-        taken = new_base.taken(commits, state.head, [each.commit for each in in_old_base])
+        taken = new_base.taken(
+            commits, state.branch_head or state.head, [each.commit for each in in_old_base]
+        )
         landing = {each.commit for each in old} - {each.commit for each in state.reopened}
-        landing |= {each.commit for each in state.returning}
+        landing |= {each.commit for each in self.returning}
         squashed = defaultdict(list)
         for each, commit in zip(old, commits, strict=True):
             name = each.task_id or f"a person's commit {title_of(commit)}"

@@ -1,0 +1,97 @@
+"""`laneway land`: putting branches that were made elsewhere in line for the merge queue."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from coordinator.actions.decisions import open_for_decisions
+from coordinator.batch.base_branch import began_from, branch_named
+from coordinator.batch.events import BatchOpened, BranchOffered, PlanAuthorized
+from coordinator.batch.journal import Journal, read_state
+from coordinator.batch.layout import Layout, new_batch_id
+from coordinator.batch.lookup import current_report, find_repository
+from coordinator.batch.report import Report
+from coordinator.batch.runner_lock import runner_lock
+from coordinator.errors import refusing
+from coordinator.plan import run_command
+from coordinator.preparation.preflight import check_branch_names
+from coordinator.preparation.prepared_run import prepare_run
+from coordinator.readers.initiative import check_slug
+from coordinator.refusal import Reason, Refusal
+from lanes.git.repository import Repository
+from lanes.text import one_line
+
+
+def land(slug: str, branches: Sequence[str], *, cwd: Path | None = None) -> Report:
+    """Have the running batch, or the next run, land `branches` as they are now. Raises `Refusal`.
+
+    If there is no such batch, one without tasks begins at HEAD.
+    """
+    check_slug(slug)
+    with refusing(slug):
+        layout = Layout(find_repository(cwd), slug)
+        repository = Repository(layout.location, os.environ)
+        tips = {name: _tip_of(repository, layout, name) for name in branches}
+        if read_state(layout) is None:
+            _begin_batch(slug, cwd, tips)
+    with open_for_decisions(slug, cwd) as journal:
+        state = journal.state
+        # What main or an earlier form of the batch has is no part of a branch's own work.
+        main = [state.base_ref] if state.base_ref and state.base_ref not in tips else []
+        old_heads = repository.refs(layout.pins("_old")).values()
+        known = [state.head, *old_heads, *filter(None, map(repository.resolve, main))]
+        offers = [BranchOffered(name, _commits(repository, name, tip, known)) for name, tip in tips.items()]
+        for commit in (offer.commits[-1] for offer in offers):
+            repository.set_ref(layout.pins(f"_offered/{commit[:12]}"), commit)  # The branch may move on.
+        journal.append(*offers)
+        return current_report(journal)
+
+
+def _tip_of(repository: Repository, layout: Layout, name: str) -> str:
+    action = f"Name a branch, as in `laneway land {layout.slug} my-feature`."
+    if not (tip := repository.resolve(name)):
+        raise Refusal(Reason.INVALID_REQUEST, f"git knows no branch {one_line(name)}.", action)
+    branch = branch_named(repository, name) or ""
+    if branch.endswith(layout.branch) or f"{layout.lane_branches}/" in branch:
+        raise Refusal(Reason.INVALID_REQUEST, f"{branch} is one of the batch's own branches.", action)
+    if not repository.git.text("merge-base", tip, "HEAD", ok=(0, 1)):
+        raise Refusal(Reason.INVALID_REQUEST, f"{one_line(name)} has no history in common with HEAD.", action)
+    return tip
+
+
+def _begin_batch(slug: str, cwd: Path | None, tips: dict[str, str]) -> None:
+    """Open a batch without tasks. It starts no agent, so this command is all the authorization it needs."""
+    prepared = prepare_run(slug, None, cwd, has_plan=False)
+    layout, repository = prepared.layout, prepared.repository
+    if prepared.tip:
+        detail = f"The branch {layout.branch} exists, and this clone has no state for it."
+        action = f"Resume it first with `{run_command(slug)}`, or give the batch another name."
+        raise Refusal(Reason.BRANCH_EXISTS, detail, action)
+    check_branch_names(prepared)
+    for name in (name for name, tip in tips.items() if repository.is_ancestor(tip, prepared.head)):
+        detail = f"The batch would begin at HEAD, which has all of {one_line(name)} already."
+        raise Refusal(Reason.INVALID_REQUEST, detail, "Switch to the branch that it is to land on top of.")
+    with runner_lock(layout), closing(Journal(layout)) as journal:
+        journal.catch_up()
+        if not journal.state.batch_id:
+            journal.append(
+                BatchOpened(new_batch_id(), prepared.head, began_from(repository, layout)),
+                PlanAuthorized(prepared.plan, prepared.digest, policy=prepared.policy),
+            )
+
+
+def _commits(repository: Repository, name: str, tip: str, known: Sequence[str]) -> tuple[str, ...]:
+    """Return the commits to rebase. A branch with merges is merged, since a rebase would lose their work."""
+    own = repository.log(tip, *(f"^{commit}" for commit in known))
+    if not own:
+        if repository.is_ancestor(tip, known[0]):
+            return (tip,)  # The same command again.
+        detail = (
+            f"{one_line(name)} has no commit of its own: the base's branch or the batch has had them all."
+        )
+        raise Refusal(Reason.INVALID_REQUEST, detail, "Take in a newer base with `laneway sync`.")
+    if all(len(commit.parents) == 1 for commit in own):
+        return tuple(commit.id for commit in own)
+    fork, tree = repository.git.text("merge-base", known[0], tip), repository.objects.tree_of(tip)
+    return (repository.commit(tree, [fork, tip], f"Merge branch '{name}'\n"),)

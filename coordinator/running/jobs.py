@@ -1,0 +1,220 @@
+"""The jobs that the batch loop starts. Each takes one change one step: to the queue, and through it."""
+
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from dataclasses import dataclass, field, replace
+
+from trio.to_thread import run_sync
+
+from coordinator.batch.events import BranchRefused, Warned
+from coordinator.batch.state import Child
+from coordinator.running.journal_writer import JournalWriter
+from coordinator.running.landing_order import LandingOrder, Place
+from coordinator.running.lane_work import Lanes
+from coordinator.running.rebuild import Rebuild
+from coordinator.running.records import Records
+from coordinator.settings import Settings
+from integration_guard.blame import BrokenEarlier
+from integration_guard.change import AlreadyThere, Change, Landed, Outcome, SentBack
+from integration_guard.events import CommitsLanded
+from integration_guard.merge_queue import MergeQueue
+from integration_guard.old_commits import delivery_of, has_change
+from integration_guard.path_locks import PathLocks
+from kernel import events
+from kernel.audit import Delivery
+from kernel.failure import Cause, Failure
+from kernel.policy import Policy
+from kernel.record import Phase, TaskRecord, or_escalated
+from lanes.events import Step, StepEntered
+from lanes.lane import Recorder
+from lanes.objections import describe_left_out, rules_have_changed, unapproved_risk
+from lanes.text import listed, one_line
+
+
+@dataclass(frozen=True)
+class Jobs:
+    journal: JournalWriter
+    settings: Settings
+    records: Records
+    queue: MergeQueue
+    order: LandingOrder
+    rebuild: Rebuild
+    lanes: Lanes
+    on_submit: Callable[[], None]
+    """Called when a change has joined the queue, so that the next may follow."""
+    _path_locks: PathLocks = field(default_factory=PathLocks)
+
+    async def run_task(self, child: Child, *, is_new_start: bool) -> bool:
+        """Work in the lane until the task settles, then land it. Returns False if it found no free agent."""
+        async with self.records.open(child) as store, AsyncExitStack() as locks:
+            if store.record.skipped or store.record.phase is Phase.PARKED:
+                return True
+            if is_new_start or not store.record.started:
+                await store.apply(events.Started())
+            await self._reconsider(child, store)
+            if is_alone := _needs_its_paths_alone(store.record):
+                self._enter(store.record, Step.WAITING)
+                await locks.enter_async_context(self._lock_alone(store.record))
+                if store.record.phase is Phase.WORKING and not store.record.behind:
+                    await store.apply(events.Outdated())  # More may have landed while it had no lock.
+            if _phase(store) is not Phase.SETTLED:
+                await self._work(child, store)
+            if _phase(store) is not Phase.SETTLED or store.record.skipped:
+                return _phase(store) is Phase.PARKED or store.record.behind or store.record.skipped
+            if not is_alone:
+                self._enter(store.record, Step.GUARD)
+                await locks.enter_async_context(self._path_locks.take(store.record.files.paths))
+            await self._land_task(child, store, Delivery.of(store.record, self._policy))
+        return True
+
+    async def land_old_commit(self, child: Child) -> None:
+        """Land a task's old commit again with its old evidence, or send it to its lane if that is stale."""
+        branch = self.queue.branch
+        async with self.records.open(child) as store:
+            if store.record.skipped or not store.record.is_reopened:
+                return
+            record, head = store.record, await self.queue.head()
+            delivery = await run_sync(
+                delivery_of, branch.repository, branch.batch, branch.policy, record, head
+            )
+            if isinstance(delivery, Delivery):
+                await store.apply(events.Started())
+                await self._land_task(child, store, delivery)
+            elif (
+                record.files.changes
+                and not self.queue.names
+                and await run_sync(has_change, branch.repository, record.files, head, branch.policy.is_union)
+            ):
+                await self._record_found(record)
+            else:
+                await store.apply(delivery)
+
+    async def carry(self, place: Place) -> None:
+        """Land people's commits again after a rebuild."""
+        if (turns := self.order.turns()).next == place:
+            commits = tuple(old.commit for old in place.commits)
+            change = Change(place.name, commits=commits, needs=turns.needs, has_landed_before=True)
+            if failure := await self._land_commits(change):
+                self.order.turn_down(place, failure)
+
+    async def land_branch(self, name: str, commits: tuple[str, ...]) -> None:
+        """Land a branch that `laneway land` has offered."""
+        if failure := await self._land_commits(Change(f"the branch {name}", commits=commits)):
+            await self.journal.record(BranchRefused(name, commits, failure))
+
+    async def turn_down(self, child: Child, failure: Failure) -> None:
+        """Send an old commit to its repair before its turn, since it is known to conflict."""
+        async with self.records.open(child) as store:
+            if store.record.is_reopened:
+                await self._evict(store, failure)
+
+    async def _work(self, child: Child, store: Recorder) -> None:
+        if failure := unapproved_risk(store.record, self._policy):
+            await store.apply(events.Parked(failure))
+            return
+        turns = self.order.turns()
+        if (absent := await self.rebuild.absent_from(store.record, turns)) != store.record.absent:
+            await store.apply(events.OthersLeft(absent))
+        with self.queue.expecting():
+            await self.lanes.work(child, store, await self.rebuild.base_for(child.task.id, turns))
+
+    async def _land_task(self, child: Child, store: Recorder, delivery: Delivery) -> None:
+        record, task_id, turns = store.record, child.task.id, self.order.turns()
+        children = self.journal.state.children
+        is_old = task_id in turns.places
+        has_dependencies = is_old or all(n in children and children[n].commit for n in child.task.blocked_by)
+        if not (turns.may_join(task_id) and has_dependencies):
+            self._enter(record, Step.WAITING)
+            return
+        if not record.is_reopened:
+            self.journal.append(*map(Warned, _warnings_about(record)))
+        self._enter(record, Step.GUARD)
+        needs = turns.needs if is_old else ()
+        match outcome := await self._submit(Change(task_id, delivery, (), needs, record.is_reopened)):
+            case Failure():
+                await self._evict(store, outcome)
+            case AlreadyThere():
+                await self._record_found(record)
+            case BrokenEarlier(check):
+                self.order.blocked[task_id] = check
+                self._enter(record, Step.WAITING)
+            case SentBack():
+                self._enter(record, Step.WAITING)
+
+    async def _land_commits(self, change: Change) -> Failure | None:
+        outcome = await self._submit(change)
+        if isinstance(outcome, AlreadyThere):
+            await self.journal.record(CommitsLanded(change.name, change.commits))
+        for title in outcome.left_out if isinstance(outcome, Landed | AlreadyThere) else ():
+            self.journal.append(Warned(f"A person's commit {title} is left out: the branch has its change."))
+        return outcome if isinstance(outcome, Failure) else None
+
+    async def _submit(self, change: Change) -> Outcome:
+        ticket = self.queue.submit(change)
+        self.on_submit()
+        return await self.queue.outcome(ticket)
+
+    async def _record_found(self, record: TaskRecord) -> None:
+        found = await self.rebuild.record_found(record.intent.task_id, record.landed_as)
+        await self.rebuild.warn_if_failing(found)
+
+    async def _evict(self, store: Recorder, failure: Failure) -> None:
+        """Send a task back to its agent. Its first conflict is free if the settings let two tasks meet."""
+        record, policy, is_free = store.record, self._policy, False
+        paths = [path for path in failure.paths if not policy.is_shared(path)]
+        if not record.is_reopened and (others := self.queue.selector.owners_since(record.files.base, paths)):
+            failure = replace(failure, detail=f"{failure.detail}\nThe other side: {listed(others)}")
+            is_free = bool(policy.overlap or policy.grow_into) and not record.exclusive
+        eviction = events.Evicted(failure, self.settings.repair_rounds, is_free)
+        await store.apply(*or_escalated(record, eviction, len(self.settings.escalation)))
+
+    async def _reconsider(self, child: Child, store: Recorder) -> None:
+        """Update the record if the task's lane, the rules or its dependencies have changed."""
+        record = store.record
+        if record.snapshot is None:
+            return
+        if await self.lanes.has_lost_files(child, record):
+            text = f"The lane of {child.task.id} has gone, and git has pruned its files. It starts again."
+            self.journal.append(Warned(text))
+            await store.apply(events.FilesLost())
+            return
+        is_settled, angles = record.phase is Phase.SETTLED, self.settings.angles
+        if record.is_reopened or (is_settled and rules_have_changed(record, self._policy, angles)):
+            await store.apply(events.Unsettled())
+        in_lane = self.queue.selector.landed_by(record.files.base)
+        if not record.behind and not in_lane >= set(child.task.blocked_by):
+            await store.apply(events.Outdated())
+
+    def _lock_alone(self, record: TaskRecord) -> AbstractAsyncContextManager[None]:
+        """Lock its scope and its changed files, but no union path, for which every task would wait."""
+        conflicts = record.failure.paths if record.failure else ()
+        paths = (path for path in record.files.paths if not self._policy.is_union(path))
+        return self._path_locks.take((*paths, *conflicts), self._policy.claim(record.intent))
+
+    def _enter(self, record: TaskRecord, step: Step) -> None:
+        self.journal.append(StepEntered(record.intent.task_id, step, record.attempts))
+
+    @property
+    def _policy(self) -> Policy:
+        return self.journal.state.policy
+
+
+def _phase(store: Recorder) -> Phase:
+    return store.record.phase
+
+
+def _warnings_about(record: TaskRecord) -> list[str]:
+    task_id, texts = record.intent.task_id, []
+    # That is no failure: the note may be about its commit message, or need no change after all.
+    if record.is_unrevised and not record.as_is:
+        said = f" It said: {one_line(record.remark, 400)}" if record.remark else ""
+        texts.append(f"{task_id} was sent back to be revised, and its agent changed no file.{said}")
+    if left_out := describe_left_out(record):
+        texts.append(f"{task_id}: {left_out}")
+    return texts
+
+
+def _needs_its_paths_alone(record: TaskRecord) -> bool:
+    """Return whether it is resolving a conflict, so that nothing may overtake it into a second one."""
+    is_in_conflict = record.failure is not None and record.failure.cause is Cause.INTEGRATION_CONFLICT
+    return record.snapshot is not None and (record.exclusive or is_in_conflict)
