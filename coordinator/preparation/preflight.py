@@ -12,9 +12,10 @@ from coordinator.batch.lookup import has_work, read_states
 from coordinator.batch.runner_lock import batch_active, has_runner
 from coordinator.batch.state import DONE, BatchState
 from coordinator.batch.tasks import lift_old_skips
+from coordinator.errors import cannot_confine
 from coordinator.plan import Task, run_command
 from coordinator.preparation.hosts import ChosenHosts, check_choices, check_hosts, check_reviewers
-from coordinator.preparation.prepared_run import PreparedRun, commands_of
+from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.refusal import Reason, Refusal, State
 from integration_guard.audit_branch import fetch_command
@@ -26,11 +27,11 @@ from kernel.scope import Scope
 from lanes.git.location import Location
 from lanes.git.packs import why_not_packable
 from lanes.git.user_checkout import only_in_checkout, uncommitted
+from lanes.processes.confinement.rules import CannotConfine
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.prompts import FOLDER, spec_entries, spec_paths
 from lanes.text import listed, one_line
 from lanes.workspaces.environment import links_into, modules_above
-from lanes.workspaces.shared_installs import repoints_environment
 
 _HERE = "pass `--check-cluster local` to run the checks on this machine"
 
@@ -94,7 +95,7 @@ def _check_tasks(prepared: PreparedRun) -> None:
 def check_checkers(prepared: PreparedRun) -> None:
     """Raises `Refusal` unless checks can run as the settings ask."""
     check_lanes_dir(prepared.lanes_dir, prepared.layout.location)
-    _check_installs(prepared)
+    _check_confinement(prepared)
     if prepared.settings.cluster:
         _check_cluster(prepared, prepared.settings.cluster)  # Its workers try the sandbox.
     elif prepared.settings.sandbox and (why := why_no_sandbox(prepared.env)):
@@ -102,18 +103,11 @@ def check_checkers(prepared: PreparedRun) -> None:
         raise Refusal(Reason.SETTINGS_INVALID, f"The sandbox cannot be enforced: {why}", action)
 
 
-def _check_installs(prepared: PreparedRun) -> None:
-    """Raises `Refusal` if a command would point one Python environment at every checkout in turn."""
-    for command in commands_of(prepared.settings, prepared.plan.tasks):
-        if repoints_environment(" ".join(command.argv)):
-            kind = "The `setup` command" if str(command) == prepared.settings.setup else "The check"
-            raise Refusal(
-                Reason.SETTINGS_INVALID,
-                f"{kind} `{one_line(str(command))}` installs each checkout into one Python environment."
-                " Checks would import another lane's code, and so would you after the run.",
-                "Activate the environment, and use plain `pip install -e .` in `setup`. Each checkout then"
-                " gets its own layer on it.",
-            )
+def _check_confinement(prepared: PreparedRun) -> None:
+    try:
+        _ = prepared.mechanism
+    except CannotConfine as error:
+        raise cannot_confine(error) from error
 
 
 def _check_cluster(prepared: PreparedRun, address: str) -> None:

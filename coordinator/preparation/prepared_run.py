@@ -34,6 +34,8 @@ from lanes.commit_message import TASK_TRAILER
 from lanes.git.location import current_folder, locate
 from lanes.git.remotes import origin_urls
 from lanes.git.repository import Repository
+from lanes.processes.confinement.mechanisms import find_mechanism
+from lanes.processes.confinement.rules import Mechanism
 from lanes.secrets import Secrets, find_secrets
 from lanes.workspaces.setup import SetupSpec, find_copies, version_of
 
@@ -41,6 +43,7 @@ NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
 _AUTHORIZED = {name for name, field in Settings.model_fields.items() if (field.alias or name) in AUTHORIZED}
 _STRICTNESS = (
     *(
+        "confine",
         "sandbox",
         "old_tests",
         "recheck",
@@ -127,9 +130,14 @@ class PreparedRun:
         return find_secrets(self.repository, self.env, self.setup_spec.copies, self.base)
 
     @cached_property
+    def mechanism(self) -> Mechanism | None:
+        """What confines this run's jobs, unless that is turned off. Raises `CannotConfine`."""
+        return find_mechanism(self.env) if self.settings.confine else None
+
+    @property
     def confinement(self) -> str | None:
-        """The name of the mechanism that confines this run's jobs."""
-        return None
+        """The name of the mechanism that confines this run's jobs. Raises `CannotConfine`."""
+        return self.mechanism.name if self.mechanism else None
 
     @cached_property
     def lanes_dir(self) -> Path:

@@ -1,4 +1,4 @@
-"""Finding installs of a checkout in places that all lanes share, and commands that make them. Blocking."""
+"""Finding installs of a checkout in places that all lanes share. Blocking."""
 
 import os
 import re
@@ -16,24 +16,6 @@ from lanes.workspaces.installs import cargo_home
 _BY_FULL_PATH = re.compile(
     r"""(?<![^\s=;&|(])["']?((?:/|~/|\$\{?HOME\}?/)[^\s;&|"']*?)/bin/(?:pip|python|activate)"""
 )
-_MAKES_ENVIRONMENT = re.compile(
-    r"\S+ -m (?:venv|virtualenv)\b|\b(?:venv|sync|run)\b[^;&|]* (?:-p|--python)[ =]\S+"
-)
-_INSTALLS = re.compile(
-    r"\bpip[\d.]* +(?:-\S+ +)*(?:install|sync)\b|\bpoetry install\b|\bdevelop\b|--active\b"
-)
-_EDITABLE = re.compile(
-    r"""\bpip[\d.]* .*\binstall\b.* (?:-q*e|--editable)[ =]*["']?(?:\.(?!\.)|\$PWD|[\w-]+/)"""
-)
-_OTHER_ENVIRONMENT = re.compile(
-    r"\b(?:conda|mamba|micromamba|pyenv) (?:activate|run|exec)\b|\bworkon |--system(?!-)"
-)
-_SHARED = re.compile(
-    r"\b(?:conda|mamba|micromamba) (?:develop|install|env update)\b|\b(?:yarn|bun) (?:link|global add)\b"
-    r"|\b(?:pnpm|bun) [^;&|]*(?:-g|--global)\b|\bpnpm link *(?:$|[;&|])"
-    r"""|(?:--target-dir[ =]|\b(?:CARGO_\w*(?:TARGET|BUILD)_DIR|UV_PROJECT_ENVIRONMENT|VIRTUAL_ENV|GOBIN)=)"""
-    r"""["']?(?:/|~|\.\./|\$\{?HOME\b)"""
-)
 # Where tools keep an environment for each program, and their global links, beneath the home folder.
 _TOOL_ENVIRONMENTS = (".local/share/uv/tools/*", ".local/share/pipx/venvs/*", ".local/pipx/venvs/*")
 _NAMED_ENVIRONMENTS = (".conda/envs/*",)
@@ -50,26 +32,6 @@ class SharedInstall:
     """The environment's folder of packages, the link, or cargo's list of installs."""
     source: Path
     is_python_editable: bool = False
-
-
-def writes_to_shared_place(command: str) -> bool:
-    """Whether `command` seems to install or build in a place that it names itself, outside its checkout."""
-    rest = _MAKES_ENVIRONMENT.sub("", command)
-    names_environment = _BY_FULL_PATH.search(rest) or _OTHER_ENVIRONMENT.search(rest)
-    return bool(_SHARED.search(command) or (names_environment and _INSTALLS.search(rest)))
-
-
-def repoints_environment(command: str) -> bool:
-    """Whether `command` surely makes an editable install in an environment that every checkout uses."""
-    is_active = False
-    for step in re.split(r"[;&|\n]+", _MAKES_ENVIRONMENT.sub("", command)):
-        # A path with a variable in it may differ for each checkout.
-        is_named = any("$" not in each[1:] for each in _BY_FULL_PATH.findall(step))
-        if "/bin/activate" in step:
-            is_active = is_named
-        if _EDITABLE.search(step) and (is_named or is_active or " --system" in step):
-            return True
-    return False
 
 
 def shared_installs(

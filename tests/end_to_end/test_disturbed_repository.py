@@ -43,6 +43,8 @@ def test_a_stuck_git_outlasts_no_stop_and_the_next_run_carries_on(project, phase
         project.raise_flag("armed")
     if phase == "preflight":
         shell(project, "touch -t 200001010000 old.big")
+    if phase.startswith("last"):
+        project.configure(confine=False)
     runner = project.spawn(*(["--max-time", 6] if how == "max-time" else []))
     if how != "max-time":
         project.wait_for("stuck")

@@ -21,6 +21,7 @@ from coordinator.views.graph_layout import Graph
 from coordinator.views.styles import Line, Styled, Tone, render
 from coordinator.views.wording import count
 from kernel.intent import DEFAULT_TIMEOUT, Acceptance, Risk
+from lanes.processes.confinement.rules import CannotConfine
 from lanes.text import listed
 
 _WIDTH = 79
@@ -248,6 +249,7 @@ def _strictness(prepared: PreparedRun, forecast: Forecast) -> Iterator[Line]:
     attempts = f"{count(settings.qa_failure_limit, 'attempt')} of up to {settings.host_timeout:g} s"
     budgets = ((flag_of(key), getattr(settings, key)) for key in sorted(BUDGETS))
     yield _heading("How strictly it is judged")
+    yield from _field("jobs", _confinement(prepared))
     yield from _field("checks", f"run {sandbox}; recheck: {rechecked} {where}")
     if may_grow := any(prepared.policy.may_grow(task.intent) for task, _ in to_do):
         growth = f"may each grow by {count(settings.max_growth, 'file')} in the paths of grow_into"
@@ -261,6 +263,20 @@ def _strictness(prepared: PreparedRun, forecast: Forecast) -> Iterator[Line]:
     repairs = count(settings.repair_rounds, "repair round")
     yield from _field("limits", f"{attempts} and {repairs} for each task{again}")
     yield from _field("budget", ", ".join(f"{flag} {n:g}" for flag, n in budgets if n is not None) or "none")
+
+
+def _confinement(prepared: PreparedRun) -> str:
+    try:
+        name = prepared.confinement
+    except CannotConfine:
+        return "cannot be confined here"
+    if name is None:
+        return "not confined: they can change whatever you can"
+    more = (("write", "writable"), ("read", "readable"), ("get", "pass_env"))
+    lists = ((verb, prepared.settings.joined(key)) for verb, key in more)
+    return "; ".join(
+        [f"confined by {name}", *(f"also {verb} {', '.join(each)}" for verb, each in lists if each)]
+    )
 
 
 def _warnings(forecast: Forecast) -> Iterator[Line]:

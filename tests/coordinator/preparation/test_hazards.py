@@ -4,7 +4,6 @@ import pytest
 
 from coordinator.preparation.hazards import hazards
 from coordinator.settings import Settings
-from lanes.workspaces.shared_installs import repoints_environment, writes_to_shared_place
 from tests.support.worktrees import repository_of
 
 
@@ -45,35 +44,6 @@ def test_a_path_back_into_the_users_checkout_is_named(project):
     assert f"not to the lane, so checks miss a task's changes there: {project.root}/lib" in said(project)
 
 
-@pytest.mark.parametrize(
-    ("command", "risk"),
-    [
-        ("pip install -e .", "none"),
-        ("/usr/bin/python3 -m venv .venv && .venv/bin/pip install -e .", "none"),
-        ('"$PWD"/.venv/bin/pip install -e . && $VIRTUAL_ENV/bin/pip install x', "none"),
-        ("uv venv --python /usr/bin/python3 && uv pip install -e .", "none"),
-        ("/opt/env/bin/python -m pytest", "none"),
-        ("npm link && CARGO_TARGET_DIR=out cargo test", "none"),
-        ("/opt/env/bin/pip install -q -e '.[dev]'", "sure"),
-        ("/opt/$NAME/bin/pip install -e .", "likely"),
-        ("/usr/bin/python3 generate.py && pip install -e .", "likely"),
-        ("uv pip install --system -r requirements.txt", "likely"),
-        (". ~/envs/shop/bin/activate && pip install -e .", "sure"),
-        ('"$HOME/env/bin/python" -m pip -q install .', "likely"),
-        ("uv pip install --system -e .", "sure"),
-        ("conda run -n shop pip install -e .", "likely"),
-        ("cargo test --target-dir /tmp/target", "likely"),
-        ("CARGO_TARGET_DIR=$HOME/target cargo test", "likely"),
-        ("yarn link", "likely"),
-    ],
-)
-def test_commands_that_name_a_shared_place_themselves(command, risk):
-    assert (writes_to_shared_place(command), repoints_environment(command)) == (
-        risk != "none",
-        risk == "sure",
-    )
-
-
 def test_a_copy_of_the_checkout_that_is_installed_is_named(project):
     origin = json.dumps({"url": project.root.as_uri(), "dir_info": {}})
     project.write({"env/lib/python3.12/site-packages/x-1.dist-info/direct_url.json": origin}, project.folder)
@@ -88,11 +58,3 @@ def test_a_run_names_the_environment_that_an_agent_pointed_at_its_lane(project):
     project.add("a", f'touch a.txt; echo "$PWD" > {packages}/shop.pth')
     ran = project.run()
     assert ran.status == 0 and f"Your environment {packages} has code from the lane" in ran.stderr
-
-
-@pytest.mark.preloaded
-def test_a_setup_that_would_repoint_an_environment_is_refused(project):
-    project.configure(setup=f"{project.folder}/env/bin/pip install -e .")
-    project.add("a")
-    ran = project.run()
-    assert ran.ending == (2, "settings_invalid") and "`setup`" in ran.json["detail"]
