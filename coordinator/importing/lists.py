@@ -3,7 +3,8 @@
 import os
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from lanes.text import listed, one_line
 
 _MAX_CONTEXT = 8_000
 """It is in every prompt."""
+_STRUCK = "it is struck out"
 _FOLDERS = ("contracts", "specs")
 _FORMS = "Give a list with lines like `- [ ] Do this` or headings like `### Task 1: Do this`, or see --help."
 
@@ -37,15 +39,21 @@ def read_source(root: Path, paths: Sequence[Path], tag: str | None, tracked: Col
     if items[0].form is Form.FILE:
         return _backlog(root, names)
     contents = task_list.contents
-    aside = {item: why for item in items if not task_list.is_json and (why := _why_set_aside(item))}
+    closed = _sections_set_aside(contents.sections, items)
+    aside = {item: why for item in items if not task_list.is_json and (why := _why_set_aside(item, closed))}
     wholes = [item for item in items if item.form is Form.HEADING]
     aside |= {
         each: aside[each.children[0]] for each in wholes if each.children and {*each.children} <= {*aside}
     }
+    lines = [line for line in contents.lines if line.section not in closed]
+    under: dict[Section, list[Line]] = defaultdict(list)
+    for line in lines:
+        for section in line.section.path:
+            under[section].append(line)
     for whole in wholes:
-        whole.details = _body(whole.section, contents.lines, aside)
-    general = _general_sections(contents.sections, items)
-    context = _context(path, task_list, items, general)
+        whole.details = list(_body(under[whole.section][1:], aside))
+    general = [each for each in _general_sections(contents.sections, items) if each not in closed]
+    context = _context(path, task_list, items, general, closed)
     named = [item for item in aside if item.is_open and not (item.parent in aside and item.parent.is_open)]
     items = [item for item in items if item not in aside]
     for item in items:
@@ -61,7 +69,7 @@ def read_source(root: Path, paths: Sequence[Path], tag: str | None, tracked: Col
         sections=contents.sections,
         general=general,
         documents=_documents(path, sorted(tracked), is_json=task_list.is_json),
-        checks=list(_validation_commands(contents.lines)),
+        checks=list(_validation_commands(lines)),
         # Ralph's loop takes the items of its `fix_plan.md` from the top.
         is_ordered=bool(wholes) or path.endswith("fix_plan.md"),
         set_aside=[SetAside(label_of(item), aside[item]) for item in named],
@@ -130,19 +138,26 @@ def _active_tag(file: Path) -> str | None:
     return None
 
 
-def _why_set_aside(item: Item) -> str | None:
-    for each in (item, *item.ancestors):
-        above = (*(section.title for section in each.section.path), *each.labels)
-        if each.is_struck or any(map(is_struck, above)):
-            return "it is struck out"
-        titles = (*above, *([each.title] if each.children and each.form is Form.BOX else ()))
-        if heading := next(filter(is_out_of_scope, titles), None):
-            return f'it is under "{plain_title(heading).strip(":")}"'
-    return None
+def _sections_set_aside(sections: Sequence[Section], items: Sequence[Item]) -> dict[Section, str]:
+    """Return why each is. The title of the whole list does not count: who imports "Future work" means it."""
+    title = {each for each in sections[1:2] if each.level == 1 and all(each in i.section.path for i in items)}
+    whys = {each: _why_not_now(each.title) for each in sections if each not in title}
+    return {each: why for each in sections if (why := next(filter(None, map(whys.get, each.path)), None))}
 
 
-def _is_aside(section: Section) -> bool:
-    return any(is_struck(each.title) or is_out_of_scope(each.title) for each in section.path)
+def _why_set_aside(item: Item, sections: Mapping[Section, str]) -> str | None:
+    family = (item, *item.ancestors)
+    if any(each.is_struck for each in family):
+        return _STRUCK
+    groups = (each.title for each in family if each.children and each.form is Form.BOX)
+    labels = (label for each in family for label in each.labels)
+    return sections.get(item.section) or next(filter(None, map(_why_not_now, (*labels, *groups))), None)
+
+
+def _why_not_now(heading: str) -> str | None:
+    if is_struck(heading):
+        return _STRUCK
+    return f'it is under "{plain_title(heading).strip(":")}"' if is_out_of_scope(heading) else None
 
 
 def _detach(item: Item, aside: Collection[Item]) -> None:
@@ -157,16 +172,15 @@ def _detach(item: Item, aside: Collection[Item]) -> None:
         item.is_open = any(each.is_open for each in item.descendants)
 
 
-def _body(section: Section, lines: Iterable[Line], aside: Collection[Item]) -> list[str]:
-    """Return all that stands under a heading, as it is written, but for what is set aside."""
-    own = (line for line in lines if section in line.section.path or not section.level)
-    return [
-        line.text
-        for line in own
-        if not (line.is_heading and line.section is section)
-        and line.item not in aside
-        and not _is_aside(line.section)
-    ]
+def _body(lines: Iterable[Line], aside: Collection[Item]) -> Iterator[str]:
+    """Yield the lines under a task's heading as they are written, but for what is set aside."""
+    is_in_struck_step = False
+    for line in lines:
+        if line.item or line.is_heading:
+            # The prose and code of a numbered step are not indented, and reach to the next step.
+            is_in_struck_step = bool(line.item and line.item.id and line.item.is_struck)
+        if not (is_in_struck_step or line.item in aside):
+            yield line.text
 
 
 def _general_sections(sections: Sequence[Section], items: Sequence[Item]) -> list[Section]:
@@ -179,7 +193,13 @@ def _general_sections(sections: Sequence[Section], items: Sequence[Item]) -> lis
     return [sections[0], *title, *before]
 
 
-def _context(path: str, task_list: TaskList, items: Sequence[Item], general: Sequence[Section]) -> str:
+def _context(
+    path: str,
+    task_list: TaskList,
+    items: Sequence[Item],
+    general: Sequence[Section],
+    closed: Collection[Section],
+) -> str:
     lines, sections = task_list.contents.lines, task_list.contents.sections
     if task_list.is_json:
         return "\n".join(sections[0].prose).strip()[:_MAX_CONTEXT]
@@ -192,7 +212,7 @@ def _context(path: str, task_list: TaskList, items: Sequence[Item], general: Seq
         for line in lines
         if line.section in general
         and not (line.text.strip().endswith(tuple(labels)) and is_out_of_scope(line.text.lstrip(" -*+")))
-        and not (line.item or _is_aside(line.section) or (line.is_heading and line.section is title))
+        and not (line.item or (line.is_heading and line.section is title))
     ]
     preamble = re.sub(r"\n{3,}", "\n\n", "\n".join(without_struck(text))).strip()
     if len(preamble) > _MAX_CONTEXT:
@@ -204,7 +224,7 @@ def _context(path: str, task_list: TaskList, items: Sequence[Item], general: Seq
         f'"{one_line(plain_title(each.title), 60)}"'
         for each in dict.fromkeys(above for section in sections if section.prose for above in section.path)
         if each.parent in (title, sections[0])
-        and not (each in with_items or each in general or _is_aside(each))
+        and not (each in with_items or each in general or each in closed)
     ]
     more = f"`{path}` has more for all of its tasks, under {listed(later, 10)}." if later else ""
     return "\n\n".join(filter(None, (preamble, more)))
@@ -214,6 +234,8 @@ def _validation_commands(lines: Iterable[Line]) -> Iterator[str]:
     """Ralphex runs those under this heading after each task."""
     for line in lines:
         if line.section.title.lower().strip("*: ") == "validation commands" and not line.is_heading:
+            if line.item and not line.item.title.startswith("`"):  # The list's own items begin.
+                return
             if line.is_code and not line.text.lstrip().startswith(("```", "~~~", "#")) and line.text.strip():
                 yield line.text.strip()
             elif not line.is_code and (found := re.match(r"\s*[-*+]\s+(?:[^`:]*:\W*?)?`([^`]+)`", line.text)):
@@ -249,9 +271,11 @@ def _backlog(root: Path, names: list[str]) -> Source:
     files = (path for path in sorted((root / folder).glob("*.md")) if path.name.lower() != "readme.md")
     siblings = [path.relative_to(root).as_posix() for path in files]
     chosen, tasks, warnings = siblings if is_folder else names, dict[Item, str](), []
+    aside: dict[Item, list[SetAside]] = {}
     for name in dict.fromkeys([*chosen, *siblings]):
         try:
-            tasks[_backlog_task(root, name)] = name
+            task, boxes = _backlog_task(root, name)
+            tasks[task], aside[task] = name, boxes
         except Refusal as refusal:
             if name in names:
                 raise
@@ -279,17 +303,21 @@ def _backlog(root: Path, names: list[str]) -> Source:
         title="" if path == folder else items[0].title,
         task_list=path,
         files={item: tasks[item] for item in items if path == folder},
+        set_aside=[box for item in items if item.is_open for box in aside[item]],
         warnings=warnings,
     )
 
 
-def _backlog_task(root: Path, name: str) -> Item:
-    task_list = _read(root, name)
-    if (task := task_list.items[0]).form is not Form.FILE:
+def _backlog_task(root: Path, name: str) -> tuple[Item, list[SetAside]]:
+    """Return the file's task, and the boxes in it that are set aside."""
+    contents = _read(root, name).contents
+    if (task := contents.items[0]).form is not Form.FILE:
         raise _not_one_list(name)
-    struck = [item for item in task.descendants if item.is_struck]
-    task.details, task.children = _body(task.section, task_list.contents.lines, struck), []
-    return task
+    closed = _sections_set_aside(contents.sections, contents.items)
+    aside = {box: why for box in task.descendants if (why := _why_set_aside(box, closed))}
+    task.details = list(_body((line for line in contents.lines if line.section not in closed), aside))
+    task.children = []
+    return task, [SetAside(f"{task.id}: {label_of(box)}", why) for box, why in aside.items() if box.is_open]
 
 
 def _not_one_list(name: str) -> Refusal:

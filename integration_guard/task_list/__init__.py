@@ -13,6 +13,8 @@ from integration_guard.task_list.records import read_records
 __all__ = ["MAX_LIST_BYTES", "Form", "Item", "Line", "NoTaskList", "Section", "TaskList", "name_key"]
 
 MAX_LIST_BYTES = 4 * 1024 * 1024
+_CRITERIA = ("acceptance criteria", "definition of done")
+"""The sections of a file of Backlog.md whose boxes are ticked with it."""
 
 
 class TaskList:
@@ -61,7 +63,8 @@ class TaskList:
     def ticked(self, names: Iterable[str]) -> str:
         """The text with these items done, except any that still has a required item open beneath it."""
         named = {item for name in names if (item := self.find(name)) and item.is_open}
-        criteria = [each for item in named if item.form is Form.FILE for each in item.descendants]
+        boxes = (each for item in named if item.form is Form.FILE for each in item.descendants)
+        criteria = [box for box in boxes if any(each.title.lower() in _CRITERIA for each in box.section.path)]
         named.update(each for each in criteria if each.is_open and not each.is_struck)
 
         def is_settled(item: Item) -> bool:
@@ -69,7 +72,8 @@ class TaskList:
                 return True
             return (item in named or not item.is_open) and all(map(is_settled, item.children))
 
-        due = [item for item in named if any(item.mark) and all(map(is_settled, item.children))]
+        whole = (item for item in named if item.form is Form.FILE or all(map(is_settled, item.children)))
+        due = [item for item in whole if any(item.mark)]
         text = self.text
         for item in sorted(due, key=lambda item: item.mark, reverse=True):
             text = text[: item.mark[0]] + item.done_mark + text[item.mark[1] :]

@@ -21,7 +21,7 @@ class Form(Enum):
     HEADING = auto()
     """Such as `### Task 1: Export`. The boxes beneath it are its steps."""
     FILE = auto()
-    """A file of Backlog.md. Its boxes are its criteria, and are ticked with it."""
+    """A file of Backlog.md. Its criteria are ticked with it."""
     RECORD = auto()
     """An object in JSON."""
 

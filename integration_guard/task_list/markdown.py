@@ -50,6 +50,8 @@ _BOX_IN_HEADING = re.compile(r"(?<=\s)\[([ xX])\](?=\s|$)")
 _STRUCK = re.compile(r"[\s*_]*+(?:~~.+~~|~[^~\s][^~]*+~[\s*_]*$|<(?:del|s|strike)>)")
 _LABEL = re.compile(r"(?:\*\*|__|<summary>).*(?:\*\*|__|</summary>):?|.*[:\uff1a]")
 _BULLET = re.compile(r"\s*+(?:[-*+]|\d++[.)])\s+")
+_UNDERLINED = -2
+"""The indent of a label that is an underlined heading."""
 
 
 def read_markdown(text: str, first_rules: bool) -> Contents:
@@ -112,6 +114,8 @@ class _Scanner:
         """The items that the next line may belong to, with their indents."""
         self._labels: list[tuple[int, str]] = []
         """Each holds for the boxes that are indented further than it."""
+        self._has_list = False
+        """Whether a list has begun since the last label."""
         self._by_id: dict[str, Item] = {}
         self._follows_item = False
         front_matter = None if first_rules else FRONT_MATTER.match(text)
@@ -147,21 +151,23 @@ class _Scanner:
             if box := _BOX_IN_HEADING.search(raw):
                 self.heading_boxes[section] = (offset + box.start(1), box[1])
         elif (box := self._box.match(raw)) and box["line"].strip():
-            item = self._start_item(box, offset, indent)
+            if not (indent or self._texts[number - 1]) and any(each[0] == 0 for each in self._labels):
+                self._end_list()  # Boxes that stand apart from plain bullets are another list.
+            item, self._has_list = self._start_item(box, offset, indent), True
             self.contents.lines.append(Line(number, raw.rstrip(), item.section, item))
             self._follows_item = True
         elif line.strip(" -*_"):
             is_wrapped = follows_item and line.lstrip()[0].isalnum()
             owner = self._open[-1][1] if is_wrapped else self._holder(indent)
             self._add(number, raw, owner)
-            if not owner:
+            if not owner or _BULLET.match(line):
                 self._note_label(line, indent)
             if any(_LIKE_A_BOX.findall(line[:2000])):
                 self.contents.unread.append(number)
         else:
             last = self.contents.lines[-1] if self.contents.lines else None
             if line.strip().startswith("---") and last and last.text and not (last.item or last.is_code):
-                self._labels = [(-1, last.text.strip())]  # It underlines a heading.
+                self._labels = [(_UNDERLINED, last.text.strip())]
             self.contents.lines.append(Line(number, "", self.contents.sections[-1]))
 
     def _scan_hidden(self, hidden: _Hidden, number: int, line: str) -> None:
@@ -184,16 +190,23 @@ class _Scanner:
 
     def _note_label(self, line: str, indent: int) -> None:
         if bullet := _BULLET.match(line):
+            self._has_list = True
             self._labels = [
                 *(each for each in self._labels if each[0] < indent),
                 (indent, line[bullet.end() :]),
             ]
         elif not line.strip(" =") and len(self.contents.lines) > 1:
-            self._labels = [(-1, self.contents.lines[-2].text.strip())]
+            self._labels = [(_UNDERLINED, self.contents.lines[-2].text.strip())]
         elif len(line) < 200 and _LABEL.fullmatch(line.strip()):
-            self._labels = [(-1, line.strip())]
+            self._labels, self._has_list = [(-1, line.strip())], False
         elif line.strip() == "</details>":
             self._labels = []
+        elif not indent and self._has_list and not self._texts[self.contents.lines[-1].number - 1]:
+            self._end_list()
+
+    def _end_list(self) -> None:
+        """A label introduces one list. An underlined heading holds until the next."""
+        self._labels = [each for each in self._labels if each[0] == _UNDERLINED]
 
     def _holder(self, indent: int) -> Item | None:
         while self._open and self._open[-1][0] >= indent:

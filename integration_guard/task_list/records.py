@@ -86,7 +86,7 @@ def _stories(data: dict[str, Any]) -> Contents:
 
 def _priority(story: Item) -> float:
     try:
-        return float(story.fields["priority"])
+        return math.inf if math.isnan(priority := float(story.fields["priority"])) else priority
     except (KeyError, TypeError, ValueError):
         return math.inf
 

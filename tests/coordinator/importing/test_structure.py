@@ -69,7 +69,9 @@ Nothing is sold yet.
 
 {WEIGH}
 
-- [ ] ~~Step 5: Paint the scale~~
+- [ ] **Step 5: ~~Paint the scale~~**
+
+Paint it red.
 
 ### Task 2: Describe the tea
 
@@ -130,7 +132,7 @@ def test_a_tasks_heading_is_one_task_with_all_that_stands_under_it(project, endi
     assert [name.split()[0] for name in weigh["ticks"]] == ["2", "4"] and "Name the harvest." in describe[
         "goal"
     ]
-    assert [each.item[:9] for each in result.said.set_aside] == ["~~Step 5:", "3 ~~Sell ", "3 Test it"]
+    assert [each.item[:9] for each in result.said.set_aside] == ["5 ~~Paint", "3 ~~Sell ", "3 Test it"]
     assert "Paint" not in result.text and "coffee" not in result.text
     assert result.plan["context"].startswith("Prices are in cents.") and '"Details"' in result.plan["context"]
     assert not any("to tick" in each for each in plan_warnings(prepare_run(SLUG, cwd=project.root)))
@@ -180,6 +182,8 @@ def test_ralphs_fix_plan_is_done_from_the_top(project):
         "Out of scope\n------------\n\nWe have no time.\n\n- [ ] Add billing",
         "**Out of scope:**\n- [ ] Add billing\n\n**Now**\n- [ ] Jam",
         "- Won't do\n  - [ ] Add billing\n- [ ] Jam",
+        "- [ ] Jam\n  - Later\n    - [ ] Add billing",
+        "Out of scope:\n- [ ] Add billing\n\nAnd now to work.\n\n- [ ] Jam",
         "- [ ] Later\n  - [ ] Add billing",
         "- [ ] ~~Add billing~~ (moved to v2)",
         "- [ ] T002 [P] <del>Add billing</del>",
@@ -192,6 +196,11 @@ def test_what_the_author_has_set_aside_is_named_and_reaches_no_agent(project, as
     result = Result(project, f"- [ ] Tea\n\n{aside}\n")
     assert "billing" not in result.text and "Out of" not in result.text and len(result.said.set_aside) == 1
     assert list(result.tasks) == ["tea", *(["jam"] if "Jam" in aside else [])]
+
+
+@pytest.mark.parametrize("head", ["# Future work\n", "**Out of scope:**\n- coffee\n"])
+def test_a_lists_title_or_a_label_of_other_bullets_sets_nothing_aside(project, head):
+    assert list(Result(project, f"{head}\n- [ ] Tea\n").tasks) == ["tea"]
 
 
 def test_struck_words_are_left_out_of_an_item_that_stays(project):
@@ -284,9 +293,37 @@ def test_ralphs_stories_go_by_priority(project):
     assert "- Tea is hot\nnotes: See the old till." in result.tasks["us-1-tea"]["goal"]
 
 
+@pytest.mark.preloaded
+@pytest.mark.parametrize(
+    ("text", "ticked"),
+    [
+        (
+            "### Task 1: Tea\n-[?] Boil\n> - [ ] Pour\n- [ ] ~~Stir~~",
+            "### Task 1: Tea\n-[x] Boil\n> - [x] Pour\n- [ ] ~~Stir~~",
+        ),
+        ("### [ ] Task 1: Tea\nBoil it.", "### [x] Task 1: Tea\nBoil it."),
+        ("### Task 1: Tea\nBoil it.", "### Task 1: Tea\nBoil it."),
+        ("- [ ] 1. Tea\n  - [ ] ~~Stir~~", "- [x] 1. Tea\n  - [ ] ~~Stir~~"),
+        (
+            story := '{"userStories": [{"id": 1, "title": "Tea", "passes" :false}]}',
+            story.replace("false", "true"),
+        ),
+    ],
+    ids=["steps", "box in heading", "no box", "struck part", "story"],
+)
+def test_a_task_lands_with_its_ticks_and_stays_in_the_next_import(project, text, ticked):
+    project.configure(prove=[])
+    Result(project, text, checks=["true"])
+    project.script("1-tea", "echo tea > src/app.py")
+    assert project.run().status == 0
+    assert project.read("TODO.md") == ticked and project.laneway("audit verify").status == 0
+    assert [child.kept for child in Result(project).said.children] == ["landed"]
+
+
 def backlog(number, title, status="To Do", more="dependencies: []"):
     front = f"id: SHOP-{number}\ntitle: >-\n  {title}\nstatus: {status}\nassignee: @maya\n{more}"
     body = "## Description\n\n<!-- a marker -->\nIn tins.\n\n## Acceptance Criteria\n- [ ] #1 Tests pass\n"
+    body += "\n## Out of scope\n- [ ] Billing\n"
     return {f"backlog/tasks/shop-{number} - {title}.md": f"---\n{front}\n---\n\n{body}"}
 
 
@@ -310,6 +347,7 @@ def test_each_file_of_backlog_md_is_one_task(project):
     assert "In tins.\n\n## Acceptance Criteria\n- [ ] #1 Tests pass" in tea["goal"] and tea["scope"] == [
         "a.txt"
     ]
+    assert "Billing" not in result.text and result.said.set_aside[0].item == "SHOP-1: Billing"
     assert ["odd.md" in each for each in result.said.warnings] == [True]
     assert Result(project, name=list(BACKLOG)).text == result.text
     alone = Result(project, name=next(iter(BACKLOG)), force=True)
@@ -328,7 +366,9 @@ def test_a_task_of_backlog_md_is_done_in_its_own_file(project):
     )
     project.script("shop-2-jam", "false")
     assert project.run("--qa-failure-limit", 1).outcomes["shop-1-tea"] == "committed"
-    assert project.read(tea) == files[tea].replace("'In Progress'", "Done").replace("[ ]", "[x]").strip()
+    assert (
+        project.read(tea) == files[tea].replace("'In Progress'", "Done").replace("[ ] #1", "[x] #1").strip()
+    )
     assert project.read(jam) == files[jam].strip() and project.laneway("audit verify").status == 0
 
 
