@@ -372,6 +372,24 @@ def test_a_task_of_backlog_md_is_done_in_its_own_file(project):
     assert project.read(jam) == files[jam].strip() and project.laneway("audit verify").status == 0
 
 
+@pytest.mark.preloaded
+@pytest.mark.extended
+def test_the_files_of_backlog_md_follow_a_sync_and_a_drop(project):
+    project.commit(files := backlog(1, "Tea") | backlog(2, "Jam"))
+    project.configure(prove=[])
+    Result(project, name="backlog", checks=["true"])
+    tea, jam = files
+    for name in ("1-tea", "2-jam"):
+        project.script(f"shop-{name}", f"echo > src/{name}.py")
+    assert project.run().status == 0
+    project.commit({jam: files[jam].replace("status: To Do", "status: In Progress")})
+    assert project.laneway("sync").status == 0 and project.run().status == 0
+    assert project.laneway("drop", "shop-1").status == 0
+    project.run()
+    assert ("status: To Do" in project.read(tea), "status: Done" in project.read(jam)) == (True, True)
+    assert project.starts("shop-2-jam") == 1 and project.laneway("audit verify").status == 0
+
+
 @pytest.mark.parametrize(
     ("files", "names", "cause"),
     [
