@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from coordinator.actions.status import status
+from coordinator.actions.task_names import whole_id
 from coordinator.batch.lookup import lacks_commits, open_batch
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.next_run import carry_on, run_option
@@ -91,6 +92,7 @@ def pr(
         return 0
     from coordinator.pull_request.feedback import read_feedback, revise_with
 
+    assign = {key: whole_id(slug, name) for key, name in assign.items()}
     found = read_feedback(slug, remote, assign=assign, bisect=bisect)
     (say if as_json else show)("\n".join(_feedback_lines(found)))
     for warning in found.warnings:
@@ -126,7 +128,10 @@ def _forget_tokens(slug: str) -> None:
     from coordinator.github.client import TOKEN_VARIABLES
 
     with open_batch(slug, None) as journal:
-        for name in () if journal.state.plan.github_repository else TOKEN_VARIABLES:
+        plan = journal.state.plan
+        # A plan that was imported from issues names their repository, but is read from its own file.
+        is_on_github = plan.github_repository and not any(each.endswith(".toml") for each in plan.sources)
+        for name in () if is_on_github else TOKEN_VARIABLES:
             os.environ.pop(name, None)
 
 

@@ -111,6 +111,20 @@ def test_the_pull_request_closes_what_has_landed_and_a_new_import_keeps_it(proje
     assert again[1] == tasks[1] and (again[2]["id"], again[2]["scope"]) == (tasks[2]["id"], ["c.txt"])
 
 
+@pytest.mark.extended
+def test_an_agent_that_answers_feedback_gets_no_token_even_unconfined(project, tracker):
+    project.configure(confine=False)
+    tracker.issue("Write `a.txt`")
+    project.script(
+        imported(project)[0][1]["id"], 'echo "token: $GH_ENTERPRISE_TOKEN" > "$FLAGS/seen"; echo x >> a.txt'
+    )
+    assert project.run().status == 0 and project.laneway("pr").status == 0
+    tracker.forge.reviews.append(tracker.forge.said("Add more.", state="CHANGES_REQUESTED"))
+    [review] = project.laneway("pr", "--feedback", "--dry-run", "--json").json["feedback"]
+    assert project.laneway("pr", "--feedback", "--assign", f"{review['id']}=1", "--yes", "--run").status == 0
+    assert (project.read("a.txt"), (project.flags / "seen").read_text()) == ("x\nx", "token: \n")
+
+
 def test_what_cannot_be_read_is_refused_with_its_cause(project, tracker):
     tracker.issue("Sell tea", by="eve")
     assert "#1: nobody who may write" in run_import(project).json["detail"]
