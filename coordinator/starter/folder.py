@@ -63,7 +63,8 @@ class Folder:
 
     def holders_of(self, name: str) -> list["Folder"]:
         """Return the folders beneath this one that have a tracked file of this name."""
-        return [self.beneath(posixpath.dirname(path)) for path in self.files if path.endswith(f"/{name}")]
+        found = (path for path in self.files if path.endswith(f"/{name}") and path.isprintable())
+        return [self.beneath(posixpath.dirname(path)) for path in sorted(found)]
 
     def matching(self, name: str, patterns: Iterable[str]) -> list["Folder"]:
         """Return those of `holders_of(name)` that a workspace's globs take in. A `!` leaves out."""

@@ -16,8 +16,10 @@ from coordinator.starter.project import Project, plain_project
 _MANIFEST = "package.json"
 _TYPE_CHECKER = re.compile(r"\b(tsc|tsgo|tsd|flow|svelte-check|astro check|typecheck)\b")
 _TYPE_SCRIPTS = ("typecheck", "type-check", "check-types", "check:types", "types:check")
-_MAY_BE_TYPE_SCRIPTS = ("types", "test:types", "lint:types", "tsc", "typescript", "check")
-"""These count only if they run a type checker. One may just as well generate types."""
+_MAY_CHECK_TYPES = re.compile(
+    r"((check|test|lint)[:-])?(types?|ts|tsc|typescript|typecheck)([:-]?check)?|check"
+)
+"""A script of such a name counts only if it runs a type checker. It may just as well generate types."""
 _CHECKS_NOTHING = re.compile(r"\s*((echo\b[^;&|]*|true|exit \d+|:)\s*(&&|;|$)\s*)*")
 _FINDS_ALL_TESTS = re.compile(r"\b(jest|vitest|bun test)\b")
 _ORDERS_BUILDS = re.compile(r"\b(turbo|nx|wireit|tsc (-b|--build))\b")
@@ -119,7 +121,8 @@ class _Chooser:
         def checks_types(name: str) -> bool:
             return any(_TYPE_CHECKER.search(step.text) for step in self.scripts.steps(package, name))
 
-        names = (*_TYPE_SCRIPTS, *filter(checks_types, _MAY_BE_TYPE_SCRIPTS)) if kind == "types" else (kind,)
+        others = filter(checks_types, filter(_MAY_CHECK_TYPES.fullmatch, package.scripts))
+        names = (*_TYPE_SCRIPTS, *others) if kind == "types" else (kind,)
         return next((n for n in names if not _CHECKS_NOTHING.fullmatch(package.scripts.get(n, ""))), None)
 
 

@@ -49,3 +49,7 @@ def test_odd_names_are_written_as_they_are_or_named_in_a_warning(project):
     warning = write_first_files(project.root, project.env).warnings[-1]
     assert all(name in warning for name in ("*/x", "?GENTS.md", " lead", "~/x"))
     assert set(read_settings(project.root, [], project.env).grow_into) == {"README.md", 'say "hi"/', "a b/"}
+
+
+def test_a_task_may_add_go_code_at_the_root_but_no_python_file(tmp_path):
+    assert choose_paths(tmp_path, ["a.go", "b.go", "setup.py"]).grow_into == ["*.go", "setup.py"]

@@ -200,6 +200,7 @@ LOCAL = 'PATH="$PWD/node_modules/.bin:$PATH"; '
         ({"test": "pnpm run '/^t:/'", "t:a": "tsc --watch"}, None),
         ({"test": "run-s t:*", "t:a": "tsc", "t:a:watch": "tsc -w"}, "npm run test"),
         ({"types": "tsc --noEmit"}, "npm run types"),
+        ({"build:typescript": "tsc", "typescript:check": "tsc --noEmit"}, "npm run typescript:check"),
         ({"types": "openapi-typescript api.json", "lint": "xo"}, "npm run lint"),
         ({"test": "npm run typecheck && mocha", "typecheck": "tsc"}, "npm run test"),
         ({"lint": "turbo run lint"}, None),
