@@ -21,7 +21,8 @@ from kernel.digest import digest
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
 from lanes.templating import templates_in
-from lanes.workspaces.toolchains import TURBO_MANIFESTS, passed_through_turbo, unshared
+from lanes.workspaces.maven_repository import BUILD_FILES, own_repository, published_in
+from lanes.workspaces.toolchains import TURBO_MANIFESTS, joined, passed_through_turbo, unshared
 
 STARTUP_FILE = "zz-laneway.pth"
 """Python reads these files in the order of their names, and what is installed in the layer must win."""
@@ -143,6 +144,7 @@ _CARGO_BUILD_KEYS = {
 }
 # A tool cache by its name, since a project whose builds go elsewhere may not ignore `target`.
 _CARGO_BUILD_FOLDER = "target/.laneway-build"
+_MAVEN_REPOSITORY = "maven"
 
 
 def installs_folder(worktree: Worktree) -> Path:
@@ -154,7 +156,8 @@ def installed_in(worktree: Worktree) -> dict[str, int]:
     """What was installed there, each with the time of its install."""
     folder = installs_folder(worktree)
     found = (path for pattern in _INSTALLED for path in folder.glob(pattern))
-    return {str(p): p.lstat().st_mtime_ns for p in found if p.name != STARTUP_FILE}
+    paths = (*found, *published_in(folder / _MAVEN_REPOSITORY))
+    return {str(p): p.lstat().st_mtime_ns for p in paths if p.name != STARTUP_FILE}
 
 
 class Installs:
@@ -169,12 +172,17 @@ class Installs:
         nested = list(map(Path, repository.git.fields("ls-files", "-z", "--", *patterns)))
         self._nested_manifests = {path.name for path in nested}
         self._cargo_folders = [path.parent.parent for path in nested if path.parent.name == ".cargo"]
+        self._java_builds = repository.git.fields("ls-files", "-z", "--", *(f"*/{n}" for n in BUILD_FILES))
 
     def at(self, worktree: Worktree, env: Mapping[str, str], cwd: str) -> dict[str, str]:
         """The variables to change in `env` for a command in `worktree`. It makes what they name."""
         changed = self._destinations(worktree, env) | unshared(worktree.path, env)
         for folder in (Path(cwd), *self._cargo_folders):  # The command may change to any of them.
             changed |= cargo_build_folders(env, worktree.path, worktree.path / folder)
+        builds = [file for name in BUILD_FILES for file in worktree.path.glob(name)]
+        if builds := builds + [worktree.path / name for name in self._java_builds]:
+            options = own_repository(installs_folder(worktree) / _MAVEN_REPOSITORY, builds, env)
+            changed |= {name: joined({**env, **changed}, name, value) for name, value in options.items()}
         if self._uses(worktree, TURBO_MANIFESTS):
             changed |= passed_through_turbo(changed, env, installs_folder(worktree))
         return changed

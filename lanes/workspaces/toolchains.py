@@ -25,6 +25,9 @@ _REPLACED = {
     "NX_NO_CLOUD": "true",
     "NX_DAEMON": "false",
     "COMPOSE_PROJECT_NAME": "{name}",
+    # Elsewhere the environment would outlive its `setup`, with the packages that a task has since removed.
+    "POETRY_VIRTUALENVS_IN_PROJECT": "true",
+    "PIPENV_VENV_IN_PROJECT": "1",
 }
 # Lists of options, of which the last one counts.
 _APPENDED = {"GRADLE_OPTS": "-Dorg.gradle.daemon=false -Dorg.gradle.caching=false"}
@@ -37,7 +40,7 @@ def unshared(worktree: Path, env: Mapping[str, str]) -> dict[str, str]:
     # Compose takes only these characters.
     name = f"laneway-{re.sub(r'[^a-z0-9]+', '-', worktree.name.lower())[:30]}-{digest(ascii(worktree))[-8:]}"
     replaced = {variable: value.format(name=name) for variable, value in _REPLACED.items()}
-    return replaced | {variable: _joined(env, variable, value) for variable, value in _APPENDED.items()}
+    return replaced | {variable: joined(env, variable, value) for variable, value in _APPENDED.items()}
 
 
 def passed_through_turbo(names: Iterable[str], env: Mapping[str, str], folder: Path) -> dict[str, str]:
@@ -51,8 +54,8 @@ def passed_through_turbo(names: Iterable[str], env: Mapping[str, str], folder: P
         folder.mkdir(parents=True, exist_ok=True)
         script.write_text(templates_in("lanes.workspaces").get_template(f"{script.name}.jinja").render())
     option = f"--require {json.dumps(str(script), ensure_ascii=False)}"
-    return {"NODE_OPTIONS": _joined(env, "NODE_OPTIONS", option), "LANEWAY_OWN_VARIABLES": " ".join(names)}
+    return {"NODE_OPTIONS": joined(env, "NODE_OPTIONS", option), "LANEWAY_OWN_VARIABLES": " ".join(names)}
 
 
-def _joined(env: Mapping[str, str], variable: str, options: str) -> str:
+def joined(env: Mapping[str, str], variable: str, options: str) -> str:
     return f"{env.get(variable, '')} {options}".strip()
