@@ -17,8 +17,6 @@ _CACHES = (
     ("hatch", "XDG_DATA_HOME", ".local/share", "hatch"),
     ("pipenv", "XDG_DATA_HOME", ".local/share", "virtualenvs"),
     ("npm", "npm_config_cache", ".npm", "."),
-    ("", "XDG_DATA_HOME", ".local/share", "pnpm/.tools pnpm/package-manager-store"),
-    ("", "", "Library/pnpm", ".tools package-manager-store"),
     ("yarn", "YARN_GLOBAL_FOLDER", ".yarn/berry", "."),
     ("bun", "BUN_INSTALL", ".bun", "install/cache"),
     ("cargo", "CARGO_HOME", ".cargo", "registry git .package-cache .package-cache-mutate"),
@@ -81,7 +79,10 @@ def unlinked_installs(env: Mapping[str, str], checkout: Path) -> dict[str, str]:
 
 def _places(env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
     """Yield each cache, with the program for which it is created."""
-    places = [("pnpm", _pnpm_store(env)), *(("sh", Path(env[name])) for name in _VARIABLES if env.get(name))]
+    # In the last two, pnpm keeps the version of itself that a project's `packageManager` names.
+    pnpm = (_pnpm_store(env), _pnpm_home(env) / ".tools", _pnpm_home(env) / "package-manager-store")
+    places = [("pnpm", each) for each in pnpm]
+    places += (("sh", Path(env[name])) for name in _VARIABLES if env.get(name))
     for program, variable, usual, names in _CACHES:
         folder = Path(env.get(variable, "").partition(os.pathsep)[0] or _home(env) / usual)
         places += ((program, folder / name) for name in names.split())
@@ -90,8 +91,12 @@ def _places(env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
 
 def _pnpm_store(env: Mapping[str, str]) -> Path:
     named = (env.get(f"{prefix}_config_store_dir") for prefix in ("pnpm", "npm"))
+    return Path(next(filter(None, named), None) or _pnpm_home(env) / "store")
+
+
+def _pnpm_home(env: Mapping[str, str]) -> Path:
     data = env.get("XDG_DATA_HOME") or _home(env) / ("Library" if _IS_MACOS else ".local/share")
-    return Path(next(filter(None, named), None) or Path(env.get("PNPM_HOME") or Path(data, "pnpm"), "store"))
+    return Path(env.get("PNPM_HOME") or Path(data, "pnpm"))
 
 
 def _home(env: Mapping[str, str]) -> Path:

@@ -18,3 +18,10 @@ def test_a_variable_moves_a_cache_but_never_opens_the_home_folder(tmp_path):
     assert package_caches(
         {name: str(value) for name, value in env.items()} | {"UV_CACHE_DIR": str(moved)}
     ) == [moved]
+
+
+def test_pnpm_can_fetch_the_version_of_itself_that_a_project_names(tmp_path):
+    (tmp_path / "pnpm").touch(0o755)
+    env = {"HOME": str(tmp_path / "home"), "PATH": str(tmp_path), "PNPM_HOME": str(tmp_path / "own")}
+    create_package_caches(env)
+    assert {each.name for each in package_caches(env)} == {"store", ".tools", "package-manager-store"}
