@@ -105,7 +105,7 @@ def draft_of(
     file.write_text(text, "utf-8")
     plan = read_toml_plan(file.parent, file.name, file.stem, faults, lister)
     for task in answer.tasks:
-        _check_agent_rules(task, f"{file.name}: task {shown(task.id)}", policy, faults)
+        check_agent_rules(task, f"{file.name}: task {shown(task.id)}", policy, faults)
     if plan and not faults:
         return Draft(text, plan, notes_of(answer))
     raise faults.refusal(Reason.PLAN_INVALID, "")
@@ -130,7 +130,7 @@ def _with_decisions(answer: _DecidedAnswer, decisions: Sequence[Decision], fault
     return Answer(title=answer.title, tasks=tasks, notes=answer.notes)
 
 
-def _check_agent_rules(task: Task, where: str, policy: Policy, faults: Faults) -> None:
+def check_agent_rules(task: Task, where: str, policy: Policy, faults: Faults) -> None:
     """Adds a fault for what a person may write on purpose, and an agent may not."""
     for text in task.scope:
         with suppress(InvalidScope):  # The plan reader has said so.

@@ -7,45 +7,34 @@ from functools import partial
 from pathlib import Path
 from typing import Generic, TypeVar
 
-import trio
+from trio.to_thread import run_sync
 
+from coordinator.actions.proposals import Proposer, Rejected, Request
 from coordinator.actions.read_only_agent import (
     Material,
-    Question,
-    ReadOnlyAgent,
     check_request,
-    open_read_only_agent,
 )
 from coordinator.batch.layout import Layout
 from coordinator.drafting import questions, recipes
 from coordinator.drafting.answer import SCHEMA, SCHEMA_WITH_DECISIONS, Draft, read_answer
-from coordinator.drafting.guidance import TEMPLATES, Rejected, draft_prompt
+from coordinator.drafting.guidance import TEMPLATES, draft_prompt
 from coordinator.drafting.questions import Answers, Questions, questions_file
 from coordinator.drafting.recipes import NothingStale, Recipe
-from coordinator.errors import explain
 from coordinator.new_files import write_new
-from coordinator.preparation.hosts import default_executor
 from coordinator.preparation.listings import Listings
 from coordinator.preparation.prepared_run import NEVER_IN_SCOPE, head_of
 from coordinator.readers.initiative import FOLDER, check_slug, plan_files
 from coordinator.readers.rules import read_no_touch
-from coordinator.readers.settings import SETTINGS_FILE, read_settings
-from coordinator.refusal import Reason, Refusal, State
-from coordinator.running.stopping import unless_signalled
+from coordinator.readers.settings import read_settings
+from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
-from coordinator.views.wording import dollars
 from kernel.policy import Policy
 from kernel.usage import Usage
-from lanes.git.files import delete_tree
 from lanes.git.location import locate
 from lanes.git.repository import Repository
-from lanes.git.user_checkout import uncommitted
-from lanes.text import listed
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
-
-_MAX_QUOTED_ANSWER = 200_000
 
 
 @dataclass(frozen=True)
@@ -156,67 +145,24 @@ class Drafter:
         return self._do(job)
 
     def _do(self, job: _Job[T]) -> Drafted[T]:
-        """A temporary folder has the prompts and the logs. It is left to be looked at if the job fails."""
-        agents = [default_executor(self._settings, self._env)]
-        if unseen := [
-            path
-            for path in uncommitted(self._repository)
-            if path not in (SETTINGS_FILE, questions_file(self._slug))
-        ]:
-            self._say(f"warning: The agent reads HEAD, without the uncommitted changes in {listed(unseen)}")
-        folder = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
+        async def read(reply: str, folder: Path) -> T:
+            return await run_sync(job.read, reply, folder / f"{self._slug}.toml")
 
-        async def work() -> Drafted[T] | Refusal:
-            async with open_read_only_agent(
-                self._layout, self._env, self._settings, agents, folder, self._say
-            ) as agent:
-                return await self._until_valid(job, agent, folder)
+        proposer = Proposer(self._layout, self._repository, self._settings, self._env, self._tries, self._say)
+        given = (questions_file(self._slug),)
+        proposal = proposer.propose(Request(job.wanted, job.schema, job.prompt, read, job.materials, given))
+        if (text := job.text(proposal.value)) is not None:
+            self._write(job.file, text)
+        path = None if text is None else self._root / job.file
+        return Drafted(path, proposal.value, proposal.tries, proposal.usage)
 
-        if (drafted := trio.run(unless_signalled, work)) is None:
-            delete_tree(folder)
-            raise Refusal(None, "Interrupted.", "Run this again.", state=State.INTERRUPTED)
-        if isinstance(drafted, Refusal):
-            raise drafted
-        if (text := job.text(drafted.draft)) is not None:
-            self._write(job.file, text, folder)
-            drafted = Drafted(self._root / job.file, drafted.draft, drafted.tries, drafted.usage)
-        delete_tree(folder)
-        return drafted
-
-    async def _until_valid(self, job: _Job[T], agent: ReadOnlyAgent, folder: Path) -> Drafted[T] | Refusal:
-        rejected, name = None, agent.host.name
-        for number in range(1, self._tries + 1):
-            self._say(f"Asking {name} for a {job.wanted}, try {number} of {self._tries}")
-            prompt = job.prompt(rejected)
-            reply = await agent.ask(
-                Question(f"try-{number}", self._head, prompt, job.schema, job.materials, {}, number)
-            )
-            if agent.unavailable and (stopped := explain(agent.unavailable, self._slug, "this again")):
-                return stopped
-            if (faults := reply.fault) is None:
-                try:
-                    return Drafted(
-                        None, job.read(reply.text, folder / f"{self._slug}.toml"), number, agent.usage
-                    )
-                except Refusal as refusal:
-                    faults = refusal.detail
-                    rejected = Rejected(reply.text[:_MAX_QUOTED_ANSWER], faults)
-            if number < self._tries:
-                self._say(faults)
-        cost = f", for {dollars(agent.usage.cost_usd)}" if agent.usage.cost_usd else ""
-        return Refusal(
-            Reason.PLAN_INVALID,
-            f"{name} gave no valid {job.wanted}{cost}. Its last try:\n{faults}",
-            f"Run this again, perhaps with more --tries. Its prompts and logs are in {folder}",
-            state=State.FAILED,
-        )
-
-    def _write(self, file: str, text: str, folder: Path) -> None:
-        (spare := folder / Path(file).name).write_text(text, "utf-8")
+    def _write(self, file: str, text: str) -> None:
         try:
             if not write_new(self._root / file, text):
                 raise _exists(file, "")
         except Refusal as refusal:
+            spare = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve() / Path(file).name
+            spare.write_text(text, "utf-8")
             refusal.recovery_action = f"The draft is in {spare}. Move it to where you want it."
             raise
 

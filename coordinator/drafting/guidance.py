@@ -1,20 +1,14 @@
 """The planning guidance. One text goes into both the prompt for a draft and the skill."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
+from coordinator.actions.proposals import Rejected
 from coordinator.drafting.answer import Decision
 from coordinator.settings import Settings
 from lanes.templating import templates_in
 
 TEMPLATES = templates_in("coordinator.drafting")
-
-
-@dataclass(frozen=True)
-class Rejected:
-    answer: str
-    faults: str
 
 
 def draft_prompt(

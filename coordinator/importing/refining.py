@@ -187,7 +187,7 @@ class Refiner:
             scope = [entry for entry in task.scope if entry not in old[name].scope]
             checks = [drafts.Check(run=command) for command in commands[name]]
             proposed = drafts.Task(id=name, goal=task.goal, scope=scope, checks=checks)
-            drafts._check_agent_rules(proposed, f"task {shown(name)}", policy, faults)
+            drafts.check_agent_rules(proposed, f"task {shown(name)}", policy, faults)
             if (account.changes or account.flag) and not account.why:
                 faults.add(f"task {shown(name)}", "why: is empty; say why you changed or flagged it")
         prepared = PreparedRun(
