@@ -21,7 +21,7 @@ from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
 from lanes.old_tests import OldTestsRun
-from lanes.pause import Caller, SlotReleased
+from lanes.pause import Caller, NoAgent
 from lanes.proof import prove
 from lanes.review import Review
 from lanes.roster import Agent
@@ -63,15 +63,16 @@ class Attempts:
         return self.lane.store.record
 
     async def run(self) -> None:
-        """Goes on from wherever the record is, until the task settles or parks, or its lane is to be moved.
+        """Go on from where the record is until the task settles or parks, must be moved, or has no agent.
 
-        Raises `HostUnavailable`, `SlotReleased`, `GitError` or `OSError`.
+        Raises `HostUnavailable`, `GitError` or `OSError`.
         """
         store = self.lane.store
         if self.record.phase is Phase.PARKED:
             return
         if self.record.attempts:
             await self.lane.snapshot()  # A crash or a person may have left more than the record knows.
+        failure: Failure | NoAgent | None
         # Set-up that fails on a lane with changes may be the changes' fault, which the executor can fix.
         if not self.record.files.changes and (failure := await self._run_setup()):
             await store.apply(events.Parked(failure))
@@ -80,6 +81,8 @@ class Attempts:
                 failure = await self._work()
             elif not (failure := await self._judge()):
                 await store.apply(events.Settled())
+            if isinstance(failure, NoAgent):
+                return
             if failure and failure.cause in _FOR_A_PERSON:
                 await self._give_up(events.Parked(failure))
             elif failure:
@@ -90,20 +93,20 @@ class Attempts:
     async def _give_up(self, event: events.Failed | events.Parked) -> None:
         await self.lane.store.apply(*or_escalated(self.record, event, len(self.hosts.escalation)))
 
-    async def _work(self) -> Failure | None:
+    async def _work(self) -> Failure | NoAgent | None:
         if self.record.intent.manual:
             return Failure(Cause.MANUAL, "It is marked `manual`, so no agent is given it.")
         if not (self.record.failure and self.record.failure.cause is Cause.SETUP_FAILED):
             await self._run_setup()  # If this fails, it fails again before the checks, and is reported there.
-        if not (agent := await self._free_agent()):
-            return None
+        if not isinstance(agent := await self._free_agent(), Agent):
+            return agent
         failure = self.record.failure
         if failure and failure.cause is Cause.SCOPE_ESCAPE:
             # The scope may have been widened since, and then the executor must not be told to undo its work.
             failure = await run_sync(self._inspect_files)
         return await execute(self.lane, self.hosts, agent, self.folder, failure)
 
-    async def _free_agent(self) -> Agent | None:
+    async def _free_agent(self) -> Agent | NoAgent | None:
         """Wait for one. None if the task has been given up, since its stronger agent is unavailable."""
         roster, stronger = self.hosts.roster, self.hosts.escalated_to(self.record.rung)
         agents = (stronger,) if stronger else self.hosts.executors
@@ -111,7 +114,7 @@ class Attempts:
             if not roster.first_free(agents):
                 self._enter(Step.WAITING, by=agents[0].name)
                 if roster.gives_way(Caller(task_id=self.record.intent.task_id), agents):
-                    raise SlotReleased  # Another task's agent may be free.
+                    return NoAgent()  # Another task's agent may be free.
             return await roster.wait_for(agents)
         except HostUnavailable as error:
             if not stronger:
@@ -124,7 +127,7 @@ class Attempts:
             await self._give_up(events.Parked(failure))
             return None
 
-    async def _judge(self) -> Failure | None:
+    async def _judge(self) -> Failure | NoAgent | None:
         policy = self.lane.policy
         return (
             await run_sync(self._inspect_files)
@@ -226,7 +229,7 @@ class Attempts:
                     return None
         return await prove(self.lane, checkers.cold, self._logs, on_check)
 
-    async def _review(self) -> Failure | None:
+    async def _review(self) -> Failure | NoAgent | None:
         record, policy = self.record, self.lane.policy
         hosts = replace(self.hosts, angles=objections.review_angles(record, policy, self.hosts.angles))
         if not hosts.angles or record.reviewed_from(hosts.angles):
@@ -236,7 +239,9 @@ class Attempts:
         self._enter(Step.REVIEW)
         context, grown = self.lane.workspace.context, objections.grown(record, policy)
         review = Review(context, hosts, record, grown, self.scratch, self._logs)
-        reviewed, failure = await review.run()
+        if isinstance(result := await review.run(), NoAgent):
+            return result
+        reviewed, failure = result
         await self.lane.store.apply(reviewed)
         return failure
 

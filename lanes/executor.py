@@ -17,7 +17,7 @@ from lanes.events import EXECUTOR, AgentActive, Spent, Step, StepEntered
 from lanes.git.files import delete_tree
 from lanes.hosts.protocol import Assignment, Ending, HostResult
 from lanes.lane import Lane, Recorder
-from lanes.pause import Caller, SlotReleased
+from lanes.pause import Caller, NoAgent
 from lanes.processes.ports import temporary_root
 from lanes.processes.supervisor import Supervisor
 from lanes.prompts import conflicting_work, executor_prompt, recent_subjects
@@ -43,11 +43,11 @@ def attempt_folder(folder: Path, attempt: int) -> Path:
 
 async def execute(
     lane: Lane, hosts: TaskHosts, agent: Agent, folder: Path, to_fix: Failure | None
-) -> Failure | None:
+) -> Failure | NoAgent | None:
     """Run `agent` and take the snapshot.
 
     The task is then JUDGING, or PARKED with a question, unless the host failed or was busy.
-    Raises `HostUnavailable` or `SlotReleased`.
+    Raises `HostUnavailable`.
     """
     store, workspace, secrets = lane.store, lane.workspace, lane.workspace.context.secrets
     if await _park_with_question(store, folder, secrets):  # It was asked in a run that was stopped or killed.
@@ -108,7 +108,7 @@ async def execute(
         return None
     if outcome.ending is Ending.UNEXPLAINED:
         hosts.notify(StepEntered(task_id, Step.WAITING, record.attempts))
-        raise SlotReleased
+        return NoAgent()
     if cause := _CAUSES.get(outcome.ending):
         return Failure(cause, outcome.detail, str(log))
     if conflicts:

@@ -75,6 +75,11 @@ def has_lost_files(repository: Repository, record: TaskRecord, lane: Path | None
     return not repository.has_objects_of(files.commit, files.base)
 
 
+def _is_on_its_branch(repository: Repository, place: Place) -> bool:
+    path = repository.checked_out_at(place.branch)
+    return path is not None and path.resolve() == place.path.resolve()
+
+
 def restore_unopened(repository: Repository, place: Place, record: TaskRecord) -> None:
     """Give a disturbed lane its snapshot back while no runner has it. Ignored files stay. Blocking."""
     files, worktree = record.files, find_filled(repository, place.path)
@@ -114,8 +119,10 @@ class Lane:
             lambda: (find_filled(repository, place.path), repository.objects.tree_of(head))
         )
         is_new = store.record.snapshot is None
-        # A new record finds a lane of the task's own name if the batch's state was lost, but not its lanes.
-        is_own = place.path.name == store.record.intent.task_id
+        # A new record finds a lane on the task's own branch if the batch's state was lost, but not its lanes.
+        is_own = place.path.name == store.record.intent.task_id or (
+            is_new and worktree is not None and await run_sync(_is_on_its_branch, repository, place)
+        )
         may_hold_work = worktree is not None and (is_own if is_new else store.record.disturbed)
         if is_new:
             await store.apply(events.Moved(Snapshot(head, head, tree)))

@@ -19,8 +19,9 @@ _FALSE_STARTS = 3
 _FAR_SECONDS = 1e10  # Much further, and a time has no date.
 
 
-class SlotReleased(Exception):
-    """A task frees its slot, to be started again later. The results of other tasks show who is at fault."""
+@dataclass(frozen=True)
+class NoAgent:
+    """No agent can do a job just now. The attempts end, and so free their slot, with nobody blamed."""
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ from lanes.events import AgentActive, Spent, Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.git.repository import Repository
 from lanes.hosts.protocol import Assignment, Ending, HostResult
-from lanes.pause import Caller, SlotReleased
+from lanes.pause import Caller, NoAgent
 from lanes.prompts import read_specs, reviewer_prompt
 from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
@@ -111,10 +111,10 @@ class Review:
     scratch: Path
     logs: Path
 
-    async def run(self) -> tuple[Reviewed, Failure | None]:
+    async def run(self) -> tuple[Reviewed, Failure | None] | NoAgent:
         """What the reviewers found, and why that is no evidence, if it is none.
 
-        Raises `HostUnavailable` or `SlotReleased`.
+        Raises `HostUnavailable`.
         """
         files = self.record.files
         diff = await run_sync(legible_diff, self.context.repository, files.base, files.commit)
@@ -133,7 +133,7 @@ class Review:
                     nursery.start_soon(review, angle)
             if not (verdicts or failures):
                 self.hosts.notify(StepEntered(self.record.intent.task_id, Step.WAITING, self.record.attempts))
-                raise SlotReleased
+                return NoAgent()
         angles = tuple(angle for angle in self.hosts.angles if angle in verdicts)
         claims = tuple(claim for angle in angles for claim in verdicts[angle])
         failure = next((failures[angle] for angle in self.hosts.angles if angle in failures), None)

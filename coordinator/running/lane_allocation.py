@@ -1,9 +1,9 @@
 """Choosing which worktree a child gets, from the built-in steward or from an external one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from trio.to_thread import run_sync
@@ -22,6 +22,9 @@ from lanes.git.worktree import Worktree, worktrees
 from lanes.lane import has_lost_files
 from lanes.steward import Place, admit, hand_over, remove_empty_folders
 
+_REUSABLE = "_lane-"
+"""No task's id starts like this."""
+
 
 @dataclass
 class LaneAllocator:
@@ -32,6 +35,7 @@ class LaneAllocator:
     reuses: bool
     _claimed: set[str] = field(default_factory=set, init=False)
     """The landed children whose lanes have been considered for reuse."""
+    _numbers: Iterator[int] = field(default_factory=lambda: count(1), init=False)
 
     def can_provide(self, record: TaskRecord) -> bool:
         child = self.journal.state.children[record.intent.task_id]
@@ -41,7 +45,7 @@ class LaneAllocator:
         """A child whose record has files gets no spare lane: what is in that would pass for its work."""
         task_id, may_reuse = child.task.id, self.reuses and not has_files
         if not self._has_lane(child) and not (may_reuse and await self._take_spare_lane(task_id)):
-            await self.journal.record(LaneAssigned(task_id, str(self._free_path(task_id))))
+            await self.journal.record(LaneAssigned(task_id, str(await self._free_path(task_id))))
         assert child.lane
         return place_at(self.journal.layout, task_id, Path(child.lane))
 
@@ -80,13 +84,23 @@ class LaneAllocator:
         lane = Path(child.lane) if child.lane else None
         return bool(lane and lane.is_dir() and not other_owner(self.repository.common_dir, lane))
 
-    def _free_path(self, task_id: str) -> Path:
-        """The task's own name, unless another task, batch or copy of the repository has a lane there."""
-        children = self.journal.state.children.values()
-        taken = {child.lane for child in children if child.task.id != task_id}
-        paths = (self.folder / f"{task_id}{f'+{number}' if number else ''}" for number in count())
-        free = (p for p in paths if str(p) not in taken and not other_owner(self.repository.common_dir, p))
-        return next(free)
+    async def _free_path(self, task_id: str) -> Path:
+        """Return a folder that no other task or copy of the repository has a lane in.
+
+        It has the task's name or, if another task may get it later, a number. A worktree is not renamed,
+        since what `setup` installs holds its path.
+        """
+        earlier = await run_sync(self.repository.checked_out_at, self.journal.layout.lane_branch(task_id))
+        taken = {child.lane for child in self.journal.state.children.values() if child.task.id != task_id}
+        if self.reuses:
+            own = [earlier] if earlier and earlier.parent == self.folder else []  # The state was lost.
+            paths = chain(own, (self.folder / f"{_REUSABLE}{next(self._numbers)}" for _ in count()))
+            paths = chain(path for path in paths if path in own or not path.exists())
+        else:
+            paths = chain(self.folder / f"{task_id}{f'+{number}' if number else ''}" for number in count())
+        return next(
+            p for p in paths if str(p) not in taken and not other_owner(self.repository.common_dir, p)
+        )
 
     async def _take_spare_lane(self, task_id: str) -> bool:
         for child in list(self.journal.state.children.values()):
@@ -97,7 +111,7 @@ class LaneAllocator:
                     # What a person went on to write in the lane of a parked task would land with the other.
                     record = await run_sync(read_record, self.journal.layout, child)
                     files = None if record.was_parked else record.delivered
-                    is_ours = lane.parent.parent == self.folder.parent
+                    is_ours = lane.parent == self.folder and lane.name.startswith(_REUSABLE)
                     if is_ours and files and await run_sync(hand_over, self.repository, lane, files):
                         await self.journal.record(LaneAssigned(task_id, str(lane)))
                         return True

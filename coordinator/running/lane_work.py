@@ -21,7 +21,6 @@ from lanes.attempts import Attempts
 from lanes.events import Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.lane import Lane, Recorder
-from lanes.pause import SlotReleased
 from lanes.roster import Roster
 from lanes.verdict import Checkers
 from lanes.workspaces.context import Context
@@ -74,8 +73,6 @@ class LaneWork(LaneAllocator):
                 await Attempts(
                     lane, hosts, folder, scratch, self.checkers, self._other_checks, self._passes_again
                 ).run()
-            except SlotReleased:
-                return
             except (GitError, OSError) as error:
                 context.repository.require_in_place()
                 if isinstance(error, OSError) and error.errno not in _LANE_ERRORS:

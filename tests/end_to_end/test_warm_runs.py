@@ -104,3 +104,9 @@ def test_the_checkout_of_a_killed_run_is_not_used_again_and_abandon_removes_the_
     assert not Path(guard["path"]).exists()
     assert cached.laneway("abandon").status == 0
     assert not list(cached.lanes.glob("*/_guard"))
+
+
+def test_a_reused_lane_is_named_after_no_task(cached):
+    for name in "ab":
+        cached.add(name, f'basename "$PWD" > {name}.txt')
+    assert (cached.run().status, cached.read("a.txt"), cached.read("b.txt")) == (0, "_lane-1", "_lane-1")
