@@ -40,7 +40,7 @@ AGENT = """
 me=$LANEWAY_TASK_ID
 echo "$me-$LANEWAY_ATTEMPT" >> $me.txt
 echo "$me-$LANEWAY_ATTEMPT" >> "$FLAGS/written-by-$me"
-(setsid sleep 600 &)
+(detached sleep 600 &)
 sleep 0.1
 grep -qx $me CHANGES || echo $me >> CHANGES
 """

@@ -47,9 +47,13 @@ def paths_of(repository: Repository, commit: Commit) -> tuple[str, ...]:
 def files_of(repository: Repository, commit: Commit, task_list: str | None = None) -> Snapshot:
     """The change of `commit` to its first parent as a lane would hold it: without audit records and ticks."""
     changes = changes_between(repository, commit.parents[0], commit.id)
-    return _snapshot(
-        repository, commit, commit.parents[0], [each for each in changes if each.path != task_list]
-    )
+    kept = [each for each in changes if not is_in_task_list(each.path, task_list)]
+    return _snapshot(repository, commit, commit.parents[0], kept)
+
+
+def is_in_task_list(path: str, task_list: str | None) -> bool:
+    """Return whether `path` is the plan's task list, or a file of one that is a folder."""
+    return task_list is not None and f"{path}/".startswith(f"{task_list}/")
 
 
 def _snapshot(repository: Repository, commit: Commit, base: str, changes: Collection[Change]) -> Snapshot:

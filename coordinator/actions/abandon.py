@@ -17,6 +17,7 @@ from integration_guard.branch import drop_candidates
 from integration_guard.kept_checkouts import kept_checkouts, why_kept
 from kernel.policy import audit_branch
 from lanes.git.repository import Repository
+from lanes.git.worktree import Worktree
 from lanes.processes.marks import batch_mark, end_marked
 
 
@@ -71,5 +72,7 @@ def _rename_branches(repository: Repository, layout: Layout, folder: str) -> dic
     for name in _branches(repository, layout):
         place = places.get(name) or f"lanes/{name.rpartition('/')[2]}"
         renamed[name] = f"{folder}/{place}"
+        if lane := repository.checked_out_at(name):
+            Worktree.open(repository, lane)  # After a kill, this gives the lane its own git back.
         repository.rename_branch(name, renamed[name])
     return renamed

@@ -8,7 +8,6 @@ command does the rest.
 
 import os
 from collections import defaultdict
-from collections.abc import Iterator
 from contextlib import closing, suppress
 from typing import get_args
 
@@ -16,10 +15,9 @@ from coordinator.batch import events
 from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
-from coordinator.batch.tasks import open_store, open_to_skip, read_record
+from coordinator.batch.tasks import open_store, open_to_skip
 from kernel.eventlog import FORMAT_VERSION, EventLog, StoreCorrupt
 from kernel.events import Decided, Decision, Event, Started, Verb
-from kernel.record import TaskRecord
 from kernel.store import open_log
 from lanes.git.repository import Repository
 
@@ -43,10 +41,6 @@ def migrate(layout: Layout) -> None:
         ):
             journal.append(events.BranchRewound())  # Its run was killed just after it had moved the branch.
         journal.raise_version()
-
-
-def current_records(layout: Layout, state: BatchState, children: list[Child]) -> Iterator[TaskRecord]:
-    return (read_record(layout, child) for child in children)
 
 
 def _move_decisions(layout: Layout, state: BatchState) -> None:

@@ -153,11 +153,6 @@ class BatchState:
         """Whether a rebuild has been asked for, or has begun, and the branch has not moved yet."""
         return bool(self.rebuilds or self.rebuild)
 
-    @property
-    def returning(self) -> list[events.OldCommit]:
-        """As `lookup.returning`, by the views' copy."""
-        return self.not_dropped(self.shown_states()) if self.reopened else []
-
     def not_dropped(self, states: Mapping[str, ChildState]) -> list[events.OldCommit]:
         """Return those of `reopened` that were not dropped."""
         return [old for old in self.reopened if states.get(old.task_id or "") is not ChildState.SKIPPED]

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
+from coordinator.batch.lookup import returning
 from coordinator.errors import refusing
 from coordinator.importing.issues import read_issues
 from coordinator.importing.lists import read_source
@@ -210,7 +211,7 @@ def _is_same_source(
 def _landed(repository: Repository, layout: Layout) -> set[str | None]:
     """With the tasks whose commits a rebuild is about to land again."""
     if state := read_state(layout):
-        return {*state.landed, *(old.task_id for old in state.returning)}
+        return {*state.landed, *(old.task_id for old in returning(layout, state))}
     tip = repository.resolve(layout.ref) or repository.resolve(layout.origin_ref)
     proofs = claimed_proofs(repository, tip) if tip else ()
     return {trailer(commit, TASK_TRAILER) for commit, proof in proofs if proof.initiative == layout.slug}

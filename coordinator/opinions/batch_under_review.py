@@ -15,10 +15,10 @@ from jinja2 import ChoiceLoader, PackageLoader
 from coordinator.actions.read_only_agent import Material, ReadOnlyAgent, open_read_only_agent
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import open_batch
-from coordinator.batch.migration import current_records
 from coordinator.batch.opinions import Opinion, opinions_folder, read_opinions
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, Child
+from coordinator.batch.tasks import read_record
 from coordinator.plan import Task
 from coordinator.preparation.hosts import first_reviewer, listed_agents
 from coordinator.readers.settings import read_settings
@@ -67,7 +67,7 @@ class BatchUnderReview:
         return head != (self.repository.resolve(self.layout.ref) or self.state.head)
 
     def record(self, child: Child) -> TaskRecord:
-        return next(current_records(self.layout, self.state, [child]))
+        return read_record(self.layout, child)
 
     def files_of(self, record: TaskRecord) -> tuple[str, str]:
         """The commits before and after a task's change: as it landed, or else as its lane last had it."""

@@ -14,7 +14,14 @@ from integration_guard.errors import LineageBroken
 from integration_guard.events import ChildLanded, HeadAdopted
 from integration_guard.lineage import trace
 from integration_guard.new_base import NewBase
-from integration_guard.old_commits import by_hand, commit_named, is_rebased, paths_of, title_of
+from integration_guard.old_commits import (
+    by_hand,
+    commit_named,
+    is_in_task_list,
+    is_rebased,
+    paths_of,
+    title_of,
+)
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.text import listed
@@ -126,7 +133,9 @@ class RebuildPlanner:
                     f"The new base had the change of {name}, and {by[:12]} undid it. It lands again."
                     f" `laneway drop {state.plan.slug} {each.task_id or 'COMMIT'}` takes it out."
                 )
-            elif paths := [path for path in new_base.overlap(commit) if path != state.plan.task_list]:
+            elif paths := [
+                path for path in new_base.overlap(commit) if not is_in_task_list(path, state.plan.task_list)
+            ]:
                 self.warnings.add(
                     f"The new base has made part of the change of {name} too, in {listed(paths)}."
                     " That part is there only once. Check that this is right, as for a version number."
@@ -229,5 +238,9 @@ class RebuildPlanner:
 
     def _old(self, commit: Commit, task_id: str | None) -> OldCommit:
         is_revised = any(each.revised == task_id for each in self.state.rebuilds if each.revised)
-        paths = (path for path in paths_of(self.repository, commit) if path != self.state.plan.task_list)
+        paths = (
+            path
+            for path in paths_of(self.repository, commit)
+            if not is_in_task_list(path, self.state.plan.task_list)
+        )
         return OldCommit(commit.id, task_id, tuple(paths), is_revised)

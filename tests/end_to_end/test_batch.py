@@ -146,11 +146,11 @@ def test_a_goal_stays_text_and_an_audit_record_names_nothing_of_the_machine(proj
 @pytest.mark.extended
 @pytest.mark.preloaded
 def test_a_host_or_a_check_that_hangs_is_ended_with_all_that_it_started(project):
-    project.add("host", "(setsid sleep 600 &); sleep 600")
+    project.add("host", "(detached sleep 600 &); sleep 600")
     ran = project.run("--host-timeout", 0.5, "--qa-failure-limit", 1)
     assert ran.outcomes == {"host": "host_timeout"}
 
-    project.add("check", checks=[{"run": "(setsid sleep 600 &); sleep 600", "timeout": 0.5}])
+    project.add("check", checks=[{"run": project.shell("(detached sleep 600 &); sleep 600"), "timeout": 0.5}])
     ran = project.run("--host-timeout", 600)
     assert ran.outcomes == {"host": "host_timeout", "check": "qa_failed"}
     assert "timed out" in ran["check"]["detail"]

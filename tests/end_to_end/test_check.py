@@ -61,6 +61,8 @@ def test_a_fresh_clone_needs_the_plan_and_the_batchs_commits_and_no_more(project
     ran = project.laneway("check", cwd=clone / "docs")
     assert ran.status == 0 and "flaky   a: " in ran.stdout and f"origin/{BRANCH}" in ran.stdout
     assert project.laneway("check", "HEAD", cwd=clone).status == 1
+    assert "git fetch origin imm-audit/work" in project.laneway("check", "HEAD", cwd=shallow).stderr
+    project.git("-C", shallow, "fetch", "--quiet", "origin", "imm-audit/work:refs/heads/imm-audit/work")
     assert project.laneway("check", "HEAD", cwd=shallow).status == 0
     assert not (clone / ".git/laneway").exists()
 

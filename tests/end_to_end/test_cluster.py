@@ -3,6 +3,7 @@
 import contextlib
 import shutil
 import signal
+import sys
 
 import psutil
 import pytest
@@ -11,7 +12,11 @@ from tests.support import rolled_up_batch
 from tests.support.cluster import ADDRESS, Cluster
 from tests.support.project import BRANCH, SLUG, Project, eventually
 
-pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("cluster")]
+pytestmark = [
+    pytest.mark.extended,
+    pytest.mark.xdist_group("cluster"),
+    pytest.mark.skipif(sys.platform != "linux", reason="needs a network namespace"),
+]
 
 
 class ClusterProject(Project):

@@ -137,7 +137,7 @@ def test_a_delivery_of_which_git_pruned_a_part_lands_in_the_next_run(project, pa
     (project.root / ".git/objects" / lost[:2] / lost[2:]).unlink()
     project.raise_flag("go")
     assert (project.run().outcomes, project.read("a.txt")) == ({"a": "committed"}, "a")
-    assert project.starts("a") == (1 if part else 2)
+    assert project.starts("a") == 1
 
 
 def test_a_child_whose_lane_branch_and_commit_have_gone_starts_again(project):

@@ -46,7 +46,10 @@ def test_a_grown_file_follows_a_rename(project):
     project.configure(grow_into=["src/"], overlap="merge", max_parallel=2)
     project.add("a", "wait_for b; git mv src/old.txt src/new.txt", scope=["src/"], checks=["true"])
     project.add(
-        "b", "raise b; eventually landed a; sed -i 1d src/old.txt", scope=["src/old.txt"], checks=["true"]
+        "b",
+        "raise b; eventually landed a; sed -i.x 1d src/old.txt; rm src/old.txt.x",
+        scope=["src/old.txt"],
+        checks=["true"],
     )
     ran = project.run()
     assert (ran.status, project.starts("b"), project.read("src/new.txt")[:6]) == (0, 1, "line 1")
@@ -59,7 +62,8 @@ def test_tasks_on_one_file_and_one_changelog_run_together_and_once(project):
     project.configure(overlap="merge", union_paths=["NEWS"], max_parallel=2)
     for task_id, line in (("a", 5), ("b", 45)):
         agent = (
-            f"raise {task_id}; wait_for a b; sed -i '{line}s/.*/{task_id}/' hot.txt; echo {task_id} >> NEWS"
+            f"raise {task_id}; wait_for a b; sed -i.x '{line}s/.*/{task_id}/' hot.txt; rm hot.txt.x; "
+            f"echo {task_id} >> NEWS"
         )
         project.add(task_id, agent, scope=["hot.txt"], checks=[f"grep -qx {task_id} hot.txt"])
     ran = project.run()

@@ -35,7 +35,7 @@ def test_only_the_files_count(project):
         **dict.fromkeys([*habits, "nested", "swap"], "committed"),
         **dict.fromkeys(["flag", "link"], "scope_escape"),
         "homeless": "host_failed",
-        "hides": "batch_integration_check_failed",
+        "hides": "qa_failed",
     }
     assert project.files() == {"README.md", "lock.txt", "reinit.txt", "noisy.txt", "nested/x", "swap"}
     assert "\x1b" not in ran.stderr + ran.stdout

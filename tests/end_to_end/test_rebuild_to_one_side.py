@@ -71,7 +71,7 @@ def test_the_prompt_names_whose_lines_must_not_come_back(project, whose):
     name = project.commit_to_batch({"list": "core\nfirst\nmine\n"}) if whose == "person" else "first"
     project.add(
         "last",
-        'cat > "$FLAGS/prompt"; sed -i "/^[<=>]/d" list; echo last >> list',
+        'cat > "$FLAGS/prompt"; sed -i.x "/^[<=>]/d" list; rm list.x; echo last >> list',
         scope=["list"],
         checks=["true"],
     )

@@ -20,7 +20,7 @@ pytestmark = pytest.mark.preloaded
 TWO_HALVES = """
 if [ -f a.txt ]; then echo second >> a.txt; exit; fi
 echo first > a.txt
-(setsid sleep 600 &)
+(detached sleep 600 &)
 raise busy
 sleep 600
 """
@@ -89,6 +89,16 @@ def test_after_a_kill_the_watchdog_ends_agents_and_checks(project):
     assert (report["state"], report["detail"]) == ("interrupted", "Its runner was killed.")
     assert_carries_on(project)
     assert project.starts("b") == 1
+
+
+def test_a_killed_batchs_lane_is_a_worktree_again_once_it_is_abandoned(project):
+    runner = busy_runner(project)
+    runner.kill()
+    project.finish(runner)
+    lane = project.status()["a"]["lane"]
+    assert project.laneway("abandon").status == 0
+    assert project.git("-C", lane, "branch", "--show-current").startswith("imm-abandoned/")
+    assert project.git("-C", lane, "status", "--porcelain") == "?? a.txt"
 
 
 def test_with_the_watchdog_killed_too_the_next_run_ends_the_survivors(project):

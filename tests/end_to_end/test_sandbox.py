@@ -7,7 +7,7 @@ import uuid
 import psutil
 import pytest
 
-pytestmark = pytest.mark.preloaded
+pytestmark = [pytest.mark.preloaded, pytest.mark.skipif(sys.platform != "linux", reason="needs bubblewrap")]
 
 
 def passes(project, checks, *flags):

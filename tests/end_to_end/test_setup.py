@@ -18,13 +18,14 @@ def test_setup_copy_ports_and_tmpdir_serve_lanes_and_the_guard_alike(project):
     project.write({".env": "TOKEN=1\n", "данные/深い/x.json": "{}"})
     note = 'echo "$PWD $LANEWAY_PORT_BASE $TMPDIR" >> "$FLAGS/berths"'
     setup = f"cp .env made; echo dirt >> README.md; {note}"
-    check = 'test -f made && test -f данные/深い/x.json && test -d "$TMPDIR" && ! grep dirt README.md'
+    check = 'test -f made && test -f данные/深い/x.json && test -d "$TMPDIR" && grep dirt README.md'
     for name, other in ("ab", "ba"):
         agent = f"echo changed >> .env; touch {name}.txt; raise {name}; wait_for {other}"
         project.add(name, agent, scope=[f"{name}.txt"], checks=[check])
     project.configure(setup=setup, copy=[".env", "данные/**/*.json", "missing"], guard_checks=[check])
     ran = project.run(*ONCE, "--check-jobs", 1)
     assert (ran.status, project.files()) == (0, {"README.md", "a.txt", "b.txt"})
+    assert "dirt" not in project.read("README.md")
     assert (project.root / ".env").read_text() == "TOKEN=1\n"
     assert "finds no untracked file for missing" in ran.stderr
     _, ports, folders = zip(*map(str.split, (project.flags / "berths").read_text().splitlines()), strict=True)

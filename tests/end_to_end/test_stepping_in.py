@@ -56,7 +56,7 @@ def test_a_taken_lane_is_the_persons_until_its_files_have_landed(project):
     runner = project.spawn()
     project.wait_for("busy")
     lane = take(project)
-    assert not [each for each in project.processes() if each.environ().get("LANEWAY_TASK_ID") == "a"]
+    assert not project.processes(LANEWAY_TASK_ID="a")
     ran = project.finish(runner)
     assert (ran.ending, ran.outcomes) == ((3, "children_parked"), {"a": "taken", "b": "committed"})
     assert ran.json["recovery_action"] == "laneway retry work a --as-is"

@@ -117,7 +117,7 @@ def test_release_beside_a_running_batch_and_then_no_folder_is_left(project):
 @pytest.mark.extended
 def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewards_hands(project):
     project.commit({".gitignore": "*.local\n"})
-    project.configure(setup='touch made; pwd >> "$FLAGS/setups"')
+    project.configure(setup='touch made; pwd >> "$FLAGS/setups"', setup_inputs=["README.md"])
     work = 'test -e made; test ! -e left.local; touch left.local; pwd > "$LANEWAY_TASK_ID.txt"'
     for name, before in (("a", []), ("b", ["a"]), ("c", ["b"])):
         project.add(name, work, blocked_by=before)

@@ -3,6 +3,7 @@
 import os
 import pwd
 import shutil
+import sys
 import time
 from contextlib import asynccontextmanager
 
@@ -37,7 +38,9 @@ async def build_once(project, spec=KEEP, then="true"):
 
 @pytest.mark.extended
 async def test_a_cache_outlives_checks_commits_and_runs_and_nothing_else_does(project):
-    spec = SetupSpec(Command.shell('echo >> "$FLAGS/setups"; touch made.log'), keep=("built/", "src/"))
+    spec = SetupSpec(
+        Command.shell('echo >> "$FLAGS/setups"; touch made.log'), (".gitignore",), keep=("built/", "src/")
+    )
     async with open_run(project, spec) as desk:
         assert await desk.output(f"{BUILD}; touch stray.log src/unignored") == "cold\n"
         assert await desk.output(f"{BUILD}; test ! -e stray.log -a ! -e src/unignored") == "warm\n"
@@ -99,6 +102,7 @@ async def test_a_cache_that_fails_a_check_on_one_commit_after_another_goes(proje
     assert [each.passed for each in verdicts] == [False, False, True]
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU's touch and stat")
 async def test_changed_files_are_newer_than_any_cache_by_whole_seconds(project):
     async with open_run(project) as desk:
         for number, time_of_build in enumerate(["now", "tomorrow"]):

@@ -28,6 +28,11 @@ eventually() {{
 }}
 wait_for() {{ for flag; do eventually raised "$flag"; done; }}
 holds() {{ git log --format='%(trailers:key=Laneway-Task,valueonly)' | grep -qx "${{1:-..*}}"; }}
+# As setsid(1), which macOS lacks.
+detached() {{
+  exec {shlex.quote(sys.executable)} -Sc \\
+    'import os, sys; os.setsid(); os.execvp(sys.argv[1], sys.argv[1:])' "$@"
+}}
 # A job's own git shows the branches as they were when it began.
 real_git() {{ git -C "$REPOSITORY" "$@"; }}
 landed() {{ real_git log --format='%(trailers:key=Laneway-Task,valueonly)' {BRANCH} -- | grep -qx "$1"; }}
@@ -250,12 +255,12 @@ class Project:
         status = runner.wait(PATIENCE)
         return Ran(status, (self.folder / "run.out").read_text(), (self.folder / "run.err").read_text())
 
-    def processes(self):
-        """What this project's commands have started and is still alive."""
+    def processes(self, **variables):
+        """What this project's commands have started and is still alive, with these variables."""
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("FLAGS") == str(self.flags):
+                if process.environ().items() >= {"FLAGS": str(self.flags), **variables}.items():
                     found.append(process)
         return found
 

@@ -23,9 +23,10 @@ from kernel.intent import Acceptance, Command, Descriptor, Intent
 from kernel.policy import CommitStyle, Policy
 from lanes.git.location import locate
 from lanes.git.objects import FILE, diff, edit
+from lanes.workspaces.confining import ConfinementSpec
 from lanes.workspaces.context import open_context
 from lanes.workspaces.setup import SetupSpec
-from tests.support.project import BRANCH, PATIENCE, SLUG
+from tests.support.project import BRANCH, CAN_CONFINE, PATIENCE, SLUG
 
 
 def check(script, prepare=None, inputs=None):
@@ -41,7 +42,14 @@ def intent(task_id, *scripts, scope=None, inputs=None, **fields):
 def context_of(project, setup_spec=None):
     key = digest(str(project.folder))[-10:]
     location = locate(project.root, project.env)
-    return open_context(location, project.env, key, setup_spec or SetupSpec(), sandbox=False)
+    return open_context(
+        location,
+        project.env,
+        key,
+        setup_spec or SetupSpec(),
+        sandbox=False,
+        confinement_spec=ConfinementSpec(confine=CAN_CONFINE),
+    )
 
 
 def commit_on(repository, parent, files):
