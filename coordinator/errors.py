@@ -41,7 +41,7 @@ def explain(error: BaseException, slug: str, again: str = "the same command agai
             return Refusal(Reason.BRANCH_CHECKED_OUT, str(error), action, state=stopped)
         case BaseBroken():
             action = (
-                f"{how_to_commit(branch)}, or to HEAD if no child has started, and run {again}."
+                f"{how_to_commit(branch)}, or to HEAD if no task has started, and run {again}."
                 " Or correct guard_checks or setup, or add a task that fixes the failing checks and has them"
                 f" as its own, and run `{run_command(slug)} --yes`."
             )

@@ -18,7 +18,7 @@ class BranchCheckedOut(Exception):
 
 class BaseBroken(Exception):
     def __init__(self, commit: str, detail: str) -> None:
-        super().__init__(f"A check fails on {commit[:12]} without any waiting child's change.\n{detail}")
+        super().__init__(f"A check fails on {commit[:12]} without any waiting task's change.\n{detail}")
 
 
 class ClusterUnavailable(Exception):

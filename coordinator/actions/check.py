@@ -104,7 +104,7 @@ def _landed(prepared: PreparedRun, commit: str) -> list[Intent]:
     if not hashes:
         raise Refusal(
             Reason.INVALID_REQUEST,
-            f"No child of {layout.slug} has landed, so there are no checks to run.",
+            f"No task of {layout.slug} has landed, so there are no checks to run.",
             f"Run it with `{run_command(layout.slug)}`, or fetch {layout.branch}.",
         )
     check_landed_unchanged(prepared, hashes)

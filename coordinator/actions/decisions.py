@@ -31,7 +31,7 @@ def skip(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
 
         def open_unless_landed(layout: Layout, child: Child) -> TaskStore:
             if child.commit:
-                raise wrong_state(journal, task_id, "a child that has not landed can be skipped")
+                raise wrong_state(journal, task_id, "a task that has not landed can be skipped")
             return open_to_skip(layout, child)
 
         decide(journal, task_id, lambda _: [Decision(Verb.SKIP)], opener=open_unless_landed)
@@ -51,13 +51,13 @@ def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
 def _approval(journal: Journal, record: TaskRecord) -> list[Decision]:
     cause, intent, task_id = record.parked_for, record.intent, record.intent.task_id
     if journal.state.children[task_id].commit or record.skipped:
-        raise wrong_state(journal, task_id, "a child that is still to land can be approved")
+        raise wrong_state(journal, task_id, "a task that is still to land can be approved")
     if cause is Cause.PROTECTED_CHANGE:
         changes = record.protected
     elif cause is Cause.CRITICAL_RISK or (cause is None and _is_critical(journal, intent)):
         changes = ()
     else:
-        raise wrong_state(journal, task_id, "a critical child, or a protected change, needs approval")
+        raise wrong_state(journal, task_id, "a critical task, or a protected change, needs approval")
     return [Decision(Verb.APPROVE, intent_hash=intent.hash, changes=changes)]
 
 

@@ -34,7 +34,7 @@ def retry(
     """
     check_note(note)
     if as_is and (note or task_id is None):
-        detail = "--as-is is for one child, and no agent would read a note."
+        detail = "--as-is is for one task, and no agent would read a note."
         raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {task_id or 'TASK'} --as-is")
     with open_for_decisions(slug, cwd) as journal:
         decision = Decision(Verb.RETRY, without_secrets(journal, note), as_is=as_is)
@@ -52,7 +52,7 @@ def _retry_by_name(journal: Journal, decision: Decision, record: TaskRecord) -> 
         if blocker := _blocker_of(journal, task_id):
             detail = f"{task_id} waits for {blocker}, and runs once that has landed."
             raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {blocker}")
-        raise wrong_state(journal, task_id, "a parked or skipped child can be retried")
+        raise wrong_state(journal, task_id, "a parked or skipped task can be retried")
     if decision.as_is:
         lane_of(journal, task_id, f"laneway retry {slug} {task_id}")
         if record.disturbed:
@@ -87,8 +87,8 @@ def _parked(journal: Journal) -> list[str]:
     if chosen := [task_id for task_id, each in records.items() if _is_among_all(each)]:
         return chosen
     if not (taken := [task_id for task_id, each in records.items() if each.parked_for and not each.skipped]):
-        raise Refusal(Reason.INVALID_REQUEST, "No child is parked.", f"laneway status {slug}")
-    detail = f"--all leaves out the children that a person has taken: {listed(taken)}"
+        raise Refusal(Reason.INVALID_REQUEST, "No task is parked.", f"laneway status {slug}")
+    detail = f"--all leaves out the tasks that a person has taken: {listed(taken)}"
     raise Refusal(Reason.INVALID_REQUEST, detail, next_step(slug, taken[0], Cause.TAKEN))
 
 

@@ -70,7 +70,7 @@ def child_named(state: BatchState, task_id: str) -> Child:
     """Raises `Refusal`."""
     if task_id in state.children:
         return state.children[task_id]
-    detail = f"The batch {state.plan.slug} has no child {task_id!r}.{_guess(task_id, list(state.children))}"
+    detail = f"The batch {state.plan.slug} has no task {task_id!r}.{_guess(task_id, list(state.children))}"
     raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway status {state.plan.slug}")
 
 

@@ -166,7 +166,7 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
     if ending.reason is Reason.CHILDREN_PARKED:
         parked = [child for child in children if child.state is ChildState.NEEDS_HUMAN]
         if not parked:
-            detail = "No child is parked any more."
+            detail = "No task is parked any more."
             return dataclasses.replace(ending, detail=detail, recovery_action=run_command(slug))
         actions = [child.recovery_action for child in parked]
         plain_retries = [f"laneway retry {slug} {child.task_id}" for child in parked]
@@ -175,7 +175,7 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
         action = f"laneway retry {slug} --all" if all_plain else actions[0]
         return dataclasses.replace(ending, detail=detail, recovery_action=action)
     if ending.state is State.COMPLETED and any(child.state is ChildState.PENDING for child in children):
-        return RunEnded(State.INTERRUPTED, None, "A skipped child was taken up again.", run_command(slug))
+        return RunEnded(State.INTERRUPTED, None, "A skipped task was taken up again.", run_command(slug))
     return ending
 
 

@@ -14,7 +14,7 @@ from coordinator.views.terminal.streams import show
 @click.command(epilog="Example: laneway retry parser cli-carets --note 'Columns count from 1.'")
 @slug_argument
 @task_argument("task", required=False)
-@click.option("--all", "everything", is_flag=True, help="Every parked child.")
+@click.option("--all", "everything", is_flag=True, help="Every parked task.")
 @click.option("--note", default="", help="Reaches the executor's prompt.")
 @click.option("--as-is", is_flag=True, help="Send the lane's files to the checks, with no executor.")
 @json_option
@@ -24,7 +24,7 @@ def retry(slug: str, task: str | None, everything: bool, note: str, as_is: bool,
         raise click.UsageError("Name one task, or pass --all.")
     report = retry_tasks(slug, task, note=note, as_is=as_is)
     done = "goes to the checks as it is" if as_is else "can run again"
-    carry_on(report, f"{task or 'Every parked child'} {done}.", as_json=as_json)
+    carry_on(report, f"{task or 'Every parked task'} {done}.", as_json=as_json)
 
 
 @click.command(epilog="Example: laneway approve parser migrate-schema")

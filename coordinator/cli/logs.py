@@ -17,7 +17,7 @@ from coordinator.views.terminal.streams import say, send
 @click.command(epilog="Example: laneway logs parser cli-carets -f")
 @slug_argument
 @task_argument("task")
-@click.option("-f", "--follow", is_flag=True, help="Go on until the child lands or parks, or the run ends.")
+@click.option("-f", "--follow", is_flag=True, help="Go on until the task lands or parks, or the run ends.")
 @json_option
 def logs(slug: str, task: str, follow: bool, as_json: bool) -> None:
     """Show what a child's agent, checks and reviewers printed, and the guard's checks of its change."""

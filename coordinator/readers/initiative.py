@@ -53,7 +53,7 @@ def read_plan(
         try:
             plan = read_github_plan(root, slug, faults, floors=floors, env=env, origin_urls=origin_urls)
         except GitHubError as error:
-            detail = f"the initiative {slug!r} has no local file, and cannot be read from GitHub: {error}"
+            detail = f"the plan {slug!r} has no local file, and cannot be read from GitHub: {error}"
             raise Refusal(Reason.PLAN_INVALID, detail + why_carrier, error.recovery_action) from None
     elif source.lower().endswith(".md"):
         from coordinator.readers.markdown_plan import read_markdown_plan

@@ -22,7 +22,7 @@ def test_the_landed_checks_run_on_the_batch_merged_with_a_newer_main(project):
     project.add("new", blocked_by=["old"], supersedes=["old"], checks=["test -f new.txt", "test ! -f clash"])
     project.add("twin", blocked_by=["new"], checks=["test -f new.txt"])
     project.add("parked", checks=["false"])
-    assert "No child of work has landed" in project.laneway("check", "HEAD").stderr
+    assert "No task of work has landed" in project.laneway("check", "HEAD").stderr
     project.run("--qa-failure-limit", 1)
     ran = project.laneway("check", "--json")
     assert (ran.status, ran.json["commit"]) == (0, project.git("rev-parse", BRANCH))

@@ -145,7 +145,7 @@ def test_a_task_is_named_by_the_start_of_its_id(project):
     project.run()
     several = project.laneway("skip", "pu", "--json")
     assert several.status == 2 and "push-branch, push-tag, push" in several.json["detail"]
-    assert "has no child 'x'" in project.laneway("skip", "x").stderr
+    assert "has no task 'x'" in project.laneway("skip", "x").stderr
     for name in ("push-t", "push"):
         assert project.laneway("skip", name).status == 0
     assert [
