@@ -1,4 +1,4 @@
-"""Running `setup` and `guard_checks` confined, in a throw-away checkout, to find what they are refused."""
+"""Running `setup` and `guard_checks` confined, in a throw-away checkout, to find what fails early."""
 
 import tempfile
 from collections.abc import Mapping
@@ -15,16 +15,21 @@ from integration_guard.pool import Slots, open_pool
 from kernel.intent import Command, Descriptor
 from lanes.git.location import Location
 from lanes.git.repository import Repository
+from lanes.verdict import Verdict
 from lanes.workspaces.context import open_context
 
 SECONDS = 30
+NO_CHECK = ":"
 
 
-async def refusals(
+async def trial(
     repository: Repository, head: str, settings: Settings, env: Mapping[str, str], lanes: Path
-) -> tuple[list[str], bool]:
-    """Return the refusals, and whether every command was tried in time. Raises `GitError` or `OSError`."""
-    location, found = Location(repository.root, repository.common_dir), []
+) -> dict[str, Verdict]:
+    """Return the verdicts of the checks that ended in time, with `NO_CHECK` for `setup` alone.
+
+    Raises `GitError` or `OSError`.
+    """
+    location, found = Location(repository.root, repository.common_dir), {}
     setup_spec, spec = await run_sync(setup_spec_of, settings, repository), confinement_spec_of(settings)
     # Not in the system's temporary folder, where a write beside the checkout would be allowed.
     beside = next(each for each in (lanes, *lanes.parents) if each.is_dir())
@@ -42,11 +47,10 @@ async def refusals(
             ) as context,
             open_pool(context, folder / "checkouts", Slots(1)) as pool,
         ):
-            with trio.move_on_after(SECONDS) as limit:
-                for script in settings.guard_checks or [":"]:
+            with trio.move_on_after(SECONDS):
+                for script in (NO_CHECK, *settings.guard_checks):
                     verdict = await pool.check(head, Descriptor(Command.shell(script)), folder / "log")
-                    if verdict.refusal:
-                        found.append(f"{verdict.detail.splitlines()[0]} {verdict.refusal}")
+                    found[script] = verdict
                     if verdict.setup_failed:
-                        return found, bool(found)
-    return found, not limit.cancelled_caught
+                        break
+    return found

@@ -2,15 +2,17 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
 
 import trio
 
-from coordinator.actions.confinement_trial import SECONDS, refusals
+from coordinator.actions.confinement_trial import NO_CHECK, SECONDS, trial
+from coordinator.actions.missing_programs import not_on_path, programs_of
 from coordinator.errors import cannot_confine, refusing
+from coordinator.preparation.check_warnings import missing_install
 from coordinator.preparation.hazards import Hazard, hazards, unprotected_paths
 from coordinator.preparation.hosts import check_choices
 from coordinator.preparation.preflight import check_lanes_dir
@@ -32,7 +34,10 @@ from lanes.processes.confinement.rules import CannotConfine
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.steward import blocks_of, disk_use
 from lanes.text import listed, one_line
+from lanes.verdict import Verdict
 
+_LAST_LINES = 5
+_INSTALL = f"Install the program, or correct the command in {SETTINGS_FILE}."
 _MB = 10**6
 _LOW_DISK = 1000 * _MB
 _INSTALLED = ("**/node_modules/", "**/.venv/", "venv/", "vendor/")
@@ -75,7 +80,8 @@ def diagnose(flags: Settings, cwd: Path, env: Mapping[str, str]) -> Iterator[Dia
             check_lanes_dir(lanes_dir, location)
             yield _disk(settings, repository, head, lanes_dir)
             topic = "confinement"
-            yield from _confinement(settings, repository, head, lanes_dir, env)
+            verdicts = yield from _confinement(settings, repository, head, lanes_dir, env)
+            yield from _checks(settings, repository, verdicts, env)
     except Refusal as refusal:
         yield Diagnosis(topic, Health.FAULT, refusal.detail, refusal.recovery_action)
 
@@ -137,32 +143,65 @@ def _program(topic: str, choice: HostChoice, env: Mapping[str, str]) -> Diagnosi
 
 def _confinement(
     settings: Settings, repository: Repository, head: str, lanes_dir: Path, env: Mapping[str, str]
-) -> Iterator[Diagnosis]:
-    """Raises `Refusal`."""
+) -> Generator[Diagnosis, None, Mapping[str, Verdict]]:
+    """Return the verdicts of the trial, if there was one. Raises `Refusal`."""
     topic = "confinement"
     if not settings.confine:
         detail = "Off. Agents, `setup` and checks can change whatever you can."
         yield Diagnosis(topic, Health.WARNING, detail, "Take out `confine = false`.")
-        return
+        return {}
     try:
         mechanism = find_mechanism(env)
     except CannotConfine as error:
         raise cannot_confine(error) from error
-    detail, found = f"By {mechanism.name}.", list[str]()
+    detail, verdicts = f"By {mechanism.name}.", dict[str, Verdict]()
     if (settings.setup or settings.guard_checks) and not settings.cluster:
-        found, is_whole = trio.run(refusals, repository, head, settings, env, lanes_dir)
-        if not is_whole:
-            detail += (
-                f" `setup` failed, or it and guard_checks took over {SECONDS} s."
-                " `laneway plan SLUG --rehearse` runs them in full."
-            )
-        elif not found:
-            detail += " `setup` and guard_checks failed on no refusal."
+        verdicts = trio.run(trial, repository, head, settings, env, lanes_dir)
     yield Diagnosis(topic, Health.OK, detail)
     remedy = f"Change the command, or the setting in {SETTINGS_FILE}."
-    yield from (Diagnosis(topic, Health.FAULT, each, remedy) for each in found)
+    for each in verdicts.values():
+        if each.refusal:
+            yield Diagnosis(topic, Health.FAULT, f"{each.detail.splitlines()[0]} {each.refusal}", remedy)
     if unprotected := unprotected_paths(mechanism, settings, repository, lanes_dir, env):
         yield Diagnosis(topic, Health.WARNING, unprotected, "Move them, or install bubblewrap.")
+    return verdicts
+
+
+def _checks(
+    settings: Settings, repository: Repository, verdicts: Mapping[str, Verdict], env: Mapping[str, str]
+) -> Iterator[Diagnosis]:
+    """`verdicts` are the trial's. For a command that it did not reach, look for the programs."""
+    topic, rehearse = "checks", "`laneway plan SLUG --rehearse`"
+    if lack := missing_install(repository, settings):
+        yield Diagnosis(topic, Health.WARNING, lack, "Set it, or run `laneway init --refine`.")
+    failed = [each for each in verdicts.values() if not each.passed]
+    for each in (each for each in failed if not each.refusal):
+        first, *output = each.detail.splitlines()
+        detail = "\n".join([first, *map(one_line, output[-_LAST_LINES:])])
+        if each.not_started:
+            yield Diagnosis("tools", Health.FAULT, detail, _INSTALL)
+        elif each.setup_failed:
+            yield Diagnosis(topic, Health.FAULT, detail, f"Correct `setup` in {SETTINGS_FILE}.")
+        else:
+            remedy = "Fix it, or give it to the first task as its own check. Otherwise a batch stops at once."
+            yield Diagnosis(topic, Health.WARNING, detail, remedy)
+    if settings.cluster or any(each.setup_failed for each in failed):
+        return
+    untried = [settings.setup] if settings.setup and NO_CHECK not in verdicts else []
+    untried += (each for each in settings.guard_checks if each not in verdicts)
+    programs = [name for script in (*untried, *settings.final_checks) for name in programs_of(script)]
+    if missing := trio.run(not_on_path, [name for name in dict.fromkeys(programs) if "/" not in name], env):
+        # What `setup` starts with, it cannot have installed.
+        started = [name for name in programs_of(settings.setup or "") if name != "cd"]
+        is_certain = not settings.setup or not set(started[:1]).isdisjoint(missing)
+        detail = f"Not on PATH: {listed(missing)}." + ("" if is_certain else " Only `setup` could add that.")
+        yield Diagnosis("tools", Health.FAULT if is_certain else Health.WARNING, detail, _INSTALL)
+    elif untried and not failed:
+        detail = f"Their programs are there. {listed([f'`{one_line(each, 60)}`' for each in untried], 3)}"
+        why = f"did not end in {SECONDS} s" if settings.confine else "did not run"
+        yield Diagnosis(topic, Health.OK, f"{detail} {why}. {rehearse} runs everything.")
+    elif verdicts and not failed:
+        yield Diagnosis(topic, Health.OK, "`setup` and guard_checks pass in a new checkout.")
 
 
 def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:

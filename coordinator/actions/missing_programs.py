@@ -55,10 +55,8 @@ def programs_of(script: str) -> Iterator[str]:
 async def missing_programs(prepared: PreparedRun, names: Collection[str]) -> set[str]:
     """Return the programs that a check would not find in a checkout of the base. Raises `Refusal`."""
     # `setup` can take minutes, so it runs only for a name that it may be needed for.
-    doubtful = [
-        name for name in names if "/" in name or not shutil.which(name, path=prepared.env.get("PATH"))
-    ]
-    doubtful = [name for name in doubtful if "/" in name or not await _is_built_in(name, prepared.env)]
+    doubtful = [name for name in names if "/" in name]
+    doubtful += await not_on_path([name for name in names if "/" not in name], prepared.env)
     if not doubtful:
         return set()
     async with open_scratch_checks(prepared) as scratch:
@@ -69,6 +67,12 @@ async def missing_programs(prepared: PreparedRun, names: Collection[str]) -> set
             }
     action = f"Correct `setup`. Its log is {setup.log}"
     raise Refusal(Reason.SETTINGS_INVALID, f"Set-up fails, so no check can run: {setup.detail}", action)
+
+
+async def not_on_path(names: Collection[str], env: Mapping[str, str]) -> list[str]:
+    """Return the names that are neither programs on PATH nor the shell's own commands."""
+    absent = [name for name in names if not shutil.which(name, path=env.get("PATH"))]
+    return [name for name in absent if not await _is_built_in(name, env)]
 
 
 def _probe(name: str) -> str:

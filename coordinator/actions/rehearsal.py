@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 import trio
+from trio.to_thread import run_sync
 
+from coordinator.actions.missing_dependencies import missing_dependency, names_in
 from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.errors import refusing
+from coordinator.preparation.check_warnings import red_shared_check, shared_checks
 from coordinator.preparation.prepared_run import PreparedRun
 from kernel.intent import Descriptor
 from lanes.text import listed, one_line
@@ -31,6 +34,8 @@ class RehearsedCheck:
     modified: tuple[str, ...] = ()
     """The tracked files that it changed."""
     is_final: bool = False
+    missing: str | None = None
+    """The package or the program for want of which it failed."""
 
     @property
     def owner(self) -> str:
@@ -64,24 +69,31 @@ async def rehearse(prepared: PreparedRun) -> Rehearsal:
                 return Rehearsal(base, setup.detail, (), (warning,))
             for descriptor in dict.fromkeys(descriptor for _, descriptor in checks):
                 nursery.start_soon(run, descriptor)
-    rehearsed = tuple(_rehearsed(task_id, each, verdicts[each], each in final) for task_id, each in checks)
+        tracked = await run_sync(prepared.repository.tracked_files, base)
     intents = [task.intent for task in prepared.plan.tasks]
+    own_names = names_in([*tracked, *(entry for own in intents for entry in own.scope)])
+    rehearsed = tuple(
+        _rehearsed(task_id, each, verdicts[each], each in final, own_names) for task_id, each in checks
+    )
+    shared = shared_checks(prepared.plan).items()
+    red = (red_shared_check(str(each), tasks) for each, tasks in shared if not verdicts[each].passed)
     fixable = {str(each) for each in prepared.guard_checks if any(own.has_command(each) for own in intents)}
     refused = (
         f"`{one_line(str(check))}`: {each.refusal}" for check, each in verdicts.items() if each.refusal
     )
-    return Rehearsal(base, None, rehearsed, (*sorted(refused), *_warnings(rehearsed, fixable)))
+    return Rehearsal(base, None, rehearsed, (*sorted(refused), *red, *_warnings(rehearsed, fixable)))
 
 
 def _rehearsed(
-    task_id: str | None, descriptor: Descriptor, verdict: Verdict, is_final: bool
+    task_id: str | None, descriptor: Descriptor, verdict: Verdict, is_final: bool, own_names: set[str]
 ) -> RehearsedCheck:
     outcome = CheckOutcome.PASSES if verdict.passed else CheckOutcome.FAILS
-    if verdict.not_started or verdict.setup_failed:
+    missing = missing_dependency(verdict.detail.partition("\n")[2], own_names)
+    if verdict.not_started or verdict.setup_failed or missing:
         outcome = CheckOutcome.CANNOT_START
-    detail = verdict.detail or None
+    detail, seconds, log = verdict.detail or None, verdict.seconds, verdict.log
     return RehearsedCheck(
-        task_id, str(descriptor), outcome, verdict.seconds, detail, verdict.log, verdict.modified, is_final
+        task_id, str(descriptor), outcome, seconds, detail, log, verdict.modified, is_final, missing
     )
 
 
@@ -91,6 +103,7 @@ def _warnings(checks: tuple[RehearsedCheck, ...], fixable: set[str]) -> tuple[st
     warnings = []
     for check in checks:
         command, task_id = f"`{one_line(check.command)}`", check.task_id
+        lack = f" It lacks {check.missing}: have `setup` install that." if check.missing else ""
         if check.modified:
             warnings.append(
                 f"{check.owner}: {command} changes {listed(check.modified, 5)}. Its changes are"
@@ -106,10 +119,10 @@ def _warnings(checks: tuple[RehearsedCheck, ...], fixable: set[str]) -> tuple[st
                 result = "the batch would stop at once"
                 if check.command in fixable:
                     result = "the task that has it as its own check runs first, alone"
-                warnings.append(f"guard_checks: {command} fails on the base, so {result}.")
+                warnings.append(f"guard_checks: {command} fails on the base, so {result}.{lack}")
         elif check.outcome is CheckOutcome.CANNOT_START:
             warnings.append(
-                f"{task_id}: {command} cannot start. It never will, unless a task adds what it needs."
+                f"{task_id}: {command} cannot start. It never will, unless a task adds what it needs.{lack}"
             )
         elif check.outcome is CheckOutcome.PASSES:
             meaning = "shows only that nothing broke"

@@ -25,7 +25,7 @@ _TONES = {Health.OK: Tone.GOOD, Health.WARNING: Tone.WARNING, Health.FAULT: Tone
     *("max_parallel", "check_jobs", "confine", "writable", "sandbox", "lanes_dir"),
 )
 def doctor(as_json: bool, **flags: object) -> int:
-    """Check git, the repository, the settings, the hosts, editable installs, the disk and confinement.
+    """Check git, the repository, the settings, the hosts, the tools, the disk and confinement.
 
     It asks an agent program only for its version. It runs `setup` and guard_checks confined, in a throw-away
     checkout, for at most 30 s. Exits with 1 if it finds a fault.

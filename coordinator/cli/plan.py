@@ -20,6 +20,9 @@ from coordinator.views.terminal.plan_text import plan_text
 from coordinator.views.terminal.streams import say, send, show
 from lanes.text import one_line
 
+_LAST_LINES = 2
+_NO_WARNING = "Every task's checks start, and fail. Read above whether that is only because it is not done."
+
 
 @click.command(cls=CommandWithSettings, epilog="Example: laneway plan parser --max-parallel 4")
 @slug_argument
@@ -70,5 +73,9 @@ def _rehearsal_text(rehearsal: Rehearsal) -> str:
         is_failed_guard_check = each.outcome is CheckOutcome.FAILS and not each.task_id
         if is_failed_guard_check or each.outcome is CheckOutcome.CANNOT_START:
             lines += evidence(each.detail, each.log)
+        elif each.outcome is CheckOutcome.FAILS:
+            # Only a reader can tell whether it fails for the right reason.
+            output = (each.detail or "").splitlines()[1:]
+            lines += (f"    {one_line(line)}" for line in list(filter(str.strip, output))[-_LAST_LINES:])
     warnings = [f"Warning: {warning}" for warning in rehearsal.warnings]
-    return "\n".join([*lines, *(warnings or ["Every task's checks start, and fail until it is done."])])
+    return "\n".join([*lines, *(warnings or [_NO_WARNING])])

@@ -10,7 +10,7 @@ from coordinator.plan import Plan
 from coordinator.settings import Settings
 from kernel.intent import Descriptor
 from lanes.git.repository import Repository
-from lanes.text import listed
+from lanes.text import listed, one_line
 
 _NEVER_FAILS = re.compile(r"(?:.*(?:\|\||;)\s*)?(?:true|:|exit 0)|echo(?: [^;&|\n]*)?", re.DOTALL)
 _WAYS_OUT = re.compile(r"\bexit(?! 0\b)|\bset -\w*e|\bexec\b")
@@ -32,16 +32,16 @@ def unchecked_batch(plan: Plan, settings: Settings) -> Iterator[str]:
 
 
 def shared_checks(plan: Plan) -> dict[Descriptor, int]:
-    """Return the checks that several tasks have, each with the number of these."""
+    """Return the checks that several and most tasks have, each with the number of these."""
     counts = Counter(each for task in plan.tasks for each in task.intent.descriptors)
-    return {check: number for check, number in counts.items() if number > 1}
+    return {check: number for check, number in counts.items() if number > max(len(plan.tasks) / 2, 1)}
 
 
 def red_shared_check(command: str, tasks: int) -> str:
     """Return the warning about one of `shared_checks` that fails on the base."""
     return (
-        f"`{command}` is a check of {tasks} tasks, and fails on the base. Each of them fails for as long"
-        " as it does, however good its change. Fix that first, or give each task a check of its own."
+        f"`{one_line(command)}` is a check of {tasks} tasks, and fails on the base. While it does, each of"
+        " them fails, however good its change. Fix that first, or give each task a check of its own."
     )
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from coordinator.batch.events import RunStarted
+from coordinator.preparation.check_warnings import missing_install, unchecked_batch
 from coordinator.preparation.file_kinds import BROKEN_BY_UNION, CI
 from coordinator.preparation.hazards import hazards, installs_from_lanes
 from coordinator.preparation.hosts import ChosenHosts
@@ -34,6 +35,9 @@ def plan_warnings(prepared: PreparedRun) -> Iterator[str]:
         yield f"Lanes do not get your version of the specification {listed(missing)}. Commit it{where}."
     repository, settings, tasks = prepared.repository, prepared.settings, prepared.plan.tasks
     yield from map(str, hazards(repository, prepared.head, prepared.lanes_dir, prepared.env, settings, tasks))
+    yield from unchecked_batch(prepared.plan, settings)
+    if lack := missing_install(repository, settings):
+        yield f"{lack} Set it, as `laneway init` does."
     if copied := [name for name in prepared.setup_spec.copies if name.endswith("/pyvenv.cfg")]:
         yield (
             f"`copy` brings the virtual environment {listed([name.rpartition('/')[0] for name in copied])}."

@@ -68,3 +68,31 @@ def test_a_failing_setup_is_met_once_and_only_a_rehearsal_runs_anything(project)
     assert (rehearsal["checks"], (project.flags / "tally").read_text()) == ([], "\n")
     inside = project.laneway("plan", "--rehearse", "--json", "--lanes-dir", "lanes")
     assert inside.ending == (2, "settings_invalid") and not (project.root / "lanes").exists()
+
+
+def test_a_check_that_lacks_a_dependency_is_not_taken_for_one_that_awaits_its_task(project):
+    project.commit({"package.json": '{"dependencies": {"left-pad": "1"}}', "shop/__init__.py": ""})
+    project.add("package", checks=["python3 -c 'import no_such_package.sub'"])
+    project.add("program", checks=["no-such-runner || exit 1"])
+    project.add("node", checks=["echo \"Error: Cannot find module '@acme/left-pad'\"; false"])
+    project.add("own", checks=["python3 -B -c 'import shop.cart'"])
+    project.add("new", scope=["billing.py"], checks=["python3 -c 'import billing'"])
+    checks = project.laneway("plan", "--rehearse", "--json").json["rehearsal"]["checks"]
+    assert [each["outcome"] for each in checks] == [*["cannot_start"] * 3, "fails", "fails"]
+    text = project.laneway("plan", "--rehearse").stdout
+    assert "lack the dependencies of package.json" in text and "lacks no_such_package" in text
+    assert "No module named 'billing'" in text and "Every task's checks start" not in text
+
+
+def test_a_shared_suite_that_is_red_on_the_base_is_named(project):
+    for name in "ab":
+        project.add(name, checks=["test -f a.txt"])
+    warning = "`test -f a.txt` is a check of 2 tasks, and fails on the base"
+    assert warning in project.laneway("plan", "--rehearse").stdout
+
+
+def test_a_batch_in_which_no_check_can_fail_is_named(project):
+    project.add("a", checks=["true", "grep -q x a.txt || true"])
+    assert "No check of this batch can fail" in project.laneway("plan").stdout
+    project.configure(guard_checks=["test -f README.md || exit 1; true"])
+    assert "No check of this batch can fail" not in project.laneway("plan").stdout

@@ -12,11 +12,12 @@ from lanes.hosts import catalog
 
 @pytest.fixture
 def machine(project):
-    """The project, with nothing on PATH but git, bubblewrap and what `install` adds."""
+    """The project, with nothing on PATH but git, sh, bubblewrap and what `install` adds."""
     (project.folder / "bin").mkdir()
     if bubblewrap := shutil.which("bwrap"):
         (project.folder / "bin/bwrap").symlink_to(bubblewrap)
-    (project.folder / "bin/git").symlink_to(shutil.which("git"))
+    for name in ("git", "sh"):
+        (project.folder / "bin" / name).symlink_to(shutil.which(name))
     project.env["PATH"] = str(project.folder / "bin")
     project.configure(host_command="true", lanes_dir=str(project.lanes))
     return project
@@ -120,10 +121,8 @@ def test_the_disk_needs_room_for_installs_and_caches_too(machine, monkeypatch):
     machine.write(dict.fromkeys(["web/node_modules/x", "target/debug/x", "notes/x"], "x" * 10_000_000))
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=50_000_000))
     only(complaints(machine), "disk", "warning", "2 checkouts at once take 1 MB")
-    only(complaints(machine, setup="npm ci"), "disk", "warning", "2 checkouts at once take 21 MB")
-    only(
-        complaints(machine, setup="npm ci", keep=["target/"]), "disk", "fault", "3 checkouts at once take 61"
-    )
+    only(complaints(machine, setup="true"), "disk", "warning", "2 checkouts at once take 21 MB")
+    only(complaints(machine, setup="true", keep=["target/"]), "disk", "fault", "3 checkouts at once take 61")
 
 
 def test_a_cache_that_git_does_not_ignore(machine):
@@ -141,3 +140,25 @@ def test_an_editable_install_of_the_checkout(machine):
     [packages] = venv.glob("lib/*/site-packages")
     (packages / "_app.pth").write_text(f"{machine.root}/src\n")
     only(complaints(machine), "imports", "warning", "imports from your checkout")
+
+
+@pytest.mark.parametrize(
+    ("settings", "topic", "health", "text"),
+    [
+        ({"setup": "no-such-tool install"}, "tools", "fault", "no-such-tool"),
+        ({"setup": "(cd . && no-such-tool install)", "confine": False}, "tools", "fault", "no-such-tool"),
+        ({"setup": "true", "guard_checks": ["true", "no-such-go vet"]}, "tools", "fault", "no-such-go"),
+        ({"final_checks": ["cd . && CI=1 no-such-go test"]}, "tools", "fault", "Not on PATH: no-such-go."),
+        ({"setup": "true", "final_checks": ["no-such-go"]}, "tools", "warning", "Only `setup` could"),
+        ({"setup": "echo no index; exit 3"}, "checks", "fault", "no index"),
+        ({"guard_checks": ["echo untidy; false"]}, "checks", "warning", "untidy"),
+    ],
+)
+def test_a_missing_tool_or_a_failing_command_is_found(project, settings, topic, health, text):
+    project.configure(host_command="true", **settings)
+    only(complaints(project), topic, health, text)
+
+
+def test_a_tool_that_setup_installs_is_not_missed(project):
+    project.configure(host_command="true", setup="echo true > tool; chmod +x tool", guard_checks=["./tool"])
+    assert complaints(project) == {}
