@@ -17,7 +17,7 @@ from benchmarks.workloads import WORKLOADS
 _PACKAGES = ("coordinator", "integration_guard", "kernel", "lanes")
 
 
-@click.command(epilog="Example: uv run python -m benchmarks overhead startup --runs 5")
+@click.command(epilog="Example: uv run python -m benchmarks chain wide --runs 1")
 @click.argument("workloads", nargs=-1, type=click.Choice(list(WORKLOADS)))
 @click.option("--runs", type=click.IntRange(1), default=3, show_default=True, help="Runs for each median.")
 @click.option("--markdown", is_flag=True, help="Print the table as docs/performance.md has it.")
@@ -29,7 +29,8 @@ def main(workloads: tuple[str, ...], runs: int, markdown: bool) -> None:
         for name in workloads or WORKLOADS:
             started = time.monotonic()
             figures += WORKLOADS[name](runs)
-            click.echo(f"{name} took {time.monotonic() - started:.0f} s", err=True)
+            seconds, load = time.monotonic() - started, os.getloadavg()[0]
+            click.echo(f"{name} took {seconds:.0f} s, at a load of {load:.1f}", err=True)
     except InvalidRun as error:
         raise click.ClickException(str(error)) from error
     finally:

@@ -15,7 +15,7 @@ from pathlib import Path
 SCRIPTS = Path(__file__).parent / "scripts"
 TRIVIAL_AGENT = 'echo done > "$LANEWAY_TASK_ID.txt"'
 # Only these are on the PATH, so that no agent program of the machine can be found.
-_PROGRAMS = ("git", "sh", "sleep", "cat", "grep", "sed", "node", "which", "unshare")
+_PROGRAMS = ("git", "sh", "sleep", "cat", "grep", "sed", "make", "bwrap", "sandbox-exec")
 
 
 class InvalidRun(Exception):
@@ -35,9 +35,24 @@ def trivial_tasks(count: int) -> list[Task]:
     return [Task(f"t{n}", [f"t{n}.txt"], [f"test -f t{n}.txt"]) for n in range(count)]
 
 
+def rounds_for(seconds: float) -> int:
+    """Return how far a shell counts in that much CPU time."""
+    sample = 200_000
+    with open_bench() as bench:
+        fastest = min(bench.time("sh", "-c", counting(sample)).cpu_seconds for _ in range(3))
+    return round(sample * seconds / fastest)
+
+
+def counting(rounds: int) -> str:
+    """Return a shell command that does a fixed amount of work. Unlike a sleep, it slows the others down."""
+    return f"n=0; while [ $n -lt {rounds} ]; do n=$((n + 1)); done"
+
+
 @dataclass(frozen=True)
 class Timing:
     seconds: float
+    cpu_seconds: float
+    """Of the command and the descendants that it waited for."""
     peak_megabytes: float
     """Of the command or its largest descendant."""
 
@@ -49,12 +64,15 @@ class Bench:
         self.folder = folder
         self.root = folder / "repository"
         self.bin = folder / "bin"
-        for each in (self.root, self.bin, folder / "home", folder / "tmp"):
-            each.mkdir()
+        for each in (self.root, self.bin, folder / "home/.config/laneway", folder / "tmp"):
+            each.mkdir(parents=True)
         for name in _PROGRAMS:
             if found := shutil.which(name):
                 (self.bin / name).symlink_to(found)
-        (self.bin / "laneway").symlink_to(Path(sys.executable).with_name("laneway"))
+        for name in ("laneway", "lane-steward"):
+            (self.bin / name).symlink_to(Path(sys.executable).with_name(name))
+        # Agents and checks are confined, and count their runs in this folder.
+        (folder / "home/.config/laneway/laneway.toml").write_text(f"writable = {_inline([str(folder)])}\n")
         (folder / "home/.gitconfig").write_text("[user]\nname = Bench\nemail = bench@example.com\n")
         self.env = {"PATH": str(self.bin), "HOME": str(folder / "home"), "TMPDIR": str(folder / "tmp")}
         self.env |= {"BENCH": str(folder), "LANG": "C.UTF-8", "GIT_CONFIG_NOSYSTEM": "1"}
@@ -70,21 +88,42 @@ class Bench:
             raise InvalidRun(f"git {args[0]} failed: {done.stderr}")
         return done.stdout
 
+    def need(self, *programs: str) -> None:
+        """Put these programs of the machine on the `PATH`."""
+        for name in programs:
+            if not (found := shutil.which(name)):
+                raise InvalidRun(f"This workload needs `{name}`. Install it, or name other workloads.")
+            (self.bin / name).symlink_to(found)
+
+    def commit(self, files: Mapping[str, str], message: str = "Prepare") -> None:
+        """Write `files`, and commit every change in the repository."""
+        for name, text in files.items():
+            (self.root / name).parent.mkdir(parents=True, exist_ok=True)
+            (self.root / name).write_text(text)
+        self.git("add", "--all")
+        self.git("commit", "--quiet", "--message", message)
+
+    def tally(self, name: str) -> int:
+        """Return how many lines the scripts have added to `$BENCH/name`."""
+        path = self.folder / name
+        return path.read_text().count("\n") if path.exists() else 0
+
     def start(self, *argv: str) -> subprocess.Popen[bytes]:
         with (self.folder / "output").open("wb") as log:
             return subprocess.Popen(
                 argv, cwd=self.root, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
-    def time(self, *argv: str) -> Timing:
+    def time(self, *argv: str, status: int = 0) -> Timing:
         started = time.perf_counter()
         process = self.start(*argv)
-        _, status, usage = os.wait4(process.pid, 0)
+        _, ending, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - started
-        process.returncode = os.waitstatus_to_exitcode(status)
-        if process.returncode:
+        process.returncode = os.waitstatus_to_exitcode(ending)
+        if process.returncode != status:
             raise InvalidRun(f"`{' '.join(argv)}` exited with {process.returncode}:\n{self.last_output()}")
-        return Timing(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024))
+        megabytes = usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+        return Timing(seconds, usage.ru_utime + usage.ru_stime, megabytes)
 
     def last_output(self) -> str:
         return (self.folder / "output").read_text(errors="replace")[-3000:]

@@ -33,12 +33,8 @@ def run_plan(count: int, lanes: int, seconds: float, overlap: str) -> Result:
         edits[task.id] += [("added", name) for name in ("CHANGELOG.md", *[own] * (n in appending))]
         tasks[n] = replace(task, scope=[*task.scope, own], checks=[f"grep -qx 'changed {task.id}' {own}"])
     with open_bench() as bench:
-        (bench.root / "hot").mkdir()
-        for name in _FILES:
-            (bench.root / name).write_text("".join(f"old {task.id}\n\n\n\n" for task in tasks))
-        (bench.root / "CHANGELOG.md").write_text("# Changes\n")
-        bench.git("add", "--all")
-        bench.git("commit", "--quiet", "--message", "Add the hot files")
+        old_lines = "".join(f"old {task.id}\n\n\n\n" for task in tasks)
+        bench.commit(dict.fromkeys(_FILES, old_lines) | {"CHANGELOG.md": "# Changes\n"})
         for task_id, steps in edits.items():
             (bench.folder / f"{task_id}.edits").write_text("".join(f"{how} {name}\n" for how, name in steps))
         flags = ("--grow-into", "hot/", "--union-paths", "CHANGELOG.md", "--overlap", overlap)
@@ -49,4 +45,4 @@ def run_plan(count: int, lanes: int, seconds: float, overlap: str) -> Result:
             if any(lines[name].count(f"{how} {task_id}") != 1 for how, name in steps):
                 raise InvalidRun(f"An edit of {task_id} is missing, or there twice")
         landed = int(bench.git("rev-list", "--count", "main..imm-batch/bench"))
-        return Result(timing.seconds, len((bench.folder / "tally").read_text()) / count, landed)
+        return Result(timing.seconds, bench.tally("tally") / count, landed)

@@ -1,11 +1,10 @@
 """Workloads in which lanes and checkouts are used again."""
 
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.bench import TRIVIAL_AGENT, Bench, InvalidRun, Task, open_bench, trivial_tasks
+from benchmarks.bench import TRIVIAL_AGENT, Bench, Task, open_bench, trivial_tasks
 from benchmarks.figures import Figure
 
 # Its test needs its other file, so that the task is proven.
@@ -55,18 +54,12 @@ def large(runs: int) -> Iterator[Figure]:
 
 
 def _start_crate(bench: Bench) -> None:
-    for name in ("cargo", "rustc", "rustdoc", "cc", "ld", "as"):
-        if not (found := shutil.which(name)):
-            raise InvalidRun(f"The cargo workload needs {name}. Install Rust and a C compiler.")
-        (bench.bin / name).symlink_to(found)
+    bench.need("cargo", "rustc", "rustdoc", "cc", "ld", "as")
     bench.env["RUSTUP_HOME"] = os.environ.get("RUSTUP_HOME") or str(Path.home() / ".rustup")
     bench.env["CARGO_NET_OFFLINE"] = "true"
-    for name, text in _CRATE.items():
-        (bench.root / name).parent.mkdir(parents=True, exist_ok=True)
-        (bench.root / name).write_text(text)
+    bench.commit(_CRATE)
     bench.time("cargo", "generate-lockfile")
-    bench.git("add", ".")
-    bench.git("commit", "--quiet", "--message", "Add the crate")
+    bench.commit({}, "Lock")
     bench.time("laneway", "init")
 
 

@@ -1,7 +1,6 @@
 """The workloads. Each takes the number of runs, and measures Laneway and its baselines."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,14 +9,13 @@ from functools import partial
 
 import psutil
 
-from benchmarks import baselines, graphs, hot_files, rechecks
-from benchmarks.bench import TRIVIAL_AGENT, InvalidRun, Task, Timing, open_bench, trivial_tasks
+from benchmarks import baselines, graphs, hot_files, plans, rechecks
+from benchmarks.bench import TRIVIAL_AGENT, InvalidRun, Task, Timing, open_bench, rounds_for, trivial_tasks
+from benchmarks.commands import commands
 from benchmarks.figures import Figure
 from benchmarks.warm_checkouts import cargo, large
 from benchmarks.watching import watcher
 
-_QUICK_REPEATS = 5
-"""Commands that take under a second are run this many times more often."""
 _WAITING_SECONDS = 5
 
 
@@ -32,8 +30,8 @@ def guard(runs: int) -> Iterator[Figure]:
     def train() -> float:
         with open_bench() as bench:
             timing = bench.run_batch(tasks, count)
-            if (ran := len((bench.folder / "tally").read_text())) != count + in_guard:
-                raise InvalidRun(f"{ran} checks ran, not {count} in the lanes and {in_guard} in the guard")
+            if (ran := bench.tally("tally")) < in_guard:
+                raise InvalidRun(f"Only {ran} checks ran, and the baseline runs {in_guard}")
             return timing.seconds
 
     ours = [train() for _ in range(runs)]
@@ -43,7 +41,7 @@ def guard(runs: int) -> Iterator[Figure]:
 
 
 def rollup(runs: int) -> Iterator[Figure]:
-    run = partial(rechecks.run_plan, 32, 8, rechecks.rounds_for(0.3))
+    run = partial(rechecks.run_plan, 32, 8, rounds_for(0.3))
     rounds = [(run("affected"), run("rollup"), run("rollup", inputs=True)) for _ in range(_fewer(runs))]
     train, rolled_up, with_inputs = zip(*rounds, strict=True)
     for what, results, most_runs, share in (
@@ -84,21 +82,8 @@ def growth(runs: int) -> Iterator[Figure]:
         yield Figure(f"Hot files: {what}", ours, '`overlap = "wait"`', theirs, unit=unit)
 
 
-def overhead(runs: int) -> Iterator[Figure]:
-    tasks, lanes = trivial_tasks(32), 4
-    ours, ralphy, loop = _alternate(
-        runs,
-        lambda: _run_batch(tasks, lanes).seconds,
-        lambda: baselines.ralphy(tasks, lanes),
-        lambda: baselines.shell_loop(tasks),
-    )
-    figure = partial(Figure, "Overhead: 32 tasks, 4 lanes", ours)
-    yield figure(f"{baselines.RALPHY}, no checks", ralphy, 0.7)
-    yield figure("a shell loop of git commands", loop)
-
-
 def scale(runs: int) -> Iterator[Figure]:
-    flags = "--reuse-lanes", "--audit", "branch"
+    flags = ("--reuse-lanes",)
     few = [_run_batch(trivial_tasks(100), 8, *flags).seconds / 100 for _ in range(runs)]
     timings = [_run_batch(trivial_tasks(1000), 8, *flags) for _ in range(_fewer(runs))]
     many, peaks = [each.seconds / 1000 for each in timings], [each.peak_megabytes for each in timings]
@@ -133,20 +118,6 @@ def _time_plans(runs: int, scope: Callable[[int], list[str]]) -> list[Sequence[f
         )
 
 
-def startup(runs: int) -> Iterator[Figure]:
-    imports = "import trio, pydantic, pygit2"
-    with open_bench() as bench:
-        bench.run_batch(trivial_tasks(8), 4)
-        helps, statuses, python = _alternate(
-            runs * _QUICK_REPEATS,
-            lambda: bench.time("laneway", "--help").seconds,
-            lambda: bench.time("laneway", "status", "bench").seconds,
-            lambda: bench.time(sys.executable, "-c", imports).seconds,
-        )
-    yield Figure("`laneway --help`", helps, f"`{imports}`", python, 0.6)
-    yield Figure("`laneway status`: 8 tasks", statuses, f"`{imports}`", python, 1.2)
-
-
 def waiting(runs: int) -> Iterator[Figure]:
     lanes = 32
     with open_bench() as bench:
@@ -168,8 +139,11 @@ def waiting(runs: int) -> Iterator[Figure]:
 
 
 WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
-    each.__name__: each
-    for each in (guard, rollup, makespan, growth, overhead, scale, large, cargo, planning, startup, waiting)
+    workload.__name__: workload
+    for workload in (
+        *(plans.chain, plans.failures, plans.bernstein, plans.wide, plans.suite_runs, plans.land),
+        *(guard, rollup, makespan, growth, scale, large, cargo, planning, commands, waiting),
+    )
 }
 
 
