@@ -1,6 +1,7 @@
 """Plans: the tasks of an initiative and their dependencies, whichever file or tracker they came from."""
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from kernel.intent import Intent, Listing
 
@@ -52,6 +53,10 @@ class Plan:
     """The file, or the folder of files, in which Laneway ticks what has landed. It is in no scope."""
     context: str = ""
     """Text for the agent and the reviewers of every task."""
+
+    @cached_property
+    def by_id(self) -> dict[str, Task]:
+        return {task.id: task for task in self.tasks}
 
     def as_written(self) -> list[Task]:
         """The tasks, with each template in place of those that it stands for."""

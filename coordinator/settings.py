@@ -19,7 +19,7 @@ AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
     | {"audit", "commit_subject", "sign_off", "prove", "old_tests"}
-    | {"grow_into", "max_growth", "union_paths"}
+    | {"grow_into", "max_growth", "union_paths", "max_parts"}
     | {"fallback", "escalation", "confine", "writable", "readable", "pass_env"}
 )
 JOINED = ("writable", "readable", "pass_env")
@@ -81,6 +81,8 @@ class Settings(BaseModel):
     """A child is parked at its Nth failed attempt."""
     repair_rounds: Annotated[int, Field(ge=0)] = 1
     """How often a child that the guard turned down goes back to its executor."""
+    max_parts: Annotated[int, Field(ge=1)] = 3
+    """Most parts in which one task lands. What then remains of its goal waits for you."""
     max_children: Annotated[int, Field(ge=0)] | None = None
     """Start no more children than this in this invocation."""
     max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None

@@ -37,6 +37,8 @@ class Batch:
     base: str
     found: tuple[str, ...] = field(default=(), compare=False)
     """The tasks that count as landed with no commit of their own, since the base has their change."""
+    rests: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """Those of `found` that are only a part, each with its rest."""
 
     @property
     def ref(self) -> str:
@@ -145,6 +147,7 @@ def commit(
         found=batch.found,
         base_has_records=_base_has_records(repository, batch),
         caveats=caveats,
+        rests=batch.rests,
     )
     files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
     text = message(repository, batch, delivery.intent, record, style)

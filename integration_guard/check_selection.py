@@ -84,7 +84,7 @@ class CheckSelector:
             for each in before[:seen]
             for check in each.descriptors
             if (check.inputs and touches(check.inputs, changed)) or (failed and digest(check) in failed)
-            if each.task_id not in retired
+            if each.planned_id not in retired
         )
         final = (check for check in self.final_checks if failed and digest(check) in failed)
         return tuple(dict.fromkeys((*owed, *others, *final)))
@@ -102,7 +102,7 @@ class CheckSelector:
         """The checks that need pass no more once `intent` has landed after `ahead`."""
         line = [*(each.intent for each in (*self._landed, *ahead)), intent]
         superseded = _superseded(line)
-        gone = {check for each in line if each.task_id in superseded for check in each.descriptors}
+        gone = {check for each in line if each.planned_id in superseded for check in each.descriptors}
         return gone and gone.difference(self._checks(line, line))
 
     def all_checks(self) -> tuple[Descriptor, ...]:
@@ -116,7 +116,7 @@ class CheckSelector:
         """The first landing, up to the last of `ahead`, from which the command of `check` should pass."""
         line = (*self._landed, *ahead)
         retired = _superseded(each.intent for each in line)
-        live = (each for each in line if each.intent.task_id not in retired)
+        live = (each for each in line if each.intent.planned_id not in retired)
         return next((each for each in live if each.intent.has_command(check)), None)
 
     def heads_with(self, check: Descriptor) -> tuple[int, int]:
@@ -132,7 +132,7 @@ class CheckSelector:
 
     def _checks(self, owners: Sequence[Intent], on_branch: Sequence[Intent]) -> tuple[Descriptor, ...]:
         retired = _superseded(on_branch)
-        own = (check for intent in owners if intent.task_id not in retired for check in intent.descriptors)
+        own = (check for intent in owners if intent.planned_id not in retired for check in intent.descriptors)
         return tuple(dict.fromkeys((*own, *self.guard_checks)))
 
 

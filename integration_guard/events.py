@@ -30,6 +30,11 @@ class ChildLanded:
     """The existing tests that it changes or deletes, and the files that decide how they run."""
     old_tests_fail: bool = False
     """A check fails with those files as they were, and a reviewer or a person has accepted that."""
+    notes: str = ""
+    rest: str = ""
+    """What remains of its goal, for the next part."""
+    is_reviewed: bool | None = None
+    """None in older journals."""
 
     @classmethod
     def of(
@@ -42,7 +47,8 @@ class ChildLanded:
     ) -> "ChildLanded":
         old_tests = record.qa.old_tests or OldTests()
         proof = record.proven_by, old_tests.paths, bool(old_tests.failed)
-        return cls(record.task_id, commit, grown, merged, is_inside_rollup, *proof)
+        said, is_reviewed = (record.notes, record.rest), record.review is not None
+        return cls(record.task_id, commit, grown, merged, is_inside_rollup, *proof, *said, is_reviewed)
 
 
 @stored_as("HeadAdopted")

@@ -133,7 +133,10 @@ def latest_batch(
     for commit, proof in proofs:
         if proof.initiative != initiative:
             continue
-        found = commit.id, Batch(proof.batch_id, initiative, branch, proof.batch_base, proof.found)
+        found = (
+            commit.id,
+            Batch(proof.batch_id, initiative, branch, proof.batch_base, proof.found, proof.rests),
+        )
         if commit.parents == (proof.parent,):
             return newest[1] if newest and repository.is_ancestor(commit.id, newest[0]) else found[1]
         newest = newest or found

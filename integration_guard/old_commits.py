@@ -192,7 +192,7 @@ def reopening(repository: Repository, commit: Commit) -> tuple[Reopened, Describ
     files = files_of(repository, commit, record.ticks.path if record.ticks else None)
     if audited.proof.merged and set(files.changes) == set(audited.proof.changes(record)):
         files = _as_delivered(repository, commit, audited) or files
-    return Reopened(commit.id, files), Described(record.message)
+    return Reopened(commit.id, files), Described(record.message, record.notes, record.rest)
 
 
 def _as_delivered(repository: Repository, commit: Commit, audited: Audited) -> Snapshot | None:

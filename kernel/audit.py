@@ -74,6 +74,9 @@ class AuditRecord:
     ticks: Ticks | None = None
     """What the guard marks as done in the task list."""
     listings: tuple[Listing, ...] = ()
+    notes: str = ""
+    rest: str = ""
+    """The executor's words, like `message`. From a rest, a clone knows that the task has another part."""
 
     @classmethod
     def of(cls, record: TaskRecord, policy: Policy) -> "AuditRecord":
@@ -106,7 +109,9 @@ class AuditRecord:
             approvals=record.approvals,
             message=record.message,
             prove=policy.tests_for(intent),
-            ticks=intent.ticks,
+            ticks=None if record.rest else intent.ticks,
+            notes=record.agents_notes,
+            rest=record.rest,
             listings=intent.listings,
         )
 
@@ -175,6 +180,8 @@ class Proof:
     base_has_records: bool = False
     """The batch was moved onto a base that already holds some of its records."""
     caveats: Caveats = NO_CAVEATS
+    rests: tuple[tuple[str, str], ...] = ()
+    """Those of `found` that are only a part, each with its rest."""
 
     def changes(self, record: AuditRecord) -> list[Change]:
         """All that the commit changes, beside its audit files."""

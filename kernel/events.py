@@ -53,9 +53,11 @@ class AttemptStarted:
 
 @stored_as("Described")
 class Described:
-    """The executor wrote a commit message. It stands until it writes another."""
+    """The executor's commit message, notes and rest. Each stands until it changes that."""
 
     message: str
+    notes: str = ""
+    rest: str = ""
 
 
 @stored_as("SessionBegan")
@@ -190,6 +192,8 @@ class Decision:
     """For an approval: the changes to protected lines. Without any, it is for the task's critical risk."""
     as_is: bool = False
     """For a retry: the lane's files go to the checks with no executor."""
+    is_for_all: bool = False
+    """For a `tell`: every task gets it, so it answers no question and lifts nothing that parked one."""
 
     @property
     def interrupts(self) -> bool:

@@ -23,6 +23,7 @@ class Cause(StrEnum):
     DEPENDENCY_NOT_COMMITTED = "dependency_not_committed"
     TAKEN = "taken"
     MANUAL = "manual"
+    UNFINISHED = "unfinished"
 
 
 ESCALATED = frozenset(

@@ -132,6 +132,13 @@ class Intent:
     """It is for a person, and no agent is given it."""
     listings: tuple[Listing, ...] = field(default=(), compare=False)
     """Those of its whole plan. They reach its audit record, so that a clone lists the same files."""
+    part_of: str | None = None
+    """The plan's task whose goal this one goes on with."""
+    part: int = 1
+
+    @property
+    def planned_id(self) -> str:
+        return self.part_of or self.task_id
 
     @cached_property
     def hash(self) -> str:

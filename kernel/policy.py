@@ -43,6 +43,7 @@ class Policy:
     tests: tuple[str, ...] = ()
     """The setting `prove`. A change to anything else must be shown to be needed."""
     old_tests: bool = False
+    max_parts: int = 3
 
     def is_shared(self, path: str) -> bool:
         return self._shared.covers(path)

@@ -83,6 +83,16 @@ class TaskRecord:
     remark: str = ""
     message: str = ""
     """What the executor wrote for its commit."""
+    agents_notes: str = ""
+    """What the executor wants the person and later tasks to know."""
+    rest: str = ""
+    """What remains of the goal, in the executor's words. With a rest, its change lands as a part."""
+    is_edited: bool = False
+    """Its task has changed since the executor last finished."""
+    has_new_conflicts: bool = False
+    """The executor has not finished since `conflicts` arose."""
+    lacks_only_proof: bool = False
+    """Its files failed as `unproven`, and nothing has happened since that the executor should act on."""
     qa: QaEvidence | None = None
     old_tests_failure: str = ""
     """How a check failed with the tests as they were. It has output, which `qa` must not publish."""
@@ -159,6 +169,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
     if allowed and record.phase not in allowed:
         raise InvalidTransition(f"{type(event).__name__} while the task is {record.phase}")
     if isinstance(event, events.Failed | events.Evicted):
+        record = replace(record, lacks_only_proof=event.failure.cause is Cause.UNPROVEN and not record.told)
         record = replace(record, failed_checks=record.failed_checks.union(event.failure.checks))
         if event.failure.is_random:
             record = replace(record, flaky_checks=record.flaky_checks.union(event.failure.checks))
@@ -166,6 +177,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         record = replace(record, was_parked=True)
     match event:
         case events.Enrolled(intent):
+            if replace(intent, prove=record.intent.prove) != record.intent:
+                record = replace(record, is_edited=record.attempts > 0, lacks_only_proof=False)
             return _edited(replace(_sent_back(record), intent=intent, qa=None, review=None, rung=0))
         case events.Started():
             return replace(record, started=True)
@@ -173,6 +186,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             # A conflict may leave no markers. Judged as it is, the lane's side would replace what landed.
             phase = Phase.WORKING if conflicts and not record.as_is else record.phase
             record = replace(record, first_base=record.first_base or snapshot.base)
+            record = replace(record, has_new_conflicts=bool(conflicts))
             return replace(
                 record, phase=phase, snapshot=snapshot, conflicts=conflicts, disturbed=True, behind=False
             )
@@ -185,12 +199,15 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             record = replace(record, behind=False, as_is=False, session=None, qa=None, review=None)
             return replace(record, phase=Phase.WORKING, failure=None)
         case events.AttemptStarted():
+            record = replace(record, lacks_only_proof=False)
             return replace(record, attempts=record.attempts + 1, told=False, qa=None, review=None)
         case events.SessionBegan(session):
             return replace(record, session=session)
-        case events.Described(message):
-            return replace(record, message=message)
+        case events.Described(message, notes, rest):
+            return replace(record, message=message, agents_notes=notes, rest=rest)
         case events.AttemptEnded(finished, session, remark):
+            if finished:
+                record = replace(record, is_edited=False, has_new_conflicts=False, lacks_only_proof=False)
             phase = Phase.JUDGING if finished and not record.told else Phase.WORKING
             return replace(record, phase=phase, session=session or record.session, remark=remark)
         case events.Snapshotted(snapshot, protected, left_out):
@@ -315,6 +332,8 @@ def _decided(record: TaskRecord, decision: Decision) -> TaskRecord:
             earlier = record.failure_when_taken if cause is Cause.TAKEN else record.failure
             taken = Failure(Cause.TAKEN, "A person has taken over its lane.")
             return replace(record, phase=Phase.PARKED, failure=taken, failure_when_taken=earlier)
+        case Verb.TELL if decision.is_for_all and (cause or record.skipped or record.as_is):
+            return _noted(record, decision.note, is_answer=False)
         case Verb.TELL if cause is None:
             return replace(_noted(record, decision.note), phase=Phase.WORKING, told=True, as_is=False)
         case Verb.RETRY | Verb.TELL:
@@ -342,9 +361,11 @@ def _retried(record: TaskRecord, decision: Decision) -> TaskRecord:
     return replace(record, phase=Phase.JUDGING) if review_again else record
 
 
-def _noted(record: TaskRecord, note: str) -> TaskRecord:
-    asked = record.failure.detail if record.failure and record.parked_for is Cause.QUESTION else ""
-    return replace(_sent_back(record), notes=(*record.notes, note), questions=(*record.questions, asked))
+def _noted(record: TaskRecord, note: str, *, is_answer: bool = True) -> TaskRecord:
+    is_answer = is_answer and record.parked_for is Cause.QUESTION
+    asked = record.failure.detail if record.failure and is_answer else ""
+    record = replace(_sent_back(record), lacks_only_proof=False)
+    return replace(record, notes=(*record.notes, note), questions=(*record.questions, asked))
 
 
 def _approved(record: TaskRecord, decision: Decision, cause: Cause | None) -> TaskRecord:

@@ -1,4 +1,4 @@
-"""Running the executor once in a lane, and taking its question if it asks one."""
+"""Running the executor once in a lane, and taking what it writes for Laneway."""
 
 import math
 import os
@@ -12,6 +12,7 @@ from trio.to_thread import run_sync
 
 from kernel import events
 from kernel.failure import Cause, Failure
+from kernel.record import TaskRecord
 from kernel.usage import Session
 from lanes.events import EXECUTOR, AgentActive, Spent, Step, StepEntered
 from lanes.git.files import delete_tree
@@ -25,14 +26,24 @@ from lanes.roster import Agent
 from lanes.secrets import Secrets
 from lanes.task_hosts import TaskHosts
 from lanes.templating import templates_in
-from lanes.text import listed, printable
+from lanes.text import listed, printable, shortened
 from lanes.workspaces.confining import expanded
 from lanes.workspaces.workspace import Role
 
 MAX_QUESTION_BYTES = 16_000
+MAX_NOTES_LENGTH = 4000
+"""Also that of a rest. Both go into prompts, audit records and reports."""
 _TEMPLATES = templates_in("lanes")
 _QUESTION_FILE = "question.txt"
 _MESSAGE_FILE = "message.txt"
+_NOTES_FILE = "notes.txt"
+_REST_FILE = "rest.txt"
+_FILES = {
+    "LANEWAY_QUESTION_FILE": _QUESTION_FILE,
+    "LANEWAY_MESSAGE_FILE": _MESSAGE_FILE,
+    "LANEWAY_NOTES_FILE": _NOTES_FILE,
+    "LANEWAY_REST_FILE": _REST_FILE,
+}
 _CAUSES = {Ending.FAILED: Cause.HOST_FAILED, Ending.TIMED_OUT: Cause.HOST_TIMEOUT}
 
 
@@ -52,6 +63,11 @@ async def execute(
     store, workspace, secrets = lane.store, lane.workspace, lane.workspace.context.secrets
     if await _park_with_question(store, folder, secrets):  # It was asked in a run that was stopped or killed.
         return None
+    record = store.record
+    if record.lacks_only_proof and not (lane.policy.tests_for(record.intent) or record.has_new_conflicts):
+        await store.apply(events.AttemptEnded(finished=True))  # It needs no proof now, so its files stand.
+        return None
+    briefing = await hosts.briefing()
     await store.apply(events.AttemptStarted())
     record, task_id = store.record, store.record.intent.task_id
     logs = attempt_folder(folder, record.attempts)
@@ -60,20 +76,21 @@ async def execute(
     def prepare() -> dict[str, str]:
         logs.mkdir(parents=True, exist_ok=True)
         workspace.reservation.tmp.mkdir(parents=True, exist_ok=True)
-        shown = replace(record, failure=to_fix)
+        conflicts = record.conflicts if record.has_new_conflicts else tuple(lane.unresolved())
+        shown = replace(record, failure=to_fix, conflicts=conflicts)
         context, repository = workspace.context, workspace.context.repository
-        others = conflicting_work(repository, record) if record.conflicts else ()
+        others = conflicting_work(repository, shown) if conflicts else ()
         subjects = recent_subjects(repository, record, lane.policy)
-        text = executor_prompt(shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects)
+        text = executor_prompt(
+            shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects, briefing
+        )
         if folders := expanded(context.confinement_spec.writable, context.env, repository.root):
             text += _TEMPLATES.get_template("writable.md").render(folders=folders)
         prompt.write_bytes(text.encode(errors="replace"))
         workspace.caches.command_starts()
-        env, writable = workspace.agent_environment(record.attempts, prompt), outbox.open()
+        env, writable = workspace.agent_environment(record.attempts, prompt), outbox.open(record)
         env["LANEWAY_TASK_ID"] = task_id
-        env["LANEWAY_QUESTION_FILE"] = str(writable / _QUESTION_FILE)
-        env["LANEWAY_MESSAGE_FILE"] = str(writable / _MESSAGE_FILE)
-        return env
+        return env | {variable: str(writable / name) for variable, name in _FILES.items()}
 
     env = await run_sync(prepare)
 
@@ -94,7 +111,10 @@ async def execute(
             await run_sync(workspace.caches.command_has_succeeded)
         remark = secrets.mask(outcome.detail)  # An agent may have streamed it in pieces.
         finished = outcome.ending is Ending.DONE and not await outbox.collect()
-        await _keep_message(store, outbox)
+        await _keep_words(store, outbox)
+        if briefing.continued_in and record.rest and not store.record.rest:
+            # Its commit must not tick what a later part, which is still to follow it, has done.
+            await store.apply(events.Described(store.record.message, store.record.agents_notes, record.rest))
         await store.apply(events.AttemptEnded(finished, outcome.session, remark if finished else ""))
     finally:
         # Also when the batch is stopped, so that the lane's branch has the half-done work.
@@ -142,28 +162,29 @@ async def _in_own_session(
     return replace(outcome, session=outcome.session and replace(outcome.session, owner=owner))
 
 
-async def _keep_message(store: Recorder, outbox: "Outbox") -> None:
+async def _keep_words(store: Recorder, outbox: "Outbox") -> None:
     await outbox.collect()
-    if (message := _read(outbox.folder / _MESSAGE_FILE)) and message != store.record.message:
-        await store.apply(events.Described(message))
+    if described := outbox.words(store.record):
+        await store.apply(described)
+    outbox.forget(_NOTES_FILE, _REST_FILE)
 
 
 async def _park_with_question(store: Recorder, folder: Path, secrets: Secrets) -> bool:
     """Park the task if its last attempt asked something that nobody has been shown."""
     logs = attempt_folder(folder, store.record.attempts)
     outbox = Outbox(logs, secrets)
-    await _keep_message(store, outbox)
+    await _keep_words(store, outbox)
     failure = Failure(Cause.QUESTION, await outbox.collect(), str(logs / "executor.log"))
     # The record has it already if a kill came between the next two steps.
     if is_new := bool(failure.detail) and failure != store.record.failure:
         await store.apply(events.Parked(failure))
-    outbox.forget()
+    outbox.forget(*_FILES.values())
     return is_new
 
 
 @dataclass(frozen=True)
 class Outbox:
-    """The folder in which an executor leaves a question for a person, and its commit message.
+    """The folder in which an executor leaves its commit message, notes, rest or question.
 
     An agent may not write in the batch's state, so this is among the system's
     temporary files. That is outside the run's folder, which the next run clears. A link leads to it.
@@ -173,14 +194,33 @@ class Outbox:
     """The attempt's folder."""
     secrets: Secrets
 
-    def open(self) -> Path:
-        """Return the folder for the agent to write in. Blocking."""
+    def open(self, record: TaskRecord) -> Path:
+        """Return the folder for the agent to write in, which has the notes and the rest so far. Blocking."""
         self._close()
-        self.forget()  # A task that began again from nothing numbers its attempts again.
+        self.forget(*_FILES.values())  # A task that began again from nothing numbers its attempts again.
         outbox = temporary_root() / f"laneway-outbox-{token_hex(8)}"
-        self._link.symlink_to(outbox)
         outbox.mkdir(mode=0o700)
+        for name, text in ((_NOTES_FILE, record.agents_notes), (_REST_FILE, record.rest)):
+            if text:
+                (outbox / name).write_text(f"{text}\n", "utf-8")
+        self._link.symlink_to(outbox)  # Last, or a kill would look as if the agent had removed those.
         return outbox
+
+    def words(self, record: TaskRecord) -> events.Described | None:
+        """Return the message, the notes and the rest that were collected, if the record has others."""
+
+        def text_of(name: str, before: str) -> str:
+            path = self.folder / name
+            return shortened(_read(path), MAX_NOTES_LENGTH) if path.exists() else before
+
+        texts = (
+            _read(self.folder / _MESSAGE_FILE) or record.message,
+            text_of(_NOTES_FILE, record.agents_notes),
+            text_of(_REST_FILE, record.rest),
+        )
+        return (
+            None if texts == (record.message, record.agents_notes, record.rest) else events.Described(*texts)
+        )
 
     async def collect(self) -> str:
         """Return the question, or "". It moves into `folder`, and the outbox is removed."""
@@ -195,15 +235,14 @@ class Outbox:
         outbox = self._link.readlink()
         # Once the system has cleared the outbox away, anyone can make another of its name.
         if outbox.exists() and outbox.lstat().st_uid == os.getuid():
-            for name in (_QUESTION_FILE, _MESSAGE_FILE):
-                if text := _read(outbox / name):
-                    (self.folder / name).write_text(self.secrets.mask(text), "utf-8")
+            for name in _FILES.values():
+                (self.folder / name).write_text(self.secrets.mask(_read(outbox / name)), "utf-8")
             with suppress(OSError):
                 delete_tree(outbox)
         self._link.unlink()
 
-    def forget(self) -> None:
-        for name in (_QUESTION_FILE, _MESSAGE_FILE):
+    def forget(self, *names: str) -> None:
+        for name in names:
             (self.folder / name).unlink(missing_ok=True)
 
     @property
@@ -212,7 +251,7 @@ class Outbox:
 
 
 def _read(path: Path) -> str:
-    if not path.is_file():
+    if path.is_symlink() or not path.is_file():  # A link may lead to what the agent itself may not read.
         return ""
     with path.open("rb") as file:
         return printable(file.read(MAX_QUESTION_BYTES).decode("utf-8-sig", errors="replace")).strip()

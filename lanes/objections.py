@@ -26,7 +26,9 @@ def out_of_scope(record: TaskRecord, policy: Policy) -> Failure | None:
     if escapes := policy.escapes(record.intent, record.files.paths, record.files.rewritten):
         summary = f"Changed outside the task's scope: {listed(escapes, 50)}"
         return Failure(Cause.SCOPE_ESCAPE, "\n".join((summary, *_what_would_allow(record, policy, escapes))))
-    if not record.files.changes and not record.intent.allow_empty:
+    # A person may find that the earlier parts have left nothing to do.
+    may_be_empty = record.intent.allow_empty or (record.as_is and record.intent.part_of)
+    if not record.files.changes and not may_be_empty:
         lines = "No file was changed.", describe_left_out(record), record.remark
         return Failure(Cause.NO_CHANGES, "\n".join(filter(None, lines)))
     return None
@@ -99,6 +101,18 @@ def unapproved_risk(record: TaskRecord, policy: Policy, changed: tuple[str, ...]
     if any(each.critical for each in record.approvals):
         detail += "\nThe task has been edited since it was approved."
     return Failure(Cause.CRITICAL_RISK, detail)
+
+
+def too_many_parts(record: TaskRecord, policy: Policy, rest: str) -> Failure | None:
+    """Return why a part beyond `max_parts` does not start. Once a person has retried it, it does."""
+    intent, is_retried = record.intent, record.failure or record.snapshot
+    if intent.part <= policy.max_parts or is_retried:
+        return None
+    summary = (
+        f"The goal of {intent.planned_id} is not done, and `max_parts` is {policy.max_parts}."
+        " A retry runs one more part. What remains:"
+    )
+    return Failure(Cause.UNFINISHED, f"{summary}\n{rest}")
 
 
 def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:

@@ -7,10 +7,12 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from kernel.failure import Cause, Failure
 from kernel.intent import Intent
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from kernel.scope import Entry, InvalidScope
+from lanes.briefing import NO_BRIEFING, Briefing
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.repository import Repository
 from lanes.templating import templates_in
@@ -75,6 +77,7 @@ def executor_prompt(
     guard_checks: Sequence[str],
     others: Sequence[str] = (),
     subjects: Sequence[str] = (),
+    briefing: Briefing = NO_BRIEFING,
 ) -> str:
     """`others` are from `conflicting_work`, and `subjects` from `recent_subjects`."""
     # Unlike pathlib, os.path takes a name that is too long for no file.
@@ -83,6 +86,9 @@ def executor_prompt(
         template = _TEMPLATES.get_template("executor.md")
     return template.render(
         record=record,
+        failure=_still_to_fix(record, policy),
+        briefing=briefing,
+        told=_told(record, briefing),
         intent=record.intent,
         policy=policy,
         lane=lane,
@@ -91,6 +97,24 @@ def executor_prompt(
         others=others,
         subjects=subjects,
     )
+
+
+def _still_to_fix(record: TaskRecord, policy: Policy) -> Failure | None:
+    """Return the last failure, unless it was no fault of the executor's or no longer holds."""
+    match failure := record.failure:
+        case Failure(Cause.UNFINISHED | Cause.MANUAL | Cause.TAKEN | Cause.REVIEW_INCOMPLETE):
+            return None
+        case Failure(Cause.UNPROVEN) if not policy.tests_for(record.intent):
+            return None
+        case Failure(Cause.QUESTION, question) if question in record.questions:
+            return None
+    return failure
+
+
+def _told(record: TaskRecord, briefing: Briefing) -> list[tuple[str, str]]:
+    """Return what people told this task and its earlier parts, each after the question that it answers."""
+    own = list(zip(record.questions, record.notes, strict=True))
+    return [*(each for each in briefing.earlier_notes if each not in own), *own]
 
 
 def recent_subjects(repository: Repository, record: TaskRecord, policy: Policy) -> list[str]:
@@ -120,6 +144,8 @@ def reviewer_prompt(
     diff_file: str,
     specs: Mapping[str, str | None] | None = None,
     grown: Sequence[str] = (),
+    briefing: Briefing = NO_BRIEFING,
+    is_alone: bool = False,
 ) -> str:
     """Without `diff`, the reviewer is sent to `diff_file`. `specs` are from `read_specs`."""
     return _TEMPLATES.get_template("reviewer.md").render(
@@ -131,4 +157,7 @@ def reviewer_prompt(
         diff_file=diff_file,
         specs=specs or {},
         grown=grown,
+        briefing=briefing,
+        told=_told(record, briefing),
+        is_alone=is_alone,
     )

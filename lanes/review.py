@@ -169,7 +169,15 @@ class Review:
         diff_file = f"laneway-review-{record.files.tree[:12]}.diff"
         specs = await run_sync(read_specs, self.context.repository, record, self.context.setup_spec.copies)
         text = reviewer_prompt(
-            record, angle, hosts.directive, diff=inline, diff_file=diff_file, specs=specs, grown=self.grown
+            record,
+            angle,
+            hosts.directive,
+            diff=inline,
+            diff_file=diff_file,
+            specs=specs,
+            grown=self.grown,
+            briefing=await hosts.briefing(),
+            is_alone=len(hosts.angles) == 1,
         )
         prompt.write_bytes(text.encode(errors="replace"))
         path = self.scratch / f"review-{task_id}" / angle

@@ -9,6 +9,7 @@ from trio.to_thread import run_sync
 from coordinator.actions.audit import find_commit
 from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.errors import refusing
+from coordinator.parts import with_parts
 from coordinator.plan import run_command
 from coordinator.preparation.preflight import check_landed_unchanged
 from coordinator.preparation.prepared_run import PreparedRun, prepare_run
@@ -91,7 +92,7 @@ def _landed(prepared: PreparedRun, commit: str) -> list[Intent]:
     if batch := prepared.batch or batch_of(repository, layout.slug, layout.branch, tip):
         try:
             hashes = recorded_intents(repository, batch, tip, hashes)
-            if unplanned := hashes.keys() - {task.id for task in prepared.plan.tasks}:
+            if unplanned := hashes.keys() - {task.id for task in with_parts(prepared.plan.tasks, (), hashes)}:
                 # A task that the base has may leave the plan.
                 for task_id in unplanned & recorded_intents(repository, batch, batch.base, {}).keys():
                     del hashes[task_id]
@@ -108,4 +109,4 @@ def _landed(prepared: PreparedRun, commit: str) -> list[Intent]:
             f"Run it with `{run_command(layout.slug)}`, or fetch {layout.branch}.",
         )
     check_landed_unchanged(prepared, hashes)
-    return [task.intent for task in prepared.plan.tasks if task.id in hashes]
+    return [task.intent for task in with_parts(prepared.plan.tasks, (), hashes) if task.id in hashes]

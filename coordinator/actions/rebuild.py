@@ -23,6 +23,7 @@ from coordinator.batch.lookup import (
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.batch.tasks import read_record
+from coordinator.parts import with_parts
 from coordinator.plan import run_command
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.readers.rules import read_floors, read_no_touch
@@ -111,7 +112,8 @@ def _ask(journal: Journal, request: RebuildAsked) -> Report:
 
 
 def _is_edited(state: BatchState, task_id: str, cwd: Path | None) -> bool:
-    planned = {task.id: task.intent for task in prepare_run(state.plan.slug, None, cwd).plan.tasks}
+    tasks = with_parts(prepare_run(state.plan.slug, None, cwd).plan.tasks, (), state.children)
+    planned = {task.id: task.intent for task in tasks}
     return planned.get(task_id) != state.children[task_id].task.intent
 
 

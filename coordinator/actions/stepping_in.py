@@ -44,12 +44,46 @@ def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Repo
 
     A child that is being checked, or is parked, goes back to its agent.
     """
-    check_note(text)
-    if not text.strip():
-        raise Refusal(Reason.INVALID_REQUEST, "The text is empty.", f"laneway tell {slug} {task_id} 'TEXT'")
+    _check_text(text, f"laneway tell {slug} {task_id} 'TEXT'")
     with open_for_decisions(slug, cwd) as journal:
         decide(journal, task_id, partial(_telling, journal, without_secrets(journal, text)))
         return _unless_landed(journal, task_id)
+
+
+def tell_all(slug: str, text: str, *, cwd: Path | None = None) -> Report:
+    """Give `text` to every child that has not landed, as `tell` does.
+
+    One that is parked or skipped stays so, and hears it when it is retried.
+    """
+    _check_text(text, f"laneway tell {slug} --all 'TEXT'")
+    with open_for_decisions(slug, cwd) as journal:
+        state, decision = journal.state, Decision(Verb.TELL, without_secrets(journal, text), is_for_all=True)
+        heard = []
+
+        def telling(record: TaskRecord) -> list[Decision]:
+            task_id = record.intent.task_id
+            if state.children[task_id].commit or record.is_reopened or record.intent.manual:
+                return []
+            heard.append(task_id)
+            return [] if decision.note in record.notes[-1:] else [decision]  # Again, as after a kill.
+
+        # One that lands in part meanwhile has a next part, which a second round finds.
+        seen: set[str] = set()
+        while left := [name for name, child in state.children.items() if not (child.commit or name in seen)]:
+            for task_id in left:
+                if task_id in state.children:
+                    decide(journal, task_id, telling)
+            seen.update(left)
+        if not heard:
+            action = f"laneway revise {slug} TASK --note 'TEXT'"
+            raise Refusal(Reason.INVALID_REQUEST, "No child is left that an agent will work on.", action)
+        return current_report(journal)
+
+
+def _check_text(text: str, usage: str) -> None:
+    check_note(text)
+    if not text.strip():
+        raise Refusal(Reason.INVALID_REQUEST, "The text is empty.", usage)
 
 
 def _telling(journal: Journal, text: str, record: TaskRecord) -> list[Decision]:

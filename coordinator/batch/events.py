@@ -146,6 +146,8 @@ class ChildFound:
     """The commit with which it had landed before."""
     is_retired: bool = False
     """Older journals have this. It is ignored: a found task's checks count as any other's."""
+    rest: str | None = None
+    """What remains of its goal. None if that is as when it last landed."""
 
 
 @stored_as("RebuildAsked")
@@ -251,6 +253,12 @@ class ScopeChanged:
     exclusive: bool = False
 
 
+@stored_as("ChildNoted")
+class ChildNoted:
+    task_id: str
+    notes: str = ""
+
+
 @stored_as("ChildParked")
 class ChildParked:
     task_id: str
@@ -272,7 +280,7 @@ class PersonDecided:
 
 TaskCopy = (
     ChildQueued | ChildStarted | ChildSettled | ChildEvicted | ChildParked | ChildSkipped | PersonDecided
-) | (ScopeChanged | lane.AttemptFailed | lane.FindingsChanged)
+) | (ScopeChanged | ChildNoted | lane.AttemptFailed | lane.FindingsChanged)
 Event = (
     (BatchOpened | PlanAuthorized | RunStarted | RunEnded | StopRequested | Warned)
     | (BaseCheckStarted | FixerChosen | SweepStarted | SweepPassed)

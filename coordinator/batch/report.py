@@ -43,6 +43,12 @@ class ChildReport:
     """Once it has landed: its check that fails without its change, if `prove` asked for one."""
     changed_tests: tuple[str, ...] = ()
     """Once it has landed: the existing tests that it edits, and the files that decide how they run."""
+    notes: str | None = None
+    """What its agent wants you to know."""
+    rest: str | None = None
+    """If its commit is only a part: what remains of the goal, in its agent's words."""
+    continued_in: str | None = None
+    """The task that goes on with its goal. The goal is done when a part without one has landed."""
 
 
 @dataclass(frozen=True)
@@ -214,6 +220,9 @@ def _child_report(
         agent=by.agent if by else None,
         proven_by=_proving_check(child),
         changed_tests=child.changed_tests if child.commit else (),
+        notes=printable(child.notes) or None,
+        rest=printable(child.rest) or None,
+        continued_in=child.continued_in,
     )
 
 

@@ -9,12 +9,13 @@ from coordinator.batch import events
 from coordinator.batch.agents import Agents
 from coordinator.batch.events import Event
 from coordinator.batch.warnings import Warnings
+from coordinator.parts import with_parts
 from coordinator.plan import Plan, Task
 from coordinator.plan_graph import PlanGraph
 from coordinator.refusal import Reason
 from integration_guard.events import CandidateBuilt, ChildLanded, CommitsLanded, HeadAdopted
 from kernel.eventlog import FORMAT_VERSION, Entry
-from kernel.failure import Failure
+from kernel.failure import Cause, Failure
 from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.events import AgentActive, FindingsChanged, FindingSummary, Spent, StepEntered
@@ -55,6 +56,16 @@ class Child:
     proven_by: str | None = None
     """The hash of the check that fails without its landed change."""
     changed_tests: tuple[str, ...] = ()
+    old_tests_fail: bool = False
+    is_reviewed: bool | None = None
+    notes: str = ""
+    """Its agent's."""
+    rest: str = ""
+    """What remained of its goal when it last landed."""
+    continued_in: str | None = None
+    """The next part."""
+    told: tuple[tuple[str, str], ...] = ()
+    """What people told it, each after the question that it answers, if any."""
     grown: tuple[str, ...] = ()
     merged: tuple[str, ...] = ()
     exclusive: bool = False
@@ -104,6 +115,7 @@ class BatchState:
         """What a rebuild has taken off the branch, and has not landed again. A dropped task stays here."""
         self.held: tuple[str, ...] = ()
         self.plan = Plan("", "", ())
+        """As it was authorized. `children` has its tasks and their parts."""
         self.digest = ""
         self.policy = Policy()
         self.graph = PlanGraph((), self.policy)
@@ -135,6 +147,17 @@ class BatchState:
         return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
 
     @property
+    def tasks(self) -> list[Task]:
+        """The plan's tasks, each followed by its parts."""
+        return [child.task for child in self.children.values()]
+
+    @property
+    def have_commits(self) -> set[str]:
+        """The tasks that have landed, or that a rebuild has taken off the line and were not dropped."""
+        off = {old.task_id for old in self.reopened if old not in self.dropped}
+        return {task_id for task_id, child in self.children.items() if child.commit or task_id in off}
+
+    @property
     def warning_texts(self) -> list[str]:
         return self.warnings.texts({task_id for task_id, child in self.children.items() if child.commit})
 
@@ -152,6 +175,11 @@ class BatchState:
     def has_open_rebuild(self) -> bool:
         """Whether a rebuild has been asked for, or has begun, and the branch has not moved yet."""
         return bool(self.rebuilds or self.rebuild)
+
+    def rest_before(self, task: Task) -> str:
+        """Return what the part before this one left to do, if there is one."""
+        before = self.children.get(task.blocked_by[0]) if task.intent.part_of else None
+        return before.rest if before else ""
 
     def not_dropped(self, states: Mapping[str, ChildState]) -> list[events.OldCommit]:
         """Return those of `reopened` that were not dropped."""
@@ -205,6 +233,8 @@ class BatchState:
                 self._advance(event)
             case events.RebuildAsked():
                 self.rebuilds += (event,)
+                if event.note and (child := self.children.get(event.revised or "")):
+                    child.told += (("", event.note),)
             case events.RebuildStarted(is_staged=True):
                 self._open_rebuild(event)
             case events.RebuildFinished():
@@ -229,7 +259,12 @@ class BatchState:
                 self._apply_to(child, entry)
 
     def _apply_to(self, child: Child, entry: Entry[Event]) -> None:
+        if isinstance(entry.event, events.PersonDecided) and (decision := entry.event.decision).note:
+            asked = None if decision.is_for_all else child.failure
+            child.told += ((asked.detail if asked and asked.cause is Cause.QUESTION else "", decision.note),)
         match event := entry.event:
+            case events.ChildNoted(_, notes):
+                child.notes = notes
             case events.ChildStarted() | events.ChildEvicted():
                 self._move(child, ChildState.ENROLLED)
             case events.ChildSettled():
@@ -270,6 +305,8 @@ class BatchState:
 
     def _advance(self, step: Step) -> None:
         self.line.append(step)
+        if not isinstance(step, HeadAdopted) and step.task_id not in self.children:
+            self._list_children(step.task_id)  # A part's landing may cross with the end of its rest.
         if isinstance(step, HeadAdopted) or not (child := self.children.get(step.task_id)):
             return
         child.shown_state, child.commit, child.candidate = ChildState.COMMITTED, step.commit, None
@@ -279,7 +316,13 @@ class BatchState:
         child.grown, child.merged = (step.grown, step.merged) if isinstance(step, ChildLanded) else ((), ())
         self.reopened = [old for old in self.reopened if old.task_id != step.task_id]
         self.dropped = [old for old in self.dropped if old.task_id != step.task_id]
-        self.fixer = None
+        self.fixer, had_rest = None, bool(child.rest)
+        child.rest = child.rest if step.rest is None else step.rest
+        if isinstance(step, ChildLanded):
+            child.notes, child.is_reviewed = step.notes, step.is_reviewed
+            child.old_tests_fail = step.old_tests_fail
+        if bool(child.rest) != had_rest:
+            self._list_children()
 
     def _open_rebuild(self, started: events.RebuildStarted) -> None:
         earlier = self.rebuild or OpenRebuild(None, self.base_head, is_asked_for=False)
@@ -312,12 +355,22 @@ class BatchState:
     def _adopt_plan(self, event: events.PlanAuthorized) -> None:
         self.plan, self.digest, self.held = event.plan, event.digest, ()
         self.policy = event.policy or Policy(event.shared_paths, forbidden=event.plan.sources)
-        self.graph = PlanGraph(event.plan.tasks, self.policy)
-        self.children = {task.id: self.children.get(task.id) or Child(task) for task in event.plan.tasks}
-        for task in event.plan.tasks:
+        self._list_children()
+
+    def _list_children(self, *landing: str) -> None:
+        """Make `children` the plan's tasks and their parts. A child that stays keeps all that is known."""
+        have_rests = {task_id for task_id, child in self.children.items() if child.rest}
+        tasks = with_parts(self.plan.tasks, have_rests, {*self.have_commits, *landing})
+        self.graph = PlanGraph(tasks, self.policy)
+        self.children = {task.id: self.children.get(task.id) or Child(task) for task in tasks}
+        for task in tasks:
             child = self.children[task.id]
             if child.task.intent != task.intent:
                 self._move(child, ChildState.PENDING)
-            child.task = task
+            child.task, child.continued_in = task, None
+            if task.intent.part_of:
+                self.children[task.blocked_by[0]].continued_in = task.id
+        held = set(self.held)
+        self.held = tuple(task.id for task in tasks if task.intent.planned_id in held)
         self.reopened = self._still_planned(self.reopened)
-        self._order = list(TopologicalSorter({t.id: t.blocked_by for t in event.plan.tasks}).static_order())
+        self._order = list(TopologicalSorter({task.id: task.blocked_by for task in tasks}).static_order())

@@ -110,6 +110,8 @@ def copy_for_views(
                 yield events.PersonDecided(task_id, decision)
     if (findings := _findings(record)) != shown_findings:
         yield FindingsChanged(task_id, findings)
+    if record.agents_notes != (before.notes if isinstance(before, Child) else before.agents_notes):
+        yield events.ChildNoted(task_id, record.agents_notes)
     grown = grown_by(record, policy)
     if (grown, record.exclusive) != (shown_growth, before.exclusive):
         yield events.ScopeChanged(task_id, grown, record.exclusive)

@@ -35,6 +35,7 @@ _SECTIONS = {
     "Agents": "host model effort max_parallel host_args host_command fallback escalation",
     "Budgets and limits": (
         "max_cost max_time max_children max_wait host_timeout idle_timeout qa_failure_limit repair_rounds"
+        " max_parts"
     ),
     "What a task may change": "grow_into max_growth overlap shared_paths union_paths protect",
     "Checks": "guard_checks final_checks final_timeout prove old_tests recheck check_jobs",

@@ -9,6 +9,7 @@ import sys
 import click
 
 from coordinator.actions import stepping_in
+from coordinator.actions.task_names import whole_id
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_result
@@ -18,14 +19,22 @@ from lanes.git.program import without_repository
 
 @click.command(epilog="Example: laneway tell parser cli-carets 'Use the lexer that is there already.'")
 @slug_argument
-@task_argument("task")
-@click.argument("text")
+@task_argument("task", required=False, callback=None)  # With --all it is the text.
+@click.argument("text", required=False)
+@click.option("--all", "to_all", is_flag=True, help="In place of TASK: every child that has not landed.")
 @run_option
 @json_option
-def tell(slug: str, task: str, text: str, start: bool, as_json: bool) -> int:
+def tell(slug: str, task: str | None, text: str | None, to_all: bool, start: bool, as_json: bool) -> int:
     """End a child's attempt at no charge, and start the next with TEXT. Its lane keeps its files."""
-    report = stepping_in.tell(slug, task, text)
-    return carry_on(report, f"The next attempt of {task} starts with this.", start=start, as_json=as_json)
+    if task is None or to_all == (text is not None):
+        raise click.UsageError("Give TASK and TEXT, or --all and TEXT.")
+    if text is None:
+        report = stepping_in.tell_all(slug, text=task)
+        said = "Every child that has not landed gets this. One that is parked stays so until it is retried."
+    else:
+        task = whole_id(slug, task)
+        report, said = stepping_in.tell(slug, task, text), f"The next attempt of {task} starts with this."
+    return carry_on(report, said, start=start, as_json=as_json)
 
 
 @click.command(epilog="Example: laneway take parser cli-carets")

@@ -13,6 +13,7 @@ from coordinator.batch.runner_lock import batch_active, has_runner
 from coordinator.batch.state import DONE, BatchState
 from coordinator.batch.tasks import lift_old_skips
 from coordinator.errors import cannot_confine
+from coordinator.parts import with_parts
 from coordinator.plan import Task, run_command
 from coordinator.preparation.hosts import ChosenHosts, check_choices, check_hosts, check_reviewers
 from coordinator.preparation.prepared_run import PreparedRun
@@ -83,9 +84,11 @@ def _tasks_to_do(prepared: PreparedRun) -> list[Task]:
     """Raises `Refusal`."""
     landed = _landed(prepared)
     check_landed_unchanged(prepared, landed)
-    if prepared.recorded and prepared.recorded.rebuilds:
+    recorded = prepared.recorded or BatchState()
+    if recorded.rebuilds:
         landed = {}  # Any of them may need a repair.
-    return [task for task in prepared.plan.tasks if task.id not in landed]
+    unfinished = {task.intent.part_of for task in recorded.tasks if task.id not in landed}
+    return [task for task in prepared.plan.tasks if task.id not in landed or task.id in unfinished]
 
 
 def _check_tasks(prepared: PreparedRun) -> None:
@@ -166,7 +169,10 @@ def _what_changed(recorded: BatchState, prepared: PreparedRun) -> str:
         "Removed": [each for each in old if each not in new],
     }
     rules = list(_changed_rules(recorded.policy, prepared.policy))
-    if changes := [f"{label}: {listed(ids)}." for label, ids in groups.items() if ids]:
+    changes = [f"{label}: {listed(ids)}." for label, ids in groups.items() if ids]
+    if recorded.plan.context != prepared.plan.context:
+        changes.append("Its `context` is edited.")
+    if changes:
         return " ".join(["The plan has changed since it was authorized.", *changes, *rules])
     if rules:
         return " ".join(["The settings have changed since the plan was authorized.", *rules])
@@ -198,7 +204,7 @@ def _changed_rules(old: Policy, new: Policy) -> Iterator[str]:
 def check_landed_unchanged(prepared: PreparedRun, landed: dict[str, str]) -> None:
     """`landed` has the intent's hash for each landed task. One that is leaving the branch may change."""
     slug, recorded = prepared.layout.slug, prepared.recorded or BatchState()
-    planned = {task.id: task.intent.hash for task in prepared.plan.tasks}
+    planned = {task.id: task.intent.hash for task in with_parts(prepared.plan.tasks, (), landed)}
     found = {step.task_id for step in recorded.line if isinstance(step, ChildFound)}
     free = recorded.leaving | (found - planned.keys())  # No commit of the batch's is theirs.
     if edited := [each for each in landed if planned.get(each) != landed[each] and each not in free]:
@@ -283,6 +289,7 @@ def _check_no_secret(prepared: PreparedRun) -> None:
     """Raises `Refusal` if a task's text spells out a secret, which its commit would repeat."""
     tasks = prepared.plan.tasks if prepared.secrets else ()
     texts = [task.intent.goal for task in tasks] + [task.intent.subject or "" for task in tasks]
+    texts += [prepared.plan.context] if tasks else []
     texts += (item.assertion for task in tasks for item in task.intent.acceptance)
     for line in "\n".join(texts).splitlines():
         if (masked := prepared.secrets.mask(line)) != line:

@@ -285,6 +285,7 @@ def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
         style=CommitStyle(settings.audit == "branch", settings.commit_subject, settings.sign_off),
         tests=settings.prove,
         old_tests=settings.old_tests,
+        max_parts=settings.max_parts,
     )
 
 

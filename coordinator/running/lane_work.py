@@ -2,7 +2,8 @@
 
 import errno
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import trio
@@ -10,6 +11,7 @@ import trio
 from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import Child
 from coordinator.preparation.hosts import executor_keys, task_hosts
+from coordinator.running.briefing import briefing_for
 from coordinator.running.lane_allocation import LaneAllocator
 from coordinator.settings import Settings
 from integration_guard.merge_queue import MergeQueue
@@ -21,6 +23,7 @@ from lanes.attempts import Attempts
 from lanes.events import Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.lane import Lane, Recorder
+from lanes.objections import too_many_parts
 from lanes.roster import Roster
 from lanes.verdict import Checkers
 from lanes.workspaces.context import Context
@@ -62,7 +65,13 @@ class LaneWork(LaneAllocator):
     async def work(self, child: Child, store: Recorder, base: str) -> None:
         journal, context, cause = self.journal, self.context, Cause.SETUP_FAILED
         state = journal.state
+        if failure := too_many_parts(store.record, state.policy, state.rest_before(child.task)):
+            await store.apply(events.Parked(failure))
+            return
         hosts = task_hosts(self.settings, child.task, context.env, self.roster, journal.append)
+        hosts = replace(
+            hosts, briefing=partial(briefing_for, child.task, state, journal.layout, context.repository)
+        )
         journal.append(StepEntered(child.task.id, Step.PROVISION, store.record.attempts))
         async with context.port_ranges.reserve() as reservation:
             try:

@@ -42,9 +42,11 @@ class PlanWatch:
 
     async def _edited(self, plan: Plan) -> tuple[str, ...]:
         try:
-            present = (await run_sync(prepare_run, plan.slug, None, self.prepared.repository.root)).plan.tasks
+            now = (await run_sync(prepare_run, plan.slug, None, self.prepared.repository.root)).plan
+            present = now.tasks if now.context == plan.context else ()  # It is part of every task's text.
         except Refusal as refusal:
             self.journal.append(Warned(f"No more tasks start until the plan can be read: {refusal.detail}"))
             present = ()
         texts = {task.id: replace(task, issue=None) for task in present}
-        return tuple(task.id for task in plan.tasks if texts.get(task.id) != replace(task, issue=None))
+        edited = {task.id for task in plan.tasks if texts.get(task.id) != replace(task, issue=None)}
+        return tuple(task.id for task in self.journal.state.tasks if task.intent.planned_id in edited)

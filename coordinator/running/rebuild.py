@@ -46,7 +46,8 @@ from lanes.snapshots import merge_into_batch
 def batch_of(journal: JournalWriter) -> Batch:
     state, layout = journal.state, journal.layout
     found = tuple(task_id for task_id, child in state.children.items() if child.is_found)
-    return Batch(state.batch_id, layout.slug, layout.branch, state.base_head, found=found)
+    rests = tuple((task_id, rest) for task_id in found if (rest := state.children[task_id].rest))
+    return Batch(state.batch_id, layout.slug, layout.branch, state.base_head, found, rests)
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,8 @@ class Rebuild:
     async def record_found(self, task_id: str, old_commit: str | None = None) -> ChildFound:
         """Count a task as landed with no commit of its own, since the head has its change."""
         async with self.queue.paused():
-            await self.journal.record(found := ChildFound(task_id, self.queue.selector.head, old_commit))
+            found = ChildFound(task_id, self.queue.selector.head, old_commit, rest=self.records[task_id].rest)
+            await self.journal.record(found)
             await self._follow()
         return found
 

@@ -49,7 +49,8 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
         events.append(BatchOpened(batch_id, prepared.head, await run_sync(began_from, repository, layout)))
     events += await run_sync(authorization, prepared, state)
     if prepared.batch and not state.batch_id:
-        events += (ChildFound(task_id, prepared.base) for task_id in prepared.batch.found)
+        rests = dict(prepared.batch.rests)
+        events += (ChildFound(name, prepared.base, rest=rests.get(name)) for name in prepared.batch.found)
     lanes = str(layout.lanes_folder(prepared.lanes_dir, batch_id))
     is_external = settings.steward == "external"
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)

@@ -207,9 +207,12 @@ def _task_forecast(prepared: PreparedRun, task: Task, overlaps: _Overlaps) -> Ta
 def _standing(prepared: PreparedRun, task: Task) -> Standing | None:
     if prepared.recorded is None:
         return None
-    if (child := prepared.recorded.children.get(task.id)) is None:
+    if task.id not in prepared.recorded.plan.by_id:
         return "new"
-    return "changed" if child.task != task else "landed" if child.commit else None
+    child = prepared.recorded.children[task.id]
+    while child.continued_in:
+        child = prepared.recorded.children[child.continued_in]
+    return "changed" if prepared.recorded.plan.by_id[task.id] != task else "landed" if child.commit else None
 
 
 def _bottlenecks(children: Sequence[TaskForecast], round_of: Mapping[str, int]) -> tuple[Bottleneck, ...]:

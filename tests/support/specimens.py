@@ -94,6 +94,7 @@ BATCH_EVENTS = (
     lane.FindingsChanged("a", (lane.FindingSummary("F1", CLAIM, Status.OPEN, 1),)),
     batch.ChildEvicted("a", FAILURE),
     batch.ScopeChanged("a", ("lexer.py",), True),
+    batch.ChildNoted("a", "Tabs count as one."),
     batch.ChildSettled("a", DELIVERED),
     guard.CandidateBuilt("a", LANDED, BASE, 1),
     lane.CheckEnded("a", "pytest -q", True, 0.5, "/logs/guard.log", LANDED, True),

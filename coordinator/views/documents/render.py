@@ -74,7 +74,7 @@ _FILLS = {ChildOutcome.LANDED: "#1a7f37", ChildOutcome.PARKED: "#cf222e", ChildO
 
 def html_page(data: ReportData, git: Git) -> str:
     """Blocking."""
-    graph = Graph(data.history.state.plan.tasks)
+    graph = Graph(data.history.state.tasks)
     page = _templates(data).overlay(autoescape=True).get_template("report.html")
     return printable(
         page.render(
@@ -93,7 +93,7 @@ def html_page(data: ReportData, git: Git) -> str:
 
 def markdown(data: ReportData, limit: int = MAX_MARKDOWN_BYTES) -> str:
     """It has no path of a lane or a log, since it is meant to be published."""
-    tasks, template = data.history.state.plan.tasks, _templates(data).get_template("report.md")
+    tasks, template = data.history.state.tasks, _templates(data).get_template("report.md")
     edges = sum(len(task.blocked_by) for task in tasks)
     fills = {section.id: _FILLS.get(section.outcome, "#59636e") for section in data.sections}
     graph = mermaid(tasks, fills=fills) if edges and max(len(tasks), edges // 4) <= _MOST_DRAWN else None

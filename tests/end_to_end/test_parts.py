@@ -1,0 +1,111 @@
+"""A task that lands in parts."""
+
+import shutil
+
+import pytest
+
+from tests.support.project import BRANCH
+
+pytestmark = pytest.mark.preloaded
+
+FIRST = 'mkdir -p src; echo 1 > src/one; echo "Write src/two." > "$LANEWAY_REST_FILE"'
+SECOND = 'grep -q "Write src/two."; test -f src/one; echo 2 > src/two'
+
+
+@pytest.fixture
+def big(project):
+    """A task of two parts with an item to tick, and one that needs all of it."""
+    project.commit({"TODO.md": "- [ ] Write both files\n"})
+    project.add("big", FIRST, scope=["src/"], checks=["test -f src/one"])
+    project.script("big.2", SECOND)
+    project.add("after", "test -f src/two; echo x > after.txt", blocked_by=["big"])
+    project.tasks["big"]["ticks"] = ["Write both files"]
+    project.save_plan()
+    plan = project.root / "docs/initiatives/work.toml"
+    plan.write_text(f'task_list = "TODO.md"\n{plan.read_text()}')
+    return project
+
+
+def test_the_tick_and_the_dependents_wait_for_the_last_part(big):
+    ran = big.run("--max-children", 1)
+    assert (ran.ending, big.landed(), big.read("TODO.md")[:5]) == ((4, "budget_reached"), ["big"], "- [ ]")
+    assert (ran["big"]["rest"], ran["big"]["continued_in"]) == ("Write src/two.", "big.2")
+    assert big.run(yes=False).status == 0
+    assert (big.landed(), big.read("TODO.md")[:5]) == (["big", "big.2", "after"], "- [x]")
+    assert big.laneway("audit verify").status == big.laneway("check").status == 0
+
+
+def test_a_clone_goes_on_with_the_next_part(big):
+    big.run("--max-children", 1)
+    shutil.rmtree(big.state)
+    assert big.run("--max-children", 1).status == 4
+    shutil.rmtree(big.state)
+    assert (big.run().status, big.landed(), big.starts("big")) == (0, ["big", "big.2", "after"], 1)
+
+
+def test_parts_outlive_a_sync_and_a_dropped_part_takes_its_tick_along(big):
+    assert big.run().status == 0
+    big.commit({"other.txt": "x\n"})
+    big.laneway("sync")
+    assert (big.run(yes=False).status, big.landed()) == (0, ["big", "big.2", "after"])
+    assert big.laneway("drop", "big").status == 2
+    big.laneway("drop", "big.2", "--with-dependents")
+    assert big.run(yes=False).outcomes == {"big": "committed", "big.2": "skipped", "after": "skipped"}
+    assert (big.read("TODO.md")[:5], big.starts("big.2")) == ("- [ ]", 1)
+
+
+@pytest.mark.extended
+def test_a_clone_knows_the_rest_of_a_part_that_the_base_has_taken(big):
+    big.add("other")
+    plan = big.root / "docs/initiatives/work.toml"
+    plan.write_text(f'task_list = "TODO.md"\n{plan.read_text()}')
+    big.script("big.2", 'echo "How?" > "$LANEWAY_QUESTION_FILE"')
+    big.run("--max-children", 1)
+    big.git("merge", "--squash", BRANCH)
+    big.git("commit", "--quiet", "--message", "Take the first part")
+    big.laneway("sync")
+    assert big.run(yes=False).outcomes["other"] == "committed"
+    shutil.rmtree(big.state)
+    big.script("big.2", SECOND)
+    assert (big.run().status, big.landed()[-2:]) == (0, ["big.2", "after"])
+
+
+def test_a_rest_stands_through_a_failed_attempt_until_the_agent_empties_it(project):
+    def agent(task_id, then):
+        first = f'raise {task_id}; echo bad > {task_id}.txt; echo "More." > "$LANEWAY_REST_FILE"'
+        second = f'grep -q More "$LANEWAY_REST_FILE"; echo good > {task_id}.txt; {then}'
+        return f"if raised {task_id}; then {second}; else {first}; fi"
+
+    project.add("kept", agent("kept", "true"), checks=["grep -q good kept.txt"])
+    project.add("done", agent("done", ': > "$LANEWAY_REST_FILE"'), checks=["grep -q good done.txt"])
+    outcomes = project.run("--max-parts", 1).outcomes
+    assert outcomes == {"kept": "committed", "kept.2": "unfinished", "done": "committed"}
+
+
+def test_a_retry_runs_one_more_part_which_hears_what_the_first_was_told(project):
+    project.add("a", 'echo 1 > a.txt; echo "More." > "$LANEWAY_REST_FILE"')
+    project.add("a.2")
+    project.script("a.3", 'grep -q "Use teal."; echo 2 >> a.txt')
+    project.run("--max-parts", 1, "--max-children", 0)
+    project.laneway("tell", "a", "Use teal.")
+    ran = project.run()
+    assert ran.outcomes == {"a": "committed", "a.3": "unfinished", "a.2": "committed"}
+    assert "More." in ran["a.3"]["detail"] and project.starts("a.3") == 0
+    project.laneway("retry", "a.3")
+    assert (project.run(yes=False).status, project.read("a.txt")) == (0, "1\n2")
+
+
+def test_superseding_a_task_retires_the_checks_of_all_its_parts(project):
+    project.add("a", 'echo 1 > a.txt; echo "More." > "$LANEWAY_REST_FILE"')
+    project.script("a.2", "echo 2 >> a.txt")
+    project.add("b", "mv a.txt b.txt", scope=["a.txt", "b.txt"], blocked_by=["a"], supersedes=["a"])
+    assert (project.run().status, project.landed()) == (0, ["a", "a.2", "b"])
+
+
+@pytest.mark.extended
+def test_a_person_can_say_that_nothing_remained(big):
+    big.script("big.2", "true")
+    big.script("after", "echo x > after.txt")
+    assert big.run("--qa-failure-limit", 1).outcomes["big.2"] == "no_changes"
+    big.laneway("retry", "big.2", "--as-is")
+    assert (big.run(yes=False).status, big.read("TODO.md")[:5]) == (0, "- [x]")
