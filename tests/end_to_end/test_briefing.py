@@ -25,7 +25,7 @@ def test_an_agent_and_its_only_reviewer_hear_of_the_plan(project):
         f"{KEEP}; echo b > b.txt",
         blocked_by=["a"],
     )
-    del project.tasks["b"]["scope"]
+    project.tasks["b"] |= {"scope": [], "grow": True}
     project.add("c", goal="Draw the carets.", blocked_by=["b"])
     with_context(project, "Break no name.")
     reviewer = """cat > "$FLAGS/prompt-review"; echo '{"findings": []}'"""
