@@ -15,6 +15,7 @@ from kernel.usage import Usage
 from lanes.events import AttemptFailed, CheckEnded, FindingsChanged, Spent, Step, StepEntered
 from lanes.text import one_line
 
+SETUP_STEPS = (Step.PROVISION, Step.SETUP)
 # These may come long after a runner was killed, so they are no sign that it still ran.
 _FROM_OTHERS = (
     *(events.BatchOpened, events.PlanAuthorized, events.RunStarted, events.LaneReleased),
@@ -27,6 +28,13 @@ _ENDS_BATCH_CHECKS = (
 """After any of these, a base check or a final sweep that was running is over."""
 
 
+@dataclass(frozen=True)
+class CheckRun:
+    command: str
+    start: float
+    end: float
+
+
 @dataclass
 class Span:
     step: Step
@@ -37,10 +45,9 @@ class Span:
     is_rework: bool = False
     """It came after the guard had turned the child down."""
     checks_ended: int = 0
-    check_seconds: float = 0
-    """Both count the child's own checks alone."""
-    check_times: list[tuple[float, float]] = field(default_factory=list)
-    """When each check began and ended, whoever's it was."""
+    """Counts the task's own checks alone."""
+    check_runs: list[CheckRun] = field(default_factory=list)
+    """Every check that ran for the task, whoever's it was."""
     usage: Usage = field(default_factory=Usage)
 
 
@@ -89,12 +96,15 @@ class History:
         self.base_checks_passed = 0
         self.sweeps: list[Span] = []
         self.run_starts: list[float] = []
+        self.settings_since = 0.0
+        """When the first run with the present settings began."""
         self.began_at = 0.0
         """In seconds since the epoch."""
         self.seconds = 0.0
         self._clock_at: float | None = None
         self._open: dict[str, Span] = {}
         self._outside_lanes = 0.0
+        self._run: events.RunStarted | None = None
 
     def on_event(self, entry: Entry[Event], state: BatchState) -> None:
         self.state, event = state, entry.event
@@ -118,6 +128,8 @@ class History:
                 self._close(*self._open)
                 self._clock_at, self.began_at = entry.at, self.began_at or entry.at
                 self.run_starts.append(self.seconds)
+                if event != self._run:
+                    self._run, self.settings_since = event, self.seconds
             case events.RunEnded():
                 self._close(*self._open)
                 self._clock_at = None
@@ -180,17 +192,32 @@ class History:
 
     @property
     def serial_seconds(self) -> float:
-        """The estimated time with one child at a time. It leaves out waits and repairs."""
-        spans = [span for each in self.timelines.values() for span in each.spans if not span.is_rework]
+        """Return a low estimate of the time for the tasks that have landed, one at a time.
+
+        Work that runs side by side slows itself down, so each check and each step of setup counts as long as
+        its quickest run. Waits and repairs do not count.
+        """
+        landed = self.landed_timelines()
+        quickest: dict[str, float] = {}
+        for timeline in landed.values():
+            runs = [(check.command, check.seconds) for check in timeline.checks if check.passed]
+            runs += [(span.step, self.length(span)) for span in timeline.spans if span.step in SETUP_STEPS]
+            for name, seconds in runs:
+                quickest[name] = min(seconds, quickest.get(name, seconds))
         total = self._outside_lanes
-        # Lanes that are made at the same moment slow one another down.
-        provision = min((self.length(span) for span in spans if span.step is Step.PROVISION), default=0)
-        for span in spans:
-            if span.step in (Step.QA, Step.GUARD):
-                total += min(self.length(span), span.check_seconds)
-            elif span.step is not Step.WAITING:
-                total += provision if span.step is Step.PROVISION else self.length(span)
+        for task_id, timeline in landed.items():
+            spans = [span for span in timeline.spans if not span.is_rework]
+            checks = map(str, self.state.children[task_id].task.intent.descriptors)
+            once = {*checks, *(span.step for span in spans if span.step in SETUP_STEPS)}
+            total += sum(quickest.get(name, 0) for name in once)
+            total += sum(self.length(span) for span in spans if span.step in (Step.AGENT, Step.REVIEW))
         return total
+
+    def landed_timelines(self) -> dict[str, TaskTimeline]:
+        """Return those of the tasks whose work is on the branch, by id."""
+        return {
+            task_id: self.timelines[task_id] for task_id, child in self.state.children.items() if child.commit
+        }
 
     @property
     def seconds_saved(self) -> float:
@@ -215,10 +242,9 @@ class History:
             self.timelines[event.task_id].checks.append(event)
             intent = self.state.children[event.task_id].task.intent
             if span := self._open.get(event.task_id):
-                span.check_times.append((self.seconds - event.seconds, self.seconds))
+                span.check_runs.append(CheckRun(event.command, self.seconds - event.seconds, self.seconds))
             if span and event.command in map(str, intent.descriptors):
                 span.checks_ended += 1
-                span.check_seconds += event.seconds
 
     def _close(self, *task_ids: str, failed: bool = False) -> None:
         for task_id in task_ids:

@@ -1,30 +1,36 @@
-"""Where a batch's time went, and which setting would save most. Times are added up over the tasks."""
+"""Where a batch's time went, and which setting would save most."""
 
 import json
-from collections import defaultdict
-from collections.abc import Iterator
-from graphlib import TopologicalSorter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from itertools import pairwise
 
-from coordinator.views.history import History, Span
+from coordinator.batch.events import RunStarted
+from coordinator.settings import MAX_PARALLEL
+from coordinator.views.history import SETUP_STEPS, History, Span
 from coordinator.views.wording import duration
 from lanes.events import Step
 from lanes.text import one_line
 
 _KINDS = {
     **dict.fromkeys((Step.AGENT, Step.REPAIR, Step.REVIEW), "agents"),
-    **dict.fromkeys((Step.PROVISION, Step.SETUP), "setup"),
+    **dict.fromkeys(SETUP_STEPS, "setup"),
     Step.QA: "checks",
 }
 _WORTH_SAYING = 0.1
 """Of the batch's time."""
 _NOISE_SECONDS = 2
 
+_Cut = Callable[[str, Span], float]
+"""Returns the seconds that a setting would take off one step of a task."""
+_Hint = tuple[float, str]
+"""The seconds by which the batch would end sooner, and the advice."""
+
 
 def time_spent(history: History) -> dict[str, float]:
-    """In the guard, a task's time counts as checks while one runs for it, and otherwise as waiting."""
+    """Add up the time of all tasks. In the guard, it counts as checks while one runs, and else as waiting."""
     spent = dict.fromkeys(("agents", "setup", "checks", "waiting"), 0.0)
     spent["checks"] += sum(map(history.length, history.sweeps))
-    for span in _spans(history):
+    for span in (span for timeline in history.timelines.values() for span in timeline.spans):
         checking = _seconds_checking(span) if span.step is Step.GUARD else 0
         spent["checks"] += checking
         spent[_KINDS.get(span.step, "waiting")] += history.length(span) - checking
@@ -34,98 +40,154 @@ def time_spent(history: History) -> dict[str, float]:
 def describe_time_spent(history: History) -> str:
     """`agents 12m 05s, setup 40s, checks 3m 10s, waiting 12s`. Empty if no task has run."""
     spent = time_spent(history)
-    return (
-        ", ".join(f"{kind} {duration(each)}" for kind, each in spent.items()) if any(spent.values()) else ""
-    )
+    parts = (f"{kind} {duration(seconds)}" for kind, seconds in spent.items())
+    return ", ".join(parts) if any(spent.values()) else ""
 
 
 def biggest_saving(history: History) -> str:
-    """The setting that would save most, and why, as a sentence. Empty if none would save much."""
-    total = sum(time_spent(history).values())
-    share, advice = max(_savings(history, total) if total else (), default=(0.0, ""))
-    return advice if share >= _WORTH_SAYING and share * history.seconds >= _NOISE_SECONDS else ""
+    """Return the setting that would end the batch soonest, and why. Empty if none would save much."""
+    if not history.state.run:
+        return ""
+    work = _Work(history, history.state.run)
+    seconds, advice = max((*_on_setup(work), *_on_checks(work), *_on_scheduling(work)), default=(0.0, ""))
+    enough = max(_WORTH_SAYING * (history.seconds - history.settings_since), _NOISE_SECONDS)
+    return advice if seconds >= enough else ""
 
 
-def _savings(history: History, total: float) -> Iterator[tuple[float, str]]:
-    """A rough guess at the share of the time that each setting would save."""
-    for seconds, advice in (*_on_setup(history), *_on_checks(history)):
-        yield seconds / total, advice
-    yield from _on_scheduling(history, total)
+class _Work:
+    """The steps of the tasks that landed under the present settings, and what a change would make of them.
+
+    A batch lasts as long as its longest chain of tasks, or as all its work shared among the slots. So time
+    that a setting takes off one task counts only as far as it shortens the longer of those two.
+    """
+
+    def __init__(self, history: History, run: RunStarted) -> None:
+        self.history, self.run = history, run
+        steps = {
+            task_id: [
+                span
+                for span in timeline.spans
+                if span.start >= history.settings_since and span.step is not Step.WAITING
+            ]
+            for task_id, timeline in history.landed_timelines().items()
+        }
+        self.steps = dict(
+            sorted(((i, spans) for i, spans in steps.items() if spans), key=lambda t: t[1][0].start)
+        )
+        self.dependencies = {
+            task_id: history.state.children[task_id].task.blocked_by for task_id in self.steps
+        }
+        self.predecessors = self._with_overlaps()
+        self.seconds = self.estimate()
+
+    def estimate(
+        self,
+        cut: _Cut = lambda *_: 0,
+        *,
+        predecessors: Mapping[str, Collection[str]] | None = None,
+    ) -> float:
+        """Return the batch's time with `cut` taken off its steps."""
+        return max(self.longest_chain(cut, predecessors), self.total(self._less(cut)) / self.run.max_parallel)
+
+    def longest_chain(
+        self, cut: _Cut = lambda *_: 0, predecessors: Mapping[str, Collection[str]] | None = None
+    ) -> float:
+        ends: dict[str, float] = {}
+        left = self._less(cut)
+        for task_id, spans in self.steps.items():
+            start = max(
+                (ends.get(other, 0) for other in (predecessors or self.predecessors)[task_id]), default=0
+            )
+            ends[task_id] = start + sum(left(task_id, span) for span in spans)
+        return max(ends.values(), default=0)
+
+    def total(self, seconds_of: _Cut) -> float:
+        return sum(seconds_of(task_id, span) for task_id, spans in self.steps.items() for span in spans)
+
+    def saving(self, cut: _Cut) -> float:
+        return self.seconds - self.estimate(cut)
+
+    def all_of(self, *steps: Step) -> _Cut:
+        return lambda _, span: self.history.length(span) if span.step in steps else 0
+
+    def _less(self, cut: _Cut) -> _Cut:
+        return lambda task_id, span: max(self.history.length(span) - cut(task_id, span), 0)
+
+    def _with_overlaps(self) -> Mapping[str, Collection[str]]:
+        """Return each task's dependencies, and the last task before it whose scope kept it from starting."""
+        if self.history.state.policy.overlap or not self.steps:
+            return self.dependencies
+        graph, found, earlier = self.history.state.graph, {}, list[tuple[str, int]]()
+        for task_id in self.steps:
+            overlaps = graph.overlaps[task_id]
+            holder = next(([other] for other, mask in reversed(earlier) if overlaps & mask), [])
+            found[task_id] = (*self.dependencies[task_id], *holder)
+            earlier.append((task_id, graph.bits[task_id]))
+        return found
 
 
-def _on_setup(history: History) -> Iterator[tuple[float, str]]:
-    run = history.state.run
-    lanes = sum(bool(each.spans) for each in history.timelines.values())
-    if run and not (run.reuses_lanes or run.external_steward) and lanes > run.max_parallel:
-        seconds = _seconds_in(history, Step.PROVISION, Step.SETUP)
-        advice = f"Set `reuse_lanes = true`: making and setting up {lanes:,} lanes took {duration(seconds)}."
-        yield seconds * (1 - run.max_parallel / lanes), advice
+def _on_setup(work: _Work) -> Iterator[_Hint]:
+    run, lanes, setup = work.run, len(work.steps), work.all_of(*SETUP_STEPS)
+    if not (run.reuses_lanes or run.external_steward) and lanes > run.max_parallel:
+        first_lanes = set(list(work.steps)[: run.max_parallel])
+        saving = work.saving(lambda task_id, span: 0 if task_id in first_lanes else setup(task_id, span))
+        why = f"making and setting up {lanes:,} lanes took {duration(work.total(setup))}."
+        yield saving, f"Set `reuse_lanes = true`: {why}"
 
 
-def _on_checks(history: History) -> Iterator[tuple[float, str]]:
-    run = history.state.run
-    strictness = json.loads(run.strictness or "{}") if run else {}
-    intents = {task_id: child.task.intent for task_id, child in history.state.children.items()}
-    undeclared = {str(each) for intent in intents.values() for each in intent.descriptors if not each.inputs}
-    on_every_commit: dict[str, float] = defaultdict(float)
-    own = again = in_guard = 0.0
-    for task_id, intent in intents.items():
-        commands = set(map(str, intent.descriptors))
-        for check in history.timelines[task_id].checks:
-            in_guard += check.seconds if check.commit else 0
-            if check.command in commands:
-                own += check.seconds if check.commit else 0
-            elif check.command in strictness.get("guard_checks", ()):
-                on_every_commit[check.command] += check.seconds
-            elif check.command in undeclared:
-                again += check.seconds
-    # Checks run side by side, so the tasks' time in the guard is shared out among them.
-    weight = _seconds_in(history, Step.GUARD) / in_guard if in_guard else 0
-    why = f"running other tasks' checks again took {duration(again)}."
-    if strictness.get("recheck") == "rollup":
-        yield again * weight, f"Give checks `inputs`: {why}"
+def _on_checks(work: _Work) -> Iterator[_Hint]:
+    strictness = json.loads(work.run.strictness or "{}")
+    guard_checks, children = strictness.get("guard_checks", ()), work.history.state.children
+    checks = {task_id: child.task.intent.descriptors for task_id, child in children.items()}
+    own = {task_id: set(map(str, descriptors)) for task_id, descriptors in checks.items()}
+
+    def without(commands: Collection[str]) -> _Cut:
+        """A task's own checks stay. Checks that run side by side save only what outlasts the others."""
+
+        def cut(task_id: str, span: Span) -> float:
+            gone = {run.command for run in span.check_runs if run.command in commands} - own[task_id]
+            return _seconds_checking(span) - _seconds_checking(span, gone) if gone else 0
+
+        return cut
+
+    for command in guard_checks:
+        cut = without([command])
+        why = f"running it on every candidate took {duration(work.total(cut))}."
+        yield work.saving(cut), f"Move `{one_line(command, 60)}` from `guard_checks` to `final_checks`: {why}"
+
+    undeclared = {str(check) for descriptors in checks.values() for check in descriptors if not check.inputs}
+    again = without(undeclared.difference(guard_checks))
+    why = f"running other tasks' checks again took {duration(work.total(again))}."
+    # A candidate can leave its checks only to one that joins the queue while it waits there.
+    queued = [span for spans in work.steps.values() for span in spans if span.step is Step.GUARD]
+    queued.sort(key=lambda span: span.start)
+    followed = {id(a) for a, b in pairwise(queued) if b.start < a.start + work.history.length(a)}
+    shareable = work.total(lambda task_id, span: again(task_id, span) * (id(span) in followed))
+    if strictness.get("recheck") != "rollup" and shareable >= work.total(again) / 2:
+        yield work.saving(again), f'Set `recheck = "rollup"`, or give checks `inputs`: {why}'
     else:
-        yield again * weight * 0.7, f'Set `recheck = "rollup"`, or give checks `inputs`: {why}'
-    for command, seconds in on_every_commit.items():
-        why = f"running it on every candidate took {duration(seconds)}."
-        yield seconds * weight, f"Move `{one_line(command, 60)}` from `guard_checks` to `final_checks`: {why}"
-    if run and not run.keeps_caches:
-        in_lanes = _seconds_in(history, Step.QA)
-        why = f"the tasks' own checks took {duration(in_lanes + own)}."
-        yield (in_lanes + own * weight) * 0.3, f"If checks build something, name its cache in `keep`: {why}"
+        yield work.saving(again), f"Give checks `inputs`: {why}"
 
 
-def _on_scheduling(history: History, total: float) -> Iterator[tuple[float, str]]:
-    state = history.state
-    if not (state.run and history.seconds):
-        return
-    ends: dict[str, float] = {}
-    before = {task_id: child.task.blocked_by for task_id, child in state.children.items()}
-    for task_id in TopologicalSorter(before).static_order():
-        ends[task_id] = history.seconds_of(task_id) + max((ends[each] for each in before[task_id]), default=0)
-    chain, slots = max(ends.values(), default=0), state.run.max_parallel
-    in_lanes = history.seconds - sum(map(history.length, history.sweeps))
-    # Only agents run faster side by side: checks and setup share this machine.
-    share = min(in_lanes - chain, in_lanes / 2) / history.seconds * time_spent(history)["agents"] / total
-    why = f"the longest chain of tasks took only {duration(chain)}."
-    if sum(map(history.seconds_of, before)) >= 0.7 * slots * in_lanes:
-        if sum(map(bool, ends.values())) > slots:
-            yield share, f"Raise `max_parallel` from {slots}: {why}"
-    elif not state.policy.overlap and any(state.graph.overlaps.values()):
-        yield share, f'Set `overlap = "merge"`, or narrow the scopes that overlap: {why}'
+def _on_scheduling(work: _Work) -> Iterator[_Hint]:
+    slots = work.run.max_parallel
+    if slots < min(len(work.steps), MAX_PARALLEL):
+        # Only agents are sure to run faster side by side: checks and setup share this machine.
+        agents = work.total(work.all_of(Step.AGENT, Step.REPAIR, Step.REVIEW))
+        chain = work.longest_chain()
+        saving = min(work.seconds - chain, agents / slots / 2)
+        why = f"the longest chain of tasks took only {duration(chain)}."
+        yield saving, f"Raise `max_parallel` from {slots}: {why}"
+    if work.predecessors != work.dependencies:
+        saving = work.seconds - work.estimate(predecessors=work.dependencies)
+        chain = work.longest_chain(predecessors=work.dependencies)
+        why = f"the longest chain of dependencies took only {duration(chain)}."
+        yield saving, f'Set `overlap = "merge"`, or narrow the scopes that overlap: {why}'
 
 
-def _spans(history: History) -> Iterator[Span]:
-    return (span for timeline in history.timelines.values() for span in timeline.spans)
-
-
-def _seconds_in(history: History, *steps: Step) -> float:
-    return sum(history.length(span) for span in _spans(history) if span.step in steps)
-
-
-def _seconds_checking(span: Span) -> float:
-    """For how long at least one check ran."""
+def _seconds_checking(span: Span, left_out: Collection[str] = ()) -> float:
+    """Return for how long at least one check ran, other than the commands in `left_out`."""
     seconds, reached = 0.0, span.start
-    for start, end in sorted(span.check_times):
+    for start, end in sorted((run.start, run.end) for run in span.check_runs if run.command not in left_out):
         seconds, reached = seconds + max(end - max(start, reached), 0), max(reached, end)
     return seconds

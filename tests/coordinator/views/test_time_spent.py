@@ -11,12 +11,12 @@ from coordinator.views.time_spent import biggest_saving, describe_time_spent
 from integration_guard.events import ChildLanded
 from kernel.intent import Acceptance
 from lanes.events import CheckEnded, Step, StepEntered
-from tests.support.chronicle import Chronicle, commit_of, task
+from tests.support.chronicle import CHECK, Chronicle, commit_of, task
 from tests.support.yard import check
 
 
-def with_own_check(name, inputs=None, **options):
-    plain = task(name, **options)
+def with_own_check(name, inputs=None, *blocked_by, **options):
+    plain = task(name, *blocked_by, **options)
     acceptance = (Acceptance("A1", check(name, inputs=inputs)),)
     return replace(plain, intent=replace(plain.intent, acceptance=acceptance))
 
@@ -28,8 +28,12 @@ def one_by_one(**how):
 def batch_one_by_one(
     *, slots=4, setup=0, agent=10, qa=0, guard=(), inputs=None, scope=None, recheck="affected", **run
 ):
-    """Six tasks, each after the other. `guard` has each check on a candidate, with its seconds."""
-    batch = Chronicle([with_own_check(name, inputs, scope=scope) for name in "abcdef"])
+    """Six tasks, each after the other. `guard` has each check on a candidate, with its seconds.
+
+    They are a chain, unless one slot or a common scope keeps them apart.
+    """
+    before = {} if slots == 1 or scope else dict(zip("bcdef", "abcde", strict=True))
+    batch = Chronicle([with_own_check(name, inputs, *before.get(name, ""), scope=scope) for name in "abcdef"])
     strictness = json.dumps({"recheck": recheck, "guard_checks": ["lint", "suite"]})
     batch.tell(replace(batch.run_started, max_parallel=slots, strictness=strictness, **run))
     for name in "abcdef":
@@ -60,10 +64,9 @@ def test_each_second_of_a_task_counts_once_though_its_checks_run_side_by_side():
     ("how", "start"),
     [
         ({"setup": 60}, "Set `reuse_lanes = true`"),
-        ({"guard": [("a", 30)]}, 'Set `recheck = "rollup"`'),
+        ({"guard": [("a", 30)]}, "Give checks `inputs`"),  # No two wait together, as a rollup needs.
         ({"guard": [("a", 30)], "recheck": "rollup"}, "Give checks `inputs`"),
         ({"guard": [("lint", 9), ("suite", 60), ("a", 30)]}, "Move `suite` from `guard_checks`"),
-        ({"qa": 60}, "If checks build something"),
         ({"slots": 1}, "Raise `max_parallel` from 1"),
         ({"scope": "src/"}, 'Set `overlap = "merge"`'),
     ],
@@ -77,13 +80,78 @@ def test_the_hint_names_the_setting_for_what_took_longest(how, start):
     [
         {},
         {"setup": 60, "reuses_lanes": True},
-        {"qa": 60, "keeps_caches": True},
+        {"qa": 60},
+        {"qa": 60, "slots": 1},
+        {"scope": "src/", "slots": 1, "qa": 60},
         {"guard": [("a", 30)], "inputs": ("src/",)},
         {"guard": [("suite", 0.2)], "agent": 0.1},
     ],
 )
 def test_there_is_no_hint_for_what_is_set_already_or_would_save_little(how):
     assert biggest_saving(one_by_one(**how)) == ""
+
+
+def test_rollups_are_for_candidates_that_wait_together():
+    batch = Chronicle([with_own_check(name) for name in "abcd"], slots=3)
+    batch.start("a")
+    batch.settle("a")
+    batch.land("a")
+    batch.start(*"bcd")
+    for name in "bcd":
+        batch.settle(name)
+    for name in "bcd":
+        batch.tell(CheckEnded(name, "a", True, 60, None, commit_of(name)), after=60 * (name == "b"))
+    batch.tell(*(ChildLanded(name, commit_of(name)) for name in "bcd"))
+    assert biggest_saving(batch.history).startswith('Set `recheck = "rollup"`')
+
+
+def test_a_check_that_ran_beside_a_longer_one_is_not_worth_moving():
+    batch = Chronicle([task("a")])
+    batch.tell(replace(batch.run_started, strictness=json.dumps({"guard_checks": ["lint", CHECK]})))
+    batch.start("a")
+    batch.settle("a")
+    batch.tell(CheckEnded("a", "lint", True, 50, None, commit_of("a")), after=50)
+    batch.tell(CheckEnded("a", CHECK, True, 60, None, commit_of("a")), ChildLanded("a", "c"), after=10)
+    assert biggest_saving(batch.history) == ""
+
+
+def test_time_that_the_longest_chain_hides_is_not_worth_saving():
+    batch = Chronicle([task("long"), task("short")])
+    batch.tell(replace(batch.run_started, strictness=json.dumps({"guard_checks": ["suite"]})))
+    batch.start("long", "short")
+    batch.settle("short")
+    batch.tell(CheckEnded("short", "suite", True, 90, None, "c"), ChildLanded("short", "c"), after=90)
+    batch.settle("long", after=10)
+    batch.land("long")
+    assert biggest_saving(batch.history) == ""
+
+
+def test_more_slots_do_not_help_a_chain():
+    batch = Chronicle([task("a"), task("b", "a"), task("c", "b")], slots=1)
+    for name in "abc":
+        batch.start(name)
+        batch.settle(name, after=100)
+        batch.land(name)
+    assert biggest_saving(batch.history) == ""
+
+
+def test_with_nothing_landed_nothing_was_saved_and_no_setting_would_save_more():
+    batch = Chronicle([task(name) for name in "abcdef"], slots=2)
+    for pair in ("ab", "cd", "ef"):
+        batch.start(*pair)
+        batch.park(pair[0], after=320)
+        batch.park(pair[1])
+    batch.end()
+    assert "  time  16m 00s\n" in summary(batch.report, batch.history)
+    assert biggest_saving(batch.history) == ""
+
+
+def test_work_under_earlier_settings_says_nothing_of_the_present_ones():
+    batch = batch_one_by_one(slots=1)
+    batch.tell(batch.state.run)
+    assert biggest_saving(batch.history).startswith("Raise `max_parallel` from 1")
+    batch.tell(replace(batch.state.run, max_parallel=2))
+    assert biggest_saving(batch.history) == ""
 
 
 def test_a_batch_that_has_not_begun_has_nothing_to_say():

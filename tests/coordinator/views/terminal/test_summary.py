@@ -64,7 +64,7 @@ def test_of_a_thousand_tasks_only_the_parked_take_room():
             f"{name} is parked (qa_failed), after 1 attempt\n  It failed.\n  │ the end of its output\n"
             f"  lane  /lanes/{name}\n  log   /logs/{name}.log\n  next  laneway retry work {name}\n"
         ) in text
-    assert len(text.splitlines()) < 20 * 7 + 30
+    assert len(text.splitlines()) < 20 * 7 + 32
     assert "work: needs you, 960 of 1,000 tasks landed, 20 parked, 20 blocked, $240.00" in text
 
 
