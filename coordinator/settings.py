@@ -25,6 +25,15 @@ AUTHORIZED = frozenset(
 JOINED = ("writable", "readable", "pass_env")
 """For these, the lists of all sources count."""
 BUDGETS = frozenset({"max_children", "max_cost", "max_time"})
+LIVE = frozenset(
+    {"max_parallel", "max_children", "max_cost", "max_parts", "qa_failure_limit", "repair_rounds"}
+    | {"host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout"}
+    | {"reviewer_host", "reviewer_model", "reviewer_effort", "reviewer_args", "reviewer_command"}
+    | {"review_angles", "review_directive", "fallback", "escalation", "commit_subject", "sign_off"}
+    | {"shared_paths", "union_paths", "grow_into", "max_growth", "overlap", "protect", "prove", "old_tests"}
+    | {"guard_checks", "final_checks", "final_timeout"}
+)
+"""A running batch takes these up from `laneway apply`. The others shape what a run opens at its start."""
 
 _Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 _Width = Annotated[int, Field(ge=1, le=MAX_PARALLEL)]

@@ -32,15 +32,6 @@ class BatchOpened:
     """The branch that it began from."""
 
 
-@stored_as("PlanAuthorized")
-class PlanAuthorized:
-    plan: Plan
-    digest: str
-    shared_paths: tuple[str, ...] = ()
-    """Format 1 had this in place of `policy`."""
-    policy: Policy | None = None
-
-
 @stored_as("RunStarted")
 class RunStarted:
     max_parallel: int
@@ -54,6 +45,21 @@ class RunStarted:
     keeps_caches: bool = False
     confinement: str | None = None
     """The mechanism that confines its jobs."""
+    settings: str = ""
+    """As JSON: all of them, with secrets masked."""
+    budgets: str = "{}"
+    """As JSON: those that it was given as flags."""
+
+
+@stored_as("PlanAuthorized")
+class PlanAuthorized:
+    plan: Plan
+    digest: str
+    shared_paths: tuple[str, ...] = ()
+    """Format 1 had this in place of `policy`."""
+    policy: Policy | None = None
+    run: RunStarted | None = None
+    """The last run's record from now on, if `apply` has changed its settings."""
 
 
 @stored_as("RunEnded")

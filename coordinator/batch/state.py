@@ -354,6 +354,7 @@ class BatchState:
 
     def _adopt_plan(self, event: events.PlanAuthorized) -> None:
         self.plan, self.digest, self.held = event.plan, event.digest, ()
+        self.run = event.run or self.run
         self.policy = event.policy or Policy(event.shared_paths, forbidden=event.plan.sources)
         self._list_children()
 

@@ -2,25 +2,40 @@
 
 import click
 
-from coordinator.actions.apply import apply as apply_plan
+from coordinator.actions.apply import apply_changes, flags_for_apply
 from coordinator.cli.arguments import slug_argument
+from coordinator.cli.flags import CommandWithSettings, given_settings, setting_flags
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option
 from coordinator.cli.run import approve_digest_option, ask_instead, yes_option
 from coordinator.refusal import Refusal
+from coordinator.settings import LIVE
 
 
-@click.command(epilog="Example: laneway apply parser")
+@click.command(cls=CommandWithSettings, epilog="Example: laneway apply parser --max-parallel 4")
 @slug_argument
 @yes_option
 @approve_digest_option
 @run_option
 @json_option
-def apply(slug: str, yes: bool, approve_digest: str | None, start: bool, as_json: bool) -> int:
-    """Authorize the plan as it is now. A running batch takes it up, and disturbs only the changed tasks."""
+@setting_flags(*sorted(LIVE), "unset")
+def apply(
+    slug: str, yes: bool, approve_digest: str | None, start: bool, as_json: bool, **flags: object
+) -> int:
+    """Authorize the plan and the settings as they are now. A running batch takes them up.
+
+    It shows only what differs, and disturbs only the changed tasks.
+    """
+    settings = given_settings(flags)
     try:
-        report = apply_plan(slug, yes=yes, approve_digest=approve_digest)
+        applied = apply_changes(slug, settings, yes=yes, approve_digest=approve_digest)
     except Refusal as refusal:
-        shown = ask_instead(refusal, slug, None, has_answer=bool(yes or approve_digest))
-        report = apply_plan(slug, approve_digest=shown.digest)
-    return carry_on(report, "The plan is authorized as it is now.", start=start, as_json=as_json)
+        has_answer = bool(yes or approve_digest)
+        shown = ask_instead(refusal, slug, flags_for_apply(slug, settings), has_answer=has_answer)
+        applied = apply_changes(slug, settings, approve_digest=shown.digest)
+    said = ["The plan is authorized as it is now."]
+    if applied.taken_up:
+        said.append(f"The running batch takes up {', '.join(applied.taken_up)}.")
+    if applied.deferred:
+        said.append(f"Only the next run can use the new {', '.join(applied.deferred)}.")
+    return carry_on(applied.report, " ".join(said), start=start, as_json=as_json)

@@ -57,7 +57,11 @@ class CommandWithSettings(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
         rows = {each.name: row for each in options if (row := each.get_help_record(ctx))}
-        sections = {heading: [rows.pop(key) for key in keys.split()] for heading, keys in _SECTIONS.items()}
+        sections = {
+            heading: found
+            for heading, keys in _SECTIONS.items()
+            if (found := [rows.pop(key) for key in keys.split() if key in rows])
+        }
         with formatter.section("Options"):
             formatter.write_dl(list(rows.values()))
         formatter.write_paragraph()

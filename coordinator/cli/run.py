@@ -18,6 +18,7 @@ from coordinator.cli.flags import CommandWithSettings, given_settings, setting_f
 from coordinator.cli.output import events_option, json_option, may_be_live, refuse_both, with_events
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
+from coordinator.views.branch_facts import branch_facts
 from coordinator.views.history import History
 from coordinator.views.styles import render, wants_colour
 from coordinator.views.terminal.background_output import give_up_on_readers_after, write_in_background
@@ -118,11 +119,12 @@ def ask_instead(refusal: Refusal, slug: str, settings: Settings | None, *, has_a
         raise refusal
     from coordinator.preparation.preflight import check_plan
     from coordinator.preparation.prepared_run import prepare_run
-    from coordinator.views.terminal.plan_text import plan_text
+    from coordinator.views.terminal.plan_text import changes_text, plan_text
 
     prepared = prepare_run(slug, settings)
     check_plan(prepared)
-    click.echo(plan_text(prepared, colour=wants_colour(sys.stderr)), err=True)
+    colour = wants_colour(sys.stderr)
+    click.echo(changes_text(prepared, colour=colour) or plan_text(prepared, colour=colour), err=True)
     say("")
     if not click.confirm("Run it unattended?", err=True):
         raise Refusal(Reason.NOT_AUTHORIZED, "You declined.", "Change the plan, and run this again.")
@@ -134,7 +136,8 @@ def _show_summary(slug: str, report: Report) -> None:
     colour = wants_colour(sys.stdout)
     try:
         with open_batch(slug, None, history.on_event) as journal:
-            text = summary(report, history, colour=colour, offer_pr=can_push(journal, report))
+            facts, offer_pr = branch_facts(journal.layout, journal.state), can_push(journal, report)
+            text = summary(report, history, facts, colour=colour, offer_pr=offer_pr)
     except Refusal:
         # `abandon` may have moved the journal, or the current folder may have gone. The result still holds.
         text = render([headline(report)], colour=colour)

@@ -18,6 +18,7 @@ from coordinator.cli.output import (
     with_events,
 )
 from coordinator.refusal import State
+from coordinator.views.branch_facts import branch_facts
 from coordinator.views.history import History
 from coordinator.views.styles import render, wants_colour
 from coordinator.views.terminal.background_output import write_in_background
@@ -48,7 +49,8 @@ def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
     if as_json:
         send(sys.stdout, f"{report.to_json()}\n")
     elif not events:
-        text = summary(report, history, colour=wants_colour(sys.stdout), offer_pr=can_push(journal, report))
+        facts, offer_pr = branch_facts(journal.layout, journal.state), can_push(journal, report)
+        text = summary(report, history, facts, colour=wants_colour(sys.stdout), offer_pr=offer_pr)
         send(sys.stdout, f"{text}\n")
 
 

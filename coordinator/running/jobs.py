@@ -52,6 +52,7 @@ class Jobs:
             if is_new_start or not store.record.started:
                 await store.apply(events.Started())
             await self._reconsider(child, store)
+            rules = self._policy
             if is_alone := _needs_its_paths_alone(store.record):
                 self._enter(store.record, Step.WAITING)
                 await locks.enter_async_context(self._lock_alone(store.record))
@@ -64,6 +65,8 @@ class Jobs:
             if not is_alone:
                 self._enter(store.record, Step.GUARD)
                 await locks.enter_async_context(self._path_locks.take(store.record.files.paths))
+            if rules != self._policy and rules_have_changed(store.record, self._policy, self.settings.angles):
+                return True  # After an `apply`. Its next job judges it again.
             await self._land_task(child, store, Delivery.of(store.record, self._policy))
         return True
 

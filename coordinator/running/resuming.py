@@ -15,6 +15,7 @@ from coordinator.batch.events import (
 from coordinator.batch.layout import new_batch_id
 from coordinator.batch.lookup import has_work
 from coordinator.batch.state import BatchState
+from coordinator.preparation.changed_settings import budget_flags, stored_settings
 from coordinator.preparation.preflight import (
     authorization,
     check_landed_unchanged,
@@ -56,8 +57,9 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)
     reuse = settings.reuse_lanes, bool(settings.keep)
     confinement = await run_sync(lambda: prepared.confinement)
+    stored = await run_sync(stored_settings, prepared), budget_flags(prepared)
     events.append(
-        RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse, confinement)
+        RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse, confinement, *stored)
     )
     if prepared.recorded is None and prepared.tip:
         # The local branch comes before the journal, so that a crash in between leaves nothing to mistake.

@@ -25,6 +25,7 @@ from coordinator.batch.runner_lock import runner_lock
 from coordinator.debug_log import log, logging_to
 from coordinator.errors import explain, refusing
 from coordinator.plan import run_command
+from coordinator.preparation.changed_settings import stored_settings
 from coordinator.preparation.hosts import ChosenHosts
 from coordinator.preparation.preflight import (
     authorize,
@@ -42,6 +43,7 @@ from coordinator.running.endings import stopped_by
 from coordinator.running.journal_writer import JournalWriter, open_journal
 from coordinator.running.lane_allocation import remove_leftover_checkouts
 from coordinator.running.lane_work import LaneWork
+from coordinator.running.live_settings import live_settings
 from coordinator.running.notifications import sending_notifications
 from coordinator.running.plan_watch import PlanWatch
 from coordinator.running.rebuild import batch_of
@@ -183,6 +185,7 @@ class _Run:
         selector = CheckSelector(
             batch.base, prepared.guard_checks, prepared.final_checks, recheck_all=recheck_all
         )
+        settings = live_settings(journal, settings, stored_settings(prepared), selector)
         await run_sync(repository.try_signing, prepared.head)  # Before any agent is paid.
         warnings = await run_sync(warnings_before, prepared, self.chosen_hosts)
         journal.append(*(Warned(text, is_repeated=True) for text in warnings))

@@ -2,12 +2,13 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from enum import StrEnum
 
 from coordinator.batch.agents import AgentReport
 from coordinator.batch.report import ChildReport, Report
-from coordinator.batch.state import RUNNING, ChildState
+from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
 from coordinator.refusal import Reason, State
 from coordinator.views.styles import Styled, Tone
 from lanes.events import EXECUTOR, AgentName
@@ -45,9 +46,14 @@ def dollars(cost: float | None) -> str:
     return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
 
-def grown_or_merged(report: Report) -> list[ChildReport]:
-    """Those that grew come first, since the plan did not say that. Then those with most merged paths."""
-    kept = (child for child in report.children if child.state is not ChildState.SKIPPED)
+def grown_or_merged(report: Report, state: BatchState) -> list[ChildReport]:
+    """Those that grew come first, since the plan did not say that. Then those with most merged paths.
+
+    A task that names no path has no scope to go beyond.
+    """
+    unscoped = {task.id for task in state.tasks if not task.intent.scope}
+    shown = (replace(each, grown=()) if each.task_id in unscoped else each for each in report.children)
+    kept = (child for child in shown if child.state is not ChildState.SKIPPED)
     found = (child for child in kept if child.grown or child.merged)
     return sorted(found, key=lambda child: (not child.grown, -len(child.merged)))
 
@@ -102,6 +108,19 @@ _VERDICTS = {
 }
 
 
+def title_of(child: Child, subjects: Mapping[str, str]) -> str:
+    """Return the subject of a task's commit, or else the first paragraph of its goal."""
+    subject = None if child.is_found else subjects.get(child.commit or "")
+    return subject or child.task.intent.goal.partition("\n\n")[0]
+
+
+def part_label(child: Child) -> str:
+    """Return `part 1` or `last part`, or nothing for a task that is whole."""
+    if child.continued_in:
+        return f"part {child.task.intent.part}"
+    return "last part" if child.task.intent.part_of else ""
+
+
 def verdict(report: Report) -> Styled:
     text, tone = _VERDICTS[report.state]
     is_obvious = report.reason in (None, Reason.CHILDREN_PARKED, Reason.BUDGET_REACHED)
@@ -113,9 +132,9 @@ def detail_lines(report: Report) -> list[str]:
     return (report.detail or "").splitlines()[report.reason is Reason.CHILDREN_PARKED :]
 
 
-def tally(states: Iterable[ChildState]) -> str:
-    """`3 of 6 tasks landed, 2 parked, 1 blocked`."""
-    counts = Counter(map(ChildOutcome.of, states))
+def tally(report: Report) -> str:
+    """`3 of 6 tasks landed, 2 parked, 1 blocked`. A task in parts counts as its last part does."""
+    counts = Counter(ChildOutcome.of(child.state) for child in report.children if not child.continued_in)
     landed = f"{counts[ChildOutcome.LANDED]:,} of {count(counts.total(), 'task')} landed"
     others = (each for each in ChildOutcome if counts[each] and each is not ChildOutcome.LANDED)
     return ", ".join([landed, *(f"{counts[each]:,} {each}" for each in others)])

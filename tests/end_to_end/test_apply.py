@@ -2,6 +2,8 @@
 
 import pytest
 
+from coordinator.preparation.prepared_run import prepare_run
+from coordinator.views.terminal.plan_text import changes_text
 from tests.support.project import eventually
 
 pytestmark = pytest.mark.preloaded
@@ -59,12 +61,61 @@ def test_a_plan_that_has_gone_from_the_checkout_holds_nothing_up(project):
     assert project.finish(runner).status == 0
 
 
+def test_a_running_batch_takes_up_settings_and_disturbs_nobody(project):
+    project.add("first", busy("first"))
+    project.add("second", "echo x > second.txt; echo x > NEWS")
+    project.add("third")
+    runner = project.spawn("--max-children", 2)
+    project.wait_for("first")
+    project.configure(shared_paths=["NEWS"], guard_checks=[project.shell("raise guarded")], recheck="all")
+    assert project.laneway("apply", "--json").ending == (2, "plan_changed")
+    applied = project.laneway("apply", "--yes", "--max-parallel", 2)
+    said = applied.stdout + applied.stderr
+    assert "takes up max_parallel, shared_paths, guard_checks." in said and "the new recheck." in said
+    eventually(lambda: project.landed() == ["second"])
+    project.raise_flag("go")
+    assert (project.finish(runner).ending, project.starts("first")) == ((4, "budget_reached"), 1)
+    assert (project.flags / "guarded").exists() and project.run(yes=False).status == 0
+
+
+def test_a_stricter_rule_holds_for_a_task_that_is_running(project):
+    project.add(
+        "first", "raise first; wait_for go; echo new > README.md", scope=["README.md"], checks=["true"]
+    )
+    runner = project.spawn()
+    project.wait_for("first")
+    assert project.laneway("apply", "--yes", "--protect", "README.md").status == 0
+    project.raise_flag("go")
+    assert project.finish(runner).outcomes == {"first": "protected_change"}
+
+
 @pytest.mark.extended
-def test_a_running_batch_does_not_pretend_to_take_up_a_setting(project):
+def test_a_running_batch_does_not_pretend_to_take_up_its_setup(project):
     project.add("first", busy("first"))
     runner = project.spawn()
     project.wait_for("first")
-    project.configure(guard_checks=["true"])
+    project.configure(setup="true")
     refused = project.laneway("apply", "--yes", "--json")
     project.raise_flag("go")
     assert (refused.ending, project.finish(runner).status) == ((2, "batch_active"), 0)
+    assert "`setup`" in refused.json["detail"]
+
+
+def test_a_second_authorization_shows_only_what_differs(project, monkeypatch):
+    for name in ("same", "edited", "removed"):
+        project.add(name)
+    project.configure(guard_checks=["true"], final_checks=["true"])
+    project.run("--max-children", 0)
+    del project.tasks["removed"]
+    project.add("edited", goal="In teal.")
+    project.configure(guard_checks=["true", "make lint"], final_checks=["true"])
+    monkeypatch.setenv("HOME", project.env["HOME"])
+    text = changes_text(prepare_run("work", None, project.root))
+    for expected in (
+        "In teal.",
+        "Removed\n         removed",
+        "guard_checks\n  gained make lint",
+        "Unchanged: 1 task",
+    ):
+        assert expected in text
+    assert "same" not in text and "final_checks" not in text

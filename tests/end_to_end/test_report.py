@@ -64,7 +64,7 @@ def test_the_page_has_the_evidence_as_text_parked_first_and_bounded(batch):
     page = Page(batch.page.read_text())
     assert not page.tags & {"script", "img", "link"} and "url(" not in page.text
     assert page.addresses <= {f"#{each}" for each in page.ids}
-    assert page.ids[:5] == ["parked", "task-fails", "timeline", "graph", "task-later"]
+    assert page.ids[:6] == ["changes", "parked", "task-fails", "timeline", "graph", "task-later"]
     for expected in (
         f"Goal{HOSTILE}",
         f"499\n500\n{HOSTILE}",
@@ -90,10 +90,10 @@ def test_markdown_is_text_and_the_step_summary_gets_the_same(batch):
         "3 of 5 tasks landed, 1 parked, 1 blocked",
         f"500\n{HOSTILE}",
         "F1, minor",
-        "flowchart LR",
     ):
         assert expected in page.text
-    assert text.index("### Parked") < text.index("### Landed") and str(batch.lanes) not in text
+    assert text.index("### What changed") < text.index("### Parked") < text.index("<details>")
+    assert str(batch.lanes) not in text
 
 
 def test_junit_has_a_case_for_each_child(batch):
@@ -168,7 +168,7 @@ def test_in_a_browser_it_loads_nothing_fits_and_follows_the_colour_scheme(batch,
                 assert contrast > 200 if scheme == "light" else contrast < -200
                 bars = "[...document.querySelectorAll('.track a[href]')].filter(bar => bar.offsetWidth)"
                 assert browser.value_of(f"new Set({bars}.map(bar => bar.hash)).size") == lanes
-                assert browser.value_of("document.querySelector('#parked summary').offsetTop") < 600
+                assert browser.value_of("document.querySelector('#parked summary').offsetTop") < 1000
                 browser.value_of("document.querySelectorAll('details').forEach(each => each.open = true)")
                 assert browser.value_of("document.documentElement.scrollWidth") <= width
         browser.open(batch.page)

@@ -47,7 +47,9 @@ def _add_result(case: Element, section: TaskSection, history: History) -> None:
     if paths := growth_and_merges(child.grown, child.merged, _OUTPUT_LINES):
         facts.append(f"It {paths}")
     facts += [f"Proven: without its change, this check fails: {child.proven_by}"] if child.proven_by else []
-    facts += [f"Landed as {child.commit}"] if child.commit else []
+    facts += [f"Landed {'in part ' * bool(child.continued_in)}as {child.commit}"] if child.commit else []
+    facts += [f"Left for {child.continued_in}: {child.rest}"] if child.rest else []
+    facts += [f"Its agent's notes: {child.notes}"] if child.notes else []
     SubElement(case, "system-out").text = printable("\n\n".join(facts))
 
 

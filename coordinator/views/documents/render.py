@@ -96,7 +96,7 @@ def markdown(data: ReportData, limit: int = MAX_MARKDOWN_BYTES) -> str:
     tasks, template = data.history.state.tasks, _templates(data).get_template("report.md")
     edges = sum(len(task.blocked_by) for task in tasks)
     fills = {section.id: _FILLS.get(section.outcome, "#59636e") for section in data.sections}
-    graph = mermaid(tasks, fills=fills) if edges and max(len(tasks), edges // 4) <= _MOST_DRAWN else None
+    graph = mermaid(tasks, fills=fills) if edges > 1 and max(len(tasks), edges // 4) <= _MOST_DRAWN else None
     # Each list is cut to `rows`, and each excerpt to `lines`, until the whole fits.
     for rows, lines in ((1000, 20), (300, 20), (100, 20), (100, 5), (50, 1), (20, 1), (5, 1), (1, 1)):
         text = printable(template.render(graph=graph, rows=rows, lines=lines))
@@ -116,6 +116,8 @@ def _templates(data: ReportData) -> Environment:
         "stopwatch": wording.stopwatch,
         "excerpt": lambda detail, lines: excerpt(printable(detail), lines),
         "one_line": one_line,
+        "subject": lambda section: wording.title_of(section.child, data.facts.subjects),
+        "part": lambda section: wording.part_label(section.child),
         "next_step": next_step,
         "words": words,
         "paths": paths,
@@ -130,10 +132,10 @@ def _templates(data: ReportData) -> Environment:
         "report": data.report,
         "history": data.history,
         "agents": wording.agents_to_compare(data.report),
-        "grown_or_merged": wording.grown_or_merged(data.report),
+        "grown_or_merged": wording.grown_or_merged(data.report, data.history.state),
         "verdict": verdict(data.report),
         "detail_lines": "\n".join(detail_lines(data.report)),
-        "tally": tally(child.state for child in data.report.children),
+        "tally": tally(data.report),
         "time_taken": time_taken(data.history),
         "time_spent": describe_time_spent(data.history),
         "biggest_saving": biggest_saving(data.history),

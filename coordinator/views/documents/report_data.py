@@ -20,6 +20,8 @@ from coordinator.batch.report import ChildReport, Report
 from coordinator.batch.state import BatchState, Child
 from coordinator.batch.tasks import read_record
 from coordinator.refusal import Refusal
+from coordinator.views.attention import Topic, topics_of
+from coordinator.views.branch_facts import NO_FACTS, BranchFacts, branch_facts
 from coordinator.views.history import History, TaskTimeline
 from coordinator.views.wording import ChildOutcome
 from integration_guard.events import HeadAdopted
@@ -99,6 +101,11 @@ class ReportData:
     other_commits: list[tuple[str, str]] = field(default_factory=list)
     """The id and subject of each commit on the branch that no task made."""
     opinions: list[Opinion] = field(default_factory=list)
+    facts: BranchFacts = NO_FACTS
+
+    @cached_property
+    def topics(self) -> list[Topic]:
+        return topics_of(self.history.state, self.facts)
 
     @property
     def title(self) -> str:
@@ -149,11 +156,11 @@ def report_data_of(layout: Layout, report: Report, history: History) -> ReportDa
     ranks = {outcome: rank for rank, outcome in enumerate(ChildOutcome)}
     places = {step.commit: place for place, step in enumerate(state.line)}
     sections.sort(key=lambda each: (ranks[each.outcome], places.get(each.report.commit or "", len(places))))
-    others = _other_commits(layout, state)
-    try:
-        return ReportData(report, history, sections, others, read_opinions(layout))
-    except Refusal:  # The commands that write that store say what to do about it.
-        return ReportData(report, history, sections, others)
+    opinions: list[Opinion] = []
+    with suppress(Refusal):  # The commands that write that store say what to do about it.
+        opinions = read_opinions(layout)
+    others, facts = _other_commits(layout, state), branch_facts(layout, state)
+    return ReportData(report, history, sections, others, opinions, facts)
 
 
 def excerpt(detail: str, lines: int) -> str:

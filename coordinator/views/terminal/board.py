@@ -54,7 +54,11 @@ class Board:
         self._groups: dict[ChildState, list[Child]] = {each: [] for each in ChildState}
         for task_id, child in state.children.items():
             self._groups[shown_states[task_id]].append(child)
-        self._counts = Counter(map(ChildOutcome.of, shown_states.values()))
+        self._counts = Counter(
+            ChildOutcome.of(shown_states[name])
+            for name, child in state.children.items()
+            if not child.continued_in
+        )
         self._reasons = schedule.waits(_MOST_WAITING)
         self._cost = sum((each.usage for each in state.children.values() if each.attempts), Usage()).cost_usd
         self._name_width = min(max(map(len, state.children), default=0), _NAME_WIDTH)

@@ -7,15 +7,17 @@ import json
 import textwrap
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from itertools import islice
 
 from coordinator.plan import Task, Template
 from coordinator.plan_graph import Clash
+from coordinator.preparation.changed_settings import changed_settings
 from coordinator.preparation.hosts import describe_reviewer
 from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.readers.settings import flag_of
-from coordinator.settings import BUDGETS, MAX_PARALLEL
+from coordinator.settings import BUDGETS, JOINED, MAX_PARALLEL
 from coordinator.views.forecast import Forecast, TaskForecast, forecast_of
 from coordinator.views.graph_layout import Graph
 from coordinator.views.styles import Line, Styled, Tone, render
@@ -30,6 +32,10 @@ _TREE_LINES = 30
 _TREE_DEPTH = 10
 _ROUNDS = 12
 _WARNINGS = 20
+_UNORDERED = (
+    *("guard_checks", "final_checks", "shared_paths", "union_paths", "grow_into", "protect", "prove"),
+    *("setup_inputs", "copy", "keep", *JOINED),
+)
 _RISKS = {
     Risk.ROUTINE: Styled("routine", Tone.FAINT),
     Risk.MATERIAL: Styled("material: is reviewed", Tone.WARNING),
@@ -61,6 +67,64 @@ def plan_text(prepared: PreparedRun, *, colour: bool = False) -> str:
         _terms(forecast, prepared.layout.branch),
     ]
     return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+
+
+def changes_text(prepared: PreparedRun, *, colour: bool = False) -> str | None:
+    """Return what differs from the last authorization, or None if that is not known. Blocking."""
+    settings, plan = changed_settings(prepared), prepared.plan
+    if settings is None or prepared.recorded is None:
+        return None
+    old, forecast = prepared.recorded.plan, forecast_of(prepared)
+    expected = {child.task_id: child for child in forecast.children}
+    templates = {each.written.id: each for each in plan.templates}
+    edited = {
+        task.id
+        for task in plan.tasks
+        if task.id not in old.by_id or replace(old.by_id[task.id], issue=task.issue) != task
+    }
+    removed = [name for name in old.by_id if name not in plan.by_id]
+    is_reordered = [n for n in old.by_id if n in plan.by_id] != [n for n in plan.by_id if n in old.by_id]
+    sections: list[Iterable[Line]] = [
+        [[Styled(plan.slug, Tone.STRONG), ": what has changed since it was authorized"]],
+        [_heading("Context"), *_field("", plan.context or "(none)")] if plan.context != old.context else [],
+        *(
+            _template(templates[task.id], expected)
+            if task.id in templates
+            else _task(task, expected[task.id])
+            for task in plan.as_written()
+            if not edited.isdisjoint(templates[task.id].task_ids if task.id in templates else [task.id])
+        ),
+        [_heading("Removed"), *_field("", _folded(", ".join(removed)))] if removed else [],
+        [["The tasks are in another order."]] if is_reordered else [],
+        *(_setting(key, *values) for key, values in settings.items()),
+        _warnings(forecast),
+        [
+            [f"Unchanged: {count(len(plan.tasks) - len(edited), 'task')}. See `laneway plan`."],
+            *_field("digest", forecast.plan_digest),
+        ],
+    ]
+    return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+
+
+def _setting(key: str, old: object, new: object) -> Iterator[Line]:
+    def text(value: object) -> str:
+        return (
+            value
+            if isinstance(value, str)
+            else "(none)"
+            if value is None
+            else json.dumps(value, ensure_ascii=False)
+        )
+
+    yield _heading(key)
+    entries = [("was", old), ("now", new)]
+    if key in _UNORDERED and isinstance(old, list) and isinstance(new, list):
+        lost, gained = (
+            [each for each in one if each not in other] for one, other in ((old, new), (new, old))
+        )
+        entries = [*(("lost", each) for each in lost), *(("gained", each) for each in gained)] or entries
+    for label, value in entries:
+        yield from _field(label, text(value))
 
 
 def _heading(title: str, note: str = "") -> Line:

@@ -86,7 +86,10 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
             then = " It runs again with its paths to itself, and uses no repair round." if is_free else ""
             return Styled(f"turned down by the guard: {describe_rejection(failure)}{then}", Tone.WARNING)
         case ChildLanded(_, commit, grown, merged):
-            facts = (f"landed as {commit[:12]}", growth_and_merges(grown, merged))
+            facts = (
+                f"landed {'in part ' * bool(event.rest)}as {commit[:12]}",
+                growth_and_merges(grown, merged),
+            )
             return Styled("; ".join(filter(None, facts)), Tone.GOOD)
         case events.ChildParked(_, failure):
             return Styled(f"parked ({failure.cause}): {failure.summary}", Tone.BAD)

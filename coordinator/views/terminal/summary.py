@@ -9,6 +9,8 @@ from coordinator.batch.lookup import current_report
 from coordinator.batch.report import ChildReport, Report
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, State
+from coordinator.views.attention import Topic, topics_of
+from coordinator.views.branch_facts import NO_FACTS, BranchFacts
 from coordinator.views.history import History, describe_rejection
 from coordinator.views.styles import Line, Styled, Tone, render, wrapped
 from coordinator.views.terminal.board import Board
@@ -22,7 +24,9 @@ from coordinator.views.wording import (
     duration,
     grown_or_merged,
     growth_and_merges,
+    part_label,
     tally,
+    title_of,
     verdict,
 )
 from kernel.failure import Cause
@@ -52,12 +56,19 @@ def can_push(journal: Journal, report: Report) -> bool:
 
 
 def headline(report: Report) -> Line:
-    facts = (report.children and tally(child.state for child in report.children), dollars(report.cost_usd))
+    facts = (report.children and tally(report), dollars(report.cost_usd))
     figures = "".join(f", {each}" for each in facts if each)
     return [Styled(f"{report.initiative}: ", Tone.STRONG), verdict(report), figures]
 
 
-def summary(report: Report, history: History, *, colour: bool = False, offer_pr: bool = False) -> str:
+def summary(
+    report: Report,
+    history: History,
+    facts: BranchFacts = NO_FACTS,
+    *,
+    colour: bool = False,
+    offer_pr: bool = False,
+) -> str:
     groups: dict[ChildOutcome, list[ChildReport]] = {outcome: [] for outcome in ChildOutcome}
     for child in report.children:
         groups[ChildOutcome.of(child.state)].append(child)
@@ -65,9 +76,10 @@ def summary(report: Report, history: History, *, colour: bool = False, offer_pr:
     idle = [ChildOutcome.BLOCKED, ChildOutcome.SKIPPED]
     idle += [] if is_running else [ChildOutcome.UNFINISHED, ChildOutcome.WAITING]
     sections: list[Iterable[Line]] = [
-        _landed(groups[ChildOutcome.LANDED], history),
+        _landed(groups[ChildOutcome.LANDED], history, facts),
+        *map(_topic, topics_of(history.state, facts)),
         _agents(report),
-        _growth_and_merges(report),
+        _growth_and_merges(report, history),
         _rejections(history),
         _warnings(history),
         Board(history).activity(time.time(), _ACTIVITY_LINES) if is_running else (),
@@ -93,7 +105,7 @@ def _fact(label: str, text: str) -> Line:
     return [Styled(f"  {label:6}", Tone.FAINT), text]
 
 
-def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]:
+def _landed(children: Sequence[ChildReport], history: History, facts: BranchFacts) -> Iterator[Line]:
     if not children:
         return
     places = {step.commit: place for place, step in enumerate(history.state.line)}
@@ -106,9 +118,21 @@ def _landed(children: Sequence[ChildReport], history: History) -> Iterator[Line]
         cost = f"{dollars(child.cost_usd):>7}" if has_costs else ""
         seconds = history.seconds_of(child.task_id)
         figures = f"  {(child.commit or 'in base')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
-        goal = history.state.children[child.task_id].task.intent.goal.partition("\n\n")[0]
+        known = history.state.children[child.task_id]
+        goal = (f"({part}) " if (part := part_label(known)) else "") + title_of(known, facts.subjects)
         room = max(_WIDTH - 2 - width - len(figures), 20)
         yield [f"  {child.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
+
+
+def _topic(topic: Topic) -> Iterator[Line]:
+    yield [Styled(topic.heading, Tone.WARNING)]
+    for point in topic.points[:_ROWS]:
+        text = " ".join(filter(None, (one_line(point.text, 600), one_line(listed(point.names, 10), 1000))))
+        yield from _prose(f"  {one_line(listed(point.about, 5), 400)}: {text}")
+        if point.command:
+            yield [f"    {point.command}"]
+    if len(topic.points) > _ROWS:
+        yield [Styled(f"  and {len(topic.points) - _ROWS:,} more: `laneway report` has them", Tone.FAINT)]
 
 
 def _agents(report: Report) -> Iterator[Line]:
@@ -121,8 +145,8 @@ def _agents(report: Report) -> Iterator[Line]:
         yield [f"  {name:{width}}  ", ", ".join(filter(None, figures))]
 
 
-def _growth_and_merges(report: Report) -> Iterator[Line]:
-    if children := grown_or_merged(report):
+def _growth_and_merges(report: Report, history: History) -> Iterator[Line]:
+    if children := grown_or_merged(report, history.state):
         yield [Styled("Grown or merged", Tone.STRONG)]
     for child in children[:_ROWS]:
         yield from _prose(f"  {child.task_id}: {growth_and_merges(child.grown, child.merged)}")
