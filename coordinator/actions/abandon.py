@@ -74,5 +74,5 @@ def _rename_branches(repository: Repository, layout: Layout, folder: str) -> dic
         renamed[name] = f"{folder}/{place}"
         if lane := repository.checked_out_at(name):
             Worktree.open(repository, lane)  # After a kill, this gives the lane its own git back.
-        repository.rename_branch(name, renamed[name])
+    repository.rename_branches(renamed)
     return renamed

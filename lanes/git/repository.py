@@ -126,8 +126,29 @@ class Repository:
             return False
         return True
 
-    def rename_branch(self, old: str, new: str) -> None:
-        self.git.run("branch", "-m", old, new)
+    def rename_branches(self, names: Mapping[str, str]) -> None:
+        """Give each branch its new name, with its reflog and its settings, as `git branch -m` does.
+
+        That takes a process for each, so the branches that nothing else refers to go in one transaction.
+        """
+        git_dirs = (self.common_dir, *registry_of(self.common_dir))
+        in_use = {
+            read_pointer(f"{git_dir}/{file}").removeprefix("ref: ").removeprefix("refs/heads/")
+            for git_dir in git_dirs
+            for file in ("HEAD", "rebase-merge/head-name", "rebase-apply/head-name", "BISECT_START")
+        }
+        in_use |= {key.removeprefix("branch.").rpartition(".")[0] for key in self.configuration}
+        commits, logs, updates = self.refs("refs/heads"), self.common_dir / "logs/refs/heads", []
+        for old, new in names.items():
+            if self.has_reftable or old in in_use:
+                self.git.run("branch", "-m", old, new)
+                continue
+            if (logs / old).is_file():
+                (logs / new).parent.mkdir(parents=True, exist_ok=True)
+                (logs / new).write_bytes((logs / old).read_bytes())
+            commit = commits[f"refs/heads/{old}"]
+            updates.append(f"create refs/heads/{new} {commit}\ndelete refs/heads/{old} {commit}\n")
+        self.git.run("update-ref", "-m", "laneway", "--stdin", stdin="".join(updates).encode())
 
     def clear_ref_locks(self, *prefixes: str) -> None:
         """Remove the locks that a killed git left at or beneath `prefixes`, which nothing else may write."""

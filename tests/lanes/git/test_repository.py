@@ -30,3 +30,23 @@ def test_a_ref_of_laneways_own_keeps_its_earlier_commits_from_git_gc(project):
         repository.set_ref("refs/laneway/work/_candidates", commit)
     project.git("gc", "--quiet", "--prune=now")
     assert list(map(repository.resolve, commits)) == commits
+
+
+def test_renamed_branches_keep_their_reflogs_settings_and_worktrees(project):
+    first = project.git("rev-parse", "HEAD")
+    for name in ("plain", "packed", "described"):
+        project.git("branch", name)
+    project.git("worktree", "add", "-b", "taken", desk := project.folder / "desk")
+    project.git("config", "branch.described.description", "Mine")
+    project.git("pack-refs", "--all")
+    project.git("commit", "--allow-empty", "--message", "Second")
+    project.git("branch", "--force", "plain")
+    names = {name: f"old/{name}" for name in ("plain", "packed", "described", "taken")}
+
+    Repository(locate(project.root, project.env), project.env).rename_branches(names)
+
+    assert set(project.git("branch", "--format=%(refname:short)").split()) == {"main", *names.values()}
+    earlier = project.git("reflog", "--format=%H", "old/plain").split()
+    assert (earlier[0], earlier[-1]) == (project.git("rev-parse", "main"), first)
+    assert project.git("config", "branch.old/described.description") == "Mine"
+    assert project.git("-C", desk, "branch", "--show-current") == "old/taken"
