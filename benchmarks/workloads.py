@@ -11,8 +11,8 @@ import psutil
 
 from benchmarks import baselines, graphs, hot_files, plans, rechecks
 from benchmarks.bench import TRIVIAL_AGENT, InvalidRun, Task, Timing, open_bench, rounds_for, trivial_tasks
-from benchmarks.commands import commands
 from benchmarks.figures import Figure
+from benchmarks.scale import scale
 from benchmarks.warm_checkouts import cargo, large
 from benchmarks.watching import watcher
 
@@ -82,15 +82,6 @@ def growth(runs: int) -> Iterator[Figure]:
         yield Figure(f"Hot files: {what}", ours, '`overlap = "wait"`', theirs, unit=unit)
 
 
-def scale(runs: int) -> Iterator[Figure]:
-    flags = ("--reuse-lanes",)
-    few = [_run_batch(trivial_tasks(100), 8, *flags).seconds / 100 for _ in range(runs)]
-    timings = [_run_batch(trivial_tasks(1000), 8, *flags) for _ in range(_fewer(runs))]
-    many, peaks = [each.seconds / 1000 for each in timings], [each.peak_megabytes for each in timings]
-    yield Figure("Scale: 1,000 tasks, 8 lanes, per task", many, "100 tasks, per task", few, 1.3)
-    yield Figure("Scale: the coordinator's peak memory", peaks, "the limit", [200], 1, "MB")
-
-
 def planning(runs: int) -> Iterator[Figure]:
     def mixed(n: int) -> list[str]:
         files = [f"src/m{n}/f{k}.py" for k in range(14)]
@@ -142,7 +133,7 @@ WORKLOADS: dict[str, Callable[[int], Iterator[Figure]]] = {
     workload.__name__: workload
     for workload in (
         *(plans.chain, plans.failures, plans.bernstein, plans.wide, plans.suite_runs, plans.land),
-        *(guard, rollup, makespan, growth, scale, large, cargo, planning, commands, waiting),
+        *(guard, rollup, makespan, growth, scale, large, cargo, planning, waiting),
     )
 }
 

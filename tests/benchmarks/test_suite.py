@@ -6,9 +6,9 @@ import pytest
 
 from benchmarks import baselines, graphs
 from benchmarks.bench import InvalidRun, open_bench, trivial_tasks
-from benchmarks.commands import time_commands
 from benchmarks.figures import Figure, table
 from benchmarks.project import Job, land_branches, open_project, result_of, run_batch
+from benchmarks.scale import time_commands
 
 
 def test_a_row_has_the_ratio_of_the_medians_and_the_verdict():

@@ -1,8 +1,8 @@
-"""The commands that a person waits for, on a finished batch of 8 tasks and on one of 1,000."""
+"""A batch of 1,000 tasks beside smaller ones: its run, and each command that a person then waits for."""
 
 from collections.abc import Iterator
 
-from benchmarks.bench import Bench, open_bench, trivial_tasks
+from benchmarks.bench import Bench, Timing, open_bench, trivial_tasks
 from benchmarks.figures import Figure
 
 # Those that change the batch come last. The batch is `bench`, and `t7` and `t6` are tasks of it.
@@ -26,11 +26,14 @@ _COMMANDS = (
 )
 
 
-def commands(runs: int) -> Iterator[Figure]:
-    """Measure CPU time, once: most of these commands cannot be repeated."""
-    few, many = (_time_on_batch(count) for count in (8, 1000))
-    for command in _COMMANDS:
-        yield Figure(f"`laneway {command}`: 1,000 tasks", [many[command]], "8 tasks", [few[command]])
+def scale(runs: int) -> Iterator[Figure]:
+    """Measure CPU time, since nothing here waits. One run takes minutes, so there is only one."""
+    (_, on_few), (hundred, _), (thousand, on_many) = map(_time_batch, (8, 100, 1000))
+    per_task = [thousand.cpu_seconds / 1000], "100 tasks", [hundred.cpu_seconds / 100]
+    yield Figure("1,000 tasks: CPU time per task", *per_task, 1.3)
+    yield Figure("1,000 tasks: peak memory", [thousand.peak_megabytes], "the limit", [200], 1, "MB")
+    for command, seconds in on_many.items():
+        yield Figure(f"`laneway {command}`: 1,000 tasks", [seconds], "8 tasks", [on_few[command]])
 
 
 def time_commands(bench: Bench, count: int) -> Iterator[tuple[str, float]]:
@@ -45,7 +48,6 @@ def time_commands(bench: Bench, count: int) -> Iterator[tuple[str, float]]:
         yield command, bench.time("laneway", *command.split(), *flags).cpu_seconds
 
 
-def _time_on_batch(count: int) -> dict[str, float]:
+def _time_batch(count: int) -> tuple[Timing, dict[str, float]]:
     with open_bench() as bench:
-        bench.run_batch(trivial_tasks(count), 8, "--reuse-lanes")
-        return dict(time_commands(bench, count))
+        return bench.run_batch(trivial_tasks(count), 8, "--reuse-lanes"), dict(time_commands(bench, count))
