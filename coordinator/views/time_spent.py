@@ -1,8 +1,9 @@
 """Where a batch's time went, and which setting would save most."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from coordinator.batch.events import RunStarted
 from coordinator.settings import MAX_PARALLEL
@@ -16,6 +17,7 @@ _KINDS = {
     **dict.fromkeys(SETUP_STEPS, "setup"),
     Step.QA: "checks",
 }
+_ALWAYS_IN_A_SLOT = (*SETUP_STEPS, Step.AGENT, Step.REPAIR)
 _WORTH_SAYING = 0.1
 """Of the batch's time."""
 _NOISE_SECONDS = 2
@@ -78,6 +80,8 @@ class _Work:
             task_id: history.state.children[task_id].task.blocked_by for task_id in self.steps
         }
         self.predecessors = self._with_overlaps()
+        self.width = max(run.max_parallel, self._most_at_once())
+        """With `run_ahead`, more tasks than `max_parallel` are under way."""
         self.seconds = self.estimate()
 
     def estimate(
@@ -87,19 +91,29 @@ class _Work:
         predecessors: Mapping[str, Collection[str]] | None = None,
     ) -> float:
         """Return the batch's time with `cut` taken off its steps."""
-        return max(self.longest_chain(cut, predecessors), self.total(self._less(cut)) / self.run.max_parallel)
+        left = self._less(cut)
+        in_slots = self.total(lambda task_id, span: left(task_id, span) * (span.step in _ALWAYS_IN_A_SLOT))
+        shared = max(in_slots / self.run.max_parallel, self.total(left) / self.width)
+        return max(self.longest_chain(cut, predecessors), shared)
 
     def longest_chain(
         self, cut: _Cut = lambda *_: 0, predecessors: Mapping[str, Collection[str]] | None = None
     ) -> float:
-        ends: dict[str, float] = {}
-        left = self._less(cut)
+        """A step follows those steps of its task's predecessors that had really ended when it began.
+
+        That is all of them, unless the task ran ahead.
+        """
+        left, longest = self._less(cut), 0.0
+        ends: dict[str, list[tuple[float, float]]] = defaultdict(list)  # Each step's, real and estimated.
         for task_id, spans in self.steps.items():
-            start = max(
-                (ends.get(other, 0) for other in (predecessors or self.predecessors)[task_id]), default=0
-            )
-            ends[task_id] = start + sum(left(task_id, span) for span in spans)
-        return max(ends.values(), default=0)
+            before = [pair for other in (predecessors or self.predecessors)[task_id] for pair in ends[other]]
+            end = 0.0
+            for span in spans:
+                end = max([end, *(estimated for real, estimated in before if real <= span.start)])
+                end += left(task_id, span)
+                ends[task_id].append((self._end_of(span), end))
+            longest = max(longest, end)
+        return longest
 
     def total(self, seconds_of: _Cut) -> float:
         return sum(seconds_of(task_id, span) for task_id, spans in self.steps.items() for span in spans)
@@ -109,6 +123,16 @@ class _Work:
 
     def all_of(self, *steps: Step) -> _Cut:
         return lambda _, span: self.history.length(span) if span.step in steps else 0
+
+    def _end_of(self, span: Span) -> float:
+        return self.history.seconds if span.end is None else span.end
+
+    def _most_at_once(self) -> int:
+        spans = [span for spans in self.steps.values() for span in spans]
+        changes = sorted(
+            [*((span.start, 1) for span in spans), *((self._end_of(span), -1) for span in spans)]
+        )
+        return max(accumulate(change for _, change in changes), default=0)
 
     def _less(self, cut: _Cut) -> _Cut:
         return lambda task_id, span: max(self.history.length(span) - cut(task_id, span), 0)

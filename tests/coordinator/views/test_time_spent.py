@@ -126,6 +126,21 @@ def test_time_that_the_longest_chain_hides_is_not_worth_saving():
     assert biggest_saving(batch.history) == ""
 
 
+def test_a_check_that_ran_while_the_next_agent_worked_is_not_worth_moving():
+    names = "abcdefgh"
+    batch = Chronicle([task(name, *names[:n][-1:]) for n, name in enumerate(names)], slots=1)
+    batch.tell(replace(batch.run_started, strictness=json.dumps({"guard_checks": ["suite"]})))
+    batch.start("a")
+    batch.tell(after=50)
+    for n, name in enumerate(names):
+        batch.settle(name, after=50)
+        batch.start(*names[n + 1 : n + 2])
+        batch.tell(
+            CheckEnded(name, "suite", True, 50, None, "c"), ChildLanded(name, commit_of(name)), after=50
+        )
+    assert biggest_saving(batch.history) == ""
+
+
 def test_more_slots_do_not_help_a_chain():
     batch = Chronicle([task("a"), task("b", "a"), task("c", "b")], slots=1)
     for name in "abc":
