@@ -46,6 +46,16 @@ class PlanGraph:
         return dict(zip(self.claims, overlap_masks(list(self.claims.values())), strict=True))
 
     @cached_property
+    def neighbours(self) -> dict[str, int]:
+        """For each task, the `mask` of itself, its dependencies, and the tasks that depend on it."""
+        masks = dict(self.bits)
+        for task in self._tasks:
+            for blocker in task.blocked_by:
+                masks[task.id] |= self.bits[blocker]
+                masks[blocker] |= self.bits[task.id]
+        return masks
+
+    @cached_property
     def chains(self) -> dict[str, int]:
         """For each task, the most tasks that must still run one after another, itself included."""
         blockers = {task.id: task.blocked_by for task in self._tasks}

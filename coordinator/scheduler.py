@@ -22,6 +22,19 @@ class _Wait(Enum):
 
 
 @dataclass(frozen=True)
+class Ahead:
+    """What `run_ahead` adds to a schedule. A task and its dependency may then overlap."""
+
+    needs_slot: Callable[[str], bool]
+    """False for a task that has begun, and whose agent has finished."""
+    unchecked: Collection[str] = ()
+    """Others may start on the files of these, although they have not landed."""
+    may_bet_on: Callable[[str], bool] = lambda _: False
+    waiting: Collection[str] = ()
+    """These have run ahead, and keep their scopes until they can be checked."""
+
+
+@dataclass(frozen=True)
 class Schedule:
     batch: BatchState
     states: Mapping[str, ChildState]
@@ -35,6 +48,7 @@ class Schedule:
     """While one of these children runs, no child that overlaps it starts, whatever the policy is."""
     paused: Collection[str] = ()
     """These have no agent now. One that has begun keeps its scope, but not its slot."""
+    ahead: Ahead | None = None
 
     def starts(self) -> list[str]:
         """Those that an earlier run left running go first, then those that a rebuild waits for.
@@ -43,11 +57,13 @@ class Schedule:
         the slots that no disjoint one wants.
         """
         starts: list[str] = []
+        taken = sum(map(self._needs_slot, self.running))
         for task, wait in self._decide():
-            if len(self.running) + len(starts) >= self.slots:
+            if taken >= self.slots and self.states[task.id] not in RUNNING:
                 break
             if wait is None:
                 starts.append(task.id)
+                taken += self._needs_slot(task.id)
         return starts
 
     def waits(self, limit: int) -> dict[str, str]:
@@ -63,18 +79,18 @@ class Schedule:
         overlapping = barred = 0  # Masks: those that overlap a running child, and those that may not.
         free = self.slots
 
-        def hold(task_id: str) -> None:
+        def hold(task_id: str, *, with_slot: bool = True) -> None:
             nonlocal overlapping, barred, free
             rivals = reduce(or_, map(graph.claimants, self.grown(task_id)), graph.overlaps[task_id])
-            overlapping, free = overlapping | rivals, free - 1
+            rivals &= ~graph.neighbours[task_id] if self.ahead else -1
+            overlapping, free = overlapping | rivals, free - (with_slot and self._needs_slot(task_id))
             barred |= rivals if task_id in self.exclusive or not may_overlap else 0
 
         for task_id in self.running:
             hold(task_id)
-        for task_id in self.paused:
+        for task_id in (*self.paused, *(self.ahead.waiting if self.ahead else ())):
             if task_id not in self.running and self.states[task_id] in RUNNING:
-                hold(task_id)
-                free += 1
+                hold(task_id, with_slot=False)
         waiting = [task for task in graph.by_priority if task.id not in self.running]
         reopened = {old.task_id for old in self.batch.reopened}
         waiting.sort(key=lambda task: task.id not in reopened)
@@ -85,7 +101,8 @@ class Schedule:
         queue.extend((task, False) for task in waiting if self.states[task.id] is ChildState.PENDING)
         while queue:
             task, is_due = queue.popleft()
-            wait = self._obstacle(task, barred) or (None if free > 0 else _Wait.SLOT)
+            has_room = free > 0 or (is_due and not self._needs_slot(task.id))
+            wait = self._obstacle(task, barred) or (None if has_room else _Wait.SLOT)
             if wait is None and not is_due and overlapping & graph.bits[task.id]:
                 queue.append((task, True))
                 continue
@@ -96,13 +113,20 @@ class Schedule:
     def _obstacle(self, task: Task, barred: int) -> _Wait | None:
         if task.id in self.batch.held and self.states[task.id] is ChildState.PENDING:
             return _Wait.EDITED
-        if self._missing(task):
+        if (missing := self._missing(task)) and not self._may_run_ahead(task.id, missing):
             return _Wait.DEPENDENCY
         if self.batch.fixer not in (None, task.id):
             return _Wait.FIXER
         if barred & self.batch.graph.bits[task.id]:
             return _Wait.SCOPE
         return None if task.id not in self.paused and self.can_start(task.id) else _Wait.LANE
+
+    def _needs_slot(self, task_id: str) -> bool:
+        return self.ahead is None or self.ahead.needs_slot(task_id)
+
+    def _may_run_ahead(self, task_id: str, missing: list[str]) -> bool:
+        ahead = self.ahead
+        return bool(ahead and all(need in ahead.unchecked for need in missing) and ahead.may_bet_on(task_id))
 
     def _describe(self, task: Task, wait: _Wait | None, holders: list[str]) -> str:
         match wait:

@@ -104,6 +104,8 @@ class Settings(BaseModel):
     """Which landed children's checks run again. With rollup, once for the candidates that wait together."""
     check_jobs: _Width | None = None
     """Most checks at once. By default, max_parallel."""
+    run_ahead: bool = False
+    """Let the next agent work while the last one's files are checked, even if it builds on those files."""
     check_cluster: _Text | None = None
     """HOST:PORT of a Ray cluster on which checks run, or `local` for this machine."""
     cluster_wait: _Seconds = 60
@@ -200,6 +202,11 @@ class Settings(BaseModel):
     def cluster(self) -> str | None:
         """`local` is how a flag overrides an address that a file has given."""
         return None if self.check_cluster == "local" else self.check_cluster
+
+    @property
+    def most_tasks(self) -> int:
+        """Return how many tasks may be under way at once. It keeps agents from outrunning the checks."""
+        return self.max_parallel + self.run_ahead * max(self.max_parallel, self.check_jobs or 0)
 
     @property
     def angles(self) -> tuple[str, ...]:

@@ -123,7 +123,7 @@ def is_in_style(
 ) -> bool:
     """Whether a landing has its message and its records as it would if it landed now."""
     is_in_place = audited.is_in_tree != style.audit_branch
-    return is_in_place and commit.message == message(repository, batch, intent, audited.record, style)
+    return is_in_place and commit.message == message(repository, batch, intent, audited.record.message, style)
 
 
 def verify(

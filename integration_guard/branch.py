@@ -9,7 +9,7 @@ from trio.to_thread import run_sync
 
 from integration_guard.audit import Audited
 from integration_guard.audit_branch import Entry, append
-from integration_guard.candidate import Batch, Conflict, Merged, commit, merge
+from integration_guard.candidate import Batch, Conflict, Draft, Merged, commit, draft, merge
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.lineage import trace
 from integration_guard.old_commits import changes_between, commit_named, is_picked, pick, title_of
@@ -18,6 +18,7 @@ from kernel.coverage import NO_CAVEATS, NO_COVERAGE, Caveats, Coverage
 from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor
 from kernel.policy import Policy, audit_branch
+from kernel.record import TaskRecord
 from lanes.git.durability import flush_commit
 from lanes.git.errors import GitError
 from lanes.git.objects import diff
@@ -49,6 +50,8 @@ class Branch:
     """Commits land on a ref of Laneway's own, and the branch stays where it is until `publish`."""
     _built: dict[str, tuple[str, Entry | None]] = field(default_factory=dict)
     """For each candidate its parent, and its records if they are for the audit branch."""
+    _drafts: dict[str, Draft] = field(default_factory=dict)
+    """By task, until its candidate is built."""
 
     @property
     def ref(self) -> str:
@@ -87,6 +90,28 @@ class Branch:
     async def merge(self, delivery: Delivery, parent: str) -> Merged | Conflict:
         return await run_sync(merge, self.repository, self.batch, delivery, parent, self.policy)
 
+    async def draft(self, record: TaskRecord, head: str) -> str | None:
+        """Return the commit that a lane's files would land as on `head`, if that can be known already."""
+        task_id, repository = record.intent.task_id, self.repository
+
+        def write() -> Draft | None:
+            if made := draft(repository, self.batch, record, head, self.policy.style, last):
+                repository.set_ref(_candidates_ref(self.batch.initiative), made.commit)
+            return made
+
+        last = self._drafts.pop(task_id, None)
+        if made := await run_sync(write):
+            self._drafts[task_id] = made
+        return made.commit if made else None
+
+    def draft_on(self, head: str, task_id: str) -> str | None:
+        """Return the task's latest draft, if it was built on `head`."""
+        drafted = self._drafts.get(task_id)
+        return drafted.commit if drafted and drafted.parent == head else None
+
+    def is_draft(self, commit: str) -> bool:
+        return any(drafted.commit == commit for drafted in self._drafts.values())
+
     async def commit(
         self,
         delivery: Delivery,
@@ -97,9 +122,11 @@ class Branch:
     ) -> str:
         """The candidate, which is safe from `git gc` until the run ends."""
 
+        style, drafted = self.policy.style, self._drafts.pop(delivery.task_id, None)
+
         def write() -> str:
             candidate, entry = commit(
-                self.repository, self.batch, delivery, merged, checks, coverage, self.policy.style, caveats
+                self.repository, self.batch, delivery, merged, checks, coverage, style, caveats, drafted
             )
             self._built[candidate] = merged.parent, entry
             # The ref's log holds the earlier candidates.

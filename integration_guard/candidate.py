@@ -10,7 +10,6 @@ from kernel.audit import (
     AUDIT_ROOT,
     PROOF_FILE,
     RECORD_FILE,
-    AuditRecord,
     Delivery,
     Proof,
     audit_folder,
@@ -21,6 +20,7 @@ from kernel.digest import digest
 from kernel.evidence import Change, TreeEntry
 from kernel.intent import Descriptor, Intent
 from kernel.policy import CommitStyle, Policy
+from kernel.record import TaskRecord
 from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER, commit_message, harmless
 from lanes.git.objects import FILE, Objects, edit, find_file, folder_id
 from lanes.git.repository import Repository
@@ -43,6 +43,19 @@ class Batch:
     @property
     def ref(self) -> str:
         return f"refs/heads/{self.branch}"
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A candidate that is built before its task has settled."""
+
+    commit: str
+    content: tuple[str, str, str]
+    """Its tree, its parent and its message."""
+
+    @property
+    def parent(self) -> str:
+        return self.content[1]
 
 
 @dataclass(frozen=True)
@@ -124,8 +137,12 @@ def commit(
     coverage: Coverage,
     style: CommitStyle,
     caveats: Caveats = NO_CAVEATS,
+    drafted: Draft | None = None,
 ) -> tuple[str, Entry | None]:
-    """The candidate, and its records if they are for the audit branch. Raises `GitError`, `SigningFailed`."""
+    """Return the candidate, and its records if they are for the audit branch.
+
+    It is the `drafted` commit, if that has the same content. Raises `GitError` or `SigningFailed`.
+    """
     objects, parent = repository.objects, merged.parent
     record = replace(delivery.audit, message=harmless(delivery.audit.message))
     differing = [*set(merged.changes) - set(record.changes)]
@@ -150,10 +167,10 @@ def commit(
         rests=batch.rests,
     )
     files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
-    text = message(repository, batch, delivery.intent, record, style)
+    text = message(repository, batch, delivery.intent, record.message, style)
     tree = with_ticks(objects, merged.tree, record.ticks)
     if style.audit_branch:
-        candidate = repository.commit(tree, parent, text)
+        candidate = _written(repository, (tree, parent, text), drafted).commit
         return candidate, Entry(candidate, batch.id, delivery.task_id, files)
     folder = audit_folder(delivery.task_id, batch.id)
     blobs = {f"{folder}/{name}": TreeEntry(FILE, objects.write_blob(data)) for name, data in files.items()}
@@ -161,13 +178,36 @@ def commit(
     return repository.commit(tree, parent, text), None
 
 
-def message(
-    repository: Repository, batch: Batch, intent: Intent, record: AuditRecord, style: CommitStyle
-) -> str:
+def draft(
+    repository: Repository,
+    batch: Batch,
+    record: TaskRecord,
+    head: str,
+    style: CommitStyle,
+    last: Draft | None,
+) -> Draft | None:
+    """Return the commit that a lane's files would land as on `head`, if they need no merge for that.
+
+    None also if its records go into its tree, since those tell of its checks. Raises as `commit` does.
+    """
+    objects, files, intent = repository.objects, record.files, record.intent
+    if not style.audit_branch or objects.tree_of(head) != objects.tree_of(files.base):
+        return None
+    text = message(repository, batch, intent, harmless(record.message), style)
+    return _written(repository, (with_ticks(objects, files.tree, intent.ticks), head, text), last)
+
+
+def _written(repository: Repository, content: tuple[str, str, str], drafted: Draft | None) -> Draft:
+    if drafted and drafted.content == content and repository.resolve(drafted.commit):
+        return drafted
+    return Draft(repository.commit(*content), content)
+
+
+def message(repository: Repository, batch: Batch, intent: Intent, written: str, style: CommitStyle) -> str:
     trailers = [(BATCH_TRAILER, batch.id), (TASK_TRAILER, intent.task_id)]
     if style.sign_off:
         trailers.append(("Signed-off-by", repository.committer))
-    return commit_message(style.subject, intent, record.message, trailers)
+    return commit_message(style.subject, intent, written, trailers)
 
 
 @lru_cache(maxsize=1)

@@ -38,6 +38,8 @@ class CheckRunner:
         self._second_tries: dict[str, set[Descriptor]] = {}
         self._flakes: dict[Descriptor, set[str | None]] = {}
         """The checks that have both failed and passed on one commit, each with the tasks that met this."""
+        self._early_cold: dict[tuple[str, Descriptor], Verdict] = {}
+        """The first tries of a final sweep that began before its commit had landed."""
 
     async def run_check(
         self,
@@ -59,13 +61,16 @@ class CheckRunner:
         known = self._verdicts.get(commit, {}).get(descriptor)
         if known and not (force or cold) and known.for_change(descriptor, changed).passed:
             return known
-        name = f"{commit[:12]}-{task_id or 'batch'}-{digest(descriptor)[-8:]}{'-cold' * cold}"
+        name = _log_name(commit, descriptor, task_id, cold)
 
         async def run(checker: Checker, name: str) -> Verdict:
             verdict = await checker.check(commit, descriptor, self._logs / f"{name}.log")
             return verdict.for_change(descriptor, changed)
 
-        first = await run(self._cold if cold else self._checker, name)
+        if cold and (early := self._early_cold.pop((commit, descriptor), None)):
+            first = early.for_change(descriptor, changed)
+        else:
+            first = await run(self._cold if cold else self._checker, name)
         verdict, deadline = first, trio.current_time() + SECONDS_FOR_TRIES
         for _ in range(0 if first.passed else MOST_TRIES - 1 if confirm or descriptor in self._flakes else 1):
             verdict = await run(self._cold, f"{name}-again")
@@ -82,6 +87,26 @@ class CheckRunner:
             CheckEnded(task_id, str(descriptor), passed, seconds, log, commit, flaky, modified, may_be_stale)
         )
         return verdict
+
+    def count_pass(self, commit: str, check: Descriptor, verdict: Verdict) -> None:
+        """Remember a pass at the first try, which a lane has got and reported."""
+        self._verdicts.setdefault(commit, {})[check] = verdict
+
+    async def try_early(self, commit: str, check: Descriptor, task_id: str) -> None:
+        """Run a check once on a draft. Only a pass is kept, since a failure is the queue's to judge."""
+        if check in self._verdicts.get(commit, {}):
+            return
+        log = self._logs / f"{_log_name(commit, check, task_id, False)}.log"
+        if (verdict := await self._checker.check(commit, check, log)).passed:
+            self.count_pass(commit, check, verdict)
+            result = verdict.seconds, verdict.log, commit
+            self._notify(CheckEnded(task_id, str(check), True, *result, modified=verdict.modified))
+
+    async def try_cold_early(self, commit: str, check: Descriptor) -> None:
+        """Make the first try of the next `cold` run of `check` on `commit` now."""
+        if (commit, check) not in self._early_cold:
+            log = self._logs / f"{_log_name(commit, check, None, True)}.log"
+            self._early_cold[commit, check] = await self._cold.check(commit, check, log)
 
     async def failures(
         self,
@@ -176,3 +201,7 @@ class CheckRunner:
     def forget(self, commit: str) -> None:
         self._verdicts.pop(commit, None)
         self._second_tries.pop(commit, None)
+
+
+def _log_name(commit: str, check: Descriptor, task_id: str | None, cold: bool) -> str:
+    return f"{commit[:12]}-{task_id or 'batch'}-{digest(check)[-8:]}{'-cold' * cold}"

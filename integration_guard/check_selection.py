@@ -105,9 +105,12 @@ class CheckSelector:
         gone = {check for each in line if each.planned_id in superseded for check in each.descriptors}
         return gone and gone.difference(self._checks(line, line))
 
-    def all_checks(self) -> tuple[Descriptor, ...]:
-        """Every check that should pass on the head. A final check that is a task's too runs only once."""
-        landed = [each.intent for each in self._landed]
+    def all_checks(self, coming: Iterable[Intent] = ()) -> tuple[Descriptor, ...]:
+        """Return every check that should pass on the head, once `coming` have landed too.
+
+        A final check that is a task's too runs only once.
+        """
+        landed = [*(each.intent for each in self._landed), *coming]
         checks = self._checks(landed, landed)
         commands = set(map(str, checks))
         return (*checks, *dict.fromkeys(each for each in self.final_checks if str(each) not in commands))

@@ -1,7 +1,7 @@
 """The merge queue: changes in, checked commits out. Nothing else moves the batch's branch."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass, field, replace
 from typing import NoReturn
@@ -26,6 +26,7 @@ from integration_guard.events import (
     Notice,
     RollupFailed,
 )
+from integration_guard.pool import going_first
 from integration_guard.train import Build, Car, Role, Train
 from kernel.coverage import NO_CAVEATS, Caveats
 from kernel.digest import digest
@@ -74,6 +75,7 @@ class MergeQueue:
         self._branch = branch
         self._notify, self._record = notify, record
         self._train: Train[Ticket, _Fault] = Train(rolls_up=rolls_up)
+        self._rolls_up = rolls_up
         self._cars: dict[str, _Car] = {}
         self._changed = trio.Event()
         self._moving = trio.Lock()
@@ -122,6 +124,20 @@ class MergeQueue:
             self._discard_candidate(ticket)
         assert ticket.outcome
         return ticket.outcome
+
+    def due_checks(self, intent: Intent, first_base: str, paths: Sequence[str]) -> tuple[Descriptor, ...]:
+        """Return the checks that a task's change is sure to run, if it lands next."""
+        owed, guard_checks = self.selector.checks_for(intent, first_base, paths), self.selector.guard_checks
+        debts = Debts(owed, {*intent.descriptors, *guard_checks}, paths, self._suspended)
+        return (debts.riding() if self._rolls_up else debts.closing((), ())).checks
+
+    def last_commit(self, names: Collection[str]) -> str | None:
+        """Return what the head will be once these changes have landed, if all of that is built."""
+        if not self._cars and len(names) == 1:
+            return self._branch.draft_on(self.selector.head, *names)
+        cars = self._train.cars
+        is_whole = cars and self._cars.keys() == set(names) and all(car.fault is None for car in cars)
+        return cars[-1].commit if is_whole else None
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
@@ -258,7 +274,7 @@ class MergeQueue:
         self, car: _Car, scope: trio.CancelScope, candidate: Candidate, riders: Sequence[_Car]
     ) -> None:
         started = trio.current_time()
-        with scope:
+        with scope, going_first():
             fault = await find_fault(self.check_runner, self.selector, candidate, self._to_fix)
             if scope.cancel_called:  # A verdict that crossed with the cancellation is for an old build.
                 return

@@ -2,8 +2,9 @@
 
 import heapq
 import itertools
-from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import trio
@@ -18,21 +19,34 @@ from lanes.verdict import Checker, Verdict
 from lanes.workspaces.context import Context
 from lanes.workspaces.workspace import clear_scratch
 
+_goes_first = ContextVar("goes_first", default=False)
+
+
+@contextmanager
+def going_first() -> Iterator[None]:
+    """Give the checks that this block starts the next free slots, since a landing waits for them."""
+    token = _goes_first.set(True)
+    try:
+        yield
+    finally:
+        _goes_first.reset(token)
+
 
 class Slots:
-    """A limit on the checks that run at once. Those of the commit that asked first go first."""
+    """A limit on the checks that run at once. After those `going_first`, the commit that asked first wins."""
 
     def __init__(self, size: int) -> None:
         self._free = size
         self._ranks: dict[str, int] = {}
         self._serials = itertools.count()
-        self._waiting: list[tuple[int, int, trio.Event]] = []
+        self._waiting: list[tuple[bool, int, int, trio.Event]] = []
 
     @asynccontextmanager
     async def take(self, commit: str) -> AsyncIterator[None]:
         """Wait for a slot, and hold it during the block."""
         granted = trio.Event()
-        request = self._ranks.setdefault(commit, len(self._ranks)), next(self._serials), granted
+        rank = self._ranks.setdefault(commit, len(self._ranks))
+        request = not _goes_first.get(), rank, next(self._serials), granted
         heapq.heappush(self._waiting, request)
         self._grant()
         try:

@@ -75,19 +75,29 @@ class FlakeTracer:
         self._seconds: defaultdict[Descriptor, float] = defaultdict(float)
         self._given_up: set[Descriptor] = set()
         self._verdicts: dict[str, list[Verdict]] = {}
+        self._due: dict[Descriptor, None] = {}
+        """A check stays here until its trace has ended, which a rebuild may cut short."""
+
+    @property
+    def has_work(self) -> bool:
+        seen = self._runner.take_flakes(lambda: self._selector.landed_by(self._selector.head))
+        self._due |= dict.fromkeys(check for check in seen if check not in self._given_up)
+        return bool(self._due)
 
     async def trace(self) -> list[Breakage]:
         """Return a breakage for each check that has been seen to fail at random, and does so again.
 
         One that is not its culprit's fault is as old as the base, or was not traced within the budget.
         """
-        due = self._runner.take_flakes(lambda: self._selector.landed_by(self._selector.head))
-        found = [await self._trace(check) for check in due if check not in self._given_up]
+        due = list(self._due) if self.has_work else []
+        found = [await self._trace(check) for check in due]
+        self._due = {check: None for check in self._due if check not in due}
         return [breakage for breakage in found if breakage]
 
     def give_up(self, check: Descriptor) -> None:
         """Trace `check` no more in this run, since no task is to blame."""
         self._given_up.add(check)
+        self._due.pop(check, None)
 
     async def _trace(self, check: Descriptor) -> Breakage | None:
         heads, self._verdicts = self._selector.heads, defaultdict(list)

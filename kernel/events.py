@@ -127,6 +127,26 @@ class Outdated:
     """The task has come to depend on one that its lane lacks, so the lane is to be moved."""
 
 
+@stored_as("RanAhead")
+class RanAhead:
+    """Its agent is to work on files that are still being checked: `head`, with the changes of `needs`."""
+
+    head: str
+    needs: tuple[str, ...] = ()
+
+
+@stored_as("FailedAhead")
+class FailedAhead:
+    """An attempt failed on unchecked files. Whether that counts is decided once they have been checked."""
+
+    failure: Failure
+
+
+@stored_as("CaughtUp")
+class CaughtUp:
+    """What it ran ahead of has landed, or passed."""
+
+
 @stored_as("Evicted")
 class Evicted:
     """The guard turned the delivery down. The task is parked if it has had `rounds` repairs."""
@@ -227,6 +247,9 @@ Event = (
     | Settled
     | Unsettled
     | Outdated
+    | RanAhead
+    | FailedAhead
+    | CaughtUp
     | Evicted
     | Escalated
     | Reopened

@@ -57,6 +57,10 @@ class TaskRecord:
     disturbed: bool = False
     behind: bool = False
     """The lane is to be moved onto the batch's head before anything else."""
+    is_ahead: bool = False
+    """Its lane stands on files that had not been checked, and so is not judged where it is."""
+    failure_ahead: Failure | None = None
+    """How its attempt on those files failed, which may be their fault."""
     attempts: int = 0
     failures: int = 0
     repairs: int = 0
@@ -250,6 +254,12 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Outdated():
             phase = Phase.JUDGING if record.phase is Phase.SETTLED else record.phase
             return replace(record, phase=phase, behind=True)
+        case events.RanAhead(head):
+            return replace(record, is_ahead=True, first_base=record.first_base or head)
+        case events.FailedAhead(failure):
+            return replace(record, failure_ahead=failure)
+        case events.CaughtUp():
+            return replace(record, is_ahead=False, failure_ahead=None)
         case events.Evicted(failure) if record.as_is:
             return replace(record, phase=Phase.PARKED, failure=failure)
         case events.Evicted(failure, is_free=True):
@@ -275,6 +285,8 @@ _ALLOWED_IN: dict[type[Event], tuple[Phase, ...]] = {
     events.Moved: _ACTIVE,
     events.AttemptStarted: (Phase.WORKING,),
     events.AttemptEnded: (Phase.WORKING,),
+    events.RanAhead: (Phase.WORKING,),
+    events.FailedAhead: _ACTIVE,
     events.Snapshotted: _ACTIVE,
     events.Checked: (Phase.JUDGING,),
     events.Reviewed: (Phase.JUDGING,),
@@ -302,6 +314,7 @@ def _restarted(record: TaskRecord) -> TaskRecord:
         started=False,
         behind=record.snapshot is not None,
         as_is=False,
+        failure_ahead=None,
         failures=0,
         repairs=0,
         rounds_before_retry=record.review_rounds,

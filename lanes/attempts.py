@@ -1,6 +1,6 @@
 """The attempt loop: executor, scope, QA and review, until the task is settled or parked."""
 
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,23 +9,18 @@ import trio
 from trio.to_thread import run_sync
 
 from kernel import events
-from kernel.digest import digest
-from kernel.evidence import QaEvidence
 from kernel.failure import ESCALATED, Cause, Failure
-from kernel.intent import Descriptor
 from kernel.record import Phase, TaskRecord, or_escalated
 from lanes import objections
-from lanes.events import AgentName, CheckEnded, Step, StepEntered
+from lanes.events import AgentName, Step, StepEntered
 from lanes.executor import attempt_folder, execute
 from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
-from lanes.old_tests import OldTestsRun
 from lanes.pause import Caller, NoAgent
-from lanes.proof import prove
+from lanes.qa import Guard, QaRun
 from lanes.review import Review
 from lanes.roster import Agent
-from lanes.suite import SuiteEdits
 from lanes.task_hosts import TaskHosts
 from lanes.text import listed
 from lanes.verdict import Checkers
@@ -41,7 +36,22 @@ _FOR_A_PERSON = frozenset(
         Cause.REPLAN_REQUIRED,
     }
 )
-_FAILURES_SHOWN = 3
+
+
+@dataclass
+class Slot:
+    """A task's share of `max_parallel`."""
+
+    is_held: bool
+    is_for_agent_only: bool
+    """With `run_ahead`, it is given up for the checks."""
+    on_release: Callable[[TaskRecord], None]
+
+    def agent_has_finished(self, record: TaskRecord) -> None:
+        """Say that the files in `record` are fit to be checked."""
+        if self.is_for_agent_only:
+            self.is_held = False
+            self.on_release(record)
 
 
 @dataclass(frozen=True)
@@ -53,17 +63,17 @@ class Attempts:
     scratch: Path
     """For reviewers' checkouts."""
     checkers: Checkers
-    other_checks: Callable[[TaskRecord], Sequence[Descriptor]]
-    """Returns the checks beside its own that should pass on a task's files."""
-    passes_again: Callable[[TaskRecord, Descriptor], Awaitable[bool]]
-    """Tries a failed check again, if another task may have made it fail at random."""
+    guard: Guard
+    slot: Slot
+    reviews: trio.CapacityLimiter
+    """For the tasks that are reviewed at once, since they may have given up their slots."""
 
     @property
     def record(self) -> TaskRecord:
         return self.lane.store.record
 
     async def run(self) -> None:
-        """Go on from where the record is until the task settles or parks, must be moved, or has no agent.
+        """Go on from where the record is until the task settles or parks, or must wait or be moved.
 
         Raises `HostUnavailable`, `GitError` or `OSError`.
         """
@@ -75,10 +85,14 @@ class Attempts:
         failure: Failure | NoAgent | None
         # Set-up that fails on a lane with changes may be the changes' fault, which the executor can fix.
         if not self.record.files.changes and (failure := await self._run_setup()):
-            await store.apply(events.Parked(failure))
-        while self.record.phase in (Phase.WORKING, Phase.JUDGING) and not self.record.behind:
+            await store.apply(events.FailedAhead(failure) if self.record.is_ahead else events.Parked(failure))
+        while self._can_go_on():
             if self.record.phase is Phase.WORKING:
                 failure = await self._work()
+            elif self.record.is_ahead:
+                if not await run_sync(self._inspect_files):
+                    self.slot.agent_has_finished(self.record)
+                return
             elif not (failure := await self._judge()):
                 await store.apply(events.Settled())
             if isinstance(failure, NoAgent):
@@ -88,7 +102,15 @@ class Attempts:
             elif failure:
                 # A shutdown signals agents and checks as well as Laneway, and is no fault of the task's.
                 await trio.lowlevel.checkpoint()
-                await self._give_up(events.Failed(failure, self.hosts.failure_limit))
+                if self.record.is_ahead:
+                    await store.apply(events.FailedAhead(failure))
+                else:
+                    await self._give_up(events.Failed(failure, self.hosts.failure_limit))
+
+    def _can_go_on(self) -> bool:
+        record = self.record
+        is_active = record.phase is Phase.JUDGING or (record.phase is Phase.WORKING and self.slot.is_held)
+        return is_active and not (record.behind or record.failure_ahead)
 
     async def _give_up(self, event: events.Failed | events.Parked) -> None:
         await self.lane.store.apply(*or_escalated(self.record, event, len(self.hosts.escalation)))
@@ -129,11 +151,11 @@ class Attempts:
 
     async def _judge(self) -> Failure | NoAgent | None:
         policy = self.lane.policy
+        if failure := await run_sync(self._inspect_files):
+            return failure
+        self.slot.agent_has_finished(self.record)
         return (
-            await run_sync(self._inspect_files)
-            or await self._check()
-            or await self._run_old_tests()
-            or await self._prove()
+            await self._check()
             or objections.unapproved_risk(self.record, policy, self.record.files.paths)
             or await self._review()
             or objections.open_findings(self.record)
@@ -167,67 +189,9 @@ class Attempts:
         return None if verdict.passed else Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
 
     async def _check(self) -> Failure | None:
-        """Run all of the task's checks in a clean checkout, so that the executor hears of every failure."""
-        record, failed = self.record, {}
-        if record.qa_passed:
-            return None
-        for number, check in enumerate(record.intent.descriptors, 1):
-            self._enter(Step.QA, log := self._logs / f"check-{number}.log")
-            verdict = await self.checkers.clean.check(record.files.commit, check, log)
-            if not verdict.passed and verdict.is_warm:  # The executor could not mend a stale cache.
-                verdict = await self.checkers.cold.check(record.files.commit, check, log)
-            verdict = verdict.for_change(check, set(record.files.paths))
-            may_be_chance = not (verdict.passed or verdict.setup_failed or verdict.was_cut_short)
-            if flaky := may_be_chance and await self.passes_again(record, check):
-                verdict = replace(verdict, passed=True)
-            result = verdict.passed, verdict.seconds, verdict.log
-            self.hosts.notify(CheckEnded(record.intent.task_id, str(check), *result, flaky=flaky))
-            if not verdict.passed:
-                failed[digest(check)] = verdict
-            if verdict.setup_failed:
-                break
-        if not failed:
-            passed = tuple(map(digest, record.intent.descriptors))
-            runner_files = await run_sync(lambda: tuple(self._suite_edits().runner_files))
-            evidence = QaEvidence(record.binding, passed, runner_files=runner_files)
-            await self.lane.store.apply(events.Checked(evidence))
-            return None
-        verdicts = list(failed.values())
-        details = [each.detail for each in verdicts[:_FAILURES_SHOWN]]
-        details += [each.detail.partition("\n")[0] for each in verdicts[_FAILURES_SHOWN:]]
-        details += filter(None, [objections.describe_left_out(record)])
-        cause = Cause.SETUP_FAILED if verdicts[0].setup_failed else Cause.QA_FAILED
-        return Failure(cause, "\n\n".join(details), verdicts[0].log, tuple(failed))
-
-    async def _run_old_tests(self) -> Failure | None:
-        """Add their result to the evidence. With no reviewer, a failure waits for a person at once."""
-        record, policy = self.record, self.lane.policy
-        assert record.qa
-        if policy.runs_old_tests(record.intent) and record.qa.old_tests is None:
-            on_check = partial(self._enter, Step.QA)
-            edits, place = self._suite_edits(), self.lane.place
-            run = OldTestsRun(edits, record.intent, self.checkers, place, self._logs, on_check)
-            old_tests, failure = await run.run()
-            await self.lane.store.apply(events.Checked(replace(record.qa, old_tests=old_tests), failure))
-        is_for_a_person = self.record.failing_old_tests and not (self.hosts.reviewers or self.record.reviewed)
-        return objections.need_of_review(self.record, policy) if is_for_a_person else None
-
-    def _suite_edits(self) -> SuiteEdits:
-        record, repository = self.record, self.lane.workspace.context.repository
-        checks = {str(check): check for check in (*self.other_checks(record), *record.intent.descriptors)}
-        return SuiteEdits(repository, record.files, tuple(checks.values()), self.lane.policy.tests)
-
-    async def _prove(self) -> Failure | None:
-        on_check, checkers = partial(self._enter, Step.QA), self.checkers
-        if not checkers.keeps_caches:
-            return await prove(self.lane, checkers.clean, self._logs, on_check)
-        # A build from nothing for each task would undo `keep`. But a stale cache can make a check pass.
-        # One checkout serves all runs, so that a broken cache beside a sound one cannot pass for a proof.
-        if checkers.one_checkout and objections.unproven_paths(self.record, self.lane.policy):
-            async with checkers.one_checkout(self.record.files.commit) as checkout:
-                if not await prove(self.lane, checkout, self._logs, on_check, is_warm=True):
-                    return None
-        return await prove(self.lane, checkers.cold, self._logs, on_check)
+        on_check = partial(self._enter, Step.QA)
+        parts = self.lane, self.hosts, self.checkers, self.guard, self._logs, on_check
+        return await QaRun(*parts, proves_at_once=self.slot.is_for_agent_only).run()
 
     async def _review(self) -> Failure | NoAgent | None:
         record, policy = self.record, self.lane.policy
@@ -239,7 +203,9 @@ class Attempts:
         self._enter(Step.REVIEW)
         context, grown = self.lane.workspace.context, objections.grown(record, policy)
         review = Review(context, hosts, record, grown, self.scratch, self._logs)
-        if isinstance(result := await review.run(), NoAgent):
+        async with self.reviews:
+            result = await review.run()
+        if isinstance(result, NoAgent):
             return result
         reviewed, failure = result
         await self.lane.store.apply(reviewed)

@@ -4,75 +4,87 @@ That runs on a commit of its own in a clean checkout, so the lane's files are ne
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
+import trio
 from trio.to_thread import run_sync
 
-from kernel import events
 from kernel.digest import digest
 from kernel.evidence import Proven
 from kernel.failure import Cause, Failure
 from kernel.intent import Descriptor
-from kernel.record import TaskRecord
 from lanes.git.objects import edit
-from lanes.git.repository import Repository
 from lanes.lane import Lane
-from lanes.objections import unproven_paths
 from lanes.text import listed, one_line
 from lanes.verdict import Checker, Verdict
 
 
-async def prove(
-    lane: Lane, checker: Checker, logs: Path, on_check: Callable[[Path], None], *, is_warm: bool = False
-) -> Failure | None:
-    """Add the proof to the task's QA evidence, if it needs one. With `is_warm`, `checker` keeps caches."""
-    record, repository = lane.store.record, lane.workspace.context.repository
-    if not (paths := unproven_paths(record, lane.policy)):
-        return None
-    assert record.qa
-    commit = await run_sync(_without, repository, record, paths)
-    if commit != record.files.base:
-        await run_sync(lane.place.pin, repository, commit, "without-change")
-    reasons: list[str] = []
-    written: list[Path] = []
+@dataclass
+class ProofRun:
+    lane: Lane
+    checked: str
+    """The commit on which the task's checks run."""
+    paths: tuple[str, ...]
+    """The changed paths that are taken away."""
+    logs: Path
+    on_check: Callable[[Path], None]
+    _written: list[Path] = field(default_factory=list)
 
-    async def run(commit: str, check: Descriptor) -> Verdict:
-        written.append(logs / f"proof{'-warm' * is_warm}-{len(written) + 1}.log")
-        on_check(written[-1])
-        return await checker.check(commit, check, written[-1])
+    async def run(self, checker: Checker, *, both_at_once: bool = False) -> Proven | Failure:
+        """Look for a check that fails twice. With `both_at_once`, the two runs go side by side."""
+        record, commit = self.lane.store.record, await run_sync(self._commit_without)
+        reasons: list[str] = []
+        for check in record.intent.descriptors:
+            if not (reason := await self._why_no_proof(checker, commit, check, both_at_once)):
+                return Proven(digest(check), digest(self.paths))
+            reasons.append(f"`{one_line(str(check), 400)}` {reason}")
+        tests = [path for path in record.files.paths if path not in self.paths]
+        kept = f"Its changes to {listed(tests)} were kept." if tests else "It changes no test."
+        summary = f"No check fails without its change to {listed(self.paths, 5)}"
+        lines = summary, f"{kept} On {commit[:12]}:", *reasons
+        return Failure(Cause.UNPROVEN, "\n".join(lines), str(self._written[-1]))
 
-    for check in record.intent.descriptors:
-        reason = None
-        # What a stale cache breaks, it breaks with the change too. And only a pass fills the caches.
-        if is_warm and not (await run(record.files.commit, check)).passed:
-            reason = "fails with the change too."
-        reason = reason or _why_no_proof(await run(commit, check), "passed.")
-        reason = reason or _why_no_proof(await run(commit, check), "failed once and then passed, by chance.")
-        if not reason:
-            proven = Proven(digest(check), digest(paths))
-            await lane.store.apply(
-                events.Checked(replace(record.qa, proven=proven), record.old_tests_failure)
-            )
-            return None
-        reasons.append(f"`{one_line(str(check), 400)}` {reason}")
-    tests = [path for path in record.files.paths if path not in paths]
-    kept = f"Its changes to {listed(tests)} were kept." if tests else "It changes no test."
-    lines = f"No check fails without its change to {listed(paths, 5)}", f"{kept} On {commit[:12]}:", *reasons
-    return Failure(Cause.UNPROVEN, "\n".join(lines), str(written[-1]))
+    async def _why_no_proof(
+        self, checker: Checker, commit: str, check: Descriptor, both_at_once: bool
+    ) -> str | None:
+        verdicts: list[Verdict] = []
+
+        async def run() -> None:
+            self._written.append(log := self.logs / f"proof-{len(self._written) + 1}.log")
+            self.on_check(log)
+            verdicts.append(verdict := await checker.check(commit, check, log))
+            if _flaw(verdict, "passed."):
+                nursery.cancel_scope.cancel()
+
+        async with trio.open_nursery() as nursery:
+            if both_at_once:
+                nursery.start_soon(run)
+            else:
+                await run()
+            if not nursery.cancel_scope.cancel_called:
+                await run()
+        return _flaw(verdicts[0], "passed.") or _flaw(verdicts[1], "failed once and then passed, by chance.")
+
+    def _commit_without(self) -> str:
+        """Return the checked files as a commit, with `paths` as they are on the lane's base. Blocking."""
+        record, repository = self.lane.store.record, self.lane.workspace.context.repository
+        objects, files, taken = repository.objects, record.files, set(self.paths)
+        # First the additions go, since a file of the base may stand where the change has a folder.
+        tree = edit(objects, objects.tree_of(self.checked), {c.path: None for c in files.changes if c.new})
+        old = {c.path: c.old for c in files.changes if c.path in taken and c.old}
+        tests = {c.path: c.new for c in files.changes if c.path not in taken and c.new}
+        tree = edit(objects, edit(objects, tree, old, force=True), tests, force=True)
+        if tree == objects.tree_of(files.base):
+            return files.base
+        message = f"lane({record.intent.task_id}): the tests alone, after attempt {record.attempts}\n"
+        commit = repository.commit_unchecked(tree, files.base, message)
+        self.lane.place.pin(repository, commit, "without-change")
+        return commit
 
 
-def _without(repository: Repository, record: TaskRecord, paths: tuple[str, ...]) -> str:
-    """The lane's files as a commit, with `paths` as they are on its base."""
-    files, taken = record.files, set(paths)
-    if not (tests := {change.path: change.new for change in files.changes if change.path not in taken}):
-        return files.base
-    tree = edit(repository.objects, repository.objects.tree_of(files.base), tests, force=True)
-    message = f"lane({record.intent.task_id}): the tests alone, after attempt {record.attempts}\n"
-    return repository.commit_unchecked(tree, files.base, message)
-
-
-def _why_no_proof(verdict: Verdict, if_passed: str) -> str | None:
+def _flaw(verdict: Verdict, if_passed: str) -> str | None:
+    """Return why this run proves nothing, if it does not."""
     if verdict.passed:
         return if_passed
     if verdict.setup_failed:

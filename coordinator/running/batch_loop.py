@@ -1,7 +1,7 @@
 """The batch loop: take in what people have done, start what is ready, and end when nothing more can run."""
 
 from collections.abc import Awaitable, Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NoReturn
 
@@ -19,7 +19,7 @@ from coordinator.batch.events import (
     RebuildAsked,
     RunEnded,
 )
-from coordinator.batch.state import BatchState
+from coordinator.batch.state import RUNNING, BatchState, ChildState
 from coordinator.batch.tasks import grown_by
 from coordinator.plan import Task, run_command
 from coordinator.refusal import Reason, State
@@ -30,21 +30,30 @@ from coordinator.running.landing_order import LandingOrder
 from coordinator.running.lane_work import Lanes
 from coordinator.running.rebuild import Rebuild
 from coordinator.running.records import Records
-from coordinator.scheduler import Schedule
+from coordinator.running.run_ahead import RunAhead
+from coordinator.scheduler import Ahead, Schedule
 from coordinator.settings import Settings
 from integration_guard.errors import BaseBroken
+from integration_guard.events import CandidateBuilt
 from integration_guard.merge_queue import MergeQueue
 from kernel.eventlog import Entry
-from kernel.record import Phase
+from kernel.record import Phase, TaskRecord
+from lanes.attempts import Slot
+from lanes.events import Step, StepEntered
 from lanes.git.cancellation import limited_cleanup
+
+# The jobs that belong to no change. No task's id has a space.
+_BASE_CHECK, _EARLY_SWEEP, _TRACE = "the base check", "the early sweep", "the trace"
 
 
 @dataclass(frozen=True)
 class _Job:
     task: Task | None
-    """As it was when the job started. None for people's commits."""
+    """As it was when the job started. None for a job that is no task's."""
     interruptions: int
-    has_slot: bool
+    slot: Slot | None
+    """None unless it works in a lane, or is in the queue straight from there."""
+    is_ahead: bool
     scope: trio.CancelScope = field(default_factory=trio.CancelScope)
     ended: trio.Event = field(default_factory=trio.Event)
 
@@ -64,7 +73,8 @@ class BatchLoop:
         self._records = records = Records(journal)
         self._order = order = LandingOrder(journal, records, queue)
         self._rebuild = rebuild = Rebuild(journal, settings, queue.branch.repository, queue, records)
-        self._jobs = Jobs(journal, settings, records, queue, order, rebuild, lanes, self._wake)
+        self._run_ahead = run_ahead = RunAhead(journal, settings, records, queue)
+        self._jobs = Jobs(journal, settings, records, queue, order, rebuild, run_ahead, lanes, self._wake)
         self._final_checks = FinalChecks(journal, queue, setup_hash)
         self._running: dict[str, _Job] = {}
         self._starts = 0
@@ -75,6 +85,11 @@ class BatchLoop:
         self._tried_base: str | None = None
         self._broken: BaseBroken | None = None
         """What the task `fixer` is to fix."""
+        self._last_tasks: list[str] = []
+        """With `run_ahead`, the tasks that are left, once no agent is."""
+        self._has_new_commit = False
+        """One of those has a new draft or candidate."""
+        self._swept_early: str | None = None
         self._to_read: set[str] = set()
         """The tasks whose records a person may have changed."""
         self._changed, self._decided = trio.Event(), trio.Event()
@@ -93,11 +108,11 @@ class BatchLoop:
             while True:
                 self._changed = trio.Event()
                 await self._look_at_plan()
-                await self._final_checks.trace_flakes()
                 if self._state.rebuilds:
                     await self._start_rebuild()
                 self._start_landings(nursery)
-                await self._start_tasks(nursery)
+                self._start_tasks(nursery)
+                self._start_checks(nursery)
                 if self._is_rebuilt():
                     await self._finish_rebuild()
                 elif self._running:
@@ -122,6 +137,8 @@ class BatchLoop:
                 self._to_read.add(task_id)
             case RebuildAsked() | BranchOffered():
                 pass
+            case StepEntered(task_id, Step.QA) | CandidateBuilt(task_id) if task_id in self._last_tasks:
+                self._has_new_commit = True
             case _:
                 return
         self._decided.set()
@@ -137,6 +154,9 @@ class BatchLoop:
                 job = self._running.get(task_id) if task_id in self._state.children else None
                 if job and self._records[task_id].interruptions > job.interruptions:
                     job.scope.cancel()
+                for name, job in self._running.items():
+                    if job.is_ahead and self._records.states().get(name) is ChildState.SKIPPED:
+                        job.scope.cancel()
                 self._wake()
 
     async def _take_in_done_tasks(self) -> None:
@@ -208,40 +228,86 @@ class BatchLoop:
         record = self._records[task_id]
         return record.is_reopened and (record.started or task_id not in self._state.held)
 
-    async def _start_tasks(self, nursery: trio.Nursery) -> None:
-        if self._tried_base != self._state.base_head and not (self._ready() and await self._try_base()):
+    def _start_tasks(self, nursery: trio.Nursery) -> None:
+        if not self._is_base_checked and not self._check_base_first(nursery):
             return
         waiting = (self._records[name] for name, child in self._state.children.items() if not child.commit)
         paused = self._lanes.without_agent(waiting)
         self._fill_slots(nursery, paused)
-        if (self._without_agent or paused) and len(self._slot_holders()) < self._settings.max_parallel:
+        if (self._without_agent or paused) and self._slots_taken < self._settings.max_parallel:
             self._without_agent.clear()  # Nobody else wants the slot.
             self._fill_slots(nursery, ())
+
+    def _check_base_first(self, nursery: trio.Nursery) -> bool:
+        """Start the base's check if a task is ready. Returns whether agents may run ahead of it."""
+        queue = self._queue
+        is_red = bool(queue.check_runner.failing(queue.selector.head))
+        # A change that is in the queue may fix a red base.
+        if _BASE_CHECK not in self._running and not (is_red and self._running) and self._ready():
+            self._start(nursery, _BASE_CHECK, self._try_base)
+        is_worth_it = _BASE_CHECK in self._running and bool(queue.selector.guard_checks)
+        return is_worth_it and self._run_ahead.is_on and not is_red
 
     def _fill_slots(self, nursery: trio.Nursery, paused: Collection[str]) -> None:
         def can_start(task_id: str) -> bool:
             has_lane = self._lanes.can_provide(self._records[task_id])
-            return has_lane and task_id not in self._without_agent and not self._spent_budget(task_id)
+            is_free = has_lane and task_id not in self._without_agent and not self._spent_budget(task_id)
+            return is_free and (self._is_base_checked or self._run_ahead.may_bet_on(task_id))
 
-        for task_id in self._ready(can_start, paused):
+        unchecked = self._run_ahead.unchecked() if self._is_base_checked else ()
+        for task_id in self._ready(can_start, paused, unchecked):
             if not self._spent_budget(task_id):
-                is_new_start = task_id not in self._started
+                is_new_start, is_ahead = task_id not in self._started, not self._may_be_checked(task_id)
                 self._starts += is_new_start
                 self._started[task_id] = self._records[task_id].rung
-                self._start(nursery, task_id, partial(self._run_task, task_id, is_new_start), has_slot=True)
+                slot = Slot(self._needs_slot(task_id), self._settings.run_ahead, self._on_slot_released)
+                job = partial(self._run_task, task_id, slot, is_new_start, is_ahead)
+                self._start(nursery, task_id, job, slot, is_ahead=is_ahead)
 
-    async def _run_task(self, task_id: str, is_new_start: bool) -> None:
+    async def _run_task(self, task_id: str, slot: Slot, is_new_start: bool, is_ahead: bool) -> None:
         child = self._state.children[task_id]
-        if not await self._jobs.run_task(child, is_new_start=is_new_start):
+        if not await self._jobs.run_task(child, slot, is_new_start=is_new_start, is_ahead=is_ahead):
             self._without_agent.add(task_id)
             self._starts -= 1
             del self._started[task_id]
 
+    def _on_slot_released(self, record: TaskRecord) -> None:
+        self._run_ahead.offer(record)
+        self._wake()
+
+    def _start_checks(self, nursery: trio.Nursery) -> None:
+        """Trace checks that fail at random, and begin the final sweep beside the last tasks' checks."""
+        if _TRACE not in self._running and self._final_checks.has_flakes:
+            self._start(nursery, _TRACE, self._final_checks.trace_flakes)
+        if not self._run_ahead.is_on or (self._settings.check_jobs or self._settings.max_parallel) == 1:
+            return
+        is_quiet = not self._slots_taken
+        states = self._records.states() if is_quiet else {}
+        left = [name for name, state in states.items() if state in (ChildState.PENDING, *RUNNING)]
+        last = self._queue.last_commit(left) if left else self._queue.selector.head
+        self._last_tasks = left if all(name in self._running for name in left) else []
+        if job := self._running.get(_EARLY_SWEEP):
+            if not is_quiet or last not in (None, self._swept_early):
+                job.scope.cancel()
+        elif self._has_new_commit and self._last_tasks and last and last != self._swept_early:
+            self._has_new_commit, self._swept_early = False, last
+            coming = [self._state.children[name].task.intent for name in left]
+            self._start(nursery, _EARLY_SWEEP, partial(self._final_checks.sweep_early, last, coming))
+        else:
+            self._has_new_commit = False
+
     def _start(
-        self, nursery: trio.Nursery, name: str, work: Callable[[], Awaitable[None]], *, has_slot: bool = False
+        self,
+        nursery: trio.Nursery,
+        name: str,
+        work: Callable[[], Awaitable[None]],
+        slot: Slot | None = None,
+        *,
+        is_ahead: bool = False,
     ) -> None:
         child = self._state.children.get(name)
-        job = _Job(child.task if child else None, self._records[name].interruptions if child else 0, has_slot)
+        interruptions = self._records[name].interruptions if child else 0
+        job = _Job(child.task if child else None, interruptions, slot, is_ahead)
 
         async def run() -> None:
             with job.scope:
@@ -275,9 +341,18 @@ class BatchLoop:
         for job in jobs:
             await job.ended.wait()
 
-    def _ready(self, can_start: Callable[[str], bool] = bool, paused: Collection[str] = ()) -> list[str]:
-        """Return the tasks that get the free slots."""
-        state, records, turns = self._state, self._records, self._order.turns()
+    def _ready(
+        self,
+        can_start: Callable[[str], bool] = bool,
+        paused: Collection[str] = (),
+        unchecked: Collection[str] = (),
+    ) -> list[str]:
+        """Return the tasks that can start now. They may run ahead of those that are `unchecked`."""
+        state, records, settings = self._state, self._records, self._settings
+        running = [name for name, job in self._running.items() if job.slot and name in state.children]
+        if len(running) >= settings.max_parallel and not settings.run_ahead:
+            return []
+        turns = self._order.turns()
 
         def may_run(task_id: str) -> bool:
             return task_id not in self._running and self._order.may_run(task_id, turns) and can_start(task_id)
@@ -285,17 +360,39 @@ class BatchLoop:
         def grown(task_id: str) -> tuple[str, ...]:
             return grown_by(records[task_id], state.policy)
 
-        running, slots = self._slot_holders(), self._settings.max_parallel
-        if len(running) >= slots:
-            return []
-        exclusive = {
-            name for name, child in state.children.items() if not child.commit and records[name].exclusive
-        }
-        return Schedule(state, records.states(), running, slots, may_run, grown, exclusive, paused).starts()
+        unlanded = [records[name] for name, child in state.children.items() if not child.commit]
+        exclusive = {record.intent.task_id for record in unlanded if record.exclusive}
+        slots = min(settings.max_parallel, settings.most_tasks - len(running) + self._slots_taken)
+        schedule = Schedule(state, records.states(), running, slots, may_run, grown, exclusive, paused)
+        if not settings.run_ahead:
+            return schedule.starts()
+        ahead = Ahead(self._needs_slot, unchecked, self._run_ahead.may_bet_on)
+        ran_ahead = (record.intent.task_id for record in unlanded if record.is_ahead)
+        waiting = [task_id for task_id in ran_ahead if not self._may_be_checked(task_id)]
+        starts = replace(schedule, ahead=replace(ahead, waiting=waiting)).starts()
+        # With no job left, a scope that is kept for later would keep its rivals waiting for ever.
+        is_stuck = waiting and not starts and self._running.keys() <= {_BASE_CHECK} and not unchecked
+        return replace(schedule, ahead=ahead).starts() if is_stuck else starts
 
-    def _slot_holders(self) -> list[str]:
-        """Return the tasks that are in their lanes, or in the queue straight from there."""
-        return [name for name, job in self._running.items() if job.has_slot and name in self._state.children]
+    def _needs_slot(self, task_id: str) -> bool:
+        """Return whether the task's job holds a slot or, if it has no job, would take one."""
+        if job := self._running.get(task_id):
+            return bool(job.slot and job.slot.is_held)
+        record = self._records[task_id]
+        return not (self._settings.run_ahead and record.started and record.phase is not Phase.WORKING)
+
+    @property
+    def _slots_taken(self) -> int:
+        return sum(self._needs_slot(name) for name in self._running if name in self._state.children)
+
+    @property
+    def _is_base_checked(self) -> bool:
+        return self._tried_base == self._state.base_head
+
+    def _may_be_checked(self, task_id: str) -> bool:
+        """Return whether all that the task builds on has passed."""
+        children = self._state.children
+        return self._is_base_checked and all(children[n].commit for n in children[task_id].task.blocked_by)
 
     def _spent_budget(self, task_id: str) -> str | None:
         """Return why a task may not start. One that has started goes on, unless it needs another agent."""
@@ -307,19 +404,20 @@ class BatchLoop:
             return f"This run has spent ${cost:.2f}, and --max-cost is ${max_cost:.2f}."
         return None
 
-    async def _try_base(self) -> bool:
-        """Run the guard checks on the head before any agent is paid. Returns whether tasks may start.
+    async def _try_base(self) -> None:
+        """Run the guard checks on the head, before any task is judged or, unless it runs ahead, begun.
 
         Raises `BaseBroken` if some fail, unless a task that is ready has all of them as its own.
         """
         queue, state, head = self._queue, self._state, await self._queue.head()
-        if self._running and queue.check_runner.failing(head):
-            return False
         if checks := queue.selector.guard_checks:
             await self._journal.record(BaseCheckStarted(head, len(checks), self._settings.setup or ""))
+        base = state.base_head
         self._broken, failed = None, await queue.try_guard_checks()
-        if failed and self._running:
-            return False  # What is in the queue may fix them.
+        if failed:
+            await self._end_jobs(lambda job: job.is_ahead)
+            if self._running.keys() - {_BASE_CHECK}:
+                return  # What is in the queue may fix them.
 
         def fixes(task_id: str) -> bool:
             return all(state.children[task_id].task.intent.has_command(f.descriptor) for f in failed)
@@ -329,8 +427,7 @@ class BatchLoop:
             if not fixers or failed[0].verdict.setup_failed:
                 raise self._broken
             await self._journal.record(FixerChosen(fixers[0]))
-        self._tried_base = state.base_head
-        return True
+        self._tried_base = base
 
     # The end
 

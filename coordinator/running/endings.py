@@ -1,6 +1,8 @@
 """How a run ends when no task can start: the final sweep, and what is left for a person."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+
+import trio
 
 from coordinator.batch.events import RebuildAsked, RunEnded, SweepPassed, SweepStarted, Warned
 from coordinator.batch.state import DONE, BatchState, ChildState
@@ -15,6 +17,7 @@ from integration_guard.merge_queue import MergeQueue
 from integration_guard.sweep import Breakage, FlakeTracer, bisect, sweep
 from kernel.digest import digest
 from kernel.failure import Failure
+from kernel.intent import Intent
 from lanes.text import listed, one_line
 
 
@@ -49,6 +52,17 @@ class FinalChecks:
             return self._failed_sweep(breakages[0], failed)
         await journal.record(passed)
         return None
+
+    async def sweep_early(self, commit: str, coming: Iterable[Intent]) -> None:
+        """Begin the final sweep on `commit`, which will be the head if the `coming` tasks land."""
+        async with trio.open_nursery() as nursery:
+            for check in self._queue.selector.all_checks(coming):
+                nursery.start_soon(self._queue.check_runner.try_cold_early, commit, check)
+
+    @property
+    def has_flakes(self) -> bool:
+        """Whether `trace_flakes` has something to do."""
+        return self._tracer.has_work
 
     async def trace_flakes(self) -> None:
         """Trace the checks that have been seen to fail at random."""
@@ -107,7 +121,12 @@ def what_stops_a_rebuild(
         detail = f"The plan's file has changed, so these did not start with their old text: {listed(held)}"
         action = f"Read it with `laneway plan {slug}`, then run `{run_command(slug)} --yes`."
         return RunEnded(State.NEEDS_HUMAN, Reason.PLAN_CHANGED, detail, action)
-    assert not state.rebuild, "nothing can run, and the rebuild waits for nobody"
+    if state.rebuild:
+        waiting = listed([old.task_id or old.commit[:12] for old in state.not_dropped(states)])
+        detail = (
+            f"The rebuild has not finished, so {journal.layout.branch} is as it was. Still to land: {waiting}"
+        )
+        return RunEnded(State.INTERRUPTED, None, detail, run_command(slug))
     return None
 
 

@@ -13,6 +13,7 @@ from coordinator.running.landing_order import LandingOrder, Place
 from coordinator.running.lane_work import Lanes
 from coordinator.running.rebuild import Rebuild
 from coordinator.running.records import Records
+from coordinator.running.run_ahead import RunAhead
 from coordinator.settings import Settings
 from integration_guard.blame import BrokenEarlier
 from integration_guard.change import AlreadyThere, Change, Landed, Outcome, SentBack
@@ -25,6 +26,7 @@ from kernel.audit import Delivery
 from kernel.failure import Cause, Failure
 from kernel.policy import Policy
 from kernel.record import Phase, TaskRecord, or_escalated
+from lanes.attempts import Slot
 from lanes.events import Step, StepEntered
 from lanes.lane import Recorder
 from lanes.objections import describe_left_out, rules_have_changed, unapproved_risk
@@ -39,18 +41,35 @@ class Jobs:
     queue: MergeQueue
     order: LandingOrder
     rebuild: Rebuild
+    run_ahead: RunAhead
     lanes: Lanes
     on_submit: Callable[[], None]
     """Called when a change has joined the queue, so that the next may follow."""
     _path_locks: PathLocks = field(default_factory=PathLocks)
 
-    async def run_task(self, child: Child, *, is_new_start: bool) -> bool:
-        """Work in the lane until the task settles, then land it. Returns False if it found no free agent."""
+    async def run_task(self, child: Child, slot: Slot, *, is_new_start: bool, is_ahead: bool) -> bool:
+        """Work in the lane until the task settles, then land it. Returns False if it found no free agent.
+
+        With `is_ahead`, only its agent works.
+        """
         async with self.records.open(child) as store, AsyncExitStack() as locks:
             if store.record.skipped or store.record.phase is Phase.PARKED:
                 return True
+            await self._start_again_if_lost(child, store)
+            base = await self.run_ahead.begin(store) if is_ahead else None
+            if is_ahead and not base:
+                return True
             if is_new_start or not store.record.started:
                 await store.apply(events.Started())
+            if base:
+                await self.lanes.work(child, store, base, slot)
+                if _phase(store) is not Phase.PARKED:
+                    self._enter(store.record, Step.WAITING)
+                return not _lacks_agent(store.record, slot)
+            if store.record.is_ahead:
+                await self.run_ahead.catch_up(store)
+                if _phase(store) is Phase.PARKED:
+                    return True
             await self._reconsider(child, store)
             rules = self._policy
             if is_alone := _needs_its_paths_alone(store.record):
@@ -59,9 +78,9 @@ class Jobs:
                 if store.record.phase is Phase.WORKING and not store.record.behind:
                     await store.apply(events.Outdated())  # More may have landed while it had no lock.
             if _phase(store) is not Phase.SETTLED:
-                await self._work(child, store)
+                await self._work(child, store, slot)
             if _phase(store) is not Phase.SETTLED or store.record.skipped:
-                return _phase(store) is Phase.PARKED or store.record.behind or store.record.skipped
+                return not _lacks_agent(store.record, slot)
             if not is_alone:
                 self._enter(store.record, Step.GUARD)
                 await locks.enter_async_context(self._path_locks.take(store.record.files.paths))
@@ -111,7 +130,7 @@ class Jobs:
             if store.record.is_reopened:
                 await self._evict(store, failure)
 
-    async def _work(self, child: Child, store: Recorder) -> None:
+    async def _work(self, child: Child, store: Recorder, slot: Slot) -> None:
         if failure := unapproved_risk(store.record, self._policy):
             await store.apply(events.Parked(failure))
             return
@@ -119,7 +138,7 @@ class Jobs:
         if (absent := await self.rebuild.absent_from(store.record, turns)) != store.record.absent:
             await store.apply(events.OthersLeft(absent))
         with self.queue.expecting():
-            await self.lanes.work(child, store, await self.rebuild.base_for(child.task.id, turns))
+            await self.lanes.work(child, store, await self.rebuild.base_for(child.task.id, turns), slot)
 
     async def _land_task(self, child: Child, store: Recorder, delivery: Delivery) -> None:
         record, task_id, turns = store.record, child.task.id, self.order.turns()
@@ -171,15 +190,16 @@ class Jobs:
         eviction = events.Evicted(failure, self.settings.repair_rounds, is_free)
         await store.apply(*or_escalated(record, eviction, len(self.settings.escalation)))
 
-    async def _reconsider(self, child: Child, store: Recorder) -> None:
-        """Update the record if the task's lane, the rules or its dependencies have changed."""
-        record = store.record
-        if record.snapshot is None:
-            return
-        if await self.lanes.has_lost_files(child, record):
+    async def _start_again_if_lost(self, child: Child, store: Recorder) -> None:
+        if store.record.snapshot and await self.lanes.has_lost_files(child, store.record):
             text = f"The lane of {child.task.id} has gone, and git has pruned its files. It starts again."
             self.journal.append(Warned(text))
             await store.apply(events.FilesLost())
+
+    async def _reconsider(self, child: Child, store: Recorder) -> None:
+        """Update the record if the rules or the task's dependencies have changed."""
+        record = store.record
+        if record.snapshot is None:
             return
         is_settled, angles = record.phase is Phase.SETTLED, self.settings.angles
         if record.is_reopened or (is_settled and rules_have_changed(record, self._policy, angles)):
@@ -204,6 +224,17 @@ class Jobs:
 
 def _phase(store: Recorder) -> Phase:
     return store.record.phase
+
+
+def _lacks_agent(record: TaskRecord, slot: Slot) -> bool:
+    """Return whether attempts that ended with `record` did so for want of an executor or a reviewer."""
+    if record.behind or record.skipped or record.failure_ahead:
+        return False
+    return (
+        slot.is_held
+        if record.phase is Phase.WORKING
+        else record.phase is Phase.JUDGING and not record.is_ahead
+    )
 
 
 def _warnings_about(record: TaskRecord) -> list[str]:

@@ -12,14 +12,15 @@ from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import Child
 from coordinator.preparation.hosts import executor_keys, task_hosts
 from coordinator.running.briefing import briefing_for
+from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.lane_allocation import LaneAllocator
 from coordinator.settings import Settings
+from integration_guard.drafts import Drafts
 from integration_guard.merge_queue import MergeQueue
 from kernel import events
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor
-from kernel.record import TaskRecord
-from lanes.attempts import Attempts
+from kernel.record import Phase, TaskRecord
+from lanes.attempts import Attempts, Slot
 from lanes.events import Step, StepEntered
 from lanes.git.errors import GitError
 from lanes.lane import Lane, Recorder
@@ -38,8 +39,11 @@ _LANE_ERRORS = (
 class Lanes(Protocol):
     """What the batch loop needs of worktrees and agents. A simulation brings its own."""
 
-    async def work(self, child: Child, store: Recorder, base: str) -> None:
-        """Make attempts until the task settles or parks, its lane is to be moved, or it has no agent."""
+    async def work(self, child: Child, store: Recorder, base: str, slot: Slot) -> None:
+        """Make attempts until the task settles or parks, its lane is to be moved, or it has to wait.
+
+        It waits for an agent, for a slot, or for what it has run ahead of.
+        """
 
     def can_provide(self, record: TaskRecord) -> bool:
         """Return whether the task has a lane, or can get one without the external steward."""
@@ -55,14 +59,19 @@ class Lanes(Protocol):
 
 
 @dataclass
-class LaneWork(LaneAllocator):
+class LaneWork:
+    allocator: LaneAllocator
+    journal: JournalWriter
     settings: Settings
     context: Context
     queue: MergeQueue
     roster: Roster
     checkers: Checkers
 
-    async def work(self, child: Child, store: Recorder, base: str) -> None:
+    def __post_init__(self) -> None:
+        self._drafts, self._reviews = Drafts(self.queue), trio.CapacityLimiter(self.settings.max_parallel)
+
+    async def work(self, child: Child, store: Recorder, base: str, slot: Slot) -> None:
         journal, context, cause = self.journal, self.context, Cause.SETUP_FAILED
         state = journal.state
         if failure := too_many_parts(store.record, state.policy, state.rest_before(child.task)):
@@ -75,19 +84,29 @@ class LaneWork(LaneAllocator):
         journal.append(StepEntered(child.task.id, Step.PROVISION, store.record.attempts))
         async with context.port_ranges.reserve() as reservation:
             try:
-                place = await self.place_of(child, has_files=store.record.snapshot is not None)
+                place = await self.allocator.place_of(child, has_files=store.record.snapshot is not None)
                 lane = await Lane.open(context, reservation, place, store, state.policy, state.batch_id, base)
                 cause, folder = Cause.HOST_FAILED, journal.layout.task_folder(child.task.id)
-                scratch = scratch_folder(self.folder)
-                await Attempts(
-                    lane, hosts, folder, scratch, self.checkers, self._other_checks, self._passes_again
-                ).run()
+                scratch = scratch_folder(self.allocator.folder)
+                shared = self.checkers, self._drafts, slot, self._reviews
+                await Attempts(lane, hosts, folder, scratch, *shared).run()
             except (GitError, OSError) as error:
                 context.repository.require_in_place()
                 if isinstance(error, OSError) and error.errno not in _LANE_ERRORS:
                     raise
                 await trio.lowlevel.checkpoint()  # A signal that stops the batch may have ended git too.
-                await store.apply(events.Parked(Failure(cause, f"Its lane cannot be used: {error}")))
+                failure, record = Failure(cause, f"Its lane cannot be used: {error}"), store.record
+                may_be_others = record.is_ahead and record.phase is not Phase.PARKED
+                await store.apply(events.FailedAhead(failure) if may_be_others else events.Parked(failure))
+
+    def can_provide(self, record: TaskRecord) -> bool:
+        return self.allocator.can_provide(record)
+
+    async def request(self, records: Iterable[TaskRecord], head: str) -> None:
+        await self.allocator.request(records, head)
+
+    async def has_lost_files(self, child: Child, record: TaskRecord) -> bool:
+        return await self.allocator.has_lost_files(child, record)
 
     def without_agent(self, records: Iterable[TaskRecord]) -> set[str]:
         def has_none(record: TaskRecord) -> bool:
@@ -96,12 +115,3 @@ class LaneWork(LaneAllocator):
             return self.roster.has_no_agent(task.id, executor_keys(self.settings, task) if is_new else ())
 
         return {r.intent.task_id for r in records if has_none(r)} if self.roster.has_pause else set()
-
-    def _other_checks(self, record: TaskRecord) -> tuple[Descriptor, ...]:
-        return self.queue.selector.checks_on(record.files.base, record.intent, record.files.paths)
-
-    async def _passes_again(self, record: TaskRecord, check: Descriptor) -> bool:
-        """Return whether a failed check passes after all. Only one that others share is tried again."""
-        return self.queue.selector.is_shared(check) and await self.queue.check_runner.passes_again(
-            record.files.commit, check, record.intent.task_id, record.files.paths
-        )

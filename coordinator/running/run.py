@@ -41,7 +41,7 @@ from coordinator.running.checkers import open_checkers
 from coordinator.running.checkout_watch import watching_checkout
 from coordinator.running.endings import stopped_by
 from coordinator.running.journal_writer import JournalWriter, open_journal
-from coordinator.running.lane_allocation import remove_leftover_checkouts
+from coordinator.running.lane_allocation import LaneAllocator, remove_leftover_checkouts
 from coordinator.running.lane_work import LaneWork
 from coordinator.running.live_settings import live_settings
 from coordinator.running.notifications import sending_notifications
@@ -99,7 +99,7 @@ async def run_batch(
 
 def _allow_enough_files(prepared: PreparedRun, *, has_reviewers: bool) -> None:
     settings = prepared.settings
-    tasks = min(settings.max_parallel, len(prepared.plan.tasks))
+    tasks = min(settings.most_tasks, len(prepared.plan.tasks))
     jobs_per_task = len(settings.review_angles) + 1 if has_reviewers else 1
     needed = files_needed(tasks, tasks * jobs_per_task + (settings.check_jobs or tasks))
     if limit := raise_file_limit(needed):
@@ -202,9 +202,9 @@ class _Run:
                 branch, selector, check_runner, journal.append, journal.record, rolls_up=rolls_up
             )
             roster = Roster(settings.max_wait, journal.append)
-            allocation = journal, repository, folder, is_external, settings.reuse_lanes
-            lanes = LaneWork(*allocation, settings, context, queue, roster, checkers)
-            await lanes.consider(self.offers)
+            allocator = LaneAllocator(journal, repository, folder, is_external, settings.reuse_lanes)
+            await allocator.consider(self.offers)
+            lanes = LaneWork(allocator, journal, settings, context, queue, roster, checkers)
             look_at_plan = PlanWatch(journal, prepared).look
             return await BatchLoop(
                 journal, settings, queue, lanes, context.setup_spec.hash, look_at_plan

@@ -177,7 +177,7 @@ class World:
 
     # Lanes
 
-    async def work(self, child, store, base):
+    async def work(self, child, store, base, slot):
         job, record = self.jobs[child.task.id], store.record
         assert len(self._working) < self.settings.max_parallel, "too many agents work"
         rivals = [name for name in self._working if job.is_hot and self.jobs[name].is_hot]
