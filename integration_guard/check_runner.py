@@ -72,10 +72,10 @@ class CheckRunner:
         else:
             first = await run(self._cold if cold else self._checker, name)
         verdict, deadline = first, trio.current_time() + SECONDS_FOR_TRIES
-        for _ in range(0 if first.passed else MOST_TRIES - 1 if confirm or descriptor in self._flakes else 1):
+        for _ in range(0 if first.passed else MOST_TRIES - 1):
             verdict = await run(self._cold, f"{name}-again")
             is_settled = verdict.passed or verdict.setup_failed or verdict.was_cut_short
-            if is_settled or trio.current_time() >= deadline:
+            if is_settled or not (confirm or self.is_flaky(descriptor)) or trio.current_time() >= deadline:
                 break
         self._verdicts.setdefault(commit, {})[descriptor] = verdict
         if flaky := verdict.passed and not first.passed:
@@ -170,11 +170,17 @@ class CheckRunner:
         self, commit: str, check: Descriptor, task_id: str, changed: Collection[str]
     ) -> bool:
         """Give a check that has failed on a lane's files its second try, or more if it fails at random."""
-        for number in range(MOST_TRIES - 1 if check in self._flakes else 1):
+        for number in range(MOST_TRIES - 1):
             if (await self.repeat(commit, check, number)).for_change(check, changed).passed:
                 self._note_flake(check, task_id)
                 return True
+            if not self.is_flaky(check):
+                break
         return False
+
+    def is_flaky(self, check: Descriptor) -> bool:
+        """Return whether `check` has both failed and passed on one commit in this run."""
+        return check in self._flakes
 
     def _note_flake(self, check: Descriptor, task_id: str | None) -> None:
         """Remember that `check` has failed and then passed on the same files, which were this task's."""

@@ -164,8 +164,9 @@ def _not_carried(journal: JournalWriter, states: Mapping[str, ChildState], why: 
     names = [old.commit[:12] for old in why.place.commits]
     drop = f"`laneway drop {slug} {names[0] if len(names) == 1 else 'COMMIT'}`"
     detail = f"On the rebuilt branch, a person's work does not land ({listed(names)}): {why.failure.detail}"
+    pick = f"git cherry-pick {'-m1 ' * why.has_merge}{' '.join(names)}"
     action = (
-        f"Pick it yourself (`git switch {branch}`, `git cherry-pick {' '.join(names)} -m1`, `git switch -`),"
+        f"Pick it yourself (`git switch {branch}`, `{pick}`, `git switch -`),"
         f" or leave it out with {drop}. Then run `{run_command(slug)}`."
     )
     if parked := [task_id for task_id in why.missing if states[task_id] is ChildState.NEEDS_HUMAN]:

@@ -19,7 +19,7 @@ from integration_guard.blame import BrokenEarlier
 from integration_guard.change import AlreadyThere, Change, Landed, Outcome, SentBack
 from integration_guard.events import CommitsLanded
 from integration_guard.merge_queue import MergeQueue
-from integration_guard.old_commits import delivery_of, has_change
+from integration_guard.old_commits import commit_named, delivery_of, has_change
 from integration_guard.path_locks import PathLocks
 from kernel import events
 from kernel.audit import Delivery
@@ -117,7 +117,9 @@ class Jobs:
             commits = tuple(old.commit for old in place.commits)
             change = Change(place.name, commits=commits, needs=turns.needs, has_landed_before=True)
             if failure := await self._land_commits(change):
-                self.order.turn_down(place, failure)
+                repository = self.queue.branch.repository
+                parents = await run_sync(lambda: [commit_named(repository, c).parents for c in commits])
+                self.order.turn_down(place, failure, has_merge=any(len(own) > 1 for own in parents))
 
     async def land_branch(self, name: str, commits: tuple[str, ...]) -> None:
         """Land a branch that `laneway land` has offered."""

@@ -45,6 +45,7 @@ class NotCarried:
     failure: Failure
     missing: tuple[str, ...]
     """The tasks that stood before them, and had not landed again."""
+    has_merge: bool
 
 
 @dataclass(frozen=True)
@@ -81,8 +82,8 @@ class LandingOrder:
         is_current = last and last.place.commits[0] in self.journal.state.reopened
         return last if last and is_current and last.missing == self._tasks_before(last.place) else None
 
-    def turn_down(self, place: Place, failure: Failure) -> None:
-        self._not_carried = NotCarried(place, failure, self._tasks_before(place))
+    def turn_down(self, place: Place, failure: Failure, *, has_merge: bool) -> None:
+        self._not_carried = NotCarried(place, failure, self._tasks_before(place), has_merge)
 
     def start_again(self) -> None:
         self._not_carried = None

@@ -11,7 +11,7 @@ from coordinator.settings import Settings
 from tests.support.simulation import FINAL, LINT, Job, World
 
 IDS = "abcde"
-DEEDS = ("commit", "land", "sync", "sync", "drop", "revise", "skip", "retry", "retry", "tell", "stop")
+DEEDS = ("commit", "land", "sync", "sync", "drop", "revise", "skip", "retry", "retry", "tell", "take", "stop")
 STEPS, MOST_STEPS = 50, 3000
 """People act during the first. No plan here needs the second, so a run that does goes round in circles."""
 
@@ -19,11 +19,14 @@ STEPS, MOST_STEPS = 50, 3000
 def random_world(project, draw):
     jobs = []
     for place, task_id in enumerate(IDS[: draw.randint(3, len(IDS))]):
-        after = (draw.choice(IDS[:place]),) if place and draw.random() < 0.3 else ()
+        after = (draw.choice(IDS[:place]),) if place and draw.random() < 0.45 else ()
         breaks = (draw.choice([*IDS, LINT, FINAL, FINAL]),) if draw.random() < 0.3 else ()
         jobs.append(Job(task_id, after, breaks, draw.random() < 0.5, draw.random() < 0.35))
     settings = Settings(
         max_parallel=draw.choice([1, 2, 4, 4]),
+        run_ahead=draw.random() < 0.6,
+        max_children=draw.choice([None, None, None, 2]),
+        escalation=[{"host_command": "stronger"}] * (draw.random() < 0.3),
         recheck=draw.choice([*["affected"] * 4, "all", "rollup"]),
         **({"overlap": "merge"} if draw.random() < 0.4 else {}),
     )
@@ -67,6 +70,7 @@ async def live(world, draw):
         else:
             pytest.fail("the run does not end")
     # One more run serves whatever a person asked for just as the last was ending.
+    world.settings = world.settings.model_copy(update={"max_children": None})
     async with trio.open_nursery() as nursery:
         await nursery.start(run)
         while await world.settle() or not world.ending:

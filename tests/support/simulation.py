@@ -8,7 +8,7 @@ wherever it is.
 """
 
 from collections import Counter
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -16,6 +16,7 @@ import trio
 import trio.testing
 
 from coordinator.actions import decisions, rebuild, retry, stepping_in
+from coordinator.actions.decisions import decide, open_for_decisions
 from coordinator.actions.land import land
 from coordinator.batch import events
 from coordinator.batch.layout import Layout
@@ -30,13 +31,15 @@ from coordinator.settings import Settings
 from integration_guard.branch import Branch
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
+from integration_guard.drafts import Drafts
 from integration_guard.lineage import trace
 from integration_guard.merge_queue import MergeQueue
 from kernel import events as task
 from kernel.digest import digest
 from kernel.evidence import QaEvidence, Snapshot, TreeEntry
 from kernel.failure import Cause, Failure
-from kernel.record import Phase
+from kernel.record import Phase, or_escalated
+from lanes.events import Step, StepEntered
 from lanes.git.location import locate
 from lanes.git.objects import FILE, diff, edit
 from lanes.git.repository import Repository
@@ -63,6 +66,11 @@ class Job:
 class Gate:
     opened: trio.Event = field(default_factory=trio.Event)
     goes_wrong: bool = False
+
+
+def _taking(record):
+    is_open = record.snapshot and not (record.skipped or record.landed_as or record.parked_for is Cause.TAKEN)
+    return [task.Decision(task.Verb.TAKE)] if is_open and record.phase is not Phase.SETTLED else []
 
 
 class World:
@@ -93,6 +101,7 @@ class World:
                 branch = Branch(self.repository, batch_of(journal), journal.state.policy)
                 parts = selector, CheckRunner(self, Path(), journal.append), journal.append, journal.record
                 queue = MergeQueue(branch, *parts, rolls_up=settings.recheck == "rollup")
+                self._journal, self._drafts = journal, Drafts(queue)
                 loop = BatchLoop(journal, settings, queue, self, "", trio.lowlevel.checkpoint)
                 try:
                     async with trio.open_nursery() as nursery:
@@ -166,10 +175,15 @@ class World:
                     decisions.skip(SLUG, task_id, cwd=cwd)
                 case "retry":
                     retry.retry(SLUG, task_id, cwd=cwd)
+                case "take":  # The command would go on to wait for a lane, and there is none here.
+                    with open_for_decisions(SLUG, cwd) as journal:
+                        decide(journal, task_id, _taking)
                 case "tell":
                     stepping_in.tell(SLUG, task_id, name, cwd=cwd)
         self._may_go_back += deed in ("sync", "drop", "revise")
-        self._excuses[task_id] += deed in ("revise", "skip", "retry", "tell")
+        if deed == "skip":  # An agent that has run ahead of it is ended.
+            self._excuses.update(name for name in self._working if self.jobs[name].after)
+        self._excuses[task_id] += deed in ("revise", "skip", "retry", "tell", "take")
 
     @property
     def is_main_red(self):
@@ -178,10 +192,42 @@ class World:
     # Lanes
 
     async def work(self, child, store, base, slot):
-        job, record = self.jobs[child.task.id], store.record
+        job, needs_agent = self.jobs[child.task.id], store.record.phase is Phase.WORKING
+        if needs_agent and not slot.is_held:
+            return
+        for name in self._files(base) & set(self.jobs) - {job.id, *job.after * store.record.is_ahead}:
+            assert any(passed == name for _, passed in self._passed), f"{job.id} stands on {name}, unchecked"
+        with self._in_slot(job) if slot.is_held else nullcontext():
+            await store.apply(task.Moved(self._change(job, store.record, base)), task.Restored())
+            if needs_agent := store.record.phase is Phase.WORKING and slot.is_held:
+                await store.apply(task.AttemptStarted())
+                self._attempts[job.id] += 1
+            if (needs_agent or not self.settings.run_ahead) and await self._gate():
+                self._excuses[job.id] += 1
+                failure = Failure(Cause.HOST_FAILED, "It gave up.")
+                parked = or_escalated(store.record, task.Parked(failure), len(self.settings.escalation))
+                await store.apply(*[task.FailedAhead(failure)] if store.record.is_ahead else parked)
+                return
+            await store.apply(*[task.AttemptEnded(True)] * needs_agent)
+        if store.record.phase is Phase.JUDGING:
+            slot.agent_has_finished(store.record)
+            if not store.record.is_ahead:
+                await self._judge(store)
+
+    @contextmanager
+    def _in_slot(self, job):
         assert len(self._working) < self.settings.max_parallel, "too many agents work"
-        rivals = [name for name in self._working if job.is_hot and self.jobs[name].is_hot]
-        assert self.settings.overlap == "merge" or not rivals, "tasks with the same scope work at once"
+        for other in map(self.jobs.get, self._working):
+            may_meet = self.settings.run_ahead and (job.id in other.after or other.id in job.after)
+            is_rival = job.is_hot and other.is_hot and not may_meet
+            assert self.settings.overlap == "merge" or not is_rival, "tasks with the same scope work at once"
+        self._working.add(job.id)
+        try:
+            yield
+        finally:
+            self._working.remove(job.id)
+
+    def _change(self, job, record, base):
         files = {job.id: f"{record.notes}\n"}
         if job.breaks and (job.is_stubborn or not record.failed_checks):
             files[f"{job.id}.breaks"] = " ".join(job.breaks)
@@ -189,23 +235,18 @@ class World:
             files["hot"] = (self.repository.read_file(base, "hot") or b"").decode() + f"{job.id}\n"
         objects, tree = self.repository.objects, self._tree(base, files)
         commit = self.repository.commit_unchecked(tree, base, "Work\n")
-        self._working.add(job.id)
-        try:
-            moved = task.Moved(Snapshot(base, commit, tree, diff(objects, objects.tree_of(base), tree)))
-            await store.apply(moved, task.Restored())
-            if needs_agent := store.record.phase is Phase.WORKING:
-                await store.apply(task.AttemptStarted())
-                self._attempts[job.id] += 1
-            if await self._gate():
-                self._excuses[job.id] += 1
-                await store.apply(task.Parked(Failure(Cause.HOST_FAILED, "It gave up.")))
-            else:
-                evidence = QaEvidence(store.record.binding, tuple(map(digest, record.intent.descriptors)))
-                await store.apply(
-                    *[task.AttemptEnded(True)] * needs_agent, task.Checked(evidence), task.Settled()
-                )
-        finally:
-            self._working.remove(job.id)
+        return Snapshot(base, commit, tree, diff(objects, objects.tree_of(base), tree))
+
+    async def _judge(self, store):
+        """Every task settles, so that it is the queue that meets the faults. A pass is passed on to it."""
+        record, drafts = store.record, self._drafts
+        commit, (own,) = await drafts.commit_to_check(record), record.intent.descriptors
+        self._journal.append(StepEntered(record.intent.task_id, Step.QA, record.attempts))
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(drafts.check_early, record, commit)
+            if (verdict := await self.check(commit, own, Path("lane"))).passed:
+                drafts.count_pass(commit, own, verdict)
+        await store.apply(task.Checked(QaEvidence(record.binding, (digest(own),))), task.Settled())
 
     def can_provide(self, record):
         return True
