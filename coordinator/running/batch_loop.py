@@ -285,7 +285,8 @@ class BatchLoop:
         states = self._records.states() if is_quiet else {}
         left = [name for name, state in states.items() if state in (ChildState.PENDING, *RUNNING)]
         last = self._queue.last_commit(left) if left else self._queue.selector.head
-        self._last_tasks = left if all(name in self._running for name in left) else []
+        are_last = all(name in self._running and not self._records[name].rest for name in left)
+        self._last_tasks = left if are_last else []
         if job := self._running.get(_EARLY_SWEEP):
             if not is_quiet or last not in (None, self._swept_early):
                 job.scope.cancel()

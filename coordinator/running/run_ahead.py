@@ -48,7 +48,8 @@ class RunAhead:
         return {
             name
             for name in self._offered
-            if self.is_on and all(children[need].commit for need in children[name].task.blocked_by)
+            if self.is_on and not self._offered[name].rest  # Its dependents will wait for its last part.
+            if all(children[need].commit for need in children[name].task.blocked_by)
         }
 
     def may_bet_on(self, task_id: str) -> bool:

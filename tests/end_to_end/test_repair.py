@@ -71,6 +71,7 @@ def test_children_that_conflict_on_a_shared_path_each_need_one_repair(project):
 
 
 def test_a_flaky_check_is_run_once_more_and_reported(project):
+    project.configure(audit="tree")  # So that its lane is not checked as its candidate.
     project.add("a", checks=[project.shell("holds || exit 0; raised once && exit; raise once; exit 1")])
     ran = project.run("--repair-rounds", 0)
     assert (ran.status, project.starts("a")) == (0, 1)

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.preloaded
 
 def line_up(project, task_ids, **verdicts):
     """They reach the guard in this order. There, each one's check says what it sees, and waits."""
+    project.configure(audit="tree")  # So that no lane is checked as its candidate.
     for ahead, task_id in zip(["", *task_ids], task_ids, strict=False):
         seen = "$(ls ?.txt | cut -c1 | tr -d '\\n')"
         in_guard = f'raise "saw-{seen}"; raise in-line-{task_id}; wait_for go-{task_id}'

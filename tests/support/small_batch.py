@@ -35,7 +35,8 @@ git rev-parse HEAD >> "$FLAGS/passed"
 @contextlib.contextmanager
 def small_batch(folder):
     with contextlib.closing(PreloadedProject(folder)) as project:
-        project.configure(setup="echo yes > installed")
+        # With records in the tree, no lane is checked as its candidate, so CHECK can tell the two apart.
+        project.configure(setup="echo yes > installed", audit="tree")
         for task_id in "ab":
             project.add(task_id, AGENT, checks=[project.shell(CHECK.strip())])
         project.add("hopeless", "exit 1")
