@@ -237,6 +237,14 @@ class ChildStarted:
     task_id: str
 
 
+@stored_as("ChildRanAhead")
+class ChildRanAhead:
+    """Its agent starts on the files of `needs`, or else on a base, that are still being checked."""
+
+    task_id: str
+    needs: tuple[str, ...] = ()
+
+
 @stored_as("ChildSettled")
 class ChildSettled:
     task_id: str
@@ -286,7 +294,7 @@ class PersonDecided:
 
 TaskCopy = (
     ChildQueued | ChildStarted | ChildSettled | ChildEvicted | ChildParked | ChildSkipped | PersonDecided
-) | (ScopeChanged | ChildNoted | lane.AttemptFailed | lane.FindingsChanged)
+) | (ChildRanAhead | ScopeChanged | ChildNoted | lane.AttemptFailed | lane.FindingsChanged)
 Event = (
     (BatchOpened | PlanAuthorized | RunStarted | RunEnded | StopRequested | Warned)
     | (BaseCheckStarted | FixerChosen | SweepStarted | SweepPassed)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from coordinator.batch.agents import AgentReport, iso_time
+from coordinator.batch.bets import RunAheadReport
 from coordinator.batch.events import RunEnded
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import BatchState, Child, ChildState
@@ -87,6 +88,8 @@ class Report:
     warnings: tuple[str, ...] = ()
     confinement: str | None = None
     """What confined the last run's agents, `setup` and checks: `bubblewrap`, `landlock` or `seatbelt`."""
+    run_ahead: RunAheadReport | None = None
+    """What running ahead has saved and cost, over all runs. Null if no agent has run ahead."""
 
     @property
     def exit_status(self) -> int:
@@ -129,6 +132,7 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
         warnings=tuple(state.warning_texts),
         confinement=state.run.confinement if state.run else None,
+        run_ahead=state.bets.report(),
         paused_until=_pause_end(state) if is_running else None,
         agents=state.agents.report(
             (each.task_id for each in children if each.commit), time.time() if is_running else None

@@ -7,6 +7,7 @@ from graphlib import TopologicalSorter
 
 from coordinator.batch import events
 from coordinator.batch.agents import Agents
+from coordinator.batch.bets import Bets
 from coordinator.batch.events import Event
 from coordinator.batch.warnings import Warnings
 from coordinator.parts import with_parts
@@ -126,6 +127,7 @@ class BatchState:
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
         self.agents = Agents()
+        self.bets = Bets()
         self.warnings = Warnings()
         self.stop_requests = 0
         self.fixer: str | None = None
@@ -206,6 +208,7 @@ class BatchState:
 
     def apply(self, entry: Entry[Event]) -> None:
         self.agents.apply(entry)
+        self.bets.apply(entry)
         self.warnings.apply(entry.event)
         match event := entry.event:
             case events.BatchOpened(batch_id, base_head, base_ref):

@@ -100,6 +100,8 @@ def copy_for_views(
             case task.Started():
                 yield events.ChildStarted(task_id)
                 shown = ChildState.ENROLLED
+            case task.RanAhead(_, needs):
+                yield events.ChildRanAhead(task_id, needs)
             case task.Failed(failure):
                 yield AttemptFailed(task_id, failure)
             case task.Evicted(failure, _, is_free):

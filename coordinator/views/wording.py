@@ -7,6 +7,7 @@ from dataclasses import replace
 from enum import StrEnum
 
 from coordinator.batch.agents import AgentReport
+from coordinator.batch.bets import RunAheadReport
 from coordinator.batch.report import ChildReport, Report
 from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
 from coordinator.refusal import Reason, State
@@ -65,6 +66,13 @@ def agents_to_compare(report: Report) -> list[tuple[str, AgentReport]]:
         return []
     active = (each for each in report.agents if each in workers or each.cost_usd is not None)
     return [(one_line(str(AgentName(each.agent, each.program or ""))), each) for each in active]
+
+
+def describe_bets(bets: RunAheadReport) -> str:
+    """Return a line such as `5 agent runs began early, by 14s in all; 1 wasted (3.0s, $0.10)`."""
+    cost = ", ".join(filter(None, (duration(bets.wasted_seconds), dollars(bets.wasted_cost_usd))))
+    wasted = f"{bets.wasted_runs:,} wasted ({cost})" if bets.wasted_runs else "none wasted"
+    return f"{count(bets.agent_runs, 'agent run')} began early, by {duration(bets.saved_seconds)} in all; {wasted}"
 
 
 def growth_and_merges(grown: Sequence[str], merged: Sequence[str] = (), limit: int = 5) -> str:

@@ -121,6 +121,20 @@ def test_a_conflict_with_the_repair_is_free(project):
     project.add("b", agent, blocked_by=["a"], scope=["a.txt"], checks=["grep -q 'good, mine' a.txt"])
     ran = project.run("--repair-rounds", 0)
     assert (ran.status, project.starts("b"), project.read("a.txt")) == (0, 2, "good, mine")
+    assert [ran.json["run_ahead"][key] for key in ("agent_runs", "wasted_runs", "saved_seconds")] == [1, 1, 0]
+
+
+def test_the_views_show_who_runs_ahead_and_what_that_saved(project):
+    project.add("a", checks=[project.shell("wait_for seen")])
+    project.add("b", "raise b-began; wait_for seen; echo b > b.txt", blocked_by=["a"])
+    runner = project.spawn("--run-ahead")
+    project.wait_for("b-began")
+    eventually(lambda: "ahead of a" in project.laneway("status").stdout)
+    project.raise_flag("seen")
+    bets = project.finish(runner).json["run_ahead"]
+    assert (bets["agent_runs"], bets["wasted_runs"]) == (1, 0)
+    assert bets["saved_seconds"] > 0
+    assert "1 agent run began early" in project.laneway("status").stdout
 
 
 def test_skipping_a_dependency_ends_the_agent_that_ran_ahead_of_it(project):

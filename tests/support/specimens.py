@@ -96,6 +96,7 @@ BATCH_EVENTS = (
     batch.ChildQueued("a"),
     lane.FindingsChanged("a", (lane.FindingSummary("F1", CLAIM, Status.OPEN, 1),)),
     batch.ChildEvicted("a", FAILURE),
+    batch.ChildRanAhead("a", ("b",)),
     batch.ScopeChanged("a", ("lexer.py",), True),
     batch.ChildNoted("a", "Tabs count as one."),
     batch.ChildSettled("a", DELIVERED),

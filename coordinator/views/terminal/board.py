@@ -165,6 +165,8 @@ class Board:
         by = child.step.by if child.step and child.step.step is not Step.WAITING else None
         if by and by.agent != EXECUTOR.agent:
             yield f"{by.agent}  "
+        if needs := self._history.state.bets.ahead_of(child.task.id):
+            yield f"ahead of {_cut(listed(needs, 2), _NAME_WIDTH)}  "
         failed = self._history.timelines[child.task.id].failed_attempts
         if paths := next((each.failure.paths for each in reversed(failed) if each.by_guard), ()):
             yield f"conflict in {_cut(one_line(listed(paths, 1)), _NAME_WIDTH)}  "

@@ -49,11 +49,11 @@ class Progress:
         return [_stamped(entry, each) for each in (_lasting(entry), self._modification(entry.event)) if each]
 
     def _base_check(self, event: Event) -> Styled | None:
-        """Nothing else happens in that time, so each check gets a line."""
+        """Little else happens in that time, so each check gets a line."""
         match event:
             case events.BaseCheckStarted(commit):
                 self._base = commit
-                return Styled(f"before any agent starts, a clean checkout runs {describe_base_check(event)}")
+                return Styled(f"to try the base, a clean checkout runs {describe_base_check(event)}")
             case CheckEnded(None, command, passed, seconds) if self._base and event.commit == self._base:
                 return Styled(f"{'passed' if passed else 'failed'} in {duration(seconds)}: {command}")
             case events.ChildStarted() | events.RunEnded():
@@ -146,6 +146,8 @@ def _routine(event: Event, state: BatchState) -> Styled | None:
         case StepEntered(_, step, attempt, _, by) if step in (Step.AGENT, Step.REPAIR):
             other = f", by {by}" if by and by.agent != EXECUTOR.agent else ""
             return Styled(f"{step} started, attempt {attempt}{other}")
+        case events.ChildRanAhead(_, needs):
+            return Styled(f"runs ahead of the checks of {listed(needs) if needs else 'the base'}")
         case StepEntered(_, step) if step in (Step.SETUP, Step.REVIEW):
             return Styled(f"{step} started")
         case events.ScopeChanged(_, grown, exclusive=False) if grown:

@@ -19,6 +19,7 @@ from coordinator.views.wording import (
     ChildOutcome,
     agents_to_compare,
     count,
+    describe_bets,
     detail_lines,
     dollars,
     duration,
@@ -217,6 +218,8 @@ def _ending(report: Report, history: History, offer_pr: bool) -> Iterator[Line]:
         yield _fact("spent", spent)
     if report.state is not State.RUNNING and (saving := biggest_saving(history)):
         yield from wrapped(_fact("hint", saving), _WIDTH, 8)
+    if report.run_ahead:
+        yield _fact("ahead", describe_bets(report.run_ahead))
     if cost := history.cost_of_conflicts():
         yield _fact("extra", cost)
     if report.behind and not history.state.next_base:
