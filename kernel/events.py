@@ -22,6 +22,10 @@ class Enrolled:
 class Started:
     """The scheduler gave it a slot."""
 
+    ahead_on: str = ""
+    """The head, if its agent is to run ahead: on that, and on the unchecked changes of `needs`."""
+    needs: tuple[str, ...] = ()
+
 
 @stored_as("Moved")
 class Moved:
@@ -101,7 +105,7 @@ class Reviewed:
 
 @stored_as("Failed")
 class Failed:
-    """A failed attempt. The task is parked if it is the `limit`th."""
+    """A failed attempt. The task is parked if it is the `limit`th. It does not count if it ran ahead."""
 
     failure: Failure
     limit: int
@@ -124,27 +128,7 @@ class Unsettled:
 
 @stored_as("Outdated")
 class Outdated:
-    """The task has come to depend on one that its lane lacks, so the lane is to be moved."""
-
-
-@stored_as("RanAhead")
-class RanAhead:
-    """Its agent is to work on files that are still being checked: `head`, with the changes of `needs`."""
-
-    head: str
-    needs: tuple[str, ...] = ()
-
-
-@stored_as("FailedAhead")
-class FailedAhead:
-    """An attempt failed on unchecked files. Whether that counts is decided once they have been checked."""
-
-    failure: Failure
-
-
-@stored_as("CaughtUp")
-class CaughtUp:
-    """What it ran ahead of has landed, or passed."""
+    """The lane is to be moved: it lacks a dependency, or what it ran ahead of has passed."""
 
 
 @stored_as("Evicted")
@@ -247,9 +231,6 @@ Event = (
     | Settled
     | Unsettled
     | Outdated
-    | RanAhead
-    | FailedAhead
-    | CaughtUp
     | Evicted
     | Escalated
     | Reopened

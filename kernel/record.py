@@ -184,8 +184,10 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             if replace(intent, prove=record.intent.prove) != record.intent:
                 record = replace(record, is_edited=record.attempts > 0, lacks_only_proof=False)
             return _edited(replace(_sent_back(record), intent=intent, qa=None, review=None, rung=0))
-        case events.Started():
+        case events.Started(""):
             return replace(record, started=True)
+        case events.Started(head):
+            return replace(record, started=True, is_ahead=True, first_base=record.first_base or head)
         case events.Moved(snapshot, conflicts):
             # A conflict may leave no markers. Judged as it is, the lane's side would replace what landed.
             phase = Phase.WORKING if conflicts and not record.as_is else record.phase
@@ -226,6 +228,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             if not complete:
                 return replace(record, findings=findings)
             return replace(record, review=review, review_rounds=number, findings=findings)
+        case events.Failed(failure) if record.is_ahead:
+            return replace(record, failure_ahead=failure)
         case events.Failed(failure) if record.told:
             return replace(record, phase=Phase.WORKING, failure=failure)
         case events.Failed(failure, limit):
@@ -253,13 +257,7 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
             return replace(record, phase=Phase.JUDGING)
         case events.Outdated():
             phase = Phase.JUDGING if record.phase is Phase.SETTLED else record.phase
-            return replace(record, phase=phase, behind=True)
-        case events.RanAhead(head):
-            return replace(record, is_ahead=True, first_base=record.first_base or head)
-        case events.FailedAhead(failure):
-            return replace(record, failure_ahead=failure)
-        case events.CaughtUp():
-            return replace(record, is_ahead=False, failure_ahead=None)
+            return replace(record, phase=phase, behind=True, is_ahead=False, failure_ahead=None)
         case events.Evicted(failure) if record.as_is:
             return replace(record, phase=Phase.PARKED, failure=failure)
         case events.Evicted(failure, is_free=True):
@@ -285,8 +283,6 @@ _ALLOWED_IN: dict[type[Event], tuple[Phase, ...]] = {
     events.Moved: _ACTIVE,
     events.AttemptStarted: (Phase.WORKING,),
     events.AttemptEnded: (Phase.WORKING,),
-    events.RanAhead: (Phase.WORKING,),
-    events.FailedAhead: _ACTIVE,
     events.Snapshotted: _ACTIVE,
     events.Checked: (Phase.JUDGING,),
     events.Reviewed: (Phase.JUDGING,),

@@ -85,7 +85,7 @@ class Attempts:
         failure: Failure | NoAgent | None
         # Set-up that fails on a lane with changes may be the changes' fault, which the executor can fix.
         if not self.record.files.changes and (failure := await self._run_setup()):
-            await store.apply(events.FailedAhead(failure) if self.record.is_ahead else events.Parked(failure))
+            await store.apply(events.Failed(failure, 1) if self.record.is_ahead else events.Parked(failure))
         while self._can_go_on():
             if self.record.phase is Phase.WORKING:
                 failure = await self._work()
@@ -102,10 +102,7 @@ class Attempts:
             elif failure:
                 # A shutdown signals agents and checks as well as Laneway, and is no fault of the task's.
                 await trio.lowlevel.checkpoint()
-                if self.record.is_ahead:
-                    await store.apply(events.FailedAhead(failure))
-                else:
-                    await self._give_up(events.Failed(failure, self.hosts.failure_limit))
+                await self._give_up(events.Failed(failure, self.hosts.failure_limit))
 
     def _can_go_on(self) -> bool:
         record = self.record

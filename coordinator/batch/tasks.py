@@ -97,12 +97,12 @@ def copy_for_views(
         shown, shown_findings, shown_growth = state_of(before), _findings(before), grown_by(before, policy)
     for change in changes:
         match change:
-            case task.Started():
+            case task.Started(ahead_on, needs):
                 yield events.ChildStarted(task_id)
+                if ahead_on:
+                    yield events.ChildRanAhead(task_id, needs)
                 shown = ChildState.ENROLLED
-            case task.RanAhead(_, needs):
-                yield events.ChildRanAhead(task_id, needs)
-            case task.Failed(failure):
+            case task.Failed(failure) if not record.is_ahead:
                 yield AttemptFailed(task_id, failure)
             case task.Evicted(failure, _, is_free):
                 yield events.ChildEvicted(task_id, failure, is_free)

@@ -38,7 +38,7 @@ _SECTIONS = {
         " max_parts"
     ),
     "What a task may change": "grow_into max_growth overlap shared_paths union_paths protect",
-    "Checks": "guard_checks final_checks final_timeout prove old_tests recheck check_jobs",
+    "Checks": "guard_checks final_checks final_timeout prove old_tests recheck check_jobs run_ahead",
     "Confinement": "confine writable readable pass_env sandbox",
     "Checkouts": "setup setup_inputs setup_timeout copy keep reuse_lanes lanes_dir allow_dirty steward",
     "Review": (

@@ -56,16 +56,10 @@ class Jobs:
             if store.record.skipped or store.record.phase is Phase.PARKED:
                 return True
             await self._start_again_if_lost(child, store)
-            base = await self.run_ahead.begin(store) if is_ahead else None
-            if is_ahead and not base:
-                return True
+            if is_ahead:
+                return await self._work_ahead(child, store, slot)
             if is_new_start or not store.record.started:
                 await store.apply(events.Started())
-            if base:
-                await self.lanes.work(child, store, base, slot)
-                if _phase(store) is not Phase.PARKED:
-                    self._enter(store.record, Step.WAITING)
-                return not _lacks_agent(store.record, slot)
             if store.record.is_ahead:
                 await self.run_ahead.catch_up(store)
                 if _phase(store) is Phase.PARKED:
@@ -131,6 +125,14 @@ class Jobs:
         async with self.records.open(child) as store:
             if store.record.is_reopened:
                 await self._evict(store, failure)
+
+    async def _work_ahead(self, child: Child, store: Recorder, slot: Slot) -> bool:
+        if not (base := await self.run_ahead.begin(store)):
+            return True
+        await self.lanes.work(child, store, base, slot)
+        if _phase(store) is not Phase.PARKED:
+            self._enter(store.record, Step.WAITING)
+        return not _lacks_agent(store.record, slot)
 
     async def _work(self, child: Child, store: Recorder, slot: Slot) -> None:
         if failure := unapproved_risk(store.record, self._policy):

@@ -97,7 +97,7 @@ class LaneWork:
                 await trio.lowlevel.checkpoint()  # A signal that stops the batch may have ended git too.
                 failure, record = Failure(cause, f"Its lane cannot be used: {error}"), store.record
                 may_be_others = record.is_ahead and record.phase is not Phase.PARKED
-                await store.apply(events.FailedAhead(failure) if may_be_others else events.Parked(failure))
+                await store.apply(events.Failed(failure, 1) if may_be_others else events.Parked(failure))
 
     def can_provide(self, record: TaskRecord) -> bool:
         return self.allocator.can_provide(record)

@@ -14,7 +14,7 @@ from integration_guard.merge_queue import MergeQueue
 from integration_guard.ticks import with_ticks
 from kernel import events
 from kernel.failure import Cause
-from kernel.record import Phase, TaskRecord, or_escalated
+from kernel.record import Phase, TaskRecord, apply, or_escalated
 from lanes.commit_message import BATCH_TRAILER
 from lanes.lane import Recorder
 from lanes.objections import unapproved_risk
@@ -64,7 +64,7 @@ class RunAhead:
         )
 
     async def begin(self, store: Recorder) -> str | None:
-        """Return the head with the dependencies' files, as the lane's base. None if the task must wait."""
+        """Start the task. Returns the head with its dependencies' files, or None if it must wait."""
         task_id, head = store.record.intent.task_id, await self.queue.head()
         children, needs = self.journal.state.children, self._needs_of(task_id)
         missing = [need for need in children[task_id].task.blocked_by if not children[need].commit]
@@ -73,7 +73,8 @@ class RunAhead:
         if not (base := await run_sync(self._merged, head, needs)):
             self._conflicting[task_id] = [need.files.commit for need in needs]
             return None
-        await store.apply(events.RanAhead(head, tuple(missing)), *_moving(store.record, base))
+        moving = [events.Outdated()] if store.record.snapshot and store.record.files.base != base else []
+        await store.apply(*moving, events.Started(head, tuple(missing)))
         return base
 
     async def catch_up(self, store: Recorder) -> None:
@@ -86,8 +87,8 @@ class RunAhead:
             trees = await run_sync(lambda: {objects.tree_of(head), objects.tree_of(record.files.base)})
             if len(trees) == 1:
                 failed = events.Failed(failure, settings.qa_failure_limit)
-                charged = or_escalated(record, failed, len(settings.escalation))
-        await store.apply(events.CaughtUp(), *_moving(record, head), *charged)
+                charged = or_escalated(apply(record, events.Outdated()), failed, len(settings.escalation))
+        await store.apply(events.Outdated(), *charged)
 
     def _stands(self, task_id: str, offered: TaskRecord) -> bool:
         if not (child := self.journal.state.children.get(task_id)) or child.commit:
@@ -113,7 +114,3 @@ class RunAhead:
             tree = with_ticks(repository.objects, merged.tree, need.intent.ticks)
             tip = repository.commit_unchecked(tree, tip, message)
         return tip
-
-
-def _moving(record: TaskRecord, base: str) -> tuple[events.Event, ...]:
-    return (events.Outdated(),) if record.snapshot and record.files.base != base else ()

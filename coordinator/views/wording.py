@@ -72,7 +72,8 @@ def describe_bets(bets: RunAheadReport) -> str:
     """Return a line such as `5 agent runs began early, by 14s in all; 1 wasted (3.0s, $0.10)`."""
     cost = ", ".join(filter(None, (duration(bets.wasted_seconds), dollars(bets.wasted_cost_usd))))
     wasted = f"{bets.wasted_runs:,} wasted ({cost})" if bets.wasted_runs else "none wasted"
-    return f"{count(bets.agent_runs, 'agent run')} began early, by {duration(bets.saved_seconds)} in all; {wasted}"
+    runs = count(bets.agent_runs, "agent run")
+    return f"{runs} began early, by {duration(bets.saved_seconds)} in all; {wasted}"
 
 
 def growth_and_merges(grown: Sequence[str], merged: Sequence[str] = (), limit: int = 5) -> str:

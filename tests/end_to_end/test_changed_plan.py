@@ -50,6 +50,7 @@ def test_a_widened_scope_keeps_the_files_and_withdraws_the_objection(project):
 
 
 def test_an_edit_voids_the_evidence_of_a_child_that_had_passed(project):
+    project.configure(audit="tree")  # So that its lane is not checked as its candidate.
     project.add("a", checks=[project.shell("if holds; then raise checking; sleep 600; fi")])
     runner = project.spawn()
     project.wait_for("checking")

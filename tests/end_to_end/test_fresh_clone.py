@@ -125,10 +125,10 @@ def test_a_check_that_passes_by_fixing_the_tasks_code_has_failed(project, where)
 
 @pytest.mark.parametrize("audit", ["branch", "tree"])
 def test_the_records_say_which_passes_were_warm_or_second_tries(project, audit):
-    project.configure(audit=audit, setup="true", setup_inputs=["README.md"])
-    project.add("a")
-    flaky = project.shell("! holds b || raised once || { raise once; false; }")
-    project.add("b", checks=[flaky, "true"], blocked_by=["a"])
+    project.configure(audit=audit, setup="true", setup_inputs=["README.md"], max_parallel=2)
+    project.add("a", "wait_for began; echo a > a.txt")
+    flaky = project.shell("! holds b || ! holds a || raised once || { raise once; false; }")
+    project.add("b", "raise began; eventually landed a; echo b > b.txt", checks=[flaky, "true"])
     assert project.run().status == 0
     last = project.laneway("audit verify", "--json").json["commits"][-1]["detail"]
     assert "passed at the second try: 1" in last and "passed in a warm checkout" in last

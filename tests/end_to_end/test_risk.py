@@ -116,7 +116,7 @@ def test_a_settled_child_is_judged_by_the_settings_under_which_it_lands(project)
     project.add("shared", "echo x | tee shared.txt NEWS")
     project.add("angles", risk="material")
     project.add("unchanged", risk="routine")
-    project.configure(guard_checks=[at_the_guard], shared_paths=["NEWS"], max_parallel=4)
+    project.configure(guard_checks=[at_the_guard], shared_paths=["NEWS"], max_parallel=4, audit="tree")
     flags = reviewer(project, protected=objects())
     runner = project.spawn(*flags, *ONE_ANGLE)
     eventually(lambda: set(project.status().outcomes.values()) == {"settled"})
@@ -124,7 +124,7 @@ def test_a_settled_child_is_judged_by_the_settings_under_which_it_lands(project)
     assert project.finish(runner).status == 130
 
     project.raise_flag("go")
-    project.configure(guard_checks=[at_the_guard], protect=["tests/"])
+    project.configure(guard_checks=[at_the_guard], protect=["tests/"], audit="tree")
     ran = project.run(*flags, "--review-angles", "security", "--qa-failure-limit", 1)
     assert list(ran.outcomes.values()) == ["review_blocked", "scope_escape", "committed", "committed"]
     assert reviews(project, "angles") == ["claimed-intent", "claimed-intent", "security"]

@@ -180,11 +180,11 @@ def killed_and_resumed(folder, **tripwire):
 @pytest.mark.parametrize(
     "point",
     [
-        "after store b CaughtUp #1",
+        "after store b Outdated #1",
         *(
             pytest.param(point, marks=pytest.mark.extended)
             for point in (
-                *("after store a RanAhead #1", "after store b RanAhead #1", "after store b Moved #1"),
+                *("after store a Started #1", "after store b Started #1", "after store b Moved #1"),
                 *(
                     "after store b AttemptEnded #1",
                     "after store b Moved #2",

@@ -206,7 +206,7 @@ class World:
                 self._excuses[job.id] += 1
                 failure = Failure(Cause.HOST_FAILED, "It gave up.")
                 parked = or_escalated(store.record, task.Parked(failure), len(self.settings.escalation))
-                await store.apply(*[task.FailedAhead(failure)] if store.record.is_ahead else parked)
+                await store.apply(*[task.Failed(failure, 1)] if store.record.is_ahead else parked)
                 return
             await store.apply(*[task.AttemptEnded(True)] * needs_agent)
         if store.record.phase is Phase.JUDGING:

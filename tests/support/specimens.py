@@ -68,9 +68,6 @@ TASK_EVENTS = (
     task.Reopened(LANDED, SNAPSHOT),
     task.OthersLeft((task.Absent("b", ADOPTED, ("a.py",)),)),
     task.Evicted(FAILURE, 1),
-    task.RanAhead(BASE, ("b",)),
-    task.FailedAhead(FAILURE),
-    task.CaughtUp(),
     task.FilesLost(),
 )
 

@@ -25,7 +25,6 @@ SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
     events.RunStarted: ("run_started", ("max_parallel",)),
     events.BaseCheckStarted: ("base_check_started", ("commit", "checks")),
     events.ChildStarted: ("child_started", ()),
-    events.ChildRanAhead: ("child_ran_ahead", ("needs",)),
     lanes_events.StepEntered: ("step_entered", ("step", "attempt", "log", "agent")),
     lanes_events.AgentActive: ("agent_active", ("activity",)),
     lanes_events.Spent: ("spent", ("cost_usd", "input_tokens", "output_tokens", "agent")),
