@@ -15,7 +15,7 @@ def test_logs_show_a_childs_output_in_order_and_no_other_childs(project):
     agent = f"echo '{SAID}'; printf 'try %s \\033[2J\\377\\n' $LANEWAY_ATTEMPT; echo $LANEWAY_ATTEMPT > a.txt"
     project.add("a", agent, checks=["echo checking; grep -q 2 a.txt"], risk="material")
     project.add("a-b", checks=["echo the neighbour"], blocked_by=["a"])
-    project.configure(setup="echo installing", setup_inputs=["README.md"], review_angles=[], audit="tree")
+    project.configure(setup="echo installing", review_angles=[], audit="tree")
     assert project.run("--reviewer-command", "echo '{\"findings\": []}'").status == 0
     check = "`echo checking; grep -q 2 a.txt`"
     assert project.laneway("logs", "a").stdout.splitlines() == [
