@@ -6,7 +6,7 @@ from coordinator.actions.decisions import approve, skip, stop
 from coordinator.actions.rebuild import drop, revise, sync
 from coordinator.actions.retry import retry
 from coordinator.actions.status import status
-from coordinator.actions.stepping_in import Taken, take, tell
+from coordinator.actions.stepping_in import Taken, take, tell, tell_all
 from coordinator.batch.agents import AgentReport
 from coordinator.batch.report import ChildReport, Handoff, Report
 from coordinator.batch.state import ChildState
@@ -41,4 +41,5 @@ __all__ = [
     "sync",
     "take",
     "tell",
+    "tell_all",
 ]

@@ -135,6 +135,8 @@ class Intent:
     part_of: str | None = None
     """The plan's task whose goal this one goes on with."""
     part: int = 1
+    is_proven_earlier: bool = field(default=False, compare=False)
+    """An earlier part has a proof. One is enough for the goal, as it would be for a single commit."""
 
     @property
     def planned_id(self) -> str:

@@ -59,7 +59,7 @@ class Policy:
 
     def tests_for(self, intent: Intent) -> tuple[str, ...]:
         """Empty if this task needs no proof."""
-        return self.tests if intent.prove else ()
+        return self.tests if intent.prove and not intent.is_proven_earlier else ()
 
     def runs_old_tests(self, intent: Intent) -> bool:
         return self.old_tests if intent.old_tests is None else intent.old_tests

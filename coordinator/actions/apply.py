@@ -63,7 +63,7 @@ def apply_changes(
         events = authorization(prepared, state)
         taken_up = tuple(key for key in changed or () if key not in deferred)
         if state.run and (taken_up or (settings and settings.given())):
-            run = _with_settings(state.run, prepared, deferred, is_running=is_running)
+            run = _with_settings(state.run, prepared, deferred)
             events = [PlanAuthorized(prepared.plan, prepared.digest, policy=prepared.policy, run=run)]
         if events:
             journal.append(*events)
@@ -102,21 +102,13 @@ def _deferred(prepared: PreparedRun, changed: Collection[str] | None) -> tuple[s
     return deferred
 
 
-def _with_settings(
-    run: RunStarted, prepared: PreparedRun, deferred: Collection[str], *, is_running: bool
-) -> RunStarted:
-    """Return the record of the last run as it is from now on."""
-
-    def but_deferred(new: str, old: str) -> str:
-        kept = {key: value for key, value in json.loads(old or "{}").items() if key in deferred}
-        return json.dumps(json.loads(new) | kept)
-
-    if is_running:  # Otherwise the next run is still to warn of what has become less strict.
-        run = replace(run, strictness=but_deferred(json.dumps(prepared.strictness), run.strictness))
+def _with_settings(run: RunStarted, prepared: PreparedRun, deferred: Collection[str]) -> RunStarted:
+    """Return the last run's record from now on. Its `strictness` stays, for the next run's warnings."""
+    kept = {key: value for key, value in json.loads(run.settings or "{}").items() if key in deferred}
     return replace(
         run,
         max_parallel=prepared.settings.max_parallel,
         flags=json.dumps(prepared.flags),
-        settings=but_deferred(stored_settings(prepared), run.settings),
+        settings=json.dumps(json.loads(stored_settings(prepared)) | kept),
         budgets=budget_flags(prepared),
     )

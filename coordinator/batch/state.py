@@ -1,7 +1,7 @@
 """The state of a batch, computed from its journal's events. Pure."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from graphlib import TopologicalSorter
 
@@ -373,7 +373,10 @@ class BatchState:
                 self._move(child, ChildState.PENDING)
             child.task, child.continued_in = task, None
             if task.intent.part_of:
-                self.children[task.blocked_by[0]].continued_in = task.id
+                before = self.children[task.blocked_by[0]]
+                before.continued_in = task.id
+                if before.proven_by or before.task.intent.is_proven_earlier:
+                    child.task = replace(task, intent=replace(task.intent, is_proven_earlier=True))
         held = set(self.held)
         self.held = tuple(task.id for task in tasks if task.intent.planned_id in held)
         self.reopened = self._still_planned(self.reopened)

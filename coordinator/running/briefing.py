@@ -67,7 +67,7 @@ def _outline(task: Task, state: BatchState) -> tuple[tuple[OtherTask, ...], int]
             words = f"landed in part, rest: {words}"
         if own in other.blocked_by:
             words += ", waits for yours"
-        return OtherTask(other.id, words, one_line(other.intent.goal, 200))
+        return OtherTask(other.id, words, one_line(other.intent.goal.strip().partition("\n\n")[0], 200))
 
     others = [each for each in state.plan.tasks if each.id != own]
     nearest = sorted(sorted(others, key=distance)[:_MOST_OTHERS], key=lambda each: places[each.id])

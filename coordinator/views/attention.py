@@ -49,11 +49,7 @@ def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
         ),
         "Notes from the agents": (point for child in children for point in _notes(state.plan.slug, child)),
         "What a person told the agents": _told(children),
-        "Existing tests that were changed": (
-            Point((child.task.id,), _of_old_tests(child), child.changed_tests)
-            for child in landed
-            if child.changed_tests
-        ),
+        "Existing tests that were changed": _old_tests([each for each in landed if each.changed_tests]),
         "New dependencies": (Point((path,), "", names) for path, names in facts.new_dependencies.items()),
         "Not proven or not reviewed": _gaps(landed),
     }
@@ -82,8 +78,14 @@ def _told(children: Iterable[Child]) -> Iterator[Point]:
         )
 
 
-def _of_old_tests(child: Child) -> str:
-    return "A check fails with these as they were, and that was accepted:" if child.old_tests_fail else ""
+def _old_tests(editors: Sequence[Child]) -> Iterator[Point]:
+    """Yield each edit that changed a result, and then all the others as one: most only add a test."""
+    for child in (each for each in editors if each.old_tests_fail):
+        text = "A check fails with these as they were, and that was accepted:"
+        yield Point((child.task.id,), text, child.changed_tests)
+    if others := [each for each in editors if not each.old_tests_fail]:
+        paths = tuple(sorted({path for each in others for path in each.changed_tests}))
+        yield Point(tuple(each.task.id for each in others), "No check fails with these as they were:", paths)
 
 
 def _gaps(landed: Iterable[Child]) -> Iterator[Point]:

@@ -36,7 +36,7 @@ def branch_facts(layout: Layout, state: BatchState) -> BranchFacts:
 
     try:
         lines = git.fields("log", "-z", "--no-show-signature", "--format=%H %s", f"{base}..{head}", "--")
-        changed = git.fields("diff-tree", "-rz", "--name-only", "--no-renames", base, head)
+        changed = git.fields("diff-tree", "-r", "-z", "--name-only", "--no-renames", base, head)
         manifests = list(filter(is_manifest, changed))[:_MOST_MANIFESTS]
         added = {path: packages(head, path) - packages(base, path) for path in manifests}
     except GitError:

@@ -12,7 +12,7 @@ def test_the_public_names_are_these():
     assert set(api.__all__) == {
         *("run_batch", "status", "retry", "approve", "skip", "stop", "abandon"),
         *("Settings", "Report", "ChildReport", "Handoff", "Abandoned", "Refusal"),
-        *("tell", "take", "Taken", "AgentReport", "apply", "sync", "drop", "revise"),
+        *("tell", "tell_all", "take", "Taken", "AgentReport", "apply", "sync", "drop", "revise"),
         *("State", "Reason", "ChildState", "Cause"),
     }
 

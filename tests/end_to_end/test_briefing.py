@@ -1,5 +1,7 @@
 """What agents are told of the plan, and the notes that they leave."""
 
+import re
+
 import pytest
 
 pytestmark = pytest.mark.preloaded
@@ -36,6 +38,16 @@ def test_an_agent_and_its_only_reviewer_hear_of_the_plan(project):
     review = prompt(project, "review")
     assert "Break no name." in prompt(project, "b") and "Break no name." in review
     assert "only reviewer" in review and "look for bugs" in review and "beyond the scope" not in review
+
+
+def test_the_views_have_the_commits_subject_and_its_new_dependency(project):
+    project.commit({"requirements.txt": "old==1\n"})
+    agent = 'echo new==2 >> requirements.txt; echo "Pad on the left" > "$LANEWAY_MESSAGE_FILE"'
+    project.add("a", agent, scope=["requirements.txt"], checks=["true"])
+    assert project.run().status == 0
+    for command in (["status"], ["report"], ["report", "--format", "html"]):
+        text = re.sub(r"<[^>]*>|`", "", project.laneway(*command).stdout)
+        assert "Pad on the left" in text and re.search(r"requirements.txt: +new$", text, re.MULTILINE)
 
 
 def test_notes_are_bounded_masked_and_never_read_through_a_link(project):

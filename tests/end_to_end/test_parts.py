@@ -1,5 +1,6 @@
 """A task that lands in parts."""
 
+import re
 import shutil
 
 import pytest
@@ -93,6 +94,46 @@ def test_a_retry_runs_one_more_part_which_hears_what_the_first_was_told(project)
     assert "More." in ran["a.3"]["detail"] and project.starts("a.3") == 0
     project.laneway("retry", "a.3")
     assert (project.run(yes=False).status, project.read("a.txt")) == (0, "1\n2")
+
+
+def test_one_proof_is_enough_for_all_parts_and_none_is_not(project):
+    project.commit({"tests/a.sh": "true\n", "tests/b.sh": "true\n"})
+    rest = 'echo "More." > "$LANEWAY_REST_FILE"'
+    firsts = {"a": "echo 1 > a.txt; echo 'test -f a.txt' >> tests/a.sh", "b": "echo true >> tests/b.sh"}
+    for name, first in firsts.items():
+        project.add(name, f"{first}; {rest}", scope=[f"{name}.txt", "tests/"], checks=[f"sh tests/{name}.sh"])
+        project.script(f"{name}.2", f"echo 2 >> {name}.txt")
+    outcomes = project.run("--prove", "tests/", "--qa-failure-limit", 1).outcomes
+    assert (outcomes["a.2"], outcomes["b.2"]) == ("committed", "unproven")
+
+
+@pytest.mark.extended
+def test_a_revised_part_keeps_its_rest_once_the_next_part_has_landed(big):
+    assert big.run().status == 0
+    big.script("big", 'grep -q "has begun"; echo one > src/one; rm "$LANEWAY_REST_FILE"')
+    big.laneway("revise", "big", "--note", "Spell it out.")
+    assert (big.run(yes=False).status, big.landed()) == (0, ["big", "big.2", "after"])
+    assert big.git("show", f"{BRANCH}~2:TODO.md")[:5] == "- [ ]" and big.starts("big.2") == 1
+
+
+@pytest.mark.extended
+def test_a_rest_outlives_a_kill_and_a_new_import(project):
+    project.commit({"TODO.md": "- [ ] Write `a.txt`\n", "a.txt": "0\n"})
+    importing = ("laneway", "import", "TODO.md", "--slug", "work", "--check", "true")
+    assert project.call(*importing).status == 0
+    [name] = re.findall(
+        r'^id = "(.*)"', (project.root / "docs/initiatives/work.toml").read_text(), re.MULTILINE
+    )
+    first = 'echo 1 >> a.txt; echo "More." > "$LANEWAY_REST_FILE"; raise written; wait_for never'
+    project.script(name, f"raised written || {{ {first}; }}")
+    project.script(f"{name}.2", "echo 2 >> a.txt")
+    runner = project.spawn()
+    project.wait_for("written")
+    runner.kill()
+    runner.wait()
+    assert project.run("--max-children", 1).outcomes == {name: "committed", f"{name}.2": "pending"}
+    assert project.call(*importing).status == 0
+    assert (project.run(yes=False).status, project.read("TODO.md")[:5]) == (0, "- [x]")
 
 
 def test_superseding_a_task_retires_the_checks_of_all_its_parts(project):

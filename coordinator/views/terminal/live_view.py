@@ -49,7 +49,7 @@ class LiveView:
 
     def on_event(self, entry: Entry[Event], state: BatchState) -> None:
         self._history.on_event(entry, state)
-        self._lasting += self._progress.lasting_lines(entry)
+        self._lasting += self._progress.lasting_lines(entry, state)
         self._changed.set()
 
     async def run(self) -> NoReturn:

@@ -39,14 +39,18 @@ class Progress:
         self._base: str | None = None
 
     def lines(self, entry: Entry[Event], state: BatchState) -> list[str]:
-        lines = self.lasting_lines(entry)
+        lines = self.lasting_lines(entry, state)
         if routine := self._base_check(entry.event) or _routine(entry.event, state):
             lines.append(_stamped(entry, routine))
         return [render([line]) for line in lines]
 
-    def lasting_lines(self, entry: Entry[Event]) -> list[Line]:
+    def lasting_lines(self, entry: Entry[Event], state: BatchState) -> list[Line]:
         """The lines that stay above the live view. The view itself shows the rest."""
-        return [_stamped(entry, each) for each in (_lasting(entry), self._modification(entry.event)) if each]
+        return [
+            _stamped(entry, each)
+            for each in (_lasting(entry, state), self._modification(entry.event))
+            if each
+        ]
 
     def _base_check(self, event: Event) -> Styled | None:
         """Little else happens in that time, so each check gets a line."""
@@ -76,7 +80,12 @@ def _stamped(entry: Entry[Event], news: Styled) -> Line:
     return [stamp, f"{subject}: ", Styled(one_line(news.text, 2000), news.tone)]
 
 
-def _lasting(entry: Entry[Event]) -> Styled | None:
+def _has_scope(task_id: str, state: BatchState) -> bool:
+    """Return whether it names paths, without which it has nothing to grow beyond."""
+    return task_id not in state.children or bool(state.children[task_id].task.intent.scope)
+
+
+def _lasting(entry: Entry[Event], state: BatchState) -> Styled | None:
     match event := entry.event:
         case AttemptFailed(_, failure):
             return Styled(f"attempt failed ({failure.cause}): {failure.summary}", Tone.WARNING)
@@ -85,10 +94,10 @@ def _lasting(entry: Entry[Event]) -> Styled | None:
         case events.ChildEvicted(_, failure, is_free):
             then = " It runs again with its paths to itself, and uses no repair round." if is_free else ""
             return Styled(f"turned down by the guard: {describe_rejection(failure)}{then}", Tone.WARNING)
-        case ChildLanded(_, commit, grown, merged):
+        case ChildLanded(task_id, commit, grown, merged):
             facts = (
                 f"landed {'in part ' * bool(event.rest)}as {commit[:12]}",
-                growth_and_merges(grown, merged),
+                growth_and_merges(grown if _has_scope(task_id, state) else (), merged),
             )
             return Styled("; ".join(filter(None, facts)), Tone.GOOD)
         case events.ChildParked(_, failure):
@@ -150,7 +159,7 @@ def _routine(event: Event, state: BatchState) -> Styled | None:
             return Styled(f"runs ahead of the checks of {listed(needs) if needs else 'the base'}")
         case StepEntered(_, step) if step in (Step.SETUP, Step.REVIEW):
             return Styled(f"{step} started")
-        case events.ScopeChanged(_, grown, exclusive=False) if grown:
+        case events.ScopeChanged(task_id, grown, exclusive=False) if grown and _has_scope(task_id, state):
             return Styled(growth_and_merges(grown))
         case events.ChildSettled(task_id) if all(old.task_id != task_id for old in state.reopened):
             return Styled("passed in its lane")
