@@ -15,10 +15,12 @@ from coordinator.batch.tasks import lift_old_skips
 from coordinator.errors import cannot_confine
 from coordinator.parts import with_parts
 from coordinator.plan import Task, run_command
+from coordinator.preparation.changed_settings import changed_settings
 from coordinator.preparation.hosts import ChosenHosts, check_choices, check_hosts, check_reviewers
 from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.refusal import Reason, Refusal, State
+from coordinator.settings import AUTHORIZED
 from integration_guard.audit_branch import fetch_command
 from integration_guard.cluster.job_spec import host_and_port
 from integration_guard.errors import LineageBroken
@@ -34,16 +36,26 @@ from lanes.prompts import FOLDER, spec_entries, spec_paths
 from lanes.text import listed, one_line
 from lanes.workspaces.environment import links_into, modules_above
 
+_AGENTS = {"host_command", "host_args", "reviewer_command", "reviewer_args", "fallback", "escalation"}
 _HERE = "pass `--check-cluster local` to run the checks on this machine"
 
 
 def is_finished(prepared: PreparedRun) -> bool:
-    """Whether the batch is complete and nothing has changed since. Its branch may have been deleted."""
+    """Whether the batch is complete, and nothing has changed since but its agents, of which none would run.
+
+    Its branch may have been deleted.
+    """
     recorded = prepared.recorded
     if not (recorded and recorded.ending and recorded.ending.state is State.COMPLETED):
         return False
-    is_unchanged = prepared.is_authorized and prepared.tip in (recorded.head, None)
-    return is_unchanged and not has_work(prepared.layout, recorded)
+    is_unchanged = prepared.is_authorized or (recorded.plan == prepared.plan and _has_other_agents(prepared))
+    return is_unchanged and prepared.tip in (recorded.head, None) and not has_work(prepared.layout, recorded)
+
+
+def _has_other_agents(prepared: PreparedRun) -> bool:
+    """Return whether agents are all that has changed among the settings that the digest covers."""
+    changed = AUTHORIZED.intersection(changed_settings(prepared) or ())
+    return bool(changed) and changed <= _AGENTS
 
 
 def preflight(prepared: PreparedRun) -> list[ChosenHosts]:

@@ -82,7 +82,9 @@ async def run_batch(
     """
     with refusing(slug):
         prepared = await run_sync(prepare_run, slug, settings, cwd)
-        is_done = approve_digest in (None, prepared.digest) and await run_sync(is_finished, prepared)
+        is_news = (yes or approve_digest) and not prepared.is_authorized  # That is recorded, work or not.
+        may_be_done = not is_news and approve_digest in (None, prepared.digest)
+        is_done = may_be_done and await run_sync(is_finished, prepared)
         if prepared.recorded and is_done:
             return await run_sync(
                 partial(report_as_it_is_now, prepared.layout, prepared.recorded, is_running=False)

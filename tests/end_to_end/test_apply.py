@@ -119,3 +119,16 @@ def test_a_second_authorization_shows_only_what_differs(project, monkeypatch):
     ):
         assert expected in text
     assert "same" not in text and "final_checks" not in text
+
+
+def test_another_agent_needs_authorizing_only_once_it_would_run(project):
+    project.add("a")
+    project.run()
+    other = ("--host-command", "echo other > a.txt")
+    assert project.run(*other, yes=False, scripted=False).status == 0
+    assert project.run(*other, "--guard-checks", "true", yes=False, scripted=False).ending == (
+        2,
+        "plan_changed",
+    )
+    project.laneway("revise", "a", "--note", "Again.")
+    assert project.run(*other, yes=False, scripted=False).ending == (2, "plan_changed")

@@ -130,7 +130,7 @@ def test_a_rest_outlives_a_kill_and_a_new_import(project):
     runner = project.spawn()
     project.wait_for("written")
     runner.kill()
-    runner.wait()
+    runner.join()
     assert project.run("--max-children", 1).outcomes == {name: "committed", f"{name}.2": "pending"}
     assert project.call(*importing).status == 0
     assert (project.run(yes=False).status, project.read("TODO.md")[:5]) == (0, "- [x]")
