@@ -7,7 +7,13 @@ from contextlib import contextmanager
 
 from coordinator.plan import batch_branch, run_command
 from coordinator.refusal import Reason, Refusal, State
-from integration_guard.errors import BaseBroken, BranchCheckedOut, ClusterUnavailable, LineageBroken
+from integration_guard.errors import (
+    BaseBroken,
+    BranchCheckedOut,
+    ClusterUnavailable,
+    HookBroken,
+    LineageBroken,
+)
 from kernel.eventlog import StoreCorrupt
 from lanes.git.errors import GitError, ObjectMissing, RefsLocked, RepositoryMoved, SigningFailed
 from lanes.git.location import UnsupportedRepository
@@ -45,6 +51,9 @@ def explain(error: BaseException, slug: str, again: str = "the same command agai
                 " Or correct guard_checks or setup, or add a task that fixes the failing checks and has them"
                 f" as its own, and run `{run_command(slug)} --yes`."
             )
+            return Refusal(Reason.BASE_BROKEN, str(error), action, state=stopped)
+        case HookBroken():
+            action = f"Have `setup` install what it needs, or set `hooks = false`. Then run {again}."
             return Refusal(Reason.BASE_BROKEN, str(error), action, state=stopped)
         case HostUnavailable():
             action = f"{error.remedy.rstrip('.')}. Then run {again}."

@@ -18,7 +18,7 @@ MAX_PARALLEL = 128
 AUTHORIZED = frozenset(
     {"host_command", "host_args", "reviewer_command", "reviewer_args", "setup", "setup_inputs", "notify"}
     | {"copy", "keep", "copy_to_cluster", "shared_paths", "protect", "guard_checks", "final_checks"}
-    | {"audit", "commit_subject", "sign_off", "prove", "old_tests"}
+    | {"audit", "commit_subject", "sign_off", "hooks", "prove", "old_tests"}
     | {"grow_into", "max_growth", "union_paths", "max_parts"}
     | {"fallback", "escalation", "confine", "writable", "readable", "pass_env"}
 )
@@ -168,10 +168,12 @@ class Settings(BaseModel):
     """The first line of each commit, with {task}, {goal} or the executor's {summary}."""
     sign_off: bool = False
     """Add your Signed-off-by to each commit."""
+    hooks: bool = False
+    """Have each task's commit pass the repository's pre-commit and commit-msg hooks."""
     notify: _Text | None = None
-    """Runs with the JSON report on its standard input when a child parks and when the batch ends."""
+    """Runs with the JSON report on its standard input when a task parks and when the batch ends."""
     carrier: Literal["local", "github"] = "local"
-    """With github, an initiative that has no local file is read from the repository's issues."""
+    """With github, a plan that has no local file is read from the repository's issues."""
     close_issues: bool = False
     """Close a task's GitHub issue once it has landed."""
     unset: SkipJsonSchema[tuple[_Text, ...]] = ()

@@ -123,7 +123,9 @@ def is_in_style(
 ) -> bool:
     """Whether a landing has its message and its records as it would if it landed now."""
     is_in_place = audited.is_in_tree != style.audit_branch
-    return is_in_place and commit.message == message(repository, batch, intent, audited.record.message, style)
+    due = message(repository, batch, intent, audited.record.message, style)
+    has_all_lines = set(due.splitlines()) <= set(commit.message.splitlines())
+    return is_in_place and (has_all_lines if style.hooks else commit.message == due)
 
 
 def verify(

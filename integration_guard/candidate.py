@@ -167,7 +167,7 @@ def commit(
         rests=batch.rests,
     )
     files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
-    text = message(repository, batch, delivery.intent, record.message, style)
+    text = delivery.message or message(repository, batch, delivery.intent, record.message, style)
     tree = with_ticks(objects, merged.tree, record.ticks)
     if style.audit_branch:
         candidate = _written(repository, (tree, parent, text), drafted).commit

@@ -21,6 +21,11 @@ class BaseBroken(Exception):
         super().__init__(f"A check fails on {commit[:12]} without any waiting task's change.\n{detail}")
 
 
+class HookBroken(Exception):
+    def __init__(self, detail: str) -> None:
+        super().__init__(f"A git hook cannot run, even with no task's change.\n{detail}")
+
+
 class ClusterUnavailable(Exception):
     """Checks cannot run on the cluster. That says nothing about any of them."""
 

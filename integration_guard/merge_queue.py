@@ -26,6 +26,7 @@ from integration_guard.events import (
     Notice,
     RollupFailed,
 )
+from integration_guard.hooks import Hooks
 from integration_guard.pool import going_first
 from integration_guard.train import Build, Car, Role, Train
 from kernel.coverage import NO_CAVEATS, Caveats
@@ -68,8 +69,10 @@ class MergeQueue:
         record: Callable[..., Awaitable[None]],
         *,
         rolls_up: bool = False,
+        hooks: Hooks | None = None,
     ) -> None:
         """`notify` gets progress. `record` stores the `LineEvent`s of a landing, and is not cancelled."""
+        self.hooks = hooks
         self.selector = selector
         self.check_runner = check_runner
         self._branch = branch

@@ -226,6 +226,8 @@ class Delivery:
     first_base: str
     failed_checks: frozenset[str] = frozenset()
     flaky_checks: frozenset[str] = frozenset()
+    message: str = ""
+    """The commit's whole message, if hooks have had their say."""
 
     @classmethod
     def of(cls, record: TaskRecord, policy: Policy) -> "Delivery":

@@ -20,6 +20,8 @@ class CommitStyle:
     """Its records are on the audit branch, and not in its tree."""
     subject: str = "imm({task}): {goal}"
     sign_off: bool = False
+    hooks: bool = False
+    """The repository's hooks judge it, and may add to its message."""
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,15 @@ class Verdict:
         return replace(self, passed=False, detail=detail.strip())
 
 
+@dataclass(frozen=True, kw_only=True)
+class HookRun(Descriptor):
+    """A git hook, run as a check. It works in the checkout's git folder, so it is never in the sandbox."""
+
+    name: str
+    folder: Path
+    """Holds the commit's message, which it may rewrite."""
+
+
 class Checker(Protocol):
     async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
         """Run one check in a clean checkout of `commit`. Cancelling it ends the check's processes."""
@@ -71,3 +80,5 @@ class Checkers:
     keeps_caches: bool = False
     one_checkout: OneCheckout | None = None
     """Lends a checkout of `clean`, if those are on this machine."""
+    local: Checker | None = None
+    """One on this machine, if the others are not."""

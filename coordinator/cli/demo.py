@@ -56,7 +56,8 @@ def demo(folder: Path | None, fast: bool) -> int:
     _step(
         "Agents work on it side by side. `rename-fmt` must change a file that the\n"
         "   list forgot. `budgets` starts to call the function that it renames: each\n"
-        "   passes its checks alone, and together they break."
+        "   passes its checks alone, and together they break. A third agent is\n"
+        "   careless, and deletes the branch main."
     )
     if status := _call(run, SLUG, "--yes"):
         return status
@@ -99,5 +100,7 @@ def _explain_result(root: Path) -> None:
         if isinstance(event, ChildEvicted):
             error = next((line for line in event.failure.detail.splitlines() if "Error:" in line), "")
             show(f"The guard kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
+    main = Git.at(root, os.environ).text("log", "-1", "--format=%h (%s)", "main")
+    show(f"The careless agent had a git of its own: main is at {main}.")
     show("\nThe repository stays, to look around in or delete:")
     show(f"  cd {shlex.quote(str(root))} && laneway status {SLUG}")

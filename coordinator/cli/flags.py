@@ -45,7 +45,7 @@ _SECTIONS = {
         "reviewer_host reviewer_model reviewer_effort reviewer_args reviewer_command "
         "review_angles review_directive"
     ),
-    "Commits": "commit_subject sign_off audit",
+    "Commits": "commit_subject sign_off hooks audit",
     "GitHub and notifications": "carrier close_issues notify",
     "Checks on a cluster": "check_cluster cluster_wait copy_to_cluster",
 }

@@ -32,8 +32,6 @@ def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
         "max_parallel": 3,
         "lanes_dir": "../lanes",
         "grow_into": ["*.py"],
-        "audit": "branch",
-        "commit_subject": "{summary}",
     }
     try:
         find_mechanism(env)

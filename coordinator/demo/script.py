@@ -20,12 +20,15 @@ class Step:
     path: str | None = None
     old: str | None = None
     new: str = ""
+    deletes_branch: str | None = None
 
     def perform(self, pace: float, repository: str) -> None:
         print(self.say, flush=True)
         time.sleep(pace)
         while self.after and not _has_landed(self.after, repository):
             time.sleep(0.1)
+        if self.deletes_branch:
+            subprocess.run(["git", "update-ref", "-d", f"refs/heads/{self.deletes_branch}"], check=True)
         if self.path:
             file = Path(self.path)
             file.write_text(file.read_text().replace(self.old, self.new) if self.old else self.new)

@@ -15,6 +15,7 @@ from tomlkit.items import Array, Item
 from coordinator.fields import RiskName
 from coordinator.input_faults import Faults, shown
 from coordinator.plan import Plan
+from coordinator.preparation.check_warnings import cannot_fail
 from coordinator.readers.templates import Lister
 from coordinator.readers.toml_plan import read_toml_plan
 from coordinator.readers.validation import Table, read_reply
@@ -26,7 +27,6 @@ from lanes.text import one_line, printable
 
 _WIDTH = 100
 _FOLD = re.compile(rf"(?=.{{{_WIDTH + 1}}}).{{,{_WIDTH - 3}}}\S (?=\S)")
-_NEVER_FAILS = re.compile(r"(?:.*(?:\|\||;)\s*)?(?:true|:|exit 0)|echo(?: [^;&|\n]*)?", re.DOTALL)
 
 
 class _Part(Table):
@@ -140,7 +140,7 @@ def check_agent_rules(task: Task, where: str, policy: Policy, faults: Faults) ->
             elif not entry.is_glob and policy.is_forbidden(entry.path):
                 faults.add(where, f"scope: no task may change {shown(entry.text)}")
     for check in (printable(each.run).strip() for each in task.checks):
-        if _NEVER_FAILS.fullmatch(check):
+        if cannot_fail(check):
             faults.add(where, f"checks: {shown(check)} passes whether or not the task is done")
 
 

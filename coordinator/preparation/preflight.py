@@ -208,7 +208,7 @@ def _changed_rules(old: Policy, new: Policy) -> Iterator[str]:
             if entries:
                 yield f"`{key}` has {verb} {listed(sorted(entries))}."
     if old.style != new.style:
-        yield "`audit`, `commit_subject` or `sign_off` has another value."
+        yield "`audit`, `commit_subject`, `sign_off` or `hooks` has another value."
     if old.max_growth != new.max_growth:
         yield f"`max_growth` was {old.max_growth}, and is now {new.max_growth}."
 

@@ -282,7 +282,9 @@ def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:
         grow_into=settings.grow_into,
         max_growth=settings.max_growth,
         overlap=settings.overlap == "merge",
-        style=CommitStyle(settings.audit == "branch", settings.commit_subject, settings.sign_off),
+        style=CommitStyle(
+            settings.audit == "branch", settings.commit_subject, settings.sign_off, settings.hooks
+        ),
         tests=settings.prove,
         old_tests=settings.old_tests,
         max_parts=settings.max_parts,

@@ -45,7 +45,9 @@ async def open_checkers(
             job_spec = _job_spec(prepared, context, settings.cluster)
             cluster = await opened.enter_async_context(open_cluster(context, job_spec, logs / "ray.log"))
             clean = cluster if may_be_warm else cluster.cold
-            yield Checkers(_Limited(clean, slots), _Limited(cluster.cold, slots), bool(settings.keep))
+            yield Checkers(
+                _Limited(clean, slots), _Limited(cluster.cold, slots), bool(settings.keep), local=cold
+            )
         elif not may_be_warm:
             yield Checkers(cold, cold)
         else:

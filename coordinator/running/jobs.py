@@ -145,6 +145,15 @@ class Jobs:
             await self.lanes.work(child, store, await self.rebuild.base_for(child.task.id, turns), slot)
 
     async def _land_task(self, child: Child, store: Recorder, delivery: Delivery) -> None:
+        if hooks := self.queue.hooks:
+            place = self.order.turns().places.get(child.task.id)
+            judged = await hooks.judge(
+                self.queue.branch, delivery, place.commits[0].commit if place else None
+            )
+            if isinstance(judged, Failure):
+                await self._evict(store, judged)
+                return
+            delivery = judged
         record, task_id, turns = store.record, child.task.id, self.order.turns()
         children = self.journal.state.children
         is_old = task_id in turns.places

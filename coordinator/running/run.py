@@ -54,6 +54,7 @@ from coordinator.settings import Settings
 from integration_guard.branch import open_branch
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
+from integration_guard.hooks import Hooks
 from integration_guard.merge_queue import MergeQueue
 from lanes.processes.open_files import files_needed, raise_file_limit
 from lanes.roster import Roster
@@ -200,8 +201,13 @@ class _Run:
                 checkers.clean, prepared.layout.guard_logs, journal.append, checkers.cold
             )
             rolls_up, is_external = settings.recheck == "rollup", settings.steward == "external"
+            hooks = (
+                Hooks(checkers.local or checkers.clean, prepared.layout.guard_logs)
+                if settings.hooks
+                else None
+            )
             queue = MergeQueue(
-                branch, selector, check_runner, journal.append, journal.record, rolls_up=rolls_up
+                branch, selector, check_runner, journal.append, journal.record, rolls_up=rolls_up, hooks=hooks
             )
             roster = Roster(settings.max_wait, journal.append)
             allocator = LaneAllocator(journal, repository, folder, is_external, settings.reuse_lanes)

@@ -15,8 +15,10 @@ from coordinator.starter.catalog import Toolchain
 from coordinator.starter.paths import PathSettings, choose_paths, find_tests
 from coordinator.starter.project import Project
 from coordinator.starter.toolchains import Detector
+from integration_guard.hooks import HOOKS, installed_hooks
 from lanes.git.location import locate
 from lanes.git.program import Git
+from lanes.git.repository import Repository
 from lanes.git.user_checkout import indexed
 from lanes.hosts.catalog import installed_choices
 from lanes.templating import templates_in
@@ -51,7 +53,8 @@ def write_first_files(
     with_example: bool = True,
 ) -> FirstFiles:
     """`place_suite` gets the test commands, if there is a choice. Raises what `errors.explain` knows."""
-    root = locate(cwd, env).root
+    repository = Repository(locate(cwd, env), env)
+    root = repository.root
     detector = Detector(root, indexed(Git.at(root, env)))
     toolchains = detector.toolchains()
     paths = choose_paths(root, detector.tracked)
@@ -62,7 +65,7 @@ def write_first_files(
     suites = [toolchain.suite for toolchain in toolchains if toolchain.suite]
     placed = {place_suite(suites): suites} if suites and is_new else {}
     outcomes[SETTINGS_FILE] = is_new and write_new(
-        root / SETTINGS_FILE, _settings(detector, toolchains, placed, paths, env)
+        root / SETTINGS_FILE, _settings(repository, detector, toolchains, placed, paths, env)
     )
     if outcomes[SETTINGS_FILE]:
         left_out = [sentence for toolchain in toolchains for sentence in toolchain.left_out]
@@ -99,6 +102,7 @@ def _names(toolchains: list[Project]) -> tuple[str, ...]:
 
 
 def _settings(
+    repository: Repository,
     detector: Detector,
     toolchains: list[Project],
     suites: Mapping[SuitePlace, list[str]],
@@ -122,6 +126,9 @@ def _settings(
         setup_inputs=list(dict.fromkeys(inputs)) if all(each.inputs for each in installed) else [],
         keep=[cache for toolchain in toolchains for cache in toolchain.keep],
         prove=find_tests(detector.tracked),
+        # In a new clone, husky's are not installed until `setup` has run.
+        hooks=bool(installed_hooks(repository))
+        or any(f".husky/{name}" in detector.tracked for name in HOOKS),
         paths=paths,
     )
 

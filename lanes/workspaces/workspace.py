@@ -23,7 +23,7 @@ from lanes.processes.ports import Reservation
 from lanes.processes.sandbox import minimal_environment, sandboxed
 from lanes.processes.supervisor import Job
 from lanes.text import listed, one_line
-from lanes.verdict import Verdict
+from lanes.verdict import HookRun, Verdict
 from lanes.workspaces.caches import Caches
 from lanes.workspaces.context import Context
 from lanes.workspaces.installs import installs_folder
@@ -187,6 +187,10 @@ class Workspace:
         """Run a check whose `prepare`, if it has one, has run."""
         command, tmp = descriptor.command, self.reservation.tmp
         own = await run_sync(self.own_environment, command.cwd)
+        if isinstance(descriptor, HookRun):
+            async with self.hosting(Role.CHECK, descriptor.folder) as setting:
+                env, title = {**self.context.env, **own, **setting.env}, f"{descriptor.name} hook"
+                return await self._run(command, env, setting.confinement, log, title=title)
         async with self.hosting(Role.CHECK) as setting:
             env, confinement = {**self.context.env, **own, **setting.env}, setting.confinement
             if self.context.sandbox:
@@ -206,6 +210,7 @@ class Workspace:
         log: Path,
         *,
         is_setup: bool = False,
+        title: str = "",
     ) -> Verdict:
         cwd = self.worktree.path / command.cwd
         job = Job(command.argv, cwd, env, log, command.timeout, confinement=confinement)
@@ -220,7 +225,8 @@ class Workspace:
         ending = f"printed more than {command.max_output_bytes} bytes" if ended.status == 0 else str(ended)
         kind = "set-up" if is_setup else "check"
         shown = one_line(self.context.secrets.mask(str(command)), 400)
-        detail = f"The {kind} `{shown}` {ending}.\n{ended.tail}"
+        title = title or f"{kind} `{shown}`"
+        detail = f"The {title} {ending}.\n{ended.tail}"
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
         was_cut_short = ended.status in (None, *_KILLED)
         return Verdict(

@@ -24,6 +24,10 @@ def test_the_guard_catches_the_bad_merge_and_the_program_works(project):
     assert "module 'money' has no attribute 'fmt'" in ran.stdout
     assert "The scope of `rename-fmt` grew by table.py" in ran.stdout
     root = folder / "expenses"
+    assert project.git("log", "--format=%s", "main", cwd=root).splitlines() == [
+        "Note the books",
+        "Sum expenses",
+    ]
     subjects = project.git("log", "--format=%s", "main..imm-batch/expenses", cwd=root).splitlines()
     assert sorted(subjects) == sorted(Script.load().subjects.values())
     project.git("switch", "--quiet", "imm-batch/expenses", cwd=root)
