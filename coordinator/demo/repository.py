@@ -30,6 +30,7 @@ def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
     settings = {
         "host_command": agent,
         "max_parallel": 3,
+        "run_ahead": True,
         "lanes_dir": "../lanes",
         "grow_into": ["*.py"],
     }

@@ -49,6 +49,7 @@ from coordinator.running.plan_watch import PlanWatch
 from coordinator.running.rebuild import batch_of
 from coordinator.running.resuming import reconcile, record_start
 from coordinator.running.run_context import open_run_context
+from coordinator.running.shared_checks import red_shared_checks
 from coordinator.running.stopping import interrupted, stop_signals, until_stopped, within_max_time
 from coordinator.settings import Settings
 from integration_guard.branch import open_branch
@@ -197,6 +198,7 @@ class _Run:
             open_checkers(prepared, context, scratch_folder(folder), prepared.layout.guard_logs) as checkers,
             open_branch(repository, batch, prepared.policy) as branch,
         ):
+            journal.append(*map(Warned, await red_shared_checks(prepared, journal.state, checkers.clean)))
             check_runner = CheckRunner(
                 checkers.clean, prepared.layout.guard_logs, journal.append, checkers.cold
             )

@@ -89,6 +89,9 @@ def test_a_shared_suite_that_is_red_on_the_base_is_named(project):
         project.add(name, checks=["test -f a.txt"])
     warning = "`test -f a.txt` is a check of 2 tasks, and fails on the base"
     assert warning in project.laneway("plan", "--rehearse").stdout
+    said = project.run("--max-children", "1").stderr
+    assert said.index(warning) < said.index("attempt")
+    assert warning not in project.run().stderr
 
 
 def test_a_batch_in_which_no_check_can_fail_is_named(project):

@@ -38,7 +38,7 @@ def test_what_is_commented_out_is_valid_too(project):
         tomllib.loads(re.sub(r"(?m)^# (?=\w+ = |\[\[)", "", (project.root / name).read_text()))
         for name in ("laneway.toml", EXAMPLE)
     )
-    assert len(Settings.model_validate(settings).model_fields_set) == 16
+    assert len(Settings.model_validate(settings).model_fields_set) == 17
     assert example["task"][-1]["checks"] == ["sh tests/feature.sh"]
 
 
