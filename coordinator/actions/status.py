@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from coordinator.batch.lookup import current_report, find_repository, open_batch, slugs_in
+from coordinator.batch.merged import with_merge
 from coordinator.batch.report import Report, refusal_report
 from coordinator.refusal import Refusal
 
@@ -10,7 +11,7 @@ from coordinator.refusal import Refusal
 def status(slug: str, *, cwd: Path | None = None) -> Report:
     """The report of a batch, during a run or after it. Raises `Refusal`."""
     with open_batch(slug, cwd) as journal:
-        return current_report(journal)
+        return with_merge(journal, current_report(journal))
 
 
 def all_statuses() -> list[Report]:

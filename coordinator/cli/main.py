@@ -18,14 +18,15 @@ if TYPE_CHECKING:
 _LANEWAY = {
     "Start here": {
         "init": ("init:init", "Write a laneway.toml for this repository."),
+        "add": ("add:add", "Add a task to a plan, in one sentence."),
         "import": ("import_list:import_", "Write a plan from a task list that you have."),
-        "draft": ("draft:draft", "Have an agent write a plan from your request."),
         "run": ("run:run", "Start the plan's batch, or resume it."),
         "pr": ("pr:pr", "Open its pull request, or act on the feedback there."),
     },
     "Before a run": {
         "demo": ("demo:demo", "Watch a batch with scripted agents. Needs no account."),
         "doctor": ("doctor:doctor", "Check that a batch can run here."),
+        "draft": ("draft:draft", "Have an agent write a plan from your request."),
         "plan": ("plan:plan", "Validate a plan, and show what can run together."),
     },
     "While it runs": {
@@ -55,6 +56,9 @@ _LANEWAY = {
         "revise": ("rebuild:revise", "Send a landed task back to its agent, with a note."),
         "drop": ("rebuild:drop", "Take a landed task off the branch."),
         "land": ("land:land", "Put branches that were made elsewhere through the queue."),
+    },
+    "Clear up": {
+        "clean": ("clean:clean", "Remove a merged batch's lanes, branches and state."),
         "abandon": ("decisions:abandon", "Retire a batch, so that its name can start again."),
     },
     "Connect other tools": {

@@ -12,6 +12,7 @@ import click
 
 from coordinator.batch.journal import Listener
 from coordinator.batch.lookup import open_batch
+from coordinator.batch.merged import with_merge
 from coordinator.batch.report import Report
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import CommandWithSettings, given_settings, setting_flags
@@ -136,6 +137,7 @@ def _show_summary(slug: str, report: Report) -> None:
     colour = wants_colour(sys.stdout)
     try:
         with open_batch(slug, None, history.on_event) as journal:
+            report = with_merge(journal, report, for_summary=True)
             facts, offer_pr = branch_facts(journal.layout, journal.state), can_push(journal, report)
             text = summary(report, history, facts, colour=colour, offer_pr=offer_pr)
     except Refusal:

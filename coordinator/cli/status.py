@@ -8,6 +8,7 @@ import click
 from coordinator.actions.status import all_statuses
 from coordinator.batch.journal import Journal, Listener
 from coordinator.batch.lookup import current_report, open_batch
+from coordinator.batch.merged import with_merge
 from coordinator.cli.arguments import optional_slug_argument
 from coordinator.cli.output import (
     events_option,
@@ -45,7 +46,7 @@ def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
     with open_batch(slug, None, with_events(history.on_event) if events else history.on_event) as journal:
         if watch and current_report(journal).state is State.RUNNING:
             _watch(journal, history, events)
-        report = report_now(journal, history)
+        report = with_merge(journal, report_now(journal, history), for_summary=not as_json)
     if as_json:
         send(sys.stdout, f"{report.to_json()}\n")
     elif not events:

@@ -120,7 +120,7 @@ def head_text(source: Source, slug: str) -> str:
         f"# Imported from {'a task list' if source.task_list else 'issues'}. Edit it as you like: importing"
         " again keeps your changes.\n"
         f"# `laneway plan {slug} --rehearse` shows what will run, and tries the checks.\n"
-        f"title = {_string(one_line(source.title) or slug)}\n{origin[0]} = {_string(origin[1] or '')}"
+        f"title = {toml_string(one_line(source.title) or slug)}\n{origin[0]} = {toml_string(origin[1] or '')}"
     )
 
 
@@ -132,11 +132,11 @@ def with_context(head: str, context: str) -> str:
     tables = [key for key, value in document.items() if isinstance(value, Table)]
     start = re.search(rf"^[ \t]*\[[ \t]*[\"']?{re.escape(tables[0])}\b", head, re.M) if tables else None
     keys, rest = (head[: start.start()], head[start.start() :]) if start else (f"{head}\n", "")
-    return f"{keys}context = {_string(context)}\n{rest}".strip()
+    return f"{keys}context = {toml_string(context)}\n{rest}".strip()
 
 
 def task_text(task: ImportedTask) -> str:
-    lines = ["[[task]]", f"id = {_string(task.id)}"]
+    lines = ["[[task]]", f"id = {toml_string(task.id)}"]
     for comment in task.comments:
         lines += textwrap.wrap(
             one_line(comment, 2000),
@@ -150,18 +150,18 @@ def task_text(task: ImportedTask) -> str:
             f"# For a person: {task.for_a_person}. Without the next line, an agent gets it.",
             "manual = true",
         ]
-    lines += [f"goal = {_string(task.goal)}", _array("scope", map(_string, task.scope))]
+    lines += [f"goal = {toml_string(task.goal)}", toml_array("scope", map(toml_string, task.scope))]
     if task.scope == [EVERYTHING]:
         lines[-1] += "  # The list names no path, and grow_into covers no code. Narrow it if you can."
     elif not task.scope:
         lines.append("grow = true  # The list names no path, so it relies on the setting grow_into.")
     named = (
-        f"{{ run = {_string(run)}, assertion = {_string(why)} }}" if why else _string(run)
+        f"{{ run = {toml_string(run)}, assertion = {toml_string(why)} }}" if why else toml_string(run)
         for run, why in (task.named_checks | task.proposed_checks).items()
     )
-    lines.append(_array("checks", [*map(_string, task.checks), *named]))
+    lines.append(toml_array("checks", [*map(toml_string, task.checks), *named]))
     if task.blocked_by:
-        lines.append(_array("blocked_by", map(_string, task.blocked_by)))
+        lines.append(toml_array("blocked_by", map(toml_string, task.blocked_by)))
     if not task.prove:
         lines.append("prove = false  # It seems to change no behaviour.")
     if task.allow_empty:
@@ -169,8 +169,8 @@ def task_text(task: ImportedTask) -> str:
     if task.issue:
         return "\n".join([*lines, f"issue = {task.issue}"])
     if task.ticks_in:
-        lines.append(f"ticks_in = {_string(task.ticks_in)}")
-    return "\n".join([*lines, _array("ticks", map(_string, task.ticks), is_dense=True)])
+        lines.append(f"ticks_in = {toml_string(task.ticks_in)}")
+    return "\n".join([*lines, toml_array("ticks", map(toml_string, task.ticks), is_dense=True)])
 
 
 def plan_text(
@@ -197,7 +197,7 @@ def _strings(value: object) -> list[str]:
     return [str(each) for each in value if isinstance(each, str)] if isinstance(value, list) else []
 
 
-def _array(key: str, values: Iterable[str], *, is_dense: bool = False) -> str:
+def toml_array(key: str, values: Iterable[str], *, is_dense: bool = False) -> str:
     items = list(values)
     if len(line := f"{key} = [{', '.join(items)}]") <= _WIDTH:
         return line
@@ -209,7 +209,7 @@ def _array(key: str, values: Iterable[str], *, is_dense: bool = False) -> str:
     return "\n".join([f"{key} = [", *(f"   {row}" for row in rows), "]"])
 
 
-def _string(text: str) -> str:
+def toml_string(text: str) -> str:
     """With the quotes that need the fewest escapes, since a person is to read it."""
     if re.fullmatch(NAME_PATTERN, text):  # A plan can have very many of these, and tomlkit is slow.
         return f'"{text}"'

@@ -24,6 +24,7 @@ _READS = ToolAnnotations(read_only_hint=True)
 _WRITES = ToolAnnotations(destructive_hint=False)
 _TOOLS: dict[Callable[..., object], ToolAnnotations | None] = {
     tools.import_task_list: _WRITES,
+    tools.add: _WRITES,
     tools.plan: _READS,
     start_unattended_batch: None,
     tools.wait_for_change: _READS,

@@ -24,6 +24,8 @@ from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, wait_for_runner
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.importing.importer import Imported, import_list
+from coordinator.importing.one_task import Added
+from coordinator.importing.one_task import add as add_task
 from coordinator.mcp.starting import Slug
 from coordinator.preparation.preflight import check_plan
 from coordinator.preparation.prepared_run import prepare_run
@@ -125,6 +127,20 @@ def import_task_list(
     and `commands_from_prose`.
     """
     return import_list(Path(file), slug, tag=tag)
+
+
+def add(
+    slug: Slug,
+    goal: Annotated[str, Field(description="What the task's agent is to do.")],
+    id: Annotated[str | None, Field(description="By default, the goal's first words.")] = None,
+    scope: Annotated[tuple[str, ...], Field(description="What it may change. By default it grows.")] = (),
+    after: Annotated[tuple[str, ...], Field(description="Tasks that must land first.")] = (),
+) -> Added:
+    """Add one task to the plan, or make the plan. Its check is the project's test suite. It runs nothing.
+
+    If the batch is running, call apply next. Otherwise call start_unattended_batch. Both ask the user.
+    """
+    return add_task(slug, goal, task_id=id, scope=scope, after=after)
 
 
 def status(slug: Annotated[str | None, Field(description="Leave it out for every batch.")] = None) -> Batches:

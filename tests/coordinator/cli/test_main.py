@@ -44,7 +44,7 @@ def test_each_program_tells_its_version(project, program):
 def test_help_begins_with_what_a_new_user_needs_and_loads_no_command():
     script = "import atexit, sys, coordinator.cli.main as m; atexit.register(print, sys.modules); m.laneway()"
     shown = subprocess.run([sys.executable, "-c", script, "-h"], capture_output=True, text=True).stdout
-    assert re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)[:5] == ["init", "import", "draft", "run", "pr"]
+    assert re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)[:5] == ["init", "add", "import", "run", "pr"]
     assert set(re.findall(r"'coordinator\.cli\.(\w+)':", shown)) == {"main", "error_handler"}
 
 

@@ -211,6 +211,7 @@ async def test_no_argument_authorizes_or_names_a_command(project):
             "start_unattended_batch": {"slug", "host", "model", "effort"}
             | {"max_parallel", "max_children", "max_cost", "max_time"},
             "plan": {"slug"},
+            "add": {"slug", "goal", "id", "scope", "after"},
             "status": {"slug"},
             "wait_for_change": {"slug", "cursor", "seconds"},
             "logs": {"slug", "task", "lines"},
@@ -229,6 +230,15 @@ async def test_no_argument_authorizes_or_names_a_command(project):
             assert f"does not take {name}" in (await refused(client, **{name: value}))["detail"]
         assert "There is no host" in (await refused(client, host="touch x"))["detail"]
         assert "not a model" in (await refused(client, host="pi", model="--extension=x"))["detail"]
+    assert_untouched(project)
+
+
+async def test_an_added_task_is_in_the_plan_and_nothing_is_authorized(project):
+    configure(project, guard_checks=["true"])
+    async with connected(Person()) as client:
+        added = await call(client, "add", goal="Write b.", scope=["b.txt"], after=["a"])
+        assert (added["task_id"], added["checks"]) == ("write-b", ["true"])
+        assert "write-b" in str(await call(client, "plan"))
     assert_untouched(project)
 
 
