@@ -4,7 +4,8 @@ A remote-tracking branch is no lease: any `git fetch` moves it, and nobody has l
 """
 
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import quote
@@ -16,9 +17,10 @@ from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
 from integration_guard import audit_branch
 from kernel.eventlog import Entry
-from lanes.git.transfer import PushDeclined, Remote, TransferFailed
+from lanes.git.transfer import PushDeclined, RefUpdate, Remote, TransferFailed
 from lanes.text import one_line
 
+STACK_BRANCHES = "imm-stack"
 _MOST_SHOWN = 10
 
 
@@ -37,15 +39,28 @@ class FormerHeads:
 
 @dataclass(frozen=True)
 class Lease:
-    """What Laneway knows of the batch branch on one remote."""
+    """What Laneway knows of the batch branch, or of one branch of its stack, on one remote."""
 
     layout: Layout
     remote: Remote
     former_heads: Collection[str]
+    layer: str | None = None
+    """The last part of the name of a stack's branch. None for the batch branch."""
+
+    @property
+    def branch(self) -> str:
+        if self.layer is None:
+            return self.layout.branch
+        return f"{STACK_BRANCHES}/{self.layout.slug}/{self.layer}"
+
+    @property
+    def ref(self) -> str:
+        return f"refs/heads/{self.branch}"
 
     def pin(self, label: Literal["pushed", "pushing", "overwritten"]) -> str:
         """`pushing` is set before a push, so that Laneway knows its own work after a kill."""
-        return self.layout.pins(f"_{label}/{quote(self.remote.name, safe='')}")
+        name = f"{label}/{quote(self.remote.name, safe='')}"
+        return self.layout.pins(f"_{name}" if self.layer is None else f"_stack/{name}/{self.layer}")
 
     def is_known(self, theirs: str, ours: str) -> bool:
         """Whether `ours` can replace `theirs`, which is here, without undoing what someone else did."""
@@ -64,29 +79,54 @@ class Lease:
         return repository.is_ancestor(pushed, ours) and repository.is_ancestor(ours, theirs)
 
 
-def push(lease: Lease, ours: str, overwrite: str | None = None) -> list[str]:
-    """Push the audit branch, then the commit `ours`. Returns the branches that moved. Raises `Refusal`.
+@dataclass(frozen=True)
+class Push:
+    """A push of the audit branch, and then of other branches together, that the leases allow."""
 
-    `overwrite` is the commit of someone else's push, which a person agrees to replace.
-    """
-    layout, remote, repository = lease.layout, lease.remote, lease.remote.repository
+    moves: Sequence[tuple[Lease, RefUpdate]]
+    their_records: str | None
+
+    @classmethod
+    def prepare(cls, wanted: Sequence[tuple[Lease, str]], overwrite: Sequence[str]) -> "Push":
+        """Check that each branch may move to its commit. It changes nothing there. Raises `Refusal`.
+
+        `overwrite` has the commits of other people's pushes that a person agrees to replace.
+        """
+        layout, remote = wanted[0][0].layout, wanted[0][0].remote
+        with _refusing():
+            tips = remote.tips(layout.audit_ref, *(lease.ref for lease, _ in wanted))
+            for lease, ours in wanted:
+                if (theirs := tips.get(lease.ref)) and theirs != ours:
+                    _check(lease, theirs, ours, overwrite)
+        moves = [(lease, RefUpdate(lease.ref, ours, tips.get(lease.ref))) for lease, ours in wanted]
+        return cls(moves, tips.get(layout.audit_ref))
+
+    def send(self) -> list[str]:
+        """Push, and return the branches that moved. Raises `Refusal`."""
+        layout, remote = self.moves[0][0].layout, self.moves[0][0].remote
+        repository = remote.repository
+        changed = [(lease, update) for lease, update in self.moves if update.commit != update.expected]
+        with _refusing():
+            moved = _push_records(layout, remote, self.their_records)
+            for lease, update in changed:
+                if update.expected and update.expected == repository.resolve(lease.pin("pushing")):
+                    repository.set_ref(lease.pin("pushed"), update.expected)
+                repository.set_ref(lease.pin("pushing"), update.commit)
+            if changed:
+                _push_branches(remote, *(update for _, update in changed))
+        for lease, update in self.moves:
+            repository.set_ref(lease.pin("pushed"), update.commit)
+            repository.set_ref(lease.pin("pushing"), update.commit)
+        return [*moved, *(lease.branch for lease, _ in changed)]
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
     try:
-        tips = remote.tips(layout.ref, layout.audit_ref)
-        if theirs := tips.get(layout.ref):
-            _check(lease, theirs, ours, overwrite)
-        moved = _push_records(layout, remote, tips.get(layout.audit_ref))
-        if theirs != ours:
-            if theirs and theirs == repository.resolve(lease.pin("pushing")):
-                repository.set_ref(lease.pin("pushed"), theirs)
-            repository.set_ref(lease.pin("pushing"), ours)
-            _push_branch(remote, ours, layout.ref, theirs)
-            moved.append(layout.branch)
+        yield
     except TransferFailed as error:
         action = "Fix what git's message names, and run the same command again. Nothing was overwritten."
         raise Refusal(Reason.IO_ERROR, str(error), action, state=State.FAILED) from None
-    repository.set_ref(lease.pin("pushed"), ours)
-    repository.set_ref(lease.pin("pushing"), ours)
-    return moved
 
 
 def _push_records(layout: Layout, remote: Remote, theirs: str | None) -> list[str]:
@@ -102,21 +142,30 @@ def _push_records(layout: Layout, remote: Remote, theirs: str | None) -> list[st
     ours = tips.get(layout.audit_ref)
     if not (ours and all(repository.is_ancestor(each, ours) for each in tips.values())):
         audit_branch.append(repository, layout.slug, [])
-    _push_branch(remote, repository.refs(layout.audit_ref)[layout.audit_ref], layout.audit_ref, theirs)
+    ours = repository.refs(layout.audit_ref)[layout.audit_ref]
+    _push_branches(remote, RefUpdate(layout.audit_ref, ours, theirs))
     return [branch]
 
 
-def _push_branch(remote: Remote, ours: str, ref: str, theirs: str | None) -> None:
+def _push_branches(remote: Remote, *updates: RefUpdate) -> None:
     """Raises `Refusal` if the remote's rules forbid it, and otherwise `TransferFailed`."""
     try:
-        remote.push(ours, ref, expected=theirs)
+        remote.push(*updates)
     except PushDeclined as error:
-        branch, detail = ref.removeprefix("refs/heads/"), str(error)
-        exempt = f"have {branch.partition('/')[0]}/* exempted from that rule"
+        detail, is_ancestor = str(error), remote.repository.is_ancestor
+        by_branch = {each.ref.removeprefix("refs/heads/"): each for each in updates}
+        patterns = dict.fromkeys(f"{branch.partition('/')[0]}/*" for branch in by_branch)
+        exempt = f"have {' and '.join(patterns)} exempted from that rule"
         action = f"Fix what the message of {remote.name} names, or {exempt}. Then run the same command again."
-        if theirs and not remote.repository.is_ancestor(theirs, ours):
-            detail = f"{branch} was rebuilt, so it needs a force push. {detail}"
-            delete = f"git push --force-with-lease={branch}:{theirs} {shlex.quote(remote.name)} :{branch}"
+        forced = {
+            branch: each.expected
+            for branch, each in by_branch.items()
+            if each.expected and not is_ancestor(each.expected, each.commit)
+        }
+        if forced:
+            detail = f"{next(iter(forced))} was rebuilt, so it needs a force push. {detail}"
+            leases = (f"--force-with-lease={branch}:{theirs}" for branch, theirs in forced.items())
+            delete = shlex.join(["git", "push", *leases, remote.name, *(f":{branch}" for branch in forced)])
             action = (
                 f"Do not merge the old branch in. If {remote.name} forbids force pushes, {exempt}, or delete"
                 f" the branch there with `{delete}`, which closes its pull request. Otherwise fix what its"
@@ -125,37 +174,42 @@ def _push_branch(remote: Remote, ours: str, ref: str, theirs: str | None) -> Non
         raise Refusal(Reason.IO_ERROR, detail, action, state=State.FAILED) from None
 
 
-def _check(lease: Lease, theirs: str, ours: str, overwrite: str | None) -> None:
+def _check(lease: Lease, theirs: str, ours: str, overwrite: Sequence[str]) -> None:
     repository = lease.remote.repository
     if not repository.resolve(theirs):
-        lease.remote.fetch(lease.layout.ref)
+        lease.remote.fetch(lease.ref)
     if lease.is_known(theirs, ours):
         return
     # By its id only. A name such as origin/BRANCH would stand for whatever was fetched last.
-    if not (overwrite and len(overwrite) >= 7 and theirs.startswith(overwrite.lower())):
-        raise _someone_pushed(lease, theirs, ours)
+    if not any(len(each) >= 7 and theirs.startswith(each.lower()) for each in overwrite):
+        raise _someone_pushed(lease, theirs, ours, overwrite)
     repository.set_ref(f"{lease.pin('overwritten')}/{theirs}", theirs)
 
 
-def _someone_pushed(lease: Lease, theirs: str, ours: str) -> Refusal:
+def _someone_pushed(lease: Lease, theirs: str, ours: str, agreed: Sequence[str]) -> Refusal:
     repository, slug, branch = lease.remote.repository, lease.layout.slug, lease.layout.branch
     remote, pushed = lease.remote.name, repository.resolve(lease.pin("pushed"))
     new = repository.log("--first-parent", theirs, *(f"^{each}" for each in (ours, pushed) if each))
-    lines = [f"Someone else has moved {branch} on {remote} to {theirs[:12]}, so nothing was pushed."]
+    lines = [f"Someone else has moved {lease.branch} on {remote} to {theirs[:12]}, so nothing was pushed."]
     lacking = [] if new else repository.log("--first-parent", pushed or ours, f"^{theirs}")
     lines += [] if new else ["They took commits off it:"]
     for each in (new or lacking)[-_MOST_SHOWN:]:
         subject = each.message.partition("\n")[0]
         lines.append(f"  {each.id[:12]} {one_line(subject, 80)}")
     again = f"laneway pr {slug}" + ("" if remote == "origin" else f" --remote {shlex.quote(remote)}")
+    if lease.layer is not None:
+        # People may have pushed to several of its branches, which move only together.
+        again += " --stack" + "".join(f" --overwrite {shlex.quote(each)}" for each in agreed)
     overwrite, run = f"`{again} --overwrite {theirs[:12]}`", f"`{run_command(slug)}`"
     follow, sync = f"`git branch -f {branch} {theirs[:12]}`", f"`laneway sync {slug} --run`"
     picks = " ".join(each.id[:12] for each in new if len(each.parents) == 1)
     if not new:
         action = f"Take those tasks out with `laneway drop`, or push them again with {overwrite}."
-    elif lease.can_follow(theirs, ours):
+    elif lease.layer is None and lease.can_follow(theirs, ours):
         action = f"Take their commits in with {follow} and {run}. Then run `{again}`."
-    elif not (pushed and repository.is_ancestor(pushed, theirs)):
+    elif lease.layer is not None and not repository.is_ancestor(pushed or ours, theirs):
+        action = f"They rewrote it. Pass on what they changed with `laneway revise`. Then run {overwrite}."
+    elif lease.layer is None and not (pushed and repository.is_ancestor(pushed, theirs)):
         action = f"Go on from their version with {follow} and {sync}, or replace it with {overwrite}."
     elif picks:
         add = f"`git switch {branch} && git cherry-pick {picks} && git switch -`"

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
     from coordinator.pull_request.feedback import FeedbackList
     from coordinator.pull_request.publish import Published
 
-_VERBS = {"opened": "Opened", "updated": "Updated", "unchanged": "Up to date:", "merged": "Merged already:"}
+_VERBS = {
+    "opened": "Opened",
+    "updated": "Updated",
+    "unchanged": "Up to date:",
+    "merged": "Merged already:",
+    "closed": "Closed",
+}
 
 
 def _by_id(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -36,8 +42,14 @@ def _by_id(_: click.Context, option: click.Parameter, given: tuple[str, ...]) ->
 @slug_argument
 @click.option("--remote", default="origin", metavar="NAME", show_default=True, help="Where to push.")
 @click.option("--base", metavar="BRANCH", help="What to merge into. By default, what the batch began from.")
+@click.option("--stack", is_flag=True, help="Open one pull request for each task. Later calls keep to that.")
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
-@click.option("--overwrite", metavar="COMMIT", help="Replace someone else's push, which ends at this commit.")
+@click.option(
+    "--overwrite",
+    multiple=True,
+    metavar="COMMIT",
+    help="Replace someone else's push, which ends at this commit.",
+)
 @click.option("--allow-failed-sweep", is_flag=True, help="Push even though the final sweep has failed.")
 @click.option(
     "--feedback", is_flag=True, help="Push nothing. Turn review threads and failed CI into revisions."
@@ -61,8 +73,9 @@ def pr(
     slug: str,
     remote: str,
     base: str | None,
+    stack: bool,
     draft: bool,
-    overwrite: str | None,
+    overwrite: tuple[str, ...],
     allow_failed_sweep: bool,
     feedback: bool,
     assign: dict[str, str],
@@ -74,9 +87,10 @@ def pr(
     as_json: bool,
 ) -> int:
     """Push the batch, and open or update its pull request. It never merges, approves or resolves."""
-    if feedback and (base or draft or overwrite or allow_failed_sweep):
+    if feedback and (base or stack or draft or overwrite or allow_failed_sweep):
         raise click.UsageError(
-            "--feedback pushes nothing, so it takes no --base, --draft, --overwrite or --allow-failed-sweep."
+            "--feedback pushes nothing, so it takes no --base, --stack, --draft, --overwrite or"
+            " --allow-failed-sweep."
         )
     if not feedback and (assign or bisect or dry_run or yes or approve_digest or start):
         raise click.UsageError(
@@ -86,7 +100,13 @@ def pr(
         from coordinator.pull_request.publish import publish
 
         done = publish(
-            slug, remote, base=base, draft=draft, overwrite=overwrite, allow_failed_sweep=allow_failed_sweep
+            slug,
+            remote,
+            stack=stack,
+            base=base,
+            draft=draft,
+            overwrite=overwrite,
+            allow_failed_sweep=allow_failed_sweep,
         )
         _show_published(done, as_json)
         return 0
@@ -113,10 +133,18 @@ def pr(
 
 def _show_published(done: "Published", as_json: bool) -> None:
     if done.pushed:
-        say(f"Pushed {' and '.join(done.pushed)} to {done.remote}.")
+        say(f"Pushed {listed(done.pushed) if done.stack else ' and '.join(done.pushed)} to {done.remote}.")
     for warning in done.warnings:
         say(f"warning: {warning}")
-    if done.pull_request:
+    if done.stack and done.pull_request:
+        lines = [f"{_VERBS[each.pull_request or '']} {each.url}  {each.title}" for each in done.stack]
+        show_result(as_json, done, lines)
+    elif done.stack:
+        say(f"{done.remote} is not on GitHub. Open or update these there. --json has their bodies.\n")
+        show_result(as_json, done, [f"{each.branch} into {each.base}: {each.title}" for each in done.stack])
+    elif not done.pull_request and not done.body:
+        show_result(as_json, done, ["The stack has no pull request left."])
+    elif done.pull_request:
         show_result(as_json, done, [f"{_VERBS[done.pull_request]} {done.url}"])
     else:
         say(f"{done.remote} is not on GitHub. Open or update the request there with this title and body.\n")
@@ -136,7 +164,7 @@ def _forget_tokens(slug: str) -> None:
 
 
 def _feedback_lines(found: "FeedbackList") -> Iterator[str]:
-    yield found.url
+    yield from found.urls
     groups = {
         f"For {name}": [each for each in found.feedback if name in each.task_ids] for name in found.notes
     }

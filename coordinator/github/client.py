@@ -20,6 +20,8 @@ TOKEN_VARIABLES = ("GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_EN
 _API = "https://api.github.com"
 _VERSION_HEADER, _VERSION = "X-GitHub-Api-Version", "2022-11-28"
 _ATTEMPTS = 3
+_WRITES_AT_ONCE = 10
+"""GitHub allows 80 requests a minute that create content, and asks for a second between many of them."""
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SET_API = "Set GITHUB_API_URL to the root of GitHub's REST API, such as https://HOST/api/v3, or unset it."
 _TRY_AGAIN = "Check the network and GitHub's status, then run the command again."
@@ -55,6 +57,7 @@ class GitHub:
 
     def __init__(self, client: httpx.Client) -> None:
         self._client = client
+        self._writes = 0
         # Enterprise Server has /api/v3 and /api/graphql.
         self._graphql = client.base_url.join(
             "../graphql" if client.base_url.path.endswith("/v3/") else "graphql"
@@ -129,6 +132,10 @@ class GitHub:
         follow: bool = True,
     ) -> httpx.Response:
         attempt, is_query = 0, url == self._graphql
+        if method != "GET" and not is_query:
+            self._writes += 1
+            if self._writes > _WRITES_AT_ONCE:
+                time.sleep(1)
         while True:
             attempt += 1
             # A POST that failed may have taken effect all the same. Laneway's GraphQL only reads.

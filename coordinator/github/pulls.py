@@ -81,7 +81,15 @@ class Pulls:
             raise
 
     def update(self, pull: PullRequest, **fields: str) -> PullRequest:
-        return self.github.send("PATCH", f"{self._path}/{pull.number}", fields, PullRequest)
+        try:
+            return self.github.send("PATCH", f"{self._path}/{pull.number}", fields, PullRequest)
+        except GitHubError as error:
+            if error.status == 422 and "base" in fields:
+                error.recovery_action = (
+                    f"Check that {self.into.full_name} has the branch {fields['base']}; `--base` names"
+                    " another. If that has these commits already, `laneway sync` takes them out."
+                )
+            raise
 
     @property
     def _path(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from coordinator.github.pulls import MAX_BODY
 
+_BEGIN = "<!-- laneway:begin "
 _END = "<!-- laneway:end -->"
 _PART = re.compile(
     r"(?P<before>.*)^<!-- laneway:begin handled=(?P<handled>[\w,]*) lines=(?P<lines>\S*) --> *\n"
@@ -35,6 +36,11 @@ class Body:
         added = re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip("\n")
         after = f"\n\n{added}\n{found['after']}" if added.strip() else found["after"]
         return cls(found["before"], after, frozenset(filter(None, found["handled"].split(","))))
+
+    @staticmethod
+    def has_report(text: str | None) -> bool:
+        """Return whether Laneway has written to this body."""
+        return _BEGIN in (text or "")
 
     def around(
         self, report: Callable[[int], str], closes: Sequence[str], handled: Collection[str]

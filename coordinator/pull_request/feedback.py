@@ -20,6 +20,7 @@ from coordinator.pull_request.bisection import bisected
 from coordinator.pull_request.body import Body
 from coordinator.pull_request.notes import Feedback, HandledFeedback, Kind, feedback_id, note_for
 from coordinator.pull_request.session import Session, open_session
+from coordinator.pull_request.stack import pushed_layers
 from coordinator.refusal import Reason, Refusal
 from kernel.digest import digest
 from kernel.locks import file_lock
@@ -44,6 +45,8 @@ class FeedbackList:
     checks_running: int
     revised: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
+    urls: tuple[str, ...] = ()
+    """Of every pull request that was read. `number` and `url` are those of the first."""
 
 
 def read_feedback(
@@ -52,14 +55,21 @@ def read_feedback(
     """Changes no task. For an id, `assign` has a task, and `bisect` a command. Raises `Refusal`."""
     handled, former = HandledFeedback(), FormerHeads()
     with open_session(slug, remote, handled.on_event, former.on_event) as session:
-        pulls, pull = _open_pull(session)
-        reader = _Reader(session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled)
-        ci = Ci(pulls.github, pulls.into.full_name)
-        results = ci.results_of(pull.head.sha)
         lease = Lease(session.journal.layout, session.remote, former.commits)
-        found = [*reader.threads(), *reader.reviews(), *reader.failures(ci, results, lease)]
-        found = _assigned(found, assign, bisect, session.journal.state)
-        items, notes = _distribute(session, found, pull.number)
+        pulls, open_pulls = _open_pulls(session, lease)
+        ci, found, running = Ci(pulls.github, pulls.into.full_name), list[Feedback](), 0
+        for its_lease, pull in open_pulls:
+            reader = _Reader(
+                session, pulls, pull, handled.ids | Body.parse(pull.body or "").handled, its_lease
+            )
+            results = ci.results_of(pull.head.sha)
+            running += sum(result.outcome == "running" for result in results)
+            its = [*reader.threads(), *reader.reviews(), *reader.failures(ci, results)]
+            found += (replace(item, number=pull.number) for item in its)
+        # The top of a stack and the batch's own pull request have one commit, and so the same failures.
+        found = list({item.id: item for item in found}.values())
+        items, notes = _distribute(session, _assigned(found, assign, bisect, session.journal.state))
+    pull = open_pulls[0][1]
     return FeedbackList(
         initiative=slug,
         number=pull.number,
@@ -67,8 +77,9 @@ def read_feedback(
         digest=digest((slug, list(notes.items()))),
         feedback=tuple(items),
         notes=notes,
-        checks_running=sum(result.outcome == "running" for result in results),
+        checks_running=running,
         warnings=ci.warnings,
+        urls=tuple(each.html_url for _, each in open_pulls),
     )
 
 
@@ -88,24 +99,32 @@ def revise_with(listed: FeedbackList) -> FeedbackList:
     return replace(listed, revised=tuple(listed.notes))
 
 
-def _open_pull(session: Session) -> tuple[Pulls, PullRequest]:
+def _open_pulls(session: Session, lease: Lease) -> tuple[Pulls, list[tuple[Lease, PullRequest]]]:
+    """Return the open pull request of the batch branch, and those of its stack."""
     layout = session.journal.layout
     if not session.pulls:
         detail = f"{session.remote.name} is not on GitHub, and Laneway reads feedback only from there."
         action = f"Pass each comment on with `laneway revise {layout.slug} TASK --note TEXT`."
         raise Refusal(Reason.INVALID_REQUEST, detail, action)
-    if not ((pull := session.pulls.latest()) and pull.state == "open"):
+    leases = [lease, *(replace(lease, layer=name) for name in pushed_layers(lease))]
+    latest = ((each, replace(session.pulls, branch=each.branch).latest()) for each in leases)
+    found = [(each, pull) for each, pull in latest if pull and pull.state == "open"]
+    if not found:
         detail = f"{layout.branch} has no open pull request in {session.pulls.into.full_name}."
         raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway pr {layout.slug}")
-    return session.pulls, pull
+    return session.pulls, sorted(found, key=lambda each: (each[0].layer is not None, each[1].number))
 
 
 class _Reader:
     """Finds the feedback that is not among `handled`, and the tasks that it is about."""
 
-    def __init__(self, session: Session, pulls: Pulls, pull: PullRequest, handled: Collection[str]) -> None:
+    def __init__(
+        self, session: Session, pulls: Pulls, pull: PullRequest, handled: Collection[str], lease: Lease
+    ) -> None:
         self._session, self._pull, self._handled = session, pull, handled
-        self._github = pulls.github
+        self._github, self._lease = pulls.github, lease
+        self._owner = lease.layer if lease.layer in session.journal.state.children else None
+        """In a stack, the task whose pull request this is."""
         self._has = cache(self._fetch)
         self._authorship = cache(self._read_authorship)
 
@@ -125,7 +144,7 @@ class _Reader:
                     *(shortened(h, 200) for h in hunk),
                 ]
                 said = (self._said(each, is_new=each in new) for each in shown)
-                task_id = self._task_of(thread, first)
+                task_id = self._task_of(thread, first) if self._lease.layer is None else self._owner
                 yield replace(
                     _from_comment("thread", where, new[-1]),
                     text=self._quoted("\n".join(parts), "\n\n".join(said)),
@@ -140,10 +159,13 @@ class _Reader:
             elif review.is_shown and self._new([review]):
                 text = self._quoted("Changes requested", self._said(review, is_new=True))
                 item = _from_comment("review", "review", review)
-                yield replace(item, text=text, why_not="it is about the whole pull request")
+                if self._owner:
+                    yield replace(item, text=text, task_ids=(self._owner,))
+                else:
+                    yield replace(item, text=text, why_not="it is about the whole pull request")
 
-    def failures(self, ci: Ci, results: Sequence[CiResult], lease: Lease) -> Iterator[Feedback]:
-        head, base = self._pull.head.sha, self._pull.base
+    def failures(self, ci: Ci, results: Sequence[CiResult]) -> Iterator[Feedback]:
+        head, base, lease = self._pull.head.sha, self._pull.base, self._lease
         # By name, so that a check that is run again on the same commit is no news.
         by_id: dict[str, list[CiResult]] = {}
         for result in results:
@@ -160,6 +182,11 @@ class _Reader:
                 why_not = f"it fails on {base.ref} too"
             elif is_foreign:
                 why_not = "it ran on someone else's push: `laneway pr` says how to take that in"
+            elif lease.layer is not None:
+                # The fault may lie in any commit below, whose own pull request is still being checked.
+                is_early = any(each.name == name and each.outcome == "running" for each in on_base)
+                task_ids = [self._owner] if self._owner and not is_early else []
+                why_not = f"it is still running on {base.ref}" if is_early else "no task made these commits"
             else:
                 task_ids = authorship.of_output(output) if (authorship := self._authorship(head)) else []
                 why_not = "its output points to no task's change"
@@ -262,9 +289,7 @@ def _assigned(
     return list(by_id.values())
 
 
-def _distribute(
-    session: Session, items: list[Feedback], number: int
-) -> tuple[list[Feedback], dict[str, str]]:
+def _distribute(session: Session, items: list[Feedback]) -> tuple[list[Feedback], dict[str, str]]:
     """Leaves out, for a later time, what a task cannot take now. Also returns each task's note."""
     journal = session.journal
     journal.catch_up()
@@ -277,7 +302,7 @@ def _distribute(
             return f"the base has the change of {task_id} already"
         if states[task_id] is not ChildState.COMMITTED or task_id in journal.state.leaving:
             return f"it is for {task_id}, once the batch has run and that has landed again"
-        if len(note_for([*taken.get(task_id, ()), item], number)) > MAX_NOTE_LENGTH and task_id in taken:
+        if len(note_for([*taken.get(task_id, ()), item])) > MAX_NOTE_LENGTH and task_id in taken:
             return f"it is for {task_id}, in a further round: one note cannot hold more"
         return None
 
@@ -288,4 +313,4 @@ def _distribute(
             taken.setdefault(task_id, []).append(item)
         why_not = None if able else next(iter(obstacles.values()), item.why_not)
         result.append(replace(item, task_ids=able, why_not=why_not))
-    return result, {task_id: note_for(its, number) for task_id, its in taken.items()}
+    return result, {task_id: note_for(its) for task_id, its in taken.items()}

@@ -22,6 +22,8 @@ class Feedback:
     id: str
     """Of a thread, that of its last comment, so that a new reply is new feedback."""
     kind: Kind
+    number: int = 0
+    """Of its pull request."""
     where: str
     """`path:line`, or the name of a check."""
     author: str | None = None
@@ -38,8 +40,8 @@ def feedback_id(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:8]
 
 
-def note_for(items: Sequence[Feedback], number: int) -> str:
-    return _TEMPLATES.get_template("note.md").render(items=items, number=number)
+def note_for(items: Sequence[Feedback]) -> str:
+    return _TEMPLATES.get_template("note.md").render(items=items, number=items[0].number)
 
 
 @dataclass

@@ -1,20 +1,22 @@
-"""`laneway pr`: pushing the batch, and opening or updating its one pull request."""
+"""`laneway pr`: pushing the batch, and opening or updating its pull request or its stack."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
 
-from coordinator.actions.pushing import FormerHeads, Lease, push
+from coordinator.actions.pushing import FormerHeads, Lease, Push
 from coordinator.batch.lookup import lacks_commits
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.github.client import GitHubError
 from coordinator.github.pulls import MAX_TITLE, PullRequest, Pulls
 from coordinator.plan import run_command
+from coordinator.pull_request.base_branch import base_warnings, default_base, fork_warnings
 from coordinator.pull_request.body import Body
 from coordinator.pull_request.failed_sweep import FailedSweep, FailedSweeps
+from coordinator.pull_request.layers import Descriptions, layers_of
 from coordinator.pull_request.notes import HandledFeedback
 from coordinator.pull_request.session import Session, open_session
+from coordinator.pull_request.stack import Outcome, Stack, StackedPull, pushed_layers
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.views.documents.render import MAX_MARKDOWN_BYTES, markdown
 from coordinator.views.documents.report_data import report_data_of
@@ -30,17 +32,26 @@ class Published:
     head: str
     pushed: tuple[str, ...] = ()
     """The branches that moved on the remote."""
-    pull_request: Literal["opened", "updated", "unchanged", "merged"] | None = None
+    pull_request: Outcome | None = None
     """None if the remote is not on GitHub."""
     number: int | None = None
     url: str | None = None
     title: str
     body: str = ""
     warnings: tuple[str, ...] = ()
+    stack: tuple[StackedPull, ...] = ()
+    """From the bottom up, and then those that were closed."""
 
 
 def publish(
-    slug: str, remote: str, *, base: str | None, draft: bool, overwrite: str | None, allow_failed_sweep: bool
+    slug: str,
+    remote: str,
+    *,
+    stack: bool,
+    base: str | None,
+    draft: bool,
+    overwrite: Sequence[str],
+    allow_failed_sweep: bool,
 ) -> Published:
     """Raises `Refusal`."""
     history, former, handled, sweeps = History(), FormerHeads(), HandledFeedback(), FailedSweeps()
@@ -55,7 +66,10 @@ def publish(
         result = Published(initiative=slug, remote=remote, head=state.head, title=title)
         if latest and latest.merged_at and latest.head.sha == state.head:
             return _with_pull(result, "merged", latest)
-        _check_pushable(session, report)
+        lease = Lease(layout, session.remote, former.commits)
+        has_stack = bool(pushed_layers(lease))
+        # With every task dropped or merged, a stack may still have pull requests to close.
+        _check_pushable(session, report, may_be_empty=has_stack)
         if (failed := sweeps.against(state.head)) and not allow_failed_sweep:
             raise _sweep_failed(failed, state)
         warnings = [_in_words(failed, state.head)] if failed else []
@@ -66,21 +80,34 @@ def publish(
         def describe(limit: int) -> str:
             return alert + markdown(data, limit - len(alert))
 
-        pushed = push(Lease(layout, session.remote, former.commits), state.head, overwrite)
         if report.state is not State.COMPLETED:
             warnings.append(f"The batch is not complete: see `laneway status {slug}`.")
+        closes = _closing_lines(state, report, pulls.into.full_name) if pulls else {}
+        stacked = None
+        if stack or has_stack:
+            layers = layers_of(session.remote.repository, data)
+            stacked = Stack(session, lease, layers, Descriptions(data, alert, closes, handled.ids), base)
+        pushed = stacked.push(overwrite) if stacked else Push.prepare([(lease, state.head)], overwrite).send()
         result = replace(result, pushed=tuple(pushed), warnings=tuple(warnings))
-        if not pulls:
-            return replace(result, body=describe(MAX_MARKDOWN_BYTES))
         try:
+            if stacked:
+                result = _with_stack(result, stacked.update(pushed, draft=draft), stacked.warnings)
+            if not pulls:
+                return replace(result, body=describe(MAX_MARKDOWN_BYTES))
+            if stacked and not (latest and latest.state == "open"):
+                return result
+            if stacked and latest:
+                both = f"The whole batch is in {latest.html_url} too. Close that to review only the stack."
+                result = replace(result, warnings=(*result.warnings, both))
+            lines = list(closes.values())
             return _open_or_update(
-                session, pulls, result, report, describe, handled.ids, base=base, draft=draft
+                session, pulls, result, lines, describe, handled.ids, base=base, draft=draft
             )
         except GitHubError as error:
             raise GitHubError(f"{layout.branch} is pushed, but {error}", error.recovery_action) from None
 
 
-def _check_pushable(session: Session, report: Report) -> None:
+def _check_pushable(session: Session, report: Report, *, may_be_empty: bool) -> None:
     layout, state, repository = session.journal.layout, session.journal.state, session.remote.repository
     is_running, finish = report.state is State.RUNNING, f"Run `{run_command(layout.slug)}`"
     action = f"{'Wait for the running batch' if is_running else finish}, then run this again."
@@ -94,7 +121,7 @@ def _check_pushable(session: Session, report: Report) -> None:
         detail, action = f"{layout.branch} has been deleted.", f"laneway status {layout.slug}"
     elif tip != state.head and not is_running:
         detail = f"{layout.branch} has commits that no run has checked, up to {tip[:12]}."
-    elif state.head == state.base_head:
+    elif state.head == state.base_head and not may_be_empty:
         detail = f"{layout.branch} has no commit that its base lacks, so there is nothing to push."
         action = f"laneway status {layout.slug}"
     else:
@@ -119,30 +146,24 @@ def _open_or_update(
     session: Session,
     pulls: Pulls,
     result: Published,
-    report: Report,
+    closes: Sequence[str],
     describe: Callable[[int], str],
     handled: Collection[str],
     *,
     base: str | None,
     draft: bool,
 ) -> Published:
-    state, warnings = session.journal.state, list(result.warnings)
-    repository = session.remote.repository
-    closes = list(_closing_lines(state, report, pulls.into.full_name))
+    warnings = list(result.warnings)
     latest = pulls.latest()  # Again, since a person may have edited the body during the push.
     pull = latest if latest and latest.state == "open" else None
     body = Body.parse(pull.body or "" if pull else "").around(describe, closes, handled)
     if body is None:
         warnings.append("The body is left as it was: what people wrote there leaves no room for the report.")
     if pull is None:
-        base = base or _base_branch(session) or pulls.into.default_branch
+        base = base or default_base(session)
         pull = pulls.open(result.title, body or "", base, draft=draft)
         result = _with_pull(result, "opened", pull)
-        if pulls.into.parent and pulls.into == pulls.source:
-            warnings.append(
-                f"It is inside the fork {pulls.into.full_name}. For one in {pulls.into.parent}, run this"
-                f" again with GITHUB_REPOSITORY={pulls.into.parent}."
-            )
+        warnings += fork_warnings(pulls)
         if latest and not latest.merged_at:
             warnings.append(f"An earlier pull request of this branch was closed: {latest.html_url}")
         elif latest and _is_unsynced(session, latest):
@@ -156,20 +177,8 @@ def _open_or_update(
         result = _with_pull(result, "updated" if changes or result.pushed else "unchanged", pull)
         if draft and not pull.draft:
             warnings.append("--draft is only for a new pull request. Convert this one on its page.")
-    if closes and pull.base.ref != pulls.into.default_branch:
-        warnings.append(
-            f"GitHub closes the tasks' issues only with a merge into {pulls.into.default_branch}."
-        )
-    # Not `pull.base.sha`, which GitHub may not have brought up to date.
-    fetched = repository.refs(f"refs/remotes/*/{pull.base.ref}")
-    if pulls.source != pulls.into and len(fetched) > 1:
-        fetched.pop(f"refs/remotes/{session.remote.name}/{pull.base.ref}", None)  # The fork's own.
-    if fetched and not any(repository.is_ancestor(state.base_head, each) for each in fetched.values()):
-        warnings.append(
-            f"The batch began from {state.base_head[:12]}, which {pull.base.ref} on GitHub lacks."
-            " The pull request shows those commits too."
-        )
-    return replace(result, warnings=tuple(warnings))
+    warnings += base_warnings(session, pulls, pull.base.ref, closes_issues=bool(closes))
+    return replace(result, warnings=tuple(dict.fromkeys(warnings)))
 
 
 def _is_unsynced(session: Session, merged: PullRequest) -> bool:
@@ -178,24 +187,25 @@ def _is_unsynced(session: Session, merged: PullRequest) -> bool:
     return base != merged.head.sha and session.remote.repository.is_ancestor(base, merged.head.sha)
 
 
-def _base_branch(session: Session) -> str | None:
-    """The branch that the batch follows, without the name of its remote."""
-    repository, name = session.remote.repository, session.journal.state.base_ref
-    if not name or repository.resolve(f"refs/heads/{name}"):
-        return name
-    return name.partition("/")[2] if repository.resolve(f"refs/remotes/{name}") else None
-
-
-def _closing_lines(state: BatchState, report: Report, into: str) -> Iterator[str]:
+def _closing_lines(state: BatchState, report: Report, into: str) -> dict[str, str]:
+    """Return, by task, the line with which a merge closes its issue."""
     home = state.plan.github_repository or ""
-    for child in report.children:
-        if child.state is ChildState.COMMITTED and (issue := state.children[child.task_id].task.issue):
-            yield f"Closes {'' if home.lower() == into.lower() else home}#{issue}"
+    return {
+        child.task_id: f"Closes {'' if home.lower() == into.lower() else home}#{issue}"
+        for child in report.children
+        if child.state is ChildState.COMMITTED and (issue := state.children[child.task_id].task.issue)
+    }
 
 
-def _with_pull(
-    result: Published, what: Literal["opened", "updated", "unchanged", "merged"], pull: PullRequest
-) -> Published:
+def _with_stack(result: Published, stack: Sequence[StackedPull], warnings: Sequence[str]) -> Published:
+    """The result's own pull request is the one to merge next."""
+    result = replace(result, stack=tuple(stack), warnings=(*result.warnings, *warnings))
+    if not (first := min(stack, key=lambda each: each.pull_request in ("merged", "closed"), default=None)):
+        return result
+    return replace(result, pull_request=first.pull_request, number=first.number, url=first.url)
+
+
+def _with_pull(result: Published, what: Outcome, pull: PullRequest) -> Published:
     return replace(
         result,
         pull_request=what,

@@ -23,6 +23,15 @@ class PushDeclined(TransferFailed):
 
 
 @dataclass(frozen=True)
+class RefUpdate:
+    """Moves `ref` to `commit` only if it is at `expected`, or creates it if that is None."""
+
+    ref: str
+    commit: str
+    expected: str | None
+
+
+@dataclass(frozen=True)
 class Remote:
     """Every method raises `TransferFailed`."""
 
@@ -48,10 +57,11 @@ class Remote:
         options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
         self._read("fetch", *options, "--", self.name, commit_or_ref)
 
-    def push(self, commit: str, ref: str, *, expected: str | None) -> None:
-        """Move `ref` there only if it is at `expected`, or create it if that is None."""
-        lease = f"--force-with-lease={ref}:{expected or ''}"
-        args = ("--quiet", "--porcelain", "--no-follow-tags", lease, "--", self.name, f"{commit}:{ref}")
+    def push(self, *updates: RefUpdate) -> None:
+        """Make all of the updates there, or none."""
+        options = ["--quiet", "--porcelain", "--no-follow-tags", *(["--atomic"] if len(updates) > 1 else [])]
+        leases = (f"--force-with-lease={each.ref}:{each.expected or ''}" for each in updates)
+        args = (*options, *leases, "--", self.name, *(f"{each.commit}:{each.ref}" for each in updates))
         # git's advice is to pull, which would bring back the commits that a rebuild has replaced.
         self._run("push", *args, options=("-c", "advice.pushUpdateRejected=false"))
 

@@ -37,7 +37,8 @@ class Forge(FakeGitHub):
         self.suites, self.parents = {}, {}
         self.denied = ()  # Patterns of the paths that the token may not read.
         self.page_size = 100
-        self.comments = 0
+        self.comments = self.merges = 0
+        self._compared = set()
 
     def git(self, *args):
         return subprocess.run(["git", *args], cwd=self.remote, capture_output=True, text=True).stdout.strip()
@@ -52,6 +53,26 @@ class Forge(FakeGitHub):
     @property
     def writes(self):
         return [(each.method, each.path) for each in self.requests if _writes(each)]
+
+    def pull_of(self, branch):
+        return next(each for each in self.pulls[::-1] if each["head"]["ref"] == branch)
+
+    def squash(self, pull, *, delete=False):
+        """As the button does. If GitHub itself deletes the branch, it retargets those that build on it."""
+        head, base = self._current(pull)["head"]["ref"], pull["base"]["ref"]
+        identity = ("-c", "user.name=GitHub", "-c", "user.email=noreply@example.com")
+        merged = self.git(*identity, "commit-tree", f"{head}^{{tree}}", "-p", base, "-m", pull["title"])
+        self.git("update-ref", f"refs/heads/{base}", merged)
+        self._mark_merged(pull)
+        if delete:
+            self.git("branch", "-D", head)
+            for each in self.pulls:
+                if each["state"] == "open" and each["base"]["ref"] == head:
+                    each["base"]["ref"] = base
+
+    def _mark_merged(self, pull):
+        self.merges += 1
+        pull.update(state="closed", merged_at=f"2026-01-01T10:00:{self.merges:02}Z")
 
     def said(self, body, by="maya", **fields):
         self.comments += 1
@@ -139,8 +160,18 @@ class Forge(FakeGitHub):
         return status, {"total_count": len(items), key: page} if key else page, headers
 
     def _current(self, pull):
-        for side in ("head", "base") if pull["state"] == "open" else ():
-            pull[side]["sha"] = self.tip(pull[side]["ref"])
+        """GitHub closes one that has lost a branch, and takes one for merged whose base has its head."""
+        if pull["state"] == "open":
+            rows = self.git("for-each-ref", "--format=%(refname:lstrip=2) %(objectname)", "refs/heads")
+            tips = dict(map(str.split, rows.splitlines()))
+            head, base = (tips.get(pull[side]["ref"]) for side in ("head", "base"))
+            if not (head and base):
+                pull["state"] = "closed"
+                return pull
+            pull["head"]["sha"], pull["base"]["sha"] = head, base
+            if (head, base) not in self._compared and self.git("merge-base", head, base) == head:
+                self._mark_merged(pull)
+            self._compared.add((head, base))
         return pull
 
     def _repository(self, _, name):
@@ -175,6 +206,8 @@ class Forge(FakeGitHub):
         pull, sent = self.pulls[int(number) - 1], dict(request.body)
         if len(sent.get("body", "")) > 65_536:
             return invalid(code="custom", message="body is too long (maximum is 65536 characters)")
+        if "base" in sent and (self._current(pull)["state"] != "open" or not self.tip(sent["base"])):
+            return invalid(field="base", code="invalid")
         pull["base"]["ref"] = sent.pop("base", pull["base"]["ref"])
         pull.update({key: value for key, value in sent.items() if key in ("title", "body", "state")})
         return 200, self._current(pull), {}
@@ -236,8 +269,11 @@ class Forge(FakeGitHub):
 
         alias, name = re.search(r"(\w+): (\w+)\(first", query).groups()
         lists = {(each["id"], "comments"): each["comments"] for each in self.threads}
-        lists[self.pulls[-1]["node_id"], "reviewThreads"] = self.threads
-        lists[self.pulls[-1]["node_id"], "latestOpinionatedReviews"] = self.reviews
+        for pull in self.pulls:
+            for key, items in (("reviewThreads", self.threads), ("latestOpinionatedReviews", self.reviews)):
+                # Each is on the newest pull request, unless it names another.
+                own = [each for each in items if each.get("pull", self.pulls[-1]) is pull]
+                lists[pull["node_id"], key] = own
         found = page(name, lists[variables["id"], name], variables["after"])
         return 200, {"data": {"node": {alias: found}}}, {}
 
