@@ -4,6 +4,7 @@ import pytest
 
 from tests.support.forge import colleague_pushes, published
 from tests.support.project import BRANCH
+from tests.support.rolled_up_batch import FLAGS, add_tasks
 
 pytestmark = pytest.mark.preloaded
 STACK = "imm-stack/work/"
@@ -66,7 +67,8 @@ def test_a_change_of_order_merges_nothing_and_a_deleted_base_costs_only_the_numb
     land(project, "ab")
     pr(project, "--stack")
     project.laneway("drop", "a", "--run")
-    project.laneway("retry", "a", "--run")
+    assert project.laneway("retry", "a").status == 0
+    assert (project.run().status, project.landed()) == (0, ["b", "a"])
     assert outcomes(pr(project)) == [("b", "updated", "main"), ("a", "updated", "b")]
     assert [each["merged_at"] for each in forge.pulls] == [None, None]
     writes = len(forge.writes)
@@ -135,3 +137,13 @@ def test_feedback_belongs_to_the_task_of_its_pull_request(project, forge):
         (2, "slow", f"it is still running on {STACK}a"),
     ]
     assert found["revised"] == ["a", "b"] and "on pull request 2." in found["notes"]["b"]
+
+
+@pytest.mark.extended
+def test_a_commit_inside_a_rollup_says_where_its_other_checks_ran(project, forge):
+    add_tasks(project)
+    project.run(*FLAGS)
+    stack = pr(project, "--stack").json["stack"]
+    assert [each["task_id"] for each in stack] == project.landed()
+    (inside,) = [each for each in stack if "landed in a rollup" in each["body"]]
+    assert f"but on #{inside['number'] + 1}." in inside["body"]
