@@ -94,7 +94,7 @@ def publish(
                 result = _with_stack(result, stacked.update(pushed, draft=draft), stacked.warnings)
             if not pulls:
                 return replace(result, body=describe(MAX_MARKDOWN_BYTES))
-            if stacked and not (latest and latest.state == "open"):
+            if stacked and not (latest and latest.state == "open" and Body.has_report(latest.body)):
                 return result
             if stacked and latest:
                 both = f"The whole batch is in {latest.html_url} too. Close that to review only the stack."
