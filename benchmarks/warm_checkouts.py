@@ -36,9 +36,10 @@ def cargo(runs: int) -> Iterator[Figure]:
     """It counts builds, so one run is enough."""
     with open_bench() as bench:
         _start_crate(bench)
-        first = _builds(bench, "first")
-        without = _builds(bench, "without", "--no-reuse-lanes", "--keep", "nothing", "--recheck", "affected")
-    baseline = "no `keep`, `reuse_lanes` or rollup", [without]
+        # `init` keeps no cache where a crate has a build script, and here one counts the builds.
+        first = _builds(bench, "first", "--keep", "target/")
+        without = _builds(bench, "without", "--no-reuse-lanes")
+    baseline = "no `keep` or `reuse_lanes`", [without]
     yield Figure("cargo: 8 tasks, 2 lanes, cold builds", [first], *baseline, unit="builds")
     yield Figure("cargo: the same", [first], "two each: lanes, guard, sweep", [6], 1, "builds")
 
