@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -14,7 +15,9 @@ _LOOP = "the shell loop"
 
 
 def chain(runs: int) -> Iterator[Figure]:
-    ours, loop = _beside_the_loop(runs, Job(12, 3, "sleep 2.5"), lanes=4)
+    job = Job(12, 3, "sleep 2.5")
+    with _loop_meanwhile(runs, job) as loop:
+        ours = [run_batch(job, 4) for _ in range(runs)]
     yield _times("A chain of 12", ours, _LOOP, loop, 0.7)
     yield _agent_runs("A chain of 12", ours, loop, 1)
 
@@ -34,8 +37,13 @@ def bernstein(runs: int) -> Iterator[Figure]:
 
 
 def wide(runs: int) -> Iterator[Figure]:
-    ours, loop = _beside_the_loop(runs, Job(16, 3, "sleep 2", is_chain=False), lanes=8)
+    job = Job(16, 3, "sleep 2", is_chain=False)
+    with _loop_meanwhile(runs, job) as loop:
+        ours, wider = _in_turn(
+            runs, partial(run_batch, job, 8), partial(run_batch, job, 8, "--check-jobs", "24")
+        )
     yield _times("16 independent tasks", ours, _LOOP, loop, 0.25)
+    yield _times("16 independent tasks, `check_jobs = 24`", wider, _LOOP, loop)
 
 
 def suite_runs(runs: int) -> Iterator[Figure]:
@@ -66,11 +74,14 @@ def _in_turn(runs: int, *contenders: Callable[[], Result]) -> list[Sequence[Resu
     return list(zip(*([contender() for contender in contenders] for _ in range(runs)), strict=True))
 
 
-def _beside_the_loop(runs: int, job: Job, *, lanes: int) -> tuple[list[Result], list[Result]]:
-    """Return Laneway's results and the loop's. The loop only sleeps, so it runs meanwhile."""
+@contextmanager
+def _loop_meanwhile(runs: int, job: Job) -> Iterator[list[Result]]:
+    """Run the loop during the block, since it only sleeps. The list has its results afterwards."""
+    results: list[Result] = []
     with ThreadPoolExecutor(runs) as threads:
         loops = threads.map(baselines.shell_loop, [job] * runs)
-        return [run_batch(job, lanes) for _ in range(runs)], list(loops)
+        yield results
+        results += loops
 
 
 def _times(

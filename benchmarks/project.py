@@ -81,11 +81,11 @@ def result_of(bench: Bench, job: Job, branch: str, seconds: float) -> Result:
     return Result(seconds, bench.tally("agent-runs"), bench.tally("suite-runs"))
 
 
-def run_batch(job: Job, lanes: int, *, prove: bool = True) -> Result:
+def run_batch(job: Job, lanes: int, *flags: str, prove: bool = True) -> Result:
     """Do the job with `laneway run`, and the settings that `laneway init` writes."""
     with open_project(job) as bench:
         _init(bench, prove=prove)
-        timing = bench.run_batch(job.tasks, lanes, agent='sh "$BENCH/agent" "$LANEWAY_TASK_ID"')
+        timing = bench.run_batch(job.tasks, lanes, *flags, agent='sh "$BENCH/agent" "$LANEWAY_TASK_ID"')
         return result_of(bench, job, BRANCH, timing.seconds)
 
 
