@@ -79,6 +79,8 @@ def _questions(batch: BatchUnderReview, task_id: str | None, base: str, commit: 
         prompt = TEMPLATES.get_template("review.md").render(
             task_id=task_id,
             title=batch.state.plan.title,
+            context=batch.state.plan.context,
+            is_alone=len(batch.settings.angles) == 1,
             angle=angle,
             directive=batch.settings.review_directive,
             tasks=tasks,

@@ -12,6 +12,7 @@ from coordinator.views.wording import ChildOutcome
 from lanes.commit_message import harmless
 from lanes.text import one_line, printable
 
+_MOST_ITEMS = 5
 _NEW_ITEM = re.compile(r"\n\s*\n|(?:^|\n)[ \t]*(?:[-*] +|(?=follow-up:))", re.IGNORECASE)
 _FOLLOW_UP = re.compile(r"follow-up:\s*(\S.*)", re.IGNORECASE)
 
@@ -57,7 +58,9 @@ def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
 
 
 def _notes(slug: str, child: Child) -> Iterator[Point]:
-    for item in filter(None, (" ".join(each.split()) for each in _NEW_ITEM.split(printable(child.notes)))):
+    items = [" ".join(each.split()) for each in _NEW_ITEM.split(printable(child.notes)) if each.strip()]
+    # One agent's long list must not crowd out the others' notes.
+    for item in filter(None, [*items[:_MOST_ITEMS], " / ".join(items[_MOST_ITEMS:])]):
         # The goal is one quoted word, and `--` keeps it from being an option.
         goal = one_line(harmless(found[1]), 500) if (found := _FOLLOW_UP.fullmatch(item)) else ""
         words = ["laneway", "add", slug, *["--"] * goal.startswith("-"), goal]

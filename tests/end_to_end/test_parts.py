@@ -36,6 +36,11 @@ def test_the_tick_and_the_dependents_wait_for_the_last_part(big):
     assert big.laneway("audit verify").status == big.laneway("check").status == 0
 
 
+def test_nothing_runs_ahead_of_a_task_that_has_left_a_rest(big):
+    assert big.run("--run-ahead", "--max-parallel", 2).status == 0
+    assert (big.landed(), big.starts("after")) == (["big", "big.2", "after"], 1)
+
+
 def test_a_clone_goes_on_with_the_next_part(big):
     big.run("--max-children", 1)
     shutil.rmtree(big.state)

@@ -38,6 +38,12 @@ def test_the_reports_lead_with_the_subjects_and_then_with_what_needs_an_eye():
     assert "Time:" in body.partition("<details>")[2]
 
 
+def test_a_long_list_of_notes_leaves_room_for_the_next_task():
+    batch = Chronicle([task("a"), task("b")])
+    batch.tell(landing("a", notes="- Mind it.\n" * 300), landing("b", notes="Needs a migration."))
+    assert "b: Needs a migration." in summary(batch.report, batch.history)
+
+
 @pytest.mark.parametrize("goal", ["Add docs.", "--run", "Don't $(touch x); `y` </details> @all"])
 def test_a_follow_up_is_one_word_of_its_command_and_stays_text(goal):
     batch = Chronicle([task("a")])
