@@ -26,7 +26,7 @@ import trio
 
 from coordinator.api import Settings, State, run_batch
 from coordinator.batch.events import ChildStarted, Event, SweepPassed
-from coordinator.settings import MAX_PARALLEL
+from coordinator.plan import MAX_PARALLEL
 from integration_guard.cluster.client import DRIVER, open_cluster
 from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.pool import Slots, open_pool

@@ -5,6 +5,9 @@ from functools import cached_property
 
 from kernel.intent import Intent, Listing
 
+MAX_PARALLEL = 128
+"""The most tasks that can be worked on at once."""
+
 
 @dataclass(frozen=True)
 class Task:

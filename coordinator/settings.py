@@ -9,10 +9,9 @@ from pydantic.json_schema import SkipJsonSchema
 from coordinator.agent_table import AgentTables
 from coordinator.fields import ScopeEntry, SubjectTemplate
 from coordinator.fields import Text as _Text
+from coordinator.plan import MAX_PARALLEL
 from kernel.evidence import CLAIMED_INTENT
 from kernel.intent import EVERY_FILE
-
-MAX_PARALLEL = 128
 
 # An authorization covers these: each names a command, a file to copy, or a path rule.
 AUTHORIZED = frozenset(

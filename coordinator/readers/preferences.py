@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from coordinator.input_faults import Fault, Faults, shown
+from coordinator.plan import MAX_PARALLEL
 from coordinator.readers.files import MIB, read_text
-from coordinator.settings import MAX_PARALLEL
 
 MAX_INSTRUCTIONS_BYTES = 4 * MIB
 

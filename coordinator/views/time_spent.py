@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from itertools import accumulate, pairwise
 
 from coordinator.batch.events import RunStarted
-from coordinator.settings import MAX_PARALLEL
+from coordinator.plan import MAX_PARALLEL
 from coordinator.views.history import SETUP_STEPS, History, Span
 from coordinator.views.wording import duration
 from lanes.events import Step

@@ -11,13 +11,13 @@ from dataclasses import replace
 from functools import reduce
 from itertools import islice
 
-from coordinator.plan import Task, Template
+from coordinator.plan import MAX_PARALLEL, Task, Template
 from coordinator.plan_graph import Clash
 from coordinator.preparation.changed_settings import changed_settings
 from coordinator.preparation.hosts import describe_reviewer
 from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.readers.settings import flag_of
-from coordinator.settings import BUDGETS, JOINED, MAX_PARALLEL
+from coordinator.settings import BUDGETS, JOINED
 from coordinator.views.forecast import Forecast, TaskForecast, forecast_of
 from coordinator.views.graph_layout import Graph
 from coordinator.views.styles import Line, Styled, Tone, render

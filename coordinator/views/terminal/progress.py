@@ -162,7 +162,7 @@ def _routine(event: Event, state: BatchState) -> Styled | None:
         case events.ScopeChanged(task_id, grown, exclusive=False) if grown and _has_scope(task_id, state):
             return Styled(growth_and_merges(grown))
         case events.ChildSettled(task_id) if all(old.task_id != task_id for old in state.reopened):
-            return Styled("passed in its lane")
+            return Styled("passed its checks")
         case CandidateBuilt(_, commit, _, checks):
             return Styled(f"guard runs {count(checks, 'check')} on {commit[:12]}")
         case events.SweepStarted(commit, checks):
