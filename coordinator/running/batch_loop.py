@@ -346,9 +346,12 @@ class BatchLoop:
         self,
         can_start: Callable[[str], bool] = bool,
         paused: Collection[str] = (),
-        unchecked: Collection[str] = (),
+        unchecked: Collection[str] | None = None,
     ) -> list[str]:
-        """Return the tasks that can start now. They may run ahead of those that are `unchecked`."""
+        """Return the tasks that can start now, ahead of those that are `unchecked`.
+
+        Without `unchecked`, return those that could start if no base check were in the way.
+        """
         state, records, settings = self._state, self._records, self._settings
         running = [name for name, job in self._running.items() if job.slot and name in state.children]
         if len(running) >= settings.max_parallel and not settings.run_ahead:
@@ -367,12 +370,13 @@ class BatchLoop:
         schedule = Schedule(state, records.states(), running, slots, may_run, grown, exclusive, paused)
         if not settings.run_ahead:
             return schedule.starts()
-        ahead = Ahead(self._needs_slot, unchecked, self._run_ahead.may_bet_on)
+        ahead = Ahead(self._needs_slot, unchecked or (), self._run_ahead.may_bet_on)
         ran_ahead = (record.intent.task_id for record in unlanded if record.is_ahead)
         waiting = [task_id for task_id in ran_ahead if not self._may_be_checked(task_id)]
         starts = replace(schedule, ahead=replace(ahead, waiting=waiting)).starts()
         # With no job left, a scope that is kept for later would keep its rivals waiting for ever.
-        is_stuck = waiting and not starts and self._running.keys() <= {_BASE_CHECK} and not unchecked
+        jobs = self._running.keys() - ({_BASE_CHECK} if unchecked is None else set())
+        is_stuck = waiting and not (starts or jobs)
         return replace(schedule, ahead=ahead).starts() if is_stuck else starts
 
     def _needs_slot(self, task_id: str) -> bool:

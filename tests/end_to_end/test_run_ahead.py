@@ -86,6 +86,17 @@ def test_an_agent_works_while_the_base_is_checked(project):
     assert project.run().status == 0
 
 
+def test_a_task_that_waits_for_the_bases_check_keeps_its_scope(project):
+    project.configure(guard_checks=[project.shell("wait_for go")], run_ahead=True, max_parallel=2)
+    for name in "ab":
+        project.add(name, f"echo {name} >> both.txt", scope=["both.txt"], checks=["true"])
+    runner = project.spawn()
+    eventually(lambda: '"waiting"' in project.laneway("status", "--events").stdout)
+    assert project.status().outcomes["b"] == "pending"
+    project.raise_flag("go")
+    assert (project.finish(runner).status, project.starts("b"), project.read("both.txt")) == (0, 1, "a\nb")
+
+
 def test_a_broken_base_ends_the_agents_that_ran_ahead_of_it_and_blames_none(project):
     project.configure(guard_checks=[project.shell("wait_for working; raised fixed")], run_ahead=True)
     project.add("a", "raise working; wait_for fixed; echo a > a.txt")
