@@ -40,7 +40,9 @@ async def review(
 def _authorized(slug: str) -> BatchUnderReview:
     """The reviewer may be a command from laneway.toml, which the calling agent can edit."""
     batch, prepared = read_batch(slug, Settings()), prepare_run(slug)
-    if not prepared.is_authorized or prepared.settings.given() != batch.settings.given():
+    style = {"audit", "commit_subject"}  # A batch keeps its own, and the authorization covers them.
+    is_same = prepared.settings.model_dump(exclude=style) == batch.settings.model_dump(exclude=style)
+    if not (prepared.is_authorized and is_same):
         detail = "The plan or the settings have changed since the user authorized them."
         action = (
             f"The user can run `laneway ask` or `laneway review` in a terminal, or `laneway apply {slug}`."

@@ -100,10 +100,7 @@ def plan_the_guards_scenarios(project):
     project.add("conflicts", f"{after_first}; echo > conflicts.txt; echo mine > notes.txt")
     project.add("fails", checks=["echo the reason; exit 7"])
     project.add("hangs", checks=[{"run": "sleep 999", "timeout": 0.2}])
-    in_guard = "git log -1 --format=%s | grep -q ^imm"
-    project.add(
-        "flaky", checks=[scripted(project, f"! {in_guard} || raised once || ! raise once")], prove=False
-    )
+    project.add("flaky", checks=[scripted(project, "raised once || ! raise once")], prove=False)
     project.add("unproven", checks=["true"])
     project.add("last", blocked_by=["first"], checks=["git cat-file -e HEAD^:first.txt"], prove=False)
 
@@ -149,7 +146,10 @@ def test_both_workers_take_checks_in_warm_checkouts_with_nothing_else_of_the_use
         one, two = (node.name for node in cluster.workers)
         project.env["USERS_SECRET"] = "hush"
         project.git("remote", "add", "origin", project.folder / "nowhere")
-        project.configure(setup=scripted(project, 'echo "$NODE" >> "$FLAGS/setups"; touch ready'))
+        project.configure(
+            setup=scripted(project, 'echo "$NODE" >> "$FLAGS/setups"; touch ready'),
+            setup_inputs=["README.md"],
+        )
         # Each fills a node, so a node runs one at a time, and needs one checkout.
         alone = 'mkdir "$FLAGS/busy-$NODE" || raise crowded; sleep 0.2; rmdir "$FLAGS/busy-$NODE"'
         look = "env; git remote -v; git rev-parse --path-format=absolute --git-common-dir; test -f ready"
@@ -164,7 +164,9 @@ def test_both_workers_take_checks_in_warm_checkouts_with_nothing_else_of_the_use
         assert ran.outcomes == {**dict.fromkeys("abc", "committed"), "lfs": "setup_failed"}
         assert "cannot be sent to a cluster: it keeps files in Git LFS" in ran["lfs"]["detail"]
         assert not (project.flags / "crowded").exists()
-        assert sorted((project.flags / "setups").read_text().split()) == sorted([one, two])
+        setups = (project.flags / "setups").read_text().split()
+        # One for each worker's warm checkout, and at most one more each for the final sweep.
+        assert {*setups} == {one, two} and len(setups) <= 4
         logs = [log.read_text() for log in project.state.glob("guard/*-*.log")]
         assert len(logs) >= 3
         for log in logs:
@@ -174,7 +176,7 @@ def test_both_workers_take_checks_in_warm_checkouts_with_nothing_else_of_the_use
 
 @pytest.mark.thorough
 def test_a_cancelled_candidate_ends_its_processes_while_the_batch_goes_on(project):
-    in_guard = "git log -1 --format=%s | grep -q ^imm || exit 0"
+    in_guard = "git log -1 --format=%B | grep -q ^Laneway-Task || exit 0"
     project.add("ahead", checks=[scripted(project, f"{in_guard}; raise ahead; wait_for fail; false")])
     project.add(
         "behind",

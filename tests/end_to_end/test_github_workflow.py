@@ -215,11 +215,11 @@ def test_work_that_cannot_be_pushed_is_in_the_artifact(project):
 @pytest.mark.extended
 def test_a_failed_sweep_is_saved_but_pushed_only_when_told_to(project):
     project.add("a")
-    with workflow(project, audit="branch", final_checks=["test ! -f a.txt"]) as (actions, start):
+    with workflow(project, audit="branch", final_checks=["test -f never.txt"]) as (actions, start):
         for inputs in ({}, {"digest": "sha256:0"}):
             run = start(**inputs)
             assert run.failed == ["Run the batch", "Push, and open or update the pull request"], run.output
-            assert "::error::The final sweep failed" in run.output and "test ! -f a.txt" in run.output
+            assert "::error::The final sweep failed" in run.output and "test -f never.txt" in run.output
             assert actions.branches() == {"main"}
         run = start(allow_failed_sweep=True)
         assert (run.failed, actions.landed(), project.starts("a")) == (["Run the batch"], ["a"], 1)

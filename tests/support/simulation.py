@@ -284,7 +284,7 @@ class World:
         self._moves_seen = len(moves)
 
     def _assert_move(self, old, new, earlier):
-        was_checked = (new, LINT) in self._passed
+        was_checked = (new, LINT) in self._passed or (new in self._bases and self.passes(new, LINT))
         assert was_checked or new in earlier, "the branch moved to a commit that has not passed"
         on_branch = []
         for commit in self.repository.log(new, *(f"^{base}" for base in self._bases)):
