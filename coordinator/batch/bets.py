@@ -68,8 +68,10 @@ class Bets:
                 self._lose(task_id, now)
             case StepEntered(_, Step.QA) | AttemptFailed() if bet:
                 self._saved += self._open.pop(task_id).seconds(bet.due, now)
+            case StepEntered() | events.ChildParked() if bet and bet.started is not None:
+                bet.ended = bet.ended or now
             case Spent(_, usage) if bet:
-                bet.ended, bet.usage = now, usage
+                bet.usage += usage
             case events.RunStarted():
                 for bet in self._open.values():
                     bet.ended = bet.ended or self._last_at
