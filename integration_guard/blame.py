@@ -63,21 +63,17 @@ async def find_fault(
     """None if it may land. `to_fix` are the guard checks that have not passed in this run yet."""
     duties, delivery, task_id = candidate.duties, candidate.delivery, candidate.task_id
     changed = set(delivery.snapshot.paths if delivery else ())
-
-    async def failures() -> list[FailedCheck]:
-        return await check_runner.failures(
-            candidate.commit, duties.checks, task_id, first_only=True, changed=changed
-        )
-
-    retried = set(filter(check_runner.is_flaky, duties.checks))
-    while failed := await failures():
-        check = failed[0].descriptor
-        suspected = await _suspect(check_runner, selector, candidate, check)
-        fault = suspected or await _judge(check_runner, selector, candidate, failed[0], to_fix)
-        # Two failures say little of a check that has meanwhile been seen to fail at random.
-        if check in retried or not check_runner.is_flaky(check):
-            return fault
-        retried.add(check)
+    own = delivery.intent.descriptors if delivery else ()
+    # Two failures say little of a check that another task may have made fail at random.
+    shared = {
+        check for check in duties.checks if check not in own or selector.is_shared(check, candidate.ahead)
+    }
+    failed = await check_runner.failures(
+        candidate.commit, duties.checks, task_id, first_only=True, changed=changed, confirm=shared
+    )
+    if failed:
+        suspected = await _suspect(check_runner, selector, candidate, failed[0].descriptor)
+        return suspected or await _judge(check_runner, selector, candidate, failed[0], to_fix)
     base = duties.riders[0].parent if duties.riders else candidate.parent
     for check in duties.suspended:
         is_known = check in check_runner.failing(base)

@@ -197,7 +197,12 @@ async def test_a_child_that_is_withdrawn_while_it_lands_hears_of_it_first(yard, 
     finally:
         go_on.set()
     await until(lambda: not yard.in_line)
-    assert yard.notices[-1] == ChildLanded("a", project.git("rev-parse", BRANCH))
+    landed = yard.notices[-1]
+    assert (type(landed), landed.task_id, landed.commit) == (
+        ChildLanded,
+        "a",
+        project.git("rev-parse", BRANCH),
+    )
 
 
 async def test_a_check_that_passes_the_second_time_lands_and_is_called_flaky(yard, project):

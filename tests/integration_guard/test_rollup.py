@@ -8,6 +8,7 @@ import pytest
 
 from integration_guard.audit import NO_RULES, verify
 from integration_guard.audit_trail import verify_commits
+from integration_guard.check_runner import MOST_TRIES
 from integration_guard.coverage_audit import coverage_faults
 from integration_guard.errors import LineageBroken
 from integration_guard.events import CheckSuspended, RollupFailed
@@ -162,13 +163,17 @@ async def test_a_rider_that_is_withdrawn_does_not_land_with_its_rollup(yard):
     assert moves(yard) == ["a", "acd"]
 
 
-@pytest.mark.parametrize("flakes", [["abcd"], *(["abcd"] * 2 + more * 2 for more in ([], ["ab"], ["abc"]))])
+@pytest.mark.parametrize(
+    "flakes", [["abcd"], ["abcd"] * 2, *(["abcd"] * MOST_TRIES + more * 2 for more in ([], ["ab"], ["abc"]))]
+)
 async def test_a_flaky_check_in_a_rollup_or_in_its_bisection_blames_nobody(yard, flakes):
     yard.flakes += [(contents, "a") for contents in flakes]
     await line_up(yard, "abcd")
     await yard.release()
     assert (yard.flakes, blamed(yard), sorted(yard.project.landed())) == ([], [], list("abcd"))
-    assert any(each.flaky for each in yard.notices if isinstance(each, CheckEnded)) == (len(flakes) == 1)
+    assert any(each.flaky for each in yard.notices if isinstance(each, CheckEnded)) == (
+        len(flakes) < MOST_TRIES
+    )
 
 
 async def test_a_persons_commit_voids_a_rollup_that_has_passed(yard, project):

@@ -16,7 +16,7 @@ from coordinator.views.history import describe_rejection
 from coordinator.views.terminal.opinions import describe_findings, describe_grades
 from coordinator.views.terminal.summary import time_taken
 from coordinator.views.time_spent import biggest_saving, describe_time_spent
-from coordinator.views.wording import ChildOutcome, detail_lines, tally, verdict
+from coordinator.views.wording import ChildOutcome, describe_bets, detail_lines, tally, verdict
 from lanes.events import Step
 from lanes.git.diffstat import patch_of
 from lanes.git.program import Git
@@ -137,6 +137,7 @@ def _templates(data: ReportData) -> Environment:
         "detail_lines": "\n".join(detail_lines(data.report)),
         "tally": tally(data.report),
         "time_taken": time_taken(data.history),
+        "ran_ahead": describe_bets(data.report.run_ahead) if data.report.run_ahead else "",
         "time_spent": describe_time_spent(data.history),
         "biggest_saving": biggest_saving(data.history),
     }

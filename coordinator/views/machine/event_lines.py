@@ -34,6 +34,7 @@ SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
     ),
     lanes_events.AttemptFailed: ("attempt_failed", ("reason", "detail", "log")),
     events.ScopeChanged: ("scope_changed", ("grown", "exclusive")),
+    events.ChildRanAhead: ("child_ran_ahead", ("needs",)),
     events.ChildSettled: ("child_settled", ("commit",)),
     CandidateBuilt: ("candidate_built", ("commit", "parent", "checks")),
     events.ChildEvicted: ("child_evicted", ("reason", "detail", "log", "paths", "is_free")),
