@@ -67,10 +67,10 @@ def test_a_clone_verifies_origins_branch_and_names_a_persons_commit(clone, origi
     ran = clone.laneway("audit verify")
     lines = [line[14:] for line in ran.stdout.splitlines()[:4]]
     assert lines == [
-        "verified     imm(a): Write a.txt.",
+        "verified     Write a.txt.",
         "             routine; checks passed: 1",
         "a person's   Add a file by hand",
-        "verified     imm(b): Write b.txt.",
+        "verified     Write b.txt.",
     ]
     assert ran.status == 0 and f"origin/{BRANCH} is verified." in ran.stdout
     assert str(origin.folder) not in clone.git("grep", "-h", "", "--", ".imm")

@@ -55,7 +55,8 @@ def test_the_view_follows_a_batch_and_leaves_what_matters(project, terminal):
     project.add("rival", scope=["rival.txt", "src/a.py"])
     project.add("later", blocked_by=["edit"])
     project.add("asks", 'echo "Tabs or spaces?" > "$LANEWAY_QUESTION_FILE"')
-    in_guard = 'case "$PWD" in */_scratch/*) wait_for go; grep -q 2 car.txt;; esac'
+    project.configure(audit="tree")  # So that its lane is not checked as its candidate.
+    in_guard = "! holds car || { wait_for go; grep -q 2 car.txt; }"
     project.add("car", "echo $LANEWAY_ATTEMPT > car.txt", checks=[project.shell(in_guard)])
     board = (
         r"0/5 landed +1 parked",
