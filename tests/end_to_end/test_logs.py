@@ -39,6 +39,7 @@ def test_logs_show_a_childs_output_in_order_and_no_other_childs(project):
 
 @pytest.mark.extended
 def test_a_follower_and_a_watcher_of_events_keep_up_and_end_by_themselves(project):
+    project.configure(audit="tree")  # So that the guard runs the check too.
     project.add("a", "echo first; printf sec; raise working; wait_for go; echo ond; touch a.txt")
     runner = project.spawn()
     project.wait_for("working")
