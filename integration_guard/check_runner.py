@@ -38,8 +38,8 @@ class CheckRunner:
         self._second_tries: dict[str, set[Descriptor]] = {}
         self._flakes: dict[Descriptor, set[str | None]] = {}
         """The checks that have both failed and passed on one commit, each with the tasks that met this."""
-        self._early_cold: dict[tuple[str, Descriptor], Verdict] = {}
-        """The first tries of a final sweep that began before its commit had landed."""
+        self._first_tries: dict[tuple[str, Descriptor, bool], Verdict] = {}
+        """Those that were made before the queue or the sweep asked, by commit, check and whether cold."""
 
     async def run_check(
         self,
@@ -67,7 +67,7 @@ class CheckRunner:
             verdict = await checker.check(commit, descriptor, self._logs / f"{name}.log")
             return verdict.for_change(descriptor, changed)
 
-        if cold and (early := self._early_cold.pop((commit, descriptor), None)):
+        if early := self._first_tries.pop((commit, descriptor, cold), None):
             first = early.for_change(descriptor, changed)
         else:
             first = await run(self._cold if cold else self._checker, name)
@@ -93,20 +93,22 @@ class CheckRunner:
         self._verdicts.setdefault(commit, {})[check] = verdict
 
     async def try_early(self, commit: str, check: Descriptor, task_id: str) -> None:
-        """Run a check once on a draft. Only a pass is kept, since a failure is the queue's to judge."""
-        if check in self._verdicts.get(commit, {}):
+        """Run a check once on a draft. A failure is left to the queue, as that check's first try."""
+        if check in self._verdicts.get(commit, {}) or (commit, check, False) in self._first_tries:
             return
         log = self._logs / f"{_log_name(commit, check, task_id, False)}.log"
         if (verdict := await self._checker.check(commit, check, log)).passed:
             self.count_pass(commit, check, verdict)
             result = verdict.seconds, verdict.log, commit
             self._notify(CheckEnded(task_id, str(check), True, *result, modified=verdict.modified))
+        else:
+            self._first_tries[commit, check, False] = verdict
 
     async def try_cold_early(self, commit: str, check: Descriptor) -> None:
         """Make the first try of the next `cold` run of `check` on `commit` now."""
-        if (commit, check) not in self._early_cold:
+        if (commit, check, True) not in self._first_tries:
             log = self._logs / f"{_log_name(commit, check, None, True)}.log"
-            self._early_cold[commit, check] = await self._cold.check(commit, check, log)
+            self._first_tries[commit, check, True] = await self._cold.check(commit, check, log)
 
     async def failures(
         self,

@@ -100,7 +100,8 @@ def plan_the_guards_scenarios(project):
     project.add("conflicts", f"{after_first}; echo > conflicts.txt; echo mine > notes.txt")
     project.add("fails", checks=["echo the reason; exit 7"])
     project.add("hangs", checks=[{"run": "sleep 999", "timeout": 0.2}])
-    project.add("flaky", checks=[scripted(project, "raised once || ! raise once")], prove=False)
+    second_run_fails = "raised seen || { raise seen; exit; }; raised once || ! raise once"
+    project.add("flaky", checks=[scripted(project, second_run_fails)], prove=False)
     project.add("unproven", checks=["true"])
     project.add("last", blocked_by=["first"], checks=["git cat-file -e HEAD^:first.txt"], prove=False)
 

@@ -208,7 +208,7 @@ def test_after_a_drop_a_commit_must_pass_the_check_that_it_left_to_its_rollup(pr
     )
     project.add("breaks", "raise b; wait_for busy; touch breaks.txt")
     project.add("fixes", "raise f; wait_for second; touch fixes.txt")
-    project.configure(recheck="rollup", max_parallel=3)
+    project.configure(recheck="rollup", max_parallel=3, audit="tree")  # So that the queue checks `t` too.
     runner = project.spawn()
     project.wait_for("busy")
     eventually(lambda: project.status()["breaks"]["state"] == "settled")

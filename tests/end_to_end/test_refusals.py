@@ -10,7 +10,7 @@ from tests.support.project import BRANCH, SLUG
 REPORT_KEYS = {
     *("batch_id", "initiative", "state", "reason", "detail", "recovery_action", "branch", "base_head"),
     *("head", "plan_digest", "children", "releasable_lanes", "handoffs", "cost_usd", "paused_until"),
-    *("confinement", "warnings", "agents", "base_ref", "behind"),
+    *("confinement", "warnings", "agents", "base_ref", "behind", "run_ahead"),
 }
 
 
