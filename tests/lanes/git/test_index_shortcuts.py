@@ -73,7 +73,7 @@ def test_any_series_of_moves_ends_as_a_fresh_checkout_does(bench, commands):
             bench.restore(commit)
         else:
             commands.clear()
-            bench.worktree.point_at(commit, bench.branch, is_clean=number % 2 == 0)
+            bench.worktree.point_at(commit, bench.branch, is_untouched=number % 2 == 0)
             assert number % 2 or ["read-tree", "--reset", "-u", commit] not in commands
         fresh = Worktree.create(bench.repository, bench.project.folder / f"fresh-{number}", commit)
         fresh.point_at(commit)
