@@ -58,11 +58,13 @@ def test_work_that_fails_the_suite_gives_no_time():
             result_of(bench, job, "main", 1)
 
 
+@pytest.mark.extended
 def test_the_runs_of_confined_jobs_are_counted_and_inits_settings_ask_for_a_proof():
     proven, unproven = (run_batch(Job(1, 0, "true"), 1, prove=prove) for prove in (True, False))
     assert (proven.agent_runs, proven.suite_runs - unproven.suite_runs) == (1, 2)
 
 
+@pytest.mark.extended
 def test_each_branch_is_checked_as_it_lands():
     assert land_branches(Job(3, 0, "true", is_chain=False), check_jobs=3).suite_runs >= 3
 

@@ -13,6 +13,7 @@ def busy(task_id):
     return f"raise {task_id}; wait_for go; echo done > {task_id}.txt"
 
 
+@pytest.mark.extended
 def test_apply_disturbs_only_the_children_whose_tasks_changed(project):
     project.add("same", busy("same"))
     first = "echo old > edited.txt; raise edited; wait_for never"
@@ -61,6 +62,7 @@ def test_a_plan_that_has_gone_from_the_checkout_holds_nothing_up(project):
     assert project.finish(runner).status == 0
 
 
+@pytest.mark.extended
 def test_a_running_batch_takes_up_settings_and_disturbs_nobody(project):
     project.add("first", busy("first"))
     project.add("second", "echo x > second.txt; echo x > NEWS")

@@ -73,6 +73,7 @@ def test_a_landed_task_can_be_neither_edited_nor_dropped(project):
 
 
 @pytest.mark.parametrize("step", [extended("agent"), "guard"])
+@pytest.mark.extended
 def test_a_new_dependency_moves_the_lane_onto_it(project, step):
     stall = "raised stopped || { raise busy; sleep 600; }"
     project.configure(audit="tree")  # So that its lane is not checked as its candidate.

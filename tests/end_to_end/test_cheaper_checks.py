@@ -48,6 +48,7 @@ def test_a_run_refuses_a_branch_that_was_cut_inside_a_rollup_and_says_where_to_p
     assert f"git branch -f {BRANCH} {head}" in ran.json["recovery_action"]
 
 
+@pytest.mark.extended
 def test_a_final_check_runs_in_the_sweep_in_check_and_in_a_rehearsal_and_nowhere_else(project):
     final = project.shell('echo >> "$FLAGS/starts-of-final"; test ! -f b.txt')
     project.configure(final_checks=[final])

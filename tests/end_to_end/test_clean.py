@@ -27,6 +27,7 @@ def refusal(project):
     return ran.json["detail"]
 
 
+@pytest.mark.extended
 def test_only_a_batch_that_main_has_in_full_is_removed(project, monkeypatch):
     project.add("a")
     project.add("b", blocked_by=["a"])

@@ -90,12 +90,14 @@ def test_with_no_settings_every_commit_passes_in_a_fresh_clone(project, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(104))
+@pytest.mark.extended
 def test_whatever_is_kept_a_batch_is_completed_only_if_a_fresh_clone_passes(project, seed):
     settings = dict(random.Random(seed).sample(sorted(SETTINGS.items()), 4))
     ran, _ = run_random_batch(project, seed, settings)
     assert (ran.json["state"] == "completed") == passes_in_a_fresh_clone(project, CHECKS)
 
 
+@pytest.mark.extended
 def test_a_stale_checkout_does_not_fail_a_sound_main(project):
     project.commit(FILES)
     project.configure(
@@ -124,6 +126,7 @@ def test_a_check_that_passes_by_fixing_the_tasks_code_has_failed(project, where)
 
 
 @pytest.mark.parametrize("audit", ["branch", "tree"])
+@pytest.mark.extended
 def test_the_records_say_which_passes_were_warm_or_second_tries(project, audit):
     project.configure(audit=audit, setup="true", setup_inputs=["README.md"], max_parallel=2)
     project.add("a", "wait_for began; echo a > a.txt")
@@ -134,6 +137,7 @@ def test_the_records_say_which_passes_were_warm_or_second_tries(project, audit):
     assert "passed at the second try: 1" in last and "passed in a warm checkout" in last
 
 
+@pytest.mark.extended
 def test_they_say_that_a_check_was_suspended_and_nothing_of_a_plain_pass(project):
     project.configure(recheck="all")
     project.add("a", checks=["test ! -e veto"])

@@ -36,6 +36,7 @@ def test_a_refusal_goes_back_to_the_agent_which_cannot_turn_the_hook_off(project
     assert ran["a"]["detail"].startswith("The pre-commit hook") and project.read("b.txt") == "fixed"
 
 
+@pytest.mark.extended
 def test_a_hook_gets_the_whole_message_and_its_edits_outlast_a_sync(project):
     install(
         project,

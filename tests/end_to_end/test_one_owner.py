@@ -51,6 +51,7 @@ def forbid_blocking_on_the_event_loop():
             setattr(owner, name, guarded(getattr(owner, name)))
 
 
+@pytest.mark.extended
 def test_no_store_and_no_git_is_used_on_the_event_loop(tmp_path):
     with small_batch(tmp_path) as project:
         ran = project.finish(project.spawn(*FLAGS, prepare=forbid_blocking_on_the_event_loop))

@@ -20,6 +20,7 @@ def add_a(project):
         pytest.param("edit", marks=pytest.mark.extended),
     ],
 )
+@pytest.mark.extended
 def test_the_check_that_turned_a_task_down_is_run_again(project, way):
     add_a(project)
     project.add("b", BREAKS_A)

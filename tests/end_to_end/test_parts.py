@@ -27,6 +27,7 @@ def big(project):
     return project
 
 
+@pytest.mark.extended
 def test_the_tick_and_the_dependents_wait_for_the_last_part(big):
     ran = big.run("--max-children", 1)
     assert (ran.ending, big.landed(), big.read("TODO.md")[:5]) == ((4, "budget_reached"), ["big"], "- [ ]")
@@ -49,6 +50,7 @@ def test_a_clone_goes_on_with_the_next_part(big):
     assert (big.run().status, big.landed(), big.starts("big")) == (0, ["big", "big.2", "after"], 1)
 
 
+@pytest.mark.extended
 def test_parts_outlive_a_sync_and_a_dropped_part_takes_its_tick_along(big):
     assert big.run().status == 0
     big.commit({"other.txt": "x\n"})
@@ -88,6 +90,7 @@ def test_a_rest_stands_through_a_failed_attempt_until_the_agent_empties_it(proje
     assert outcomes == {"kept": "committed", "kept.2": "unfinished", "done": "committed"}
 
 
+@pytest.mark.extended
 def test_a_retry_runs_one_more_part_which_hears_what_the_first_was_told(project):
     project.add("a", 'echo 1 > a.txt; echo "More." > "$LANEWAY_REST_FILE"')
     project.add("a.2")

@@ -36,6 +36,7 @@ def follow_advice(project, refusal):
         assert ran.status == 0, f"{advice}\n{ran.stderr}"
 
 
+@pytest.mark.extended
 def test_one_pull_request_follows_the_branch_and_keeps_what_people_added(project, forge, landed):
     opened = pr(project, "--draft").json
     assert (opened["pull_request"], opened["pushed"], opened["warnings"]) == ("opened", [AUDIT, BRANCH], [])

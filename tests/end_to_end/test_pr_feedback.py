@@ -41,6 +41,7 @@ def prompt(project, task_id):
     return (project.flags / f"prompt-{task_id}").read_text()
 
 
+@pytest.mark.extended
 def test_each_task_gets_its_own_feedback_once(project, forge):
     forge.page_size = 1
     forge.roles["reader"] = "triage"

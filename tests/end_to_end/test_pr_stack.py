@@ -35,6 +35,7 @@ def outcomes(ran):
     ]
 
 
+@pytest.mark.extended
 def test_each_task_has_a_pull_request_that_follows_a_drop_and_a_merge(project, forge):
     land(project, "abc")
     forge.answer_next(422, {"message": "No."}, ending="/pulls/2")
@@ -108,6 +109,7 @@ def test_what_other_people_pushed_or_opened_is_left_alone(project, forge):
     assert forge.tip(f"{STACK}a") == theirs[0] and "stays open" in ran.json["warnings"][0]
 
 
+@pytest.mark.extended
 def test_feedback_belongs_to_the_task_of_its_pull_request(project, forge):
     land(project, "ab")
     del project.env["GITHUB_REPOSITORY"]

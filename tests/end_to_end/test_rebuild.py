@@ -69,6 +69,7 @@ def on_branch(project, *commands):
     ],
     ids=["rollups", "records in the tree"],
 )
+@pytest.mark.extended
 def test_sync_keeps_the_order_and_a_persons_commit_and_runs_no_agent(project, settings):
     landed(project, "ab", **settings)
     mine = project.commit_to_batch({"mine.txt": "mine\n"})
@@ -157,6 +158,7 @@ def test_a_persons_commit_that_conflicts_waits_for_them(project):
 
 
 @pytest.mark.parametrize("recheck", ["affected", pytest.param("rollup", marks=extended)])
+@pytest.mark.extended
 def test_a_commit_that_needs_a_revised_one_waits_for_it_and_is_not_blamed(project, recheck):
     project.add("a", TEAL)
     project.add("b", checks=["test -f a.txt && test -f b.txt"])
@@ -167,6 +169,7 @@ def test_a_commit_that_needs_a_revised_one_waits_for_it_and_is_not_blamed(projec
     assert_verifies(project)
 
 
+@pytest.mark.extended
 def test_a_revision_that_changes_nothing_does_not_land_in_silence(project):
     landed(project, "ab")
     project.commit({"news.txt": "news\n"})
@@ -237,6 +240,7 @@ def test_a_dropped_task_may_leave_the_plan(project):
     assert (project.run().status, project.landed()) == (0, ["a", "c"])
 
 
+@pytest.mark.extended
 def test_a_rebuild_during_a_run_disturbs_no_agent(project):
     project.add("a", TEAL)
     project.add("b")

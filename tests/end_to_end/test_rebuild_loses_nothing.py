@@ -164,6 +164,7 @@ def test_a_persons_commit_is_not_taken_for_another_with_its_subject_and_date(pro
     ("recheck", "reason"),
     [("affected", "final_check_failed"), pytest.param("all", "base_broken", marks=extended)],
 )
+@pytest.mark.extended
 def test_a_check_that_main_fails_counts_until_its_task_leaves_the_plan(project, recheck, reason):
     project.add("a")
     project.add("b", blocked_by=["a"])

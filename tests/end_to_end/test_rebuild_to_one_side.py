@@ -16,6 +16,7 @@ def moves(project):
     return project.git("reflog", "--format=%H", BRANCH, "--").split()
 
 
+@pytest.mark.extended
 def test_a_red_main_leaves_the_branch_and_pays_no_agent_for_a_conflict(project):
     old = landed(project, "ab", guard_checks=["test ! -f red"])
     base = project.git("rev-parse", "main")
@@ -34,6 +35,7 @@ def test_a_red_main_that_has_all_the_tasks_is_not_moved_to(project):
     assert (rebuild(project, "sync").ending, moves(project)[0]) == ((3, "base_broken"), old)
 
 
+@pytest.mark.extended
 def test_conflicts_are_repaired_side_by_side_and_land_in_their_old_places_with_one_move(project):
     project.add("a", RESOLVES.format("c"))
     project.add("b")
@@ -81,6 +83,7 @@ def test_the_prompt_names_whose_lines_must_not_come_back(project, whose):
     assert line.startswith(f"- {name[:12]}")
 
 
+@pytest.mark.extended
 def test_every_task_that_the_sweep_finds_broken_leaves_the_branch(project):
     project.configure(final_checks=["test ! -f b.txt", "test ! -f d.txt"], repair_rounds=0)
     for task_id in "abcd":

@@ -56,6 +56,7 @@ def test_repair_rounds_are_counted_apart_and_start_again_on_retry(project):
     assert project.run()["a"]["attempts"] == 6
 
 
+@pytest.mark.extended
 def test_children_that_conflict_on_a_shared_path_each_need_one_repair(project):
     project.commit({"LOG": "start\n"})
     project.configure(shared_paths=["LOG"], max_parallel=4)
@@ -121,6 +122,7 @@ def test_a_kill_while_the_base_moves_to_a_fixed_head_is_harmless(project):
     assert project.run(yes=False).status == 0
 
 
+@pytest.mark.extended
 def test_anothers_check_that_fails_without_the_child_blames_no_child(project):
     project.add("a", checks=[project.shell("! raised outage")])
     project.add("b", "echo b > b.txt; raise outage", blocked_by=["a"])
@@ -137,6 +139,7 @@ def distant_breakage(project, **keys):
     project.add("z", blocked_by=["culprit"])
 
 
+@pytest.mark.extended
 def test_the_sweep_sends_the_culprit_back_and_what_stood_on_it_follows_its_repair(project):
     distant_breakage(project)
     project.script("culprit", "if grep -q 'final sweep'; then : > culprit.txt; else echo x > culprit.txt; fi")

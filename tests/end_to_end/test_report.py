@@ -115,6 +115,7 @@ def test_a_place_that_cannot_be_written_is_named_and_changes_no_outcome(project)
 
 
 @pytest.mark.preloaded
+@pytest.mark.extended
 def test_it_accounts_for_every_commit_and_for_a_dropped_task(project):
     project.add("a")
     project.add("b", blocked_by=["a"])

@@ -232,6 +232,7 @@ def test_a_fresh_clone_refuses_a_plan_that_edits_what_landed(project):
     assert project.git("branch", "--list", BRANCH) == ""
 
 
+@pytest.mark.extended
 def test_after_abandon_a_clone_does_not_resume_origins_branch(project):
     first = clone_half_done(project)
     assert project.laneway("abandon").status == 0

@@ -45,6 +45,7 @@ def test_the_ticks_of_an_imported_plan_cost_no_second_run(project):
     assert runs(project) == [project.git("rev-parse", "main"), *commits(project) * 2]
 
 
+@pytest.mark.extended
 def test_after_a_sync_each_commit_is_checked_once(project):
     project.configure(guard_checks=[NOTES_ITS_COMMIT])
     for earlier, name in zip(["", "a", "b"], "abc", strict=True):
@@ -205,6 +206,7 @@ def killed_and_resumed(folder, **tripwire):
         ),
     ],
 )
+@pytest.mark.extended
 def test_a_kill_at_a_step_of_running_ahead_loses_nothing(tmp_path, point):
     assert killed_and_resumed(tmp_path, point=point, action=partial(signal_self, signal.SIGKILL))
 

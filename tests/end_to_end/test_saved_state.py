@@ -28,6 +28,7 @@ def move(project, forge):
     return project.laneway("state restore", file)
 
 
+@pytest.mark.extended
 def test_parked_work_notes_and_approvals_reach_a_fresh_clone(project, forge):
     project.commit({"unpushed.txt": "Only here.\n"})
     project.add("done")

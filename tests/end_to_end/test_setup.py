@@ -91,6 +91,7 @@ def test_an_editable_install_of_the_checkout_passes_no_broken_lane(project):
 
 
 @pytest.mark.parametrize("prefix", [False, pytest.param(True, marks=pytest.mark.extended)])
+@pytest.mark.extended
 def test_stale_bytecode_passes_no_broken_lane_or_candidate(project, prefix):
     """Python trusts bytecode for a source of the same size and time, so here every source has one time."""
     assert "PYTHONDONTWRITEBYTECODE" not in project.env

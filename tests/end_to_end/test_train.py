@@ -58,6 +58,7 @@ def test_a_skip_and_a_persons_commit_during_a_train(project):
     assert {"b.txt", "p.txt"} & project.files() == {"p.txt"}
 
 
+@pytest.mark.extended
 def test_check_jobs_limits_all_checks_and_not_the_agents(project):
     alone = 'mkdir "$FLAGS/busy" || raise crowded; sleep 0.05; rmdir "$FLAGS/busy"'
     for task_id in "abc":

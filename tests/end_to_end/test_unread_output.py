@@ -56,6 +56,7 @@ def test_a_batch_ends_unread_and_a_late_reader_gets_every_event_in_order(project
 
 
 @pytest.mark.parametrize("stuck", [full_pipe, pytest.param(stopped_terminal, marks=pytest.mark.extended)])
+@pytest.mark.extended
 def test_a_stuck_reader_does_not_outlast_a_signal(project, stuck):
     project.add("a")
     project.add("b", "raise second; wait_for never", blocked_by=["a"])

@@ -62,6 +62,7 @@ def test_no_second_try_passes_on_what_the_first_left_half_made(cached, where):
     assert cached.landed() == []
 
 
+@pytest.mark.extended
 def test_a_stale_cache_turns_no_sound_commit_down(cached):
     build = "if test -e a.txt; then test ! -e cache/deps; else mkdir -p cache; touch cache/deps; fi"
     cached.configure(keep=["cache/"], guard_checks=[build], check_jobs=1)

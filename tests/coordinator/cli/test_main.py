@@ -70,6 +70,7 @@ def started(project):
     return project
 
 
+@pytest.mark.extended
 def test_bash_completes_commands_slugs_and_tasks(started):
     script = """
         eval "$(laneway completion bash)"

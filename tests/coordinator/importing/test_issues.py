@@ -35,6 +35,7 @@ def imported(project):
     }
 
 
+@pytest.mark.extended
 def test_only_what_a_writer_wrote_or_labelled_is_taken(project, tracker):
     own = tracker.issue("By a writer", labelled_by="tom", edited=at(30))
     tracker.comment(own, "Use teal.", "maya")
@@ -96,6 +97,7 @@ def test_a_server_without_dependencies_has_none(project, tracker):
     assert list(imported(project)[0]) == [1]
 
 
+@pytest.mark.extended
 def test_the_pull_request_closes_what_has_landed_and_a_new_import_keeps_it(project, tracker):
     first, second = tracker.issue("Write `a.txt`"), tracker.issue("Write `b.txt`")
     tasks, _ = imported(project)

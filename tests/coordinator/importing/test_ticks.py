@@ -32,6 +32,7 @@ def assert_ticked(project, text, *titles):
 
 
 @pytest.mark.preloaded
+@pytest.mark.extended
 def test_neighbours_are_ticked_side_by_side_and_only_by_laneway(project):
     a, b, c, push = import_list(project, LIST)
     project.script(
@@ -90,6 +91,7 @@ def landed(project):
 
 
 @pytest.mark.preloaded
+@pytest.mark.extended
 def test_an_import_during_a_rebuild_keeps_the_tasks_that_are_to_land_again(project, landed):
     longer = "- [ ] Write `a.txt`\n  - in red\n"
     project.commit({"TODO.md": longer})

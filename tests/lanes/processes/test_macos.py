@@ -121,6 +121,7 @@ async def test_a_commit_is_flushed_out_of_the_drives_cache(project, monkeypatch,
     assert calls.count(51) == 1
 
 
+@pytest.mark.extended
 def test_a_batch_carries_on_in_lanes_under_application_support(project):
     old, new = project.folder / "Library/Application Support", project.folder / "state"
     project.add("a", 'echo "$PWD" >> a.txt; test -e "$FLAGS/fixed"')

@@ -94,6 +94,7 @@ def test_the_limit_leaves_half_of_what_the_system_allows(
     assert process_limit.process_limit() == expected
 
 
+@pytest.mark.extended
 def test_the_task_fails_and_the_batch_goes_on(project):
     forks = shlex.join(forker(2 * LIMIT))
     project.add("check", checks=[forks])
