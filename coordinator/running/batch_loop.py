@@ -229,6 +229,8 @@ class BatchLoop:
         return record.is_reopened and (record.started or task_id not in self._state.held)
 
     def _start_tasks(self, nursery: trio.Nursery) -> None:
+        if _TRACE in self._running or self._final_checks.has_flakes:
+            return  # The head may be about to lose a commit, so no agent starts on it.
         if not self._is_base_checked and not self._check_base_first(nursery):
             return
         waiting = (self._records[name] for name, child in self._state.children.items() if not child.commit)
