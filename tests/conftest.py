@@ -1,4 +1,5 @@
 import contextlib
+import multiprocessing.util
 import os
 import signal
 
@@ -23,6 +24,11 @@ def pytest_addoption(parser):
     parser.addoption("--extended", action="store_true", help="also run the tests marked `extended`")
     parser.addoption("--thorough", action="store_true", help="also run those that CI has no time for")
     parser.addoption("--every-crash-point", action="store_true", help="crash at every step, not at a sample")
+
+
+def pytest_sessionstart():
+    # The fork server's socket goes here. A test's own TMPDIR can be too long for a socket's path.
+    multiprocessing.util.get_temp_dir()
 
 
 def pytest_xdist_auto_num_workers():
