@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from coordinator.cli.arguments import slug_argument
-from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.flags import given_settings, setting_flags, tries_option
 from coordinator.cli.output import json_option, show_result
 from coordinator.drafting.answer import Draft
 from coordinator.drafting.drafter import Drafted, Drafter
@@ -33,14 +33,7 @@ from lanes.text import one_line
     type=click.Choice(list(TITLES)),
     help="Plan to bring the docs, or agents' instruction files, in line with the code. Needs no REQUEST.",
 )
-@click.option(
-    "--tries",
-    type=click.IntRange(1),
-    default=3,
-    show_default=True,
-    metavar="N",
-    help="How often the agent may answer before Laneway gives up.",
-)
+@tries_option("How often the agent may answer before Laneway gives up.")
 @json_option
 @setting_flags(
     "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"

@@ -86,6 +86,13 @@ def setting_flags(*names: str) -> Callable[[F], F]:
     return add
 
 
+def tries_option(help_text: str) -> Callable[[F], F]:
+    """Return the option `--tries` of a command that has an agent propose something."""
+    return click.option(
+        "--tries", type=click.IntRange(1), default=3, show_default=True, metavar="N", help=help_text
+    )
+
+
 def given_settings(flags: Mapping[str, object]) -> Settings:
     """The settings that the command line gave. Raises `Refusal`."""
     given = {key: value for key, value in flags.items() if value not in (None, ())}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.flags import given_settings, setting_flags, tries_option
 from coordinator.cli.output import json_option, show_result
 from coordinator.importing.importer import Imported, import_list
 from coordinator.importing.refining import Refined, Refinement
@@ -41,14 +41,7 @@ _AGENT_FLAGS = (
 @click.option("--tag", help="Which of Taskmaster's lists to take. By default, the active one.")
 @click.option("--force", is_flag=True, help="Overwrite your edits of the plan. Landed tasks still stay.")
 @click.option("--refine", is_flag=True, help="Have an agent give each task its order, scope and checks.")
-@click.option(
-    "--tries",
-    type=click.IntRange(1),
-    default=3,
-    show_default=True,
-    metavar="N",
-    help="With --refine: how often the agent may answer before Laneway gives up.",
-)
+@tries_option("With --refine: how often the agent may answer before Laneway gives up.")
 @json_option
 @setting_flags(*_AGENT_FLAGS)
 def import_(

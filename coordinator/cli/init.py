@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.flags import given_settings, setting_flags
+from coordinator.cli.flags import given_settings, setting_flags, tries_option
 from coordinator.cli.output import json_option, show_json
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.starter.first_files import EXAMPLE, FirstFiles, SuitePlace, write_first_files
@@ -38,14 +38,7 @@ _PLACES: dict[SuitePlace, str] = {
     help="Have an agent propose setup and the checks, and put those that pass in a new checkout into"
     " laneway.toml.",
 )
-@click.option(
-    "--tries",
-    type=click.IntRange(1),
-    default=3,
-    show_default=True,
-    metavar="N",
-    help="With --refine: how often the agent may answer.",
-)
+@tries_option("With --refine: how often the agent may answer.")
 @json_option
 @setting_flags(
     "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"
