@@ -71,14 +71,14 @@ def merged_into(layout: Layout, state: BatchState) -> str | None:
         return None
 
 
-def with_merge(journal: Journal, report: Report, *, for_summary: bool = False) -> Report:
-    """If the batch is merged, return the report that says so, with `laneway clean` as its next step.
+def clean_command(slug: str) -> str:
+    return f"laneway clean {slug}"
 
-    `for_summary` leaves out the facts from which a summary would advise `sync` or `lane-steward`.
-    """
+
+def with_merge(journal: Journal, report: Report) -> Report:
+    """If the batch is merged, return the report that says so, with `laneway clean` as its next step."""
     layout = journal.layout
     if not (report.state is State.COMPLETED and (base := merged_into(layout, journal.state))):
         return report
     detail = report.detail or f"It is merged into {printable(base)}."
-    report = replace(report, detail=detail, recovery_action=f"laneway clean {layout.slug}")
-    return replace(report, behind=None, releasable_lanes=()) if for_summary else report
+    return replace(report, detail=detail, recovery_action=clean_command(layout.slug))

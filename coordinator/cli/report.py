@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from coordinator.batch.lookup import open_batch
+from coordinator.batch.merged import with_merge
 from coordinator.cli.arguments import slug_argument
 from coordinator.refusal import Reason, Refusal
 from coordinator.views.documents.junit import junit
@@ -34,7 +35,7 @@ def report(slug: str, kind: str | None, output: Path | None) -> None:
     kind = kind or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
     history = History()
     with open_batch(slug, None, history.on_event) as journal:
-        data = report_data_of(journal.layout, report_now(journal, history), history)
+        data = report_data_of(journal.layout, with_merge(journal, report_now(journal, history)), history)
         if kind == "html":
             text = html_page(data, git_of(journal.layout))
         else:

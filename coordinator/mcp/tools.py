@@ -20,6 +20,7 @@ from coordinator.batch import events
 from coordinator.batch.journal import Journal, wake
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import child_named, current_report, open_batch
+from coordinator.batch.merged import with_merge
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, wait_for_runner
 from coordinator.batch.state import BatchState, ChildState
@@ -77,7 +78,7 @@ async def next_change(
                     reported = len(lines)
                     await on_progress(reported, lines[-1])
                 await wakeup_pipe.wait()
-        report = current_report(journal)
+        report = with_merge(journal, current_report(journal))
     return News(latest, timer.cancelled_caught, lines[-MAX_LINES:], report)
 
 

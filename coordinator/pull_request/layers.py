@@ -48,7 +48,7 @@ def layers_of(repository: Repository, data: ReportData) -> list[Layer]:
         landings = [step for step in run if isinstance(step, ChildLanded)]
         for place, step in enumerate(landings):
             section = sections.get(step.task_id)
-            title = wording.title_of(section.child, data.facts.subjects) if section else step.task_id
+            title = wording.title_of(section.state, data.facts.subjects) if section else step.task_id
             last = next((each for each in landings[place:] if not each.is_inside_rollup), step)
             layer = Layer(step.task_id, step.commit, one_line(title, MAX_TITLE), section)
             layers.append(layer if last is step else replace(layer, checked_at=last.task_id))
@@ -110,7 +110,7 @@ class Descriptions:
 
     def _topics(self, section: TaskSection) -> Iterator[Topic]:
         """A point is about tasks, or about a file."""
-        task = section.child.task
+        task = section.state.task
         own = {task.id, task.intent.planned_id, *(file.path for file in section.files)}
         for topic in self.data.topics:
             if points := [point for point in topic.points if not own.isdisjoint(point.about)]:

@@ -99,7 +99,7 @@ class Forecast:
     """What `overlap = "merge"` would give. None if it is set, or if no task waits for an overlap."""
     bottlenecks: tuple[Bottleneck, ...]
     meetings: tuple[Meeting, ...]
-    """The paths that most of the children's `meets` name."""
+    """The paths that most of the tasks' `meets` name."""
     warnings: tuple[str, ...]
     strictness: Mapping[str, object]
     """How the batch is judged and bounded, with defaults."""
@@ -114,10 +114,10 @@ def forecast_of(prepared: PreparedRun) -> Forecast:
     graph = PlanGraph(plan.tasks, prepared.policy)
     rounds = graph.rounds(len(plan.tasks))
     overlaps = _Overlaps(plan.tasks, graph, rounds)
-    children = tuple(_task_forecast(prepared, task, overlaps) for task in plan.tasks)
+    tasks = tuple(_task_forecast(prepared, task, overlaps) for task in plan.tasks)
     chosen = prepared.settings.model_dump(mode="json", exclude_defaults=True)
     merging = PlanGraph(plan.tasks, replace(prepared.policy, overlap=True))
-    has_waits = any(child.clashes for child in children)
+    has_waits = any(task.clashes for task in tasks)
     return Forecast(
         initiative=plan.slug,
         title=plan.title,
@@ -125,13 +125,13 @@ def forecast_of(prepared: PreparedRun) -> Forecast:
         plan_digest=prepared.digest,
         base_head=prepared.base,
         settings={key: value for key, value in chosen.items() if key in SHOWN_SETTINGS},
-        children=children,
+        children=tasks,
         rounds=rounds,
         parallelism=_parallelism(graph, slots),
         parallelism_with_merge=_parallelism(merging, slots) if has_waits else None,
-        bottlenecks=_bottlenecks(children, overlaps.round_of),
-        meetings=_meetings(children),
-        warnings=tuple(_warnings(prepared, children)),
+        bottlenecks=_bottlenecks(tasks, overlaps.round_of),
+        meetings=_meetings(tasks),
+        warnings=tuple(_warnings(prepared, tasks)),
         strictness=prepared.strictness,
         recorded_flags=prepared.recorded_flags,
         templates=tuple(
@@ -209,28 +209,28 @@ def _standing(prepared: PreparedRun, task: Task) -> Standing | None:
         return None
     if task.id not in prepared.recorded.plan.by_id:
         return "new"
-    child = prepared.recorded.children[task.id]
-    while child.continued_in:
-        child = prepared.recorded.children[child.continued_in]
-    return "changed" if prepared.recorded.plan.by_id[task.id] != task else "landed" if child.commit else None
+    part = prepared.recorded.children[task.id]
+    while part.continued_in:
+        part = prepared.recorded.children[part.continued_in]
+    return "changed" if prepared.recorded.plan.by_id[task.id] != task else "landed" if part.commit else None
 
 
-def _bottlenecks(children: Sequence[TaskForecast], round_of: Mapping[str, int]) -> tuple[Bottleneck, ...]:
+def _bottlenecks(tasks: Sequence[TaskForecast], round_of: Mapping[str, int]) -> tuple[Bottleneck, ...]:
     delays: Counter[str] = Counter()
-    for child in children:
-        if child.clashes and child.round > 1 + max(map(round_of.__getitem__, child.blocked_by), default=0):
-            delays[min(child.clashes[0].other_entry, child.clashes[0].entry, key=_literal_length)] += 1
+    for task in tasks:
+        if task.clashes and task.round > 1 + max(map(round_of.__getitem__, task.blocked_by), default=0):
+            delays[min(task.clashes[0].other_entry, task.clashes[0].entry, key=_literal_length)] += 1
     return tuple(Bottleneck(*each) for each in delays.most_common(_PATHS_NAMED))
 
 
-def _meetings(children: Sequence[TaskForecast]) -> tuple[Meeting, ...]:
-    tasks: dict[str, dict[str, None]] = defaultdict(dict)
-    for child in children:
-        for each in child.meets:
+def _meetings(tasks: Sequence[TaskForecast]) -> tuple[Meeting, ...]:
+    task_ids: dict[str, dict[str, None]] = defaultdict(dict)
+    for task in tasks:
+        for each in task.meets:
             narrower = max(each.entry, each.other_entry, key=_literal_length)
-            tasks[narrower] |= dict.fromkeys((each.other, child.task_id))
-    busiest = sorted(tasks, key=lambda path: -len(tasks[path]))[:_PATHS_NAMED]
-    return tuple(Meeting(path, tuple(tasks[path])) for path in busiest)
+            task_ids[narrower] |= dict.fromkeys((each.other, task.task_id))
+    busiest = sorted(task_ids, key=lambda path: -len(task_ids[path]))[:_PATHS_NAMED]
+    return tuple(Meeting(path, tuple(task_ids[path])) for path in busiest)
 
 
 def _literal_length(text: str) -> int:
@@ -239,7 +239,7 @@ def _literal_length(text: str) -> int:
     return len(path) - path.count("*") - path.count("?")
 
 
-def _warnings(prepared: PreparedRun, children: Sequence[TaskForecast]) -> Iterator[str]:
+def _warnings(prepared: PreparedRun, tasks: Sequence[TaskForecast]) -> Iterator[str]:
     if is_finished(prepared):
         return
     for refusal in obstacles(prepared):
@@ -250,6 +250,6 @@ def _warnings(prepared: PreparedRun, children: Sequence[TaskForecast]) -> Iterat
     typos = TypoFinder(prepared.repository.tracked_files(resumed or prepared.head))
     # What a template makes from its files is meant, however like another name it looks.
     made = {name for template in prepared.plan.templates for name in template.task_ids}
-    for task, child in zip(prepared.plan.tasks, children, strict=True):
-        if child.standing != "landed" and task.id not in made:
+    for task, expected in zip(prepared.plan.tasks, tasks, strict=True):
+        if expected.standing != "landed" and task.id not in made:
             yield from (f"{task.id}: {warning}" for warning in typos.warnings(task.intent))

@@ -43,7 +43,7 @@ class Span:
     end: float | None = None
     failed: bool = False
     is_rework: bool = False
-    """It came after the guard had turned the child down."""
+    """It came after the queue had turned the task down."""
     checks_ended: int = 0
     """Counts the task's own checks alone."""
     check_runs: list[CheckRun] = field(default_factory=list)
@@ -55,18 +55,18 @@ class Span:
 class FailedAttempt:
     attempt: int
     failure: Failure
-    by_guard: bool
+    by_queue: bool
     repairs: list[Span] = field(default_factory=list)
-    """The agent runs that followed, if the guard turned it down."""
+    """The agent runs that followed, if the queue turned it down."""
 
     @property
     def is_conflict(self) -> bool:
-        return self.by_guard and self.failure.cause is Cause.INTEGRATION_CONFLICT
+        return self.by_queue and self.failure.cause is Cause.INTEGRATION_CONFLICT
 
 
 @dataclass
 class TaskTimeline:
-    """The steps, checks and failures of one child."""
+    """The steps, checks and failures of one task."""
 
     spans: list[Span] = field(default_factory=list)
     checks: list[CheckEnded] = field(default_factory=list)
@@ -142,8 +142,8 @@ class History:
             case CheckEnded():
                 self._note_check(event)
             case AttemptFailed(task_id, failure) | events.ChildEvicted(task_id, failure):
-                attempt, by_guard = state.children[task_id].attempts, type(event) is events.ChildEvicted
-                self.timelines[task_id].failed_attempts.append(FailedAttempt(attempt, failure, by_guard))
+                attempt, by_queue = state.children[task_id].attempts, type(event) is events.ChildEvicted
+                self.timelines[task_id].failed_attempts.append(FailedAttempt(attempt, failure, by_queue))
                 self._close(task_id, failed=True)
             case events.ChildParked(task_id):
                 self._close(task_id, failed=not is_taken)
@@ -160,18 +160,18 @@ class History:
     def is_sweeping(self) -> bool:
         return bool(self.sweeps) and self.sweeps[-1].end is None
 
-    def guard_rejections(self) -> list[tuple[str, FailedAttempt]]:
-        """The attempts that passed in a lane and failed in the guard, each with its task's id."""
+    def rejections(self) -> list[tuple[str, FailedAttempt]]:
+        """The attempts that passed in a lane and failed in the queue, each with its task's id."""
         failed = ((i, each) for i, timeline in self.timelines.items() for each in timeline.failed_attempts)
-        return [(task_id, each) for task_id, each in failed if each.by_guard]
+        return [(task_id, each) for task_id, each in failed if each.by_queue]
 
     def describe_repair(self, failed: FailedAttempt) -> str:
-        """What a rejection by the guard has cost, as a sentence. Empty if no agent has run since."""
+        """What a rejection by the queue has cost, as a sentence. Empty if no agent has run since."""
         return f"Its agent ran again: {self._cost(failed.repairs)}." if failed.repairs else ""
 
     def cost_of_conflicts(self) -> str:
         """`2 more agent runs for 2 conflicts: 41s, $0.30`. Empty if there were none."""
-        conflicts = [each for _, each in self.guard_rejections() if each.is_conflict]
+        conflicts = [each for _, each in self.rejections() if each.is_conflict]
         if not (runs := [span for each in conflicts for span in each.repairs]):
             return ""
         extra = count(len(runs), "more agent run")
@@ -216,7 +216,9 @@ class History:
     def landed_timelines(self) -> dict[str, TaskTimeline]:
         """Return those of the tasks whose work is on the branch, by id."""
         return {
-            task_id: self.timelines[task_id] for task_id, child in self.state.children.items() if child.commit
+            task_id: self.timelines[task_id]
+            for task_id, task_state in self.state.children.items()
+            if task_state.commit
         }
 
     @property
@@ -228,7 +230,7 @@ class History:
         if span is None or (span.step, span.attempt) != (event.step, event.attempt):
             self._close(task_id)
             timeline = self.timelines[task_id]
-            rejections = [each for each in timeline.failed_attempts if each.by_guard]
+            rejections = [each for each in timeline.failed_attempts if each.by_queue]
             span = Span(event.step, event.attempt, self.seconds, is_rework=bool(rejections))
             self._open[task_id] = span
             timeline.spans.append(span)

@@ -29,7 +29,7 @@ _Hint = tuple[float, str]
 
 
 def time_spent(history: History) -> dict[str, float]:
-    """Add up the time of all tasks. In the guard, it counts as checks while one runs, and else as waiting."""
+    """Add up the time of all tasks. In the queue, it counts as checks while one runs, and else as waiting."""
     spent = dict.fromkeys(("agents", "setup", "checks", "waiting"), 0.0)
     spent["checks"] += sum(map(history.length, history.sweeps))
     for span in (span for timeline in history.timelines.values() for span in timeline.spans):
@@ -161,8 +161,8 @@ def _on_setup(work: _Work) -> Iterator[_Hint]:
 
 def _on_checks(work: _Work) -> Iterator[_Hint]:
     strictness = json.loads(work.run.strictness or "{}")
-    guard_checks, children = strictness.get("guard_checks", ()), work.history.state.children
-    checks = {task_id: child.task.intent.descriptors for task_id, child in children.items()}
+    guard_checks, tasks = strictness.get("guard_checks", ()), work.history.state.children
+    checks = {task_id: task_state.task.intent.descriptors for task_id, task_state in tasks.items()}
     own = {task_id: set(map(str, descriptors)) for task_id, descriptors in checks.items()}
 
     def without(commands: Collection[str]) -> _Cut:
@@ -202,11 +202,27 @@ def _on_scheduling(work: _Work) -> Iterator[_Hint]:
         saving = min(work.seconds - chain, agents / slots / 2)
         why = f"the longest chain of tasks took only {duration(chain)}."
         yield saving, f"Raise `max_parallel` from {slots}: {why}"
+    if not json.loads(work.run.settings or "{}").get("run_ahead"):
+        yield _on_running_ahead(work)
     if work.predecessors != work.dependencies:
         saving = work.seconds - work.estimate(predecessors=work.dependencies)
         chain = work.longest_chain(predecessors=work.dependencies)
         why = f"the longest chain of dependencies took only {duration(chain)}."
         yield saving, f'Set `overlap = "merge"`, or narrow the scopes that overlap: {why}'
+
+
+def _on_running_ahead(work: _Work) -> _Hint:
+    """Return the saving if agents worked during the checks that they waited for."""
+    last_start = max((spans[0].start for spans in work.steps.values()), default=0)
+    awaited = {task_id for task_id, spans in work.steps.items() if spans[-1].start <= last_start}
+    checking, working = work.all_of(Step.QA, Step.GUARD), work.all_of(*_ALWAYS_IN_A_SLOT)
+
+    def hidden(task_id: str, span: Span) -> float:
+        return checking(task_id, span) * (task_id in awaited)
+
+    why = f"agents waited while checks took {duration(work.total(hidden))}."
+    # The checks still take their time, so at best it is the agents' that goes.
+    return min(work.saving(hidden), work.saving(working)), f"Set `run_ahead = true`: {why}"
 
 
 def _seconds_checking(span: Span, left_out: Collection[str] = ()) -> float:

@@ -1,4 +1,4 @@
-"""Numbers, and what became of children and batches, in the words and colours that all views share."""
+"""Numbers, and what became of tasks and batches, in the words and colours that all views share."""
 
 import time
 from collections import Counter
@@ -12,7 +12,7 @@ from coordinator.batch.report import ChildReport, Report
 from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
 from coordinator.refusal import Reason, State
 from coordinator.views.styles import Styled, Tone
-from lanes.events import EXECUTOR, AgentName
+from lanes.events import EXECUTOR, AgentName, Step
 from lanes.text import listed, one_line
 
 
@@ -47,6 +47,11 @@ def dollars(cost: float | None) -> str:
     return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
 
+def step_name(step: Step) -> str:
+    """Return the word that people read. The step's own value is in the JSON and the journal."""
+    return {Step.QA: "check", Step.GUARD: "queue"}.get(step, step)
+
+
 def grown_or_merged(report: Report, state: BatchState) -> list[ChildReport]:
     """Those that grew come first, since the plan did not say that. Then those with most merged paths.
 
@@ -54,9 +59,9 @@ def grown_or_merged(report: Report, state: BatchState) -> list[ChildReport]:
     """
     unscoped = {task.id for task in state.tasks if not task.intent.scope}
     shown = (replace(each, grown=()) if each.task_id in unscoped else each for each in report.children)
-    kept = (child for child in shown if child.state is not ChildState.SKIPPED)
-    found = (child for child in kept if child.grown or child.merged)
-    return sorted(found, key=lambda child: (not child.grown, -len(child.merged)))
+    kept = (task for task in shown if task.state is not ChildState.SKIPPED)
+    found = (task for task in kept if task.grown or task.merged)
+    return sorted(found, key=lambda task: (not task.grown, -len(task.merged)))
 
 
 def agents_to_compare(report: Report) -> list[tuple[str, AgentReport]]:
@@ -83,7 +88,7 @@ def growth_and_merges(grown: Sequence[str], merged: Sequence[str] = (), limit: i
     return one_line("; ".join(found), 400 * limit)
 
 
-class ChildOutcome(StrEnum):
+class TaskOutcome(StrEnum):
     """In the order in which they need a person's attention."""
 
     PARKED = "parked"
@@ -94,16 +99,16 @@ class ChildOutcome(StrEnum):
     LANDED = "landed"
 
     @classmethod
-    def of(cls, state: ChildState) -> "ChildOutcome":
+    def of(cls, state: ChildState) -> "TaskOutcome":
         return cls.UNFINISHED if state in RUNNING else _OUTCOMES[state]
 
 
 _OUTCOMES = {
-    ChildState.NEEDS_HUMAN: ChildOutcome.PARKED,
-    ChildState.SKIPPED_BLOCKED: ChildOutcome.BLOCKED,
-    ChildState.PENDING: ChildOutcome.WAITING,
-    ChildState.SKIPPED: ChildOutcome.SKIPPED,
-    ChildState.COMMITTED: ChildOutcome.LANDED,
+    ChildState.NEEDS_HUMAN: TaskOutcome.PARKED,
+    ChildState.SKIPPED_BLOCKED: TaskOutcome.BLOCKED,
+    ChildState.PENDING: TaskOutcome.WAITING,
+    ChildState.SKIPPED: TaskOutcome.SKIPPED,
+    ChildState.COMMITTED: TaskOutcome.LANDED,
 }
 _VERDICTS = {
     State.RUNNING: Styled("running", Tone.BUSY),
@@ -117,17 +122,17 @@ _VERDICTS = {
 }
 
 
-def title_of(child: Child, subjects: Mapping[str, str]) -> str:
+def title_of(task_state: Child, subjects: Mapping[str, str]) -> str:
     """Return the subject of a task's commit, or else the first paragraph of its goal."""
-    subject = None if child.is_found else subjects.get(child.commit or "")
-    return subject or child.task.intent.goal.partition("\n\n")[0]
+    subject = None if task_state.is_found else subjects.get(task_state.commit or "")
+    return subject or task_state.task.intent.goal.partition("\n\n")[0]
 
 
-def part_label(child: Child) -> str:
+def part_label(task_state: Child) -> str:
     """Return `part 1` or `last part`, or nothing for a task that is whole."""
-    if child.continued_in:
-        return f"part {child.task.intent.part}"
-    return "last part" if child.task.intent.part_of else ""
+    if task_state.continued_in:
+        return f"part {task_state.task.intent.part}"
+    return "last part" if task_state.task.intent.part_of else ""
 
 
 def verdict(report: Report) -> Styled:
@@ -137,13 +142,13 @@ def verdict(report: Report) -> Styled:
 
 
 def detail_lines(report: Report) -> list[str]:
-    """The lines of its detail, without the list of parked children, which have sections of their own."""
+    """The lines of its detail, without the list of parked tasks, which have sections of their own."""
     return (report.detail or "").splitlines()[report.reason is Reason.CHILDREN_PARKED :]
 
 
 def tally(report: Report) -> str:
     """`3 of 6 tasks landed, 2 parked, 1 blocked`. A task in parts counts as its last part does."""
-    counts = Counter(ChildOutcome.of(child.state) for child in report.children if not child.continued_in)
-    landed = f"{counts[ChildOutcome.LANDED]:,} of {count(counts.total(), 'task')} landed"
-    others = (each for each in ChildOutcome if counts[each] and each is not ChildOutcome.LANDED)
+    counts = Counter(TaskOutcome.of(task.state) for task in report.children if not task.continued_in)
+    landed = f"{counts[TaskOutcome.LANDED]:,} of {count(counts.total(), 'task')} landed"
+    others = (each for each in TaskOutcome if counts[each] and each is not TaskOutcome.LANDED)
     return ", ".join([landed, *(f"{counts[each]:,} {each}" for each in others)])

@@ -33,11 +33,12 @@ def test_only_a_batch_that_main_has_in_full_is_removed(project, monkeypatch):
     project.add("b", blocked_by=["a"])
     lane = Path(project.run()["b"]["lane"])
     project.git("merge", "--quiet", f"{BRANCH}^")
-    assert "b.txt" in refusal(project) and CLEAN not in project.laneway("status").stdout
+    assert "b.txt" in refusal(project) and project.status().json["recovery_action"] is None
     squash(project)
     said = project.laneway("status").stdout
     assert CLEAN in said and "laneway sync" not in said and "git merge" not in said
-    assert project.status().json["recovery_action"] == CLEAN
+    assert project.status().json["recovery_action"] == project.run().json["recovery_action"] == CLEAN
+    assert all(CLEAN in project.laneway("report", "--format", kind).stdout for kind in ("html", "markdown"))
     assert project.laneway("clean", "--json").ending == (2, "not_authorized")
     (lane / "mine.txt").write_text("Mine.")
     assert "mine.txt" in refusal(project)
@@ -86,10 +87,10 @@ def test_a_persons_commit_must_be_merged_too_and_a_sync_changes_nothing(project)
     project.run()
     squash(project)
     project.commit_to_batch({"theirs.txt": "Theirs.\n"}, "A late fix")
-    assert "A late fix" in refusal(project) and CLEAN not in project.laneway("status").stdout
+    assert "A late fix" in refusal(project) and f"Next: {CLEAN}" not in project.laneway("status").stdout
     project.git("cherry-pick", BRANCH)
     project.laneway("sync")
-    assert project.run().status == 0 and CLEAN in project.laneway("status").stdout
+    assert project.run().status == 0 and f"Next: {CLEAN}" in project.laneway("status").stdout
     ran = project.laneway("clean", "--yes")
     assert ran.status == 0, ran.stderr
     assert traces(project) == (["refs/heads/main"], 1, False)

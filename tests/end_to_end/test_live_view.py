@@ -61,7 +61,7 @@ def test_the_view_follows_a_batch_and_leaves_what_matters(project, terminal):
     board = (
         r"0/5 landed +1 parked",
         r"edit +agent +\d:\d\d +Editing \[bold\]宽宽 0+…\n",
-        r"Train 1\n +car +guard +\d:\d\d +0 of 1 check passed",
+        r"Queue 1\n +car +queue +\d:\d\d +0 of 1 check passed",
         r"rival +after edit, whose src/ overlaps src/a.py\n +later +needs edit",
         r"asks +question: Tabs or spaces\?\n +next: laneway retry work asks --note",
     )
@@ -82,7 +82,7 @@ def test_the_view_follows_a_batch_and_leaves_what_matters(project, terminal):
     left = terminal.everything()
     for expected in (
         "warning: `copy` finds no",
-        "car: turned down by the guard",
+        "car: turned down by the queue",
         "asks is parked (question)",
     ):
         assert expected in left

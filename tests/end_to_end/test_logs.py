@@ -25,7 +25,7 @@ def test_logs_show_a_childs_output_in_order_and_no_other_childs(project):
         *("==> attempt 2: executor", "I will look.", "try 2 \ufffd"),
         *(f"==> attempt 2: {check} passed", "checking"),
         *("==> attempt 2: review-claimed-intent-1", '{"findings": []}'),
-        *(f"==> guard: {check} passed on {project.git('rev-parse', 'imm-batch/work^')[:12]}", "checking"),
+        *(f"==> queue: {check} passed on {project.git('rev-parse', 'imm-batch/work^')[:12]}", "checking"),
     ]
     found = project.laneway("logs", "a", "--json").json["logs"]
     assert [(log["kind"], log["attempt"], log["text"]) for log in found[-3:]] == [
@@ -56,7 +56,7 @@ def test_a_follower_and_a_watcher_of_events_keep_up_and_end_by_themselves(projec
     project.raise_flag("go")
     assert [process.wait(PATIENCE) for process in (runner, *followers)] == [0, 0, 0]
     assert logs.read_text().splitlines()[:3] == ["==> attempt 1: executor", "first", "second"]
-    assert "==> guard: " in logs.read_text()
+    assert "==> queue: " in logs.read_text()
     lines = [json.loads(line) for line in events.read_text().splitlines()]
     assert (lines[0]["event"], lines[-1]["event"], lines[-1]["state"]) == (
         "batch_opened",

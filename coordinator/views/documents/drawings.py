@@ -18,7 +18,7 @@ NODE_HEIGHT = 24
 class Timeline:
     rows: list[list[TaskSection]]
     is_packed: bool
-    """Many children share rows, one after another, as they shared the batch's slots."""
+    """Many tasks share rows, one after another, as they shared the batch's slots."""
     ticks: range
     seconds: float
 

@@ -1,4 +1,4 @@
-"""A report as JUnit XML: a test case for each child, and one for the batch."""
+"""A report as JUnit XML: a test case for each task, and one for the batch."""
 
 from datetime import UTC, datetime
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
@@ -7,7 +7,7 @@ from coordinator.batch.report import ChildReport, Report
 from coordinator.refusal import Reason, State
 from coordinator.views.documents.report_data import ReportData, TaskSection, excerpt
 from coordinator.views.history import History, describe_rejection
-from coordinator.views.wording import ChildOutcome, growth_and_merges
+from coordinator.views.wording import TaskOutcome, growth_and_merges
 from lanes.text import one_line, printable
 
 _OUTPUT_LINES = 100
@@ -37,19 +37,19 @@ def junit(data: ReportData) -> str:
 
 
 def _add_result(case: Element, section: TaskSection, history: History) -> None:
-    if section.outcome is not ChildOutcome.LANDED:
-        _explain(case, "failure" if section.outcome is ChildOutcome.PARKED else "skipped", section.report)
-    child, facts = section.report, [section.goal]
+    if section.outcome is not TaskOutcome.LANDED:
+        _explain(case, "failure" if section.outcome is TaskOutcome.PARKED else "skipped", section.report)
+    task, facts = section.report, [section.goal]
     for failed in section.timeline.failed_attempts:
-        if failed.by_guard:
+        if failed.by_queue:
             text = f"{describe_rejection(failed.failure)} {history.describe_repair(failed)}"
-            facts.append(f"Turned down by the guard: {text.rstrip()}")
-    if paths := growth_and_merges(child.grown, child.merged, _OUTPUT_LINES):
+            facts.append(f"Turned down by the queue: {text.rstrip()}")
+    if paths := growth_and_merges(task.grown, task.merged, _OUTPUT_LINES):
         facts.append(f"It {paths}")
-    facts += [f"Proven: without its change, this check fails: {child.proven_by}"] if child.proven_by else []
-    facts += [f"Landed {'in part ' * bool(child.continued_in)}as {child.commit}"] if child.commit else []
-    facts += [f"Left for {child.continued_in}: {child.rest}"] if child.rest else []
-    facts += [f"Its agent's notes: {child.notes}"] if child.notes else []
+    facts += [f"Proven: without its change, this check fails: {task.proven_by}"] if task.proven_by else []
+    facts += [f"Landed {'in part ' * bool(task.continued_in)}as {task.commit}"] if task.commit else []
+    facts += [f"Left for {task.continued_in}: {task.rest}"] if task.rest else []
+    facts += [f"Its agent's notes: {task.notes}"] if task.notes else []
     SubElement(case, "system-out").text = printable("\n\n".join(facts))
 
 

@@ -16,7 +16,7 @@ from coordinator.views.history import describe_rejection
 from coordinator.views.terminal.opinions import describe_findings, describe_grades
 from coordinator.views.terminal.summary import time_taken
 from coordinator.views.time_spent import biggest_saving, describe_time_spent
-from coordinator.views.wording import ChildOutcome, describe_bets, detail_lines, tally, verdict
+from coordinator.views.wording import TaskOutcome, describe_bets, detail_lines, tally, verdict
 from lanes.events import Step
 from lanes.git.diffstat import patch_of
 from lanes.git.program import Git
@@ -69,7 +69,7 @@ def _lines(patch: str) -> Iterator[tuple[str, str]]:
 MAX_MARKDOWN_BYTES = 60_000
 """GitHub takes 65,536 characters as a pull request's body. The rest is left for a person's own words."""
 _MOST_DRAWN = 50
-_FILLS = {ChildOutcome.LANDED: "#1a7f37", ChildOutcome.PARKED: "#cf222e", ChildOutcome.BLOCKED: "#9a6700"}
+_FILLS = {TaskOutcome.LANDED: "#1a7f37", TaskOutcome.PARKED: "#cf222e", TaskOutcome.BLOCKED: "#9a6700"}
 
 
 def html_page(data: ReportData, git: Git) -> str:
@@ -82,7 +82,7 @@ def html_page(data: ReportData, git: Git) -> str:
             timeline=timeline_of(data),
             steps=list(Step),
             outcomes={section.id: section.outcome for section in data.sections},
-            kinds=list(ChildOutcome),
+            kinds=list(TaskOutcome),
             components=list(components_of(graph)),
             loose=graph.loose,
             node_height=NODE_HEIGHT,
@@ -113,11 +113,12 @@ def _templates(data: ReportData) -> Environment:
         "count": wording.count,
         "dollars": wording.dollars,
         "duration": wording.duration,
+        "step_name": wording.step_name,
         "stopwatch": wording.stopwatch,
         "excerpt": lambda detail, lines: excerpt(printable(detail), lines),
         "one_line": one_line,
-        "subject": lambda section: wording.title_of(section.child, data.facts.subjects),
-        "part": lambda section: wording.part_label(section.child),
+        "subject": lambda section: wording.title_of(section.state, data.facts.subjects),
+        "part": lambda section: wording.part_label(section.state),
         "next_step": next_step,
         "words": words,
         "paths": paths,

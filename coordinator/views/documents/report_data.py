@@ -23,7 +23,7 @@ from coordinator.refusal import Refusal
 from coordinator.views.attention import Topic, topics_of
 from coordinator.views.branch_facts import NO_FACTS, BranchFacts, branch_facts
 from coordinator.views.history import History, TaskTimeline
-from coordinator.views.wording import ChildOutcome
+from coordinator.views.wording import TaskOutcome
 from integration_guard.events import HeadAdopted
 from kernel.audit import AUDIT_ROOT
 from kernel.eventlog import StoreCorrupt
@@ -43,15 +43,15 @@ class CheckSummary:
     command: str
     is_own: bool
     in_lane: CheckEnded | None
-    in_guard: CheckEnded | None
+    in_queue: CheckEnded | None
 
 
 @dataclass(frozen=True)
 class TaskSection:
-    """The part of a report that is about one child."""
+    """The part of a report that is about one task."""
 
     report: ChildReport
-    child: Child
+    state: Child
     timeline: TaskTimeline
     seconds: float
     commit: str | None
@@ -64,11 +64,11 @@ class TaskSection:
 
     @property
     def goal(self) -> str:
-        return self.child.task.intent.goal
+        return self.state.task.intent.goal
 
     @property
-    def outcome(self) -> ChildOutcome:
-        return ChildOutcome.of(self.report.state)
+    def outcome(self) -> TaskOutcome:
+        return TaskOutcome.of(self.report.state)
 
     @property
     def added(self) -> int:
@@ -80,15 +80,15 @@ class TaskSection:
 
     @cached_property
     def checks(self) -> list[CheckSummary]:
-        """The latest results: of its own checks, and of the others that the guard ran on its candidates."""
+        """The latest results: of its own checks, and of the others that the queue ran on its candidates."""
         in_lane = {each.command: each for each in self.timeline.checks if each.commit is None}
         # An earlier candidate of a task that has landed may have failed for another task's fault.
-        commits = {self.report.commit} - {None} if self.child.commit else self.timeline.candidates
-        in_guard = {each.command: each for each in self.timeline.checks if each.commit in commits}
-        own = [str(descriptor) for descriptor in self.child.task.intent.descriptors]
+        commits = {self.report.commit} - {None} if self.state.commit else self.timeline.candidates
+        in_queue = {each.command: each for each in self.timeline.checks if each.commit in commits}
+        own = [str(descriptor) for descriptor in self.state.task.intent.descriptors]
         return [
-            CheckSummary(command, command in own, in_lane.get(command), in_guard.get(command))
-            for command in dict.fromkeys([*own, *in_guard])
+            CheckSummary(command, command in own, in_lane.get(command), in_queue.get(command))
+            for command in dict.fromkeys([*own, *in_queue])
         ]
 
 
@@ -113,7 +113,7 @@ class ReportData:
 
     @property
     def usage(self) -> Usage:
-        return sum((section.child.usage for section in self.sections), Usage())
+        return sum((section.state.usage for section in self.sections), Usage())
 
     @cached_property
     def reviews(self) -> list[BranchReview]:
@@ -131,7 +131,7 @@ class ReportData:
 
     def unresolved_findings(self) -> list[tuple[str, FindingSummary]]:
         """The findings that nobody has fixed or refuted, each with its task's id."""
-        found = ((section.id, each) for section in self.sections for each in section.child.findings)
+        found = ((section.id, each) for section in self.sections for each in section.state.findings)
         return [(task_id, each) for task_id, each in found if each.waived or each.status is Status.OPEN]
 
     def having(self, *outcomes: str) -> list[TaskSection]:
@@ -148,12 +148,12 @@ def report_data_of(layout: Layout, report: Report, history: History) -> ReportDa
     commits = dict(_commits(layout, history.state.children.values()))
     stats = stats_of(git_of(layout), list(commits.values()))
     sections = []
-    for child in report.children:
-        task_id, commit = child.task_id, commits.get(child.task_id)
+    for task in report.children:
+        task_id, commit = task.task_id, commits.get(task.task_id)
         files = [each for each in stats.get(commit or "", []) if not each.path.startswith(f"{AUDIT_ROOT}/")]
         timeline, seconds = history.timelines[task_id], history.seconds_of(task_id)
-        sections.append(TaskSection(child, state.children[task_id], timeline, seconds, commit, files))
-    ranks = {outcome: rank for rank, outcome in enumerate(ChildOutcome)}
+        sections.append(TaskSection(task, state.children[task_id], timeline, seconds, commit, files))
+    ranks = {outcome: rank for rank, outcome in enumerate(TaskOutcome)}
     places = {step.commit: place for place, step in enumerate(state.line)}
     sections.sort(key=lambda each: (ranks[each.outcome], places.get(each.report.commit or "", len(places))))
     opinions: list[Opinion] = []
@@ -178,14 +178,14 @@ def _other_commits(layout: Layout, state: BatchState) -> list[tuple[str, str]]:
     return [(each.id, each.message.partition("\n\n")[0]) for each in commits]
 
 
-def _commits(layout: Layout, children: Iterable[Child]) -> Iterator[tuple[str, str]]:
-    for child in children:
-        if child.is_found:
+def _commits(layout: Layout, tasks: Iterable[Child]) -> Iterator[tuple[str, str]]:
+    for task_state in tasks:
+        if task_state.is_found:
             continue
-        if child.commit:
-            yield child.task.id, child.commit
-        elif child.attempts:
-            # One child's damaged store costs the report only that child's diff.
+        if task_state.commit:
+            yield task_state.task.id, task_state.commit
+        elif task_state.attempts:
+            # One task's damaged store costs the report only that task's diff.
             with suppress(StoreCorrupt):
-                if (files := read_record(layout, child).snapshot) and files.changes:
-                    yield child.task.id, files.commit
+                if (files := read_record(layout, task_state).snapshot) and files.changes:
+                    yield task_state.task.id, files.commit

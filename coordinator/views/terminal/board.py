@@ -9,7 +9,7 @@ from coordinator.batch.state import Child, ChildState
 from coordinator.scheduler import shown_schedule
 from coordinator.views.history import History, describe_base_check
 from coordinator.views.styles import Line, Styled, Tone
-from coordinator.views.wording import ChildOutcome, clock_time, count, dollars, stopwatch
+from coordinator.views.wording import TaskOutcome, clock_time, count, dollars, step_name, stopwatch
 from kernel.usage import Usage
 from lanes.events import EXECUTOR, Step
 from lanes.text import listed, one_line
@@ -17,12 +17,12 @@ from lanes.text import listed, one_line
 _MOST_WAITING = 8
 _NAME_WIDTH = 24
 _BAR = (
-    (ChildOutcome.LANDED, Styled("█", Tone.GOOD)),
-    (ChildOutcome.SKIPPED, Styled("█", Tone.FAINT)),
-    (ChildOutcome.PARKED, Styled("▓", Tone.BAD)),
-    (ChildOutcome.BLOCKED, Styled("▓", Tone.WARNING)),
-    (ChildOutcome.UNFINISHED, Styled("▒", Tone.BUSY)),
-    (ChildOutcome.WAITING, Styled("░", Tone.FAINT)),
+    (TaskOutcome.LANDED, Styled("█", Tone.GOOD)),
+    (TaskOutcome.SKIPPED, Styled("█", Tone.FAINT)),
+    (TaskOutcome.PARKED, Styled("▓", Tone.BAD)),
+    (TaskOutcome.BLOCKED, Styled("▓", Tone.WARNING)),
+    (TaskOutcome.UNFINISHED, Styled("▒", Tone.BUSY)),
+    (TaskOutcome.WAITING, Styled("░", Tone.FAINT)),
 )
 _STEP_TONES = {Step.AGENT: Tone.BUSY, Step.REPAIR: Tone.WARNING, Step.QA: Tone.GOOD, Step.REVIEW: Tone.GOOD}
 
@@ -52,12 +52,12 @@ class Board:
         schedule = shown_schedule(state)
         shown_states = schedule.states
         self._groups: dict[ChildState, list[Child]] = {each: [] for each in ChildState}
-        for task_id, child in state.children.items():
-            self._groups[shown_states[task_id]].append(child)
+        for task_id, task_state in state.children.items():
+            self._groups[shown_states[task_id]].append(task_state)
         self._counts = Counter(
-            ChildOutcome.of(shown_states[name])
-            for name, child in state.children.items()
-            if not child.continued_in
+            TaskOutcome.of(shown_states[name])
+            for name, task_state in state.children.items()
+            if not task_state.continued_in
         )
         self._reasons = schedule.waits(_MOST_WAITING)
         self._cost = sum((each.usage for each in state.children.values() if each.attempts), Usage()).cost_usd
@@ -71,15 +71,15 @@ class Board:
         return [*top, *_fitted(sections, height - len(top))][:height]
 
     def activity(self, now: float, height: int) -> list[Line]:
-        """The running and waiting children, with no headline."""
+        """The running and waiting tasks, with no headline."""
         return [*self._notices(now), *_fitted(self._activity(now), height)]
 
     def _headline(self, width: int) -> Line:
         history, counts = self._history, self._counts
         seconds = history.seconds - (history.run_starts[-1] if history.run_starts else 0)
-        parked, blocked = counts[ChildOutcome.PARKED], counts[ChildOutcome.BLOCKED]
+        parked, blocked = counts[TaskOutcome.PARKED], counts[TaskOutcome.BLOCKED]
         figures = [
-            Styled(f"{counts[ChildOutcome.LANDED]:,}/{counts.total():,} landed", Tone.STRONG),
+            Styled(f"{counts[TaskOutcome.LANDED]:,}/{counts.total():,} landed", Tone.STRONG),
             Styled(f"{parked:,} parked" if parked else "", Tone.BAD),
             Styled(f"{blocked:,} blocked" if blocked else "", Tone.WARNING),
             Styled(stopwatch(seconds)),
@@ -91,7 +91,7 @@ class Board:
         return [Styled(f"{name}  ", Tone.STRONG), *self._bar(min(room - len(name) - 2, 40)), *figures]
 
     def _bar(self, cells: int) -> Iterator[Styled]:
-        """One parked child among a thousand still gets a cell."""
+        """One parked task among a thousand still gets a cell."""
         parts = [(self._counts[outcome], piece) for outcome, piece in _BAR if self._counts[outcome]]
         spare, reached, drawn = cells - len(parts), 0, 0
         for number, (glyph, tone) in parts if spare > 0 else ():
@@ -117,73 +117,79 @@ class Board:
 
     def _activity(self, now: float) -> list[_Section]:
         running = self._groups[ChildState.ENROLLED]
-        train = sorted(self._groups[ChildState.SETTLED], key=lambda child: child.step_since)
+        queue = sorted(self._groups[ChildState.SETTLED], key=lambda task_state: task_state.step_since)
         waiting: list[Line] = [[self._name(i), Styled(why, Tone.FAINT)] for i, why in self._reasons.items()]
         sections = (
             ("Running", len(running), [self._running_row(each, now) for each in running]),
-            ("Train", len(train), [self._train_row(each, now) for each in train]),
-            ("Waiting", self._counts[ChildOutcome.WAITING], waiting),
+            ("Queue", len(queue), [self._queue_row(each, now) for each in queue]),
+            ("Waiting", self._counts[TaskOutcome.WAITING], waiting),
         )
         return [
             _Section(Styled(title, Tone.STRONG), total, [[row] for row in rows])
             for title, total, rows in sections
         ]
 
-    def _running_row(self, child: Child, now: float) -> Line:
-        step = child.step.step if child.step else Step.PROVISION
-        attempt = f" {child.attempts}" if child.attempts > 1 else ""
-        doing = child.activity
-        if step is Step.WAITING and child.step and child.step.by:
-            doing = f"for {child.step.by}"
-        if step is Step.QA and (spans := self._history.timelines[child.task.id].spans):
-            checks = child.task.intent.descriptors
+    def _running_row(self, task_state: Child, now: float) -> Line:
+        step = task_state.step.step if task_state.step else Step.PROVISION
+        attempt = f" {task_state.attempts}" if task_state.attempts > 1 else ""
+        doing = task_state.activity
+        if step is Step.WAITING and task_state.step and task_state.step.by:
+            doing = f"for {task_state.step.by}"
+        if step is Step.QA and (spans := self._history.timelines[task_state.task.id].spans):
+            checks = task_state.task.intent.descriptors
             doing = str(checks[min(spans[-1].checks_ended, len(checks) - 1)])
-        return self._row(child, Styled(f"{step}{attempt}", _STEP_TONES.get(step, Tone.FAINT)), now, doing)
+        return self._row(
+            task_state, Styled(f"{step_name(step)}{attempt}", _STEP_TONES.get(step, Tone.FAINT)), now, doing
+        )
 
-    def _train_row(self, child: Child, now: float) -> Line:
+    def _queue_row(self, task_state: Child, now: float) -> Line:
         doing = "waits for its turn"
-        if candidate := child.candidate:
-            ended = [c for c in self._history.timelines[child.task.id].checks if c.commit == candidate.commit]
+        if candidate := task_state.candidate:
+            ended = [
+                c for c in self._history.timelines[task_state.task.id].checks if c.commit == candidate.commit
+            ]
             passed = sum(each.passed for each in ended)
             doing = f"{passed} of {count(candidate.checks, 'check')} passed"
             doing += ", 1 failed" if passed < len(ended) else ""
-        if child.step and child.step.step is Step.WAITING:
-            own = map(str, child.task.intent.descriptors)
+        if task_state.step and task_state.step.step is Step.WAITING:
+            own = map(str, task_state.task.intent.descriptors)
             if broken := next((each for each in own if each in self._history.state.warnings.suspended), None):
                 doing = f"waits for a fix of {broken}"
-        return self._row(child, Styled(Step.GUARD, Tone.BUSY), now, doing)
+        return self._row(task_state, Styled(step_name(Step.GUARD), Tone.BUSY), now, doing)
 
-    def _row(self, child: Child, step: Styled, now: float, doing: str) -> Line:
-        clock = stopwatch(now - child.step_since) if child.step else ""
-        cost = "" if self._cost is None else f"{dollars(child.usage.cost_usd):>7}"
+    def _row(self, task_state: Child, step: Styled, now: float, doing: str) -> Line:
+        clock = stopwatch(now - task_state.step_since) if task_state.step else ""
+        cost = "" if self._cost is None else f"{dollars(task_state.usage.cost_usd):>7}"
         figures = Styled(f"{clock:>6}{cost}  ", Tone.FAINT)
-        name, notes = self._name(child.task.id), Styled("".join(self._notes(child)), Tone.WARNING)
+        name, notes = self._name(task_state.task.id), Styled("".join(self._notes(task_state)), Tone.WARNING)
         return [name, Styled(f"{step.text:9}", step.tone), figures, notes, one_line(doing)]
 
-    def _notes(self, child: Child) -> Iterator[str]:
-        """They are short, to leave room for what the child is doing."""
-        by = child.step.by if child.step and child.step.step is not Step.WAITING else None
+    def _notes(self, task_state: Child) -> Iterator[str]:
+        """They are short, to leave room for what the task is doing."""
+        by = task_state.step.by if task_state.step and task_state.step.step is not Step.WAITING else None
         if by and by.agent != EXECUTOR.agent:
             yield f"{by.agent}  "
-        if needs := self._history.state.bets.ahead_of(child.task.id):
+        if needs := self._history.state.bets.ahead_of(task_state.task.id):
             yield f"ahead of {_cut(listed(needs, 2), _NAME_WIDTH)}  "
-        failed = self._history.timelines[child.task.id].failed_attempts
-        if paths := next((each.failure.paths for each in reversed(failed) if each.by_guard), ()):
+        failed = self._history.timelines[task_state.task.id].failed_attempts
+        if paths := next((each.failure.paths for each in reversed(failed) if each.by_queue), ()):
             yield f"conflict in {_cut(one_line(listed(paths, 1)), _NAME_WIDTH)}  "
-        if child.grown:
-            yield f"grew by {count(len(child.grown), 'file')}  "
+        if task_state.grown:
+            yield f"grew by {count(len(task_state.grown), 'file')}  "
 
     def _parked(self, limit: int) -> _Section:
         parked, slug = self._groups[ChildState.NEEDS_HUMAN], self._history.state.plan.slug
         items: list[list[Line]] = []
-        for child in parked[:limit]:
-            if failure := child.failure:
+        for task_state in parked[:limit]:
+            if failure := task_state.failure:
                 why: Line = [Styled(f"{failure.cause}: ", Tone.BAD), one_line(failure.summary)]
                 action: Line = [
                     Styled("    next: ", Tone.FAINT),
-                    next_step(slug, child.task.id, failure.cause, is_manual=child.task.intent.manual),
+                    next_step(
+                        slug, task_state.task.id, failure.cause, is_manual=task_state.task.intent.manual
+                    ),
                 ]
-                items.append([[self._name(child.task.id), *why], action])
+                items.append([[self._name(task_state.task.id), *why], action])
         return _Section(Styled("Parked", Tone.BAD), len(parked), items)
 
     def _name(self, task_id: str) -> str:
@@ -201,7 +207,7 @@ def _fitted(sections: Iterable[_Section], height: int) -> Iterator[Line]:
     shown, left = [0] * len(filled), height - len(filled)
     for turn in range(height):
         for index, section in enumerate(filled):
-            # The first section, usually the running children, gets three items a turn.
+            # The first section, usually the running tasks, gets three items a turn.
             for _ in range(3 if index == 0 and turn else 1):
                 if shown[index] < len(section.items) and len(section.items[shown[index]]) <= left:
                     left -= len(section.items[shown[index]])

@@ -1,4 +1,4 @@
-"""A child's logs oldest first, as text. No log is ever held in memory whole."""
+"""A task's logs oldest first, as text. No log is ever held in memory whole."""
 
 import re
 import time
@@ -29,7 +29,7 @@ class Log:
     path: Path
 
     def title(self, timeline: TaskTimeline) -> str:
-        place = "guard" if self.attempt is None else f"attempt {self.attempt}"
+        place = "queue" if self.attempt is None else f"attempt {self.attempt}"
         runs = (each for each in reversed(timeline.checks) if _first_run(each.log) == _first_run(self.path))
         check = next(runs, None)
         if check is None:
@@ -41,7 +41,7 @@ class Log:
 
 
 def _first_run(log: Path | str | None) -> str:
-    """The guard runs a failed check once more, into a log of its own."""
+    """The queue runs a failed check once more, into a log of its own."""
     return re.sub(r"-again(?=\.log$)", "", str(log))
 
 
@@ -52,11 +52,11 @@ def logs_of(layout: Layout, task_id: str) -> list[Log]:
         for path in folder.glob("*/*.log")
         if (found := _IN_LANE.fullmatch(path.relative_to(folder).as_posix()))
     ]
-    in_guard = re.compile(rf"[0-9a-f]{{12}}-{re.escape(task_id)}-[0-9a-f]{{8}}(-again)?\.log")
+    in_queue = re.compile(rf"[0-9a-f]{{12}}-{re.escape(task_id)}-[0-9a-f]{{8}}(-again)?\.log")
     logs += [
         Log("guard", None, path)
         for path in layout.guard_logs.glob(f"*-{task_id}-*.log")
-        if in_guard.fullmatch(path.name)
+        if in_queue.fullmatch(path.name)
     ]
     return sorted(logs, key=lambda log: (log.path.stat().st_mtime_ns, log.path))
 
@@ -89,7 +89,7 @@ class LogReader:
 def transcript(
     journal: Journal, task_id: str, timeline: TaskTimeline, *, follow: bool
 ) -> Iterator[Log | str]:
-    """Each log, followed by its lines. Following ends once the child can print no more."""
+    """Each log, followed by its lines. Following ends once the task can print no more."""
     reader, current = LogReader(), None
     while True:
         is_live = follow and has_runner(journal.layout)

@@ -21,11 +21,11 @@ def answer_lines(answer: Answer, report: Report) -> Iterator[str]:
         yield from _no_answer("The reviewer gave no answer.", answer.fault, answer.log)
     if answer.answer and answer.files_are_older:
         yield "The files that it saw are older than the log: they lack the edits of the latest attempt."
-    child = next(each for each in report.children if each.task_id == answer.task_id)
+    task = next(each for each in report.children if each.task_id == answer.task_id)
     if answer.retry_command:
         yield f"If you agree, run: {answer.retry_command}"
-    elif answer.answer and child.state is ChildState.NEEDS_HUMAN:
-        yield f"It proposes no note. Next: {child.recovery_action}"
+    elif answer.answer and task.state is ChildState.NEEDS_HUMAN:
+        yield f"It proposes no note. Next: {task.recovery_action}"
     yield _cost(answer.cost_usd)
 
 

@@ -47,7 +47,7 @@ _MANUAL = Styled("manual: waits for a person, and no agent is given it", Tone.WA
 def plan_text(prepared: PreparedRun, *, colour: bool = False) -> str:
     """Blocking."""
     forecast, tasks = forecast_of(prepared), prepared.plan.as_written()
-    expected = {child.task_id: child for child in forecast.children}
+    expected = {task.task_id: task for task in forecast.children}
     templates = {each.written.id: each for each in prepared.plan.templates}
     sections: list[Iterable[Line]] = [
         [[Styled(forecast.initiative, Tone.STRONG), f": {_visible(forecast.title)}"]],
@@ -75,7 +75,7 @@ def changes_text(prepared: PreparedRun, *, colour: bool = False) -> str | None:
     if settings is None or prepared.recorded is None:
         return None
     old, forecast = prepared.recorded.plan, forecast_of(prepared)
-    expected = {child.task_id: child for child in forecast.children}
+    expected = {task.task_id: task for task in forecast.children}
     templates = {each.written.id: each for each in plan.templates}
     edited = {
         task.id
@@ -164,17 +164,17 @@ def _task(task: Task, expected: TaskForecast) -> Iterator[Line]:
 
 
 def _template(template: Template, expected: Mapping[str, TaskForecast]) -> Iterator[Line]:
-    children = [expected[name] for name in template.task_ids]
-    risk = reduce(Risk.at_least, (child.risk for child in children))
-    standings = Counter(child.standing for child in children if child.standing)
+    tasks = [expected[name] for name in template.task_ids]
+    risk = reduce(Risk.at_least, (task.risk for task in tasks))
+    standings = Counter(task.standing for task in tasks if task.standing)
     progress = "".join(f"  {number:,} {standing}" for standing, number in standings.items())
     head = Styled(template.written.id, Tone.STRONG)
-    yield [head, f"  {count(len(children), 'task')}  ", _RISKS[risk], Styled(progress, Tone.WARNING)]
+    yield [head, f"  {count(len(tasks), 'task')}  ", _RISKS[risk], Styled(progress, Tone.WARNING)]
     having = f", if it has {template.matching}" if template.matching else ""
     yield from _field("each", f"file of {', '.join(template.for_each)}{having}")
     yield from _field("files", _some(list(template.paths), _WIDTH - _LABEL_WIDTH - 2))
     yield from _text_of(template.written)
-    if waiting := sum(bool(child.clashes) for child in children):
+    if waiting := sum(bool(task.clashes) for task in tasks):
         yield from _field("after", f"{waiting:,} of them wait for a task whose scope overlaps their own")
 
 

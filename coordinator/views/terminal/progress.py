@@ -93,7 +93,7 @@ def _lasting(entry: Entry[Event], state: BatchState) -> Styled | None:
             return Styled(f"a {describe_flake(event)}", Tone.WARNING)
         case events.ChildEvicted(_, failure, is_free):
             then = " It runs again with its paths to itself, and uses no repair round." if is_free else ""
-            return Styled(f"turned down by the guard: {describe_rejection(failure)}{then}", Tone.WARNING)
+            return Styled(f"turned down by the queue: {describe_rejection(failure)}{then}", Tone.WARNING)
         case ChildLanded(task_id, commit, grown, merged):
             facts = (
                 f"landed {'in part ' * bool(event.rest)}as {commit[:12]}",
@@ -164,7 +164,7 @@ def _routine(event: Event, state: BatchState) -> Styled | None:
         case events.ChildSettled(task_id) if all(old.task_id != task_id for old in state.reopened):
             return Styled("passed its checks")
         case CandidateBuilt(_, commit, _, checks):
-            return Styled(f"guard runs {count(checks, 'check')} on {commit[:12]}")
+            return Styled(f"the queue runs {count(checks, 'check')} on {commit[:12]}")
         case events.SweepStarted(commit, checks):
             return Styled(f"final sweep of {count(checks, 'check')} on {commit[:12]}")
     return None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import current_report
+from coordinator.batch.merged import clean_command
 from coordinator.batch.report import ChildReport, Report
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, State
@@ -16,7 +17,7 @@ from coordinator.views.styles import Line, Styled, Tone, render, wrapped
 from coordinator.views.terminal.board import Board
 from coordinator.views.time_spent import biggest_saving, describe_time_spent
 from coordinator.views.wording import (
-    ChildOutcome,
+    TaskOutcome,
     agents_to_compare,
     count,
     describe_bets,
@@ -38,7 +39,7 @@ from lanes.text import listed, one_line
 _WIDTH = 80
 _ROWS = 12
 _OUTPUT_LINES = 24
-"""Shared among the parked children, each of which gets at least two."""
+"""Shared among the parked tasks, each of which gets at least two."""
 _ACTIVITY_LINES = 24
 
 
@@ -70,21 +71,21 @@ def summary(
     colour: bool = False,
     offer_pr: bool = False,
 ) -> str:
-    groups: dict[ChildOutcome, list[ChildReport]] = {outcome: [] for outcome in ChildOutcome}
-    for child in report.children:
-        groups[ChildOutcome.of(child.state)].append(child)
-    parked, is_running = groups[ChildOutcome.PARKED], report.state is State.RUNNING
-    idle = [ChildOutcome.BLOCKED, ChildOutcome.SKIPPED]
-    idle += [] if is_running else [ChildOutcome.UNFINISHED, ChildOutcome.WAITING]
+    groups: dict[TaskOutcome, list[ChildReport]] = {outcome: [] for outcome in TaskOutcome}
+    for task in report.children:
+        groups[TaskOutcome.of(task.state)].append(task)
+    parked, is_running = groups[TaskOutcome.PARKED], report.state is State.RUNNING
+    idle = [TaskOutcome.BLOCKED, TaskOutcome.SKIPPED]
+    idle += [] if is_running else [TaskOutcome.UNFINISHED, TaskOutcome.WAITING]
     sections: list[Iterable[Line]] = [
-        _landed(groups[ChildOutcome.LANDED], history, facts),
+        _landed(groups[TaskOutcome.LANDED], history, facts),
         *map(_topic, topics_of(history.state, facts)),
         _agents(report),
         _growth_and_merges(report, history),
         _rejections(history),
         _warnings(history),
         Board(history).activity(time.time(), _ACTIVITY_LINES) if is_running else (),
-        *(_parked(child, min(max(_OUTPUT_LINES // len(parked), 2), 12)) for child in parked),
+        *(_parked(task, min(max(_OUTPUT_LINES // len(parked), 2), 12)) for task in parked),
         (line for outcome in idle for line in _idle(outcome, groups[outcome])),
         _ending(report, history, offer_pr),
     ]
@@ -106,23 +107,23 @@ def _fact(label: str, text: str) -> Line:
     return [Styled(f"  {label:6}", Tone.FAINT), text]
 
 
-def _landed(children: Sequence[ChildReport], history: History, facts: BranchFacts) -> Iterator[Line]:
-    if not children:
+def _landed(tasks: Sequence[ChildReport], history: History, facts: BranchFacts) -> Iterator[Line]:
+    if not tasks:
         return
     places = {step.commit: place for place, step in enumerate(history.state.line)}
-    latest = sorted(children, key=lambda child: places.get(child.commit or "", -1))[-_ROWS:]
-    more = f" {len(children):,}, of which the last {_ROWS}" if len(children) > _ROWS else ""
+    latest = sorted(tasks, key=lambda task: places.get(task.commit or "", -1))[-_ROWS:]
+    more = f" {len(tasks):,}, of which the last {_ROWS}" if len(tasks) > _ROWS else ""
     yield [Styled("Landed", Tone.GOOD), Styled(more, Tone.FAINT)]
-    width = max(len(child.task_id) for child in latest)
-    has_costs = any(child.cost_usd is not None for child in latest)
-    for child in latest:
-        cost = f"{dollars(child.cost_usd):>7}" if has_costs else ""
-        seconds = history.seconds_of(child.task_id)
-        figures = f"  {(child.commit or 'in base')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
-        known = history.state.children[child.task_id]
+    width = max(len(task.task_id) for task in latest)
+    has_costs = any(task.cost_usd is not None for task in latest)
+    for task in latest:
+        cost = f"{dollars(task.cost_usd):>7}" if has_costs else ""
+        seconds = history.seconds_of(task.task_id)
+        figures = f"  {(task.commit or 'in base')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
+        known = history.state.children[task.task_id]
         goal = (f"({part}) " if (part := part_label(known)) else "") + title_of(known, facts.subjects)
         room = max(_WIDTH - 2 - width - len(figures), 20)
-        yield [f"  {child.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
+        yield [f"  {task.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
 
 
 def _topic(topic: Topic) -> Iterator[Line]:
@@ -147,21 +148,21 @@ def _agents(report: Report) -> Iterator[Line]:
 
 
 def _growth_and_merges(report: Report, history: History) -> Iterator[Line]:
-    if children := grown_or_merged(report, history.state):
+    if tasks := grown_or_merged(report, history.state):
         yield [Styled("Grown or merged", Tone.STRONG)]
-    for child in children[:_ROWS]:
-        yield from _prose(f"  {child.task_id}: {growth_and_merges(child.grown, child.merged)}")
-    if len(children) > _ROWS:
-        yield [Styled(f"  and {len(children) - _ROWS:,} more", Tone.FAINT)]
+    for task in tasks[:_ROWS]:
+        yield from _prose(f"  {task.task_id}: {growth_and_merges(task.grown, task.merged)}")
+    if len(tasks) > _ROWS:
+        yield [Styled(f"  and {len(tasks) - _ROWS:,} more", Tone.FAINT)]
 
 
 def _rejections(history: History) -> Iterator[Line]:
-    rejections = history.guard_rejections()
+    rejections = history.rejections()
     if rejections:
-        yield [Styled("Turned down by the guard", Tone.WARNING)]
+        yield [Styled("Turned down by the queue", Tone.WARNING)]
     for task_id, failed in rejections[:_ROWS]:
-        child = history.state.children.get(task_id)
-        repaired = Styled(" Repaired, and landed." if child and child.commit else "", Tone.GOOD)
+        task = history.state.children.get(task_id)
+        repaired = Styled(" Repaired, and landed." if task and task.commit else "", Tone.GOOD)
         text = f"  {task_id}: {describe_rejection(failed.failure)} {history.describe_repair(failed)}"
         yield from _prose(text.rstrip(), repaired)
     if len(rejections) > _ROWS:
@@ -177,32 +178,32 @@ def _warnings(history: History) -> Iterator[Line]:
         yield [Styled(f"and {more}: `laneway report` has them", Tone.WARNING)]
 
 
-def _parked(child: ChildReport, output_lines: int) -> Iterator[Line]:
-    first, *output = (child.detail or "").splitlines() or [""]
-    tries = f", after {count(child.attempts, 'attempt')}" if child.attempts else ""
-    tries += f", the last by {child.agent}" if child.agent not in (None, EXECUTOR.agent) else ""
-    spent = f", {dollars(child.cost_usd)}" if child.cost_usd is not None else ""
-    yield [Styled(child.task_id, Tone.STRONG), Styled(f" is parked ({child.reason})", Tone.BAD), tries, spent]
+def _parked(task: ChildReport, output_lines: int) -> Iterator[Line]:
+    first, *output = (task.detail or "").splitlines() or [""]
+    tries = f", after {count(task.attempts, 'attempt')}" if task.attempts else ""
+    tries += f", the last by {task.agent}" if task.agent not in (None, EXECUTOR.agent) else ""
+    spent = f", {dollars(task.cost_usd)}" if task.cost_usd is not None else ""
+    yield [Styled(task.task_id, Tone.STRONG), Styled(f" is parked ({task.reason})", Tone.BAD), tries, spent]
     yield from _prose(f"  {one_line(first, 2000)}")
     output = [line for line in output if line.strip()]
-    if child.reason is Cause.QUESTION:
+    if task.reason is Cause.QUESTION:
         output_lines = len(output)  # Unlike a log, it cannot be answered from its end.
     if len(output) > output_lines:
         yield [Styled("  │ …", Tone.FAINT)]
     for line in output[-output_lines:]:
-        yield [Styled("  │ ", Tone.FAINT), line if child.reason is Cause.QUESTION else line[:400]]
-    facts = {"lane": child.lane, "log": child.log, "next": child.recovery_action}
+        yield [Styled("  │ ", Tone.FAINT), line if task.reason is Cause.QUESTION else line[:400]]
+    facts = {"lane": task.lane, "log": task.log, "next": task.recovery_action}
     yield from (_fact(label, text) for label, text in facts.items() if text)
 
 
-def _idle(outcome: ChildOutcome, children: Sequence[ChildReport]) -> Iterator[Line]:
-    if not children:
+def _idle(outcome: TaskOutcome, tasks: Sequence[ChildReport]) -> Iterator[Line]:
+    if not tasks:
         return
-    tone = Tone.WARNING if outcome is ChildOutcome.BLOCKED else Tone.STRONG
-    explained = [child for child in children if child.detail][: _ROWS // 2]
-    rest = [child.task_id for child in children if child not in explained]
-    yield [Styled(outcome.capitalize(), tone), Styled(f" {len(children):,}", Tone.FAINT)]
-    yield from ([f"  {child.task_id}: {one_line(child.detail or '', 400)}"] for child in explained)
+    tone = Tone.WARNING if outcome is TaskOutcome.BLOCKED else Tone.STRONG
+    explained = [task for task in tasks if task.detail][: _ROWS // 2]
+    rest = [task.task_id for task in tasks if task not in explained]
+    yield [Styled(outcome.capitalize(), tone), Styled(f" {len(tasks):,}", Tone.FAINT)]
+    yield from ([f"  {task.task_id}: {one_line(task.detail or '', 400)}"] for task in explained)
     if rest:
         yield [f"  {listed(rest, 5)}"]
 
@@ -211,7 +212,7 @@ def _ending(report: Report, history: History, offer_pr: bool) -> Iterator[Line]:
     slug, branch = report.initiative or "", report.branch
     yield headline(report)
     yield from ([f"  {line}"] for line in detail_lines(report))
-    if proven := sum(bool(child.proven_by) for child in report.children):
+    if proven := sum(bool(task.proven_by) for task in report.children):
         yield _fact("proof", f"{count(proven, 'task')} with a check that fails without the change")
     yield _fact("time", time_taken(history))
     if spent := describe_time_spent(history):
@@ -222,7 +223,8 @@ def _ending(report: Report, history: History, offer_pr: bool) -> Iterator[Line]:
         yield _fact("ahead", describe_bets(report.run_ahead))
     if cost := history.cost_of_conflicts():
         yield _fact("extra", cost)
-    if report.behind and not history.state.next_base:
+    is_merged = report.recovery_action == clean_command(slug)
+    if report.behind and not (history.state.next_base or is_merged):
         moved = f"{report.base_ref} has {count(report.behind, 'new commit')}"
         yield _fact("base", f"{one_line(moved)}: laneway sync {slug} --run")
     if report.state is State.RUNNING:
@@ -241,8 +243,7 @@ def _ending(report: Report, history: History, offer_pr: bool) -> Iterator[Line]:
             if offer_pr:
                 yield _fact("share", f"laneway pr {slug}")
             yield _fact("merge", f"git merge {branch}")
-    if report.state is State.COMPLETED and report.releasable_lanes:
-        yield _fact("tidy", f"lane-steward release {slug}")
+            yield _fact("then", clean_command(slug))
     if action := report.recovery_action:
         again = run_command(slug)
         then = f", and then {again}" if report.reason is Reason.CHILDREN_PARKED and action != again else ""

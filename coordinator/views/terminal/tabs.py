@@ -46,7 +46,7 @@ class Tabs:
         return cls(layout, f"=laneway-{layout.slug.replace('.', '_')}-{layout.key[:4]}")
 
     def wanted(self, state: BatchState) -> list[Window]:
-        """The children's windows."""
+        """The tasks' windows."""
         states = state.shown_states() if has_runner(self.layout) else {}
         running = [Window(task_id) for task_id, each in states.items() if each in RUNNING]
         return [*running, *(Window(task_id, is_parked=True) for task_id in self.parked(state)[:MAX_PARKED])]
@@ -54,22 +54,22 @@ class Tabs:
     @staticmethod
     def parked(state: BatchState) -> list[str]:
         """Those with a lane to open a shell in."""
-        children = state.children.items()
-        return [name for name, each in children if each.shown_state is ChildState.NEEDS_HUMAN and each.lane]
+        tasks = state.children.items()
+        return [name for name, each in tasks if each.shown_state is ChildState.NEEDS_HUMAN and each.lane]
 
     def open(self, windows: Collection[Window]) -> list[str]:
         """Open those of `windows` that the session lacks, and return their names."""
         with file_lock(self.layout.state / "tabs.lock"):
             marks, opened = self._marks(), list[str]()
             for window in windows:
-                # A window that shows a child's logs becomes its shell when it parks.
+                # A window that shows a task's logs becomes its shell when it parks.
                 if not {self._mark(window), self._mark(Window(window.task_id))} & set(marks or ()):
                     self._open(window, has_session=marks is not None or bool(opened))
                     opened.append(self._name(window))
             return opened
 
     def become_parked(self, task_id: str) -> bool:
-        """For a child's own window. False if the child still has a shell from when it last parked."""
+        """For a task's own window. False if the task still has a shell from when it last parked."""
         window, pane = Window(task_id, is_parked=True), os.environ["TMUX_PANE"]
         with file_lock(self.layout.state / "tabs.lock"):
             if self._mark(window) in (self._marks(but=pane) or ()):

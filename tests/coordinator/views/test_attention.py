@@ -31,11 +31,19 @@ def test_the_reports_lead_with_the_subjects_and_then_with_what_needs_an_eye():
     facts = BranchFacts({commit_of("a"): "Add the lexer"}, {"package.json": ("left-pad",)})
     body = markdown(replace(batch.report_data, facts=facts))
     order = ("Add the lexer", "part 1", "The docs.", "Needs a migration.", "All of it?", "Only the core.")
-    order += ("t.py", "left-pad", "nobody reviewed")
+    order += ("t.py", "left-pad", "No reviewer")
     for text in (body.partition("<details>")[0], summary(batch.report, batch.history, facts)):
         places = [" ".join(text.split()).index(each) for each in order]
         assert places == sorted(places) and "1 of 2 tasks landed, 1 parked" in text
     assert "Time:" in body.partition("<details>")[2]
+
+
+def test_a_task_is_listed_only_under_what_it_lacks():
+    batch = Chronicle([task("proven"), task("reviewed"), task("neither")])
+    batch.tell(landing("proven", proven_by="check", is_reviewed=False), landing("reviewed", is_reviewed=True))
+    batch.tell(landing("neither", is_reviewed=False))
+    listed = {topic.heading: topic.points[0].about for topic in topics_of(batch.state, NO_FACTS)}
+    assert listed == {"Not proven": ("reviewed", "neither"), "Not reviewed": ("proven", "neither")}
 
 
 def test_a_long_list_of_notes_leaves_room_for_the_next_task():

@@ -34,7 +34,7 @@ def test_a_repair_counts_as_time_taken_and_not_as_time_saved():
     batch.settle("b", after=20)
     batch.land("b")
     assert (batch.history.seconds, batch.history.seconds_saved) == (50, 10)
-    assert [task_id for task_id, _ in batch.history.guard_rejections()] == ["b"]
+    assert [task_id for task_id, _ in batch.history.rejections()] == ["b"]
 
 
 def test_checks_that_slowed_one_another_down_saved_nothing():

@@ -35,6 +35,7 @@ def batch_one_by_one(
     before = {} if slots == 1 or scope else dict(zip("bcdef", "abcde", strict=True))
     batch = Chronicle([with_own_check(name, inputs, *before.get(name, ""), scope=scope) for name in "abcdef"])
     strictness = json.dumps({"recheck": recheck, "guard_checks": ["lint", "suite"]})
+    run = {"settings": '{"run_ahead": true}'} | run
     batch.tell(replace(batch.run_started, max_parallel=slots, strictness=strictness, **run))
     for name in "abcdef":
         batch.tell(StepEntered(name, Step.SETUP, 0))
@@ -67,6 +68,8 @@ def test_each_second_of_a_task_counts_once_though_its_checks_run_side_by_side():
         ({"guard": [("a", 30)]}, "Give checks `inputs`"),  # No two wait together, as a rollup needs.
         ({"guard": [("a", 30)], "recheck": "rollup"}, "Give checks `inputs`"),
         ({"guard": [("lint", 9), ("suite", 60), ("a", 30)]}, "Move `suite` from `guard_checks`"),
+        ({"qa": 10, "settings": "{}"}, "Set `run_ahead = true`: agents waited while checks took 50s."),
+        ({"qa": 60, "slots": 1, "settings": '{"run_ahead": false}'}, "Set `run_ahead = true`"),
         ({"slots": 1}, "Raise `max_parallel` from 1"),
         ({"scope": "src/"}, 'Set `overlap = "merge"`'),
     ],
@@ -81,6 +84,7 @@ def test_the_hint_names_the_setting_for_what_took_longest(how, start):
         {},
         {"setup": 60, "reuses_lanes": True},
         {"qa": 60},
+        {"qa": 600, "settings": "{}"},
         {"qa": 60, "slots": 1},
         {"scope": "src/", "slots": 1, "qa": 60},
         {"guard": [("a", 30)], "inputs": ("src/",)},

@@ -38,10 +38,10 @@ def test_a_frame_says_who_works_who_waits_for_what_and_what_to_do():
         "work  ███▓▓▓▓▓▓▓▒▒▒▒▒▒▒▒▒░░░░░░░░░  1/9 landed  1 parked  1 blocked  1:05  $0.50",
         f"executor is paused until {until}, in 0:30: Rate limit",
         "Running 2",
-        "  tests  qa 2       1:05         make test",
+        "  tests  check 2    1:05         make test",
         "  edit   agent      1:05         Edit src/b.py and more",
-        "Train 1",
-        "  car    guard      1:05  $0.25  0 of 1 check passed",
+        "Queue 1",
+        "  car    queue      1:05  $0.25  0 of 1 check passed",
         "Waiting 3",
         "  idle   needs a free slot",
         "  rival  after edit, whose src/ overlaps src/a.py",
@@ -67,7 +67,7 @@ def crowd():
 def test_a_thousand_tasks_leave_room_for_each_section(crowd):
     lines = frame(crowd)
     titles = [line.partition(",")[0] for line in lines[2:] if not line.startswith(" ")]
-    assert titles == ["Running 88", "Train 40", "Waiting 772", "Parked 100"]
+    assert titles == ["Running 88", "Queue 40", "Waiting 772", "Parked 100"]
     assert len(lines) == 22 and len(lines[1]) <= 80
     assert lines[3].startswith("  a-long-name-…its-end-140  agent") and "next: laneway retry" in lines[-1]
 

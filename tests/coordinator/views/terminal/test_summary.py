@@ -41,7 +41,7 @@ def test_a_completed_batch_says_what_it_cost_and_how_to_merge_it():
         f"  a  {commit_of('a')[:7]}  1m 30s  $0.25  Do the work.",
         f"  b  {commit_of('b')[:7]}  1m 30s  $0.50  Do the work.",
         "",
-        "Turned down by the guard",
+        "Turned down by the queue",
         "  b: It conflicts in x.py. Repaired, and landed.",
         "",
         "warning: Mind this.",
@@ -53,6 +53,7 @@ def test_a_completed_batch_says_what_it_cost_and_how_to_merge_it():
         "  read  laneway report work -o report.html",
         "  look  git log -p bbbbbbbbbbbb..imm-batch/work -- :/ ':/!.imm'",
         "  merge git merge imm-batch/work",
+        "  then  laneway clean work",
     ]
 
 
