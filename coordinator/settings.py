@@ -52,27 +52,27 @@ class Settings(BaseModel):
     )
 
     max_parallel: _Width = 1
-    """Most children that run at once."""
+    """How many tasks are worked on at once, up to 128."""
     host: _Text | None = None
     """The agent program that edits files: claude-code, pi, codex, or acp with its command in host_args."""
     model: _Text | None = None
-    """The executor's model."""
+    """The agent's model. By default, the program chooses."""
     effort: _Text | None = None
-    """The executor's reasoning effort."""
+    """The agent's reasoning effort. By default, the program chooses."""
     host_args: tuple[_Text, ...] = ()
-    """More arguments for the executor's program."""
+    """More arguments for the agent program. For acp, its whole command."""
     host_command: _Text | None = None
-    """Any program as the executor, run by `sh -c`."""
+    """Use this command as the agent, in place of host. It is run by `sh -c`."""
     host_timeout: _Seconds = 3600
-    """Seconds for one attempt."""
+    """Seconds that one attempt of an agent may take."""
     idle_timeout: _Seconds | None = 900
     """End an agent after this many seconds without output, a changed file or work in its processes."""
     fallback: AgentTables = ()
-    """Agents that work and review while the executor or the reviewer is limited or unavailable, in order."""
+    """Agents that take over, in order, while the agent or the reviewer is rate-limited or unavailable."""
     escalation: AgentTables = ()
-    """Agents that get a child which the one before did not manage, in order."""
+    """Agents that get a task, in order, when the agent before them has failed at it."""
     reviewer_host: _Text | None = None
-    """The agent program that reviews. By default, the executor's."""
+    """The agent program that reviews. By default, the one in host."""
     reviewer_model: _Text | None = None
     """The reviewer's model."""
     reviewer_effort: _Text | None = None
@@ -80,35 +80,35 @@ class Settings(BaseModel):
     reviewer_args: tuple[_Text, ...] = ()
     """More arguments for the reviewer's program."""
     reviewer_command: _Text | None = None
-    """Any program as the reviewer, run by `sh -c`."""
+    """Use this command as the reviewer, in place of reviewer_host. It is run by `sh -c`."""
     review_angles: Annotated[tuple[_Angle, ...], Field(max_length=8)] = ("correctness", "tests", "quality")
-    """The angles of a review, beside claimed-intent."""
+    """Up to 8 topics of a review, each with its own reviewer. claimed-intent is always added."""
     review_directive: _Text | None = None
     """What reviewers should pay attention to."""
     qa_failure_limit: Annotated[int, Field(ge=1)] = 2
-    """A child is parked at its Nth failed attempt."""
+    """Park a task after this many failed attempts."""
     repair_rounds: Annotated[int, Field(ge=0)] = 1
-    """How often a child that the guard turned down goes back to its executor."""
+    """How often a task goes back to its agent after the queue has turned it down."""
     max_parts: Annotated[int, Field(ge=1)] = 3
-    """Most parts in which one task lands. What then remains of its goal waits for you."""
+    """The most parts in which one task may land. What then remains of its goal waits for you."""
     max_children: Annotated[int, Field(ge=0)] | None = None
-    """Start no more children than this in this invocation."""
+    """Start at most this many tasks in this run."""
     max_cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None = None
-    """Start no further child once this invocation has spent this many US dollars."""
+    """Start no further task once this run has spent this many US dollars."""
     max_time: _Seconds | None = None
-    """Stop, resumably, after this many seconds."""
+    """Stop this run after this many seconds. The next run carries on."""
     max_wait: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 21600
-    """Longest wait for a rate limit to lift, in seconds."""
+    """The longest wait for a rate limit to lift, in seconds."""
     recheck: Literal["affected", "all", "rollup"] = "affected"
-    """Which landed children's checks run again. With rollup, once for the candidates that wait together."""
+    """Which checks of landed tasks run again on each later commit."""
     check_jobs: _Width | None = None
-    """Most checks at once. By default, max_parallel."""
+    """How many checks run at once, up to 128. By default, max_parallel."""
     run_ahead: bool = False
     """Let the next agent work while the last one's files are checked, even if it builds on those files."""
     check_cluster: _Text | None = None
     """HOST:PORT of a Ray cluster on which checks run, or `local` for this machine."""
     cluster_wait: _Seconds = 60
-    """Longest wait for a cluster that is silent or has lost its nodes, in seconds."""
+    """The longest wait for a cluster that is silent or has lost its nodes, in seconds."""
     copy_to_cluster: bool = False
     """Let `copy` files leave this machine for the cluster's workers."""
     confine: bool = True
@@ -118,59 +118,59 @@ class Settings(BaseModel):
     writable: tuple[_Text, ...] = ()
     """More folders that agents, setup and checks may write."""
     readable: tuple[_Text, ...] = ()
-    """Hidden folders or files that they may read after all."""
+    """Paths that confinement hides, and that agents and checks may read all the same."""
     pass_env: tuple[_Text, ...] = ()
-    """Withheld variables that they get after all."""
+    """Variables that confinement withholds, and that agents and checks get all the same."""
     lanes_dir: _Text | None = None
-    """Where lanes live: a folder outside the repository. By default, the user's state folder."""
+    """The folder for lanes, outside the repository. By default, laneway/lanes in your state folder."""
     reuse_lanes: bool = False
-    """Hand a landed child's worktree to the next child, and keep the guard's checkouts for the next run."""
+    """Give a landed task's worktree to the next task, and keep the queue's checkouts for the next run."""
     allow_dirty: bool = False
     """Start from HEAD although tracked files have uncommitted changes."""
     steward: Literal["builtin", "external"] = "builtin"
-    """Who provisions lanes."""
+    """Who makes the lanes: Laneway itself, or an external program."""
     setup: _Text | None = None
-    """Installs dependencies in each lane and guard checkout, run by `sh -c`."""
+    """The command that installs dependencies in each lane and checkout. It is run by `sh -c`."""
     setup_timeout: _Seconds = 1800
-    """Seconds for one run of setup."""
+    """Seconds that one run of setup may take."""
     setup_inputs: _Paths = EVERY_FILE
-    """All that setup reads, by default every tracked file. A change to one of them runs setup again."""
+    """The files that setup reads. It runs again when one changes. By default, every tracked file."""
     copy_files: Annotated[_Paths, Field(alias="copy")] = ()
-    """Untracked files brought from your checkout into each lane, and never committed."""
+    """Untracked files to copy from your checkout into each lane. They are never committed."""
     keep: _Paths = ()
-    """Ignored build caches that survive the cleaning of a lane or a guard checkout."""
+    """Ignored build caches, such as target/, that stay when a lane or a checkout is cleaned."""
     shared_paths: _Paths = ()
-    """Paths that any task may change. They are merged three-way."""
+    """Paths that any task may change. Git merges the changes."""
     union_paths: _Paths = ()
-    """Shared paths, such as a changelog, in which lines that two tasks add at one place are both kept."""
+    """Paths, such as a changelog, to which any task may add lines. All added lines are kept."""
     grow_into: _Paths = ()
     """A task may change these paths although they are outside its scope."""
     max_growth: Annotated[int, Field(ge=0)] = 25
-    """Most files outside its scope that one task may change."""
+    """How many files outside its scope one task may change."""
     overlap: Literal["wait", "merge"] = "wait"
-    """With merge, tasks whose scopes overlap may run together."""
+    """Whether tasks whose scopes overlap wait for each other, or run together and are merged."""
     guard_checks: tuple[_Text, ...] = ()
-    """Commands that run on every candidate."""
+    """Commands that every commit must pass before it lands."""
     final_checks: tuple[_Text, ...] = ()
-    """Commands that only the final sweep runs, such as a slow whole suite."""
+    """Commands that run once, on the last commit, such as a slow test suite."""
     final_timeout: _Seconds = 7200
-    """Seconds for one of final_checks."""
+    """Seconds that one of final_checks may take."""
     protect: _Paths = ()
     """Changing or deleting existing lines here needs a review, or `laneway approve`."""
     prove: _Paths = ()
-    """The tests. A task that changes anything else needs a check that fails without those changes."""
+    """Your test files. A task that changes other files needs a check that fails without that change."""
     old_tests: bool = True
     """If a task edits tests, or how they run, also run its checks with those files as they were."""
     audit: Literal["tree", "branch"] = "branch"
     """Where audit records go: into each commit, or onto the branch imm-audit/SLUG."""
     commit_subject: SubjectTemplate = "{summary}"
-    """The first line of each commit, with {task}, {goal} or the executor's {summary}."""
+    """The first line of each commit. It may use {task}, {goal} and the agent's {summary}."""
     sign_off: bool = False
     """Add your Signed-off-by to each commit."""
     hooks: bool = False
     """Have each task's commit pass the repository's pre-commit and commit-msg hooks."""
     notify: _Text | None = None
-    """Runs with the JSON report on its standard input when a task parks and when the batch ends."""
+    """A command that runs when a task parks and when a run ends. It gets the JSON report as its input."""
     carrier: Literal["local", "github"] = "local"
     """With github, a plan that has no local file is read from the repository's issues."""
     close_issues: bool = False

@@ -76,7 +76,7 @@ def tell_all(slug: str, text: str, *, cwd: Path | None = None) -> Report:
             seen.update(left)
         if not heard:
             action = f"laneway revise {slug} TASK --note 'TEXT'"
-            raise Refusal(Reason.INVALID_REQUEST, "No child is left that an agent will work on.", action)
+            raise Refusal(Reason.INVALID_REQUEST, "No task is left that an agent will work on.", action)
         return current_report(journal)
 
 
@@ -127,7 +127,7 @@ def _require_still_to_land(journal: Journal, record: TaskRecord, deed: str) -> N
     task_id = record.intent.task_id
     _unless_landed(journal, task_id)
     if record.skipped:
-        raise wrong_state(journal, task_id, f"a child that is still to land can be {deed}")
+        raise wrong_state(journal, task_id, f"a task that is still to land can be {deed}")
     refuse_while_replayed(journal, record)
 
 

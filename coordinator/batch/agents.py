@@ -18,11 +18,13 @@ class AgentReport:
     agent: str
     """`executor`, `fallback N`, `escalation N`, `reviewer`, or `person` for what was retried as it is."""
     program: str | None
-    """Its host, model and effort. None for a command."""
+    """Its program, model and effort. Null for a command."""
     landed: int
-    """The children that landed with its files."""
+    """How many tasks landed whose last attempt it made."""
     attempts: int
+    """How often it was started, also if it then met a rate limit."""
     cost_usd: float | None
+    """What it has reported as its cost."""
     limited_until: str | None
     """While the batch runs and this agent is paused: when it is next tried, in ISO 8601."""
 

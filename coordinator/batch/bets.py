@@ -12,13 +12,15 @@ from lanes.events import AttemptFailed, CheckEnded, Spent, Step, StepEntered
 @dataclass(frozen=True)
 class RunAheadReport:
     agent_runs: int
-    """Those that began on files which were still being checked."""
+    """How many agent runs began on files that were still being checked."""
     saved_seconds: float
-    """How long those whose work was used had worked by the time that they could otherwise have begun."""
+    """How long agents had worked before they could otherwise have begun, if their work was used."""
     wasted_runs: int
-    """Those that had to be repeated before any check, or whose task was given up."""
+    """How many runs had to be repeated before any check, or belong to a task that was given up."""
     wasted_seconds: float
+    """How long the wasted runs took."""
     wasted_cost_usd: float | None
+    """What the wasted runs cost."""
 
 
 @dataclass

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 from coordinator.batch.agents import AgentReport, iso_time
 from coordinator.batch.bets import RunAheadReport
@@ -24,22 +24,31 @@ from lanes.text import listed, printable
 @dataclass(frozen=True)
 class ChildReport:
     task_id: str
+    """The task's id."""
     state: ChildState
+    """Where the task stands."""
     reason: Cause | None
+    """Why it is parked or blocked, for programs."""
     detail: str | None
+    """Why it is in that state, for people."""
     attempts: int
+    """How often its agent was started."""
     commit: str | None
+    """Its commit, once it has landed. Null if the base had its change already."""
     lane: str | None
+    """The path of its worktree."""
     log: str | None
-    """The log of what parked it."""
+    """The path of the log of what parked it."""
     recovery_action: str | None
+    """The command that moves it on."""
     cost_usd: float | None
+    """What its agents and reviewers have reported as their cost."""
     grown: tuple[str, ...] = ()
     """The paths beyond its scope that it changes, as `grow_into` allows."""
     merged: tuple[str, ...] = ()
     """The paths in which its change was merged with one that landed while it ran."""
     agent: str | None = None
-    """Who made its last attempt: `executor`, `fallback 1`, `escalation 2`."""
+    """Who made its last attempt, such as `executor`, `fallback 1` or `escalation 2`."""
     proven_by: str | None = None
     """Once it has landed: its check that fails without its change, if `prove` asked for one."""
     changed_tests: tuple[str, ...] = ()
@@ -49,43 +58,68 @@ class ChildReport:
     rest: str | None = None
     """If its commit is only a part: what remains of the goal, in its agent's words."""
     continued_in: str | None = None
-    """The task that goes on with its goal. The goal is done when a part without one has landed."""
+    """The task that goes on with its goal. The goal is done when a part without this has landed."""
 
 
 @dataclass(frozen=True)
 class Handoff:
     role: Literal["lane-steward"]
+    """Who is to act."""
     action: Literal["provision", "release"]
+    """Whether to make the lane or to remove it."""
     task_id: str
+    """The task whose lane it is."""
     lane_branch: str
+    """The branch that the lane has checked out."""
     base_head: str | None
+    """The commit at which a new lane starts."""
     path: str | None
+    """The lane to remove."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
+    # The JSON Schema takes its descriptions from the docstrings. A plain dict spares `status` pydantic.
+    __pydantic_config__: ClassVar = {"use_attribute_docstrings": True}
+
     batch_id: str | None = None
+    """The batch's id, which its commits and audit records name."""
     initiative: str | None = None
+    """The plan's name."""
     state: State
+    """Where the batch stands. It is `interrupted` if its run was killed."""
     reason: Reason | None = None
+    """Why it is not complete, for programs."""
     detail: str | None = None
+    """Why it is not complete, for people."""
     recovery_action: str | None = None
+    """What to do next."""
     branch: str | None = None
+    """The batch's branch."""
     base_head: str | None = None
+    """The commit that the batch builds on."""
     base_ref: str | None = None
     """The branch that the batch began from, or was last synced with."""
     behind: int | None = None
     """How many commits that branch has which the batch lacks."""
     head: str | None = None
+    """The batch's last commit. If someone has rewritten the branch, the last good commit."""
     plan_digest: str | None = None
+    """The digest of the authorized plan."""
     children: tuple[ChildReport, ...] = ()
+    """The tasks."""
     releasable_lanes: tuple[str, ...] = ()
+    """The paths of the lanes whose tasks have landed."""
     handoffs: tuple[Handoff, ...] = ()
+    """What an external steward is to do."""
     cost_usd: float | None = None
+    """What the agents have reported as their cost, over all runs."""
     paused_until: str | None = None
-    """While the hosts of a running batch pause: when the next agent may start, in ISO 8601."""
+    """While all agents are rate-limited: when the next one may start, in ISO 8601."""
     agents: tuple[AgentReport, ...] = ()
+    """What each agent did."""
     warnings: tuple[str, ...] = ()
+    """What the last run warned of."""
     confinement: str | None = None
     """What confined the last run's agents, `setup` and checks: `bubblewrap`, `landlock` or `seatbelt`."""
     run_ahead: RunAheadReport | None = None

@@ -15,11 +15,11 @@ from coordinator.views.terminal.streams import show
 @slug_argument
 @task_argument("task", required=False)
 @click.option("--all", "everything", is_flag=True, help="Every parked task.")
-@click.option("--note", default="", help="Reaches the executor's prompt.")
-@click.option("--as-is", is_flag=True, help="Send the lane's files to the checks, with no executor.")
+@click.option("--note", default="", help="Text for the agent: a hint, or the answer to its question.")
+@click.option("--as-is", is_flag=True, help="Check the lane's files as they are, and start no agent.")
 @json_option
 def retry(slug: str, task: str | None, everything: bool, note: str, as_is: bool, as_json: bool) -> None:
-    """Make a parked child, and those that it blocked, runnable again. Its lane keeps its files."""
+    """Let a parked task, and those that wait for it, run again. Its lane keeps its files."""
     if everything == (task is not None):
         raise click.UsageError("Name one task, or pass --all.")
     report = retry_tasks(slug, task, note=note, as_is=as_is)
@@ -32,7 +32,7 @@ def retry(slug: str, task: str | None, everything: bool, note: str, as_is: bool,
 @task_argument("task")
 @json_option
 def approve(slug: str, task: str, as_json: bool) -> None:
-    """Let a critical child run, or let a child's change to protected lines land."""
+    """Let a critical task run, or let a task's change to protected lines land."""
     carry_on(decisions.approve(slug, task), f"{task} is approved.", as_json=as_json)
 
 
@@ -41,7 +41,7 @@ def approve(slug: str, task: str, as_json: bool) -> None:
 @task_argument("task")
 @json_option
 def skip(slug: str, task: str, as_json: bool) -> None:
-    """Give up a child and its dependents. Its lane stays, and `retry` brings it back."""
+    """Give up a task and its dependents. Its lane stays, and `retry` brings it back."""
     carry_on(decisions.skip(slug, task), f"{task} is skipped, with whatever depends on it.", as_json=as_json)
 
 

@@ -24,7 +24,7 @@ def finding() -> None:
 @task_argument("task", required=False)
 @json_option
 def list_(slug: str, task: str | None, as_json: bool) -> None:
-    """Show findings, and the commands that answer them. Without TASK, those of every child."""
+    """Show findings, and the commands that answer them. Without TASK, those of every task."""
     _show(findings.list_findings(slug, task), as_json)
 
 
@@ -44,7 +44,7 @@ def refute(slug: str, task: str, finding_id: str, as_json: bool) -> None:
 @click.argument("finding_ids", metavar="ID...", nargs=-1, required=True)
 @json_option
 def waive(slug: str, task: str, finding_ids: tuple[str, ...], as_json: bool) -> None:
-    """Let a child land in spite of these findings. Its audit record says that they were waived."""
+    """Let a task land in spite of these findings. Its audit record says that they were waived."""
     _show([findings.waive(slug, task, finding_ids)], as_json)
 
 

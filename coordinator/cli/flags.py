@@ -31,7 +31,7 @@ _METAVARS = {
     "DIR": ("lanes_dir",),
     "ADDRESS": ("check_cluster",),
 }
-_SECTIONS = {
+SETTING_TOPICS = {
     "Agents": "host model effort max_parallel host_args host_command fallback escalation",
     "Budgets and limits": (
         "max_cost max_time max_children max_wait host_timeout idle_timeout qa_failure_limit repair_rounds"
@@ -59,7 +59,7 @@ class CommandWithSettings(click.Command):
         rows = {each.name: row for each in options if (row := each.get_help_record(ctx))}
         sections = {
             heading: found
-            for heading, keys in _SECTIONS.items()
+            for heading, keys in SETTING_TOPICS.items()
             if (found := [rows.pop(key) for key in keys.split() if key in rows])
         }
         with formatter.section("Options"):

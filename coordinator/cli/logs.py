@@ -20,7 +20,7 @@ from coordinator.views.terminal.streams import say, send
 @click.option("-f", "--follow", is_flag=True, help="Go on until the task lands or parks, or the run ends.")
 @json_option
 def logs(slug: str, task: str, follow: bool, as_json: bool) -> None:
-    """Show what a child's agent, checks and reviewers printed, and the guard's checks of its change."""
+    """Show what a task's agent, checks and reviewers printed, in its lane and in the queue."""
     if follow and as_json:
         raise click.UsageError("--json is one document, which cannot follow. Try `laneway status --events`.")
     history = History()
@@ -45,7 +45,7 @@ def logs(slug: str, task: str, follow: bool, as_json: bool) -> None:
 
 
 def _write_json(task: str, found: list[Log], timeline: TaskTimeline) -> None:
-    """Write it piece by piece, since a child's logs together can be far larger than one."""
+    """Write it piece by piece, since a task's logs together can be far larger than one."""
     write = sys.stdout.write
     write(f'{{"task_id": {json.dumps(task)}, "logs": [')
     for number, log in enumerate(found):

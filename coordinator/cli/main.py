@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 # Under each heading, name: (module and attribute, summary). A summary fits in one line of 80 columns.
 _LANEWAY = {
     "Start here": {
-        "init": ("init:init", "Write a laneway.toml for this repository."),
-        "add": ("add:add", "Add a task to a plan, in one sentence."),
-        "import": ("import_list:import_", "Write a plan from a task list that you have."),
-        "run": ("run:run", "Start the plan's batch, or resume it."),
-        "pr": ("pr:pr", "Open its pull request, or act on the feedback there."),
+        "init": ("init:init", "Set up this repository: your agent, and how to install and test."),
+        "add": ("add:add", "Add one task to a plan, in one sentence."),
+        "import": ("import_list:import_", "Write a plan from a task list, such as TODO.md."),
+        "run": ("run:run", "Have agents work through a plan. Run it again to resume."),
+        "pr": ("pr:pr", "Open a pull request for the result, or act on its feedback."),
     },
     "Before a run": {
         "demo": ("demo:demo", "Watch a batch with scripted agents. Needs no account."),
@@ -69,6 +69,16 @@ _LANEWAY = {
         "completion": ("completion:completion", "Print the completion script for bash, zsh or fish."),
     },
 }
+# The list is longer than a terminal, so the help ends with the first steps again.
+_FIRST_STEPS = """from a task list to a pull request. `parser` is a name of your choice.
+
+\b
+  laneway init
+  laneway import TODO.md --slug parser   # or: laneway add parser "a goal"
+  laneway run parser
+  laneway pr parser
+
+`laneway demo` shows this with no account. Every command has --help."""
 _STEWARD = {
     "Commands": {
         "provision": ("steward:provision", "Make the lanes that a batch has asked for."),
@@ -82,7 +92,7 @@ class LazyGroup(click.Group):
     def __init__(
         self, name: str, sections: Mapping[str, Mapping[str, tuple[str, str]]], help: str, example: str
     ) -> None:
-        super().__init__(name, help=help, epilog=f"Example: {name} {example}")
+        super().__init__(name, help=help, epilog=f"Example: {example}")
         self._sections = sections
         self._table = {name: entry for section in sections.values() for name, entry in section.items()}
         _with_version(self)
@@ -140,16 +150,24 @@ def _exit_with(load: Callable[[], click.Command], name: str) -> None:
     sys.exit(status)
 
 
-def laneway() -> None:
+def laneway_group() -> click.Group:
     summary = (
         "Hand a plan of coding tasks to AI agents, and get back one branch on which every commit was checked."
     )
-    _exit_with(lambda: LazyGroup("laneway", _LANEWAY, summary, "run --help"), "laneway")
+    return LazyGroup("laneway", _LANEWAY, summary, _FIRST_STEPS)
+
+
+def steward_group() -> click.Group:
+    summary = "Make, list and remove the worktrees in which a batch's tasks are done."
+    return LazyGroup("lane-steward", _STEWARD, summary, "lane-steward provision parser")
+
+
+def laneway() -> None:
+    _exit_with(laneway_group, "laneway")
 
 
 def lane_steward() -> None:
-    summary = "Make, list and remove the worktrees in which a batch's tasks are done."
-    _exit_with(lambda: LazyGroup("lane-steward", _STEWARD, summary, "provision parser"), "lane-steward")
+    _exit_with(steward_group, "lane-steward")
 
 
 def start_unattended_batch() -> None:

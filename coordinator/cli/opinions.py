@@ -34,9 +34,9 @@ _REVIEWER = (
 @json_option
 @setting_flags(*_REVIEWER)
 def ask(slug: str, task: str, question: str, as_json: bool, **flags: object) -> int:
-    """Have the reviewer answer a question about a child, from its goal, diff and logs.
+    """Have the reviewer answer a question about a task, from its goal, diff and logs.
 
-    The child's own agent is not disturbed, and nothing changes. Exits with 3 if there is no answer.
+    The task's own agent is not disturbed, and nothing changes. Exits with 3 if there is no answer.
     """
     batch = read_batch(slug, given_settings(flags))
     answer = until_signal(partial(ask_about, batch, task, question, say))

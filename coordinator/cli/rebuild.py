@@ -41,7 +41,7 @@ def drop(slug: str, task: str, with_dependents: bool, start: bool, as_json: bool
 @run_option
 @json_option
 def revise(slug: str, task: str, note: str, start: bool, as_json: bool) -> int:
-    """Send a landed task back to its executor. It ends as one commit again."""
+    """Send a landed task back to its agent. It ends as one commit again."""
     report = rebuild.revise(slug, task, note=note)
     done = f"{task} is to be revised." + (
         "" if note else f" Authorize its new text with `laneway apply {slug}`."

@@ -21,16 +21,16 @@ from lanes.git.program import without_repository
 @slug_argument
 @task_argument("task", required=False, callback=None)  # With --all it is the text.
 @click.argument("text", required=False)
-@click.option("--all", "to_all", is_flag=True, help="In place of TASK: every child that has not landed.")
+@click.option("--all", "to_all", is_flag=True, help="In place of TASK: every task that has not landed.")
 @run_option
 @json_option
 def tell(slug: str, task: str | None, text: str | None, to_all: bool, start: bool, as_json: bool) -> int:
-    """End a child's attempt at no charge, and start the next with TEXT. Its lane keeps its files."""
+    """Interrupt a task's agent, and start it again with TEXT. It keeps its files, and has not failed."""
     if task is None or to_all == (text is not None):
         raise click.UsageError("Give TASK and TEXT, or --all and TEXT.")
     if text is None:
         report = stepping_in.tell_all(slug, text=task)
-        said = "Every child that has not landed gets this. One that is parked stays so until it is retried."
+        said = "Every task that has not landed gets this. One that is parked stays so until it is retried."
     else:
         task = whole_id(slug, task)
         report, said = stepping_in.tell(slug, task, text), f"The next attempt of {task} starts with this."
@@ -42,7 +42,7 @@ def tell(slug: str, task: str | None, text: str | None, to_all: bool, start: boo
 @task_argument("task")
 @json_option
 def take(slug: str, task: str, as_json: bool) -> None:
-    """Stop a child's agent, and on a terminal open its conversation in the lane. Other children go on."""
+    """Stop a task's agent, and on a terminal open its conversation in the lane. Other tasks go on."""
     taken = stepping_in.take(slug, task)
     if as_json or not (sys.stdin.isatty() and sys.stdout.isatty()):
         show_result(as_json, taken, [taken.lane])  # Nothing else, for `cd "$(laneway take …)"`.

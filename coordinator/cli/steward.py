@@ -28,7 +28,7 @@ def provision(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
 @_tasks_argument
 @json_option
 def list_(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
-    """Show each lane and kept guard checkout: its state, its disk use, and whether it is safe to release."""
+    """Show each lane and each checkout that the queue keeps, its disk use, and whether it can be released."""
     lanes = list_lanes(slug, tasks)
     show_result(as_json, lanes, _table(lanes))
 
@@ -40,7 +40,7 @@ def list_(slug: str, tasks: tuple[str, ...], as_json: bool) -> None:
 def release(slug: str, tasks: tuple[str, ...], as_json: bool) -> int:
     """Remove the lanes whose work has landed and that have not changed since. Branches stay.
 
-    Without a TASK, the checkouts that the guard keeps go too.
+    Without a TASK, the checkouts that the queue keeps go too.
     Exits 1 if the lane of a TASK that you named has to stay.
     """
     lanes = release_lanes(slug, tasks)

@@ -18,9 +18,9 @@ from lanes.text import listed
 @slug_argument
 @json_option
 def tabs(slug: str, as_json: bool) -> None:
-    """Open a tmux window for the live view, and one for each child that is running or parked.
+    """Open a tmux window for the live view, and one for each task that is running or parked.
 
-    While the live view's window is open, children that start later get theirs too. Windows only show, so
+    While the live view's window is open, tasks that start later get theirs too. Windows only show, so
     closing one changes nothing. Outside tmux, they open in a session of their own.
     """
     with open_batch(slug, None) as journal:

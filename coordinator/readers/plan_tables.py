@@ -65,21 +65,21 @@ class CheckTable(Table):
     """A command whose exit status decides whether the task is done."""
 
     run: Annotated[str | list[str], PlainValidator(_run, json_schema_input_type=str | list[str])] = Field(
-        description="A script for `sh -c`, or a program and its arguments."
+        description="A command for `sh -c`, or a list of a program and its arguments."
     )
     id: Name | None = Field(None, description="Names the check in findings. By default A1, A2, and so on.")
-    assertion: str = Field("", max_length=MAX_TEXT, description="What a pass shows, in words.")
+    assertion: str = Field("", max_length=MAX_TEXT, description="What a pass shows, for agents to read.")
     cwd: LiteralPath = Field(".", description="The folder to run in, from the repository's root.")
-    timeout: float = Field(DEFAULT_TIMEOUT, gt=0, le=MAX_TIMEOUT, description="Seconds until it fails.")
+    timeout: float = Field(DEFAULT_TIMEOUT, gt=0, le=MAX_TIMEOUT, description="Seconds that it may take.")
     cpus: float | None = Field(None, gt=0, le=4096, description="CPUs to reserve on a cluster.")
     memory_mb: int | None = Field(None, gt=0, le=2**26, description="Megabytes to reserve on a cluster.")
     writable_paths: WritablePaths | None = Field(
-        None, description="Where it may write when sandboxed. By default, its whole checkout."
+        None, description="Where it may write in the sandbox, without wildcards. By default, its checkout."
     )
     inputs: ScopeEntries | None = Field(
         None,
-        description="All that it reads from the repository. It runs again for any candidate that changes one"
-        " of these, and for no other.",
+        description="All that it reads from the repository. It runs again only for a commit that changes one"
+        " of these. By default, everything.",
     )
 
     def descriptor(self) -> Descriptor:
@@ -134,11 +134,11 @@ _ForEach = Annotated[ScopeEntries, BeforeValidator(_as_list, json_schema_input_t
 
 class _Identity(Table):
     id: Annotated[str, AfterValidator(_task_id)] = Field(
-        description="Unique in the plan, and usable in the name of a git branch. With for_each it has a"
-        " place, such as {stem}.",
+        description="The task's name, which must be unique in the plan. With for_each it has a"
+        " placeholder, such as {stem}.",
         json_schema_extra={"pattern": _ID_PATTERN},
     )
-    goal: Text = Field(description="What the agent is to do. Its start becomes the commit's subject.")
+    goal: Text = Field(description="What the agent is to do.")
 
 
 class DefaultsTable(Table):
@@ -148,11 +148,11 @@ class DefaultsTable(Table):
     checks: _Checks = Field(default_factory=list)
     for_each: _ForEach | None = Field(
         None,
-        description="Scope entries. The task stands for one task for each file that they cover at the batch's"
-        " base. It can use the places {path}, {dir}, {name} and {stem}, with no quotes in a shell command.",
+        description="Make one task for each file that these scope entries cover. The task can use the"
+        " placeholders {path}, {dir}, {name} and {stem}. Put no quotes around them in a shell command.",
     )
     matching: Annotated[Text, AfterValidator(_regular_expression)] | None = Field(
-        None, description="With for_each: only the files whose text has this regular expression of Python's."
+        None, description="With for_each: only the files whose text matches this Python regular expression."
     )
     blocked_by: list[str] = Field(
         [],
@@ -160,15 +160,15 @@ class DefaultsTable(Table):
         description="Tasks that must land first. A template's id, as written, means all of its tasks.",
     )
     risk: RiskName = Field(
-        "routine", description="routine: checks alone. material: a review too. critical: an approval first."
+        "routine", description="A material task is reviewed. A critical one also needs approval."
     )
     allow_empty: bool = Field(False, description="Let the task land without changing a file.")
     grow: bool = Field(True, description="With false, the task is held to its scope whatever grow_into says.")
     prove: bool = Field(
-        True, description="With false, the setting prove asks no proof of this task: a refactoring, or docs."
+        True, description="With false, the task needs no proof. That suits a refactoring, or docs."
     )
     old_tests: bool | None = Field(
-        None, description="With false, the task may change what existing tests ask for, with no review."
+        None, description="With false, it may rewrite old tests with no review. By default, the setting."
     )
     subject: Annotated[Text, AfterValidator(check_one_line)] | None = Field(
         None, description="The first line of its commit, instead of what the setting commit_subject gives."
@@ -176,14 +176,16 @@ class DefaultsTable(Table):
     ticks: list[Text] = Field(
         [],
         max_length=MAX_TASKS,
-        description="The items of task_list that its commit marks as done, by id, title or import's name.",
+        description="The items of task_list that its commit marks as done, named by id or by title.",
     )
     manual: bool = Field(
         False,
-        description="It is for a person: it parks until `retry --as-is` or `skip`, with no agent.",
+        description="It is for a person. No agent gets it, and it parks until `retry --as-is` or `skip`.",
     )
     supersedes: list[str] = Field(
-        [], max_length=MAX_TASKS, description="Tasks that this one depends on, whose checks it retires."
+        [],
+        max_length=MAX_TASKS,
+        description="Tasks whose checks stop counting once this task lands. It must depend on them.",
     )
     host: Text | None = Field(None, description="The agent program for this task, instead of the batch's.")
     model: Text | None = Field(None, description="The model for this task, instead of the batch's.")
@@ -254,7 +256,7 @@ class TaskTable(DefaultsTable, _Identity):
 
 
 class PlanFile(Table):
-    """The tasks of one initiative, in docs/initiatives/<slug>.toml."""
+    """The tasks of one plan, in docs/initiatives/<slug>.toml."""
 
     model_config = ConfigDict(
         title="Laneway plan",
@@ -279,10 +281,12 @@ class PlanFile(Table):
         description="The repository that has the tasks' issues, as owner/name.",
     )
     task_list: LiteralPath | None = Field(
-        None, description="The list in which Laneway ticks what has landed. No task may change it."
+        None, description="The task list in which Laneway ticks what has landed. No task may change it."
     )
-    defaults: DefaultsTable | None = Field(None, description="Keys for each task that lacks them.")
-    task: list[TaskTable] = Field(min_length=1, max_length=MAX_TASKS, description="One [[task]] table each.")
+    defaults: DefaultsTable | None = Field(None, description="Values for the keys that a task leaves out.")
+    task: list[TaskTable] = Field(
+        min_length=1, max_length=MAX_TASKS, description="The tasks, each in a [[task]] table."
+    )
 
 
 def _distinct(names: list[str]) -> tuple[str, ...]:

@@ -25,9 +25,9 @@ def commands_in(group):
         yield from commands_in(group.get_command(None, name))
 
 
-@pytest.mark.parametrize(("name", "table"), [("laneway", main._LANEWAY), ("lane-steward", main._STEWARD)])
-def test_every_help_has_an_example_whose_flags_exist(name, table):
-    for command in commands_in(main.LazyGroup(name, table, "", "--help")):
+@pytest.mark.parametrize("program", [main.laneway_group, main.steward_group])
+def test_every_help_has_an_example_whose_flags_exist(program):
+    for command in commands_in(program()):
         assert "Example: " in (command.epilog or ""), command.name
         example = command.epilog.partition("Example: ")[2].partition("\n")[0]
         if not isinstance(command, click.Group) and example.startswith(PROGRAMS):
@@ -46,6 +46,12 @@ def test_help_begins_with_what_a_new_user_needs_and_loads_no_command():
     shown = subprocess.run([sys.executable, "-c", script, "-h"], capture_output=True, text=True).stdout
     assert re.findall(r"^  ([a-z]+)  ", shown, re.MULTILINE)[:5] == ["init", "add", "import", "run", "pr"]
     assert set(re.findall(r"'coordinator\.cli\.(\w+)':", shown)) == {"main", "error_handler"}
+
+
+def test_the_first_steps_stay_on_a_small_terminal_and_no_summary_wraps():
+    lines = CliRunner().invoke(main.laneway_group(), ["--help"]).output.splitlines()
+    assert {"init", "add", "import", "run", "pr"} <= set(re.findall(r"laneway (\w+)", " ".join(lines[-20:])))
+    assert [line for line in lines if line.startswith(" " * 8)] == []
 
 
 def test_the_help_of_run_has_every_setting_under_a_topic():
