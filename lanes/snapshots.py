@@ -14,6 +14,7 @@ from lanes.git.errors import GitError
 from lanes.git.files import files_in, is_real_folder, is_tool_cache
 from lanes.git.merge import MergedTree, merge_onto
 from lanes.git.objects import SUBMODULE, diff, edit, find_file
+from lanes.git.renames import is_litter, with_moved_files
 from lanes.git.repository import AGENT_EMAIL, Repository
 from lanes.git.union import is_lfs_pointer, only_adds
 from lanes.git.worktree import Worktree
@@ -71,9 +72,15 @@ class Snapshots:
 
     def of_files(self, record: TaskRecord, base: str) -> Snapshot:
         """Return the lane's files as a change to `base`, with any secrets masked. It moves no ref."""
-        made = SetupFiles(self.worktree).kept
-        tree = self.worktree.snapshot(base, made, choose=lambda staged: self._wanted(record, staged, made))
-        objects = self.worktree.repository.objects
+        made, objects = SetupFiles(self.worktree).kept, self.worktree.repository.objects
+
+        def snapshot(ignored: Collection[str]) -> str:
+            def choose(staged: list[str]) -> set[str]:
+                return self._wanted(record, staged, made).union(ignored)
+
+            return self.worktree.snapshot(base, made, choose=choose)
+
+        tree = with_moved_files(self.worktree, objects.tree_of(base), snapshot, self._made_by_tools)
         tree = without_own_ticks(objects, tree, objects.tree_of(base), record.intent.ticks)
         changes = diff(objects, objects.tree_of(base), tree) if self.secrets else ()
         masked = {change.path: entry for change in changes if (entry := self._masked(change))}
@@ -89,8 +96,10 @@ class Snapshots:
 
     def list_ignored_files(self) -> set[str]:
         """Write down the lane's own untracked files, which a restore is then told to keep. Returns them."""
-        caches = Caches(self.worktree, self.setup_spec.keep).find()
-        return IgnoredFiles(self.worktree).save(but={*caches, *SetupFiles(self.worktree).kept})
+        return IgnoredFiles(self.worktree).save(but=self._made_by_tools())
+
+    def _made_by_tools(self) -> set[str]:
+        return {*Caches(self.worktree, self.setup_spec.keep).find(), *SetupFiles(self.worktree).kept}
 
     def _commit(self, record: TaskRecord, base: str, tree: str) -> Snapshot:
         repository, last = self.worktree.repository, record.files
@@ -118,7 +127,7 @@ class Snapshots:
             for path in staged
             if path not in by_products
             or path in ignored
-            or (scope.covers(path) and not _is_litter(path) and not (path in made and is_tool_cache(path)))
+            or (scope.covers(path) and not is_litter(path) and not (path in made and is_tool_cache(path)))
         }
         wanted.update(path for path in named if path not in folders)
         for folder in folders:
@@ -129,7 +138,7 @@ class Snapshots:
 
     def _left_out(self, record: TaskRecord) -> Iterator[str]:
         for path in sorted(self.list_ignored_files()):
-            if not (path.endswith("/") or _is_litter(path)) and record.intent.paths.covers(path):
+            if not (path.endswith("/") or is_litter(path)) and record.intent.paths.covers(path):
                 yield self.secrets.mask(path)
 
     def _masked(self, change: Change) -> TreeEntry | None:
@@ -175,8 +184,3 @@ class Snapshots:
         new = set(repository.git.text("rev-list", head, "--not", *elsewhere, "--").split())
         line = reversed(repository.log("--first-parent", f"--max-count={_COMMITS_SEARCHED}", head))
         return next((c.id for c in line if c.id not in new and c.committer_email != AGENT_EMAIL), None)
-
-
-def _is_litter(path: str) -> bool:
-    """Return whether only a tool would write `path`. A `node_modules` inside a folder may be a fixture."""
-    return is_tool_cache(path.replace("/node_modules/", "/"))

@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -14,6 +14,7 @@ from lanes.git.errors import GitError
 from lanes.git.files import files_in, folders_of
 from lanes.git.objects import Objects, PathClash, diff, edit, find_file, folder_id, is_regular
 from lanes.git.program import Git, nul_joined
+from lanes.git.renames import renames
 from lanes.git.repository import AGENT_EMAIL, LANEWAY_NAME, Repository
 from lanes.git.union import join
 
@@ -60,12 +61,26 @@ def merge_onto(
         tree, conflicts = _merge(repository, files, base, landed, Path(scratch))
         joined = {
             change.path: entry
-            for change in files.changes
-            if change.path in conflicts and union(change.path)
-            if (entry := join(repository, change, find_file(objects, landed, change.path), Path(scratch)))
+            for change, theirs, old_name in _both_sides(repository, files, base, landed, conflicts)
+            if old_name in files.paths and all(map(union, {old_name, change.path}))
+            if (entry := join(repository, change, theirs, Path(scratch)))
         }
     tree = edit(objects, tree, joined)
     return MergedTree(tree, diff(objects, landed, tree), tuple(p for p in conflicts if p not in joined))
+
+
+def _both_sides(
+    repository: Repository, files: Snapshot, base: str, landed: str, conflicts: Sequence[str]
+) -> Iterator[tuple[Change, TreeEntry | None, str]]:
+    """Yield for each conflict the lane's change, the landed file, and the name that it has in the base."""
+    find, trees = partial(find_file, repository.objects), (files.tree, landed)
+    old_names: dict[str, str] = {}
+    if not all(find(tree, path) for path in conflicts for tree in trees):
+        old_names = {new: old for tree in trees for old, new in renames(repository, base, tree).items()}
+    for path in conflicts:
+        name = old_names.get(path, path)
+        own, theirs = (find(tree, path) or find(tree, name) for tree in trees)
+        yield Change(path, find(base, name), own), theirs, name
 
 
 def has_conflict_markers(data: bytes) -> bool:

@@ -86,6 +86,29 @@ def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, d
     assert project.files() - {"README.md", ".gitignore"} == delivered
 
 
+@pytest.mark.parametrize(
+    ("agent", "delivered"),
+    [
+        ("mkdir build; mv old build/; touch build/other", {"stays", "build/old"}),
+        ("mkdir build; (cat old; echo more) > build/new; rm old; git add --all", {"stays", "build/new"}),
+        ("mv old old.log; echo output > other.log", {"stays", "old.log"}),
+        ("mkdir -p a/node_modules/b; mv old a/node_modules/b/", {"stays", "a/node_modules/b/old"}),
+        ("mkdir build; cp old stays build/; rm old", {"stays"}),
+        ("mkdir build; cp old build/; mv old new", {"stays", "new"}),
+        ("mkdir build; mv old build/; cd build; touch $(seq 30)", {"stays"}),
+        ("mv old old.local; echo '*.local' >> .gitignore", {"stays"}),
+    ],
+    ids=["folder", "edited", "name", "fixture", "build", "renamed too", "install", "untracked on purpose"],
+)
+def test_a_file_that_it_moved_to_an_ignored_place_is_delivered_and_a_tools_copy_is_not(
+    project, agent, delivered
+):
+    project.commit({".gitignore": "build/\n*.log\n", "old": LINES, "stays": "Another text.\n"})
+    project.add("a", agent, scope=["**"], checks=["true"])
+    assert project.run().status == 0
+    assert project.files() - {"README.md", ".gitignore"} == delivered
+
+
 def test_it_stays_delivered_in_a_later_attempt_and_after_a_move(project):
     project.commit({".gitignore": "*.log\n"})
     first = "touch out.log; git add --force out.log; raise begun; eventually landed other"

@@ -201,3 +201,14 @@ def test_it_merges_in_every_kind_of_repository(project, kind):
         project.git("sparse-checkout", "init", "--cone")
     expected = {"log": None, "old/log": f"top\n{LOG}end\n", "old/x": MARKED}
     assert merged(project, files, onto) == (expected, "old/x")
+
+
+@pytest.mark.parametrize("renamer", [0, 1], ids=["renamed there", "renamed here"])
+def test_a_union_follows_a_rename_between_union_paths(project, renamer):
+    sides = ["echo first >> log", "echo second >> log"]
+    sides[renamer] += "; mv log news"
+    files, onto = diverge(project, *sides)
+    joined = {"log": None, "news": f"{LOG}first\nsecond\n"}
+    assert merged(project, files, onto, union=lambda _: True) == (joined, "")
+    for only in ("log", "news"):
+        assert merged(project, files, onto, union=only.__eq__)[1] == "news"
