@@ -41,6 +41,8 @@ class Cleaned:
     refs: tuple[str, ...] = ()
     remote_branches: tuple[str, ...] = ()
     """Those that can go, as last fetched, such as `origin/imm-batch/parser`. None is deleted."""
+    audit_bundle: str | None = None
+    """The git bundle that keeps the audit branch, if no remote is known to have it."""
 
 
 def clean(slug: str, confirm: Callable[[Cleaned], None], *, cwd: Path | None = None) -> Cleaned:
@@ -97,6 +99,7 @@ class _Leftovers:
         self._repository, self._layout, self._state = repository, layout, state
         self._refs = repository.refs(*_namespaces(layout))
         self._tip = self._refs.get(layout.ref, state.head)
+        self._bundle = state_root(layout.location) / "_audit" / f"{layout.slug}-{state.batch_id}.bundle"
         self._bases = bases_of(repository, layout, state)
         self._lanes = {name: Path(child.lane) for name, child in state.children.items() if child.lane}
         # A task that was finished elsewhere has a commit, and its lane's own work never landed.
@@ -116,10 +119,13 @@ class _Leftovers:
             )
             raise Refusal(Reason.INVALID_REQUEST, "\n  ".join(lines), action)
         lanes = tuple(str(path) for path in self._lanes.values() if path.exists())
-        return Cleaned(slug, base, lanes, tuple(self._refs), tuple(self._remote_branches()))
+        bundle = str(self._bundle) if self._has_lone_records() or self._bundle.exists() else None
+        return Cleaned(slug, base, lanes, tuple(self._refs), tuple(self._remote_branches()), bundle)
 
     def remove(self) -> None:
         repository, layout, state = self._repository, self._layout, self._state
+        if self._has_lone_records():
+            self._save_records()
         for path in self._lanes.values():
             steward.remove(repository, path)
         remove_leftover_checkouts(repository, layout)
@@ -139,6 +145,17 @@ class _Leftovers:
         repository.clear_ref_locks(*_namespaces(layout))
         deletions = "".join(f"delete {ref} {commit}\n" for ref, commit in self._refs.items())
         repository.git.run("update-ref", "--no-deref", "--stdin", stdin=deletions.encode())
+
+    def _has_lone_records(self) -> bool:
+        records = self._refs.get(self._layout.audit_ref)
+        return bool(records and not self._repository.refs(f"--contains={records}", "refs/remotes"))
+
+    def _save_records(self) -> None:
+        self._bundle.parent.mkdir(exist_ok=True)
+        with self._bundle.open("wb") as file:
+            file.write(self._repository.git.run("bundle", "create", "-", self._layout.audit_ref).stdout)
+            file.flush()
+            os.fsync(file.fileno())
 
     def _merged_into(self) -> str:
         """Return the branch that has every commit of the batch's. Raises `Refusal`."""

@@ -14,6 +14,7 @@ from coordinator.cli.output import json_option, show_result
 from coordinator.refusal import Reason, Refusal
 from coordinator.views.terminal.streams import say
 from coordinator.views.wording import count
+from kernel.policy import audit_branch
 
 
 @click.command(epilog="Example: git pull && laneway clean parser")
@@ -21,9 +22,10 @@ from coordinator.views.wording import count
 @click.option("--yes", is_flag=True, help="Do not ask. Work that is nowhere else still stays.")
 @json_option
 def clean(slug: str, yes: bool, as_json: bool) -> None:
-    """Once the batch is merged, remove its lanes, branches, refs, logs and audit records from this clone.
+    """Once the batch is merged, remove its lanes, branches, refs and logs from this clone.
 
-    It refuses if any work is nowhere else. It names the remote's branches that can go, and deletes none.
+    It refuses if any work is nowhere else. Audit records that were never pushed are kept in a git bundle.
+    It names the remote's branches that can go, and deletes none.
     """
 
     def confirm(found: Cleaned) -> None:
@@ -42,7 +44,7 @@ def clean(slug: str, yes: bool, as_json: bool) -> None:
 
 def _things(cleaned: Cleaned) -> str:
     lanes, refs = count(len(cleaned.lanes), "lane"), count(len(cleaned.refs), "ref")
-    return f"{lanes}, its branches ({refs} in all), and its journal, logs and local audit records"
+    return f"{lanes}, its branches ({refs} in all), and its journal and logs"
 
 
 def _lines(cleaned: Cleaned) -> Iterator[str]:
@@ -52,6 +54,10 @@ def _lines(cleaned: Cleaned) -> Iterator[str]:
         return
     yield f"{slug} is merged into {cleaned.merged_into}. Removed {_things(cleaned)}."
     yield "Its plan stays. Delete it, or the next run does its tasks again."
+    if cleaned.audit_bundle:
+        branch = audit_branch(slug)
+        yield "Its audit records were never pushed, and are kept in a file. To get them back:"
+        yield f"  {shlex.join(['git', 'fetch', cleaned.audit_bundle, f'{branch}:{branch}'])}"
     by_remote = defaultdict(list)
     for name in cleaned.remote_branches:
         remote, start, rest = name.partition("/imm-")

@@ -1,5 +1,6 @@
 """`laneway clean`, and what `status` says of a merged batch."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -94,3 +95,22 @@ def test_a_persons_commit_must_be_merged_too_and_a_sync_changes_nothing(project)
     ran = project.laneway("clean", "--yes")
     assert ran.status == 0, ran.stderr
     assert traces(project) == (["refs/heads/main"], 1, False)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("pushed", ["nothing", "some", "all"])
+def test_audit_records_that_no_remote_has_can_be_fetched_back(project, pushed):
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    project.run()
+    project.git("merge", "--quiet", BRANCH)
+    audit = f"imm-audit/{SLUG}"
+    if pushed != "nothing":
+        project.git("update-ref", f"refs/remotes/origin/{audit}", audit + "^" * (pushed == "some"))
+    said = project.laneway("clean", "--yes").stdout
+    project.git("gc", "--quiet", "--prune=now")
+    restoring = [shlex.split(line) for line in said.splitlines() if line.startswith("  git fetch")]
+    assert len(restoring) == (pushed != "all") and traces(project) == (["refs/heads/main"], 1, False)
+    for command in restoring:
+        project.git(*command[1:])
+    assert project.laneway("audit verify", "main").status == 0
