@@ -14,11 +14,16 @@ from integration_guard.candidate import message
 from integration_guard.errors import HookBroken
 from integration_guard.old_commits import commit_named
 from kernel.audit import Delivery
+from kernel.evidence import Snapshot
 from kernel.failure import Cause, Failure
 from kernel.intent import Command
 from lanes.commit_message import harmless
 from lanes.git.files import delete_tree
+from lanes.git.merge import merge_onto
+from lanes.git.objects import diff, edit, find_file
+from lanes.git.program import Git
 from lanes.git.repository import Repository
+from lanes.snapshots import merge_into_batch
 from lanes.text import printable, shortened
 from lanes.verdict import Checker, HookRun, Verdict
 
@@ -28,14 +33,23 @@ _CHANGE_ID = re.compile(r"^Change-Id: \S+$", re.MULTILINE)
 _MOST_SHOWN = 6000
 
 
-def installed_hooks(repository: Repository) -> dict[str, Path]:
-    """Return those of `HOOKS` that a `git commit` in the user's checkout would run. Blocking."""
+def has_hooks(repository: Repository) -> bool:
+    """Return whether a `git commit` in the user's checkout would run one of `HOOKS`. Blocking."""
+    git = Git.at(repository.root, repository.git.env)  # The repository's own disables configured hooks.
+    # An older git has no `hook list`. A disabled hook has a mark and a tab before its name.
+    listed = (line for name in HOOKS for line in git.text("hook", "list", name, ok=(0, 1, 129)).splitlines())
+    folder = _users_folder(repository)
+    return any(os.access(folder / name, os.X_OK) for name in HOOKS) or any(
+        "\t" not in line for line in listed
+    )
+
+
+def _users_folder(repository: Repository) -> Path:
     # Laneway's own git commands have the hooks turned off, on their command line.
     paths = [
         value for scope, key, value in repository.settings if key == "core.hookspath" and scope != "command"
     ]
-    folder = repository.root / Path(paths[-1]).expanduser() if paths else repository.common_dir / "hooks"
-    return {name: folder / name for name in HOOKS if os.access(folder / name, os.X_OK)}
+    return repository.root / Path(paths[-1]).expanduser() if paths else repository.common_dir / "hooks"
 
 
 class Hooks:
@@ -43,7 +57,7 @@ class Hooks:
         """`checker` works on this machine, since no other has the user's hooks."""
         self._checker, self._logs = checker, logs
         self._passed: dict[tuple[str, str], str] = {}
-        """The messages that the hooks have left, by the commit and the message that they were given."""
+        """The messages that the hooks have left, by the tree and the message that they were given."""
 
     async def judge(self, branch: Branch, delivery: Delivery, old_commit: str | None) -> Delivery | Failure:
         """Return `delivery` with the message that the hooks leave, or their refusal. Raises `HookBroken`.
@@ -54,20 +68,22 @@ class Hooks:
         draft = await run_sync(
             message, repository, branch.batch, delivery.intent, written, branch.policy.style
         )
-        if (key := (delivery.snapshot.commit, draft)) not in self._passed:
-            result = await self._run_all(repository, delivery, draft)
+        snapshot = await run_sync(_on_head, branch, delivery.snapshot)
+        if (key := (snapshot.tree, draft)) not in self._passed:
+            result = await self._run_all(repository, delivery.task_id, snapshot, draft)
             if isinstance(result, Failure):
                 return result
             self._passed[key] = await run_sync(_finished, repository, result, draft, old_commit)
         return replace(delivery, message=self._passed[key])
 
-    async def _run_all(self, repository: Repository, delivery: Delivery, draft: str) -> str | Failure:
-        snapshot, installed = delivery.snapshot, await run_sync(installed_hooks, repository)
-        stem = f"{snapshot.commit[:12]}-{delivery.task_id}"
+    async def _run_all(
+        self, repository: Repository, task_id: str, snapshot: Snapshot, draft: str
+    ) -> str | Failure:
+        users_folder, stem = await run_sync(_users_folder, repository), f"{snapshot.commit[:12]}-{task_id}"
         file = self._logs / f"message-{secrets.token_hex(4)}" / "COMMIT_EDITMSG"
 
         async def run(name: str, commit: str, log: str) -> Verdict:
-            arguments = name, snapshot.base, str(installed.get(name, "")), str(file)
+            arguments = name, snapshot.base, str(users_folder), str(file)
             hook = HookRun(Command(("sh", "-c", _SCRIPT, *arguments)), folder=file.parent, name=name)
             return await self._checker.check(commit, hook, self._logs / f"{log}-{name}.log")
 
@@ -88,6 +104,29 @@ class Hooks:
             return await run_sync(file.read_text, "utf-8", "replace")
         finally:
             delete_tree(file.parent)
+
+
+def _on_head(branch: Branch, files: Snapshot) -> Snapshot:
+    """Return `files` merged onto the head, which may have other hooks, or other rules for them. Blocking.
+
+    If that conflicts they stay as they are: the queue turns them down, and the repair meets the hooks.
+    """
+    repository, objects = branch.repository, branch.repository.objects
+    base = repository.resolve(branch.ref) or files.base
+    if base == files.base:
+        return files
+    if (fork := repository.git.text("merge-base", files.base, base, ok=(0, 1))) and fork != files.base:
+        # In a rebuild, the commits that it builds on may still be in the queue.
+        tree, head_tree = objects.tree_of(files.base), objects.tree_of(base)
+        earlier = Snapshot(fork, files.base, tree, diff(objects, objects.tree_of(fork), tree))
+        merged = merge_onto(repository, earlier, base)
+        as_landed = {path: find_file(objects, head_tree, path) for path in merged.conflicts}
+        base = repository.commit_unchecked(edit(objects, merged.tree, as_landed), base, "Earlier commits\n")
+    merged = merge_into_batch(repository, branch.batch.id, branch.policy, files, base)
+    if merged.conflicts or not merged.changes:
+        return files
+    commit = repository.commit_unchecked(merged.tree, base, "For the hooks\n")
+    return Snapshot(base, commit, merged.tree, merged.changes)
 
 
 def _write(file: Path, text: str) -> None:

@@ -20,6 +20,7 @@ from coordinator.preparation.prepared_run import head_of, lanes_dir_of
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Refusal
 from coordinator.settings import Settings
+from integration_guard.hooks import has_hooks
 from integration_guard.kept_checkouts import kept_checkouts
 from kernel.scope import Scope
 from lanes.git.files import beneath
@@ -174,6 +175,10 @@ def _checks(
     topic, rehearse = "checks", "`laneway plan SLUG --rehearse`"
     if lack := missing_install(repository, settings):
         yield Diagnosis(topic, Health.WARNING, lack, "Set it, or run `laneway init --refine`.")
+    if settings.hooks and not has_hooks(repository):
+        detail = "`hooks` is on, and your checkout has no pre-commit or commit-msg hook."
+        remedy = "Install them, or have `setup` do so. A batch that finds none stops."
+        yield Diagnosis("hooks", Health.WARNING if settings.setup else Health.FAULT, detail, remedy)
     failed = [each for each in verdicts.values() if not each.passed]
     for each in (each for each in failed if not each.refusal):
         first, *output = each.detail.splitlines()
@@ -227,7 +232,7 @@ def _hazards(found: list[Hazard]) -> Iterator[Diagnosis]:
 def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path) -> Diagnosis:
     kept = [disk_use(repository, each.path) for each in kept_checkouts(repository)]
     size = max(kept, default=0) or _size_of_a_checkout(settings, repository, head)
-    # With caches, the final sweep has checkouts of its own. On a cluster, none of the guard's is here.
+    # With caches, the final sweep has checkouts of its own. On a cluster, none of the queue's is here.
     pools = 0 if settings.cluster else 2 if settings.keep else 1
     checkouts = settings.max_parallel + pools * (settings.check_jobs or settings.max_parallel)
     needed = max(size * checkouts - sum(kept), size)
@@ -235,7 +240,7 @@ def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path
     free = shutil.disk_usage(existing).free
     detail = (
         f"{free // _MB:,} MB free in {lanes_dir}. {checkouts} checkouts at once take"
-        f" {-(-size * checkouts // _MB):,} MB, going by {'those that the guard keeps' if kept else 'yours'}."
+        f" {-(-size * checkouts // _MB):,} MB, going by {'those that the queue keeps' if kept else 'yours'}."
     )
     if kept:
         detail += f" It keeps {len(kept)}, of {-(-sum(kept) // _MB):,} MB in all."

@@ -15,7 +15,7 @@ from coordinator.starter.catalog import Toolchain
 from coordinator.starter.paths import PathSettings, choose_paths, find_tests
 from coordinator.starter.project import Project
 from coordinator.starter.toolchains import Detector
-from integration_guard.hooks import HOOKS, installed_hooks
+from integration_guard.hooks import HOOKS, has_hooks
 from lanes.git.location import locate
 from lanes.git.program import Git
 from lanes.git.repository import Repository
@@ -127,8 +127,7 @@ def _settings(
         keep=[cache for toolchain in toolchains for cache in toolchain.keep],
         prove=find_tests(detector.tracked),
         # In a new clone, husky's are not installed until `setup` has run.
-        hooks=bool(installed_hooks(repository))
-        or any(f".husky/{name}" in detector.tracked for name in HOOKS),
+        hooks=has_hooks(repository) or any(f".husky/{name}" in detector.tracked for name in HOOKS),
         paths=paths,
     )
 

@@ -5,6 +5,7 @@ import tomllib
 import pytest
 
 from tests.support.project import BRANCH, CAN_CONFINE
+from tests.support.worktrees import path_with_git
 
 pytestmark = pytest.mark.preloaded
 
@@ -88,6 +89,57 @@ def test_a_hook_that_cannot_run_stops_the_batch_and_costs_no_attempt(project):
     assert ran.ending == (3, "base_broken") and "no-such-linter" in ran.json["detail"]
     install(project, "commit-msg", "true")
     assert (project.run().status, project.starts("a")) == (0, 1)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("husky", [False, True])
+def test_a_hook_that_nobody_installed_does_not_pass_for_one_that_ran(project, husky):
+    project.configure(hooks=True)
+    if husky:
+        project.commit({".husky/pre-commit": "false\n"})
+        install(project, "commit-msg", "true")
+    project.add("a")
+    ran = project.run()
+    assert ran.ending == (3, "base_broken") and "installed neither by `setup`" in ran.json["detail"]
+    install(project, "pre-commit", "true")
+    assert (project.run().status, project.starts("a")) == (0, 1)
+
+
+@pytest.mark.extended
+def test_hooks_in_gits_configuration_run_unless_they_are_disabled(project):
+    project.env["PATH"] = path_with_git("newest")
+    for name, event, command in (
+        ("scan", "pre-commit", NO_DEBUGGER),
+        ("sign", "commit-msg", "git interpret-trailers --in-place --trailer Seen=yes"),
+        ("off", "pre-commit", "false"),
+    ):
+        project.git("config", f"hook.{name}.event", event)
+        project.git("config", f"hook.{name}.command", command)
+    project.git("config", "hook.off.enabled", "false")
+    (project.root / "laneway.toml").unlink(missing_ok=True)
+    project.call("laneway", "init")
+    assert tomllib.loads((project.root / "laneway.toml").read_text())["hooks"]
+    project.configure(hooks=True)
+    project.add("a", "echo DEBUGGER > a.txt")
+    project.add("b")
+    outcomes = project.run("--repair-rounds", 0, "--allow-dirty").outcomes
+    assert outcomes == {"a": "batch_integration_check_failed", "b": "committed"}
+    assert trailers(project, "Seen") == ["yes"]
+
+
+@pytest.mark.extended
+def test_after_a_sync_hooks_go_by_the_new_bases_rules_and_see_the_earlier_commits(project):
+    project.commit({"banned": "NOTHING\n"})
+    needs_a = "[ ! -f b.txt ] || [ -f a.txt ] || exit 1"
+    install(project, "pre-commit", f"{needs_a}; ! git diff --cached | grep -f banned")
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    project.add("c", "echo DEBUGGER > c.txt", blocked_by=["b"])
+    assert project.run("--repair-rounds", 0).status == 0
+    project.commit({"banned": "DEBUGGE[R]\n"})
+    project.laneway("sync")
+    outcomes = project.run("--repair-rounds", 0).outcomes
+    assert outcomes == {"a": "committed", "b": "committed", "c": "batch_integration_check_failed"}
 
 
 @pytest.mark.extended
