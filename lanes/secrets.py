@@ -3,17 +3,24 @@
 A secret is the value of a variable whose name says so, or of a key in a `copy` file, unless the base has it.
 """
 
+import html
 import json
+import math
 import os
 import re
+from base64 import b64encode, urlsafe_b64encode
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote, unquote
+from urllib.parse import quote, quote_plus, unquote
 
+from kernel.evidence import TreeEntry
 from lanes.git.files import is_tool_cache
+from lanes.git.objects import SUBMODULE, diff
 from lanes.git.repository import Repository
+from lanes.git.union import is_lfs_pointer
+from lanes.text import one_line
 
 _SHORTEST = 8
 _SHORTEST_UNNAMED = 12
@@ -52,19 +59,19 @@ _BARE_TOKEN = re.compile(r"^[\w+/.-]{20,}={0,2}(?=\r?$)", re.MULTILINE)
 _SETTINGS_FILE = re.compile(
     r"(?:^|/)(?:(?:env)?\.[^/]*|[^/.]+|[^/]*\.(?:env|vars|tfvars|json|toml|ya?ml|ini|cfg|conf|properties|pem|key))$"
 )
+_GAP = rb"(?:[ \t\r\n]|\\n)*"
+"""What a dump puts between the characters of an encoding, also once that is in JSON."""
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 class Secrets:
     def __init__(self, names: Mapping[str, str]) -> None:
         """`names` has the name of each value. A masked text has `$NAME` in the value's place."""
-        self._masks = {
-            os.fsencode(spelling): os.fsencode(f"${name}")
-            for value, name in names.items()
-            for spelling in (value, json.dumps(value)[1:-1], quote(os.fsencode(value), safe=""))
+        masks = {os.fsencode(value): os.fsencode(f"${name}") for value, name in names.items()}
+        self._encoded = {each: mask for value, mask in masks.items() for each in _encodings(value)}
+        self._masks = self._encoded | {
+            each: mask for value, mask in masks.items() for each in _escapes(value)
         }
-        longest_first = sorted(self._masks, key=len, reverse=True)
-        self._pattern = re.compile(b"|".join(map(re.escape, longest_first)) or b"(?!)")
 
     def __bool__(self) -> bool:
         return bool(self._masks)
@@ -73,13 +80,23 @@ class Secrets:
         return os.fsdecode(self.mask_bytes(text.encode(errors="surrogateescape"))) if self else text
 
     def mask_bytes(self, data: bytes) -> bytes:
-        if not any(value in data for value in self._masks):  # Far quicker than the pattern.
-            return data
-        return self._pattern.sub(lambda found: self._masks[found[0]], data)
+        if longest_first := sorted((each for each in self._masks if each in data), key=len, reverse=True):
+            data = re.sub(b"|".join(map(re.escape, longest_first)), lambda found: self._masks[found[0]], data)
+        for value in self._encoded_in(data):
+            wrapped = _GAP.join(re.escape(bytes([each])) for each in value)
+            data = self._encoded[value].join(re.split(wrapped, data))
+        return data
 
     def are_new_in(self, new: bytes, old: bytes) -> bool:
         """Return whether `new` holds a secret that `old` does not."""
-        return any(value in new and value not in old for value in self._masks)
+        if any(value in new and value not in old for value in self._masks):
+            return True
+        return bool((found := self._encoded_in(new)) and found - self._encoded_in(old))
+
+    def _encoded_in(self, data: bytes) -> set[bytes]:
+        """Return the encodings that `data` has, whole or broken into lines or groups."""
+        joined = data.replace(b"\\n", b"").translate(None, b" \t\r\n") if self else b""
+        return {value for value in self._encoded if value in joined}
 
     def mask_chunk(self, data: bytes) -> tuple[bytes, bytes]:
         """Mask a part of a stream. Returns what is safe, and the end, which may be a secret's beginning."""
@@ -100,6 +117,25 @@ class Secrets:
         return self.mask_bytes(data[:cut]), data[cut:]
 
 
+def _escapes(value: bytes) -> set[bytes]:
+    """Return `value` as it is, and as JSON, an address or HTML would spell it."""
+    text = os.fsdecode(value)
+    in_json = [json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False)]
+    in_json += [each.replace("/", "\\/") for each in in_json]
+    quoted = [quote(value, safe=each) for each in ("", "/", "!*'()")] + [quote_plus(value)]
+    quoted += [re.sub("%..", lambda escape: escape[0].lower(), each) for each in quoted]
+    return set(map(os.fsencode, (text, html.escape(text), *in_json, *quoted)))
+
+
+def _encodings(value: bytes) -> set[bytes]:
+    """Return what the hex or base64 of any text that holds `value` must have in it."""
+    found = {value.hex().encode(), value.hex().upper().encode()}
+    for before in range(3):  # base64 takes three bytes at a time, and the value may start at any of them.
+        own = slice(math.ceil(before * 8 / 6), (before + len(value)) * 8 // 6)
+        found |= {encode(bytes(before) + value)[own] for encode in (b64encode, urlsafe_b64encode)}
+    return found
+
+
 NO_SECRETS = Secrets({})
 
 
@@ -116,6 +152,31 @@ def find_secrets(repository: Repository, env: Mapping[str, str], copies: Iterabl
         for known in repository.git.text(*search, base, "--", stdin=wanted, ok=(0, 1, 128)).split("\n"):
             names.pop(known, None)
     return Secrets(names)
+
+
+def first_leak(repository: Repository, secrets: Secrets, *revisions: str) -> str | None:
+    """Return where the first of these commits that adds a secret has it, in words. Blocking."""
+    objects = repository.objects
+
+    def content(entry: TreeEntry | None) -> bytes:
+        data = objects.read_blob(entry.id) if entry and entry.mode != SUBMODULE else b""
+        if is_lfs_pointer(data) and (name := re.search(r"sha256:((..)(..)\w+)", os.fsdecode(data))):
+            storage = repository.common_dir / repository.configuration.get("lfs.storage", "lfs")
+            with suppress(OSError):  # A push uploads the file itself.
+                return storage.joinpath("objects", name[2], name[3], name[1]).read_bytes()
+        return data
+
+    for commit in repository.log(*revisions) if secrets else ():
+        if secrets.mask(commit.message) != commit.message:
+            return f"the message of {commit.id[:12]}"
+        parent = objects.tree_of(commit.parents[0]) if commit.parents else objects.write_empty_tree()
+        for change in diff(objects, parent, objects.tree_of(commit.id)):
+            path = secrets.mask(change.path)
+            if change.new and (
+                path != change.path or secrets.are_new_in(content(change.new), content(change.old))
+            ):
+                return f"{one_line(path)} in {commit.id[:12]}"
+    return None
 
 
 def _in_file(root: Path, path: str) -> dict[str, str]:

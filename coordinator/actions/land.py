@@ -16,10 +16,11 @@ from coordinator.batch.runner_lock import runner_lock
 from coordinator.errors import refusing
 from coordinator.plan import run_command
 from coordinator.preparation.preflight import check_branch_names
-from coordinator.preparation.prepared_run import prepare_run
+from coordinator.preparation.prepared_run import prepare_run, setup_and_secrets
 from coordinator.readers.initiative import check_slug
 from coordinator.refusal import Reason, Refusal
 from lanes.git.repository import Repository
+from lanes.secrets import first_leak
 from lanes.text import one_line
 
 
@@ -42,6 +43,12 @@ def land(slug: str, branches: Sequence[str], *, cwd: Path | None = None) -> Repo
         old_heads = repository.refs(layout.pins("_old")).values()
         known = [state.head, *old_heads, *filter(None, map(repository.resolve, main))]
         offers = [BranchOffered(name, _commits(repository, name, tip, known)) for name, tip in tips.items()]
+        secrets = setup_and_secrets(repository, state)[1]
+        for name, tip in tips.items():
+            if leak := first_leak(repository, secrets, tip, *(f"^{commit}" for commit in known)):
+                detail = f"{one_line(name)} has a secret from the environment or a `copy` file: {leak}."
+                action = "Take it out of that commit, as with `git rebase --interactive`, and run this again."
+                raise Refusal(Reason.INVALID_REQUEST, detail, action)
         for commit in (offer.commits[-1] for offer in offers):
             repository.set_ref(layout.pins(f"_offered/{commit[:12]}"), commit)  # The branch may move on.
         journal.append(*offers)

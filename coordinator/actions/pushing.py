@@ -4,20 +4,23 @@ A remote-tracking branch is no lease: any `git fetch` moves it, and nobody has l
 """
 
 import shlex
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Literal
 from urllib.parse import quote
 
 from coordinator.batch.events import Event, RebuildStarted
+from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
 from coordinator.batch.state import BatchState
 from coordinator.plan import run_command
+from coordinator.preparation.prepared_run import setup_and_secrets
 from coordinator.refusal import Reason, Refusal, State
 from integration_guard import audit_branch
 from kernel.eventlog import Entry
 from lanes.git.transfer import PushDeclined, RefUpdate, Remote, TransferFailed
+from lanes.secrets import first_leak
 from lanes.text import one_line
 
 STACK_BRANCHES = "imm-stack"
@@ -98,6 +101,7 @@ class Push:
             for lease, ours in wanted:
                 if (theirs := tips.get(lease.ref)) and theirs != ours:
                     _check(lease, theirs, ours, overwrite)
+        _check_no_secret(layout, remote, [ours for _, ours in wanted], tips.values())
         moves = [(lease, RefUpdate(lease.ref, ours, tips.get(lease.ref))) for lease, ours in wanted]
         return cls(moves, tips.get(layout.audit_ref))
 
@@ -127,6 +131,22 @@ def _refusing() -> Iterator[None]:
     except TransferFailed as error:
         action = "Fix what git's message names, and run the same command again. Nothing was overwritten."
         raise Refusal(Reason.IO_ERROR, str(error), action, state=State.FAILED) from None
+
+
+def _check_no_secret(layout: Layout, remote: Remote, ours: Sequence[str], theirs: Iterable[str]) -> None:
+    """Raises `Refusal` if a commit that the remote lacks adds a secret, whoever made it."""
+    repository, state = remote.repository, read_state(layout)
+    assert state
+    secrets = setup_and_secrets(repository, state)[1]
+    tips = [*ours, *repository.refs(layout.audit_ref).values()]
+    known = [*filter(None, map(repository.resolve, theirs)), f"--remotes={remote.name}"]
+    if leak := first_leak(repository, secrets, *tips, "--not", *known):
+        detail = f"A secret from the environment or a `copy` file is in {leak}, so nothing was pushed."
+        action = (
+            f"Take that commit out with `laneway drop {layout.slug} COMMIT`, or rewrite it with `git rebase`"
+            f" and run `laneway sync {layout.slug} --run`. Then run this again."
+        )
+        raise Refusal(Reason.INVALID_REQUEST, detail, action, state=State.NEEDS_HUMAN)
 
 
 def _push_records(layout: Layout, remote: Remote, theirs: str | None) -> list[str]:

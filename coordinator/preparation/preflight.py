@@ -297,21 +297,6 @@ def _check_clean(prepared: PreparedRun) -> None:
         )
 
 
-def _check_no_secret(prepared: PreparedRun) -> None:
-    """Raises `Refusal` if a task's text spells out a secret, which its commit would repeat."""
-    tasks = prepared.plan.tasks if prepared.secrets else ()
-    texts = [task.intent.goal for task in tasks] + [task.intent.subject or "" for task in tasks]
-    texts += [prepared.plan.context] if tasks else []
-    texts += (item.assertion for task in tasks for item in task.intent.acceptance)
-    for line in "\n".join(texts).splitlines():
-        if (masked := prepared.secrets.mask(line)) != line:
-            raise Refusal(
-                Reason.SETTINGS_INVALID,
-                f"The plan spells out a secret, shown here by name: {one_line(masked, 300)}",
-                "Write the variable's name in place of its value. Agents have your environment.",
-            )
-
-
 def _check_specs(prepared: PreparedRun) -> None:
     """Raises `Refusal` if a new batch would pay an agent to work without the specification of its task."""
     required = required_specs(prepared)
@@ -359,4 +344,4 @@ def check_lanes_dir(folder: Path, location: Location) -> None:
     raise Refusal(Reason.SETTINGS_INVALID, f"The lanes' folder {folder} cannot be made or written.", action)
 
 
-_CHECKS = (check_checkers, check_branch_names, _check_clean, _check_no_secret, _check_specs)
+_CHECKS = (check_checkers, check_branch_names, _check_clean, _check_specs)

@@ -6,9 +6,9 @@ Making one writes nothing. Blocking.
 import json
 import os
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ from lanes.git.repository import Repository
 from lanes.processes.confinement.mechanisms import find_mechanism
 from lanes.processes.confinement.rules import Mechanism
 from lanes.secrets import Secrets, find_secrets
+from lanes.text import one_line
 from lanes.workspaces.setup import SetupSpec, find_copies, version_of
 
 NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
@@ -262,7 +263,36 @@ def prepare_run(
         starts_at_head,
         read_at,
     )
-    return replace(prepared, tip=None) if _holds_nothing(prepared) else prepared
+    prepared = replace(prepared, tip=None) if _holds_nothing(prepared) else prepared
+    _check_no_secret(prepared)
+    return prepared
+
+
+def _check_no_secret(prepared: PreparedRun) -> None:
+    """Raises `Refusal` if the plan or a setting spells out a secret. Reports and commits would repeat it."""
+    landed = prepared.recorded.landed if prepared.recorded else {}  # These can no longer be edited.
+    plan = replace(prepared.plan, tasks=tuple(task for task in prepared.plan.tasks if task.id not in landed))
+    sources = {"The plan": asdict(plan)} if prepared.secrets else {}
+    sources |= {
+        f"The setting `{key}`": value for key, value in prepared.settings.model_dump(mode="json").items()
+    }
+    for source, value in sources.items():
+        for line in (line for text in _texts_in(value) for line in text.splitlines()):
+            if (masked := prepared.secrets.mask(line)) != line:
+                raise Refusal(
+                    Reason.SETTINGS_INVALID,
+                    f"{source} spells out a secret, shown here by name: {one_line(masked, 300)}",
+                    "Write the variable's name in place of its value, in single quotes if it is in a flag."
+                    " Agents and checks have your environment.",
+                )
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list | tuple):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def policy_of(settings: Settings, plan: Plan, read_at_base: Read) -> Policy:

@@ -5,8 +5,8 @@ import pytest
 pytestmark = pytest.mark.preloaded
 
 SECRETS = {
-    "API_KEY": "sk-0123'45\"67\\89",
-    "DATABASE": "postgres://u:hunter22@db/x",
+    "ACCOUNT": "sk-0123'45\"67\\89",
+    "DATABASE": "postgres://u:hunter2@db/x",
     "READ": "token-456\n",
     "PLAIN": "two\nlines here",
 }
@@ -14,9 +14,9 @@ SECRETS = {
 
 def test_it_names_each_git_command_process_and_decision_and_no_secret(project):
     project.env |= SECRETS
-    project.configure(setup=f"true '{SECRETS['DATABASE']}' hunter22 token-456", qa_failure_limit=1)
-    project.add("a", 'env; echo "$API_KEY" | cut -c 1-9; exit 3')
-    project.add("b", checks=[{"run": ["true", SECRETS["API_KEY"], SECRETS["PLAIN"]]}])
+    project.configure(setup=f"true '{SECRETS['DATABASE']}' hunter2 token-456", qa_failure_limit=1)
+    project.add("a", 'env; echo "$ACCOUNT" | cut -c 1-9; exit 3')
+    project.add("b", checks=[{"run": ["true", SECRETS["ACCOUNT"], SECRETS["PLAIN"]]}])
     ran = project.run("--verbose")
     written = (project.state / "debug.log").read_text()
     for text in (written, "\n".join(line for line in ran.stderr.splitlines() if line[:4].isdigit())):
@@ -28,8 +28,8 @@ def test_it_names_each_git_command_process_and_decision_and_no_secret(project):
             "ChildLanded task_id=b",
         ):
             assert told in text
-        assert "true $API_KEY $PLAIN" in text and "$DATABASE" in text
-        assert not [part for part in ("sk-0123", "hunter22", "token-456", "lines here") if part in text]
+        assert "true $ACCOUNT $PLAIN" in text and "$DATABASE" in text
+        assert not [part for part in ("sk-0123", "hunter2", "token-456", "lines here") if part in text]
     assert ran.outcomes == {"a": "host_failed", "b": "committed"}
     assert "verb=retry" in project.laneway("retry", "a", "--verbose").stderr
     assert "git " in project.laneway("audit verify", "--verbose").stderr

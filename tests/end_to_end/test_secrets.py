@@ -91,10 +91,55 @@ def test_a_state_that_is_saved_after_a_kill_has_the_agents_work_and_no_secret_or
     assert "half done with $SHOP_TOKEN" in seen and KEY not in seen and "private thoughts" not in seen
 
 
-def test_a_plan_that_spells_one_out_is_refused(project):
-    project.add("a", goal=f"Log in with {KEY}.")
+@pytest.mark.parametrize(
+    ("keys", "flags"),
+    [
+        ({"goal": f"log in with {KEY}"}, []),
+        ({"checks": [f"log in with {KEY}"]}, []),
+        ({}, ["--setup", f"log in with {KEY}"]),
+        ({}, ["--reviewer-command", f"log in with {KEY}"]),
+    ],
+)
+def test_a_plan_or_a_setting_that_spells_one_out_is_refused(project, keys, flags):
+    project.add("a", **keys)
+    for ran in (project.run(*flags), project.laneway("plan", *flags)):
+        assert ran.status == 2 and "log in with $SHOP_TOKEN" in ran.stderr
+        assert KEY not in ran.stdout + ran.stderr
+
+
+def test_an_encoded_copy_does_not_land(project):
+    project.add("a", "base64 < .env | tee a.txt")
     ran = project.run()
-    assert ran.status == 2 and "Log in with $SHOP_TOKEN." in ran.stderr and KEY not in ran.stdout + ran.stderr
+    assert ran.outcomes == {"a": "scope_escape"} and "$STRIPE" in project.laneway("logs", "a").stdout
+
+
+def test_a_branch_that_has_ever_held_one_is_not_taken_to_land(project):
+    project.git("switch", "-qc", "mine")
+    project.commit({"settings": KEY})
+    project.commit({"settings": "gone"})
+    project.git("switch", "-q", "main")
+    ran = project.laneway("land", "mine")
+    assert ran.status == 2 and f"settings in {project.git('rev-parse', 'mine^')[:12]}" in ran.stderr
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("text", "message"), [(COPIED, "Configure"), ("", f"Tried with {KEY}")])
+def test_a_persons_commit_that_holds_one_is_not_pushed(project, text, message):
+    project.git("init", "--quiet", "--bare", remote := project.folder / "remote.git")
+    project.git("remote", "add", "origin", remote)
+    project.add("a")
+    project.run()
+    commit = project.commit_to_batch({"settings": text}, message)
+    project.run()
+
+    ran = project.laneway("pr")
+
+    assert ran.status and commit[:12] in ran.stderr and project.git("for-each-ref", cwd=remote) == ""
+    project.laneway("drop", commit)
+    project.run()
+    assert project.laneway("pr").status == 0
+    pushed = project.git("log", "--patch", "--all", cwd=remote)
+    assert "a.txt" in pushed and KEY not in pushed and COPIED not in pushed
 
 
 def break_laneway():

@@ -1,3 +1,4 @@
+import base64
 import json
 import time
 
@@ -107,6 +108,42 @@ def test_a_long_value_such_as_a_certificate_is_read_at_once(project):
 def test_it_is_masked_as_json_and_addresses_spell_it():
     value = 'a"b/c\\d e1234'
     assert Secrets({value: "KEY"}).mask(f"{json.dumps(value)} a%22b%2Fc%5Cd%20e1234") == '"$KEY" $KEY'
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [
+        r"ä\/b c+1234",
+        r"\u00e4/b c+1234",
+        "%C3%A4%2Fb+c%2B1234",
+        "%c3%a4%2fb%20c%2b1234",
+        "%C3%A4/b%20c%2B1234",
+    ],
+)
+def test_other_programs_spell_it_in_other_ways(spelling):
+    assert Secrets({"ä/b c+1234": "KEY"}).mask(spelling) == "$KEY"
+
+
+ENCODERS = {
+    "base64": base64.b64encode,
+    "for an address": base64.urlsafe_b64encode,
+    "in lines": base64.encodebytes,
+    "in lines in JSON": lambda data: json.dumps(base64.encodebytes(data).decode()).encode(),
+    "hex": lambda data: data.hex().upper().encode(),
+    "hex dump": lambda data: data.hex(" ").encode(),
+}
+
+
+@pytest.mark.parametrize("encode", ENCODERS.values(), ids=ENCODERS)
+def test_it_is_found_and_masked_wherever_it_stands_in_an_encoded_text(encode):
+    value = f"{KEY}???>>>"
+    secrets = Secrets({value: "KEY"})
+    for before in range(60):
+        data = encode(f"{'x' * before}{value}\n".encode())
+        masked = secrets.mask_bytes(data)
+        assert secrets.are_new_in(data, b"") and not secrets.are_new_in(data + b"more", data)
+        assert b"$KEY" in masked and len(masked) < len(data) - len(value)
+    assert not secrets.are_new_in(encode(value[:-2].encode()), b"")
 
 
 def test_colours_inside_it_do_not_hide_it():
