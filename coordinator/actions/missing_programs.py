@@ -8,10 +8,6 @@ from itertools import pairwise
 
 import trio
 
-from coordinator.actions.scratch_checks import open_scratch_checks
-from coordinator.preparation.prepared_run import PreparedRun
-from coordinator.refusal import Reason, Refusal
-from kernel.intent import Command, Descriptor
 from lanes.text import one_line
 
 _SEPARATORS = ("&&", "||", "|", ";", "(", "&")
@@ -52,33 +48,17 @@ def programs_of(script: str) -> Iterator[str]:
         is_first = False
 
 
-async def missing_programs(prepared: PreparedRun, names: Collection[str]) -> set[str]:
-    """Return the programs that a check would not find in a checkout of the base. Raises `Refusal`."""
-    # `setup` can take minutes, so it runs only for a name that it may be needed for.
-    doubtful = [name for name in names if "/" in name]
-    doubtful += await not_on_path([name for name in names if "/" not in name], prepared.env)
-    if not doubtful:
-        return set()
-    async with open_scratch_checks(prepared) as scratch:
-        if (setup := await scratch.set_up(prepared.base)).passed:
-            probes = {name: Descriptor(Command.shell(_probe(name))) for name in doubtful}
-            return {
-                n for n, probe in probes.items() if not (await scratch.check(prepared.base, probe)).passed
-            }
-    action = f"Correct `setup`. Its log is {setup.log}"
-    raise Refusal(Reason.SETTINGS_INVALID, f"Set-up fails, so no check can run: {setup.detail}", action)
-
-
 async def not_on_path(names: Collection[str], env: Mapping[str, str]) -> list[str]:
     """Return the names that are neither programs on PATH nor the shell's own commands."""
     absent = [name for name in names if not shutil.which(name, path=env.get("PATH"))]
     return [name for name in absent if not await _is_built_in(name, env)]
 
 
-def _probe(name: str) -> str:
+def probe(name: str) -> str:
+    """Return a script that passes if the shell finds this program."""
     return f"test -x {shlex.quote(name)}" if "/" in name else f"command -v {shlex.quote(name)}"
 
 
 async def _is_built_in(name: str, env: Mapping[str, str]) -> bool:
-    found = await trio.run_process(["sh", "-c", _probe(name)], env=env, capture_stdout=True, check=False)
+    found = await trio.run_process(["sh", "-c", probe(name)], env=env, capture_stdout=True, check=False)
     return found.returncode == 0

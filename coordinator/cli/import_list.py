@@ -117,7 +117,7 @@ def _refined_lines(refined: Refined, width: int) -> Iterator[str]:
         return
     changed = [task for task in refined.tasks if task.changes]
     cost = f" ({dollars(refined.cost_usd)})" if refined.cost_usd else ""
-    yield f"The agent changed {count(len(changed), 'task')}{cost}. The plan says why. No check has run."
+    yield f"The agent changed {count(len(changed), 'task')}{cost}. The plan says why."
     yield from (f"  {task.task_id:{width}}  {', '.join(task.changes)}" for task in changed[:_TASKS_SHOWN])
     for task in (each for each in refined.tasks if each.flag):
         yield f"Flagged: {task.task_id} is {(task.flag or '').replace('_', ' ')}. {task.why}"

@@ -148,7 +148,8 @@ class _Reader:
         except GitHubError as error:
             if error.status == 403:
                 detail = f"GitHub does not tell this token whether {login} may write to the repository"
-                raise GitHubError(detail, "Use the token of someone who may push to it.") from None
+                action = "Use the token of someone who may push. It needs only to read issues and metadata."
+                raise GitHubError(detail, action) from None
             if error.status != 404:  # The account is gone.
                 raise
         return "none"

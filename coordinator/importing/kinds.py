@@ -101,10 +101,13 @@ _DOCUMENT = (
     r"|(?:examples?|samples?)(?! data)|(?:implementation|project) plan|roadmap)\b"
 )
 _CHORE = _any(
-    r"^(?:refactor|rename|move|reorganize|restructure|reformat|tidy|clean ?up|code cleanup|translate)\b",
+    r"^(?:refactor|reorganize|restructure|reformat|tidy|code cleanup)\b",
+    # A program does these too, so their object must be code.
+    r"^(?:rename|move|clean ?up)\b(?:$|.{0,80}(?:`|\w[/_.]\w|\b(?:code|module|class|function|import)))",
     r"^(?:remove|delete) (?:\w+ )?(?:dead|unused|duplicated?|duplication|obsolete)\b",
     r"^(?:document|research)\b",
-    rf"^(?:(?:update|add|write|create|improve|fix|develop|include) (?:(?!and )\S+ ){{0,3}})?`?{_DOCUMENT}",
+    rf"^(?:(?:update|add|write|create|improve|fix|develop|include) (?:(?!and )\S+ ){{0,3}})?`?{_DOCUMENT}"
+    r"(?! (?!(?:for|in|on|of|to|with|about|and|that|sections?|entry|files?|pages?)\b)[a-z])",
     r"\b(?:testing|usage|install\w*) instructions\b|\btypos?\b|\b(?:sample|example) (?:app|project)",
     r"^(?:create|set ?up|initiali[sz]e|scaffold) (?:\S+ ){0,3}"
     r"(?:(?:project|folder|directory|package|module) structure|(?:sub)?director(?:y|ies))\b",
@@ -191,6 +194,8 @@ def kind_of(item: Item, paths: Sequence[str]) -> Kind:
     """Of an item with nothing open beneath it. `paths` are those that it names."""
     if item.is_open and item.children:
         return Kind.CHECK
+    if _also_builds(item):
+        return Kind.WORK
     for each in (item, *reversed(item.ancestors)):
         words = _words(each.title)
         for kind, pattern in ((Kind.CHECK, _CHECK), (Kind.TEST, _TEST), (Kind.CHORE, _CHORE)):
@@ -209,12 +214,21 @@ def kind_of(item: Item, paths: Sequence[str]) -> Kind:
 def kind_of_task(heading: Item, paths: Sequence[str]) -> Kind:
     """Of a heading that is a whole task. `paths` are those that it changes."""
     words = _words(heading.title)
+    if _also_builds(heading):
+        return Kind.WORK
     if is_a_trial(heading):
         return Kind.CHECK
     for kind, pattern in ((Kind.CHECK, _CHECK), (Kind.TEST, _TEST), (Kind.CHORE, _CHORE)):
         if pattern.search(words):
             return kind
     return Kind.CHORE if paths and all(map(_NO_BEHAVIOUR.search, paths)) else Kind.WORK
+
+
+def _also_builds(item: Item) -> bool:
+    """Return whether a later clause of the title is work, whatever the first is."""
+    later = re.split(r"[,;]? (?:and|then) |[,;] ", _words(item.title))[1:]
+    builds = (clause for clause in later if re.match(r"(?i)(?:add|implement|support) ", clause))
+    return any(not (_TEST.search(clause) or _CHORE.search(clause)) for clause in builds)
 
 
 def is_a_trial(item: Item) -> bool:

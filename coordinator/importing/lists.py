@@ -286,10 +286,12 @@ def _backlog(root: Path, names: list[str]) -> Source:
         raise Refusal(
             Reason.INVALID_REQUEST, detail, "Name the list's file, or a folder such as backlog/tasks."
         )
-    if last := _last_status(root / folder):
+    if statuses := _statuses(root / folder):
+        # In Backlog.md the last one means finished. After Done, it may be one such as Archived.
+        done = next((each for each in statuses if each.lower() == "done"), statuses[-1])
         for item in tasks:
-            item.is_open = item.is_open and item.fields["status"] != last.lower()
-        warnings += [f"Laneway gives a finished task the status Done, not {last}."] * (last.lower() != "done")
+            item.is_open = item.is_open and item.fields["status"] != statuses[-1].lower()
+            item.done_mark = one_line(done)
     if len(by_key := {f"#{item.key}": item for item in items}) < len(items):
         twin = next(item for item in items if by_key[f"#{item.key}"] is not item)
         detail = f"{tasks[twin]} and {tasks[by_key[f'#{twin.key}']]} have the same id."
@@ -325,11 +327,13 @@ def _not_one_list(name: str) -> Refusal:
     return Refusal(Reason.INVALID_REQUEST, f"{name} is no task of Backlog.md in the same folder.", action)
 
 
-def _last_status(folder: Path) -> str | None:
-    """In Backlog.md the last of a project's statuses means that a task is finished."""
-    with suppress(Fault, NoTaskList):
-        return next(reversed(list_under("statuses", read_text(folder.parent / "config.yml", MIB))), None)
-    return None
+def _statuses(folder: Path) -> list[str]:
+    """Return those of the project of Backlog.md whose tasks are in `folder`."""
+    for name in ("../../backlog.config.yml", "../config.yml", "../config.yaml"):
+        with suppress(Fault, NoTaskList):
+            if statuses := list_under("statuses", read_text(folder / name, MIB)):
+                return statuses
+    return []
 
 
 def _backlog_number(item: Item | str) -> tuple[int, ...]:

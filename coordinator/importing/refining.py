@@ -16,9 +16,11 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 from trio.to_thread import run_sync
 
-from coordinator.actions.missing_programs import missing_programs, programs_of, syntax_error
+from coordinator.actions.missing_dependencies import missing_dependency, names_in
+from coordinator.actions.missing_programs import probe, programs_of, syntax_error
 from coordinator.actions.proposals import Proposer, Rejected, Request
 from coordinator.actions.read_only_agent import Material
+from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.batch.layout import Layout
 from coordinator.drafting import answer as drafts
 from coordinator.drafting.guidance import TEMPLATES as DRAFTING
@@ -35,13 +37,15 @@ from coordinator.readers.initiative import FOLDER
 from coordinator.readers.rules import read_no_touch
 from coordinator.readers.settings import read_settings
 from coordinator.readers.validation import Table, read_reply
-from coordinator.refusal import Reason
+from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
+from kernel.intent import Command, Descriptor
 from kernel.scope import Scope
 from lanes.asking import require_every_key
 from lanes.git.repository import Repository
 from lanes.templating import templates_in
 from lanes.text import listed, one_line, printable
+from lanes.verdict import Verdict
 
 Flag = Literal["none", "vague", "too_big", "for_a_person"]
 
@@ -111,7 +115,7 @@ class _Answer(_Part):
 
 
 class Refiner:
-    """It runs none of the agent's commands: a person is to read them first."""
+    """The agent's commands are tried as checks run: confined, in a new checkout of HEAD."""
 
     def __init__(
         self,
@@ -128,7 +132,7 @@ class Refiner:
             layout, repository, self._settings, os.environ, refinement.tries, refinement.say
         )
         self._layout, self._repository, self._plan_of = layout, repository, plan_of
-        self._head = head_of(repository)
+        self._head, self._asked = head_of(repository), 0
         self._read_at_head = partial(repository.read_file, self._head)
 
     def refine(
@@ -155,7 +159,7 @@ class Refiner:
         return refined, replace(account, tries=proposal.tries, cost_usd=proposal.usage.cost_usd)
 
     def _prompt(self, tasks: Material, rejected: Rejected | None) -> str:
-        settings = self._settings
+        settings, self._asked = self._settings, self._asked + 1
         told = settings.model_dump(mode="json", include=_SETTINGS_TOLD)
         told["no task may change"] = list(read_no_touch(self._read_at_head))
         return _TEMPLATES.get_template("refine.md").render(
@@ -176,8 +180,7 @@ class Refiner:
         _raise_any(faults)
         entries = {entry.id: entry for entry in answer.tasks}
         applied = {name: _applied(task, entries[name]) for name, task in old.items()}
-        refined = replace(merged, tasks=[applied[t.id][0] if t.id in applied else t for t in merged.tasks])
-        plan = await run_sync(self._plan_of, refined)
+        plan = await run_sync(self._plan_of, _with_tasks(merged, applied))
         policy = await run_sync(policy_of, self._settings, plan, self._read_at_head)
         # What the list or the person gave is not the agent's to answer for.
         commands = {
@@ -204,13 +207,27 @@ class Refiner:
             None,
             True,
         )
-        known = {
-            program for task in old.values() for each in _commands(task) for program in programs_of(each)
-        }
-        await _check_commands(prepared, commands, known, faults)
         _raise_any(faults)
-        notes = tuple(line for note in answer.notes if (line := one_line(note, 2000)))
-        return refined, Refined(tuple(account for _, account in applied.values()), notes)
+        objections = await _objections(prepared, commands, self._proposer.say)
+        for (name, command), why in objections.items():
+            faults.add(f"task {shown(name)}", f"checks: {shown(command)} cannot run: {why}")
+        notes = [line for note in answer.notes if (line := one_line(note, 2000))]
+        if objections and self._asked == self._proposer.tries:
+            # The rest of the last answer is worth keeping, if each task still has a check.
+            for (name, command), why in objections.items():
+                kept = [each for each in entries[name].checks if printable(each.run).strip() != command]
+                entries[name] = entries[name].model_copy(update={"checks": kept})
+                notes.append(f"{name} does not get the check {shown(command)}: {one_line(why, 400)}")
+            applied = {name: _applied(task, entries[name]) for name, task in old.items()}
+            if all(_commands(task) for task, _ in applied.values()):
+                faults = Faults()
+        _raise_any(faults)
+        accounts = tuple(account for _, account in applied.values())
+        return _with_tasks(merged, applied), Refined(accounts, tuple(notes))
+
+
+def _with_tasks(merged: Merged, applied: Mapping[str, tuple[ImportedTask, RefinedTask]]) -> Merged:
+    return replace(merged, tasks=[applied[t.id][0] if t.id in applied else t for t in merged.tasks])
 
 
 def _described(merged: Merged, source: Source, landed: Collection[str | None]) -> str:
@@ -286,24 +303,55 @@ def _changes(old: ImportedTask, new: ImportedTask) -> Iterator[tuple[str, str]]:
         yield "prove", str(old.prove).lower()
 
 
-async def _check_commands(
-    prepared: PreparedRun, commands: Mapping[str, list[str]], known: set[str], faults: Faults
-) -> None:
-    """Add a fault for each command that `sh` cannot read, or whose program is not there and no task's."""
+async def _objections(
+    prepared: PreparedRun, commands: Mapping[str, list[str]], say: Callable[[str], None]
+) -> dict[tuple[str, str], str]:
+    """Try each task's commands on the base. Returns why they cannot run, by task and command.
+
+    It is no objection that a command fails, or lacks a file which its task or an earlier one may write.
+    """
     tasks = {task.id: task for task in prepared.plan.tasks}
     scopes: dict[str, set[str]] = {}
     for name in TopologicalSorter({name: task.blocked_by for name, task in tasks.items()}).static_order():
         scopes[name] = set(tasks[name].intent.scope).union(*map(scopes.__getitem__, tasks[name].blocked_by))
-    needed = []
-    for name, command in ((name, command) for name, own in commands.items() for command in own):
+    tracked = names_in(await run_sync(prepared.repository.tracked_files, prepared.base))
+    verdicts: dict[str, Verdict] = {}
+
+    async def run(script: str) -> Verdict:
+        if script not in verdicts:
+            verdicts[script] = await scratch.check(prepared.base, Descriptor(Command.shell(script)))
+        return verdicts[script]
+
+    async def objection(command: str, scope: set[str]) -> str | None:
+        def is_made(word: str) -> bool:
+            return not word.startswith("/") and Scope(scope).covers(posixpath.normpath(word))
+
         if error := await syntax_error(command, prepared.env):
-            faults.add(f"task {shown(name)}", f"checks: {shown(command)} cannot run: {error}")
-            continue
-        for program in set(programs_of(command)) - known:
-            is_made = "/" in program and not program.startswith("/")
-            if not (is_made and Scope(scopes[name]).covers(posixpath.normpath(program))):
-                needed.append((name, command, program))
-    missing = await missing_programs(prepared, {program for *_, program in needed})
-    for name, command, program in (each for each in needed if each[2] in missing):
-        message = f"checks: {shown(command)} cannot run: a fresh checkout has no program {shown(program)}"
-        faults.add(f"task {shown(name)}", message)
+            return error
+        # On the base, a command may fail before it reaches a program that is missing.
+        for program in programs_of(command):
+            if not (("/" in program and is_made(program)) or (await run(probe(program))).passed):
+                return f"a fresh checkout has no program {shown(program)}"
+        say(f"Trying: {one_line(command)}")
+        verdict = await run(command)
+        output = verdict.detail.partition("\n")[2]
+        lacks_own_file = any(word in output and is_made(word) for word in command.split())
+        if verdict.modified:
+            return f"it changes {listed(verdict.modified, 5)}, and may only check"
+        if missing := missing_dependency(output, tracked | names_in(scope)):
+            return f"a fresh checkout lacks {missing}"
+        is_broken = verdict.refusal or verdict.was_cut_short or (verdict.not_started and not lacks_own_file)
+        return f"{verdict.detail}\n{verdict.refusal}".strip() if is_broken else None
+
+    if not any(commands.values()):
+        return {}
+    async with open_scratch_checks(prepared) as scratch:
+        if (setup := await scratch.set_up(prepared.base)).passed:
+            return {
+                (name, command): why
+                for name, own in commands.items()
+                for command in own
+                if (why := await objection(command, scopes[name]))
+            }
+    action = f"Correct `setup`. Its log is {setup.log}"
+    raise Refusal(Reason.SETTINGS_INVALID, f"Set-up fails, so no check can run: {setup.detail}", action)

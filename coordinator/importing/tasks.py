@@ -103,7 +103,8 @@ class TaskWriter:
             named_checks=named,
             ticks=[] if issue else [each.name for each in ticked or family],
             for_a_person=for_a_person,
-            prove=Kind.WORK in kinds or bool(for_a_person),
+            # A task that only confirms has nothing to prove, unless it turns out to change code.
+            prove=Kind.WORK in kinds or kinds == {Kind.CHECK} or bool(for_a_person),
             allow_empty=kinds == {Kind.CHECK} and not (for_a_person or issue),
             ticks_in=self.source.files.get(root),
             issue=issue.number if issue else None,

@@ -6,7 +6,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from integration_guard.task_list.items import Form, Item, Line, NoTaskList, Section, words
+from integration_guard.task_list.items import STATUS_ARROW, Form, Item, Line, NoTaskList, Section, words
 from integration_guard.task_list.markdown import read_markdown
 from integration_guard.task_list.records import read_records
 
@@ -62,7 +62,8 @@ class TaskList:
 
     def ticked(self, names: Iterable[str]) -> str:
         """The text with these items done, except any that still has a required item open beneath it."""
-        named = {item for name in names if (item := self.find(name)) and item.is_open}
+        given = {item: name for name in names if (item := self.find(name)) and item.is_open}
+        named = set(given)
         boxes = (each for item in named if item.form is Form.FILE for each in item.descendants)
         criteria = [box for box in boxes if any(each.title.lower() in _CRITERIA for each in box.section.path)]
         named.update(each for each in criteria if each.is_open and not each.is_struck)
@@ -76,8 +77,14 @@ class TaskList:
         due = [item for item in whole if any(item.mark)]
         text = self.text
         for item in sorted(due, key=lambda item: item.mark, reverse=True):
-            text = text[: item.mark[0]] + item.done_mark + text[item.mark[1] :]
+            text = text[: item.mark[0]] + _done_mark(item, given.get(item, "")) + text[item.mark[1] :]
         return text
+
+
+def _done_mark(item: Item, name: str) -> str:
+    status = name.rpartition(" #")[0].partition(STATUS_ARROW)[2] if item.form is Form.FILE else ""
+    is_plain_yaml = re.fullmatch(r"(?:[^\W\d][\w ]*)?", status)
+    return (status if is_plain_yaml else json.dumps(status, ensure_ascii=False)) or item.done_mark
 
 
 def name_key(name: str) -> str:

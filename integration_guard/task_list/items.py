@@ -8,6 +8,8 @@ from functools import cached_property
 from typing import Any
 
 MAX_DEPTH = 20
+STATUS_ARROW = " -> "
+"""In `SHOP-1 -> Served #1a2b3c4d`, it gives the status that a project of Backlog.md has in place of Done."""
 
 
 class NoTaskList(ValueError):
@@ -79,8 +81,9 @@ class Item:
 
     @property
     def name(self) -> str:
-        """How a plan names it. The part before `#` is for people."""
-        return f"{self.id or ' '.join(self.title.split()[:5])[:40].strip()} #{self.key}"
+        """How a plan names it. The part before `#` is for people, but for a status after an arrow."""
+        status = f"{STATUS_ARROW}{self.done_mark}" * (self.form is Form.FILE and self.done_mark != "Done")
+        return f"{self.id or ' '.join(self.title.split()[:5])[:40].strip()}{status} #{self.key}"
 
 
 @dataclass(frozen=True)

@@ -362,3 +362,15 @@ def test_a_tracked_files_name_is_no_glob(project):
     project.commit(CODE | {"src/a*.py": "", "why?/notes.py": ""})
     tasks = imported(project, "- [ ] T1 Fix `src/a*.py`, notes.py and `src/b*.py`\n")
     assert tasks["T1"]["scope"] == [r"src/a\u{2a}.py", r"why\u{3f}/notes.py", "src/b*.py"]
+
+
+def test_only_what_plainly_changes_no_behaviour_is_spared_its_proof(project):
+    spared = ["Update the README", "Add docs for the cart", "Rename `Cart` to `Basket`", "Refactor the till"]
+    held = [
+        *("Add a docs command", "Add changelog generation", "Move the cursor with the arrow keys"),
+        *("Rename a list from the sidebar", "Clean up expired sessions", "Verify addresses at sign-up"),
+        *("Refactor the parser and add streaming", "Translate errors to exit statuses"),
+    ]
+    project.commit(CODE)
+    tasks = imported(project, "".join(f"- [ ] {title}\n" for title in (*spared, *held)))
+    assert [task["goal"].partition("\n")[0] for task in tasks.values() if "prove" in task] == spared

@@ -45,6 +45,9 @@ MORE_FAULTY = {
     "'ghost' is not a task": answer(TEA, CAKE, entry("jam", blocked_by=["ghost"])),
     "cannot run: sh": answer(TEA, CAKE, entry("jam", "test 'a")),
     "has no program './taste.sh'": answer(entry("tea", scope=["taste.sh"]), CAKE, entry("jam", "./taste.sh")),
+    "lacks no_such_runner": answer(TEA, CAKE, entry("jam", "python3 -m no_such_runner jam.txt")),
+    "exited with 127": answer(TEA, CAKE, entry("jam", "sh -c ./no-such-script")),
+    "it changes src/app.py": answer(TEA, CAKE, entry("jam", "echo >> src/app.py; test -f jam.txt")),
     "passes whether or not": answer(TEA, CAKE, entry("jam", "test -f jam.txt || true")),
     "is too wide": answer(TEA, CAKE, entry("jam", scope=["**/*"])),
     "no task may change 'TODO.md'": answer(TEA, CAKE, entry("jam", scope=["TODO.md"])),
@@ -78,13 +81,10 @@ def tasks(project):
 @pytest.mark.preloaded
 def test_the_plan_says_what_the_agent_changed_and_why_and_then_runs(project):
     cake = entry("cake", flag="for_a_person", why="It needs an oven.")
-    jam = entry(
-        "jam", 'touch "$FLAGS/checked"; test -f jam.txt', blocked_by=["tea"], flag="vague", prove=False
-    )
+    jam = entry("jam", blocked_by=["tea"], flag="vague", prove=False)
     agent = replying(project, answer(TEA, cake, jam))
     ran = project.call("laneway", "import", "TODO.md", "--slug", SLUG, "--refine", "--host-command", agent)
     assert ran.status == 0 and "Flagged: jam is vague." in ran.stdout and "green tea" in ran.stdout
-    assert not (project.flags / "checked").exists()
     assert all(
         each in (project.flags / "prompt-1").read_text() for each in ("Keep it small.", '"Cake', "## Scopes")
     )
@@ -100,8 +100,21 @@ def test_the_plan_says_what_the_agent_changed_and_why_and_then_runs(project):
 @pytest.mark.parametrize("fault", [*FAULTY, *MORE_FAULTY])
 def test_a_faulty_answer_is_refused_with_its_fault_and_nothing_is_written(project, fault):
     with pytest.raises(Refusal, match=re.escape(fault)):
-        refine(project, (FAULTY | MORE_FAULTY)[fault])
+        refine(project, (FAULTY | MORE_FAULTY)[fault], checks=())
     assert project.git("status", "--porcelain") == ""
+
+
+def test_after_the_last_try_a_task_keeps_its_old_check_if_the_new_one_cannot_run(project):
+    said = refine(project, FAULTY["has no program 'no-such-tool'"]).refined
+    assert [task["checks"] for task in tasks(project).values()][1:] == [["test -f cake.txt"], ["make test"]]
+    assert "jam does not get the check" in said.notes[-1]
+
+
+def test_an_order_that_only_the_prose_gives_reaches_the_agent_and_stays_in_the_goal(project):
+    words = "Depends on the previous item."
+    project.commit({"TODO.md": f"- [ ] Tea\n- [ ] Cake\n- [ ] Jam\n  {words}\n"})
+    refine(project, GOOD)
+    assert words in (project.flags / "prompt-1").read_text() and words in tasks(project)["jam"]["goal"]
 
 
 def test_a_program_may_come_from_setup_or_from_a_task_that_goes_before(project):

@@ -355,9 +355,11 @@ def test_each_file_of_backlog_md_is_one_task(project):
 
 
 @pytest.mark.preloaded
-def test_a_task_of_backlog_md_is_done_in_its_own_file(project):
+@pytest.mark.parametrize("done", ["Done", pytest.param("Served", marks=pytest.mark.extended)])
+def test_a_task_of_backlog_md_is_done_in_its_own_file(project, done):
     files = backlog(1, "Tea", "'In Progress'", "modified_files: [a.txt]") | backlog(2, "Jam")
-    project.commit(files)
+    config = {"backlog/config.yml": f'statuses: ["To Do", "In Progress", "{done}"]\n'}
+    project.commit(files if done == "Done" else files | config)
     project.configure(prove=[])
     Result(project, name="backlog/tasks", checks=["true"])
     tea, jam = files
@@ -366,9 +368,7 @@ def test_a_task_of_backlog_md_is_done_in_its_own_file(project):
     )
     project.script("shop-2-jam", "false")
     assert project.run("--qa-failure-limit", 1).outcomes["shop-1-tea"] == "committed"
-    assert (
-        project.read(tea) == files[tea].replace("'In Progress'", "Done").replace("[ ] #1", "[x] #1").strip()
-    )
+    assert project.read(tea) == files[tea].replace("'In Progress'", done).replace("[ ] #1", "[x] #1").strip()
     assert project.read(jam) == files[jam].strip() and project.laneway("audit verify").status == 0
 
 
