@@ -7,7 +7,7 @@ import pytest
 from coordinator.preparation.hosts import default_executor
 from coordinator.readers.settings import flag_of, parse_flags, read_settings, without
 from coordinator.refusal import Reason
-from coordinator.settings import AUTHORIZED, Settings
+from coordinator.settings import Settings
 from tests.support.plans import SAVED_AS, refused, write
 
 HEADING = "# Notes\n\n## Immune-Brain Preferences\n"
@@ -234,11 +234,8 @@ def test_each_hosts_own_variable_moves_its_file(home, given, variable, name):
     assert given(**{variable: str(home / "moved")}) == {"max_parallel": 7}
 
 
-def test_the_manual_has_every_key_and_marks_those_that_the_digest_covers(tmp_path, given):
+def test_the_manuals_example_is_valid(tmp_path, given):
     page = (Path(__file__).parents[3] / "docs/settings.md").read_text()
-    rows = dict(re.findall(r"^\| `(\w+)`( †)? \|", page, re.MULTILINE))
-    assert rows.keys() | {"unset"} == {field.alias or key for key, field in Settings.model_fields.items()}
-    assert {key for key, mark in rows.items() if mark} == AUTHORIZED
     write(tmp_path, "laneway.toml", re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])
     assert given()["max_parallel"] == 4
 

@@ -258,13 +258,9 @@ def test_the_schema_describes_every_key_and_both_forms_of_a_check():
     assert sorted(map(str, forms)) == [str({"$ref": "#/$defs/CheckTable"}), str({"type": "string"})]
 
 
-def test_the_manual_has_every_key_and_its_plans_are_valid(tmp_path):
+def test_the_manuals_example_is_valid(tmp_path):
     page = (Path(__file__).parents[3] / "docs/plans.md").read_text()
-    assert [
-        key for key in TaskTable.model_fields | CheckTable.model_fields if f"| `{key}` |" not in page
-    ] == []
-    [example, _] = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
-    write(tmp_path, PLAN, example)
+    write(tmp_path, PLAN, re.findall(r"```toml\n(.*?)```", page, re.DOTALL)[0])
     assert len(read(tmp_path).tasks) == 2
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from coordinator.views.machine.event_lines import SHAPES, event_line
 from tests.support.chronicle import Chronicle, task
 
-MANUAL = Path(__file__).parents[4] / "docs/watching.md"
+MANUAL = Path(__file__).parents[4] / "docs/json.md"
 
 
 def test_the_manual_has_each_event_with_its_keys():
