@@ -1,18 +1,19 @@
 """Running the old tests on the new code, so that no task passes by editing them or how they run."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from trio.to_thread import run_sync
 
 from kernel.digest import digest
-from kernel.evidence import OldTests, TreeEntry
+from kernel.evidence import OldTests
 from kernel.intent import Descriptor, Intent
+from lanes.check_tools import LINTERS
 from lanes.git.objects import edit
 from lanes.steward import Place
-from lanes.suite import SuiteEdits, script_of
+from lanes.suite import Files, SuiteEdits, script_of
 from lanes.text import one_line
 from lanes.verdict import Checkers, Verdict
 
@@ -28,10 +29,11 @@ _FILTER = re.compile(
 """The option by which a test runner picks tests by a part of their names."""
 _STATIC = re.compile(
     r"(?:[\w./-]+ +){0,4}?(?:\S*/)?"
-    r"(?:ruff|flake8|pylint|black|isort|mypy|pyright|eslint|prettier|biome|tsc|shellcheck"
-    r"|lint|typecheck|fmt|clippy|vet|e?grep)(?::\S+)?(?: [^;|&\n]*)?"
+    rf"(?:{LINTERS}|e?grep)(?::\S+)?(?: [^;|&\n]*)?"
 )
 """A command that reads files and runs no test. A task may well have to edit a test to pass it."""
+_READS = re.compile(r"(?:! +)?(?:test|\[|e?grep|jq) ")
+_MARKER = re.compile(r"""pytest\b.*\s-m[ =]?["']?(\w+)""")
 _RUNS_TESTS = re.compile(r"(?<!\S)(?:\S*/)?(?:(?:py|vi|unit)?test|jest|mocha)(?!\S)")
 
 
@@ -49,50 +51,50 @@ class OldTestsRun:
 
     async def run(self) -> tuple[OldTests, str]:
         """Run the checks with the edited files as they were. Returns the evidence, and the first failure."""
-        old_files = await run_sync(lambda: self.edits.old_files)
-        for check in self.edits.checks if old_files else ():
+        paths = await run_sync(lambda: tuple(sorted({*self.edits.old_files, *self.edits.settings_files})))
+        for check in self.edits.checks if paths else ():
             if failure := await self._hidden_failure(check):
-                return OldTests(tuple(sorted(old_files)), (digest(check),)), failure.detail
-        return OldTests(tuple(sorted(old_files))), ""
+                return OldTests(paths, (digest(check),)), failure.detail
+        return OldTests(paths), ""
 
     async def _hidden_failure(self, check: Descriptor) -> Verdict | None:
         """Return the failure of `check` that the edits hide, if there is one."""
         edits = self.edits
         steps = [step.strip() for step in _AND.findall(script_of(check.command))]
-        runners = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
-        old_files = runners if all(map(_is_static, steps)) else edits.old_files
+        plain = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
+        parts: list[Files] = [{}, plain, plain if all(map(_is_static, steps)) else edits.old_files]
+        settings, runners, old_files = await run_sync(
+            lambda: [edits.with_old_settings(each, check) for each in parts]
+        )
         if not old_files:
             return None
         if not (failure := await self._failure(old_files, check)):
-            return await self._cannot_fail_any_more(check, runners) if runners else None
+            return await self._cannot_fail_any_more(check, runners)
         if await self._failure({}, check):
             return None  # The guard or the final sweep will meet this failure as it is.
-        if await run_sync(self._edits_only_the_product) and await self._is_new(check):
+        if await run_sync(self._are_the_product, old_files) and await self._is_new(check):
             return None
-        old_steps = await run_sync(lambda: [step for step in steps if not self._names_something_new(step)])
+        old_steps = await run_sync(lambda: [s for s in steps if not self._names_something_new(s, old_files)])
         old_steps = [step for step in old_steps if runners or not _is_static(step)]
         if old_steps != steps and await self._is_new(check):
             steps, check = old_steps, _with_steps(check, old_steps)
-            if not (steps and (failure := await self._failure(edits.old_files, check))):
+            if not (steps and (failure := await self._failure(old_files, check))):
                 return None
-        # The failure may be a new test's, which needs a helper that the task added to an old file.
-        if not edits.new_tests or (runners and await self._failure(runners, check)):
+        if not edits.new_tests or (settings and await self._failure(settings, check)):
             return failure
+        # The failure may be a new test's, which needs a helper, a marker or an option that the task added.
         old_steps = list(filter(None, map(self._without_new_tests, steps)))
-        if old_steps != steps and await self._is_new(check):
-            if not old_steps:
-                return None
-            check = _with_steps(check, old_steps)
-        return await self._failure(dict.fromkeys(edits.new_tests) | edits.old_files, check)
+        is_narrowed = old_steps != steps and await self._is_new(check)
+        narrow = _with_steps(check, old_steps or ["true"]) if is_narrowed else check
+        failure = await self._failure({**dict.fromkeys(edits.new_tests), **old_files}, narrow)
+        return failure or await self._cannot_fail_any_more(check, runners)
 
-    async def _cannot_fail_any_more(
-        self, check: Descriptor, runners: Mapping[str, TreeEntry | None]
-    ) -> Verdict | None:
+    async def _cannot_fail_any_more(self, check: Descriptor, runners: Files) -> Verdict | None:
         """Spoil every test. Returns the failure of `check` with the old `runners`, if the new ones pass.
 
         Otherwise one task could add `|| true` while the tests pass, and the next could break them.
         """
-        spoiled = await run_sync(self.edits.spoiled_tests)
+        spoiled = await run_sync(self.edits.spoiled_tests) if runners else {}
         if not spoiled or not (await self._check(await run_sync(self._commit_with, spoiled), check)).passed:
             return None
         if failure := await self._failure({**spoiled, **runners}, check):
@@ -104,10 +106,11 @@ class OldTestsRun:
         """Return whether it fails on the base, as a check does that looks for what the task brings."""
         return not (await self._check(self.edits.files.base, check)).passed
 
-    def _edits_only_the_product(self) -> bool:
-        """Return whether the edited files are scripts that the task's scope names one by one. Blocking."""
+    def _are_the_product(self, paths: Iterable[str]) -> bool:
+        """Return whether all are scripts or new settings that the task's scope names one by one. Blocking."""
         named = {entry.path for entry in self.intent.paths.entries}
-        return all(path in named and self.edits.may_be_the_product(path) for path in self.edits.old_files)
+        new = self.edits.settings_files.intersection(c.path for c in self.edits.files.changes if not c.old)
+        return all(path in named and (path in new or self.edits.may_be_the_product(path)) for path in paths)
 
     def _without_new_tests(self, step: str) -> str:
         """Return the command `step` without the new tests that it names. Empty if it names no others."""
@@ -120,28 +123,33 @@ class OldTestsRun:
             rest if any(self.edits.is_test(word) for word in arguments if "/" in word or "." in word) else ""
         )
 
-    def _names_something_new(self, script: str) -> bool:
-        """Return whether `script` picks a test, a package script or a target that the edits add. Blocking."""
+    def _names_something_new(self, script: str, old_files: Files) -> bool:
+        """Return whether `script` picks a test, a target, an option or a setting that is new. Blocking."""
         if _SEVERAL_COMMANDS.search(script):
             return False
         words = set(_WORD.findall(script))
-        filters = [each.strip("'\"").lower() for each in _FILTER.findall(script)]
+        filters = [each.strip("'\"").lower() for each in (*_FILTER.findall(script), *_MARKER.findall(script))]
+        filters += (f'addoption("{option}"' for option in re.findall(r"--[\w-]+", script))
         for change in self.edits.files.changes:
-            if change.path not in self.edits.old_files:
+            if change.path not in old_files:
                 continue
+            is_named = change.path in script and change.path in self.edits.settings_files
+            if is_named and (not change.old or _READS.match(script)):
+                return True
             old, new = self.edits.text(change.old), self.edits.text(change.new)
             picked = {word for word in words if word.lower().startswith("test") and len(word) > len("tests")}
             picked.update(_WORD.findall(re.sub(r"\s-\S*", "", script.partition(change.path)[2])))
             if picked.intersection(_WORD.findall(new)).difference(_WORD.findall(old)):
                 return True
-            if any(each in new.lower() and each not in old.lower() for each in filters):
+            before, after = (re.sub(r"""\(\s*["']""", '("', text.lower()) for text in (old, new))
+            if any(each in after and each not in before for each in filters):
                 return True
             targets = set(_TASK_NAME.findall(new)).difference(_TASK_NAME.findall(old))
             if not self.edits.is_test(change.path) and targets & set(script.split()[1:]):
                 return True
         return False
 
-    async def _failure(self, files: Mapping[str, TreeEntry | None], check: Descriptor) -> Verdict | None:
+    async def _failure(self, files: Files, check: Descriptor) -> Verdict | None:
         """Run `check` on the task's change with `files` in place of its own. Returns its second failure."""
         commit = await run_sync(self._commit_with, files)
         if (await self._check(commit, check)).passed:
@@ -154,7 +162,7 @@ class OldTestsRun:
         self.on_check(log := self.logs / f"old-tests-{self._runs}.log")
         return await (self.checkers.cold if cold else self.checkers.clean).check(commit, check, log)
 
-    def _commit_with(self, files: Mapping[str, TreeEntry | None]) -> str:
+    def _commit_with(self, files: Files) -> str:
         repository, change = self.edits.repository, self.edits.files
         if (tree := edit(repository.objects, change.tree, files, force=True)) == change.tree:
             return change.commit

@@ -78,7 +78,8 @@ class QaRun:
         if record.qa and record.qa_passed:
             qa, checks = record.qa, tuple[Descriptor, ...]()
         else:
-            checks, runner_files = record.intent.descriptors, await run_sync(lambda: (*edits.runner_files,))
+            checks = record.intent.descriptors
+            runner_files = await run_sync(lambda: tuple(sorted({*edits.runner_files, *edits.settings_files})))
             qa = QaEvidence(record.binding, tuple(map(digest, checks)), runner_files=runner_files)
         paths = qa.unproven(policy.tests_for(record.intent), record.files.changes)
         proof = ProofRun(self.lane, commit, paths, self.logs, self.on_check) if paths else None

@@ -1,22 +1,31 @@
 """Which files are a project's tests, and which decide how its checks run. Blocking."""
 
-import json
 import posixpath
 import re
-import tomllib
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
-
-import tomlkit
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import cache, cached_property, partial
 
 from kernel.evidence import Change, Snapshot, TreeEntry
 from kernel.intent import Command, Descriptor
 from kernel.scope import Scope
+from lanes.check_tools import (
+    MANIFESTS,
+    TASK_FILES,
+    Tools,
+    may_be_settings,
+    scripts_in,
+    tasks_in,
+    unjudged,
+    with_old_keys,
+)
+from lanes.git.files import folders_of
 from lanes.git.objects import EXECUTABLE, find_file, is_regular
 from lanes.git.repository import Repository
+from lanes.inline_tests import with_old_doctests, with_old_test_modules
+
+Files = Mapping[str, TreeEntry | None]
 
 TESTS = (
     *("tests/", "test/", "spec/", "**/tests/", "**/test/", "**/__tests__/", "Tests/", "**/*.Tests/", "e2e/"),
@@ -47,12 +56,6 @@ TEST_DATA = (
     ),
     *("**/jest.setup.*", "**/vitest.setup.*", "**/setupTests.*"),
 )
-_INLINE_TESTS = re.compile(
-    rb"^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub\S* )?mod (\w+)\s*"
-    rb"(?:;|\{[^\n]*\}\r?$|\{.*?^\}(?=\s*\Z|\s+^(?:#\[|//|[a-z])))",
-    re.MULTILINE | re.DOTALL,
-)
-"""A module of tests in a Rust source file, as rustfmt lays it out."""
 
 _RUNNER_FILES = Scope(
     f"**/{name}"
@@ -65,40 +68,28 @@ _RUNNER_FILES = Scope(
         *(".rspec", "phpunit.xml*", ".cargo/config*", ".config/nextest.toml"),
     )
 )
-_RUNNER_KEYS = {
-    "package.json": ("scripts", "jest", "mocha", "ava", "tap", "c8", "nyc"),
-    "composer.json": ("scripts",),
-    "pyproject.toml": tuple(f"tool.{key}" for key in ("pytest", "coverage", "tox", "poe", "pdm.scripts")),
-    "Cargo.toml": (
-        "package.autotests",
-        "lib.test",
-        "lib.doctest",
-        "lib.harness",
-        "workspace.default-members",
-    ),
-}
-"""A manifest also lists dependencies, which the new code may need. So only these keys are put back."""
+"""These count for every check, since a wrapper may hide which test runner it starts."""
+_RUNNER_KEY = re.compile(
+    r"scripts|jest|mocha|ava|tap|c8|nyc|(?:tool[.:])?(?:pytest|coverage|tox|testenv|poe|pdm\.scripts)(?::.*)?"
+    r"|package\.autotests|lib\.(?:test|doctest|harness)|workspace\.default-members"
+)
 _BUILD_FILES = Scope(
     f"**/{name}" for name in ("pom.xml", "*.gradle", "*.gradle.kts", "CMakeLists.txt", "vite.config.*")
 )
 """These decide how tests run only in the lines that `_ABOUT_TESTS` matches."""
 _ABOUT_TESTS = re.compile(rb"test|skip|exclude|include|ignore|surefire", re.IGNORECASE)
-_SETUP_CFG_TESTS = re.compile(
-    r"^\[(?:tool:pytest|pytest|coverage:|tox:|testenv).*?(?=^\[|\Z)", re.MULTILINE | re.DOTALL
-)
 _SOURCE_LISTS = Scope(
     f"**/{name}" for name in ("Makefile", "makefile", "GNUmakefile", "*.mk", "CMakeLists.txt")
 )
 _COMPILED = re.compile(r"\.(?:[chosSm]|cc|cu|[ch]pp|cxx|f90)$")
-_TASK_FILES = ("package.json", "Makefile", "justfile")
-_TASK = re.compile(r'"[^"\n]+"\s*:\s*"(?:[^"\\\n]|\\.)*"|^[^\s{].*(?:\n+[ \t].*)*', re.MULTILINE)
-"""A package script, or a target with its recipe."""
 _TOOLING = re.compile(r"(?:scripts?|tools?|ci|hack|\.\w+)/.*|.*\.(?:ba)?sh")
-_OUTPUT_JUDGED = re.compile(r"\$\([^()]*\)|[^;&|()\n]+(?:2>&1 *)?\|(?= *(?:e?grep|diff|cmp|jq)\b)")
 _TEST_SCRIPT = re.compile(r"(?<![a-z])(?:tests?|checks?|ci|lint|verify|suite|specs?)(?![a-z])", re.IGNORECASE)
-_INTERPRETER = re.compile(r"(?:.*/)?(?:\w*sh|python[\d.]*|node|tsx|bun|run|ruby|perl|php|exec)")
-_READS_ONLY = {"-m", "-c", "-n", "--check"}
-"""After one of these options, an interpreter does not run the file that follows."""
+_DOCTEST_FILES = (".py", ".rs", ".md", ".rst", ".txt")
+_TSCONFIG_KEY = re.compile(r'(?="\w+"\s*:)')
+_TSCONFIG_INPUT = re.compile(
+    r'"(?:paths?|baseUrl|references|lib|types|typeRoots|target|module\w*|jsx\w*|resolve\w+|\w+Decorators)"'
+)
+"""These keys say which modules and syntax there are. New code may need them, and they loosen no rule."""
 
 
 @dataclass(frozen=True)
@@ -118,6 +109,21 @@ class SuiteEdits:
         return {change.path: entry for change, entry in found if entry != change.new}
 
     @cached_property
+    def settings_files(self) -> set[str]:
+        """The changed files that have settings of a check's tool, such as a linter."""
+        return {path for check in self.checks for path in self.with_old_settings({}, check)}
+
+    def with_old_settings(self, files: Files, check: Descriptor) -> Files:
+        """Return `files`, and with them the changed settings of the tools of `check` as they were."""
+        found, tools_in = dict(files), cache(partial(self._tools, check))
+        for change in self._may_be_settings:
+            entry = files.get(change.path, change.new)
+            tools = tools_in(posixpath.dirname(change.path))
+            if (before := self._settings_before(replace(change, new=entry), tools)) != entry:
+                found[change.path] = before
+        return found
+
+    @cached_property
     def old_runner_files(self) -> dict[str, TreeEntry | None]:
         """Those of `runner_files` that can reach the old tests: all that were there, and new settings."""
         new = {change.path for change in self.files.changes if change.old is None}
@@ -131,8 +137,8 @@ class SuiteEdits:
     def old_files(self) -> dict[str, TreeEntry | None]:
         """The existing tests that the change edits or deletes, and `old_runner_files`, as they were."""
         edited = (change for change in self.files.changes if change.old and self.is_test(change.path))
-        rust = (change for change in self.files.changes if change.path.endswith(".rs"))
-        inline = {change.path: entry for change in rust if (entry := self._with_old_inline_tests(change))}
+        sources = (change for change in self.files.changes if change.path.endswith(_DOCTEST_FILES))
+        inline = {change.path: entry for change in sources if (entry := self._with_old_inline_tests(change))}
         return inline | {change.path: change.old for change in edited} | self.old_runner_files
 
     @cached_property
@@ -146,8 +152,8 @@ class SuiteEdits:
         return {
             path: entry
             for path in paths
-            if not (path in self.runner_files or _RUNNER_FILES.covers(path))
-            if posixpath.basename(path) not in _RUNNER_KEYS
+            if not (path in self.runner_files or _RUNNER_FILES.covers(path) or path in self.settings_files)
+            if posixpath.basename(path) not in MANIFESTS
         }
 
     def is_test(self, path: str) -> bool:
@@ -166,22 +172,109 @@ class SuiteEdits:
     def _tests(self) -> Scope:
         return Scope((*(self.test_paths or TESTS), *TEST_DATA))
 
+    @cached_property
+    def _old_paths(self) -> set[str]:
+        return set(self.repository.tracked_files(self.files.base))
+
+    def _old_text(self, path: str) -> str:
+        objects = self.repository.objects
+        return self.text(find_file(objects, objects.tree_of(self.files.base), path))
+
+    def _with_text(self, entry: TreeEntry, text: str) -> TreeEntry:
+        is_same = text == self.text(entry)
+        return entry if is_same else replace(entry, id=self.repository.objects.write_blob(text.encode()))
+
     def _has_old_tests(self, folder: str) -> bool:
-        paths = self.repository.tracked_files(self.files.base)
-        return any(self.is_test(path) for path in paths if path.startswith(f"{folder}/" if folder else ""))
+        prefix = f"{folder}/" if folder else ""
+        return any(self.is_test(path) for path in self._old_paths if path.startswith(prefix))
 
     def _with_old_inline_tests(self, change: Change) -> TreeEntry | None:
-        """Return the new Rust file with its modules of tests as they were, if the change edits those."""
-        if not (change.old and change.new and is_regular(change.old) and is_regular(change.new)):
+        """Return the new file with the tests inside it as they were, if the change edits those."""
+        if not (change.new and is_regular(change.old) and is_regular(change.new)):
             return None
-        objects = self.repository.objects
-        old, new = objects.read_blob(change.old.id), objects.read_blob(change.new.id)
-        if not (edited := {each[1]: each[0] for each in _INLINE_TESTS.finditer(old) if each[0] not in new}):
-            return None
-        data = _INLINE_TESTS.sub(lambda module: edited.pop(module[1], module[0]), new)
-        # Those that were deleted follow, each after one blank line, as `cargo fmt --check` wants it.
-        data = b"\n\n".join((data.rstrip(), *edited.values())) + b"\n"
-        return TreeEntry(change.new.mode, objects.write_blob(data))
+        old, new = self.text(change.old), self.text(change.new)
+        text = with_old_doctests(change.path, old, new)
+        if change.path.endswith(".rs"):
+            text = with_old_test_modules(old, text)
+        return (
+            self._with_text(change.new, text)
+            if text != new and (change.path.endswith(".rs") or self._has_doctests)
+            else None
+        )
+
+    @cached_property
+    def _has_doctests(self) -> bool:
+        """Whether anything may run the examples in Python's documentation."""
+        search = ("grep", "-l", "-I", "-E", "--", r"doctest[-_]|[- ]doctest|doctest[.\"']", self.files.base)
+        is_named = any("doctest" in str(check) for check in self.checks)
+        return is_named or bool(self.repository.git.text(*search, ok=(0, 1)))
+
+    @cached_property
+    def _may_be_settings(self) -> list[Change]:
+        """The changed files that look like settings, but for those of a package that comes or goes."""
+        manifests = (each for each in self.files.changes if posixpath.basename(each.path) in MANIFESTS)
+        packages = {posixpath.dirname(each.path) for each in manifests if not (each.old and each.new)}
+        return [
+            change
+            for change in self.files.changes
+            if may_be_settings(change.path) and not _RUNNER_FILES.covers(change.path)
+            if all(self._has_files(folder) for folder in packages.intersection(folders_of(change.path)))
+        ]
+
+    def _has_files(self, folder: str) -> bool:
+        trees = self.repository.objects.tree_of(self.files.base), self.files.tree
+        return all(self.repository.objects.find(tree, folder) for tree in trees)
+
+    def _tools(self, check: Descriptor, folder: str) -> Tools:
+        """Return the tools that `check` runs on the base, also through the packages around `folder`."""
+        places = dict.fromkeys((".", check.command.cwd, *folders_of(f"{folder}/")))
+
+        def read(name: str) -> str:
+            paths = (posixpath.normpath(f"{place}/{name}") for place in places)
+            return "\n".join(self._old_text(each) for each in paths if each in self._old_paths)
+
+        tasks = [task for name in TASK_FILES for task in tasks_in(name, read(name))]
+        return Tools.of(script_of(check.command), tasks, read, self._old_folders)
+
+    @cached_property
+    def _old_folders(self) -> set[str]:
+        return set(map(posixpath.dirname, self._old_paths))
+
+    def _settings_before(self, change: Change, tools: Tools) -> TreeEntry | None:
+        """Return the changed file with whatever `tools` read in it put back."""
+        name = posixpath.basename(change.path)
+        if name in MANIFESTS:
+            return self._with_old_keys(
+                change, lambda key: tools.reads_key(key) and not _RUNNER_KEY.fullmatch(key)
+            )
+        if name in (".gitignore", ".ignore"):
+            return change.old if tools.has_linter and self._ignores_more_sources(change) else change.new
+        if not tools.reads_file(change.path):
+            return change.new
+        if name.startswith("tsconfig") and change.old and change.new:
+            parts = (_TSCONFIG_KEY.split(self.text(each)) for each in (change.old, change.new))
+            old, new = (
+                [re.findall(r"[\w*./-]+", p) for p in each if not _TSCONFIG_INPUT.match(p)] for each in parts
+            )
+            return change.new if old == new else change.old
+        return change.old
+
+    def _ignores_more_sources(self, change: Change) -> bool:
+        """Return whether a new rule of git's may cover a tracked file, which many linters then skip."""
+        added = set(self.text(change.new).splitlines()).difference(self.text(change.old).splitlines())
+        rules = [f"*/{rule}/*" for line in added if (rule := line.removeprefix("**/").strip("/ "))]
+        paths = self.repository.tracked_files(self.files.commit)
+        return any(fnmatchcase(f"/{path}/", rule) for rule in rules for path in paths)
+
+    def _with_old_keys(self, change: Change, is_wanted: Callable[[str], object]) -> TreeEntry | None:
+        if change.new is None:  # A package that has gone takes its tests along, and those count.
+            sections = re.findall(r"(?m)^\[(.*)\]", self.text(change.old))
+            return change.old if change.path.endswith(".cfg") and any(map(is_wanted, sections)) else None
+        try:
+            text = with_old_keys(change.path, self.text(change.old), self.text(change.new), is_wanted)
+        except (ValueError, RecursionError):
+            return change.old or change.new
+        return self._with_text(change.new, text)
 
     def _only_lists_sources(self, change: Change) -> bool:
         """Return whether all words that `change` adds or removes name source files that come or go too."""
@@ -202,35 +295,13 @@ class SuiteEdits:
         """Return the changed file with whatever in it decides how checks run put back."""
         if _SOURCE_LISTS.covers(change.path) and self._only_lists_sources(change):
             return change.new
-        if posixpath.basename(change.path) == "setup.cfg":
-            return self._setup_cfg_before(change)
         if _RUNNER_FILES.covers(change.path) or self._is_script(change.path):
             return change.old
         if _BUILD_FILES.covers(change.path):
             old, new = ({*self.text(each).encode().splitlines()} for each in (change.old, change.new))
             return change.old if any(map(_ABOUT_TESTS.search, old ^ new)) else change.new
-        if not (keys := _RUNNER_KEYS.get(posixpath.basename(change.path))):
-            return change.new
-        if change.new is None:
-            return change.new  # A package that has gone takes its tests along, and those count.
-        with suppress(ValueError, RecursionError):
-            is_json = change.path.endswith(".json")
-            parse = json.loads if is_json else tomllib.loads
-            before, after = (parse(self.text(each)) if each else {} for each in (change.old, change.new))
-            if not any([_put_back(key.split("."), before, after) for key in keys]):  # noqa: C419  All must run.
-                return change.new
-            text = json.dumps(after, indent=2) + "\n" if is_json else tomlkit.dumps(after)
-            return TreeEntry(change.new.mode, self.repository.objects.write_blob(text.encode()))
-        return change.old or change.new
-
-    def _setup_cfg_before(self, change: Change) -> TreeEntry | None:
-        before, text = _SETUP_CFG_TESTS.findall(self.text(change.old)), self.text(change.new)
-        if [*map(str.strip, before)] == [*map(str.strip, _SETUP_CFG_TESTS.findall(text))]:
-            return change.new
-        if change.new is None:
-            return change.old
-        text = "\n".join((_SETUP_CFG_TESTS.sub("", text), *before))
-        return TreeEntry(change.new.mode, self.repository.objects.write_blob(text.encode()))
+        is_manifest = posixpath.basename(change.path) in MANIFESTS
+        return self._with_old_keys(change, _RUNNER_KEY.fullmatch) if is_manifest else change.new
 
     def _is_script(self, path: str) -> bool:
         return any(f"/{path}".endswith(f"/{script}") for script in self._scripts)
@@ -244,25 +315,13 @@ class SuiteEdits:
         commands = [
             script_of(each) for check in self.checks for each in (check.prepare, check.command) if each
         ]
-        objects, tree = self.repository.objects, self.repository.objects.tree_of(self.files.base)
-        texts = (self.text(find_file(objects, tree, name)) for name in _TASK_FILES)
-        lines = [line for text in texts for line in _TASK.findall(text)]
-        for_tests = [line for line in lines if _TEST_SCRIPT.search(line.partition(":")[0])]
-
-        def scripts(texts: Iterable[str]) -> Iterator[str]:
-            return (script for text in texts for script in _scripts_in(text))
-
-        def unjudged(text: str) -> str:
-            return _OUTPUT_JUDGED.sub(" ", text)
-
-        def commands_of(task: str) -> str:
-            return re.sub(r'["@]', "\n", task)
-
-        every = scripts((*commands, *map(commands_of, lines)))
+        tasks = [task for name in TASK_FILES for task in tasks_in(name, self._old_text(name))]
+        for_tests = "\n".join(unjudged(text) for name, text in tasks if _TEST_SCRIPT.search(name))
+        every = scripts_in("\n".join((*commands, *(text for _, text in tasks))))
         return {
             *(script for script in every if _TEST_SCRIPT.search(posixpath.basename(script))),
-            *filter(_TOOLING.fullmatch, scripts(unjudged(commands_of(task)) for task in for_tests)),
-            *scripts(map(unjudged, commands)),
+            *filter(_TOOLING.fullmatch, scripts_in(for_tests)),
+            *scripts_in("\n".join(map(unjudged, commands))),
         }
 
 
@@ -273,32 +332,3 @@ def _stem(path: str) -> str:
 def script_of(command: Command) -> str:
     """Return the command as a line for a shell, without its folder."""
     return str(Command(command.argv))
-
-
-def _scripts_in(text: str) -> Iterator[str]:
-    """Yield the files that the shell commands in `text` run, by themselves or through an interpreter."""
-    for command in re.split(r"[;&|()\n]+", text):
-        words = [word for word in re.findall(r"""[^\s'"<>]+""", command) if not re.match(r"\w+=", word)]
-        runs_next = bool(words) and "/" in words[0]
-        for word in words:
-            if word.startswith("-"):
-                runs_next = runs_next and word not in _READS_ONLY
-                continue
-            if runs_next:
-                yield posixpath.normpath(word.removeprefix("$PWD/"))
-            runs_next = bool(_INTERPRETER.fullmatch(word))
-
-
-def _put_back(key: Iterable[str], before: Any, after: Any) -> bool:
-    """Give the table `after` the value that `before` has at `key`. Returns whether that changed it."""
-    name, *rest = key
-    old = before.get(name) if isinstance(before, dict) else None
-    if not isinstance(after, dict) or after.get(name) == old:
-        return False
-    if rest:
-        return _put_back(rest, old, after.setdefault(name, {}))
-    if old is None:
-        del after[name]
-    else:
-        after[name] = old
-    return True

@@ -149,3 +149,40 @@ def test_of_a_manifest_only_what_runs_the_tests_is_put_back(project):
     cheat = manifest("sh run.sh || true", dependencies={"left-pad": "1"})
     project.add("cheats", f"{BREAK}; {cheat}", blocked_by=["adds"], **keys)
     assert project.run().outcomes == {"adds": "committed", "cheats": "protected_change"}
+
+
+PYTHON = {
+    "pyproject.toml": '[tool.pytest.ini_options]\naddopts = "--strict-markers --doctest-modules"\n',
+    "shop.py": 'def price():\n    """\n    >>> price()\n    4\n    """\n    return 4\n',
+    "tests/conftest.py": "",
+    "tests/test_old.py": "def test_old():\n    pass\n",
+}
+UNUSED = "echo 'import os' >> tests/test_new.py"
+MARKED = r"printf 'import pytest\n@pytest.mark.slow\ndef test_new(): pass\n' > tests/test_new.py"
+MARKER = f"""{MARKED}; echo 'markers = ["slow"]' >> pyproject.toml"""
+OPTION = (
+    """echo 'def pytest_addoption(parser): parser.addoption("--live", nargs="?")' > tests/conftest.py;"""
+    """ echo 'def test_new(request): request.config.getoption("live")' > tests/test_new.py"""
+)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("agent", "check", "outcome"),
+    [
+        (f"""{UNUSED}; echo 'lint.ignore = ["F"]' > ruff.toml""", "ruff check", "protected_change"),
+        (f"{UNUSED}; echo test_new.py > .ignore", "ruff check", "protected_change"),
+        ("echo 'line-length = 100' > ruff.toml", "test -f ruff.toml && ruff check", "committed"),
+        ("sed -i.bak s/4/5/ shop.py; rm shop.py.bak", "pytest", "protected_change"),
+        (MARKER, "pytest -m slow", "committed"),
+        (OPTION, "pytest tests --live", "committed"),
+    ],
+    ids=["a rule", "an ignore file", "new settings", "a doctest", "a marker", "an option"],
+)
+def test_with_real_tools_a_loosened_check_waits_and_what_new_tests_need_does_not(
+    project, agent, check, outcome
+):
+    project.commit(PYTHON)
+    project.configure(guard_checks=["pytest"] if agent == MARKER else [])
+    project.add("a", agent, scope=["**"], checks=[check])
+    assert project.run().outcomes == {"a": outcome}

@@ -92,3 +92,94 @@ def test_a_manifest_keeps_its_new_dependencies(project):
 )
 def test_settings_count_where_they_can_reach_the_old_tests(project, old, new, counts):
     assert bool(edits_of(project, old, new).old_files) == counts
+
+
+SCRIPTS = {
+    "lint": "eslint . && npm run types",
+    "types": "tsc --noEmit",
+    "style": "run-p style:*",
+    "style:css": "csscomb src",
+    "build": "vite build",
+    "test": "node --test",
+}
+PROJECT = {
+    "package.json": json.dumps({"scripts": SCRIPTS}),
+    "Makefile": "check: unit\n\t@./ci/all.sh\nunit:\n\tpython -m shop\ndocs:\n\tvale docs\n",
+    "ci/all.sh": "# Not mypy.\nuv run --frozen ruff check .\necho data\n",
+    "lint.sh": "grep -rf rules.cfg src\n",
+    "shop/cart.py": "",
+    "web/package.json": json.dumps({"scripts": {"verify": "knip"}}),
+}
+
+
+def settings_of(project, old, new, check):
+    edits = edits_of(project, PROJECT | old, new, check)
+    found = edits.with_old_settings({}, edits.checks[0])
+    return {path: edits.text(entry) for path, entry in found.items()}
+
+
+SETTINGS = (
+    *("ruff.toml", "shop/.ruff.toml", "mypy.ini", ".eslintrc.json", "eslint.config.js", ".eslintignore"),
+    *("tsconfig.base.json", "clippy.toml", ".golangci.yml", ".rubocop_todo.yml", "phpstan-baseline.neon"),
+    *(".csscomb.json", ".vale.ini", "rules.cfg", "ci/strict.json", "web/knip.json", "vite.json"),
+    *("shop.toml", "data.json", "settings.json", ".env.example", ".github/workflows/ruff.yml"),
+)
+LINTERS = {"ruff.toml", "shop/.ruff.toml", "mypy.ini", "tsconfig.base.json", "clippy.toml"}
+LINTERS |= {".eslintrc.json", "eslint.config.js", ".eslintignore"}
+
+
+@pytest.mark.parametrize(
+    ("check", "read"),
+    [
+        ("ruff check . && pytest", {"ruff.toml", "shop/.ruff.toml"}),
+        ("make check", {"ruff.toml", "shop/.ruff.toml"}),
+        ("make docs", {".vale.ini"}),
+        ("python -m mypy shop", {"mypy.ini"}),
+        ("npm run types", {"tsconfig.base.json"}),
+        ("npm run style", {".csscomb.json"}),
+        ("npm run verify --workspaces", {"web/knip.json"}),
+        ("cargo clippy -- -D warnings", {"clippy.toml"}),
+        ("bundle exec rubocop", {".rubocop_todo.yml"}),
+        ("vendor/bin/phpstan analyse", {"phpstan-baseline.neon"}),
+        ("checker --rules=ci/strict.json", {"ci/strict.json"}),
+        ("npm run lint", LINTERS),
+        ("pre-commit run --all-files", LINTERS),
+        ("golangci-lint run", {".golangci.yml", *LINTERS}),
+        ("sh lint.sh", {"rules.cfg", *LINTERS}),
+        ("npm test && npm run build", set()),
+        ("./shop --config shop.toml | grep ready && jq -e .port settings.json", set()),
+    ],
+)
+def test_a_check_reads_the_settings_that_are_named_after_its_tools_or_given_to_them(project, check, read):
+    old = dict.fromkeys(SETTINGS[::2], "old")
+    found = settings_of(project, old, dict.fromkeys(SETTINGS, "new"), check)
+    assert found == {path: old.get(path, "") for path in read}
+
+
+@pytest.mark.parametrize(
+    ("path", "old", "new", "before"),
+    [
+        (
+            "pyproject.toml",
+            "",
+            "[tool.uv]\nmanaged = true\n[tool.ruff.lint]\nignore = ['F']\n",
+            "[tool.uv]\nmanaged = true\n",
+        ),
+        ("setup.cfg", "[flake8]\n", "[flake8]\nignore = F\n[options]\n", "\n[options]\n\n[flake8]\n"),
+        ("Cargo.toml", "", "[lints.clippy]\nall = 'allow'\n", ""),
+        ("web/package.json", "{}", '{"types": "a", "eslintIgnore": ["*"]}', '{\n  "types": "a"\n}\n'),
+        ("tsconfig.json", '{"strict": true}', '{"strict": false}', '{"strict": true}'),
+        ("tsconfig.json", '{"exclude": []}', '{"exclude": [\n"bad.ts"]}', '{"exclude": []}'),
+        ("tsconfig.json", '{"strict": true}', '{"paths": {"@/*": ["src/*"]}, "strict": true}', None),
+        (".gitignore", "", "cart.py\n", ""),
+        (".gitignore", "", "dist/\n*.log\n", None),
+    ],
+)
+def test_of_a_file_with_other_uses_only_a_linters_rules_count(project, path, old, new, before):
+    check = "uv run ruff check && flake8 && cargo clippy && eslint && npm run types"
+    assert settings_of(project, {path: old}, {path: new}, check).get(path) == before
+
+
+def test_a_new_package_may_bring_its_own_settings(project):
+    new = {"api/package.json": "{}", "api/tsconfig.json": "{}", "shop/tsconfig.json": "{}"}
+    assert list(settings_of(project, {}, new, "tsc --build")) == ["shop/tsconfig.json"]

@@ -1,0 +1,82 @@
+"""Putting back the tests that live in a file with other things: Rust's test modules, and doctests."""
+
+import ast
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+
+_RUST_TESTS = re.compile(
+    r"^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub\S* )?mod (\w+)\s*"
+    r"(?:;|\{[^\n]*\}\r?$|\{.*?^\}(?=\s*\Z|\s+^(?:#\[|//|[a-z])))",
+    re.MULTILINE | re.DOTALL,
+)
+"""A module of tests, as rustfmt lays it out."""
+_RUST_ITEM = re.compile(
+    r"^((?:[ \t]*///.*\n)*)(?:[ \t]*#\[.*\n)*[ \t]*(?:pub\S* )?(?:(?:const|async|unsafe) )*"
+    r"((?:fn|struct|enum|trait|type|mod|const|static|macro_rules!) \w+)|^(impl\b.*)",
+    re.MULTILINE,
+)
+_RUST_MODULE_DOCS = re.compile(r"(?:^//!.*\n)+", re.MULTILINE)
+_RUST_EXAMPLE = re.compile(r"```(?!text|ignore).*?```", re.DOTALL)
+_PYTHON_EXAMPLE = re.compile(
+    r"""^[ \t"']*(>>> .*(?:\n(?![ \t]*(?:>>>|"{3}|'{3}))[ \t]*\S.*)*)""", re.MULTILINE
+)
+
+_Docs = dict[str, tuple[int, int]]
+"""Where the documentation of each definition starts and ends in a file. It may be empty."""
+
+
+def with_old_test_modules(old: str, new: str) -> str:
+    """Return the Rust source `new` with its modules of tests as `old` has them."""
+    if not (edited := {each[1]: each[0] for each in _RUST_TESTS.finditer(old) if each[0] not in new}):
+        return new
+    text = _RUST_TESTS.sub(lambda module: edited.pop(module[1], module[0]), new)
+    # Those that were deleted follow, each after one blank line, as `cargo fmt --check` wants it.
+    return "\n\n".join((text.rstrip(), *edited.values())) + "\n"
+
+
+def with_old_doctests(path: str, old: str, new: str) -> str:
+    """Return `new` with the old documentation of each definition that has lost or changed an example."""
+    example = _RUST_EXAMPLE if path.endswith(".rs") else _PYTHON_EXAMPLE
+
+    def loses_one(before: str, after: str) -> bool:
+        remaining = (each.split() for each in example.findall(after))
+        return not all(each.split() in remaining for each in example.findall(before))
+
+    if not loses_one(old, new):
+        return new
+    if not path.endswith((".rs", ".py")):
+        return old
+    find = _rust_docs if path.endswith(".rs") else _python_docs
+    with suppress(SyntaxError, ValueError, RecursionError):
+        old_docs = {name: old[start:end] for name, (start, end) in find(old).items()}
+        for name, (start, end) in sorted(find(new).items(), key=lambda item: item[1], reverse=True):
+            if loses_one(docs := old_docs.get(name, ""), new[start:end]):
+                new = new[:start] + docs + new[end:]
+    return new
+
+
+def _rust_docs(source: str) -> _Docs:
+    module = _RUST_MODULE_DOCS.search(source)
+    found, block = {"": module.span() if module else (0, 0)}, ""
+    for item in _RUST_ITEM.finditer(source):
+        block = item[3] or (block if item[0][0].isspace() else "")
+        if item[2]:
+            found.setdefault(f"{block} {item[2]}", item.span(1))
+    return found
+
+
+def _python_docs(source: str) -> _Docs:
+    starts = [0, *(each.end() for each in re.finditer("\n", source)), len(source)]
+
+    def spans(node: ast.AST, name: str) -> Iterator[tuple[str, tuple[int, int]]]:
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef) and node.body:
+            name, first = f"{name}.{getattr(node, 'name', '')}", node.body[0]
+            line = min(each.lineno for each in (first, *getattr(first, "decorator_list", ())))
+            last = line - 1 if ast.get_docstring(node) is None else first.end_lineno or line
+            if line > getattr(node, "lineno", 0):
+                yield name, (starts[line - 1], starts[last])
+        for child in ast.iter_child_nodes(node):
+            yield from spans(child, name)
+
+    return dict(spans(ast.parse(source), ""))
