@@ -202,8 +202,14 @@ def retry(
     return retry_tasks(slug, task, note=note, as_is=as_is)
 
 
-def tell(slug: Slug, task: str, text: str) -> Report:
+def tell(
+    slug: Slug,
+    text: str,
+    task: Annotated[str | None, Field(description="Leave it out for every task that has not landed.")] = None,
+) -> Report:
     """Give a task's agent an instruction. An attempt under way ends, and the next starts with `text`."""
+    if task is None:
+        return stepping_in.tell_all(slug, text)
     return stepping_in.tell(slug, whole_id(slug, task), text)
 
 

@@ -248,6 +248,8 @@ async def test_an_agent_takes_a_lane_and_hands_it_back(project):
     project.add("a", checks=["grep mine a.txt"])
     project.run("--qa-failure-limit", 1)
     async with connected(Person()) as client:
+        told_all = await call(client, "tell", text="Use teal.")
+        assert told_all["children"][0]["state"] == "needs_human"
         await call(client, "tell", task="a", text="Try harder.")
         lane = (await call(client, "take", task="a"))["lane"]
         project.write({"a.txt": "mine\n"}, Path(lane))
