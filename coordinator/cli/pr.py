@@ -42,7 +42,11 @@ def _by_id(_: click.Context, option: click.Parameter, given: tuple[str, ...]) ->
 @slug_argument
 @click.option("--remote", default="origin", metavar="NAME", show_default=True, help="Where to push.")
 @click.option("--base", metavar="BRANCH", help="What to merge into. By default, what the batch began from.")
-@click.option("--stack", is_flag=True, help="Open one pull request for each task. Later calls keep to that.")
+@click.option(
+    "--stack/--no-stack",
+    default=None,
+    help="One pull request for each task, or back to one for all. Later calls keep to that.",
+)
 @click.option("--draft", is_flag=True, help="Open it as a draft.")
 @click.option(
     "--overwrite",
@@ -73,7 +77,7 @@ def pr(
     slug: str,
     remote: str,
     base: str | None,
-    stack: bool,
+    stack: bool | None,
     draft: bool,
     overwrite: tuple[str, ...],
     allow_failed_sweep: bool,
@@ -87,7 +91,7 @@ def pr(
     as_json: bool,
 ) -> int:
     """Push the batch, and open or update its pull request. It never merges, approves or resolves."""
-    if feedback and (base or stack or draft or overwrite or allow_failed_sweep):
+    if feedback and (base or stack is not None or draft or overwrite or allow_failed_sweep):
         raise click.UsageError(
             "--feedback pushes nothing, so it takes no --base, --stack, --draft, --overwrite or"
             " --allow-failed-sweep."
@@ -138,6 +142,8 @@ def _show_published(done: "Published", as_json: bool) -> None:
         say(f"warning: {warning}")
     if done.stack and done.pull_request:
         lines = [f"{_VERBS[each.pull_request or '']} {each.url}  {each.title}" for each in done.stack]
+        if done.url not in (each.url for each in done.stack):
+            lines.append(f"{_VERBS[done.pull_request]} {done.url}  {done.title}")
         show_result(as_json, done, lines)
     elif done.stack:
         say(f"{done.remote} is not on GitHub. Open or update these there. --json has their bodies.\n")

@@ -144,7 +144,7 @@ class _Reader:
                     *(shortened(h, 200) for h in hunk),
                 ]
                 said = (self._said(each, is_new=each in new) for each in shown)
-                task_id = self._task_of(thread, first) if self._lease.layer is None else self._owner
+                task_id = self._owner or self._task_of(thread, first)
                 yield replace(
                     _from_comment("thread", where, new[-1]),
                     text=self._quoted("\n".join(parts), "\n\n".join(said)),
@@ -177,19 +177,18 @@ class _Reader:
         for key, same_name in by_id.items():
             name, url = same_name[0].name, same_name[0].url
             output = printable("\n".join(map(ci.output_of, same_name)))
-            task_ids: list[str] = []
+            task_ids, why_not = list[str](), "its output points to no task's change"
             if any(each.name == name and each.outcome == "failed" for each in on_base):
                 why_not = f"it fails on {base.ref} too"
             elif is_foreign:
                 why_not = "it ran on someone else's push: `laneway pr` says how to take that in"
-            elif lease.layer is not None:
+            elif lease.layer and any(each.name == name and each.outcome == "running" for each in on_base):
                 # The fault may lie in any commit below, whose own pull request is still being checked.
-                is_early = any(each.name == name and each.outcome == "running" for each in on_base)
-                task_ids = [self._owner] if self._owner and not is_early else []
-                why_not = f"it is still running on {base.ref}" if is_early else "no task made these commits"
-            else:
-                task_ids = authorship.of_output(output) if (authorship := self._authorship(head)) else []
-                why_not = "its output points to no task's change"
+                why_not = f"it is still running on {base.ref}"
+            elif self._owner:
+                task_ids = [self._owner]
+            elif authorship := self._authorship(head):
+                task_ids = authorship.of_output(output)
             yield Feedback(
                 id=key,
                 kind="ci",

@@ -1,8 +1,8 @@
 """The batch's commits as the layers of a stack, and the text of each one's pull request."""
 
 import hashlib
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import groupby
 
 from coordinator.github.pulls import MAX_TITLE
@@ -22,37 +22,44 @@ _TEMPLATES.filters |= {"code": code, "paths": paths, "words": words}
 
 @dataclass(frozen=True)
 class Layer:
-    """What one pull request of a stack holds: a task's commit, or a run of people's commits."""
+    """What one pull request of a stack holds: a task's commit, a rollup, or a run of people's commits.
+
+    It ends at a commit that has passed all its checks, so that it can be merged alone.
+    """
 
     name: str
-    """The task's id. That of people's commits starts with `_`, as no task's does."""
+    """The task's id. The other kinds' names start with `_`, as no task's does."""
     commit: str
     title: str
-    section: TaskSection | None = None
+    sections: tuple[TaskSection, ...] = ()
     subjects: tuple[str, ...] = ()
     """Of people's commits."""
-    checked_at: str | None = None
-    """Inside a rollup, the layer on which the other tasks' checks ran."""
 
 
 def layers_of(repository: Repository, data: ReportData) -> list[Layer]:
     """Return them from the bottom up."""
     state, layers = data.history.state, list[Layer]()
-    sections = {section.id: section for section in data.sections}
     steps = [step for step in state.line if isinstance(step, ChildLanded | HeadAdopted)]
     for is_persons, group in groupby(steps, lambda step: isinstance(step, HeadAdopted)):
-        run = list(group)
+        run, together = list(group), list[ChildLanded]()
         if is_persons:
             below = layers[-1].commit if layers else state.base_head
             layers += _persons_layer(repository, below, run[-1].commit)
-        landings = [step for step in run if isinstance(step, ChildLanded)]
-        for place, step in enumerate(landings):
-            section = sections.get(step.task_id)
-            title = wording.title_of(section.state, data.facts.subjects) if section else step.task_id
-            last = next((each for each in landings[place:] if not each.is_inside_rollup), step)
-            layer = Layer(step.task_id, step.commit, one_line(title, MAX_TITLE), section)
-            layers.append(layer if last is step else replace(layer, checked_at=last.task_id))
+        for step in (step for step in run if isinstance(step, ChildLanded)):
+            together.append(step)
+            if not step.is_inside_rollup or step is run[-1]:
+                layers.append(_tasks_layer(data, together))
+                together = []
     return layers
+
+
+def _tasks_layer(data: ReportData, landings: Sequence[ChildLanded]) -> Layer:
+    first, *others = task_ids = [step.task_id for step in landings]
+    sections = tuple(section for section in data.sections if section.id in task_ids)
+    title = wording.title_of(sections[0].state, data.facts.subjects) if sections else first
+    more = f" (and {len(others)} more)" if others else ""
+    name = f"_rollup-{first}" if others else first
+    return Layer(name, landings[-1].commit, one_line(title, MAX_TITLE - len(more)) + more, sections)
 
 
 def _persons_layer(repository: Repository, below: str, commit: str) -> Iterator[Layer]:
@@ -85,11 +92,9 @@ class Descriptions:
         facts = {
             "data": self.data,
             "layer": layer,
-            "section": layer.section,
             "below": links[names[place - 1]] if place else None,
             "above": links[names[place + 1]] if place + 1 < len(names) else None,
-            "checked_at": links.get(layer.checked_at or ""),
-            "topics": list(self._topics(layer.section)) if layer.section else [],
+            "topics": {section.id: list(self._topics(section)) for section in layer.sections},
         }
 
         def report(limit: int) -> str:
@@ -99,13 +104,13 @@ class Descriptions:
                     break
             return text
 
-        closes = [self.closes[layer.name]] if layer.name in self.closes else []
+        closes = [self.closes[section.id] for section in layer.sections if section.id in self.closes]
         return Body.parse(old).around(report, closes, self.handled)
 
     def last_body(self, name: str, old: str) -> str:
         """Return `old` with the reason why its pull request is closed."""
-        child = self.data.history.state.children.get(name)
-        why = "The base has this change already." if child and child.is_found else "It has left the batch."
+        task = self.data.history.state.children.get(name)
+        why = "The base has this change already." if task and task.is_found else "It has left the stack."
         return Body.parse(old).around(lambda _: f"Closed by `laneway pr`. {why}", (), self.handled) or old
 
     def _topics(self, section: TaskSection) -> Iterator[Topic]:

@@ -16,7 +16,7 @@ from coordinator.pull_request.failed_sweep import FailedSweep, FailedSweeps
 from coordinator.pull_request.layers import Descriptions, layers_of
 from coordinator.pull_request.notes import HandledFeedback
 from coordinator.pull_request.session import Session, open_session
-from coordinator.pull_request.stack import Outcome, Stack, StackedPull, pushed_layers
+from coordinator.pull_request.stack import Outcome, Stack, StackedPull, has_open_layer, pushed_layers
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.views.documents.render import MAX_MARKDOWN_BYTES, markdown
 from coordinator.views.documents.report_data import report_data_of
@@ -47,13 +47,13 @@ def publish(
     slug: str,
     remote: str,
     *,
-    stack: bool,
+    stack: bool | None,
     base: str | None,
     draft: bool,
     overwrite: Sequence[str],
     allow_failed_sweep: bool,
 ) -> Published:
-    """Raises `Refusal`."""
+    """Raises `Refusal`. With `stack` None, it keeps to the form that is under review."""
     history, former, handled, sweeps = History(), FormerHeads(), HandledFeedback(), FailedSweeps()
     listeners = history.on_event, former.on_event, handled.on_event, sweeps.on_event
     with open_session(slug, remote, *listeners) as session:
@@ -69,7 +69,7 @@ def publish(
         lease = Lease(layout, session.remote, former.commits)
         has_stack = bool(pushed_layers(lease))
         # With every task dropped or merged, a stack may still have pull requests to close.
-        _check_pushable(session, report, may_be_empty=has_stack)
+        _check_pushable(session, report, may_be_empty=has_stack and stack is not False)
         if (failed := sweeps.against(state.head)) and not allow_failed_sweep:
             raise _sweep_failed(failed, state)
         warnings = [_in_words(failed, state.head)] if failed else []
@@ -83,22 +83,30 @@ def publish(
         if report.state is not State.COMPLETED:
             warnings.append(f"The batch is not complete: see `laneway status {slug}`.")
         closes = _closing_lines(state, report, pulls.into.full_name) if pulls else {}
-        stacked = None
-        if stack or has_stack:
-            layers = layers_of(session.remote.repository, data)
-            stacked = Stack(session, lease, layers, Descriptions(data, alert, closes, handled.ids), base)
-        pushed = stacked.push(overwrite) if stacked else Push.prepare([(lease, state.head)], overwrite).send()
+        texts = Descriptions(data, alert, closes, handled.ids)
+        whole = latest if latest and latest.state == "open" and Body.has_report(latest.body) else None
+        if stack is None:
+            stack = has_stack and not (pulls and whole and not has_open_layer(pulls, lease))
+        layers = layers_of(session.remote.repository, data) if stack else []
+        # A stack with no layers closes the pull requests that it had.
+        stacked = Stack(session, lease, layers, texts, base) if stack or (has_stack and pulls) else None
+        if stacked and stack:
+            pushed = stacked.push(overwrite)
+        else:
+            pushed = Push.prepare([(lease, state.head)], overwrite).send()
         result = replace(result, pushed=tuple(pushed), warnings=tuple(warnings))
         try:
             if stacked:
                 result = _with_stack(result, stacked.update(pushed, draft=draft), stacked.warnings)
             if not pulls:
                 return replace(result, body=describe(MAX_MARKDOWN_BYTES))
-            if stacked and not (latest and latest.state == "open" and Body.has_report(latest.body)):
+            if stack and not whole:
                 return result
-            if stacked and latest:
-                both = f"The whole batch is in {latest.html_url} too. Close that to review only the stack."
+            if stack and whole:
+                both = f"The whole batch is in {whole.html_url} too. Close that to review only the stack."
                 result = replace(result, warnings=(*result.warnings, both))
+            elif stacked and not whole:
+                base = stacked.trunk
             lines = list(closes.values())
             return _open_or_update(
                 session, pulls, result, lines, describe, handled.ids, base=base, draft=draft

@@ -24,7 +24,7 @@ Outcome = Literal["opened", "updated", "unchanged", "merged", "closed"]
 @dataclass(frozen=True, kw_only=True)
 class StackedPull:
     task_id: str | None
-    """None for people's commits."""
+    """None for a rollup, and for people's commits."""
     branch: str
     base: str
     head: str
@@ -49,6 +49,13 @@ def pushed_layers(lease: Lease) -> list[str]:
     return sorted(set(names))
 
 
+def has_open_layer(pulls: Pulls, lease: Lease) -> bool:
+    """Return whether a pull request of the stack is open. Raises `GitHubError`."""
+    branches = (replace(lease, layer=name).branch for name in pushed_layers(lease))
+    found = (replace(pulls, branch=branch).latest() for branch in branches)
+    return any(pull and pull.state == "open" and Body.has_report(pull.body) for pull in found)
+
+
 class Stack:
     """Brings the remote up to date: first `push`, then `update`. Raises `Refusal` or `GitHubError`."""
 
@@ -67,14 +74,14 @@ class Stack:
         self._layers = {layer.name: layer for layer in layers}
         self._latest = self._read([*self._layers, *pushed_layers(lease)])
         self._merged = self._find_merged()
-        self._trunk = base or self._former_trunk() or default_base(session)
+        self.trunk = base or self._former_trunk() or default_base(session)
         self._bases: dict[str, str] = {}
         """Of the layers that are not merged yet, from the bottom up."""
-        below = self._trunk
+        below = self.trunk
         for name in self._layers:
             if name not in self._merged:
                 self._bases[name] = below
-            below = self._trunk if name in self._merged else self._branch(name)
+            below = self.trunk if name in self._merged else self._branch(name)
 
     def push(self, overwrite: Sequence[str]) -> list[str]:
         """Push the batch branch and those of the layers together. Returns the branches that moved."""
@@ -89,9 +96,9 @@ class Stack:
             if (pull := self._open(name)) and pull.base.ref in branches[place + 1 :]:
                 if not Body.has_report(pull.body):
                     detail = f"GitHub would take {pull.html_url}, which Laneway did not open, for merged."
-                    action = f"Change its base to {self._trunk}, then run this again. Nothing was pushed."
+                    action = f"Change its base to {self.trunk}, then run this again. Nothing was pushed."
                     raise Refusal(Reason.INVALID_REQUEST, detail, action)
-                self._pulls(name).update(pull, base=self._trunk)
+                self._pulls(name).update(pull, base=self.trunk)
         return push.send()
 
     def update(self, pushed: Collection[str], *, draft: bool) -> list[StackedPull]:
@@ -118,11 +125,11 @@ class Stack:
             self.warnings.append("--draft is only for new pull requests. Convert the others on their pages.")
         if self._merged and self._bases:
             self.warnings.append(
-                f"Part of the stack is merged. Fetch {self._trunk}, and take that part out with"
+                f"Part of the stack is merged. Fetch {self.trunk}, and take that part out with"
                 f" `laneway sync {self._lease.layout.slug} --run`. Then run this again."
             )
         self.warnings += base_warnings(
-            self._session, pulls, self._trunk, closes_issues=bool(self._texts.closes)
+            self._session, pulls, self.trunk, closes_issues=bool(self._texts.closes)
         )
         return [self._result(name, outcomes[name]) for name in (*self._layers, *closed)]
 
@@ -214,7 +221,7 @@ class Stack:
 
     def _to_open_by_hand(self, layer: Layer, links: Mapping[str, str]) -> StackedPull:
         return StackedPull(
-            task_id=layer.name if layer.section else None,
+            task_id=layer.name if layer.name in self._session.journal.state.children else None,
             branch=self._branch(layer.name),
             base=self._bases[layer.name],
             head=layer.commit,

@@ -1,5 +1,9 @@
 """`laneway pr --stack`, against a bare repository and the loopback GitHub."""
 
+import queue
+import signal
+import subprocess
+
 import pytest
 
 from tests.support.forge import colleague_pushes, published
@@ -142,10 +146,74 @@ def test_feedback_belongs_to_the_task_of_its_pull_request(project, forge):
 
 
 @pytest.mark.extended
-def test_a_commit_inside_a_rollup_says_where_its_other_checks_ran(project, forge):
+def test_a_commit_inside_a_rollup_cannot_be_merged_alone(project, forge):
     add_tasks(project)
     project.run(*FLAGS)
     stack = pr(project, "--stack").json["stack"]
-    assert [each["task_id"] for each in stack] == project.landed()
-    (inside,) = [each for each in stack if "landed in a rollup" in each["body"]]
-    assert f"but on #{inside['number'] + 1}." in inside["body"]
+    (rollup,) = [each for each in stack if not each["task_id"]]
+    assert len(stack) == 2 and rollup["title"].endswith("(and 1 more)")
+    assert rollup["head"] == project.git("rev-parse", BRANCH)
+    assert all(f"Goal of `{name}`" in rollup["body"] for name in project.landed()[1:])
+    assert not forge.git("for-each-ref", "--points-at", f"{rollup['head']}^")
+    forge.thread(f"{project.landed()[1]}.txt", 1, "Shorter.", pull=forge.pulls[1])
+    assert list(pr(project, "--feedback", "--dry-run").json["notes"]) == [project.landed()[1]]
+
+
+def open_pulls(forge):
+    found = (each for each in forge.pulls if each["state"] == "open")
+    return [tuple(each[side]["ref"].removeprefix(STACK) for side in ("head", "base")) for each in found]
+
+
+@pytest.mark.extended
+def test_a_stack_becomes_one_pull_request_and_stays_so(project, forge):
+    land(project, "ab")
+    forge.git("branch", "next", "main")
+    pr(project, "--stack", "--base", "next")
+    said = project.laneway("pr", "--no-stack").stdout
+    assert [line.split()[0] for line in said.splitlines()] == ["Closed", "Closed", "Opened"]
+    land(project, "c")
+    ran = pr(project)
+    assert (ran.json["pull_request"], ran.json["stack"]) == ("updated", [])
+    assert open_pulls(forge) == [(BRANCH, "next")] and not forge.tip(f"{STACK}c")
+
+
+@pytest.mark.extended
+def test_killed_after_each_write_it_opens_no_pull_request_twice(project, forge, monkeypatch):
+    land(project, "abc")
+    answer, started = forge.answer, queue.SimpleQueue()
+
+    def answer_and_kill(request):
+        reply = answer(request)
+        if request.method == "GET":
+            return reply
+        started.get().kill()
+        return None, b"", {}
+
+    monkeypatch.setattr(forge, "answer", answer_and_kill)
+    statuses = []
+    while statuses[-1:] != [0] and len(statuses) < 10:
+        with subprocess.Popen(["laneway", "pr", "work", "--stack"], cwd=project.root, env=project.env) as ran:
+            started.put(ran)
+        statuses.append(ran.returncode)
+    assert statuses == [-signal.SIGKILL] * 5 + [0]  # Three are opened, and two get a link to the next.
+    assert open_pulls(forge) == [("a", "main"), ("b", "a"), ("c", "b")] and len(forge.pulls) == 3
+    assert "Above: #2" in forge.pulls[0]["body"] and "Above: #3" in forge.pulls[1]["body"]
+
+
+@pytest.mark.extended
+def test_a_revision_moves_its_own_pull_request_and_those_above_even_from_a_fresh_clone(project, forge):
+    land(project, "abc")
+    pr(project, "--stack")
+    moved = [("a", "unchanged", "main"), ("b", "updated", "a"), ("c", "updated", "b")]
+    project.laneway("revise", "b", "--note", "Again.", "--run")
+    assert outcomes(pr(project)) == moved
+
+    identity, second = ("-c", "user.name=B", "-c", "user.email=b@example.com"), project.folder / "second"
+    project.git("clone", "--quiet", *identity, forge.remote, second)
+    project.root = second
+    project.save_plan()
+    assert project.run().status == 0
+    assert pr(project).json["pushed"] == [] and "`test -f b.txt`: passed" in forge.pulls[1]["body"]
+    project.laneway("revise", "b", "--note", "Once more.", "--run")
+    assert [each[::2] for each in outcomes(pr(project))] == [each[::2] for each in moved]
+    assert len(forge.pulls) == 3 and forge.git("show", f"{STACK}c:b.txt") == "b\nb\nb"
