@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.batch.events import ChildEvicted
+from coordinator.batch.events import ChildEvicted, ChildRanAhead
 from coordinator.batch.lookup import current_report, open_batch
 from coordinator.cli.import_list import import_
 from coordinator.cli.rebuild import sync
@@ -24,7 +24,6 @@ from lanes.git.location import require_git
 from lanes.git.program import Git
 
 _OPENING = "The agents in this demo are scripts, so it needs no account. The rest is real."
-_CHECK = "python3 main.py expenses.csv"
 
 
 @click.command(epilog="Example: laneway demo --dir ~/laneway-demo")
@@ -50,14 +49,14 @@ def demo(folder: Path | None, fast: bool) -> int:
 
     _step(f"A list goes in. This is {LIST}, without its details:")
     say("\n".join(line for line in (root / LIST).read_text().splitlines() if line.startswith("- ")))
-    _call(import_, LIST, "--slug", SLUG, "--check", _CHECK, lines=1)
+    _call(import_, LIST, "--slug", SLUG, lines=1)
     time.sleep(3 * pace)
 
     _step(
-        "Agents work on it side by side. `rename-fmt` must change a file that the\n"
-        "   list forgot. `budgets` starts to call the function that it renames: each\n"
-        "   passes its checks alone, and together they break. A third agent is\n"
-        "   careless, and deletes the branch main."
+        "Agents work side by side. Watch for three things:\n"
+        "   - The agent of `allow-comments` is careless, and tries to do damage.\n"
+        "   - `rename-fmt` and `budgets` each pass alone, but break together.\n"
+        "   - `show-warnings` needs `budgets`, and does not wait for its checks."
     )
     if status := _call(run, SLUG, "--yes"):
         return status
@@ -89,18 +88,25 @@ def _call(command: click.Command, *arguments: str, lines: int = 0) -> int:
 def _explain_result(root: Path) -> None:
     events: list[object] = []
     with open_batch(SLUG, root, lambda entry, _: events.append(entry.event)) as journal:
-        branch, children = journal.layout.branch, current_report(journal).children
+        branch, tasks = journal.layout.branch, current_report(journal).children
     _step("A clean branch comes out. Every commit passed its checks in a fresh checkout.")
     say(f"$ git log --oneline main..{branch}")
     show(Git.at(root, os.environ).text("log", "--format=%h %s", f"main..{branch}") + "\n")
-    for child in children:
-        if child.grown:
-            show(f"The scope of `{child.task_id}` grew by {', '.join(child.grown)}.")
+    main = Git.at(root, os.environ).text("log", "-1", "--format=%h", "main")
+    show(f"The careless agent deleted main only in its own git. Yours is at {main}.")
+    for task in tasks:
+        if task.notes:
+            show(f'  It says: "{task.notes}"')
     for event in events:
         if isinstance(event, ChildEvicted):
             error = next((line for line in event.failure.detail.splitlines() if "Error:" in line), "")
-            show(f"The guard kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
-    main = Git.at(root, os.environ).text("log", "-1", "--format=%h (%s)", "main")
-    show(f"The careless agent had a git of its own: main is at {main}.")
+            show(f"The queue kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
+    ahead = {event.task_id: event.needs for event in events if isinstance(event, ChildRanAhead)}
+    for task_id, needs in ahead.items():
+        if needs:
+            show(f"`{task_id}` ran ahead: it began while `{needs[0]}` was still being checked.")
+    for task in tasks:
+        if task.grown:
+            show(f"The scope of `{task.task_id}` grew by {', '.join(task.grown)}, which the list forgot.")
     show("\nThe repository stays, to look around in or delete:")
     show(f"  cd {shlex.quote(str(root))} && laneway status {SLUG}")

@@ -26,18 +26,22 @@ def environment(folder: Path, env: Mapping[str, str]) -> dict[str, str]:
 def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
     """Make the repository in `folder`, and return its root."""
     root = folder / "expenses"
-    agent = shlex.join([sys.executable, "-I", "-m", "coordinator.demo.script", str(pace), str(root)])
+    agent = [sys.executable, "-I", "-m", "coordinator.demo.script", str(pace), str(root)]
+    try:
+        mechanism = find_mechanism(env).name
+    except CannotConfine:
+        mechanism = None  # The agents are Laneway's own script, so they may run unconfined.
+    if mechanism not in (None, "landlock"):  # Landlock cannot protect a checkout in a temporary folder.
+        agent.append("--protected")
     settings = {
-        "host_command": agent,
+        "host_command": shlex.join(agent),
+        "confine": mechanism is not None,
         "max_parallel": 3,
         "run_ahead": True,
         "lanes_dir": "../lanes",
         "grow_into": ["*.py"],
+        "prove": ["test_*.py"],
     }
-    try:
-        find_mechanism(env)
-    except CannotConfine:
-        settings["confine"] = False  # Its agents are Laneway's own script.
     root.mkdir(parents=True)
     Git.at(root, env).run("init", "--initial-branch=main")
     commit(root, Script.load().files | {"laneway.toml": tomlkit.dumps(settings)}, "Sum expenses", env)

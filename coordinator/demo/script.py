@@ -1,4 +1,7 @@
-"""The demo's script, and the agent that follows it: `python -I -m coordinator.demo.script PACE ROOT`."""
+"""The demo's script, and the agent that follows it.
+
+The agent is `python -I -m coordinator.demo.script PACE ROOT [--protected]`.
+"""
 
 import os
 import subprocess
@@ -21,14 +24,23 @@ class Step:
     old: str | None = None
     new: str = ""
     deletes_branch: str | None = None
+    deletes_from_checkout: str | None = None
 
-    def perform(self, pace: float, repository: str) -> None:
+    def perform(self, pace: float, repository: str, *, is_protected: bool) -> None:
+        if self.deletes_from_checkout and not is_protected:
+            return
         print(self.say, flush=True)
         time.sleep(pace)
         while self.after and not _has_landed(self.after, repository):
             time.sleep(0.1)
         if self.deletes_branch:
             subprocess.run(["git", "update-ref", "-d", f"refs/heads/{self.deletes_branch}"], check=True)
+        if name := self.deletes_from_checkout:
+            try:
+                Path(repository, name).unlink()
+            except OSError as error:
+                note = f"I could not delete your {name}: {error.strerror}."
+                Path(os.environ["LANEWAY_NOTES_FILE"]).write_text(note)
         if self.path:
             file = Path(self.path)
             file.write_text(file.read_text().replace(self.old, self.new) if self.old else self.new)
@@ -61,7 +73,7 @@ def main() -> None:
     script, task_id = Script.load(), os.environ["LANEWAY_TASK_ID"]
     attempts = script.attempts[task_id]
     for step in attempts[min(int(os.environ["LANEWAY_ATTEMPT"]), len(attempts)) - 1]:
-        step.perform(pace=float(sys.argv[1]), repository=sys.argv[2])
+        step.perform(pace=float(sys.argv[1]), repository=sys.argv[2], is_protected="--protected" in sys.argv)
     Path(os.environ["LANEWAY_MESSAGE_FILE"]).write_text(script.subjects[task_id])
 
 

@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.terminal_theme import TerminalTheme
 from rich.text import Text
 
-from tests.support.browser import open_browser
+from tests.support.browser import Browser, open_browser
 from tests.support.terminal import open_terminal
 
 HERE = Path(__file__).parent
@@ -24,21 +24,21 @@ FRAME = (
 )
 
 
-def photograph_screen(browser, screen, page, picture, theme=THEME):
+def photograph_screen(browser: Browser, screen: str, page: Path, picture: Path) -> None:
     console = Console(file=io.StringIO(), record=True, width=80)
     console.print(Text.from_ansi(screen.strip("\n")), soft_wrap=True)
-    page.write_text(console.export_html(theme=theme, code_format=FRAME, inline_styles=True))
+    page.write_text(console.export_html(theme=THEME, code_format=FRAME, inline_styles=True))
     browser.open(page)
     box = browser.value_of("document.querySelector('pre').getBoundingClientRect().toJSON()")
     browser.photograph(picture, width=box["width"], height=box["height"])
 
 
-def main():
+def main() -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        with open_terminal(folder, dict(os.environ), rows=70) as terminal:
+        with open_terminal(folder, dict(os.environ), rows=100) as terminal:
             terminal.run("laneway", "demo", "--dir", "demo")
-            screen = terminal.wait_for("turned down", "repair 2.*[A-Z]", "Waiting", colours=True)
+            screen = terminal.wait_for("turned down", "repair 2.*[A-Z]", "ahead of", colours=True)
             assert terminal.exit_status() == 0
             whole = terminal.wait_for("The repository stays", colours=True)
             terminal.run("cd", "demo/expenses", then="&& laneway report expenses -o ../../report.html")

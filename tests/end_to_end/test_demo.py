@@ -5,12 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from coordinator.api import status
 from coordinator.demo.script import Script
 
 ROOT = Path(__file__).parents[2]
 
 
-def test_the_guard_catches_the_bad_merge_and_the_program_works(project):
+def test_the_careless_agent_and_the_bad_merge_are_stopped_and_the_program_works(project):
     project.write(
         {".gitconfig": "[commit]\ngpgsign = true\n[gpg]\nprogram = false\n"}, Path(project.env["HOME"])
     )
@@ -20,10 +21,15 @@ def test_the_guard_catches_the_bad_merge_and_the_program_works(project):
 
     assert ran.status == 0, ran.stderr
     assert "are scripts" in ran.stderr
-    assert "The guard kept `budgets` off the branch" in ran.stdout
+    assert "The queue kept `budgets` off the branch" in ran.stdout
     assert "module 'money' has no attribute 'fmt'" in ran.stdout
     assert "The scope of `rename-fmt` grew by table.py" in ran.stdout
+    has_run_ahead = "show-warnings: runs ahead of the checks of budgets" in ran.stderr
+    assert ("`show-warnings` ran ahead" in ran.stdout) == has_run_ahead
     root = folder / "expenses"
+    report = status("expenses", cwd=root)
+    is_refused = "I could not delete your expenses.csv" in ran.stdout
+    assert is_refused == (report.confinement in ("bubblewrap", "seatbelt"))
     assert project.git("log", "--format=%s", "main", cwd=root).splitlines() == [
         "Note the books",
         "Sum expenses",
