@@ -160,8 +160,7 @@ class Attempts:
 
     def _inspect_files(self) -> Failure | None:
         workspace = self.lane.workspace
-        # First, since the other objections would name a path that may hold the secret.
-        if failure := objections.unfit_to_push(self.record, workspace.worktree, workspace.context.secrets):
+        if failure := objections.unfit_to_push(self.record, workspace.worktree):
             return failure
         if failure := objections.out_of_scope(self.record, self.lane.policy):
             return failure

@@ -15,7 +15,6 @@ from kernel.record import TaskRecord
 from lanes.git.objects import EXECUTABLE, SYMLINK, Objects, is_regular
 from lanes.git.union import only_adds
 from lanes.git.worktree import Worktree
-from lanes.secrets import Secrets
 from lanes.text import listed
 
 MAX_FILE_BYTES = 100 * 2**20
@@ -44,12 +43,12 @@ def describe_left_out(record: TaskRecord) -> str:
     )
 
 
-def unfit_to_push(record: TaskRecord, worktree: Worktree, secrets: Secrets) -> Failure | None:
+def unfit_to_push(record: TaskRecord, worktree: Worktree) -> Failure | None:
     """Return why a change must not be pushed: it holds a secret, or too large a file. Blocking."""
     files = record.files
-    if leaking := [*files.masked, *(path for path in files.paths if secrets.mask(path) != path)]:
+    if files.masked:
         detail = (
-            f"A secret from the environment or a `copy` file is in {secrets.mask(listed(leaking))}\n"
+            f"A secret from the environment or a `copy` file is in {listed(files.masked)}\n"
             "Take it out, and have the code read it when it runs. Tests can use a made-up value."
         )
         return Failure(Cause.SCOPE_ESCAPE, detail)

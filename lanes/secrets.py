@@ -4,10 +4,13 @@ A secret is the value of a variable whose name says so, or of a key in a `copy` 
 """
 
 import html
+import io
 import json
 import math
 import os
 import re
+import zipfile
+import zlib
 from base64 import b64encode, urlsafe_b64encode
 from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
@@ -26,6 +29,7 @@ _SHORTEST = 8
 _SHORTEST_UNNAMED = 12
 """For a value whose name does not say that it is a secret."""
 _MAX_FILE_BYTES = 100_000
+_MAX_UNPACKED_BYTES = 100 * 2**20
 
 _SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|secret|token|credential|(?:api|access|private|secret)key|(?:ssh|pg|db)pass)s?(?![a-z])"
@@ -88,7 +92,8 @@ class Secrets:
         return data
 
     def are_new_in(self, new: bytes, old: bytes) -> bool:
-        """Return whether `new` holds a secret that `old` does not."""
+        """Return whether `new` holds a secret that `old` does not, also inside an archive."""
+        new, old = _unpacked(new), _unpacked(old)
         if any(value in new and value not in old for value in self._masks):
             return True
         return bool((found := self._encoded_in(new)) and found - self._encoded_in(old))
@@ -118,13 +123,29 @@ class Secrets:
 
 
 def _escapes(value: bytes) -> set[bytes]:
-    """Return `value` as it is, and as JSON, an address or HTML would spell it."""
+    """Return `value` as it is, and as JSON, an address, HTML or UTF-16 would spell it."""
     text = os.fsdecode(value)
     in_json = [json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False)]
     in_json += [each.replace("/", "\\/") for each in in_json]
     quoted = [quote(value, safe=each) for each in ("", "/", "!*'()")] + [quote_plus(value)]
     quoted += [re.sub("%..", lambda escape: escape[0].lower(), each) for each in quoted]
-    return set(map(os.fsencode, (text, html.escape(text), *in_json, *quoted)))
+    wide = text.encode("utf-16-le", errors="replace")[:-1]  # Without its last byte, it fits both orders.
+    return {wide, *map(os.fsencode, (text, html.escape(text), *in_json, *quoted))}
+
+
+def _unpacked(data: bytes) -> bytes:
+    """Return `data`, and after it the beginning of what it holds, if it is a gzip or zip file."""
+    parts, room = [data], _MAX_UNPACKED_BYTES
+    with suppress(zlib.error, zipfile.BadZipFile, OSError, EOFError, ValueError, RuntimeError):
+        if data.startswith(b"\x1f\x8b"):
+            parts.append(zlib.decompressobj(wbits=31).decompress(data, room))
+        elif data.startswith(b"PK\x03\x04"):
+            with zipfile.ZipFile(io.BytesIO(data)) as archive:
+                for member in (m for m in archive.infolist() if m.compress_type == zipfile.ZIP_DEFLATED):
+                    with archive.open(member) as file:
+                        parts.append(file.read(room))
+                    room -= len(parts[-1])
+    return b"\n".join(parts)
 
 
 def _encodings(value: bytes) -> set[bytes]:

@@ -84,7 +84,9 @@ class Snapshots:
         tree = without_own_ticks(objects, tree, objects.tree_of(base), record.intent.ticks)
         changes = diff(objects, objects.tree_of(base), tree) if self.secrets else ()
         masked = {change.path: entry for change in changes if (entry := self._masked(change))}
-        return replace(self._commit(record, base, edit(objects, tree, masked)), masked=tuple(masked))
+        renamed = {self.secrets.mask(path): entry for path, entry in masked.items()}
+        tree = edit(objects, tree, dict.fromkeys(masked) | renamed, force=True)
+        return replace(self._commit(record, base, tree), masked=tuple(renamed))
 
     def move(self, record: TaskRecord, files: Snapshot, base: str, merged: MergedTree) -> events.Moved:
         """Return the event that puts the lane on `base`, where `files` amount to `merged`."""
@@ -142,21 +144,19 @@ class Snapshots:
                 yield self.secrets.mask(path)
 
     def _masked(self, change: Change) -> TreeEntry | None:
-        """Return the changed file without its secrets, if it has gained one."""
+        """Return the changed file without its secrets, if it has gained one or is named after one."""
         if change.new is None or change.new.mode == SUBMODULE:
             return None
-        objects = self.worktree.repository.objects
+        objects, secrets = self.worktree.repository.objects, self.secrets
         data = objects.read_blob(change.new.id)
-        if is_lfs_pointer(data):  # A push uploads the file itself.
-            return (
-                change.new
-                if self.secrets.are_new_in((self.worktree.path / change.path).read_bytes(), b"")
-                else None
-            )
         old = objects.read_blob(change.old.id) if change.old and change.old.mode != SUBMODULE else b""
-        if not self.secrets.are_new_in(data, old):
+        # A push uploads the file itself.
+        content = (self.worktree.path / change.path).read_bytes() if is_lfs_pointer(data) else data
+        if not (secrets.are_new_in(content, old) or secrets.mask(change.path) != change.path):
             return None
-        return TreeEntry(change.new.mode, objects.write_blob(self.secrets.mask_bytes(data)))
+        data = secrets.mask_bytes(data)
+        data = b"" if secrets.are_new_in(data, old) else data  # What an archive holds cannot be masked.
+        return TreeEntry(change.new.mode, objects.write_blob(data))
 
     def _off_its_base(self, record: TaskRecord) -> Snapshot | None:
         """Return the agent's change, if it made that on other files than the lane's, as by `git switch`."""

@@ -74,7 +74,7 @@ def test_a_change_that_holds_one_goes_back_to_its_agent(project, leak):
 def test_a_file_that_is_named_after_one_does_not_land(project):
     project.add("a", 'mkdir -p out; touch "out/$SHOP_TOKEN"', scope=["out/"], checks=["true"])
     ran = project.run()
-    assert ran.outcomes == {"a": "scope_escape"} and KEY not in ran.stdout + ran.stderr
+    assert ran.outcomes == {"a": "scope_escape"} and KEY not in everything(project, ran)
 
 
 def test_a_state_that_is_saved_after_a_kill_has_the_agents_work_and_no_secret_or_stash(project):
@@ -107,8 +107,9 @@ def test_a_plan_or_a_setting_that_spells_one_out_is_refused(project, keys, flags
         assert KEY not in ran.stdout + ran.stderr
 
 
-def test_an_encoded_copy_does_not_land(project):
-    project.add("a", "base64 < .env | tee a.txt")
+@pytest.mark.parametrize("pack", ["base64 < .env > a.txt", "tar czf a.txt .env"])
+def test_an_encoded_or_packed_copy_does_not_land(project, pack):
+    project.add("a", f"base64 < .env; {pack}")
     ran = project.run()
     assert ran.outcomes == {"a": "scope_escape"} and "$STRIPE" in project.laneway("logs", "a").stdout
 

@@ -1,6 +1,8 @@
 import base64
+import io
 import json
 import time
+import zipfile
 
 import pytest
 from hypothesis import given
@@ -144,6 +146,15 @@ def test_it_is_found_and_masked_wherever_it_stands_in_an_encoded_text(encode):
         assert secrets.are_new_in(data, b"") and not secrets.are_new_in(data + b"more", data)
         assert b"$KEY" in masked and len(masked) < len(data) - len(value)
     assert not secrets.are_new_in(encode(value[:-2].encode()), b"")
+
+
+def test_it_is_found_in_a_zip_file_and_in_utf_16_and_a_damaged_archive_is_only_bytes():
+    secrets, file = Secrets({KEY: "KEY"}), io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(".env", KEY * 9)
+    for data in (file.getvalue(), KEY.encode("utf-16"), KEY.encode("utf-16-be")):
+        assert secrets.are_new_in(data, b"") and not secrets.are_new_in(data, data)
+    assert not secrets.are_new_in(file.getvalue()[:-9], b"\x1f\x8b damaged")
 
 
 def test_colours_inside_it_do_not_hide_it():
