@@ -98,9 +98,17 @@ class FinalChecks:
                 f"A check fails even on {commit}, where it should pass."
                 f" The cause may lie outside the repository.\n{output}"
             )
+        other = "add a task to the plan that fixes or supersedes the check"
+        children = (child for child in self._journal.state.children.values() if child.is_found)
+        if found := [
+            each.task.id for each in children if breakage.failed.descriptor in each.task.intent.descriptors
+        ]:
+            detail = (
+                f"{breakage.culprit[:12]} has the change of {listed(found)}, but fails its check.\n{output}"
+            )
+            other = f"if the check is obsolete, remove {listed(found)} from the plan and any `blocked_by`"
         if others := [f"`{failure.descriptor}`" for failure in failed[1:]]:
             detail += f"\nThese fail too: {listed(others, 5)}"
-        other = "add a task to the plan that fixes or supersedes the check"
         if any(failure.descriptor in selector.guard_checks for failure in failed):
             other = "correct guard_checks, or add a task that has the failing ones as its own checks"
         elif any(failure.descriptor in selector.final_checks for failure in failed):

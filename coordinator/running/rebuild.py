@@ -115,7 +115,7 @@ class Rebuild:
             text = (
                 f"{found.commit[:12]} has the change of {task_id}, but fails its check"
                 f" `{failed[0].descriptor}`, so the batch cannot complete. Fix that and sync again."
-                f" If the check is out of date, remove {task_id} from the plan."
+                f" If the check is out of date, remove {task_id} from the plan and from each `blocked_by`."
             )
             self.journal.append(Warned(text))
 

@@ -177,6 +177,7 @@ def test_a_check_that_main_fails_counts_until_its_task_leaves_the_plan(project, 
         reason,
         True,
     )
+    assert reason == "base_broken" or "remove a from the plan" in ran.json["recovery_action"]
     del project.tasks["a"]
     project.add("b")
     assert (project.run().status, own_tasks(project), "a.txt" in project.files()) == (0, ["b"], False)
