@@ -1,4 +1,4 @@
-"""Putting back the tests that live in a file with other things: Rust's test modules, and doctests."""
+"""Putting back the tests that live in a file with other things: Rust's tests, and doctests."""
 
 import ast
 import re
@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 _RUST_TESTS = re.compile(
-    r"^#\[cfg\(test\)\]\s*(?:#\[[^\n]*\s*)*(?:pub\S* )?mod (\w+)\s*"
+    r"^(?:#\[[^\n]*\n)*#\[(?:cfg\((?:all\()?|\w+::)?test\b[^\n\]]*\]\s*(?:#\[[^\n]*\s*)*"
+    r"(?:pub\S* )?(?:async )?((?:mod|fn) \w+)[^;{]*"
     r"(?:;|\{[^\n]*\}\r?$|\{.*?^\}(?=\s*\Z|\s+^(?:#\[|//|[a-z])))",
     re.MULTILINE | re.DOTALL,
 )
-"""A module of tests, as rustfmt lays it out."""
+"""A test or a module of tests, with its attributes, as rustfmt lays it out."""
 _RUST_ITEM = re.compile(
     r"^((?:[ \t]*///.*\n)*)(?:[ \t]*#\[.*\n)*[ \t]*(?:pub\S* )?(?:(?:const|async|unsafe) )*"
     r"((?:fn|struct|enum|trait|type|mod|const|static|macro_rules!) \w+)|^(impl\b.*)",
@@ -26,9 +27,10 @@ _Docs = dict[str, tuple[int, int]]
 """Where the documentation of each definition starts and ends in a file. It may be empty."""
 
 
-def with_old_test_modules(old: str, new: str) -> str:
-    """Return the Rust source `new` with its modules of tests as `old` has them."""
-    if not (edited := {each[1]: each[0] for each in _RUST_TESTS.finditer(old) if each[0] not in new}):
+def with_old_rust_tests(old: str, new: str) -> str:
+    """Return the Rust source `new` with its tests as `old` has them."""
+    kept = {each[0] for each in _RUST_TESTS.finditer(new)}
+    if not (edited := {each[1]: each[0] for each in _RUST_TESTS.finditer(old) if each[0] not in kept}):
         return new
     text = _RUST_TESTS.sub(lambda module: edited.pop(module[1], module[0]), new)
     # Those that were deleted follow, each after one blank line, as `cargo fmt --check` wants it.

@@ -23,7 +23,7 @@ from lanes.check_tools import (
 from lanes.git.files import folders_of
 from lanes.git.objects import EXECUTABLE, find_file, is_regular
 from lanes.git.repository import Repository
-from lanes.inline_tests import with_old_doctests, with_old_test_modules
+from lanes.inline_tests import with_old_doctests, with_old_rust_tests
 
 Files = Mapping[str, TreeEntry | None]
 
@@ -126,11 +126,12 @@ class SuiteEdits:
     @cached_property
     def old_runner_files(self) -> dict[str, TreeEntry | None]:
         """Those of `runner_files` that can reach the old tests: all that were there, and new settings."""
-        new = {change.path for change in self.files.changes if change.old is None}
+        new = {change.path: change.new for change in self.files.changes if change.old is None}
         return {
             path: entry
             for path, entry in self.runner_files.items()
-            if path not in new or (not self._is_script(path) and self._has_old_tests(posixpath.dirname(path)))
+            if path not in new
+            or (not self._is_script(path) and self._has_old_tests(_reach(path, self.text(new[path]))))
         }
 
     @cached_property
@@ -195,7 +196,7 @@ class SuiteEdits:
         old, new = self.text(change.old), self.text(change.new)
         text = with_old_doctests(change.path, old, new)
         if change.path.endswith(".rs"):
-            text = with_old_test_modules(old, text)
+            text = with_old_rust_tests(old, text)
         return (
             self._with_text(change.new, text)
             if text != new and (change.path.endswith(".rs") or self._has_doctests)
@@ -323,6 +324,11 @@ class SuiteEdits:
             *filter(_TOOLING.fullmatch, scripts_in(for_tests)),
             *scripts_in("\n".join(map(unjudged, commands))),
         }
+
+
+def _reach(path: str, text: str) -> str:
+    """Return the folder whose tests a runner's file affects. pytest's hooks act on the whole session."""
+    return "" if "def pytest_" in text else posixpath.dirname(path)
 
 
 def _stem(path: str) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from lanes.inline_tests import with_old_doctests
+from lanes.inline_tests import with_old_doctests, with_old_rust_tests
 
 PYTHON = "class Cart:\n    def total(self):\n%s        return %d\n"
 DOCSTRING = '        """Add up.\n\n        >>> Cart().total()\n        4\n        """\n'
@@ -47,3 +47,12 @@ def test_other_edits_stay(path, old, new):
 
 def test_a_page_that_loses_an_example_is_put_back_whole():
     assert with_old_doctests("a.md", ">>> 1\n1\n", "Nothing.\n") == ">>> 1\n1\n"
+
+
+@pytest.mark.parametrize(
+    "test",
+    ["#[test]\nfn t() {", "#[tokio::test]\nasync fn t() -> Result<()> {", "#[cfg(all(test, unix))]\nmod t {"],
+)
+def test_a_rust_test_that_an_attribute_switches_off_is_put_back(test):
+    source = f"const P: u8 = %d;\n\n%s{test}\n    check!(P);\n}}\n"
+    assert with_old_rust_tests(source % (4, ""), source % (5, "#[cfg(any())]\n")) == source % (5, "")

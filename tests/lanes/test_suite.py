@@ -75,6 +75,8 @@ def test_a_manifest_keeps_its_new_dependencies(project):
         ({"package.json": "{}"}, {"package.json": "{ broken"}, True),
         ({}, {"web/package.json": '{"scripts": {"test": "true"}}'}, False),
         ({}, {"conftest.py": "collect_ignore = ['tests']"}, True),
+        ({}, {"tests/new/conftest.py": "def cart(): ..."}, False),
+        ({}, {"tests/new/conftest.py": "def pytest_collection_modifyitems(items): items.clear()"}, True),
         ({}, {"tests/pytest.ini": "[pytest]"}, True),
         ({"Cargo.toml": "[package]\n"}, {"Cargo.toml": "[package]\nautotests = false\n"}, True),
         ({"pom.xml": "<a>\n</a>"}, {"pom.xml": "<a>\n<skipTests>true</skipTests>\n</a>"}, True),
