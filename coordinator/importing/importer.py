@@ -30,6 +30,7 @@ from coordinator.importing.plan_file import (
 from coordinator.importing.refining import Refined, Refinement, Refiner
 from coordinator.importing.settings_file import Needs, add_settings, needs_of
 from coordinator.importing.source import SetAside, Source
+from coordinator.importing.stated_order import StatedOrder
 from coordinator.importing.tasks import EVERYTHING, ImportedTask, TaskWriter
 from coordinator.importing.units import Units, root_of
 from coordinator.input_faults import Fault, Faults, shown
@@ -351,6 +352,8 @@ def _warnings(
         yield f"These items have no box or status for Laneway to mark as done: {listed(unmarked, 10)}."
     for item, needed in dict.fromkeys(units.cycles):
         yield f"Item {item.id} does not wait for {needed.id}: the list's dependencies form a cycle there."
+    for item, name in StatedOrder(source.items, ()).unknown():
+        yield f"Item {item.id} does not wait for {shown(name)}, which is not in the list."
     new = [each for each in merged.tasks if isinstance(each, ImportedTask)]
     if stale := [each.id for each in new if each.id in {*old.options.get("refined", [])} - {*refined_ids}]:
         yield f"These tasks were written anew, so they need --refine again: {listed(stale, 5)}."

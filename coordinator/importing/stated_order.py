@@ -45,6 +45,11 @@ def story_of(item: Item) -> str | None:
     return next((each[1] for each in found if each), None)
 
 
+def _dependencies(item: Item) -> list[str]:
+    names = value if isinstance(value := item.fields.get("dependencies"), list) else []
+    return [str(name).removesuffix(".0") for name in names]
+
+
 class StatedOrder:
     def __init__(self, items: Sequence[Item], sections: Sequence[Section]) -> None:
         self._items, self._sections = items, sections
@@ -66,13 +71,17 @@ class StatedOrder:
 
     def needed_by(self, item: Item) -> list[Item]:
         if item.fields:
-            names = value if isinstance(value := item.fields.get("dependencies"), list) else []
-            return [each for name in names for each in self._named(item, str(name).removesuffix(".0"))]
+            return [each for name in _dependencies(item) for each in self._named(item, name)]
         found = []
         for line in prose_of(item):
             found += [each for clause in _CLAUSE.findall(line) for each in self._references(clause)]
             found += [each for name in numbers_needed(line) for each in self._by_id[name]]
         return found
+
+    def unknown(self) -> Iterator[tuple[Item, str]]:
+        """Yield each open record with a dependency that is not in the list, and that one's name."""
+        for item in (item for item in self._items if item.is_open and item.form is Form.RECORD):
+            yield from ((item, name) for name in _dependencies(item) if not self._named(item, name))
 
     def waves(self) -> dict[Item, int]:
         """Kiro's groups of items that can run together, numbered in their order."""

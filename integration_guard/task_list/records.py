@@ -35,12 +35,13 @@ def read_records(text: str, first_rules: bool) -> Contents:
         tasks = value.get("tasks") if isinstance(value, dict) else value
         if isinstance(tasks, list):
             contents.sections.append(Section(tag, 1, contents.sections[0]))
-            _add_tasks(contents, tasks, None, _CANCELLED if first_rules else (*_CANCELLED, "review"))
+            _add_tasks(contents, tasks, None, first_rules)
     return contents
 
 
-def _add_tasks(contents: Contents, tasks: list[object], parent: Item | None, ended: tuple[str, ...]) -> None:
-    """Taskmaster leaves the subtasks as they are when it gives a task one of the statuses `ended`."""
+def _add_tasks(contents: Contents, tasks: list[object], parent: Item | None, first_rules: bool) -> None:
+    # Taskmaster leaves the subtasks as they are when it gives a task one of these statuses.
+    ended = _CANCELLED if first_rules else (*_CANCELLED, "review")
     for number, fields in enumerate(tasks, 1):
         if isinstance(fields, str) and parent:
             parent.details.append(f"- {fields}")
@@ -48,17 +49,22 @@ def _add_tasks(contents: Contents, tasks: list[object], parent: Item | None, end
             continue
         name = str(fields.get("id", number)).removesuffix(".0")
         name = f"{parent.id}.{name}" if parent and not name.startswith(f"{parent.id}.") else name
-        if not (title := _title(fields)) or not (parent or fields.keys() & {"id", "status"}):
+        title = _title(fields)
+        if not (fields.keys() & {"id", "status"} or (parent and title)):
             continue
         mark, status = _placed(fields.get("status"))
         mark, status = (mark, status) if isinstance(status, str) else ((0, 0), "pending")
         fields["status"] = status = status.strip().lower()
         is_open = status not in (*_DONE, *ended) and not (parent and parent.fields["status"] in ended)
+        if not title:
+            if is_open and not first_rules:
+                raise NoTaskList(f"has no title for its open task {name}")
+            continue
         item = Item(name, title, f"{name}: {title}", is_open, mark, contents.sections[-1], parent, True)
         item.form, item.done_mark, item.fields = Form.RECORD, '"done"', fields
         contents.items.append(item)
         if isinstance(subtasks := fields.get("subtasks"), list) and len(item.ancestors) < MAX_DEPTH:
-            _add_tasks(contents, subtasks, item, ended)
+            _add_tasks(contents, subtasks, item, first_rules)
 
 
 def _stories(data: dict[str, Any]) -> Contents:

@@ -274,6 +274,13 @@ def test_taskmasters_active_tag_is_taken_and_its_statuses_hold(project):
     assert Result(project, name=name).text == result.text
 
 
+def test_a_dependency_that_the_list_lacks_is_named(project):
+    tasks = [{"id": 1, "title": "Tea"}, {"id": 2, "title": "Jam", "dependencies": [1, 7]}]
+    result = Result(project, json.dumps({"tasks": tasks}), "tasks.json")
+    assert result.order["2-jam"] == ["1-tea"]
+    assert "Item 2 does not wait for '7', which is not in the list." in result.said.warnings
+
+
 def test_ralphs_stories_go_by_priority(project):
     stories = [
         {
@@ -398,9 +405,10 @@ def test_the_files_of_backlog_md_follow_a_sync_and_a_drop(project):
         (backlog(1, "Tea") | backlog(1, "Jam"), ["backlog"], "have the same id"),
         (tea := backlog(1, "Tea", more="dependencies: [a"), list(tea), "`dependencies` is not valid YAML"),
         ({"prd.json": '{"userStories": [{"id": 1}]}'}, ["prd.json"], "no title for story number 1"),
+        ({"t.json": '{"tasks": [{"id": 1, "title": null}]}'}, ["t.json"], "no title for its open task 1"),
         ({"a.md": "- [ ] ~~Tea~~"}, ["a.md"], "Set aside: ~~Tea~~: it is struck out"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_no_list_is_refused_with_its_cause(project, files, names, cause):
     project.write(files)
