@@ -29,7 +29,8 @@ from coordinator.batch.events import ChildStarted, Event, SweepPassed
 from coordinator.plan import MAX_PARALLEL
 from integration_guard.cluster.client import DRIVER, open_cluster
 from integration_guard.cluster.job_spec import JobSpec
-from integration_guard.pool import Slots, open_pool
+from integration_guard.pool import open_pool
+from integration_guard.slots import Slots
 from kernel.eventlog import Entry
 from kernel.intent import Command, Descriptor
 from lanes.git.location import locate

@@ -29,7 +29,7 @@ class Ahead:
     """False for a task that has begun, and whose agent has finished."""
     unchecked: Collection[str] = ()
     """Others may start on the files of these, although they have not landed."""
-    may_bet_on: Callable[[str], bool] = lambda _: False
+    may_run_ahead: Callable[[str], bool] = lambda _: False
     waiting: Collection[str] = ()
     """These have run ahead, and keep their scopes until they can be checked."""
 
@@ -126,7 +126,9 @@ class Schedule:
 
     def _may_run_ahead(self, task_id: str, missing: list[str]) -> bool:
         ahead = self.ahead
-        return bool(ahead and all(need in ahead.unchecked for need in missing) and ahead.may_bet_on(task_id))
+        return bool(
+            ahead and all(need in ahead.unchecked for need in missing) and ahead.may_run_ahead(task_id)
+        )
 
     def _describe(self, task: Task, wait: _Wait | None, holders: list[str]) -> str:
         match wait:

@@ -102,7 +102,8 @@ class Settings(BaseModel):
     recheck: Literal["affected", "all", "rollup"] = "affected"
     """Which checks of landed tasks run again on each later commit."""
     check_jobs: _Width | None = None
-    """How many checks run at once, up to 128. By default, max_parallel."""
+    """How many checks run at once, up to 128. By default max_parallel, and if that is above 1, up to twice as
+    many while the machine is mostly idle."""
     run_ahead: bool = False
     """Let the next agent work while the last one's files are checked, even if it builds on those files."""
     check_cluster: _Text | None = None
@@ -203,6 +204,11 @@ class Settings(BaseModel):
     def cluster(self) -> str | None:
         """`local` is how a flag overrides an address that a file has given."""
         return None if self.check_cluster == "local" else self.check_cluster
+
+    @property
+    def most_checks(self) -> int:
+        """Return how many checks may run at once on a machine that is mostly idle."""
+        return self.check_jobs or (1 if self.max_parallel == 1 else 2 * self.max_parallel)
 
     @property
     def most_tasks(self) -> int:

@@ -3,9 +3,9 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from integration_guard.check_plan import CheckPlan
 from integration_guard.check_runner import REPEATED_RUNS, CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector, Landing
-from integration_guard.duties import Duties
 from integration_guard.errors import BaseBroken
 from kernel.audit import Delivery
 from kernel.digest import digest
@@ -30,9 +30,9 @@ class FixedSince:
 
 @dataclass(frozen=True)
 class Suspected:
-    """A check fails on the last commit of a rollup, and first on the rider at `place`.
+    """A check fails on the last commit of a rollup, and first on its commit at `place`.
 
-    That blames nobody. The rider must run the check itself, and is then judged as any candidate is.
+    That blames nobody. That candidate must run the check itself, and is then judged as any other.
     """
 
     check: Descriptor
@@ -48,9 +48,11 @@ class Candidate:
     """None for commits that people made."""
     commit: str
     parent: str
-    duties: Duties
+    plan: CheckPlan
     ahead: tuple[Landing, ...]
     """What `parent` holds that had not landed when it was built."""
+    changed: Collection[str]
+    """A check that rewrites one of these paths has failed."""
 
     @property
     def task_id(self) -> str | None:
@@ -60,22 +62,21 @@ class Candidate:
 async def find_fault(
     check_runner: CheckRunner, selector: CheckSelector, candidate: Candidate, to_fix: Collection[str]
 ) -> Fault | None:
-    """None if it may land. `to_fix` are the guard checks that have not passed in this run yet."""
-    duties, delivery, task_id = candidate.duties, candidate.delivery, candidate.task_id
-    changed = set(delivery.snapshot.paths if delivery else ())
+    """Return None if it may land. `to_fix` are the guard checks that have not passed in this run yet."""
+    plan, delivery, task_id = candidate.plan, candidate.delivery, candidate.task_id
     own = delivery.intent.descriptors if delivery else ()
     # Two failures say little of a check that another task may have made fail at random.
     shared = {
-        check for check in duties.checks if check not in own or selector.is_shared(check, candidate.ahead)
+        check for check in plan.checks if check not in own or selector.is_shared(check, candidate.ahead)
     }
-    failed = await check_runner.failures(
-        candidate.commit, duties.checks, task_id, first_only=True, changed=changed, confirm=shared
-    )
-    if failed:
+    while failed := await check_runner.failures(
+        candidate.commit, plan.checks, task_id, first_only=True, changed=candidate.changed, confirm=shared
+    ):
         suspected = await _suspect(check_runner, selector, candidate, failed[0].descriptor)
-        return suspected or await _judge(check_runner, selector, candidate, failed[0], to_fix)
-    base = duties.riders[0].parent if duties.riders else candidate.parent
-    for check in duties.suspended:
+        if fault := suspected or await _judge(check_runner, selector, candidate, failed[0], to_fix):
+            return fault
+    base = plan.deferring[0].parent if plan.deferring else candidate.parent
+    for check in plan.suspended:
         is_known = check in check_runner.failing(base)
         if not is_known and (await check_runner.run_check(base, check, task_id)).passed:
             return FixedSince(check)
@@ -85,7 +86,7 @@ async def find_fault(
 async def _fails_at_random(check_runner: CheckRunner, candidate: Candidate) -> Failure | None:
     """Repeat the checks that this task once made fail at random, since one pass says little of those."""
     flaky = candidate.delivery.flaky_checks if candidate.delivery else ()
-    for check in (check for check in candidate.duties.checks if flaky and digest(check) in flaky):
+    for check in (check for check in candidate.plan.checks if flaky and digest(check) in flaky):
         for number in range(REPEATED_RUNS):
             if not (verdict := await check_runner.repeat(candidate.commit, check, number)).passed:
                 return random_failure(FailedCheck(check, verdict))
@@ -105,16 +106,16 @@ def random_failure(failed: FailedCheck) -> Failure:
 async def _suspect(
     check_runner: CheckRunner, selector: CheckSelector, candidate: Candidate, check: Descriptor
 ) -> Suspected | None:
-    """The rider on which `check` begins to fail. None if that is the candidate itself."""
-    riders = candidate.duties.riders
-    if not (riders and selector.origin(check, candidate.ahead)):
+    """Return the commit of the rollup on which `check` begins to fail, or None if that is the last."""
+    deferring = candidate.plan.deferring
+    if not (deferring and selector.origin(check, candidate.ahead)):
         return None
-    # A rider that runs it answers for it, and before a task has landed its check need not pass.
-    ran_it = (n for n, each in enumerate(riders, 1) if str(check) in map(str, each.duties.checks))
+    # Bisect only after the last candidate that ran this check itself.
+    ran_it = (n for n, each in enumerate(deferring, 1) if str(check) in map(str, each.plan.checks))
     first = max(ran_it, default=0)
-    commits = [*(each.landing.commit for each in riders[first:]), candidate.commit]
+    commits = [*(each.landing.commit for each in deferring[first:]), candidate.commit]
     place = first + await check_runner.first_failure(commits, check, candidate.task_id)
-    return Suspected(check, place) if place < len(riders) else None
+    return Suspected(check, place) if place < len(deferring) else None
 
 
 async def _judge(
@@ -123,7 +124,8 @@ async def _judge(
     candidate: Candidate,
     failed: FailedCheck,
     to_fix: Collection[str],
-) -> Fault:
+) -> Fault | None:
+    """Return whose fault a failed check is, or None if it passes after all."""
     delivery, parent, check = candidate.delivery, candidate.parent, failed.descriptor
     origin = selector.origin(check, candidate.ahead)
     is_guard_check = str(check) in map(str, selector.guard_checks)
@@ -142,10 +144,13 @@ async def _judge(
         broken = BaseBroken(parent, before.detail)
         if before.setup_failed and not check.prepare:
             return broken
-        if not before.passed and is_guard_check:
+        if before.passed:  # An outage may have ended between the candidate's tries and the parent's.
+            if await check_runner.passes_again(candidate.commit, check, task_id, candidate.changed):
+                return None
+        elif is_guard_check:
             if not (str(check) in to_fix and await is_to_fix_it()):
                 return broken
-        elif not before.passed and (origin or is_final):
+        elif origin or is_final:
             if origin and not await passes_on(origin.commit):  # No commit broke it, so it blames none.
                 return broken
             if not await is_to_fix_it():

@@ -183,7 +183,6 @@ class Branch:
 
     async def publish(self, old_head: str | None, head: str) -> bool:
         """Move the branch to the end of a rebuild. Returns False if it is no longer at `old_head`."""
-        await self.wait_until_free()
         return await run_sync(self.repository.swap_ref, self.batch.ref, head, old_head)
 
     def _make_durable(self, head: str, commit: str) -> None:

@@ -1,11 +1,12 @@
 """Running checks on commits. A failed check is run again, and a check that has passed is not."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import trio
 
+from integration_guard.checkout import sharing_caches
 from kernel.coverage import Caveats
 from kernel.digest import digest
 from kernel.intent import Descriptor
@@ -77,16 +78,22 @@ class CheckRunner:
             is_settled = verdict.passed or verdict.setup_failed or verdict.was_cut_short
             if is_settled or not (confirm or self.is_flaky(descriptor)) or trio.current_time() >= deadline:
                 break
-        self._verdicts.setdefault(commit, {})[descriptor] = verdict
-        if flaky := verdict.passed and not first.passed:
-            self._second_tries.setdefault(commit, set()).add(descriptor)
-            self._note_flake(descriptor, task_id)
-        log, modified = first.log if flaky else verdict.log, verdict.modified if verdict.passed else ()
-        passed, seconds, may_be_stale = verdict.passed, verdict.seconds, flaky and first.is_warm
-        self._notify(
-            CheckEnded(task_id, str(descriptor), passed, seconds, log, commit, flaky, modified, may_be_stale)
-        )
+        self._keep(commit, descriptor, task_id, first, verdict)
         return verdict
+
+    def _keep(
+        self, commit: str, check: Descriptor, task_id: str | None, first: Verdict, last: Verdict
+    ) -> None:
+        """Remember and report how a check ended, given its first and its last try."""
+        self._verdicts.setdefault(commit, {})[check] = last
+        if flaky := last.passed and not first.passed:
+            self._second_tries.setdefault(commit, set()).add(check)
+            self.note_flake(check, task_id)
+        log, modified = first.log if flaky else last.log, last.modified if last.passed else ()
+        passed, seconds, may_be_stale = last.passed, last.seconds, flaky and first.is_warm
+        self._notify(
+            CheckEnded(task_id, str(check), passed, seconds, log, commit, flaky, modified, may_be_stale)
+        )
 
     def count_pass(self, commit: str, check: Descriptor, verdict: Verdict) -> None:
         """Remember a pass at the first try, which a lane has got and reported."""
@@ -98,17 +105,33 @@ class CheckRunner:
             return
         log = self._logs / f"{_log_name(commit, check, task_id, False)}.log"
         if (verdict := await self._checker.check(commit, check, log)).passed:
-            self.count_pass(commit, check, verdict)
-            result = verdict.seconds, verdict.log, commit
-            self._notify(CheckEnded(task_id, str(check), True, *result, modified=verdict.modified))
+            self._keep(commit, check, task_id, verdict, verdict)
         else:
             self._first_tries[commit, check, False] = verdict
 
-    async def try_cold_early(self, commit: str, check: Descriptor) -> None:
-        """Make the first try of the next `cold` run of `check` on `commit` now."""
-        if (commit, check, True) not in self._first_tries:
-            log = self._logs / f"{_log_name(commit, check, None, True)}.log"
-            self._first_tries[commit, check, True] = await self._cold.check(commit, check, log)
+    async def try_in_order(
+        self,
+        commit: str,
+        checks: Iterable[Descriptor],
+        then: Callable[[Descriptor], Awaitable[None]] | None = None,
+    ) -> None:
+        """Make the first tries for the next `cold` runs on `commit`, as someone would in a fresh clone.
+
+        They start in order, and each may find the build caches of an earlier one. `then` follows each try.
+        """
+
+        async def run(check: Descriptor) -> None:
+            if (commit, check, True) not in self._first_tries:
+                log = self._logs / f"{_log_name(commit, check, None, True)}.log"
+                with sharing_caches(nursery):
+                    self._first_tries[commit, check, True] = await self._cold.check(commit, check, log)
+            if then:
+                await then(check)
+
+        async with trio.open_nursery() as nursery:
+            for check in checks:
+                nursery.start_soon(run, check)
+                await trio.lowlevel.checkpoint()  # Or trio would start them in any order.
 
     async def failures(
         self,
@@ -117,7 +140,6 @@ class CheckRunner:
         task_id: str | None = None,
         *,
         first_only: bool = False,
-        cold: bool = False,
         changed: Collection[str] = (),
         confirm: Collection[Descriptor] = (),
     ) -> list[FailedCheck]:
@@ -127,7 +149,7 @@ class CheckRunner:
 
         async def run_one(descriptor: Descriptor) -> None:
             verdict = await self.run_check(
-                commit, descriptor, task_id, cold=cold, changed=changed, confirm=descriptor in confirm
+                commit, descriptor, task_id, changed=changed, confirm=descriptor in confirm
             )
             if not verdict.passed:
                 failed.append(FailedCheck(descriptor, verdict))
@@ -169,22 +191,22 @@ class CheckRunner:
         return verdict.passed and verdict.is_warm
 
     async def passes_again(
-        self, commit: str, check: Descriptor, task_id: str, changed: Collection[str]
+        self, commit: str, check: Descriptor, task_id: str | None, changed: Collection[str], tries: int = 1
     ) -> bool:
-        """Give a check that has failed on a lane's files its second try, or more if it fails at random."""
-        for number in range(MOST_TRIES - 1):
-            if (await self.repeat(commit, check, number)).for_change(check, changed).passed:
-                self._note_flake(check, task_id)
+        """Return whether a check that has failed on `commit` passes in one of a few more tries."""
+        for number in range(tries):
+            if (verdict := (await self.repeat(commit, check, number)).for_change(check, changed)).passed:
+                if failure := self._verdicts.get(commit, {}).get(check):
+                    self._keep(commit, check, task_id, failure, verdict)
+                self.note_flake(check, task_id)
                 return True
-            if not self.is_flaky(check):
-                break
         return False
 
     def is_flaky(self, check: Descriptor) -> bool:
         """Return whether `check` has both failed and passed on one commit in this run."""
         return check in self._flakes
 
-    def _note_flake(self, check: Descriptor, task_id: str | None) -> None:
+    def note_flake(self, check: Descriptor, task_id: str | None) -> None:
         """Remember that `check` has failed and then passed on the same files, which were this task's."""
         self._flakes.setdefault(check, set()).add(task_id)
 

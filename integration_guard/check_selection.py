@@ -34,11 +34,11 @@ class CheckSelector:
         self.restart(base)
 
     def restart(self, base: str) -> None:
-        """Forget all that has landed. A task that began on a forgotten commit owes every check."""
+        """Forget all that has landed. A task that began on a forgotten commit must pass every check."""
         self.base = self.head = base
         self._landed: list[Landing] = []
         self._landed_by = {base: 0}
-        """For each commit that has been the head, how many children had landed by then."""
+        """For each commit that has been the head, how many tasks had landed by then."""
 
     @property
     def heads(self) -> list[str]:
@@ -53,31 +53,32 @@ class CheckSelector:
         self.head = commit
 
     def landed_by(self, head: str) -> set[str]:
-        """The tasks that `head` has."""
+        """Return the tasks that `head` has."""
         return {each.intent.task_id for each in self._landed[: self._landed_by.get(head, 0)]}
 
     def owners_since(self, head: str, paths: Collection[str]) -> list[str]:
-        """The tasks that landed after `head`, and have one of `paths` in their scope."""
+        """Return the tasks that landed after `head`, and have one of `paths` in their scope."""
         since = self._landed[self._landed_by.get(head, 0) :]
         return [each.intent.task_id for each in since if any(map(each.covers, paths))]
 
     def checks_for(
         self,
         intent: Intent,
-        first_base: str,
+        first_base: str | None,
         changed: Sequence[str],
         ahead: Sequence[Landing] = (),
         failed: Collection[str] = (),
     ) -> tuple[Descriptor, ...]:
-        """What a task owes if it began on `first_base`, and is to land after `ahead`. Its own come first.
+        """Return the checks for a change that began on `first_base` and lands after `ahead`, its own first.
 
-        `failed` are the hashes of the checks that it ever failed. `duties` says which must really run.
+        With no `first_base`, that is all of them. `failed` are the hashes of the checks that it ever failed.
+        `check_plan` says which must really run.
         """
         line = (*self._landed, *ahead)
         before = [each.intent for each in line]
-        seen = 0 if self._recheck_all else self._landed_by.get(first_base, 0)
+        seen = 0 if self._recheck_all or first_base is None else self._landed_by.get(first_base, 0)
         touched = [each.intent for each in line[:seen] if any(map(each.covers, changed))]
-        owed = self._checks([intent, *touched, *before[seen:]], [*before, intent])
+        required = self._checks([intent, *touched, *before[seen:]], [*before, intent])
         retired = _superseded([*before, intent])
         others = (
             check
@@ -87,7 +88,7 @@ class CheckSelector:
             if each.planned_id not in retired
         )
         final = (check for check in self.final_checks if failed and digest(check) in failed)
-        return tuple(dict.fromkeys((*owed, *others, *final)))
+        return tuple(dict.fromkeys((*required, *others, *final)))
 
     def checks_on(self, head: str, intent: Intent, changed: Sequence[str]) -> tuple[Descriptor, ...]:
         """Return the checks that a change to `changed` could hide a failure from, if it is made on `head`.
@@ -99,7 +100,7 @@ class CheckSelector:
         return (*self._checks(touched, [*(each.intent for each in line), intent]), *self.final_checks)
 
     def retired(self, intent: Intent, ahead: Sequence[Landing]) -> set[Descriptor]:
-        """The checks that need pass no more once `intent` has landed after `ahead`."""
+        """Return the checks that need not pass any more once `intent` has landed after `ahead`."""
         line = [*(each.intent for each in (*self._landed, *ahead)), intent]
         superseded = _superseded(line)
         gone = {check for each in line if each.planned_id in superseded for check in each.descriptors}
@@ -116,7 +117,7 @@ class CheckSelector:
         return (*checks, *dict.fromkeys(each for each in self.final_checks if str(each) not in commands))
 
     def origin(self, check: Descriptor, ahead: Sequence[Landing] = ()) -> Landing | None:
-        """The first landing, up to the last of `ahead`, from which the command of `check` should pass."""
+        """Return the first landing, up to the last of `ahead`, from which `check` should pass."""
         line = (*self._landed, *ahead)
         retired = _superseded(each.intent for each in line)
         live = (each for each in line if each.intent.planned_id not in retired)

@@ -2,8 +2,9 @@
 
 import secrets
 from collections import defaultdict
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
@@ -22,6 +23,17 @@ from lanes.workspaces.context import Context
 from lanes.workspaces.workspace import Workspace
 
 _MAX_PATCH_CHARACTERS = 200_000
+_cache_group: ContextVar[object | None] = ContextVar("cache_group", default=None)
+
+
+@contextmanager
+def sharing_caches(group: object) -> Iterator[None]:
+    """Let a check of this block use the build caches that one of `group` has left in a cold checkout."""
+    token = _cache_group.set(group)
+    try:
+        yield
+    finally:
+        _cache_group.reset(token)
 
 
 class Checkout:
@@ -45,6 +57,7 @@ class Checkout:
         self._context, self._folder, self._reservation = context, folder, reservation
         self._inherited = inherited
         self._is_cold = is_cold
+        self._cache_group: object | None = None
         self._prepared: Command | None = None
         """The `prepare` that has run on `tree`, and made the files in `_prepared_files`."""
         self._prepared_files: Collection[str] = ()
@@ -127,8 +140,11 @@ class Checkout:
             self._prepared, self._prepared_files, self._edits = None, (), {}
         self.commit, self.tree, self._is_untouched = commit, tree, False
         delete_tree(self._reservation.tmp)
+        last_group, self._cache_group = self._cache_group, _cache_group.get()
+        may_keep_caches = not self._is_cold or (last_group and last_group is self._cache_group)
         # A cache that has gone bad fails a check on one commit after another.
-        if any(len(commits) > 1 and commit not in commits for commits in self._failures.values()):
+        is_bad = any(len(commits) > 1 and commit not in commits for commits in self._failures.values())
+        if is_bad or (not may_keep_caches and workspace.worktree.is_filled):
             workspace.caches.delete()
             self._failures.clear()
         workspace.restore(commit, self._prepared_files, is_untouched=is_untouched)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import trio
 
+from integration_guard.check_runner import MOST_TRIES
 from integration_guard.merge_queue import MergeQueue
 from kernel.intent import Descriptor
 from kernel.record import TaskRecord
@@ -45,6 +46,7 @@ class Drafts:
 
     async def passes_again(self, record: TaskRecord, commit: str, check: Descriptor) -> bool:
         """Return whether a failed check passes after all. Only one that others share is tried again."""
-        return self.queue.selector.is_shared(check) and await self.queue.check_runner.passes_again(
-            commit, check, record.intent.task_id, record.files.paths
-        )
+        runner, task_id = self.queue.check_runner, record.intent.task_id
+        tries = MOST_TRIES - 1 if runner.is_flaky(check) else 1
+        is_shared = self.queue.selector.is_shared(check)
+        return is_shared and await runner.passes_again(commit, check, task_id, record.files.paths, tries)

@@ -12,9 +12,9 @@ from integration_guard.blame import BrokenEarlier, Candidate, Fault, FixedSince,
 from integration_guard.branch import Branch, Picked
 from integration_guard.candidate import Conflict, Merged
 from integration_guard.change import AlreadyThere, Change, Landed, Outcome, SentBack
+from integration_guard.check_plan import Built, CheckPlan, DueChecks
 from integration_guard.check_runner import CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector, Landing
-from integration_guard.duties import Debts, Duties, Rider
 from integration_guard.errors import BaseBroken
 from integration_guard.events import (
     CandidateBuilt,
@@ -26,9 +26,8 @@ from integration_guard.events import (
     Notice,
     RollupFailed,
 )
-from integration_guard.hooks import Hooks
-from integration_guard.pool import going_first
-from integration_guard.train import Build, Car, Role, Train
+from integration_guard.slots import going_first
+from integration_guard.train import Build, QueueEntry, Role, Train
 from kernel.coverage import NO_CAVEATS, Caveats
 from kernel.digest import digest
 from kernel.failure import Cause, Failure
@@ -43,8 +42,7 @@ class Ticket:
     change: Change
     failed: set[str]
     """The hashes of the checks that it has failed, or is suspected of failing."""
-    candidate: Rider | None = None
-    """Its latest candidate, as the candidates behind it see it."""
+    candidate: Built | None = None
     events: tuple[LineEvent, ...] = ()
     """What to record if that lands."""
     left_out: tuple[str, ...] = ()
@@ -56,7 +54,7 @@ class Ticket:
 
 
 _Fault = Fault | AlreadyThere
-_Car = Car[Ticket, _Fault]
+_Entry = QueueEntry[Ticket, _Fault]
 
 
 class MergeQueue:
@@ -69,27 +67,26 @@ class MergeQueue:
         record: Callable[..., Awaitable[None]],
         *,
         rolls_up: bool = False,
-        hooks: Hooks | None = None,
     ) -> None:
         """`notify` gets progress. `record` stores the `LineEvent`s of a landing, and is not cancelled."""
-        self.hooks = hooks
         self.selector = selector
         self.check_runner = check_runner
         self._branch = branch
         self._notify, self._record = notify, record
         self._train: Train[Ticket, _Fault] = Train(rolls_up=rolls_up)
         self._rolls_up = rolls_up
-        self._cars: dict[str, _Car] = {}
+        self._entries: dict[str, _Entry] = {}
         self._changed = trio.Event()
         self._moving = trio.Lock()
         """Held while the branch, the selector and the journal may disagree."""
         self._suspended: set[Descriptor] = set()
         self._to_fix: set[str] = set()
         self._expects_warm = False
-        """Records in the tree are written before the checks. After one warm pass, they say so of all."""
-        self._expected = 0
-        self._gathering_since = 0.0
-        self._patience = 0.0
+        """Records in the tree are written before the checks. After one warm pass, all later ones are marked
+    as warm beforehand, so that their commits need not be built again."""
+        self._working = 0
+        self._rollup_since = 0.0
+        self._rollup_wait = 0.0
         """How long a rollup waits to grow: as long as the last took to check, which is what it can save."""
 
     @property
@@ -99,15 +96,15 @@ class MergeQueue:
     @property
     def names(self) -> list[str]:
         """The names of the changes in the queue, in order."""
-        return list(self._cars)
+        return list(self._entries)
 
     def submit(self, change: Change) -> Ticket:
         """Put `change` at the end of the queue, and return at once. The caller must await its `outcome`."""
         ticket = Ticket(change, set(change.delivery.failed_checks if change.delivery else ()))
-        if not self._cars:
-            self._gathering_since = trio.current_time()
-        needs = [self._cars[name] for name in change.needs]
-        self._cars[change.name] = self._train.join(ticket, needs, stands_alone=change.delivery is None)
+        if not self._entries:
+            self._rollup_since = trio.current_time()
+        needs = [self._entries[name] for name in change.needs]
+        self._entries[change.name] = self._train.join(ticket, needs, stands_alone=change.delivery is None)
         self._changed.set()
         return ticket
 
@@ -120,7 +117,7 @@ class MergeQueue:
             await ticket.done.wait()
         finally:
             if not ticket.done.is_set():
-                self._release(self._cars[ticket.change.name], SentBack())
+                self._release(self._entries[ticket.change.name], SentBack())
                 with trio.CancelScope(shield=True):
                     async with self._moving:
                         pass
@@ -130,26 +127,31 @@ class MergeQueue:
 
     def due_checks(self, intent: Intent, first_base: str, paths: Sequence[str]) -> tuple[Descriptor, ...]:
         """Return the checks that a task's change is sure to run, if it lands next."""
-        owed, guard_checks = self.selector.checks_for(intent, first_base, paths), self.selector.guard_checks
-        debts = Debts(owed, {*intent.descriptors, *guard_checks}, paths, self._suspended)
-        return (debts.riding() if self._rolls_up else debts.closing((), ())).checks
+        required, guard_checks = (
+            self.selector.checks_for(intent, first_base, paths),
+            self.selector.guard_checks,
+        )
+        due = DueChecks(required, {*intent.descriptors, *guard_checks}, paths, self._suspended)
+        return (due.inside_rollup() if self._rolls_up else due.closing((), ())).checks
 
     def last_commit(self, names: Collection[str]) -> str | None:
         """Return what the head will be once these changes have landed, if all of that is built."""
-        if not self._cars and len(names) == 1:
+        if not self._entries and len(names) == 1:
             return self._branch.draft_on(self.selector.head, *names)
-        cars = self._train.cars
-        is_whole = cars and self._cars.keys() == set(names) and all(car.fault is None for car in cars)
-        return cars[-1].commit if is_whole else None
+        entries = self._train.entries
+        is_whole = (
+            entries and self._entries.keys() == set(names) and all(entry.fault is None for entry in entries)
+        )
+        return entries[-1].commit if is_whole else None
 
     @contextmanager
     def expecting(self) -> Iterator[None]:
         """Tell the queue that a task works during this block, so that a rollup may wait for it."""
-        self._expected += 1
+        self._working += 1
         try:
             yield
         finally:
-            self._expected -= 1
+            self._working -= 1
             self._changed.set()
 
     async def head(self) -> str:
@@ -187,77 +189,90 @@ class MergeQueue:
         self._changed.set()
 
     def use_policy(self, policy: Policy) -> None:
+        """Take up new rules. If they or the guard checks differ, every candidate is built again."""
         self._branch = replace(self._branch, policy=policy)
+        self._changed.set()
 
     async def run(self) -> NoReturn:
         """Build, check and land until cancelled. Raises what is in `errors`."""
+        rules = self._branch.policy, self.selector.guard_checks
         async with trio.open_nursery() as checks:
             while True:
                 head = self.selector.head
+                if rules != (rules := (self._branch.policy, self.selector.guard_checks)):
+                    for entry in self._train.entries:
+                        self._discard_candidate(entry.ticket)
+                        entry.reset()
                 for stale in self._train.realign(head):
-                    self._discard_candidate(stale.load)
-                until = self._gathering_since + self._patience
-                gathers = self._expected > 0 and trio.current_time() < until
-                if cars := self._train.decided(head):
-                    await (self._land(cars) if cars[0].fault is None else self._blame(cars[0]))
-                elif build := self._train.next_build(head, gathers=gathers):
+                    self._discard_candidate(stale.ticket)
+                until = self._rollup_since + self._rollup_wait
+                waits_for_more = self._working > 0 and trio.current_time() < until
+                if entries := self._train.decided(head):
+                    await (self._land(entries) if entries[0].fault is None else self._blame(entries[0]))
+                elif build := self._train.next_build(head, waits_for_more=waits_for_more):
                     await self._build(build, checks)
                 else:
                     self._changed = trio.Event()
-                    with trio.move_on_at(until if gathers else math.inf):
+                    with trio.move_on_at(until if waits_for_more else math.inf):
                         await self._changed.wait()
         raise AssertionError("unreachable")
 
     async def _build(self, build: Build[Ticket, _Fault], nursery: trio.Nursery) -> None:
-        car, ticket, parent = build.car, build.car.load, build.parent
+        entry, ticket, parent = build.entry, build.entry.ticket, build.parent
         change, delivery = ticket.change, ticket.change.delivery
-        ahead = tuple(other.load.candidate.landing for other in build.ahead if other.load.candidate)
+        ahead = tuple(other.ticket.candidate.landing for other in build.ahead if other.ticket.candidate)
         merged = await (
             self._branch.merge(delivery, parent) if delivery else self._branch.pick(change.commits, parent)
         )
         if fault := _fault_in_merge(change, merged):
-            car.parent, car.fault = parent, fault
+            entry.parent, entry.fault = parent, fault
             return
         assert not isinstance(merged, Conflict | Failure)
-        if (duties := self._duties(ticket, build.role, merged.paths, ahead, build.riders)) is None:
-            car.waits = True
+        if (plan := self._plan_checks(ticket, build.role, merged.paths, ahead, build.deferring)) is None:
+            entry.waits = True
             return
-        landing = await self._commit(ticket, merged, duties)
-        if car not in self._train.cars:
+        landing = await self._commit(ticket, merged, plan)
+        if entry not in self._train.entries:
             return
-        car.parent, car.commit, car.rides = parent, landing.commit, duties.deferred is not None
-        ticket.candidate, ticket.checking = Rider(landing, parent, duties), trio.CancelScope()
+        entry.parent, entry.commit, entry.defers = parent, landing.commit, plan.deferred is not None
+        ticket.candidate, ticket.checking = Built(landing, parent, plan), trio.CancelScope()
         if delivery:
-            self._notify(CandidateBuilt(change.name, landing.commit, parent, len(duties.checks)))
-        candidate = Candidate(delivery, landing.commit, parent, duties, ahead)
-        nursery.start_soon(self._check, car, ticket.checking, candidate, build.riders)
+            self._notify(CandidateBuilt(change.name, landing.commit, parent, len(plan.checks)))
+        own_paths = delivery.snapshot.paths if delivery else () if change.has_landed_before else merged.paths
+        candidate = Candidate(delivery, landing.commit, parent, plan, ahead, frozenset(own_paths))
+        nursery.start_soon(self._check, entry, ticket.checking, candidate, build.deferring)
 
-    def _duties(
-        self, ticket: Ticket, role: Role, paths: Sequence[str], ahead: Sequence[Landing], cars: Sequence[_Car]
-    ) -> Duties | None:
+    def _plan_checks(
+        self,
+        ticket: Ticket,
+        role: Role,
+        paths: Sequence[str],
+        ahead: Sequence[Landing],
+        entries: Sequence[_Entry],
+    ) -> CheckPlan | None:
         """Return the checks that this candidate must run, or None if it should wait for a rollup."""
         change, selector = ticket.change, self.selector
         delivery, intent = change.delivery, change.intent
-        riders = [car.load.candidate for car in cars if car.load.candidate]
+        deferring = [entry.ticket.candidate for entry in entries if entry.ticket.candidate]
         changed = sorted({*(delivery.snapshot.paths if delivery else ()), *paths})
         if delivery or not change.has_landed_before:
-            first_base = delivery.first_base if delivery else selector.base
-            owed = selector.checks_for(intent, first_base, changed, ahead, ticket.failed)
+            first_base = delivery.first_base if delivery else None
+            required = selector.checks_for(intent, first_base, changed, ahead, ticket.failed)
         else:
-            owed = selector.guard_checks
-        failed = (check for check in owed if ticket.failed and digest(check) in ticket.failed)
+            required = selector.guard_checks
+        failed = (check for check in required if ticket.failed and digest(check) in ticket.failed)
         # Whoever has a suspended check as its own fixes it, and from there on it must pass.
-        fixers = (intent, *(rider.landing.intent for rider in riders))
+        fixers = (intent, *(built.landing.intent for built in deferring))
         suspended = self._suspended.difference(*(fixer.descriptors for fixer in fixers))
-        debts = Debts(owed, {*intent.descriptors, *selector.guard_checks, *failed}, changed, suspended)
-        if role is Role.RIDE and not debts.is_free(debts.closing((), ())):
-            return debts.riding()
-        closing = debts.closing(riders, selector.retired(intent, ahead) if riders else ())
-        if role is Role.CLOSE or debts.is_free(closing):
+        due = DueChecks(required, {*intent.descriptors, *selector.guard_checks, *failed}, changed, suspended)
+        if role is Role.DEFER and not due.needs_no_extra_run(due.closing((), ())):
+            return due.inside_rollup()
+        closing = due.closing(deferring, selector.retired(intent, ahead) if deferring else ())
+        if role is Role.CLOSE or due.needs_no_extra_run(closing):
             return closing
-        return debts.riding() if role is Role.RIDE else None
+        return due.inside_rollup() if role is Role.DEFER else None
 
-    async def _commit(self, ticket: Ticket, merged: Merged | Picked, duties: Duties) -> Landing:
+    async def _commit(self, ticket: Ticket, merged: Merged | Picked, plan: CheckPlan) -> Landing:
         change = ticket.change
         if isinstance(merged, Picked):
             ticket.events = HeadAdopted(merged.commit), CommitsLanded(change.name, change.commits)
@@ -265,42 +280,46 @@ class MergeQueue:
             return Landing(change.intent, merged.commit)
         assert change.delivery
         if self._expects_warm:
-            ticket.caveats |= Caveats(warm=tuple(map(digest, duties.checks)))
-        delivery, is_inside_rollup = change.delivery, duties.deferred is not None
-        commit = await self._branch.commit(delivery, merged, duties.checks, duties.coverage, ticket.caveats)
+            ticket.caveats |= Caveats(warm=tuple(map(digest, plan.checks)))
+        delivery, is_inside_rollup = change.delivery, plan.deferred is not None
+        commit = await self._branch.commit(delivery, merged, plan.checks, plan.coverage, ticket.caveats)
         ticket.events = (
             ChildLanded.of(delivery.audit, commit, merged.grown, merged.combined, is_inside_rollup),
         )
         return Landing(change.intent, commit, merged.grown)
 
     async def _check(
-        self, car: _Car, scope: trio.CancelScope, candidate: Candidate, riders: Sequence[_Car]
+        self, entry: _Entry, scope: trio.CancelScope, candidate: Candidate, deferring: Sequence[_Entry]
     ) -> None:
         started = trio.current_time()
         with scope, going_first():
             fault = await find_fault(self.check_runner, self.selector, candidate, self._to_fix)
             if scope.cancel_called:  # A verdict that crossed with the cancellation is for an old build.
                 return
-            if fault is None and candidate.delivery and not self._record_caveats(car.load, candidate.commit):
-                self._discard_candidate(car.load)
-                car.reset()
+            if (
+                fault is None
+                and candidate.delivery
+                and not self._record_caveats(entry.ticket, candidate.commit)
+            ):
+                self._discard_candidate(entry.ticket)
+                entry.reset()
                 self._changed.set()
                 return
             match fault:
                 case Suspected(check, place):
-                    car = riders[place]
-                    car.load.failed.add(digest(check))
-                    suspect = candidate.duties.riders[place].landing
+                    entry = deferring[place]
+                    entry.ticket.failed.add(digest(check))
+                    suspect = candidate.plan.deferring[place].landing
                     self._notify(RollupFailed(suspect.intent.task_id, str(check), suspect.commit))
-                case FixedSince() if candidate.duties.riders:
-                    car = riders[0]  # It was fixed ahead of them all.
+                case FixedSince() if candidate.plan.deferring:
+                    entry = deferring[0]  # It was fixed ahead of them all.
                 case Failure():
-                    car.load.failed.update(fault.checks)
-                case None if not car.rides:
-                    self._patience = trio.current_time() - started
-            if car.fault is None:
-                car.passed, car.fault = fault is None, fault
-            car.load.checking.cancel()
+                    entry.ticket.failed.update(fault.checks)
+                case None if not entry.defers:
+                    self._rollup_wait = trio.current_time() - started
+            if entry.fault is None:
+                entry.passed, entry.fault = fault is None, fault
+            entry.ticket.checking.cancel()
             self._changed.set()
 
     def _record_caveats(self, ticket: Ticket, commit: str) -> bool:
@@ -312,33 +331,33 @@ class MergeQueue:
         self._expects_warm |= bool(caveats.warm)
         return False
 
-    async def _land(self, cars: Sequence[_Car]) -> None:
+    async def _land(self, entries: Sequence[_Entry]) -> None:
         await self._branch.wait_until_free()
         async with self._moving:
-            if self._train.decided(self.selector.head) != cars or cars[0].fault is not None:
+            if self._train.decided(self.selector.head) != entries or entries[0].fault is not None:
                 return
-            assert cars[-1].commit
-            if await self._branch.fast_forward(self.selector.head, cars[-1].commit):
-                for ticket in (car.load for car in cars):
+            assert entries[-1].commit
+            if await self._branch.fast_forward(self.selector.head, entries[-1].commit):
+                for ticket in (entry.ticket for entry in entries):
                     assert ticket.candidate
                     landing = ticket.candidate.landing
                     self._advance(landing.commit, landing.intent if ticket.change.delivery else None, landing)
-                await self._record(*(event for car in cars for event in car.load.events))
-                for car in cars:
-                    self._release(car, Landed(car.load.left_out))
-                self._to_fix, self._gathering_since = set(), trio.current_time()
+                await self._record(*(event for entry in entries for event in entry.ticket.events))
+                for entry in entries:
+                    self._release(entry, Landed(entry.ticket.left_out))
+                self._to_fix, self._rollup_since = set(), trio.current_time()
                 return
         await self.head()
 
-    async def _blame(self, car: _Car) -> None:
-        # A person may have fixed the fault since, and then the car is built again.
-        if self._train.decided(await self.head()) != [car]:
+    async def _blame(self, entry: _Entry) -> None:
+        # A person may have fixed the fault since, and then the entry is built again.
+        if self._train.decided(await self.head()) != [entry]:
             return
-        match fault := car.fault:
+        match fault := entry.fault:
             case BaseBroken():
                 raise fault
             case Failure() | AlreadyThere():
-                self._release(car, fault)
+                self._release(entry, fault)
                 return
             case FixedSince(check):
                 self._suspended.discard(check)
@@ -346,11 +365,11 @@ class MergeQueue:
                 if check not in self._suspended:
                     self._suspended.add(check)
                     self._notify(CheckSuspended(str(check), self.selector.head))
-                if check in car.load.change.intent.descriptors:
-                    self._release(car, fault)
+                if check in entry.ticket.change.intent.descriptors:
+                    self._release(entry, fault)
                     return
-        self._discard_candidate(car.load)
-        car.reset()
+        self._discard_candidate(entry.ticket)
+        entry.reset()
 
     def _advance(self, commit: str, intent: Intent | None = None, landing: Landing | None = None) -> None:
         self.check_runner.forget(self.selector.head)
@@ -361,14 +380,14 @@ class MergeQueue:
         if ticket.candidate and ticket.candidate.landing.commit != self.selector.head:
             self.check_runner.forget(ticket.candidate.landing.commit)
 
-    def _release(self, car: _Car, outcome: Outcome) -> None:
-        """Take `car` out of the queue. Unless it has landed, those that need it leave too."""
-        if car.load.done.is_set():
+    def _release(self, entry: _Entry, outcome: Outcome) -> None:
+        """Take `entry` out of the queue. Unless it has landed, those that need it leave too."""
+        if entry.ticket.done.is_set():
             return
-        for gone in self._train.leave(car, has_landed=isinstance(outcome, Landed)):
-            gone.load.outcome = outcome if gone is car else SentBack()
-            gone.load.done.set()
-            del self._cars[gone.load.change.name]
+        for gone in self._train.leave(entry, has_landed=isinstance(outcome, Landed)):
+            gone.ticket.outcome = outcome if gone is entry else SentBack()
+            gone.ticket.done.set()
+            del self._entries[gone.ticket.change.name]
         self._changed.set()
 
 

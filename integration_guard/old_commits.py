@@ -215,7 +215,7 @@ def delivery_of(
 ) -> Delivery | Unsettled | Enrolled:
     """Return a reopened task's old commit with its old evidence, or else the event that sends the task back.
 
-    It must pass every check that it owed, whether or not that ran on it.
+    It must pass every check that it had to pass before, whether or not that ran on it.
     """
     assert record.landed_as
     commit = commit_named(repository, record.landed_as)
@@ -229,5 +229,5 @@ def delivery_of(
     coverage = audited.proof.coverage
     unchanged = (each.check for each in coverage.unchanged)
     not_run = (*coverage.deferred, *coverage.excused, *coverage.suspended, *unchanged)
-    owed = record.failed_checks.union(audited.proof.rechecked, not_run)
-    return Delivery(record.intent, record.files, audited.record, head, owed)
+    required = record.failed_checks.union(audited.proof.rechecked, not_run)
+    return Delivery(record.intent, record.files, audited.record, head, required)

@@ -1,10 +1,7 @@
 """The pool of clean checkouts: `(commit, descriptor) → verdict` on this machine."""
 
-import heapq
-import itertools
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
-from contextvars import ContextVar
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import trio
@@ -12,58 +9,13 @@ from trio.to_thread import run_sync
 
 from integration_guard.checkout import Checkout
 from integration_guard.kept_checkouts import seal, sealed_in
+from integration_guard.slots import Slots
 from kernel.intent import Descriptor
 from lanes.git.files import delete_tree
 from lanes.git.worktree import Worktree
 from lanes.verdict import Checker, Verdict
 from lanes.workspaces.context import Context
 from lanes.workspaces.workspace import clear_scratch
-
-_goes_first = ContextVar("goes_first", default=False)
-
-
-@contextmanager
-def going_first() -> Iterator[None]:
-    """Give the checks that this block starts the next free slots, since a landing waits for them."""
-    token = _goes_first.set(True)
-    try:
-        yield
-    finally:
-        _goes_first.reset(token)
-
-
-class Slots:
-    """A limit on the checks that run at once. After those `going_first`, the commit that asked first wins."""
-
-    def __init__(self, size: int) -> None:
-        self._free = size
-        self._ranks: dict[str, int] = {}
-        self._serials = itertools.count()
-        self._waiting: list[tuple[bool, int, int, trio.Event]] = []
-
-    @asynccontextmanager
-    async def take(self, commit: str) -> AsyncIterator[None]:
-        """Wait for a slot, and hold it during the block."""
-        granted = trio.Event()
-        rank = self._ranks.setdefault(commit, len(self._ranks))
-        request = not _goes_first.get(), rank, next(self._serials), granted
-        heapq.heappush(self._waiting, request)
-        self._grant()
-        try:
-            await granted.wait()
-            yield
-        finally:
-            if granted.is_set():
-                self._free += 1
-            else:
-                self._waiting.remove(request)
-                heapq.heapify(self._waiting)
-            self._grant()
-
-    def _grant(self) -> None:
-        while self._free and self._waiting:
-            self._free -= 1
-            heapq.heappop(self._waiting)[-1].set()
 
 
 class Pool:

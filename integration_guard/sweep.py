@@ -1,16 +1,17 @@
 """Finding the commit that broke a check: for the final sweep, and for a check that fails at random."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
-
-import trio
 
 from integration_guard.check_runner import REPEATED_RUNS, CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector
 from kernel.intent import Descriptor
 from lanes.verdict import Verdict
 
+LATER_COMMITS = 16
+"""On how many of the commits after a culprit its check must fail too."""
 SAMPLE_RUNS = 10
 """How often a check runs on each commit that a trace looks at."""
 LEAST_FAILURES = 4
@@ -34,32 +35,40 @@ async def sweep(runner: CheckRunner, selector: CheckSelector, changed: Collectio
     `changed` are the batch's paths. No commit has met the final checks, which may not rewrite these.
     """
     head, checks = selector.head, selector.all_checks()
-    final = [check for check in checks if check in selector.final_checks]
-    failed: list[FailedCheck] = []
+    verdicts: dict[Descriptor, Verdict] = {}
 
-    async def run(checks: list[Descriptor], changed: Collection[str]) -> None:
-        failed.extend(await runner.failures(head, checks, cold=True, changed=changed, confirm=checks))
+    async def finish(check: Descriptor) -> None:
+        paths = changed if check in selector.final_checks else ()
+        verdicts[check] = await runner.run_check(head, check, cold=True, changed=paths, confirm=True)
 
-    async with trio.open_nursery() as nursery:
-        nursery.start_soon(run, [check for check in checks if check not in final], ())
-        nursery.start_soon(run, final, changed)
-    return sorted(failed, key=lambda failure: checks.index(failure.descriptor))
+    await runner.try_in_order(head, checks, finish)
+    return [FailedCheck(check, verdicts[check]) for check in checks if not verdicts[check].passed]
 
 
 async def bisect(
     runner: CheckRunner, selector: CheckSelector, failed: FailedCheck, changed: Collection[str]
-) -> Breakage:
-    """Return the commit from which a check of the sweep fails."""
+) -> Breakage | None:
+    """Return the commit from which a check of the sweep fails, or None if it passes on the head by now."""
     check, heads = failed.descriptor, selector.heads
     changed = changed if check in selector.final_checks else ()
     first, last = selector.heads_with(check)
+
+    async def first_failure(start: int, end: int) -> int:
+        return start + await runner.first_failure(heads[start:end], check, cold=True, changed=changed)
+
     # It passed when its last task landed. If it fails there now, a cache may have hidden an earlier fault.
-    for start, end in ((last, len(heads)), (first, last + 1)):
-        bad = await runner.first_failure(heads[start:end], check, cold=True, changed=changed)
-        if bad:
-            return Breakage(failed, heads[start + bad], is_culprits_fault=True)
-    is_own_check = first > 0 and await runner.passes_only_warm(heads[first], check)
-    return Breakage(failed, heads[first], is_culprits_fault=is_own_check)
+    if (bad := await first_failure(last, len(heads))) == last:
+        bad = await first_failure(first, last + 1)
+    # One task may break a check for the next to fix. Then the culprit comes after both.
+    later = range(len(heads) - 2, bad, -1)
+    for place in later[:: math.ceil(len(later) / LATER_COMMITS) or 1]:
+        if (await runner.repeat(heads[place], check, 0)).for_change(check, changed).passed:
+            bad = await first_failure(place, len(heads))
+            break
+    if await runner.passes_again(heads[-1], check, None, changed):  # An outage may have ended meanwhile.
+        return None
+    is_at_fault = bad > first or (first > 0 and await runner.passes_only_warm(heads[first], check))
+    return Breakage(failed, heads[bad], is_at_fault)
 
 
 class _BudgetSpent(Exception):
@@ -78,8 +87,8 @@ class FlakeTracer:
         self._due: dict[Descriptor, None] = {}
         """A check stays here until its trace has ended, which a rebuild may cut short."""
 
-    @property
     def has_work(self) -> bool:
+        """Take in the checks that have newly failed at random, and return whether any is to be traced."""
         seen = self._runner.take_flakes(lambda: self._selector.landed_by(self._selector.head))
         self._due |= dict.fromkeys(check for check in seen if check not in self._given_up)
         return bool(self._due)
@@ -89,7 +98,7 @@ class FlakeTracer:
 
         One that is not its culprit's fault is as old as the base, or was not traced within the budget.
         """
-        due = list(self._due) if self.has_work else []
+        due = list(self._due) if self.has_work() else []
         found = [await self._trace(check) for check in due]
         self._due = {check: None for check in self._due if check not in due}
         return [breakage for breakage in found if breakage]

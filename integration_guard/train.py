@@ -1,9 +1,9 @@
 """The train: changes in line, each stacked on those ahead and checked at the same time. Pure.
 
-One rule decides everything. A car belongs on the nearest car ahead that has not failed, or else on the
-batch's head, and its result counts only while it is built on that parent.
+One rule decides everything. An entry belongs on the nearest entry ahead that has not failed, or else on
+the batch's head, and its result counts only while it is built on that parent.
 
-In a train that rolls up, a car may *ride*: it lands only together with the next car that does not.
+With rollups, an entry may defer checks. It then lands only together with the next entry that does not.
 """
 
 from collections.abc import Iterable
@@ -12,24 +12,24 @@ from enum import Enum, auto
 from itertools import pairwise
 from typing import Generic, TypeVar
 
-Load = TypeVar("Load")
+Ticket = TypeVar("Ticket")
 Fault = TypeVar("Fault")
 
 
 class Role(Enum):
     CLOSE = auto()
-    """Pass all that is owed, so that the branch may point to it."""
-    RIDE = auto()
-    """Leave what it can to a car behind."""
+    """Run all its checks and the deferred ones, so that the branch may point to it."""
+    DEFER = auto()
+    """Leave what it can to an entry behind."""
     WAIT = auto()
-    """It is the last, and others may yet join and let it ride."""
+    """It is the last, and others may yet join to which it could defer checks."""
 
 
 @dataclass(eq=False)
-class Car(Generic[Load, Fault]):
-    load: Load
-    needs: list["Car[Load, Fault]"] = field(default_factory=list)
-    """Cars ahead. While one of them has failed, this one is not built."""
+class QueueEntry(Generic[Ticket, Fault]):
+    ticket: Ticket
+    needs: list["QueueEntry[Ticket, Fault]"] = field(default_factory=list)
+    """Entries ahead. While one of them has failed, this one is not built."""
     stands_alone: bool = False
     """It is part of no rollup, since it has no receipt that could say what it covers."""
     parent: str | None = None
@@ -37,117 +37,125 @@ class Car(Generic[Load, Fault]):
     commit: str | None = None
     passed: bool = False
     fault: Fault | None = None
-    rides: bool = False
+    defers: bool = False
     waits: bool = False
-    """It has something to gain from `Role.WAIT`, and so is not built in that role."""
+    """It could defer checks, so in `Role.WAIT` it is not built until more join or the wait ends."""
     must_close: bool = False
 
     def reset(self) -> None:
         """It is to be built again."""
-        self.parent, self.commit, self.passed, self.fault, self.rides = None, None, False, None, False
+        self.parent, self.commit, self.passed, self.fault, self.defers = None, None, False, None, False
 
 
 @dataclass(frozen=True)
-class Build(Generic[Load, Fault]):
-    car: Car[Load, Fault]
+class Build(Generic[Ticket, Fault]):
+    entry: QueueEntry[Ticket, Fault]
     parent: str
-    ahead: tuple[Car[Load, Fault], ...]
+    ahead: tuple[QueueEntry[Ticket, Fault], ...]
     """What `parent` holds that has not landed."""
     role: Role
 
     @property
-    def riders(self) -> tuple[Car[Load, Fault], ...]:
-        """Those of `ahead` that no other car takes along."""
-        closed = max((place for place, car in enumerate(self.ahead, 1) if not car.rides), default=0)
+    def deferring(self) -> tuple[QueueEntry[Ticket, Fault], ...]:
+        """Return those of `ahead` whose deferred checks fall to this entry."""
+        closed = max((place for place, entry in enumerate(self.ahead, 1) if not entry.defers), default=0)
         return self.ahead[closed:]
 
 
-class Train(Generic[Load, Fault]):
+class Train(Generic[Ticket, Fault]):
     def __init__(self, *, rolls_up: bool = False) -> None:
-        self.cars: list[Car[Load, Fault]] = []
+        self.entries: list[QueueEntry[Ticket, Fault]] = []
         self._rolls_up = rolls_up
 
     def join(
-        self, load: Load, needs: Iterable[Car[Load, Fault]] = (), *, stands_alone: bool = False
-    ) -> Car[Load, Fault]:
-        self.cars.append(Car(load, list(needs), stands_alone))
-        return self.cars[-1]
+        self, ticket: Ticket, needs: Iterable[QueueEntry[Ticket, Fault]] = (), *, stands_alone: bool = False
+    ) -> QueueEntry[Ticket, Fault]:
+        self.entries.append(QueueEntry(ticket, list(needs), stands_alone))
+        return self.entries[-1]
 
-    def leave(self, car: Car[Load, Fault], *, has_landed: bool = False) -> list[Car[Load, Fault]]:
-        """Remove `car` and, unless it has landed, the cars that need it. Returns them all."""
-        gone = [car]
-        for other in self.cars if not has_landed else ():
+    def leave(
+        self, entry: QueueEntry[Ticket, Fault], *, has_landed: bool = False
+    ) -> list[QueueEntry[Ticket, Fault]]:
+        """Remove `entry` and, unless it has landed, the entries that need it. Returns them all."""
+        gone = [entry]
+        for other in self.entries if not has_landed else ():
             if any(needed in gone for needed in other.needs):
                 gone.append(other)
-        self.cars = [other for other in self.cars if other not in gone]
-        for other in self.cars:
-            other.needs = [needed for needed in other.needs if needed is not car]
+        self.entries = [other for other in self.entries if other not in gone]
+        for other in self.entries:
+            other.needs = [needed for needed in other.needs if needed is not entry]
         return gone
 
-    def realign(self, head: str) -> list[Car[Load, Fault]]:
-        """Reset the cars that are built on the wrong parent, or ride with nobody, and return them."""
+    def realign(self, head: str) -> list[QueueEntry[Ticket, Fault]]:
+        """Reset the entries that are built on the wrong parent or defer checks to nobody, and return them."""
         parent: str | None = head
         stale, blocked = [], self._blocked()
-        for car in self.cars:
-            if car.parent is not None and (car.parent != parent or car in blocked):
-                car.reset()
-                stale.append(car)
-            if car.fault is None and car not in blocked:
-                parent = car.commit
-        if blocked != self._blocked():  # A car that had failed is to be built again.
+        for entry in self.entries:
+            if entry.parent is not None and (entry.parent != parent or entry in blocked):
+                entry.reset()
+                stale.append(entry)
+            if entry.fault is None and entry not in blocked:
+                parent = entry.commit
+        if blocked != self._blocked():  # An entry that had failed is to be built again.
             return [*stale, *self.realign(head)]
         live = self._live()
-        stranded = [car for car, behind in pairwise(live) if car.rides and behind.stands_alone]
-        for car in stranded[:1] or (live[-1:] if all(car.rides for car in live) else ()):
-            # For good, or it would ride with the failed cars behind it, which are now tried again.
-            car.must_close = True
-            car.reset()
-            stale += [car, *self.realign(head)]
+        stranded = [entry for entry, behind in pairwise(live) if entry.defers and behind.stands_alone]
+        for entry in stranded[:1] or (live[-1:] if all(entry.defers for entry in live) else ()):
+            # It stays the last of its rollup, even when failed entries behind it are built again.
+            entry.must_close = True
+            entry.reset()
+            stale += [entry, *self.realign(head)]
         return stale
 
-    def decided(self, head: str) -> list[Car[Load, Fault]]:
-        """The first car if it has failed on top of `head`, or else the first cars if they can land there."""
-        landing: list[Car[Load, Fault]] = []
+    def decided(self, head: str) -> list[QueueEntry[Ticket, Fault]]:
+        """Return the first entry if it has failed on `head`, or else the first ones if they can land."""
+        landing: list[QueueEntry[Ticket, Fault]] = []
         blocked = self._blocked()
-        for car in (car for car in self.cars if car not in blocked):
-            if car.parent != (landing[-1].commit if landing else head):
+        for entry in (entry for entry in self.entries if entry not in blocked):
+            if entry.parent != (landing[-1].commit if landing else head):
                 break
-            if car.fault is not None:
+            if entry.fault is not None:
                 if not landing:
-                    return [car]
-            elif not car.passed:
+                    return [entry]
+            elif not entry.passed:
                 break
             else:
-                landing.append(car)
-                if not car.rides:
+                landing.append(entry)
+                if not entry.defers:
                     return landing
         return []
 
-    def next_build(self, head: str, *, gathers: bool = False) -> Build[Load, Fault] | None:
-        """The first car that is to be built. Call `realign` first. With `gathers`, no rollup closes."""
+    def next_build(self, head: str, *, waits_for_more: bool = False) -> Build[Ticket, Fault] | None:
+        """Return what to build next. Call `realign` first. With `waits_for_more`, no rollup closes."""
         parent, live = head, self._live()
-        for place, car in enumerate(live):
-            if car.commit is None:
-                role = self._role(car, live, gathers)
-                return None if role is Role.WAIT and car.waits else Build(car, parent, (*live[:place],), role)
-            parent = car.commit
+        for place, entry in enumerate(live):
+            if entry.commit is None:
+                role = self._role(entry, live, waits_for_more)
+                return (
+                    None
+                    if role is Role.WAIT and entry.waits
+                    else Build(entry, parent, (*live[:place],), role)
+                )
+            parent = entry.commit
         return None
 
-    def _live(self) -> list[Car[Load, Fault]]:
+    def _live(self) -> list[QueueEntry[Ticket, Fault]]:
         blocked = self._blocked()
-        return [car for car in self.cars if car.fault is None and car not in blocked]
+        return [entry for entry in self.entries if entry.fault is None and entry not in blocked]
 
-    def _blocked(self) -> set[Car[Load, Fault]]:
-        """Return the cars that need one that has failed, however indirectly."""
-        blocked: set[Car[Load, Fault]] = set()
-        for car in self.cars:
-            if any(needed.fault is not None or needed in blocked for needed in car.needs):
-                blocked.add(car)
+    def _blocked(self) -> set[QueueEntry[Ticket, Fault]]:
+        """Return the entries that need one that has failed, however indirectly."""
+        blocked: set[QueueEntry[Ticket, Fault]] = set()
+        for entry in self.entries:
+            if any(needed.fault is not None or needed in blocked for needed in entry.needs):
+                blocked.add(entry)
         return blocked
 
-    def _role(self, car: Car[Load, Fault], live: list[Car[Load, Fault]], gathers: bool) -> Role:
-        if car.must_close or car.stands_alone or not self._rolls_up:
+    def _role(
+        self, entry: QueueEntry[Ticket, Fault], live: list[QueueEntry[Ticket, Fault]], waits_for_more: bool
+    ) -> Role:
+        if entry.must_close or entry.stands_alone or not self._rolls_up:
             return Role.CLOSE
-        if car is not live[-1]:
-            return Role.RIDE
-        return Role.CLOSE if not gathers and all(each.rides for each in live[:-1]) else Role.WAIT
+        if entry is not live[-1]:
+            return Role.DEFER
+        return Role.CLOSE if not waits_for_more and all(each.defers for each in live[:-1]) else Role.WAIT

@@ -1,4 +1,4 @@
-"""Coverage: what became of the checks that a commit owed and that did not run on it.
+"""Coverage: what became of those of a commit's checks that did not run on it.
 
 It is part of a commit's proof, so a check is named by its hash.
 """

@@ -131,6 +131,11 @@ class Outdated:
     """The lane is to be moved: it lacks a dependency, or what it ran ahead of has passed."""
 
 
+@stored_as("Unparked")
+class Unparked:
+    """The check that parked it had been broken by others, and is fixed. It is judged on the new head."""
+
+
 @stored_as("Evicted")
 class Evicted:
     """The guard turned the delivery down. The task is parked if it has had `rounds` repairs."""
@@ -231,6 +236,7 @@ Event = (
     | Settled
     | Unsettled
     | Outdated
+    | Unparked
     | Evicted
     | Escalated
     | Reopened

@@ -43,9 +43,9 @@ class TaskRecord:
     landed_as: str | None = None
     """It was reopened and has not settled since, so its evidence is the audit record of this commit."""
     first_base: str = ""
-    """The batch's head when it first began. It owes the checks of all that has landed since."""
+    """The batch's head when it first began. It must pass the checks of all that has landed since."""
     failed_checks: frozenset[str] = frozenset()
-    """The hash of every check that it ever failed. It owes these too, wherever the branch has them."""
+    """The hash of every check that it ever failed. It must pass these too, wherever the branch has them."""
     flaky_checks: frozenset[str] = frozenset()
     """The hashes of the checks that its change made fail at random. These must pass many times in a row."""
     absent: tuple[Absent, ...] = ()
@@ -258,6 +258,8 @@ def apply(record: TaskRecord | None, event: Event) -> TaskRecord:
         case events.Outdated():
             phase = Phase.JUDGING if record.phase is Phase.SETTLED else record.phase
             return replace(record, phase=phase, behind=True, is_ahead=False, failure_ahead=None)
+        case events.Unparked():
+            return replace(_judged_again(record), behind=True)
         case events.Evicted(failure) if record.as_is:
             return replace(record, phase=Phase.PARKED, failure=failure)
         case events.Evicted(failure, is_free=True):
@@ -291,6 +293,7 @@ _ALLOWED_IN: dict[type[Event], tuple[Phase, ...]] = {
     events.Unsettled: (Phase.SETTLED,),
     events.Evicted: (Phase.SETTLED,),
     events.Escalated: (Phase.PARKED,),
+    events.Unparked: (Phase.PARKED,),
 }
 
 

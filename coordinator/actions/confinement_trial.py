@@ -11,7 +11,8 @@ from trio.to_thread import run_sync
 from coordinator.preparation.confinement import confinement_spec_of
 from coordinator.preparation.prepared_run import setup_spec_of
 from coordinator.settings import Settings
-from integration_guard.pool import Slots, open_pool
+from integration_guard.pool import open_pool
+from integration_guard.slots import Slots
 from kernel.intent import Command, Descriptor
 from lanes.git.location import Location
 from lanes.git.repository import Repository

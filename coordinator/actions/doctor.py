@@ -234,7 +234,7 @@ def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path
     size = max(kept, default=0) or _size_of_a_checkout(settings, repository, head)
     # With caches, the final sweep has checkouts of its own. On a cluster, none of the queue's is here.
     pools = 0 if settings.cluster else 2 if settings.keep else 1
-    checkouts = settings.max_parallel + pools * (settings.check_jobs or settings.max_parallel)
+    checkouts = settings.max_parallel + pools * settings.most_checks
     needed = max(size * checkouts - sum(kept), size)
     existing = next(path for path in (lanes_dir, *lanes_dir.parents) if path.exists())
     free = shutil.disk_usage(existing).free

@@ -1,7 +1,7 @@
 """`laneway land`: putting branches that were made elsewhere in line for the merge queue."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from coordinator.batch.layout import Layout, new_batch_id
 from coordinator.batch.lookup import current_report, find_repository
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import runner_lock
+from coordinator.batch.state import BatchState
 from coordinator.errors import refusing
 from coordinator.plan import run_command
 from coordinator.preparation.preflight import check_branch_names
@@ -38,14 +39,10 @@ def land(slug: str, branches: Sequence[str], *, cwd: Path | None = None) -> Repo
             _begin_batch(slug, cwd, tips)
     with open_for_decisions(slug, cwd) as journal:
         state = journal.state
-        # What main or an earlier form of the batch has is no part of a branch's own work.
-        main = [state.base_ref] if state.base_ref and state.base_ref not in tips else []
-        old_heads = repository.refs(layout.pins("_old")).values()
-        known = [state.head, *old_heads, *filter(None, map(repository.resolve, main))]
-        offers = [BranchOffered(name, _commits(repository, name, tip, known)) for name, tip in tips.items()]
+        offers = [BranchOffered(name, _commits(repository, layout, state, name, tips)) for name in tips]
         secrets = setup_and_secrets(repository, state)[1]
         for name, tip in tips.items():
-            if leak := first_leak(repository, secrets, tip, *(f"^{commit}" for commit in known)):
+            if leak := first_leak(repository, secrets, tip, *_not_in_batch_or_main(repository, state, tips)):
                 detail = f"{one_line(name)} has a secret from the environment or a `copy` file: {leak}."
                 action = "Take it out of that commit, as with `git rebase --interactive`, and run this again."
                 raise Refusal(Reason.INVALID_REQUEST, detail, action)
@@ -88,11 +85,28 @@ def _begin_batch(slug: str, cwd: Path | None, tips: dict[str, str]) -> None:
             )
 
 
-def _commits(repository: Repository, name: str, tip: str, known: Sequence[str]) -> tuple[str, ...]:
+def _not_in_batch_or_main(repository: Repository, state: BatchState, offered: Collection[str]) -> list[str]:
+    """Return the revisions that leave those commits out of `git log`, unless main itself is offered."""
+    main = repository.resolve(state.base_ref) if state.base_ref and state.base_ref not in offered else None
+    return [f"^{commit}" for commit in (state.head, main) if commit]
+
+
+def _commits(
+    repository: Repository, layout: Layout, state: BatchState, name: str, tips: Mapping[str, str]
+) -> tuple[str, ...]:
     """Return the commits to rebase. A branch with merges is merged, since a rebase would lose their work."""
-    own = repository.log(tip, *(f"^{commit}" for commit in known))
+    tip = tips[name]
+    lacking = tip, *_not_in_batch_or_main(repository, state, tips)
+    # What an earlier form of the batch had is no part of a branch's work, unless it was dropped from there.
+    old_heads = (f"^{head}" for head in repository.refs(layout.pins("_old")).values())
+    ranges = [
+        (*lacking, *old_heads),
+        *((old.commit, f"^{old.commit}^") for old in state.dropped if not old.task_id),
+    ]
+    wanted = {commit.id for revisions in ranges for commit in repository.log(*revisions)}
+    own = [commit for commit in repository.log(*lacking) if commit.id in wanted]
     if not own:
-        if repository.is_ancestor(tip, known[0]):
+        if repository.is_ancestor(tip, state.head):
             return (tip,)  # The same command again.
         detail = (
             f"{one_line(name)} has no commit of its own: the base's branch or the batch has had them all."
@@ -100,5 +114,5 @@ def _commits(repository: Repository, name: str, tip: str, known: Sequence[str]) 
         raise Refusal(Reason.INVALID_REQUEST, detail, "Take in a newer base with `laneway sync`.")
     if all(len(commit.parents) == 1 for commit in own):
         return tuple(commit.id for commit in own)
-    fork, tree = repository.git.text("merge-base", known[0], tip), repository.objects.tree_of(tip)
+    fork, tree = repository.git.text("merge-base", state.head, tip), repository.objects.tree_of(tip)
     return (repository.commit(tree, [fork, tip], f"Merge branch '{name}'\n"),)

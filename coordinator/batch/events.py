@@ -190,6 +190,11 @@ class RebuildStarted:
     """False in format 2, which moved the branch back at once and then wrote `BranchRewound`."""
 
 
+@stored_as("BranchMoving")
+class BranchMoving:
+    """The branch is about to move to the end of the rebuilt line."""
+
+
 @stored_as("RebuildFinished")
 class RebuildFinished:
     """The branch has moved to the end of the rebuilt line."""
@@ -298,7 +303,7 @@ TaskCopy = (
 Event = (
     (BatchOpened | PlanAuthorized | RunStarted | RunEnded | StopRequested | Warned)
     | (BaseCheckStarted | FixerChosen | SweepStarted | SweepPassed)
-    | (TasksHeld | ChildFound | RebuildAsked | RebuildStarted | RebuildFinished)
+    | (TasksHeld | ChildFound | RebuildAsked | RebuildStarted | BranchMoving | RebuildFinished)
     | (BranchOffered | BranchRefused | BranchRewound | CommitCarried)
     | (LaneRequested | OfferRefused | LaneAssigned | LaneReleased)
     | TaskCopy

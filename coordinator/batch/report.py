@@ -12,7 +12,7 @@ from coordinator.batch.agents import AgentReport, iso_time
 from coordinator.batch.bets import RunAheadReport
 from coordinator.batch.events import RunEnded
 from coordinator.batch.layout import Layout
-from coordinator.batch.state import BatchState, Child, ChildState
+from coordinator.batch.state import BatchState, Child, ChildState, OpenRebuild
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
 from kernel.digest import digest
@@ -146,6 +146,8 @@ def refusal_report(refusal: Refusal, slug: str | None) -> Report:
 def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     states = state.shown_states()
     children = tuple(_child_report(layout.slug, state, child, states) for child in state.children.values())
+    if state.rebuild and not is_running:
+        children = tuple(_as_on_the_branch(child, state.rebuild) for child in children)
     ending = _ending(layout.slug, state, children, is_running)
     landed = [c for c in children if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
     return Report(
@@ -172,6 +174,13 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
             (each.task_id for each in children if each.commit), time.time() if is_running else None
         ),
     )
+
+
+def _as_on_the_branch(task: ChildReport, rebuild: OpenRebuild) -> ChildReport:
+    """Give a task the commit that the branch still has for it, unless it waits for a person."""
+    if task.state is ChildState.NEEDS_HUMAN or not (commit := rebuild.commits.get(task.task_id)):
+        return task
+    return dataclasses.replace(task, state=ChildState.COMMITTED, commit=commit, reason=None, detail=None)
 
 
 def _pause_end(state: BatchState) -> str | None:

@@ -19,7 +19,7 @@ from kernel.eventlog import FORMAT_VERSION, Entry
 from kernel.failure import Cause, Failure
 from kernel.policy import Policy
 from kernel.usage import Usage
-from lanes.events import AgentActive, FindingsChanged, FindingSummary, Spent, StepEntered
+from lanes.events import AgentActive, CheckEnded, FindingsChanged, FindingSummary, Spent, StepEntered
 
 
 class ChildState(StrEnum):
@@ -88,6 +88,9 @@ class OpenRebuild:
     old_base: str
     is_asked_for: bool
     """False if it only takes out a broken commit."""
+    commits: Mapping[str, str]
+    """The commit that each task has there."""
+    may_have_moved: bool = False
 
 
 class BatchState:
@@ -126,6 +129,8 @@ class BatchState:
         self.ending: events.RunEnded | None = None
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
+        self.flakes: dict[str, set[str | None]] = {}
+        """The commands that have failed at random since then, each with the tasks that met this."""
         self.agents = Agents()
         self.bets = Bets()
         self.warnings = Warnings()
@@ -229,7 +234,9 @@ class BatchState:
             case events.StopRequested():
                 self.stop_requests += 1
             case events.SweepPassed():
-                self.swept = event
+                self.swept, self.flakes = event, {}
+            case CheckEnded(task_id, command, flaky=True):
+                self.flakes.setdefault(command, set()).add(task_id)
             case events.TasksHeld(task_ids):
                 self.held = task_ids
             case HeadAdopted() | ChildLanded() | events.ChildFound():
@@ -240,6 +247,8 @@ class BatchState:
                     child.told += (("", event.note),)
             case events.RebuildStarted(is_staged=True):
                 self._open_rebuild(event)
+            case events.BranchMoving() if self.rebuild:
+                self.rebuild = replace(self.rebuild, may_have_moved=True)
             case events.RebuildFinished():
                 self.rebuild = None
             case events.BranchOffered(name, commits):
@@ -328,9 +337,12 @@ class BatchState:
             self._list_children()
 
     def _open_rebuild(self, started: events.RebuildStarted) -> None:
-        earlier = self.rebuild or OpenRebuild(None, self.base_head, is_asked_for=False)
+        commits = {step.task_id: step.commit for step in self.line if isinstance(step, ChildLanded)}
+        earlier = self.rebuild or OpenRebuild(None, self.base_head, False, commits)
         is_asked_for = any(request.failure is None for request in self.rebuilds[: started.requests])
-        self.rebuild = OpenRebuild(started.old_head, earlier.old_base, earlier.is_asked_for or is_asked_for)
+        self.rebuild = OpenRebuild(
+            started.old_head, earlier.old_base, earlier.is_asked_for or is_asked_for, earlier.commits
+        )
         self.dropped += started.dropped
         self._rewind(started)
 

@@ -35,8 +35,10 @@ from coordinator.scheduler import Ahead, Schedule
 from coordinator.settings import Settings
 from integration_guard.errors import BaseBroken
 from integration_guard.events import CandidateBuilt
+from integration_guard.hooks import Hooks
 from integration_guard.merge_queue import MergeQueue
 from kernel.eventlog import Entry
+from kernel.events import Unparked
 from kernel.record import Phase, TaskRecord
 from lanes.attempts import Slot
 from lanes.events import Step, StepEntered
@@ -67,6 +69,7 @@ class BatchLoop:
         lanes: Lanes,
         setup_hash: str,
         look_at_plan: Callable[[], Awaitable[None]],
+        hooks: Hooks | None = None,
     ) -> None:
         self._journal, self._state, self._settings = journal, journal.state, settings
         self._queue, self._lanes, self._look_at_plan = queue, lanes, look_at_plan
@@ -74,7 +77,9 @@ class BatchLoop:
         self._order = order = LandingOrder(journal, records, queue)
         self._rebuild = rebuild = Rebuild(journal, settings, queue.branch.repository, queue, records)
         self._run_ahead = run_ahead = RunAhead(journal, settings, records, queue)
-        self._jobs = Jobs(journal, settings, records, queue, order, rebuild, run_ahead, lanes, self._wake)
+        self._jobs = Jobs(
+            journal, settings, records, queue, order, rebuild, run_ahead, lanes, hooks, self._wake
+        )
         self._final_checks = FinalChecks(journal, queue, setup_hash)
         self._running: dict[str, _Job] = {}
         self._starts = 0
@@ -99,6 +104,7 @@ class BatchLoop:
         self._journal.listeners.append(self._on_event)
         await self._records.read_all()
         await self._rebuild.resume()
+        self._final_checks.recall_flakes()
         async with trio.open_nursery() as nursery:
             nursery.start_soon(self._queue.run)
             nursery.start_soon(self._follow_decisions)
@@ -191,7 +197,7 @@ class BatchLoop:
         rebuild = self._state.rebuild
         if not rebuild or self._state.rebuilds or self._order.turns().places or self._queue.names:
             return False
-        return rebuild.is_asked_for or not self._order.not_carried  # Nobody's commit is taken off unasked.
+        return rebuild.is_asked_for or not self._order.rebase_failed  # Nobody's commit is taken off unasked.
 
     async def _finish_rebuild(self) -> None:
         assert self._state.rebuild
@@ -210,10 +216,10 @@ class BatchLoop:
     def _start_landings(self, nursery: trio.Nursery) -> None:
         """Start what needs no lane and no agent: the next old commit, or branches that were offered."""
         state, settings, turns = self._state, self._settings, self._order.turns()
-        room = max(settings.max_parallel, settings.check_jobs or 0)
+        room = max(settings.max_parallel, settings.most_checks)
         if (place := turns.next) and place.name not in self._running and len(self._queue.names) < room:
             if not place.task_id:
-                self._start(nursery, place.name, partial(self._jobs.carry, place))
+                self._start(nursery, place.name, partial(self._jobs.land_old_commits_of_people, place))
             elif self._may_land_as_it_was(place.name):
                 job = partial(self._jobs.land_old_commit, state.children[place.name])
                 self._start(nursery, place.name, job)
@@ -229,7 +235,7 @@ class BatchLoop:
         return record.is_reopened and (record.started or task_id not in self._state.held)
 
     def _start_tasks(self, nursery: trio.Nursery) -> None:
-        if _TRACE in self._running or self._final_checks.has_flakes:
+        if _TRACE in self._running or self._final_checks.has_flakes():
             return  # The head may be about to lose a commit, so no agent starts on it.
         if not self._is_base_checked and not self._check_base_first(nursery):
             return
@@ -254,7 +260,7 @@ class BatchLoop:
         def can_start(task_id: str) -> bool:
             has_lane = self._lanes.can_provide(self._records[task_id])
             is_free = has_lane and task_id not in self._without_agent and not self._spent_budget(task_id)
-            return is_free and (self._is_base_checked or self._run_ahead.may_bet_on(task_id))
+            return is_free and (self._is_base_checked or self._run_ahead.may_run_ahead(task_id))
 
         unchecked = self._run_ahead.unchecked() if self._is_base_checked else ()
         for task_id in self._ready(can_start, paused, unchecked):
@@ -279,9 +285,9 @@ class BatchLoop:
 
     def _start_checks(self, nursery: trio.Nursery) -> None:
         """Trace checks that fail at random, and begin the final sweep beside the last tasks' checks."""
-        if _TRACE not in self._running and self._final_checks.has_flakes:
+        if _TRACE not in self._running and self._final_checks.has_flakes():
             self._start(nursery, _TRACE, self._final_checks.trace_flakes)
-        if not self._run_ahead.is_on or (self._settings.check_jobs or self._settings.max_parallel) == 1:
+        if not self._run_ahead.is_on or self._settings.most_checks == 1:
             return
         is_quiet = not self._slots_taken
         states = self._records.states() if is_quiet else {}
@@ -372,7 +378,7 @@ class BatchLoop:
         schedule = Schedule(state, records.states(), running, slots, may_run, grown, exclusive, paused)
         if not settings.run_ahead:
             return schedule.starts()
-        ahead = Ahead(self._needs_slot, unchecked or (), self._run_ahead.may_bet_on)
+        ahead = Ahead(self._needs_slot, unchecked or (), self._run_ahead.may_run_ahead)
         ran_ahead = (record.intent.task_id for record in unlanded if record.is_ahead)
         waiting = [task_id for task_id in ran_ahead if not self._may_be_checked(task_id)]
         starts = replace(schedule, ahead=replace(ahead, waiting=waiting)).starts()
@@ -457,12 +463,21 @@ class BatchLoop:
             ending = awaiting_lanes(slug, ready)
         else:
             states = self._records.states()
-            ending = what_stops_a_rebuild(self._journal, states, self._order.not_carried)
-            ending = ending or await self._final_checks.sweep() or what_is_left(self._journal, states)
+            ending = what_stops_a_rebuild(self._journal, states, self._order.rebase_failed)
+            if not (ending := ending or await self._final_checks.sweep()):
+                await self._unpark_innocent_tasks()
+                ending = what_is_left(self._journal, states)
         # A person may have acted in the meantime, or the sweep may have asked for a rebuild.
         has_moved = await self._queue.head() != head
         await self._records.read_all()
         return None if has_moved or self._changed.is_set() or self._ready() != ready else ending
+
+    async def _unpark_innocent_tasks(self) -> None:
+        for child in [child for child in self._state.children.values() if not child.commit]:
+            if await self._final_checks.is_fixed_for(self._records[child.task.id]):
+                async with self._records.open(child) as store:
+                    await store.apply(Unparked())
+                self._wake()
 
     def _wake(self) -> None:
         self._changed.set()

@@ -10,7 +10,8 @@ from trio.to_thread import run_sync
 from coordinator.preparation.prepared_run import PreparedRun
 from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.kept_checkouts import hold_free_folder
-from integration_guard.pool import Slots, open_kept_pool, open_pool
+from integration_guard.pool import open_kept_pool, open_pool
+from integration_guard.slots import Slots
 from kernel.intent import Descriptor
 from lanes.verdict import Checker, Checkers, Verdict
 from lanes.workspaces.context import Context
@@ -35,7 +36,9 @@ async def open_checkers(
     Without `may_be_warm`, every commit gets new checkouts.
     """
     settings = prepared.settings
-    slots = Slots(settings.check_jobs or settings.max_parallel)
+    slots = Slots(
+        settings.check_jobs or settings.max_parallel, 0 if settings.cluster else settings.most_checks
+    )
     async with AsyncExitStack() as opened:
         # With a cluster this pool stays empty, and still clears `scratch`, which reviewers use too.
         cold = await opened.enter_async_context(open_pool(context, scratch, slots, is_cold=True))

@@ -2,22 +2,21 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-import trio
-
 from coordinator.batch.events import RebuildAsked, RunEnded, SweepPassed, SweepStarted, Warned
 from coordinator.batch.state import DONE, BatchState, ChildState
 from coordinator.errors import how_to_commit
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.landing_order import NotCarried
+from coordinator.running.landing_order import RebaseFailed
 from integration_guard.blame import random_failure, sweep_failure
 from integration_guard.check_runner import FailedCheck
 from integration_guard.merge_queue import MergeQueue
 from integration_guard.sweep import Breakage, FlakeTracer, bisect, sweep
 from kernel.digest import digest
-from kernel.failure import Failure
+from kernel.failure import Cause, Failure
 from kernel.intent import Intent
+from kernel.record import TaskRecord
 from lanes.text import listed, one_line
 
 
@@ -42,27 +41,47 @@ class FinalChecks:
         await self.trace_flakes()
         breakages = []
         for failure in failed if not state.rebuilds else ():
-            breakages.append(breakage := await bisect(runner, selector, failure, changed))
-            if task_id := self._task_at_fault(breakage):
-                await self._take_out(task_id, sweep_failure(failure, selector, task_id))
-                break
+            if breakage := await bisect(runner, selector, failure, changed):
+                breakages.append(breakage)
+                if task_id := self._task_at_fault(breakage):
+                    await self._take_out(task_id, sweep_failure(failure, selector, task_id))
+                    break
+        if failed and not state.rebuilds:
+            await self.trace_flakes()
         if state.rebuilds:
             return None
-        if failed:
-            return self._failed_sweep(breakages[0], failed)
+        if breakages:
+            return self._failed_sweep(breakages[0], [breakage.failed for breakage in breakages])
         await journal.record(passed)
         return None
 
     async def sweep_early(self, commit: str, coming: Iterable[Intent]) -> None:
         """Begin the final sweep on `commit`, which will be the head if the `coming` tasks land."""
-        async with trio.open_nursery() as nursery:
-            for check in self._queue.selector.all_checks(coming):
-                nursery.start_soon(self._queue.check_runner.try_cold_early, commit, check)
+        await self._queue.check_runner.try_in_order(commit, self._queue.selector.all_checks(coming))
 
-    @property
+    async def is_fixed_for(self, record: TaskRecord) -> bool:
+        """Return whether a task was parked for a check that others had broken, and the swept head passes."""
+        selector, state = self._queue.selector, self._journal.state
+        if record.parked_for is not Cause.QA_FAILED or record.skipped or state.has_open_rebuild:
+            return False
+        failed, base = record.failure.checks if record.failure else (), record.files.base
+        # Guard checks have passed on every lane's base.
+        others = set(selector.all_checks()).difference(selector.guard_checks)
+        checks = [check for check in record.intent.descriptors if check in others and digest(check) in failed]
+        task_id = record.intent.task_id
+        return base != selector.head and bool(await self._queue.check_runner.failures(base, checks, task_id))
+
     def has_flakes(self) -> bool:
-        """Whether `trace_flakes` has something to do."""
-        return self._tracer.has_work
+        """Return whether `trace_flakes` has something to do."""
+        return self._tracer.has_work()
+
+    def recall_flakes(self) -> None:
+        """Have the random failures traced that an earlier run saw, and may not have finished with."""
+        state = self._journal.state
+        intents = (task.intent for task in state.tasks)
+        for check in self._queue.selector.all_checks(intents) if state.flakes else ():
+            for task_id in state.flakes.get(str(check), ()):
+                self._queue.check_runner.note_flake(check, task_id)
 
     async def trace_flakes(self) -> None:
         """Trace the checks that have been seen to fail at random."""
@@ -119,12 +138,12 @@ class FinalChecks:
 
 
 def what_stops_a_rebuild(
-    journal: JournalWriter, states: Mapping[str, ChildState], not_carried: NotCarried | None
+    journal: JournalWriter, states: Mapping[str, ChildState], rebase_failed: RebaseFailed | None
 ) -> RunEnded | None:
     """Return the ending for what a person must settle before the final sweep means anything."""
     state, slug = journal.state, journal.layout.slug
-    if not_carried:
-        return _not_carried(journal, states, not_carried)
+    if rebase_failed:
+        return _rebase_failed(journal, states, rebase_failed)
     if held := [task_id for task_id in state.held if states[task_id] is ChildState.PENDING]:
         detail = f"The plan's file has changed, so these did not start with their old text: {listed(held)}"
         action = f"Read it with `laneway plan {slug}`, then run `{run_command(slug)} --yes`."
@@ -167,7 +186,7 @@ def stopped_by(refusal: Refusal, state: BatchState) -> RunEnded:
     return RunEnded(refusal.state, refusal.reason, refusal.detail, action)
 
 
-def _not_carried(journal: JournalWriter, states: Mapping[str, ChildState], why: NotCarried) -> RunEnded:
+def _rebase_failed(journal: JournalWriter, states: Mapping[str, ChildState], why: RebaseFailed) -> RunEnded:
     slug, branch = journal.layout.slug, journal.layout.branch
     names = [old.commit[:12] for old in why.place.commits]
     drop = f"`laneway drop {slug} {names[0] if len(names) == 1 else 'COMMIT'}`"

@@ -9,7 +9,7 @@ from trio.to_thread import run_sync
 from coordinator.batch.events import BranchRefused, Warned
 from coordinator.batch.state import Child
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.landing_order import LandingOrder, Place
+from coordinator.running.landing_order import LandingOrder, RebuildItem
 from coordinator.running.lane_work import Lanes
 from coordinator.running.rebuild import Rebuild
 from coordinator.running.records import Records
@@ -18,6 +18,7 @@ from coordinator.settings import Settings
 from integration_guard.blame import BrokenEarlier
 from integration_guard.change import AlreadyThere, Change, Landed, Outcome, SentBack
 from integration_guard.events import CommitsLanded
+from integration_guard.hooks import Hooks
 from integration_guard.merge_queue import MergeQueue
 from integration_guard.old_commits import commit_named, delivery_of, has_change
 from integration_guard.path_locks import PathLocks
@@ -43,6 +44,7 @@ class Jobs:
     rebuild: Rebuild
     run_ahead: RunAhead
     lanes: Lanes
+    hooks: Hooks | None
     on_submit: Callable[[], None]
     """Called when a change has joined the queue, so that the next may follow."""
     _path_locks: PathLocks = field(default_factory=PathLocks)
@@ -97,7 +99,8 @@ class Jobs:
                 await store.apply(events.Started())
                 await self._land_task(child, store, delivery)
             elif (
-                record.files.changes
+                isinstance(delivery, events.Unsettled)  # An edited task has more to do than its old commit.
+                and record.files.changes
                 and not self.queue.names
                 and await run_sync(has_change, branch.repository, record.files, head, branch.policy.is_union)
             ):
@@ -105,7 +108,7 @@ class Jobs:
             else:
                 await store.apply(delivery)
 
-    async def carry(self, place: Place) -> None:
+    async def land_old_commits_of_people(self, place: RebuildItem) -> None:
         """Land people's commits again after a rebuild."""
         if (turns := self.order.turns()).next == place:
             commits = tuple(old.commit for old in place.commits)
@@ -113,7 +116,7 @@ class Jobs:
             if failure := await self._land_commits(change):
                 repository = self.queue.branch.repository
                 parents = await run_sync(lambda: [commit_named(repository, c).parents for c in commits])
-                self.order.turn_down(place, failure, has_merge=any(len(own) > 1 for own in parents))
+                self.order.record_failure(place, failure, has_merge=any(len(own) > 1 for own in parents))
 
     async def land_branch(self, name: str, commits: tuple[str, ...]) -> None:
         """Land a branch that `laneway land` has offered."""
@@ -145,7 +148,7 @@ class Jobs:
             await self.lanes.work(child, store, await self.rebuild.base_for(child.task.id, turns), slot)
 
     async def _land_task(self, child: Child, store: Recorder, delivery: Delivery) -> None:
-        if hooks := self.queue.hooks:
+        if hooks := self.hooks:
             place = self.order.turns().places.get(child.task.id)
             judged = await hooks.judge(
                 self.queue.branch, delivery, place.commits[0].commit if place else None
@@ -181,7 +184,7 @@ class Jobs:
         if isinstance(outcome, AlreadyThere):
             await self.journal.record(CommitsLanded(change.name, change.commits))
         for title in outcome.left_out if isinstance(outcome, Landed | AlreadyThere) else ():
-            self.journal.append(Warned(f"A person's commit {title} is left out: the branch has its change."))
+            self.journal.append(Warned(f"A person's commit {title} is left out: it has landed before."))
         return outcome if isinstance(outcome, Failure) else None
 
     async def _submit(self, change: Change) -> Outcome:

@@ -19,7 +19,7 @@ from kernel.record import Phase
 
 
 @dataclass(frozen=True)
-class Place:
+class RebuildItem:
     """A task's old commit, or people's commits that stood together."""
 
     commits: tuple[OldCommit, ...]
@@ -38,10 +38,10 @@ class Place:
 
 
 @dataclass(frozen=True)
-class NotCarried:
+class RebaseFailed:
     """Why people's commits cannot land again."""
 
-    place: Place
+    place: RebuildItem
     failure: Failure
     missing: tuple[str, ...]
     """The tasks that stood before them, and had not landed again."""
@@ -49,15 +49,15 @@ class NotCarried:
 
 
 @dataclass(frozen=True)
-class Turns:
+class RebuildOrder:
     """The order at one instant."""
 
-    places: dict[str, Place]
+    places: dict[str, RebuildItem]
     """What is still to come, in order, by name."""
-    next: Place | None
+    next: RebuildItem | None
     """The first of these that is not in the queue."""
     needs: tuple[str, ...]
-    """The one before it."""
+    """The change in the queue that `next` must follow."""
     waits_for_files: set[str]
     """The tasks that share a file with an earlier one whose agent is still to change it."""
     is_rebuilding: bool
@@ -73,22 +73,22 @@ class LandingOrder:
     queue: MergeQueue
     blocked: dict[str, Descriptor] = field(default_factory=dict)
     """The settled tasks that cannot land, each with its own check that someone else broke."""
-    _not_carried: NotCarried | None = None
+    _rebase_failed: RebaseFailed | None = None
 
     @property
-    def not_carried(self) -> NotCarried | None:
+    def rebase_failed(self) -> RebaseFailed | None:
         """It holds until a task that stood before those commits lands, since they may have needed that."""
-        last = self._not_carried
+        last = self._rebase_failed
         is_current = last and last.place.commits[0] in self.journal.state.reopened
         return last if last and is_current and last.missing == self._tasks_before(last.place) else None
 
-    def turn_down(self, place: Place, failure: Failure, *, has_merge: bool) -> None:
-        self._not_carried = NotCarried(place, failure, self._tasks_before(place), has_merge)
+    def record_failure(self, place: RebuildItem, failure: Failure, *, has_merge: bool) -> None:
+        self._rebase_failed = RebaseFailed(place, failure, self._tasks_before(place), has_merge)
 
     def start_again(self) -> None:
-        self._not_carried = None
+        self._rebase_failed = None
 
-    def turns(self) -> Turns:
+    def turns(self) -> RebuildOrder:
         places = {place.name: place for place in self._to_come()}
         queued, first, needs = set(self.queue.names), None, tuple[str, ...]()
         waiting, changing = set(), set[str]()
@@ -102,9 +102,9 @@ class LandingOrder:
             if place.task_id and not self.records[name].is_reopened:
                 changing |= place.paths
         state = self.journal.state
-        return Turns(places, None if state.rebuilds else first, needs, waiting, state.has_open_rebuild)
+        return RebuildOrder(places, None if state.rebuilds else first, needs, waiting, state.has_open_rebuild)
 
-    def may_run(self, task_id: str, turns: Turns) -> bool:
+    def may_run(self, task_id: str, turns: RebuildOrder) -> bool:
         """Return whether a task could get further with a slot. An old commit as it is needs none."""
         record = self.records[task_id]
         if self._is_blocked(task_id) or (task_id in turns.places and record.is_reopened):
@@ -113,16 +113,16 @@ class LandingOrder:
             return task_id not in turns.waits_for_files
         return turns.may_join(task_id)
 
-    def _to_come(self) -> Iterator[Place]:
+    def _to_come(self) -> Iterator[RebuildItem]:
         state, coming = self.journal.state, set[str]()
         states = self.records.states() if state.reopened else {}
         for task_id, commits in groupby(state.reopened, key=lambda old: old.task_id):
             if task_id is None:
-                if not self.not_carried:
-                    yield Place(tuple(commits))
+                if not self.rebase_failed:
+                    yield RebuildItem(tuple(commits))
             elif states[task_id] in (ChildState.PENDING, *RUNNING) and self._can_follow(task_id, coming):
                 coming.add(task_id)
-                yield Place(tuple(commits))
+                yield RebuildItem(tuple(commits))
 
     def _can_follow(self, task_id: str, earlier: Collection[str]) -> bool:
         children = self.journal.state.children
@@ -136,7 +136,7 @@ class LandingOrder:
             queue.selector.head
         )
 
-    def _tasks_before(self, place: Place) -> tuple[str, ...]:
+    def _tasks_before(self, place: RebuildItem) -> tuple[str, ...]:
         reopened = self.journal.state.reopened
         before = reopened[: reopened.index(place.commits[0])] if place.commits[0] in reopened else []
         return tuple(old.task_id for old in before if old.task_id)

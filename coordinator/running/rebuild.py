@@ -13,6 +13,7 @@ from functools import partial
 from trio.to_thread import run_sync
 
 from coordinator.batch.events import (
+    BranchMoving,
     ChildFound,
     OldCommit,
     PlanAuthorized,
@@ -23,7 +24,7 @@ from coordinator.batch.events import (
 from coordinator.batch.state import BatchState
 from coordinator.preparation.prepared_run import policy_of
 from coordinator.running.journal_writer import JournalWriter
-from coordinator.running.landing_order import Place, Turns
+from coordinator.running.landing_order import RebuildItem, RebuildOrder
 from coordinator.running.rebuild_plan import RebuildPlanner
 from coordinator.running.records import Records
 from coordinator.settings import Settings
@@ -61,7 +62,7 @@ class Rebuild:
     async def resume(self) -> None:
         """Point the queue at the journal's line, at the start of a run."""
         async with self.queue.paused():
-            await self._follow()
+            await self._reset_queue()
 
     async def start(self) -> None:
         """Serve the requests, and take in what people have added to the branch. The queue must be empty."""
@@ -82,16 +83,18 @@ class Rebuild:
             await self.warn_if_failing(found)
         async with self.queue.paused():
             await journal.record(*map(Warned, sorted(planner.warnings)), started)
-            await self._follow()
+            await self._reset_queue()
         await self.records.read_all()
 
     async def finish(self) -> None:
         """Move the branch to the rebuilt line. If a person has moved it meanwhile, the rebuild goes on."""
         state = self.journal.state
+        await self.queue.branch.wait_until_free()
         async with self.queue.paused():
+            await self.journal.record(BranchMoving())
             if await self.queue.branch.publish(state.branch_head, state.head):
                 await self.journal.record(RebuildFinished(state.head))
-                await self._follow()
+                await self._reset_queue()
                 await run_sync(self.repository.git.run, "update-ref", "-d", self._staging_ref)
                 return
         await self.start()
@@ -101,7 +104,7 @@ class Rebuild:
         async with self.queue.paused():
             found = ChildFound(task_id, self.queue.selector.head, old_commit, rest=self.records[task_id].rest)
             await self.journal.record(found)
-            await self._follow()
+            await self._reset_queue()
         return found
 
     async def warn_if_failing(self, found: ChildFound) -> None:
@@ -119,7 +122,7 @@ class Rebuild:
             )
             self.journal.append(Warned(text))
 
-    async def known_conflicts(self, turns: Turns) -> dict[str, Failure]:
+    async def known_conflicts(self, turns: RebuildOrder) -> dict[str, Failure]:
         """Return the old commits that conflict whatever becomes of those before them, by task."""
         conflicts: dict[str, Failure] = {}
 
@@ -137,7 +140,7 @@ class Rebuild:
         await run_sync(look)
         return conflicts
 
-    async def base_for(self, task_id: str, turns: Turns) -> str:
+    async def base_for(self, task_id: str, turns: RebuildOrder) -> str:
         """Return the commit for a task's lane: the head, with the old commits that are to land before it."""
         base = await self.queue.head()
         if task_id in turns.places:
@@ -146,7 +149,7 @@ class Rebuild:
             return merged[-1] if merged else base
         return base
 
-    async def absent_from(self, record: TaskRecord, turns: Turns) -> tuple[Absent, ...]:
+    async def absent_from(self, record: TaskRecord, turns: RebuildOrder) -> tuple[Absent, ...]:
         """Return the commits that changed a file of this task's, and have left the branch."""
         state, paths = self.journal.state, set(record.snapshot.paths if record.snapshot else ())
         waiting = (old for old in state.reopened if old.task_id and old.task_id not in turns.places)
@@ -158,7 +161,9 @@ class Rebuild:
                 found.append(Absent(name, old.commit, old.paths))
         return tuple(found)
 
-    def _merged_in_order(self, places: Iterable[Place]) -> Iterator[tuple[Place, str, tuple[str, ...]]]:
+    def _merged_in_order(
+        self, places: Iterable[RebuildItem]
+    ) -> Iterator[tuple[RebuildItem, str, tuple[str, ...]]]:
         """Yield each place, a commit with all that merges up to it, and its conflicts. Blocking."""
         state, repository, tip = self.journal.state, self.repository, self.queue.selector.head
         for place in places:
@@ -180,7 +185,7 @@ class Rebuild:
     def _staging_ref(self) -> str:
         return staging_ref(self.journal.layout.slug)
 
-    async def _follow(self) -> None:
+    async def _reset_queue(self) -> None:
         """Tell the queue, which must be paused, of the journal's line and of the rules at its base."""
         journal, state, queue = self.journal, self.journal.state, self.queue
         if state.base_head != queue.branch.batch.base:
@@ -201,12 +206,12 @@ class Rebuild:
             if old.task_id:
                 intent = state.children[old.task_id].task.intent
                 with closing(TaskStore(layout.store(old.task_id), intent)) as store:
-                    self._tell(store, old, state)
+                    self._reopen_record(store, old, state)
             else:  # What a merge changed by hand is a new commit, which no old head has.
                 self.repository.set_ref(layout.pins(f"_carried/{old.commit[:12]}"), old.commit)
 
-    def _tell(self, store: TaskStore, old: OldCommit, state: BatchState) -> None:
-        """Store what a record has not heard yet, from a run that was killed or in an earlier rebuild."""
+    def _reopen_record(self, store: TaskStore, old: OldCommit, state: BatchState) -> None:
+        """Apply the reopening, and any drop or revision, to a task's record. It is safe to repeat."""
         if store.record.landed_as != old.commit and old not in state.reopened:
             reopened, described = reopening(self.repository, commit_named(self.repository, old.commit))
             pin = self.journal.layout.pins(f"{old.task_id}/reopened")

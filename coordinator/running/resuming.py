@@ -100,7 +100,7 @@ def _move_base(repository: Repository, prepared: PreparedRun) -> bool:
 
 def _has_moved(repository: Repository, state: BatchState, tip: str | None) -> bool:
     """Return whether a run was killed just after it had moved the branch to the end of a rebuild."""
-    if not (state.rebuild and tip):
+    if not (state.rebuild and state.rebuild.may_have_moved and tip):
         return False
     old, new, is_ancestor = state.branch_head, state.head, repository.is_ancestor
     return (

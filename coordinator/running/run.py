@@ -105,7 +105,9 @@ def _allow_enough_files(prepared: PreparedRun, *, has_reviewers: bool) -> None:
     settings = prepared.settings
     tasks = min(settings.most_tasks, len(prepared.plan.tasks))
     jobs_per_task = len(settings.review_angles) + 1 if has_reviewers else 1
-    needed = files_needed(tasks, tasks * jobs_per_task + (settings.check_jobs or tasks))
+    needed = files_needed(
+        tasks, tasks * jobs_per_task + (settings.check_jobs or min(settings.most_checks, 2 * tasks))
+    )
     if limit := raise_file_limit(needed):
         detail = f"This run needs about {needed} open files, and the system allows {limit}."
         action = f"Raise the limit with `ulimit -n {needed * 2}`, or lower --max-parallel."
@@ -209,7 +211,7 @@ class _Run:
                 else None
             )
             queue = MergeQueue(
-                branch, selector, check_runner, journal.append, journal.record, rolls_up=rolls_up, hooks=hooks
+                branch, selector, check_runner, journal.append, journal.record, rolls_up=rolls_up
             )
             roster = Roster(settings.max_wait, journal.append)
             allocator = LaneAllocator(journal, repository, folder, is_external, settings.reuse_lanes)
@@ -217,5 +219,5 @@ class _Run:
             lanes = LaneWork(allocator, journal, settings, context, queue, roster, checkers)
             look_at_plan = PlanWatch(journal, prepared).look
             return await BatchLoop(
-                journal, settings, queue, lanes, context.setup_spec.hash, look_at_plan
+                journal, settings, queue, lanes, context.setup_spec.hash, look_at_plan, hooks
             ).run()

@@ -44,7 +44,9 @@ class RunAhead:
     def unchecked(self) -> set[str]:
         """Return the tasks on whose files others may start. All that these need has landed."""
         children = self.journal.state.children
-        self._offered = {name: record for name, record in self._offered.items() if self._stands(name, record)}
+        self._offered = {
+            name: record for name, record in self._offered.items() if self._is_current(name, record)
+        }
         return {
             name
             for name in self._offered
@@ -52,7 +54,7 @@ class RunAhead:
             if all(children[need].commit for need in children[name].task.blocked_by)
         }
 
-    def may_bet_on(self, task_id: str) -> bool:
+    def may_run_ahead(self, task_id: str) -> bool:
         """Return whether an agent is next for this task, with no failure to repair and no person to ask."""
         record = self.records[task_id]
         is_fresh = record.phase is Phase.WORKING and not (record.failure or record.failure_ahead)
@@ -78,7 +80,7 @@ class RunAhead:
         return base
 
     async def catch_up(self, store: Recorder) -> None:
-        """Have the lane moved onto what has landed. A failure counts only if that is just what it ran on."""
+        """Have the lane moved onto what has landed. A failure counts only if it ran on that same tree."""
         record, head, settings = store.record, await self.queue.head(), self.settings
         failure, objects = record.failure_ahead, self.queue.branch.repository.objects
         charged: tuple[events.Event, ...] = ()
@@ -90,7 +92,7 @@ class RunAhead:
                 charged = or_escalated(apply(record, events.Outdated()), failed, len(settings.escalation))
         await store.apply(events.Outdated(), *charged)
 
-    def _stands(self, task_id: str, offered: TaskRecord) -> bool:
+    def _is_current(self, task_id: str, offered: TaskRecord) -> bool:
         if not (child := self.journal.state.children.get(task_id)) or child.commit:
             return False
         now = self.records[task_id]

@@ -14,7 +14,8 @@ from trio.to_thread import run_sync
 
 from integration_guard.cluster import kept_folder
 from integration_guard.cluster.bundle import Bundle
-from integration_guard.pool import Pool, Slots, open_kept_pool, open_pool
+from integration_guard.pool import Pool, open_kept_pool, open_pool
+from integration_guard.slots import Slots
 from kernel.intent import Descriptor
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree

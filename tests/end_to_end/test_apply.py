@@ -4,7 +4,7 @@ import pytest
 
 from coordinator.preparation.prepared_run import prepare_run
 from coordinator.views.terminal.plan_text import changes_text
-from tests.support.project import eventually
+from tests.support.project import BRANCH, eventually
 
 pytestmark = pytest.mark.preloaded
 
@@ -134,3 +134,19 @@ def test_another_agent_needs_authorizing_only_once_it_would_run(project):
     )
     project.laneway("revise", "a", "--note", "Again.")
     assert project.run(*other, yes=False, scripted=False).ending == (2, "plan_changed")
+
+
+@pytest.mark.extended
+def test_a_guard_check_that_is_added_holds_for_a_change_that_is_in_the_queue_already(project):
+    waits = project.shell("test ! -f a.txt || { raise queued; wait_for go; }")
+    project.configure(audit="tree", check_jobs=2, repair_rounds=0, guard_checks=[waits])
+    project.add("a")
+    runner = project.spawn()
+    project.wait_for("queued")
+    added = project.shell("test ! -f a.txt || { raise tried; false; }")
+    project.configure(audit="tree", check_jobs=2, repair_rounds=0, guard_checks=[waits, added])
+    assert project.laneway("apply", "--yes").status == 0
+    project.wait_for("tried")
+    project.raise_flag("go")
+    assert project.finish(runner)["a"]["reason"] == "batch_integration_check_failed"
+    assert len(project.git("reflog", BRANCH, "--").splitlines()) == 1

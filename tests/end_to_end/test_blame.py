@@ -1,7 +1,10 @@
 """Nobody is blamed, and nothing stops, for a check that someone else broke."""
 
+import signal
+
 import pytest
 
+from integration_guard.check_runner import MOST_TRIES
 from tests.support.cases import extended
 from tests.support.tripwire import Tripwire
 
@@ -100,3 +103,53 @@ def test_the_batch_goes_on_if_a_person_fixes_the_base_in_place_of_the_fixer(proj
     project.commit_to_batch({"fix.txt": "mine\n"})
     project.laneway("skip", "fix")
     assert project.finish(runner).outcomes == {"other": "committed", "fix": "skipped"}
+
+
+@pytest.mark.extended
+def test_a_task_that_broke_a_check_for_the_next_to_fix_is_not_taken_for_the_culprit(project):
+    project.configure(final_checks=["{ test ! -f a.txt || test -f b.txt; } && test ! -f z.txt"])
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    project.add("z", blocked_by=["b"])
+    ran = project.run("--repair-rounds", 0)
+    assert (project.landed(), ran["z"]["reason"]) == (["a", "b"], "batch_integration_check_failed")
+
+
+@pytest.mark.extended
+def test_a_task_that_was_parked_for_a_check_that_another_broke_lands_once_that_one_has_left(project):
+    project.configure(max_parallel=1, qa_failure_limit=1, repair_rounds=0)
+    project.add("a", checks=[CHECK])
+    project.add("culprit")
+    project.add("innocent", checks=[CHECK])
+    ran = project.run()
+    assert (project.landed(), ran["culprit"]["state"]) == (["a", "innocent"], "needs_human")
+    assert project.starts("innocent") == 1
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("setting", ["guard_checks", "final_checks"])
+def test_an_outage_that_outlasts_all_tries_of_a_check_is_charged_to_no_task(project, setting):
+    is_over = f'echo >> "$FLAGS/tries"; [ $(wc -l < "$FLAGS/tries") -gt {MOST_TRIES} ]'
+    project.configure(**{setting: [f"test ! -f b.txt || {{ {is_over}; }}"]})
+    project.add("a")
+    project.add("b", blocked_by=["a"])
+    assert (project.run().status, project.starts("a"), project.starts("b")) == (0, 1, 1)
+
+
+@pytest.mark.extended
+def test_a_random_failure_that_a_killed_run_saw_is_traced_by_the_next(project):
+    toss = 'echo >> "$FLAGS/tosses"; [ $(( $(wc -l < "$FLAGS/tosses") % 2 )) = 0 ]'
+    project.configure(guard_checks=[f"test ! -f coin.txt || {{ {toss}; }}"], repair_rounds=0)
+    project.add("coin")
+    killed = project.finish(project.spawn(prepare=Tripwire("after journal coin ChildLanded #1")))
+    (project.flags / "tosses").write_text("\n")  # The sweep's one try would pass.
+    assert (killed.status, project.run().status, project.landed()) == (-signal.SIGKILL, 3, [])
+
+
+@pytest.mark.extended
+def test_the_sweep_passes_no_check_on_what_a_later_one_has_built(project):
+    project.commit({".gitignore": "build/\n"})
+    needs_build, builds = "test ! -f a.txt || test -f build/made", "mkdir -p build; touch build/made"
+    project.configure(keep=["build"], check_jobs=1, repair_rounds=0, final_checks=[needs_build, builds])
+    project.add("a")
+    assert (project.run().status, project.landed()) == (3, [])

@@ -1,9 +1,11 @@
 """`recheck = "rollup"`, `inputs` and `final_checks`, through the commands."""
 
 import signal
+from functools import partial
 
 import pytest
 
+import integration_guard.branch
 from tests.support.project import BRANCH
 from tests.support.rolled_up_batch import FLAGS, KillAt, add_tasks, assert_only_the_culprit_is_parked
 
@@ -18,11 +20,18 @@ PHASES = {
 }
 
 
+def without_drafts(kill):
+    """`a` is then checked in the queue, as it is when its records go into its tree."""
+    integration_guard.branch.draft = lambda *_: None
+    kill()
+
+
 def kill_and_resume(project, phase, audit):
-    project.configure(audit=audit)
     add_tasks(project)
-    assert project.finish(project.spawn(*FLAGS, prepare=PHASES[phase])).status == -signal.SIGKILL
-    assert_only_the_culprit_is_parked(project, project.run(*FLAGS))
+    flags = *FLAGS, "--audit", audit
+    killed = project.finish(project.spawn(*flags, prepare=partial(without_drafts, PHASES[phase])))
+    assert killed.status == -signal.SIGKILL
+    assert_only_the_culprit_is_parked(project, project.run(*flags))
 
 
 @pytest.mark.extended

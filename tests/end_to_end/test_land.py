@@ -83,6 +83,34 @@ def test_a_running_batch_takes_a_branch_in(project):
     assert (project.finish(runner).status, project.landed()) == (0, ["a"])
 
 
+@extended
+def test_a_branch_lands_whole_again_after_its_commit_was_dropped(project):
+    branch(project, "feature", {"one": ""})
+    land(project, "feature")
+    assert project.laneway("drop", project.git("rev-parse", BRANCH), "--run").status == 0
+    project.git("switch", "-q", "feature")
+    project.commit({"two": ""})
+    project.git("switch", "-q", "main")
+    assert (land(project, "feature").status, project.files()) == (0, {"README.md", "one", "two"})
+
+
+@extended
+def test_a_branch_must_pass_the_checks_of_a_task_that_main_has_merged(project):
+    project.add("a", checks=["test -f a.txt -a ! -f veto"])
+    project.run()
+    project.git("merge", "-q", BRANCH)
+    project.laneway("sync", "--run")
+    branch(project, "bad", {"veto": ""})
+    assert (land(project, "bad").ending, "veto" in project.files()) == ((3, "branch_not_landed"), False)
+
+
+@extended
+def test_a_branch_does_not_land_on_a_check_that_passes_by_rewriting_it(project):
+    project.configure(guard_checks=["test ! -f messy || echo tidy > messy"])
+    branch(project, "feature", {"messy": "messy\n"})
+    assert land(project, "feature").ending == (3, "branch_not_landed")
+
+
 @pytest.mark.parametrize("name", ["nowhere", "main"])
 def test_a_name_with_nothing_to_land_begins_no_batch(project, name):
     assert (land(project, name).ending, project.state.exists()) == ((2, "invalid_request"), False)

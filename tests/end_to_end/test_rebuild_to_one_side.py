@@ -4,6 +4,7 @@ import pytest
 
 from tests.end_to_end.test_rebuild import assert_verifies, extended, landed, own_tasks, rebuild, starts
 from tests.support.project import BRANCH
+from tests.support.tripwire import Tripwire
 
 pytestmark = pytest.mark.preloaded
 
@@ -23,7 +24,10 @@ def test_a_red_main_leaves_the_branch_and_pays_no_agent_for_a_conflict(project):
     project.commit({"red": "", "b.txt": "main\n"})
     ran = rebuild(project, "sync")
     assert (ran.ending, ran.json["head"], ran.json["base_head"]) == ((3, "base_broken"), old, base)
-    assert (moves(project)[0], project.status().json["head"]) == (old, old)
+    status = project.status().json
+    assert (moves(project)[0], status["head"]) == (old, old)
+    shown = [(task["state"], task["commit"]) for task in status["children"]]
+    assert shown == [("committed", project.git("rev-parse", name)) for name in (f"{old}~", old)]
     assert (rebuild(project, "sync", base).status, project.landed(), starts(project)) == (0, ["a", "b"], "11")
 
 
@@ -130,3 +134,26 @@ def test_a_check_that_fails_at_random_on_the_base_is_charged_to_nobody(project):
     ran = project.run()
     assert (ran.status, starts(project)) == (0, "111")
     assert any("traced to no task" in text for text in ran.json["warnings"])
+
+
+@extended
+def test_an_amend_during_a_rebuild_does_not_undo_a_drop(project):
+    landed(project, "abc", max_parallel=1)
+    project.commit_to_batch({"mine": ""})
+    project.laneway("drop", "b")
+    project.finish(project.spawn(prepare=Tripwire("after journal batch RebuildStarted #1")))
+    amended = project.git("commit-tree", f"{BRANCH}^{{tree}}", "-p", f"{BRANCH}~", "-m", "Better words")
+    project.git("branch", "--force", BRANCH, amended)
+    assert project.run().ending == (3, "batch_head_lineage_broken")
+    assert (rebuild(project, "sync").status, project.landed()) == (0, ["a", "c"])
+    assert "mine" in project.files()
+
+
+@extended
+def test_a_task_that_is_revised_by_its_text_runs_although_main_has_its_old_change(project):
+    landed(project, "a")
+    project.git("merge", "-q", BRANCH)
+    project.add("a", "echo new > a.txt", goal="Do it differently.")
+    project.laneway("revise", "a")
+    project.laneway("sync")
+    assert (project.run().status, project.read("a.txt")) == (0, "new")

@@ -168,7 +168,9 @@ def test_a_finished_batch_stays_finished_after_its_merge(project):
     first = project.run()
     project.git("merge", "--quiet", BRANCH)
     project.git("branch", "--delete", BRANCH)
-    assert project.run(yes=False).json | {"detail": None} == first.json
+    assert project.run(yes=False).json | {"detail": None} == first.json | {
+        "recovery_action": "laneway clean work"
+    }
 
 
 @pytest.mark.parametrize("pruned", [False, extended(True)])

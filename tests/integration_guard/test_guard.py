@@ -12,7 +12,8 @@ from integration_guard.audit import verify
 from integration_guard.change import SentBack
 from integration_guard.errors import BaseBroken, BranchCheckedOut, LineageBroken
 from integration_guard.events import CheckSuspended, ChildLanded, HeadAdopted
-from integration_guard.pool import Slots, open_pool
+from integration_guard.pool import open_pool
+from integration_guard.slots import Slots
 from kernel.failure import Cause
 from lanes.events import CheckEnded
 from tests.support.project import BRANCH

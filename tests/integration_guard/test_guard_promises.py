@@ -37,6 +37,7 @@ class World:
     """It is the guard's branch and its checker."""
 
     draw: random.Random
+    policy = None
     breakers: dict = field(default_factory=dict)
     """For each check, the names that break it if all are there, unless its healer is too."""
     healers: dict = field(default_factory=dict)

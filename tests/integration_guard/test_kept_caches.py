@@ -10,8 +10,10 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
+from integration_guard.checkout import sharing_caches
 from integration_guard.kept_checkouts import hold_free_folder, kept_checkouts, why_kept
-from integration_guard.pool import Slots, open_kept_pool, open_pool
+from integration_guard.pool import open_kept_pool, open_pool
+from integration_guard.slots import Slots
 from kernel.intent import Command
 from lanes.workspaces.setup import SetupSpec
 from tests.integration_guard.test_pool import MISCHIEF, SURVEY, Desk
@@ -75,9 +77,12 @@ async def test_a_cold_pool_starts_each_commit_without_caches_and_with_what_setup
         open_pool(context, project.folder / "pool", Slots(1), is_cold=True) as pool,
     ):
         desk = Desk(project, context, pool)
-        await desk.output("touch built/x")
-        assert await desk.output("ls built") == "configured\nx\n"
-        assert await desk.output("ls built", desk.commit({"more": "x"})) == "configured\n"
+        with sharing_caches("a sweep"):
+            await desk.output("touch built/x")
+            assert await desk.output("ls built") == "configured\nx\n"
+            other = desk.commit({"more": "x"})
+            assert await desk.output("ls built; touch built/y", other) == "configured\n"
+        assert await desk.output("ls built", other) == "configured\n"
 
 
 async def test_what_a_check_wrote_before_it_failed_or_was_cut_short_is_not_kept(project):

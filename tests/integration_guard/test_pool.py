@@ -3,7 +3,8 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from integration_guard.pool import Slots, open_pool
+from integration_guard.pool import open_pool
+from integration_guard.slots import Slots
 from kernel.intent import Command
 from lanes.workspaces.setup import SetupSpec
 from tests.support.yard import check, commit_on, context_of, until
@@ -223,3 +224,26 @@ async def test_the_checks_of_a_proof_share_one_checkout_although_another_is_at_t
                 assert (await checkout.check(commit, check("pwd"), log)).passed
                 places.add(log.read_text())
         assert len(places) == 1 and other not in places
+
+
+@pytest.mark.parametrize(("is_idle", "expected"), [(False, 2), (True, 4)])
+async def test_more_checks_start_only_while_the_machine_is_idle(
+    monkeypatch, autojump_clock, is_idle, expected
+):
+    slots, running = Slots(2, 4), []
+
+    async def look():
+        await trio.sleep(1)
+        return is_idle
+
+    async def check():
+        async with slots.take("commit"):
+            running.append(check)
+            await trio.sleep_forever()
+
+    monkeypatch.setattr("integration_guard.slots.is_machine_idle", look)
+    with trio.move_on_after(60):
+        async with trio.open_nursery() as nursery:
+            for _ in range(9):
+                nursery.start_soon(check)
+    assert len(running) == expected

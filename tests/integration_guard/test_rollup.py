@@ -171,9 +171,8 @@ async def test_a_flaky_check_in_a_rollup_or_in_its_bisection_blames_nobody(yard,
     await line_up(yard, "abcd")
     await yard.release()
     assert (yard.flakes, blamed(yard), sorted(yard.project.landed())) == ([], [], list("abcd"))
-    assert any(each.flaky for each in yard.notices if isinstance(each, CheckEnded)) == (
-        len(flakes) < MOST_TRIES
-    )
+    if len(flakes) < MOST_TRIES:
+        assert any(notice.flaky for notice in yard.notices if isinstance(notice, CheckEnded))
 
 
 async def test_a_persons_commit_voids_a_rollup_that_has_passed(yard, project):

@@ -5,16 +5,16 @@ def built(train, head):
     """Build all that is due. A commit is named by all that it holds."""
     train.realign(head)
     while build := train.next_build(head):
-        assert build.parent == head + "".join(car.load for car in build.ahead)
-        build.car.parent, build.car.commit = build.parent, build.parent + build.car.load
-    return [car.commit for car in train.cars]
+        assert build.parent == head + "".join(entry.ticket for entry in build.ahead)
+        build.entry.parent, build.entry.commit = build.parent, build.parent + build.entry.ticket
+    return [entry.commit for entry in train.entries]
 
 
 def train_of(loads):
     train = Train()
-    cars = [train.join(load) for load in loads]
+    entries = [train.join(ticket) for ticket in loads]
     built(train, "0")
-    return train, *cars
+    return train, *entries
 
 
 def test_each_car_is_built_on_the_one_ahead():
@@ -65,18 +65,18 @@ def rolled_up(train, head, **options):
     train.realign(head)
     while build := train.next_build(head, **options):
         if build.role is Role.WAIT:
-            build.car.waits = True
+            build.entry.waits = True
         else:
-            build.car.parent, build.car.commit = build.parent, build.parent + build.car.load
-            build.car.rides = build.role is Role.RIDE
-    return [car.commit and car.commit + "~" * car.rides for car in train.cars]
+            build.entry.parent, build.entry.commit = build.parent, build.parent + build.entry.ticket
+            build.entry.defers = build.role is Role.DEFER
+    return [entry.commit and entry.commit + "~" * entry.defers for entry in train.entries]
 
 
 def rollup_of(loads):
     train = Train(rolls_up=True)
-    cars = [train.join(load) for load in loads]
+    entries = [train.join(ticket) for ticket in loads]
     rolled_up(train, "0")
-    return train, *cars
+    return train, *entries
 
 
 def test_a_rollup_lands_whole_or_not_at_all():
@@ -94,7 +94,7 @@ def test_the_next_rollup_gathers_until_the_one_ahead_has_landed_and_nobody_is_ex
     train.join("b"), train.join("c")
     assert rolled_up(train, "0") == ["0a", "0ab~", None]
     train.leave(a)
-    assert rolled_up(train, "0a", gathers=True) == ["0ab~", None]
+    assert rolled_up(train, "0a", waits_for_more=True) == ["0ab~", None]
     assert rolled_up(train, "0a") == ["0ab~", "0abc"]
 
 

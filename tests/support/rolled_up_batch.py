@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from tests.support.project import BRANCH
 from tests.support.tripwire import signal_self
 
-FLAGS = ("--recheck", "rollup", "--max-parallel", 4, "--repair-rounds", 0)
+FLAGS = ("--recheck", "rollup", "--max-parallel", 4, "--repair-rounds", 0, "--audit", "tree")
+"""With the records elsewhere, the check of `a` would wait in its lane, and not in the queue."""
 
 
 def _is_candidate_of(name):

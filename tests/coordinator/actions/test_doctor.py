@@ -113,7 +113,7 @@ def test_the_disk(machine, monkeypatch):
     machine.commit({"large": "x" * 1_000_000})
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5_000_000))
     only(complaints(machine), "disk", "warning", "5 MB free")
-    only(complaints(machine, max_parallel=3), "disk", "fault", "6 checkouts")
+    only(complaints(machine, max_parallel=3), "disk", "fault", "9 checkouts")
 
 
 def test_the_disk_needs_room_for_installs_and_caches_too(machine, monkeypatch):

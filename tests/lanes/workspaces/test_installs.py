@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 import pytest
 import trio
 
-from integration_guard.pool import Slots, open_pool
+from integration_guard.pool import open_pool
+from integration_guard.slots import Slots
 from kernel.intent import Command
 from lanes.workspaces.installs import cargo_build_folders
 from lanes.workspaces.setup import SetupSpec
