@@ -140,6 +140,9 @@ def _check_no_secret(layout: Layout, remote: Remote, ours: Sequence[str], theirs
     secrets = setup_and_secrets(repository, state)[1]
     tips = [*ours, *repository.refs(layout.audit_ref).values()]
     known = [*filter(None, map(repository.resolve, theirs)), f"--remotes={remote.name}"]
+    # A fork that was never fetched has the base's history too, as far as another remote has it.
+    if others := set(repository.refs("refs/remotes").values()):
+        known += repository.git.text("merge-base", "--all", state.base_head, *others, ok=(0, 1)).split()
     if leak := first_leak(repository, secrets, *tips, "--not", *known):
         detail = f"A secret from the environment or a `copy` file is in {leak}, so nothing was pushed."
         action = (

@@ -128,6 +128,10 @@ def test_a_branch_that_has_ever_held_one_is_not_taken_to_land(project):
 def test_a_persons_commit_that_holds_one_is_not_pushed(project, text, message):
     project.git("init", "--quiet", "--bare", remote := project.folder / "remote.git")
     project.git("remote", "add", "origin", remote)
+    project.commit({"published": KEY[::-1]})
+    project.commit({"published": "This history is public, so it holds no push up."})
+    project.git("update-ref", "refs/remotes/upstream/main", "HEAD")
+    project.env["OLD_TOKEN"] = KEY[::-1]
     project.add("a")
     project.run()
     commit = project.commit_to_batch({"settings": text}, message)
