@@ -1,5 +1,6 @@
 """A confinement as arguments of bubblewrap, which gives the job its own view of the mounts. Blocking."""
 
+import math
 import os
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
@@ -12,31 +13,39 @@ _ISOLATED = (
     # A read-only mount does not stop a connection to a Unix socket, and the system's daemons listen here.
     *("--tmpfs", "/run"),
 )
-_STATE = Path("/run/laneway-state")
+_VIEW_PARENTS = (Path("/srv"), Path("/mnt"), Path("/run"))
+"""The emptiest one is rebuilt to hold the second view."""
 _MOST_ENTRIES = 400
-"""Each entry of a folder that is rebuilt takes a mount, and bubblewrap takes 9,000 arguments."""
+"""bubblewrap takes 9,000 arguments."""
 
 
 def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
-    """Return the command that runs `argv` confined."""
-    rules, mounts = confinement.needed_rules(), list[str]()
-    linked = _linkable(confinement, rules)
-    rebuilt = [_STATE.parent, *dict.fromkeys(each.parent for each in linked)] if linked else []
-    sealed = [*rebuilt, *([_STATE.parent] if confinement.is_isolated else [])]
+    """Return the command that runs `argv` confined.
+
+    A state folder is seen as a link, which a recursive delete does not follow. For that its parent is rebuilt
+    from its entries, and the link leads into a second view of the real parent.
+    """
+    rules, mounts = dict(confinement.needed_rules()), list[str]()
+    own = [each for each in confinement.state if rules.get(each) is Access.WRITE]
+    linked = [each for each in own if each.parent != Path("/") and _size(each.parent) <= _MOST_ENTRIES]
+    parents = list(dict.fromkeys(each.parent for each in linked))
+    places = (each for each in _VIEW_PARENTS if linked and confinement.access_to(each) is Access.READ)
+    view = min(places, key=_size, default=Path("/run")) / "laneway-state"
+    sealed = [view.parent, *parents] if linked else []
     # A folder is rebuilt after its own rule, and before the rules of what it holds.
-    steps = sorted([*rules, *((each, None) for each in rebuilt)], key=lambda step: len(step[0].parts))
+    steps = sorted([*rules.items(), *((each, None) for each in sealed)], key=lambda step: len(step[0].parts))
     for path, access in steps:
-        is_moved = any(map(path.is_relative_to, linked))
-        source, target = str(path), f"{_STATE if is_moved else ''}{path}"
+        source, second = str(path), f"{view}{path}"
+        target = second if any(map(path.is_relative_to, linked)) else source
         if access is None:
-            mounts += _rebuild(path, linked)
+            mounts += _rebuild(path, rules, linked, view)
         elif access is not Access.NONE:
             mounts += ["--bind-try" if access is Access.WRITE else "--ro-bind-try", source, target]
-        elif os.path.isdir(path):  # noqa: PTH112
-            mounts += ["--tmpfs", target]
-            sealed.append(Path(target))
         elif os.path.exists(path):  # noqa: PTH110
-            mounts += ["--dev-bind", os.devnull, target]
+            for each in {target, second} if any(map(path.is_relative_to, parents)) else {target}:
+                mounts += ["--tmpfs", each] if path.is_dir() else ["--dev-bind", os.devnull, each]
+                sealed += [Path(each)] if path.is_dir() else []
+    sealed += [Path("/run")] if confinement.is_isolated else []
     mounts += (word for path in sealed for word in ("--remount-ro", str(path)))
     # Through these, a program that is not there ends with 127. A shell would drop oddly named variables.
     start = ("/bin/sh", "-c", 'exec "$@"', "sh") if "=" in argv[0] else ("/usr/bin/env", "--")
@@ -44,28 +53,26 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     return [confinement.mechanism.program, "--ro-bind", "/", "/", *system, *mounts, "--", *start, *argv]
 
 
-def _linkable(confinement: Confinement, rules: Collection[tuple[Path, Access]]) -> list[Path]:
-    """Return the state folders that the job is to see as links, which a recursive delete does not follow."""
-
-    def can_rebuild(folder: Path) -> bool:
-        try:
-            return folder != folder.parent and len(os.listdir(folder)) <= _MOST_ENTRIES  # noqa: PTH208
-        except OSError:
-            return False
-
-    own = [each for each in confinement.state if (each, Access.WRITE) in rules and can_rebuild(each.parent)]
-    return own if own and can_rebuild(_STATE.parent) else []
+def _size(folder: Path) -> float:
+    try:
+        return math.inf if folder.is_symlink() else len(os.listdir(folder))  # noqa: PTH208
+    except OSError:
+        return math.inf
 
 
-def _rebuild(folder: Path, linked: Collection[Path]) -> Iterator[str]:
-    """Yield the arguments that make `folder` anew from its entries, with links for those in `linked`."""
-    yield from ("--tmpfs", str(folder))
+def _rebuild(folder: Path, ruled: Collection[Path], linked: Collection[Path], view: Path) -> Iterator[str]:
+    """Yield the arguments that make `folder` anew from its entries.
+
+    Each mount takes longer than the last, so only folders get one. Programs store the real paths of those.
+    """
+    yield from ("--tmpfs", str(folder), "--ro-bind", str(folder), f"{view}{folder}")
     with os.scandir(folder) as entries:
         for entry in entries:
-            if Path(entry.path) in linked:
-                yield from ("--symlink", f"{_STATE}{entry.path}", entry.path)
-            elif entry.is_symlink():
-                yield from ("--symlink", os.readlink(entry.path), entry.path)  # noqa: PTH115
+            path = Path(entry.path)
+            if entry.is_symlink():
+                yield from ("--symlink", os.readlink(path), entry.path)  # noqa: PTH115
+            elif path in linked or not (path in ruled or entry.is_dir()):
+                yield from ("--symlink", f"{view}{path}", entry.path)
             # A network mount whose server has gone would keep bubblewrap from starting.
-            elif entry.path != str(_STATE) and os.access(entry.path, os.F_OK):
+            elif path not in ruled and path != view and os.access(path, os.F_OK):
                 yield from ("--ro-bind-try", entry.path, entry.path)
