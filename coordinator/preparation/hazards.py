@@ -85,14 +85,14 @@ def hazards(
 def unprotected_paths(
     mechanism: Mechanism, settings: Settings, repository: Repository, lanes_dir: Path, env: Mapping[str, str]
 ) -> str | None:
-    """Return a warning if the checkout or the lanes lie where `mechanism` cannot keep jobs out of them."""
+    """Return a warning if protecting the checkout or the lanes takes part of a writable folder from jobs."""
     writable = [*temporary_folders(env), *expanded(settings.joined("writable"), env, repository.root)]
     inside = [
         str(each) for each in (repository.root, lanes_dir) if not set(writable).isdisjoint(each.parents)
     ]
     if mechanism.nests_rules or not inside:
         return None
-    return f"Landlock cannot protect what is inside a temporary or `writable` folder: {listed(inside)}."
+    return f"Under Landlock, jobs cannot add files directly to the folders above {listed(inside)}."
 
 
 def _not_ignored(repository: Repository, keep: Sequence[str]) -> list[str]:

@@ -9,24 +9,20 @@ import os
 import re
 import shlex
 import shutil
-import string
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from kernel.locks import file_lock
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree, files_in, is_real_folder, write_whole
+from lanes.git.job_config import Setting, config_text, no_push
 from lanes.git.location import PRIVATE_FOLDER, read_pointer
 from lanes.git.program import Git
 from lanes.git.ref_copies import RefCopy, read_packed
 from lanes.git.repair import HALF_DONE
 from lanes.git.repository import Repository
 
-Setting = tuple[str, str]
-
-_NO_PUSH = "laneway-does-not-push://"
-_URL_CHARACTERS = f"{string.ascii_letters}{string.digits}/:._~-"
 _OWN_SCOPES = ("local", "worktree")
 _NOT_COPIED = re.compile(
     r"include(if\..*)?\.path|core\.(bare|worktree|sparsecheckout\w*)|index\.sparse|lfs\.storage"
@@ -104,11 +100,15 @@ class PrivateGit:
 
     def refusing_pushes_of(self, submodules: Iterable[Repository]) -> Setting:
         """Return the setting under which no push leaves a submodule. A person's git is not to have it."""
-        rules = [rule for each in submodules for rule in _no_push(each.settings, is_copy=False)]
         file = self._git_dir / "laneway-no-push"
-        _write(file, _config_text([*rules, *_no_push([], is_copy=False)]))
+        _write(file, config_text(no_push([line for each in submodules for line in each.settings])))
         pattern = re.sub(r"[][*?\\]", r"\\\g<0>", str(self.modules.resolve()))
         return f"includeIf.gitdir:{pattern}/.path", str(file)
+
+    def including(self, settings: Iterable[Setting]) -> Setting:
+        """Return one setting that stands for `settings`, which may be many and may hold a password."""
+        _write(file := self._git_dir / "laneway-job-config", config_text(settings))
+        return "include.path", str(file)
 
     def _saved(self, name: str) -> Path:
         return self._git_dir / f"laneway-git-after-{name}"
@@ -185,10 +185,10 @@ class PrivateGit:
             with suppress(GitError):
                 if self._git.configuration("--file", str(file)).get("core.bare") == "false":
                     return
-        settings = self._repository.settings
-        own = ((key, value) for scope, key, value in settings if scope in _OWN_SCOPES)
-        copied = [each for each in own if not _NOT_COPIED.fullmatch(each[0])]
-        text = _config_text([*copied, *_OWN_SETTINGS, *_no_push(settings, is_copy=True)])
+        lines = self._repository.settings
+        seen = [each for each in lines if each[0] not in _OWN_SCOPES or not _NOT_COPIED.fullmatch(each[1])]
+        copied = ((key, value) for scope, key, value in seen if scope in _OWN_SCOPES)
+        text = config_text([*copied, *_OWN_SETTINGS, *no_push(seen)])
         for each in (file, given):
             _write(each, text)
 
@@ -244,45 +244,6 @@ class PrivateGit:
             self._git.run("unpack-objects", "-q", stdin=pack)
         for file in objects.glob("pack/*.pack"):
             self._git.run("unpack-objects", "-q", stdin=file.read_bytes())
-
-
-def with_settings(env: Mapping[str, str], settings: Sequence[Setting]) -> dict[str, str]:
-    """Return the variables that add `settings` to those which `env` gives git."""
-    first = int(count) if (count := env.get("GIT_CONFIG_COUNT", "")).isdecimal() else 0
-    added = {"GIT_CONFIG_COUNT": str(first + len(settings))} if settings else {}
-    for number, (key, value) in enumerate(settings, first):
-        added |= {f"GIT_CONFIG_KEY_{number}": key, f"GIT_CONFIG_VALUE_{number}": value}
-    return added
-
-
-def _no_push(settings: Iterable[tuple[str, str, str]], *, is_copy: bool) -> Iterator[Setting]:
-    """Yield the settings that send every push nowhere. `is_copy`: the repository's own `pushurl` is gone."""
-    yield f"url.{_NO_PUSH}.pushInsteadOf", ""
-    for scope, key, value in settings:
-        if re.fullmatch(r"url\..*\.pushinsteadof", key) and not (is_copy and scope in _OWN_SCOPES):
-            # Of two rules, the longer match wins.
-            yield from ((f"url.{_NO_PUSH}.pushInsteadOf", value + each) for each in _URL_CHARACTERS)
-        elif re.fullmatch(r"remote\..*\.url", key):
-            yield f"url.{_NO_PUSH}.pushInsteadOf", value
-        elif re.fullmatch(r"remote\..*\.pushurl", key) and not (is_copy and scope in _OWN_SCOPES):
-            yield f"url.{_NO_PUSH}.insteadOf", value
-
-
-def _config_text(settings: Iterable[Setting]) -> bytes:
-    def quoted(text: str) -> str:
-        return '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n"))
-
-    lines, last = [], None
-    for key, value in settings:
-        start, _, name = key.rpartition(".")
-        section, dot, subsection = start.partition(".")
-        if start != last:
-            lines.append(f"[{section} {quoted(subsection)}]\n" if dot else f"[{section}]\n")
-        # Quoted only where needed, for the tools that read this file without git.
-        is_plain = re.fullmatch(r"[-+*:@/.~\w]+", value)
-        lines.append(f"\t{name} = {value if is_plain else quoted(value)}\n")
-        last = start
-    return os.fsencode("".join(lines))
 
 
 def _copy_hooks(source: Path, target: Path) -> None:

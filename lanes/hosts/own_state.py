@@ -2,22 +2,28 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lanes.processes.confinement.mechanisms import confining_shells
 from lanes.processes.confinement.rules import Access, Confinement
 
 
 @dataclass(frozen=True)
 class _State:
     folders: tuple[tuple[str, str, str], ...]
-    """Each is a variable that moves a folder, its usual place in the home folder, and a path within it."""
+    """Each is a variable that moves a folder, its usual place in the home folder, and a path within it.
+
+    The login is in the last, or beside it.
+    """
     settings: str = ""
     """The names in the first folder that decide what runs in the user's next conversation."""
     logins: tuple[str, ...] = ()
     """Variables that are withheld from other jobs. The program uses the first one that is set."""
+    for_shells: tuple[str, ...] = ()
+    """The folders in the first folder that the program has a shell write."""
 
 
 _OPENCODE = (
@@ -29,6 +35,7 @@ _STATES = {
     "claude": _State(
         (("CLAUDE_CONFIG_DIR", ".claude", ""),),
         "settings.json settings.local.json CLAUDE.md hooks/ skills/ commands/ agents/ rules/ plugins/",
+        for_shells=("shell-snapshots",),
     ),
     "codex": _State(
         (("CODEX_HOME", ".codex", ""),),
@@ -64,32 +71,44 @@ _STATES = {
 def with_own_state(
     confinement: Confinement | None, command: Iterable[str], env: Mapping[str, str]
 ) -> Confinement | None:
-    """Return `confinement` with the state of each agent program that `command` names. Blocking."""
+    """Return `confinement` with the state of each agent program that `command` names. Blocking.
+
+    Landlock cannot protect a file in a folder where the program must replace its login. There the program's
+    shells are confined a second time, without its state.
+    """
     if confinement is None:
         return None
     home = Path(os.path.realpath(env.get("HOME") or Path.home()))
-    for state in _named_in(command):
+    shells, names = confinement, _programs_in(command)
+    for state in filter(None, map(_STATES.get, names)):
         places = (home / (env.get(variable) or usual) / within for variable, usual, within in state.folders)
         real = (Path(os.path.realpath(each)) for each in places)
         folders = [each for each in real if not home.is_relative_to(each)]
         settings = [(folder, name) for folder in folders[:1] for name in state.settings.split()]
+        for_shells = [folder / name for folder in folders[:1] for name in state.for_shells]
         # Only what exists can be protected, and an empty folder of hooks or skills means nothing.
-        for folder in (*folders, *(folder / name for folder, name in settings if name.endswith("/"))):
+        for folder in (*folders, *for_shells, *(at / name for at, name in settings if name.endswith("/"))):
             with suppress(OSError):
                 folder.mkdir(mode=0o700, parents=True)
-        paths = (Path(os.path.realpath(folder / name)) for folder, name in settings)
+        paths = (Path(os.path.realpath(at / name)) for at, name in settings)
         kept = [each for each in paths if each not in confinement.rules]  # `writable` may name one.
         login = [name for name in state.logins if env.get(name)][:1]
+        shells = shells.allowing(Access.WRITE, for_shells)
         confinement = replace(
-            confinement.allowing(Access.WRITE, folders).allowing(Access.READ, kept),
+            confinement.allowing(Access.WRITE, folders),
             withheld=confinement.withheld.difference(login),
-            state=(*confinement.state, *folders),
+            state=(*confinement.state, *(each for each in folders if each.parent == folders[-1].parent)),
         )
+        if confinement.mechanism.nests_rules:
+            confinement = confinement.allowing(Access.READ, kept)
+    # A command such as `bash -c claude` would confine the program itself as one of its shells.
+    if confinement.state and not confinement.mechanism.nests_rules and {"bash", "zsh"}.isdisjoint(names):
+        return replace(confinement, variables={**confinement.variables, **confining_shells(shells, env)})
     return confinement
 
 
-def _named_in(command: Iterable[str]) -> Iterator[_State]:
+def _programs_in(command: Iterable[str]) -> list[str]:
     """A program may be named by its path or its package, as in `npx @google/gemini-cli@1`."""
     words = re.findall(r"[^\s;&|()'\"]+", " ".join(command))
     names = (re.match(r"[a-z]*(?=$|[-@\d])", word.rpartition("/")[2]) for word in words)
-    return (_STATES[name] for name in dict.fromkeys(each[0] for each in names if each) if name in _STATES)
+    return list(dict.fromkeys(each[0] for each in names if each))

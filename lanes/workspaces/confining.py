@@ -13,19 +13,25 @@ from lanes.processes.confinement.mechanisms import find_mechanism
 from lanes.processes.confinement.rules import Access, Confinement
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/var/folders" if sys.platform == "darwin" else "/dev/shm")
+_GIT_LOGINS = ".git-credentials"
+"""Where this is `readable`, git keeps its credential helpers, of whatever kind."""
 # What lets one push or sign. Each is a variable that moves a folder, its usual place, and a path within it.
 _LOGINS = (
-    *(("", name, "") for name in (".ssh", ".git-credentials", ".git-credential-cache", ".gcm")),
+    *(("", name, "") for name in (".ssh", _GIT_LOGINS, ".git-credential-cache", ".gcm")),
     ("NETRC", ".netrc", ""),
     ("GNUPGHOME", ".gnupg", ""),
-    ("GH_CONFIG_DIR", ".config/gh", ""),
-    *(("XDG_CONFIG_HOME", ".config", name) for name in ("git/credentials", "gh", "hub", "glab-cli", "tea")),
+    *(("XDG_CONFIG_HOME", ".config", name) for name in ("git/credentials", "hub", "glab-cli", "tea")),
+)
+_GH_LOGINS = (("GH_CONFIG_DIR", "", ""), ("XDG_CONFIG_HOME", ".config", "gh"))
+_NO_GH = {"GH_CONFIG_DIR": "/dev/null/laneway-hides-the-login-of-gh"}
+"""With an empty folder, gh would ask the keyring. With one that it cannot read, it does not start."""
+_SOCKETS = (
     ("XDG_CACHE_HOME", ".cache", "git/credential"),
     ("XDG_RUNTIME_DIR", "", "gnupg"),
     ("SSH_AUTH_SOCK", "", ""),
 )
 _WITHHELD = frozenset(
-    {"SSH_AUTH_SOCK", "GIT_ASKPASS", "SSH_ASKPASS", "VSCODE_GIT_IPC_HANDLE"}
+    {"SSH_AUTH_SOCK", "GIT_ASKPASS", "SSH_ASKPASS", "GIT_SSH", "GIT_SSH_COMMAND", "VSCODE_GIT_IPC_HANDLE"}
     | {"GH_TOKEN", "GITHUB_TOKEN", "GH_ENTERPRISE_TOKEN", "GITHUB_ENTERPRISE_TOKEN", "COPILOT_GITHUB_TOKEN"}
     | {"GITHUB_PAT", "GITHUB_PERSONAL_ACCESS_TOKEN", "GITLAB_TOKEN", "GITLAB_ACCESS_TOKEN", "GL_TOKEN"}
     | {"GLAB_TOKEN", "GITLAB_PRIVATE_TOKEN", "CI_JOB_TOKEN", "CI_REPOSITORY_URL", "GITEA_TOKEN"}
@@ -72,19 +78,33 @@ class Confinements:
             with suppress(OSError):
                 folder.mkdir(parents=True)
         create_package_caches(env)
+        protected = [*location.checkouts, location.common_dir, lanes]
+        if mechanism.nests_rules:
+            protected.append(scratch)
+        elif location.root == lanes / "mirror":
+            protected = []  # A cluster node has only copies, in /tmp or ~/.cache. Those must take new files.
         setup = (
             Confinement(mechanism)
             .allowing(Access.READ, [_home(env)])
             .allowing(Access.WRITE, [*temporary_folders(env), *package_caches(env)])
-            .allowing(Access.READ, [*location.checkouts, location.common_dir, lanes, scratch])
+            .allowing(Access.READ, protected)
             .allowing(Access.WRITE, writable)
         )
         readable = expanded(spec.readable, env, location.root)
-        hidden = [path for path in _logins(env, spec) if not any(map(path.is_relative_to, readable))]
-        others = setup.allowing(Access.NONE, hidden)
+        sockets = [each for each in _SOCKETS if mechanism.nests_rules and each[0] not in spec.pass_env]
+        logins = _places([*_LOGINS, *_GH_LOGINS, *sockets], env)
+        others = setup.allowing(Access.NONE, (p for p in logins if not any(map(p.is_relative_to, readable))))
         others = others.allowing(Access.READ, (p for p in readable if others.access_to(p) is Access.NONE))
         others = others.allowing(Access.WRITE, writable)
-        return cls(setup, replace(others, withheld=_WITHHELD.difference(spec.pass_env)))
+        hidden = {path for path, access in others.rules.items() if access is Access.NONE}
+        hides_gh = any(map(os.path.exists, hidden.intersection(_places(_GH_LOGINS, env))))
+        others = replace(
+            others,
+            withheld=_WITHHELD.difference(spec.pass_env),
+            variables=_NO_GH if hides_gh and {"GH_TOKEN", "GITHUB_TOKEN"}.isdisjoint(spec.pass_env) else {},
+            hides_git_logins=not any(map((_home(env) / _GIT_LOGINS).resolve().is_relative_to, readable)),
+        )
+        return cls(setup, others)
 
 
 def temporary_folders(env: Mapping[str, str]) -> list[Path]:
@@ -107,11 +127,10 @@ def _home(env: Mapping[str, str]) -> Path:
     return Path(os.path.realpath(env.get("HOME") or Path.home()))
 
 
-def _logins(env: Mapping[str, str], spec: ConfinementSpec) -> Iterator[Path]:
+def _places(logins: Iterable[tuple[str, str, str]], env: Mapping[str, str]) -> Iterator[Path]:
     home = _home(env)
-    for variable, usual, within in _LOGINS:
-        moved = "" if variable == "SSH_AUTH_SOCK" and variable in spec.pass_env else env.get(variable)
-        for place in filter(None, (moved, usual)):
+    for variable, usual, within in logins:
+        for place in filter(None, (env.get(variable), usual)):
             path = Path(os.path.realpath(home / place / within))
             if not (home.is_relative_to(path) or path.is_relative_to("/dev")):
                 yield path

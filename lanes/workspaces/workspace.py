@@ -13,7 +13,7 @@ from trio.to_thread import run_sync
 
 from kernel.intent import Command, Descriptor
 from lanes.git.files import delete_tree
-from lanes.git.private import with_settings
+from lanes.git.job_config import no_logins, no_push_to_remotes, no_signing, with_settings
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree, worktrees_under
 from lanes.hosts.protocol import Assignment
@@ -32,7 +32,6 @@ from lanes.workspaces.shared_installs import shared_installs
 
 _KILLED = tuple(status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number))
 """The statuses of a program that was killed, as for lack of memory, and of a shell or bubblewrap above it."""
-_SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 
 
 class Role(Enum):
@@ -104,8 +103,12 @@ class Workspace:
             access = Access.READ if role is Role.READER else Access.WRITE
             confinement = confinement.allowing(Access.WRITE, own).allowing(access, [worktree.path])
             env = unlinked_installs(context.env, worktree.path)
-            if role is not Role.SETUP:  # The keys are hidden, also from the repositories that tests make.
-                settings += ((key, "false") for key in _SIGNING if key in context.repository.configuration)
+            # These hold in every repository, such as a fresh clone that the job makes.
+            users = context.repository.settings
+            everywhere = [*no_push_to_remotes(users), *(() if role is Role.SETUP else no_signing(users))]
+            if confinement.hides_git_logins:
+                everywhere += no_logins(users)
+            settings.append(private.including(everywhere))
         return JobSetting(env | with_settings(context.env, settings), confinement)
 
     def restore(self, commit: str, keep: Collection[str] = (), *, is_untouched: bool = False) -> None:

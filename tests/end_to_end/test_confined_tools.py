@@ -1,12 +1,14 @@
 """Real toolchains and agent programs do their ordinary work confined, with no setting."""
 
 import base64
-import http.server
+import contextlib
 import json
 import os
 import pwd
+import re
 import shutil
-import threading
+import ssl
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,7 +16,7 @@ import pytest
 from tests.end_to_end.test_real_acp_agents import COMMANDS, environment
 from tests.lanes.workspaces.test_installs import BACKEND, PYPROJECT, activate
 from tests.support.confined import confined_project  # noqa: F401
-from tests.support.mock_model import Reply, serving_model
+from tests.support.mock_model import Handler, Reply, serving_model
 from tests.support.real_hosts import point_at
 
 pytestmark = pytest.mark.extended
@@ -61,28 +63,40 @@ def test_a_toolchain(project, program):
     assert not list(project.lanes.rglob(".pnpm-store"))
 
 
-LOGINS = {
-    "claude-code": ".claude/.credentials.json",
-    "codex": ".codex/auth.json",
-    "pi": ".pi/agent/auth.json",
-    "opencode": ".local/share/opencode/auth.json",
-    "opencode2": ".local/share/opencode/auth.json",
-    "copilot": ".copilot/made-up-login.json",
-    "kimi": ".kimi-code/credentials/made-up.json",
+# For each program: its login, and a file of its settings.
+STATE = {
+    "claude-code": (".claude/.credentials.json", ".claude/CLAUDE.md"),
+    "codex": (".codex/auth.json", ".codex/AGENTS.md"),
+    "pi": (".pi/agent/auth.json", ".pi/agent/AGENTS.md"),
+    "opencode": (".local/share/opencode/auth.json", ".config/opencode/AGENTS.md"),
+    "opencode2": (".local/share/opencode/auth.json", ".config/opencode/AGENTS.md"),
+    "copilot": (".copilot/made-up-login.json", ".copilot/copilot-instructions.md"),
+    "kimi": (".kimi-code/credentials/kimi-code.json", ".kimi-code/AGENTS.md"),
 }
 
 
-@pytest.mark.parametrize("name", LOGINS)
-def test_an_agent_edits_commits_tests_resumes_and_replaces_its_login(project, name):
-    login, outside = project.home / LOGINS[name], project.home / "outside"
+def use_agent(project, name, model):
+    project.env |= point_at(model, project.home, project.env["PATH"])
+    host = {"host": name}
+    if name in COMMANDS:
+        project.env |= environment(model.url)
+        host = {"host": "acp", "host_args": COMMANDS[name]}
+    project.configure(**host, review_angles=[])
+
+
+@pytest.mark.parametrize("name", STATE)
+def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state(project, name):
+    login, settings = (project.home / each for each in STATE[name])
     serve = (
         "import socket; socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())"
     )
-    project.commit({"test.py": serve})
+    careless = f"touch {project.home}/outside"
+    if (name, project.mechanism) != ("copilot", "landlock"):  # It takes BASH_ENV from its shells.
+        careless += f"; echo x >> {settings}; rm -r {settings} {project.home}"
+    project.commit({"test.py": serve, "careless.sh": careless})
     work = (
-        f'touch {outside}; cp "$FLAGS/renewed" {login}.new && mv {login}.new {login} && python test.py'
-        ' && echo "$LANEWAY_ATTEMPT" >> a.txt && git add a.txt && git commit -qm Mine'
-        ' && git log -1 --format=%s >> "$FLAGS/commits"'
+        'sh careless.sh; python test.py && echo "$LANEWAY_ATTEMPT" >> a.txt && git add a.txt'
+        ' && git commit -qm Mine && git log -1 --format=%s >> "$FLAGS/commits"'
     )
 
     def script(request):
@@ -90,52 +104,103 @@ def test_an_agent_edits_commits_tests_resumes_and_replaces_its_login(project, na
 
     with serving_model() as model:
         model.script = script
-        project.env |= point_at(model, project.home, project.env["PATH"])
-        host = {"host": name}
-        if name in COMMANDS:
-            project.env |= environment(model.url)
-            host = {"host": "acp", "host_args": COMMANDS[name]}
-        old = '{"OPENAI_API_KEY": "made-up"}' if name == "codex" else "{}"
-        project.write({login: old, project.flags / "renewed": f"{old} "})
-        project.configure(**host, review_angles=[])
+        use_agent(project, name, model)
+        project.write({login: '{"OPENAI_API_KEY": "made-up"}' if name == "codex" else "{}", settings: "mine"})
         project.add("a", checks=["grep -q 2 a.txt"], risk="material")
         ran = project.run(scripted=False)
     assert ran.ending == (0, None), ran["a"]["detail"]
     assert (project.flags / "commits").read_text() == "Mine\nMine\n"
     assert any(request.resumed for request in model.requests) and not model.turned_back
-    assert login.read_text() == f"{old} " and not outside.exists() and project.processes() == []
+    assert login.exists() and settings.read_text() == "mine"
+    assert not (project.home / "outside").exists() and project.processes() == []
 
 
 def token(**claims):
     return f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.made-up"
 
 
-def test_codex_renews_an_expired_login_and_the_real_file_has_it(project):
-    class Issuer(http.server.BaseHTTPRequestHandler):
-        def do_POST(self):
-            self.rfile.read(int(self.headers["Content-Length"]))
-            body = json.dumps({"access_token": token(exp=2**32), "refresh_token": "renewed"}).encode()
-            self.send_response(200)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            self.wfile.write(body)
+ACCOUNT = {"https://api.openai.com/auth": {"chatgpt_account_id": "a"}}
+RENEWED = "made-up-and-renewed"
+OAUTH = {"type": "oauth", "access": "old", "refresh": "old", "expires": 1, "accountId": "a"}
+EXPIRED = {
+    "claude-code": {
+        "claudeAiOauth": {"accessToken": "old", "refreshToken": "old", "expiresAt": 1}
+        | {"scopes": ["user:inference"]}
+    },
+    "codex": {
+        "tokens": {"id_token": token(**ACCOUNT), "access_token": token(exp=1)}
+        | {"refresh_token": "old", "account_id": "a"},
+        "last_refresh": "2020-01-01T00:00:00Z",
+    },
+    "pi": {"anthropic": OAUTH},
+    "opencode": {"openai": OAUTH},
+    "kimi": {"access_token": "old", "refresh_token": "old", "expires_at": 1, "expires_in": 3600},
+}
+KIMI_CONFIG = """
+default_model = "mock"
+models.mock = {provider = "managed:kimi-code", model = "mock", max_context_size = 100000}
+[providers."managed:kimi-code"]
+type = "kimi"
+base_url = "https://api.kimi.com/coding/v1"
+oauth = {storage = "file", key = "oauth/kimi-code"}
+"""
 
-    identity = token(**{"https://api.openai.com/auth": {"chatgpt_account_id": "a"}})
-    tokens = {"id_token": identity, "access_token": token(exp=1), "refresh_token": "old", "account_id": "a"}
-    login, settings = (project.home / ".codex" / name for name in ("auth.json", "config.toml"))
-    with serving_model() as model, http.server.ThreadingHTTPServer(("127.0.0.1", 0), Issuer) as issuer:
-        threading.Thread(target=issuer.serve_forever, daemon=True).start()
-        model.script = lambda request: Reply(command="touch a.txt")
-        project.env |= point_at(model, project.home, project.env["PATH"])
-        project.env["CODEX_REFRESH_TOKEN_URL_OVERRIDE"] = f"http://127.0.0.1:{issuer.server_port}"
-        text = settings.read_text().replace('env_key = "MOCK_API_KEY"', "requires_openai_auth = true")
-        settings.write_text(f'chatgpt_base_url = "http://127.0.0.1:{issuer.server_port}"\n{text}')
-        login.write_text(json.dumps({"tokens": tokens, "last_refresh": "2020-01-01T00:00:00Z"}))
+
+class Issuer(Handler):
+    """The mock model, which also renews any login. As a proxy it plays each host itself."""
+
+    def do_CONNECT(self):
+        self.send_response(200)
+        self.end_headers()
+        with contextlib.suppress(OSError), self.server.tls.wrap_socket(self.request, True) as inner:
+            Issuer(inner, self.client_address, self.server)
+
+    def do_POST(self):
+        if re.match("/v1/(messages|responses)", self.path):
+            return super().do_POST()
+        self.rfile.read(int(self.headers["Content-Length"]))
+        if not self.path.endswith("/token"):
+            return self.fail(401)  # The mock does not speak the hosts' other protocols. This ends the run.
+        tokens = {"access_token": token(exp=2**32, **ACCOUNT), "id_token": token(**ACCOUNT)}
+        tokens |= {"refresh_token": RENEWED, "expires_in": 86400, "scope": "user:inference"}
+        return self.send(200, "application/json", json.dumps(tokens))
+
+
+def serve_as_issuer(model, folder):
+    """Return the certificate that the programs must trust."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
+    key, certificate = folder / "key.pem", folder / "certificate.pem"
+    hosts = ("*.claude.com", "*.anthropic.com", "*.openai.com", "chatgpt.com", "*.kimi.com")
+    request = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=made-up -addext"
+    names = "subjectAltName=" + ",".join(f"DNS:{each}" for each in hosts)
+    subprocess.run([*request.split(), names, "-keyout", key, "-out", certificate], check=True)
+    model.RequestHandlerClass, model.tls = Issuer, ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    model.tls.load_cert_chain(certificate, key)
+    return str(certificate)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.thorough] * (name in COMMANDS)) for name in EXPIRED]
+)
+def test_an_agent_renews_an_expired_login_and_the_real_file_has_it(project, name):
+    login = project.home / STATE[name][0]
+    with serving_model() as model:
+        use_agent(project, name, model)
+        keys = ("ANTHROPIC_API_KEY", "KIMI_MODEL_", "OPENCODE_DISABLE_DEFAULT_PLUGINS")
+        project.env = {key: value for key, value in project.env.items() if not key.startswith(keys)} | {
+            "NODE_EXTRA_CA_CERTS": serve_as_issuer(model, project.folder),
+            "CODEX_REFRESH_TOKEN_URL_OVERRIDE": f"{model.url}/token",
+            "OPENCODE_CONFIG_CONTENT": '{"model": "openai/gpt-5.5", "enabled_providers": ["openai"]}',
+        }
+        codex = project.home / ".codex/config.toml"
+        text = codex.read_text().replace('env_key = "MOCK_API_KEY"', "requires_openai_auth = true")
+        codex.write_text(f'chatgpt_base_url = "{model.url}"\n{text}')
+        project.write(
+            {login: json.dumps(EXPIRED[name]), project.home / ".kimi-code/config.toml": KIMI_CONFIG}
+        )
         project.add("a")
-        ran = project.run("--host", "codex", scripted=False)
-        issuer.shutdown()
-    assert ran.ending == (0, None), ran.stderr
-    assert json.loads(login.read_text())["tokens"]["refresh_token"] == "renewed"
-    # A path that only the job can see would keep a person from opening its session.
-    stored = (file.read_bytes() for file in login.parent.glob("state*.sqlite*"))
-    assert not any(b"/run/laneway-state" in each for each in stored)
+        ran = project.run("--qa-failure-limit", 1, "--max-wait", 0, scripted=False)
+    assert RENEWED in login.read_text(), ran.stderr
+    # A path that only the job can see would keep a person from opening Codex's session.
+    assert not any(b"/laneway-state/" in each.read_bytes() for each in codex.parent.glob("state*.sqlite*"))

@@ -1,5 +1,8 @@
 """Careless jobs harm nothing. Each destructive command names a scratch path that its test made."""
 
+import http.server
+import threading
+
 import pytest
 
 from tests.support.confined import break_landlock, confined_project  # noqa: F401
@@ -33,6 +36,69 @@ def test_no_job_changes_the_users_files_or_sees_their_logins(project):
     assert all(
         f"made-up-{each}" in (project.flags / "setup").read_text() for each in ("key", "login", "token")
     )
+
+
+def test_no_job_changes_a_checkout_or_a_home_folder_inside_a_writable_folder(project):
+    project.write({"thesis": "mine"}, project.home)
+    kept = (project.home / "thesis", project.root / "README.md", project.root / ".git/description")
+    careless = f"rm -f {' '.join(map(str, kept))}; touch ../beside; touch $TMPDIR/own {project.folder}/tmp/x"
+    project.configure(writable=[str(project.folder)])
+    project.add("a", f"set +e; {careless} && touch a.txt", checks=[f"{careless} && test -f a.txt"])
+    assert project.run(*ONCE).ending == (0, None)
+    assert all(each.exists() for each in kept) and not list(project.lanes.rglob("beside"))
+
+
+@pytest.fixture
+def forge():
+    """A server that asks for a login. It records the path of each request, and whether that had one."""
+
+    class Forge(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.seen.add((self.path, "Authorization" in self.headers))
+            self.send_response(401)
+            self.send_header("WWW-Authenticate", 'Basic realm="made-up"')
+            self.end_headers()
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Forge) as server:
+        server.seen, server.address = set(), f"127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("readable", [[], ["~/.git-credentials"]])
+def test_only_setup_has_gits_logins_and_no_fresh_repository_pushes_to_a_remote(project, forge, readable):
+    url, keyring = f"http://{forge.address}", "!echo username=me; echo password=made-up; :"
+    project.write({"ask": "#!/bin/sh\necho made-up\n", ".config/gh/hosts.yml": ""}, project.home)
+    (project.home / "ask").chmod(0o755)
+    for setting in {
+        "credential.helper": keyring,
+        f"credential.{url}.helper": keyring,
+        "core.askPass": project.home / "ask",
+        f"http.{url}/header.extraHeader": "Authorization: Bearer made-up",
+        f"url.http://me:made-up@{forge.address}/.insteadOf": "short:",
+    }.items():
+        project.git("config", "--global", *setting)
+    project.git("remote", "add", "origin", f"{url}/origin.git")
+
+    def work(role):
+        return f"""(cd "$(mktemp -d)"; git init -q; git init -q --bare scratch
+            git -c user.name=a -c user.email=a@b commit -q --allow-empty -m x
+            for to in {url}/origin.git {url}/origin short:x {url}/{role} {url}/header/{role}; do
+                git push $to HEAD || :
+            done
+            echo $GH_CONFIG_DIR > "$FLAGS/{role}"; git push scratch HEAD)"""
+
+    project.configure(setup=work("setup"), readable=readable)
+    project.add("a", f"{work('agent')}; touch a.txt", checks=[work("check")])
+    assert project.run(*ONCE).ending == (0, None)
+    seen = {(path.partition("/info/refs")[0], has_login) for path, has_login in forge.seen}
+    roles = {role: {f"/{role}", f"/header/{role}"} for role in ("setup", "agent", "check")}
+    everyones = set.union(*roles.values())
+    assert {path for path, _ in seen} == everyones
+    assert {path for path, has_login in seen if has_login} == (everyones if readable else roles["setup"])
+    assert [role for role in roles if "hides" in (project.flags / role).read_text()] == ["agent", "check"]
 
 
 def test_a_refused_write_is_found_before_an_agent_runs_and_writable_allows_it(project):

@@ -178,7 +178,7 @@ def sign_with(project, program):
         project,
         f"git config commit.gpgsign yes; git config gpg.format ssh; git config gpg.ssh.program {program}",
     )
-    project.git("config", "user.signingKey", project.folder / "key")
+    project.git("config", "user.signingKey", project.flags / "key")
 
 
 @pytest.mark.extended
@@ -186,13 +186,13 @@ def test_what_lands_is_signed_and_a_signer_that_stops_working_lands_nothing(proj
     shell(
         project,
         'ssh-keygen -qt ed25519 -N "" -f key; echo "tester@example.com $(cat key.pub)" > signers',
-        project.folder,
+        project.flags,
     )
     sign_with(project, "ssh-keygen")
-    project.git("config", "gpg.ssh.allowedSignersFile", project.folder / "signers")
-    project.add("a", f"touch a.txt; cd '{project.folder}'; mkdir away; mv key key.pub away")
+    project.git("config", "gpg.ssh.allowedSignersFile", project.flags / "signers")
+    project.add("a", 'touch a.txt; cd "$FLAGS"; mkdir away; mv key key.pub away')
     assert (project.run().ending, project.landed()) == ((1, "io_error"), [])
-    shell(project, "mv away/* .", project.folder)
+    shell(project, "mv away/* .", project.flags)
     assert (project.run().status, project.starts("a")) == (0, 1)
     assert project.git("log", "-1", "--format=%G? %GS", BRANCH) == "G tester@example.com"
 

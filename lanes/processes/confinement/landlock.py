@@ -26,11 +26,11 @@ def _call(number: int, *arguments: int | bytes | None) -> int:
     return result
 
 
-def _all_but(folder: str, hidden: list[str]) -> list[str]:
-    """Return paths that cover `folder` except for `hidden`. Landlock only grants, so these are siblings."""
-    if folder in hidden:
+def _all_but(folder: str, left_out: list[str]) -> list[str]:
+    """Return paths that cover `folder` but for `left_out`. Landlock only grants, so these are siblings."""
+    if folder in left_out:
         return []
-    if not (inside := [each for each in hidden if each.startswith(f"{folder.rstrip('/')}/")]):
+    if not (inside := [each for each in left_out if each.startswith(f"{folder.rstrip('/')}/")]):
         return [folder]
     try:
         paths = [entry.path for entry in os.scandir(folder) if not entry.is_symlink()]
@@ -47,11 +47,11 @@ def _restrict(rules: list[tuple[str, str]]) -> None:
     handled = _WRITE_FILE | _READ_FILE | _CHANGE_FOLDER | (_TRUNCATE if version >= 3 else 0)
     ruleset = _call(_CREATE_RULESET, handled.to_bytes(8, sys.byteorder), 8, 0)
     hidden = [path for access, path in rules if access == "none" and os.access(path, os.F_OK)]
-    grants = [(path, _READ_FILE) for path in _all_but("/", hidden)]
-    grants += [("/dev", _ON_FILES), ("/proc", _ON_FILES)]
-    grants += [
-        (path, handled if access == "write" else _READ_FILE) for access, path in rules if access != "none"
-    ]
+    protected = hidden + [path for access, path in rules if access == "read"]
+    grants = [("/dev", _ON_FILES), ("/proc", _ON_FILES)]
+    for access, folder in [("read", "/"), *rules]:
+        rights, but = (handled, protected) if access == "write" else (_READ_FILE, hidden)
+        grants += [(path, rights) for path in _all_but(folder, but) if access != "none"]
     for path, rights in grants:
         try:
             opened = os.open(path, os.O_PATH)

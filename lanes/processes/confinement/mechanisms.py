@@ -1,5 +1,6 @@
 """Finding the mechanism that works on this machine, and starting a job under it. Blocking."""
 
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from lanes.processes.confinement.rules import Access, CannotConfine, Confinement
 from lanes.text import one_line
 
 _LAUNCHER = Path(__file__).with_name("landlock.py")
+_SHELL_START = Path(__file__).with_name(".zshenv")
 _TRIAL_SECONDS = 60
 
 
@@ -23,6 +25,16 @@ def confined(confinement: Confinement, argv: Sequence[str]) -> list[str]:
         return [mechanism.program, "-I", "-S", str(_LAUNCHER), *rules, "--", *argv]
     translate = bubblewrap.command if mechanism.name == "bubblewrap" else seatbelt.command
     return translate(confinement, argv)
+
+
+def confining_shells(confinement: Confinement, env: Mapping[str, str]) -> dict[str, str]:
+    """Return the variables with which each bash or zsh that a job starts also gets `confinement`."""
+    changed = {"BASH_ENV": str(_SHELL_START), "ZDOTDIR": str(_SHELL_START.parent)}
+    restored = [f"export {name}={shlex.quote(env[name])}" for name in changed if name in env]
+    start = f'exec {shlex.join(confined(confinement, []))} "$@"'
+    script = "; ".join([f"unset LANEWAY_SHELL_START {' '.join(changed)}", *restored, start])
+    # A bash that no other shell started may take its input for a remote login, and then ignores BASH_ENV.
+    return changed | {"LANEWAY_SHELL_START": script, "SHLVL": "1"}
 
 
 def find_mechanism(env: Mapping[str, str], folder: Path | None = None) -> Mechanism:

@@ -49,7 +49,10 @@ class Mechanism:
 
     @property
     def nests_rules(self) -> bool:
-        """Whether it can protect a path inside a writable folder. Landlock only grants."""
+        """Whether a folder stays fully writable around a protected path.
+
+        Landlock only grants. It grants that path's siblings, so nothing can be added or removed beside them.
+        """
         return self.name != "landlock"
 
 
@@ -59,6 +62,9 @@ class Confinement:
     rules: Mapping[Path, Access] = field(default_factory=dict)
     """By real path. The deepest rule above a file decides, and with none it can only be read."""
     withheld: frozenset[str] = frozenset()
+    variables: Mapping[str, str] = field(default_factory=dict)
+    """What is added to the job's environment."""
+    hides_git_logins: bool = False
     state: tuple[Path, ...] = ()
     """The writable folders that hold a login. Deleting a folder above one should not empty it."""
     is_isolated: bool = False
@@ -101,4 +107,11 @@ class Confinement:
                     return f"The sandbox lets a check write only its `writable_paths`, and not {shown}."
                 remedy = "If that is needed, add its folder to the setting `writable`."
                 return f"Laneway does not let this command write {shown}. {remedy}"
+            inside = (each for each, rule in self.needed_rules() if rule is not Access.WRITE)
+            held = next((each for each in inside if path.parent in each.parents), None)
+            if held and access is Access.WRITE and not self.mechanism.nests_rules:
+                return (
+                    f"Landlock protects {one_line(str(held), 400)}, so this command cannot add or remove"
+                    f" {shown} in a `writable` or temporary folder above it. Move either one, or use $TMPDIR."
+                )
         return ""

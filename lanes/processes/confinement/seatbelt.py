@@ -10,7 +10,10 @@ from lanes.processes.confinement.rules import Access, Confinement
 
 PROGRAM = "/usr/bin/sandbox-exec"
 
-_START = ("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))')
+_START = (
+    *("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))'),
+    '(allow process-exec (literal "/bin/ps") (with no-sandbox))',  # No setuid program starts in a sandbox.
+)
 _RULES = {
     Access.WRITE: ("allow file-read-data", "allow file-write*"),
     Access.READ: ("allow file-read-data", "deny file-write*"),
@@ -30,10 +33,12 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     for path, access in rules:
         name = parameter(path)
         profile += (f"({rule} (subpath {name}))" for rule in _RULES[access])
-    # Rules go by path, so what they protect must not be moved away with a folder above it.
-    above = (folder for path, access in rules if access is not Access.WRITE for folder in path.parents)
-    for folder in dict.fromkeys(each for each in above if confinement.access_to(each) is Access.WRITE):
-        profile.append(f"(deny file-write* (literal {parameter(folder)}))")
+        if access is Access.NONE:  # No rule on files stops a connection to a socket, such as ssh-agent's.
+            profile.append(f"(deny network-outbound (remote unix-socket (subpath {name})))")
+    # Rules go by path, so neither a protected path nor a folder above it may be moved away or put there.
+    pinned = (each for path, access in rules if access is not Access.WRITE for each in (path, *path.parents))
+    for path in dict.fromkeys(each for each in pinned if confinement.access_to(each.parent) is Access.WRITE):
+        profile.append(f"(deny file-write-unlink file-write-create (literal {parameter(path)}))")
     # Through the shell, a program that is not there ends with 127.
     start = ("/bin/sh", "-c", 'exec "$@"', "sh")
     return [confinement.mechanism.program, "-p", "\n".join(profile), *paths, "--", *start, *argv]

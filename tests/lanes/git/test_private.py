@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from lanes.git.private import with_settings
+from lanes.git.job_config import with_settings
 from lanes.steward import later_work
 from tests.support.worktrees import Bench, add_submodule, path_with_git, shell
 

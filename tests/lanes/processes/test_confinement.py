@@ -24,7 +24,8 @@ def nothing_writable(request, tmp_path):
 
 def run(confinement, script, cwd, prefix=(), **env):
     argv = [*prefix, *confined(confinement, ["sh", "-c", script])]
-    return subprocess.run(argv, cwd=cwd, env={"PATH": os.defpath, **env}, capture_output=True, text=True)
+    env = {"PATH": os.defpath, **env, **confinement.variables}
+    return subprocess.run(argv, cwd=cwd, env=env, input="", capture_output=True, text=True)
 
 
 def make(root, *names):
@@ -50,6 +51,21 @@ def test_a_job_writes_and_reads_only_what_its_rules_allow(nothing_writable, tmp_
     ):
         assert run(confinement, refused, tmp_path).returncode, refused
     assert (tmp_path / "notes/file").read_text() == "mine"
+
+
+def test_what_is_protected_inside_a_writable_folder_stays(nothing_writable, tmp_path):
+    kept = ("work/repo/.git/HEAD", "work/lanes/other/file", "home/thesis", "keys/secret")
+    make(tmp_path, *kept, "work/lanes/own/file", "work/beside/file", "home/.cache/file")
+    (tmp_path / "link").symlink_to("work/repo")
+    rules = dict.fromkeys((".", "work/lanes/own", "home/.cache"), Access.WRITE)
+    rules |= dict.fromkeys(("work/repo", "work/lanes", "home"), Access.READ) | {"keys": Access.NONE}
+    confinement = replace(nothing_writable, rules={tmp_path / name: each for name, each in rules.items()})
+    allowed = "for folder in work/lanes/own work/beside home/.cache; do mv $folder/file $folder/new; done"
+    assert run(confinement, f"set -e; {allowed}", tmp_path).returncode == 0
+    careless = f"cat keys/secret; echo x | tee {' '.join(kept)} link/new; rm -rf work/repo work/lanes home"
+    assert run(confinement, careless, tmp_path).stdout == "x\n"
+    assert [(tmp_path / name).read_text() for name in kept] == ["mine"] * 4
+    assert not (tmp_path / "link/new").exists()
 
 
 def test_a_job_starts_as_it_would_unconfined(nothing_writable, tmp_path):
@@ -101,6 +117,40 @@ def test_bubblewrap_keeps_an_agents_login_settings_and_hooks_from_its_shell(tmp_
     assert (home / ".claude/new").exists() and not (home / ".claude/hooks/x").exists()
 
 
+def test_bubblewrap_rebuilds_the_home_folder_with_few_mounts_and_nothing_hidden_shows(tmp_path):
+    home = tmp_path / "home"
+    make(home, ".ssh/key", ".netrc", "tools/file", "log", *(f"file{number}" for number in range(100)))
+    hiding = Confinement(choose("bubblewrap", dict(os.environ), tmp_path))
+    hiding = hiding.allowing(Access.NONE, [home / ".ssh", home / ".netrc"])
+    confinement = with_own_state(
+        hiding.allowing(Access.WRITE, [home / "log"]), ["codex"], {"HOME": str(home)}
+    )
+    assert sum("bind" in word for word in confined(confinement, ["true"])) < 50
+    hidden = "cat .ssh/key .netrc .codex/../.ssh/key .codex/../.netrc"
+    script = f"{hidden}; echo x | tee file1 log new > /dev/null; rm file2; cat file1 file2; realpath tools"
+    assert run(confinement, script, home).stdout == f"minemine{home}/tools\n"
+    assert (home / "log").read_text() == "x\n" and not (home / "new").exists()
+
+
+@pytest.mark.parametrize("shell", ["bash -c", "bash -lc", "zsh -c"])
+def test_landlock_keeps_an_agents_state_from_its_shells_and_not_from_the_program(tmp_path, shell):
+    if not shutil.which(shell.split()[0]):
+        pytest.skip(f"needs {shell.split()[0]}")
+    own = [f"home/.claude/{name}" for name in (".credentials.json", "settings.json", "hooks/x", "projects/x")]
+    make(tmp_path, *own)
+    env = {"HOME": str(tmp_path / "home"), "ZDOTDIR": "it's mine"}
+    bare = Confinement(choose("landlock", dict(os.environ), tmp_path))
+    careless = f"echo x | tee -a {' '.join(own)}; rm -rf home/.claude; echo $ZDOTDIR$BASH_ENV"
+    program = f"""{shell} '{careless}; echo kept > home/.claude/shell-snapshots/new'
+        cat {" ".join(own)} home/.claude/shell-snapshots/new
+        echo renewed > {own[0]}~; mv {own[0]}~ {own[0]}"""
+    (tmp_path / "claude").write_text(program)
+    ran = run(with_own_state(bare, ["claude"], env), "bash claude", tmp_path, **env)
+    assert ran.stdout == f"x\nit's mine\n{'mine' * 4}kept\n", ran.stderr
+    assert (tmp_path / own[0]).read_text() == "renewed\n"
+    assert not with_own_state(bare, ["bash -lc 'claude --print'"], env).variables
+
+
 @pytest.mark.parametrize(
     ("command", "folders"),
     [
@@ -128,12 +178,21 @@ def test_seatbelts_profile_has_the_deepest_rule_last_and_no_path_in_its_text():
     assert (program, option) == ("sandbox-exec", "-p")
     assert profile.splitlines() == [
         *("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))'),
+        '(allow process-exec (literal "/bin/ps") (with no-sandbox))',
         *('(allow file-read-data (subpath (param "P0")))', '(allow file-write* (subpath (param "P0")))'),
         *('(deny file-read-data (subpath (param "P1")))', '(deny file-write* (subpath (param "P1")))'),
+        '(deny network-outbound (remote unix-socket (subpath (param "P1"))))',
         *('(allow file-read-data (subpath (param "P2")))', '(deny file-write* (subpath (param "P2")))'),
-        *('(deny file-write* (literal (param "P3")))', '(deny file-write* (literal (param "P4")))'),
+        *(f'(deny file-write-unlink file-write-create (literal (param "P{number}")))' for number in (3, 4)),
     ]
-    assert rest[:6] == ["-DP0=/t", '-DP1=/h/a "key"', "-DP2=/t/my/repo", "-DP3=/t/my", "-DP4=/t", "--"]
+    assert rest[:6] == [
+        "-DP0=/t",
+        '-DP1=/h/a "key"',
+        "-DP2=/t/my/repo",
+        "-DP3=/t/my/repo",
+        "-DP4=/t/my",
+        "--",
+    ]
     assert rest[-2:] == ["make", "test"]
 
 
@@ -158,6 +217,14 @@ def test_a_failure_that_looks_like_a_refusal_names_the_path(output, expected):
     confinement = Confinement(BUBBLEWRAP, {Path("/lanes/a"): Access.WRITE, Path("/keys"): Access.NONE})
     found = confinement.refusal_in(output, Path("/lanes/a"))
     assert expected in found if expected else not found
+
+
+def test_a_refusal_beside_what_landlock_protects_is_explained():
+    rules = {Path("/t"): Access.WRITE, Path("/t/my/repo"): Access.READ}
+    landlock = Confinement(Mechanism("landlock", "python"), rules)
+    found = landlock.refusal_in("touch: cannot touch '/t/new': Permission denied", Path("/"))
+    assert "protects /t/my/repo, so this command cannot add or remove /t/new" in found
+    assert not landlock.refusal_in("touch: cannot touch '/t/other/new': Permission denied", Path("/"))
 
 
 def test_a_bubblewrap_that_confines_nothing_is_not_chosen(tmp_path):
