@@ -148,15 +148,16 @@ def test_feedback_belongs_to_the_task_of_its_pull_request(project, forge):
 @pytest.mark.extended
 def test_a_commit_inside_a_rollup_cannot_be_merged_alone(project, forge):
     add_tasks(project)
-    project.run(*FLAGS)
-    stack = pr(project, "--stack").json["stack"]
-    (rollup,) = [each for each in stack if not each["task_id"]]
-    assert len(stack) == 2 and rollup["title"].endswith("(and 1 more)")
-    assert rollup["head"] == project.git("rev-parse", BRANCH)
-    assert all(f"Goal of `{name}`" in rollup["body"] for name in project.landed()[1:])
+    # With no culprit, the three behind `a` land together in whichever order they joined.
+    project.add("a", checks=[project.tasks["a"]["checks"][0].removesuffix(" && test ! -f c.txt")])
+    project.configure(audit="tree")
+    assert project.run(*FLAGS).status == 0
+    first, rollup = pr(project, "--stack").json["stack"]
+    assert (first["task_id"], rollup["task_id"], rollup["head"]) == ("a", None, forge.tip(BRANCH))
+    assert all(f"Goal of `{name}`" in rollup["body"] for name in "bcd")
     assert not forge.git("for-each-ref", "--points-at", f"{rollup['head']}^")
-    forge.thread(f"{project.landed()[1]}.txt", 1, "Shorter.", pull=forge.pulls[1])
-    assert list(pr(project, "--feedback", "--dry-run").json["notes"]) == [project.landed()[1]]
+    forge.thread("c.txt", 1, "Shorter.", pull=forge.pulls[1])
+    assert list(pr(project, "--feedback", "--dry-run").json["notes"]) == ["c"]
 
 
 def open_pulls(forge):
