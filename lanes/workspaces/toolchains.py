@@ -5,7 +5,7 @@ Otherwise a check could be answered with what passed elsewhere, or be ended with
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from kernel.digest import digest
@@ -31,6 +31,8 @@ _REPLACED = {
 }
 # Lists of options, of which the last one counts.
 _APPENDED = {"GRADLE_OPTS": "-Dorg.gradle.daemon=false -Dorg.gradle.caching=false"}
+# By the folder that a tool's cache is in: the variable with which it runs each task, whatever a cache holds.
+_RUNS_EVERY_TASK = {".turbo": "TURBO_FORCE", ".nx": "NX_SKIP_NX_CACHE"}
 
 TURBO_MANIFESTS = ("turbo.json", "turbo.jsonc")
 
@@ -41,6 +43,14 @@ def unshared(worktree: Path, env: Mapping[str, str]) -> dict[str, str]:
     name = f"laneway-{re.sub(r'[^a-z0-9]+', '-', worktree.name.lower())[:30]}-{digest(ascii(worktree))[-8:]}"
     replaced = {variable: value.format(name=name) for variable, value in _REPLACED.items()}
     return replaced | {variable: joined(env, variable, value) for variable, value in _APPENDED.items()}
+
+
+def no_replays(keep: Collection[str]) -> dict[str, str]:
+    """Return the variables with which checks and `setup` take no result from a cache that `keep` lacks.
+
+    A flag or a script can name a shared cache, and even a confined job may read that.
+    """
+    return {name: "true" for folder, name in _RUNS_EVERY_TASK.items() if not any(folder in e for e in keep)}
 
 
 def passed_through_turbo(names: Iterable[str], env: Mapping[str, str], folder: Path) -> dict[str, str]:

@@ -29,6 +29,7 @@ from lanes.workspaces.context import Context
 from lanes.workspaces.installs import installs_folder
 from lanes.workspaces.setup import SetupFiles, copy_files_into
 from lanes.workspaces.shared_installs import shared_installs
+from lanes.workspaces.toolchains import no_replays
 
 _KILLED = tuple(status for number in (signal.SIGKILL, signal.SIGTERM) for status in (-number, 128 + number))
 """The statuses of a program that was killed, as for lack of memory, and of a shell or bubblewrap above it."""
@@ -215,7 +216,7 @@ class Workspace:
         is_setup: bool = False,
         title: str = "",
     ) -> Verdict:
-        cwd = self.worktree.path / command.cwd
+        cwd, env = self.worktree.path / command.cwd, {**env, **no_replays(self.context.setup_spec.keep)}
         job = Job(command.argv, cwd, env, log, command.timeout, confinement=confinement)
         if self.caches.are_kept:
             await run_sync(self.caches.command_starts)

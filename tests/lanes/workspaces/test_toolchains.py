@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from lanes.workspaces.toolchains import no_replays
 from tests.lanes.workspaces.test_installs import checker, contents, side_by_side
 
 TURBO = Path(__file__).parents[3] / ".tools/turbo/bin"
@@ -101,6 +102,20 @@ async def test_turbo_answers_from_no_cache_outside_the_checkout(project, remote_
         await output("turbo run test", {"web/new.txt": "A miss, which turbo stores."})
         await output("turbo run test --no-cache")
     assert contents(project.root / ".turbo") == before
+
+
+@pytest.mark.extended
+async def test_nor_from_one_that_the_check_itself_names(project):
+    monorepo(project, "cat ../limit.txt")
+    project.commit({"limit.txt": "the old limit\n"})
+    check = f"turbo run test --cache-dir {project.folder}/shared"
+    assert "the old limit" in project.call(*check.split()).stdout
+    async with checker(project) as output:
+        assert "a new limit" in await output(check, {"limit.txt": "a new limit"})
+
+
+def test_a_cache_that_the_user_keeps_may_answer():
+    assert no_replays(["target/", "web/.turbo/"]) == {"NX_SKIP_NX_CACHE": "true"}
 
 
 @pytest.mark.extended
