@@ -29,6 +29,8 @@ class ProofRun:
     """The changed paths that are taken away."""
     logs: Path
     on_check: Callable[[Path], None]
+    earlier_failures: set[tuple[str, Descriptor]]
+    """The trees on which checks have failed for proofs. A repair that keeps the tests needs one run less."""
     _written: list[Path] = field(default_factory=list)
 
     async def run(self, checker: Checker, *, both_at_once: bool = False) -> Proven | Failure:
@@ -48,7 +50,8 @@ class ProofRun:
     async def _why_no_proof(
         self, checker: Checker, commit: str, check: Descriptor, both_at_once: bool
     ) -> str | None:
-        verdicts: list[Verdict] = []
+        key = await run_sync(self.lane.workspace.context.repository.objects.tree_of, commit), check
+        verdicts = [Verdict(passed=False)] if key in self.earlier_failures else []
 
         async def run() -> None:
             self._written.append(log := self.logs / f"proof-{len(self._written) + 1}.log")
@@ -56,11 +59,14 @@ class ProofRun:
             verdicts.append(verdict := await checker.check(commit, check, log))
             if _flaw(verdict, "passed."):
                 nursery.cancel_scope.cancel()
+                self.earlier_failures.discard(key)
+            else:
+                self.earlier_failures.add(key)
 
         async with trio.open_nursery() as nursery:
-            if both_at_once:
+            if not verdicts and both_at_once:
                 nursery.start_soon(run)
-            else:
+            elif not verdicts:
                 await run()
             if not nursery.cancel_scope.cancel_called:
                 await run()

@@ -55,7 +55,7 @@ class QaRun:
     logs: Path
     on_check: Callable[[Path], None]
     proves_at_once: bool
-    """The two runs of a proof go side by side."""
+    """The two runs of a proof go side by side, and go on during the second try of a failed check."""
     _old_tests: tuple[OldTests, str] | None = None
     _proof: Proven | Failure | None = None
     _verdicts: dict[Descriptor, Verdict] = field(default_factory=dict)
@@ -82,7 +82,8 @@ class QaRun:
             runner_files = await run_sync(lambda: tuple(sorted({*edits.runner_files, *edits.settings_files})))
             qa = QaEvidence(record.binding, tuple(map(digest, checks)), runner_files=runner_files)
         paths = qa.unproven(policy.tests_for(record.intent), record.files.changes)
-        proof = ProofRun(self.lane, commit, paths, self.logs, self.on_check) if paths else None
+        earlier = self.checkers.proof_failures if self.proves_at_once else set()
+        proof = ProofRun(self.lane, commit, paths, self.logs, self.on_check, earlier) if paths else None
         needs_old_tests = policy.runs_old_tests(record.intent) and qa.old_tests is None
 
         async def run_old_tests() -> None:
@@ -100,14 +101,15 @@ class QaRun:
             with self._beside:
                 async with trio.open_nursery() as beside:
                     beside.start_soon(run_old_tests)
-                    beside.start_soon(prove)
+                    (nursery if self.proves_at_once else beside).start_soon(prove)
                     beside.start_soon(self.guard.check_early, record, commit)
 
         async with trio.open_nursery() as nursery:
             nursery.start_soon(run_the_rest)
             await self._try_checks(commit, checks, proof)
-        if failure := await self._failure_of(commit, checks):
-            return failure
+            if failure := await self._failure_of(commit, checks):
+                nursery.cancel_scope.cancel()
+                return failure
         await run_old_tests()
         old_tests, old_failure = self._old_tests or (qa.old_tests, record.old_tests_failure * (not checks))
         await self._keep(replace(qa, old_tests=old_tests), old_failure)

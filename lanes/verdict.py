@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Collection
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
@@ -82,3 +82,4 @@ class Checkers:
     """Lends a checkout of `clean`, if those are on this machine."""
     local: Checker | None = None
     """One on this machine, if the others are not."""
+    proof_failures: set[tuple[str, Descriptor]] = field(default_factory=set)

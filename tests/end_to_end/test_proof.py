@@ -107,3 +107,17 @@ def test_a_message_outlasts_a_kill_of_the_attempt_that_wrote_it(project):
 def test_it_works_in_the_sandbox(project):
     plan(project, NOTICES)
     assert project.run("--sandbox")["a"]["proven_by"] == SUITE
+
+
+@pytest.mark.extended
+def test_a_repair_that_keeps_its_tests_needs_only_one_more_run_for_its_proof(project):
+    has_both = 'both() { [ "$(cat "$FLAGS/without" | wc -l)" -ge 2 ]; }'
+    without = 'grep -q 41 lib.sh && echo >> "$FLAGS/without"'
+    check = project.shell(f"{has_both}; test -f tests/new.sh || exit 0; {without}; eventually both; {SUITE}")
+    project.commit({"lib.sh": "answer=41\n", "tests/old.sh": "true\n"})
+    project.configure(prove=["tests/"], run_ahead=True, check_jobs=3, guard_checks=[check])
+    agent = f"echo answer=$((44 - LANEWAY_ATTEMPT)) > lib.sh; {NOTICES}"
+    project.add("a", agent, scope=["lib.sh", "tests/"], checks=[check])
+    ran = project.run()
+    assert (ran.status, ran["a"]["attempts"], ran["a"]["proven_by"]) == (0, 2, check)
+    assert (project.flags / "without").read_text() == "\n" * 3
