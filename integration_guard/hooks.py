@@ -115,7 +115,7 @@ def _on_head(branch: Branch, files: Snapshot) -> Snapshot:
     base = repository.resolve(branch.ref) or files.base
     if base == files.base:
         return files
-    if (fork := repository.git.text("merge-base", files.base, base, ok=(0, 1))) and fork != files.base:
+    if (fork := repository.merge_base(files.base, base)) and fork != files.base:
         # In a rebuild, the commits that it builds on may still be in the queue.
         tree, head_tree = objects.tree_of(files.base), objects.tree_of(base)
         earlier = Snapshot(fork, files.base, tree, diff(objects, objects.tree_of(fork), tree))

@@ -106,7 +106,7 @@ class NewBase:
         return [path for path in own.paths if path in both and left.get(path, 0) < was[path]]
 
     def _fork(self, commit: str) -> str:
-        return self._repository.git.text("merge-base", commit, self._base, ok=(0, 1))
+        return self._repository.merge_base(commit, self._base)
 
     def _merged_or_picked(self, commits: Sequence[Commit]) -> dict[str, str]:
         """Map each of the base's commits that is one of `commits`, or a copy of one, to that one."""

@@ -92,7 +92,7 @@ def pick(repository: Repository, batch: Batch, commit: Commit, head: str) -> str
 def by_hand(repository: Repository, merge: Commit) -> tuple[Commit | None, tuple[str, ...]]:
     """What a merge changes beyond what git made of it, as a commit. And the conflicts that it resolves."""
     objects, (ours, theirs, *more) = repository.objects, merge.parents
-    if more or not (base := repository.git.text("merge-base", ours, theirs, ok=(0, 1))):
+    if more or not (base := repository.merge_base(ours, theirs)):
         return None, ()
     result, tree = objects.tree_of(merge.id), objects.tree_of(ours)
     merged = merge_onto(

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from coordinator.actions.decisions import stop
 from coordinator.batch.layout import ABANDONED, Layout, state_root
-from coordinator.batch.lookup import find_repository
+from coordinator.batch.lookup import find_layout
 from coordinator.batch.runner_lock import has_runner, runner_lock
 from coordinator.errors import refusing
-from coordinator.readers.initiative import check_slug
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import remove_leftover_checkouts
 from integration_guard.branch import drop_candidates
@@ -31,9 +30,8 @@ class Abandoned:
 
 def abandon(slug: str, *, cwd: Path | None = None) -> Abandoned:
     """Stop the batch if it runs, rename its branches, and put its state aside. Raises `Refusal`."""
-    check_slug(slug)
-    layout = Layout(find_repository(cwd), slug)
-    repository = Repository(layout.location, os.environ)
+    layout = find_layout(slug, cwd)
+    repository = layout.open_repository()
     with refusing(slug):
         remote = repository.resolve(layout.origin_ref)
         if not (layout.state.exists() or remote or _branches(repository, layout)):

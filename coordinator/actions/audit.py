@@ -1,6 +1,5 @@
 """Verifying a batch's branch against its audit records. It needs no plan, no settings and no state."""
 
-import os
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -8,10 +7,9 @@ from pathlib import Path
 
 from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
-from coordinator.batch.lookup import find_repository
+from coordinator.batch.lookup import find_layout
 from coordinator.errors import refusing
 from coordinator.preparation.prepared_run import NEVER_IN_SCOPE
-from coordinator.readers.initiative import check_slug
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from integration_guard.audit_trail import AuditedCommit, CommitVerdict, batch_of, verify_commits
@@ -37,9 +35,8 @@ class AuditReport:
 def verify_audit(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> AuditReport:
     """Verify `ref`: by default the batch's branch, or origin's if there is no local one. Raises `Refusal`."""
     with refusing(slug):
-        check_slug(slug)
-        layout = Layout(find_repository(cwd), slug)
-        repository = Repository(layout.location, os.environ)
+        layout = find_layout(slug, cwd)
+        repository = layout.open_repository()
         ref, tip = find_commit(repository, layout, ref)
         if ref == layout.branch and _is_all_in_base(layout, tip):
             detail = "Its base has all that has landed, so it has no commit of its own to verify."

@@ -6,22 +6,19 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from coordinator.batch.events import Event
 from coordinator.batch.layout import Layout, state_root
-from coordinator.batch.lookup import find_repository, open_batch, read_states, slugs_in
+from coordinator.batch.lookup import find_layout, open_batch, read_states, slugs_in
 from coordinator.batch.merged import bases_of, is_own_branch, lacking, own_branches
 from coordinator.batch.runner_lock import runner_lock
 from coordinator.batch.state import DONE, BatchState
 from coordinator.batch.tasks import delivered
 from coordinator.errors import refusing
 from coordinator.plan import run_command
-from coordinator.readers.initiative import check_slug, plan_files
+from coordinator.readers.initiative import plan_files
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import remove_leftover_checkouts
 from integration_guard import kept_checkouts
-from integration_guard.events import ChildLanded
 from integration_guard.old_commits import title_of
-from kernel.eventlog import Entry
 from lanes import steward
 from lanes.git.files import delete_tree
 from lanes.git.repository import Repository
@@ -50,26 +47,20 @@ def clean(slug: str, confirm: Callable[[Cleaned], None], *, cwd: Path | None = N
 
     `confirm` is given what will go, and raises to keep it. After a kill, the next call finishes the work.
     """
-    check_slug(slug)
-    layout = Layout(find_repository(cwd), slug)
-    repository = Repository(layout.location, os.environ)
+    layout = find_layout(slug, cwd)
+    repository = layout.open_repository()
     trash = state_root(layout.location) / f"_cleaned-{slug}" / "state"
-    have_landed: set[str] = set()
-
-    def on_event(entry: Entry[Event], _: BatchState) -> None:
-        if isinstance(entry.event, ChildLanded):
-            have_landed.add(entry.event.task_id)
 
     with refusing(slug):
         is_known = trash.parent.exists() or any(path.stem == slug for path in plan_files(repository.root))
         delete_tree(trash.parent)
         if is_known and not (layout.state.exists() or repository.refs(*_namespaces(layout))):
             return Cleaned(slug)
-        with open_batch(slug, cwd, on_event) as journal:
+        with open_batch(slug, cwd) as journal:
 
             def look() -> _Leftovers:
                 journal.catch_up()
-                return _Leftovers(repository, layout, journal.state, have_landed)
+                return _Leftovers(repository, layout, journal.state)
 
             with runner_lock(layout):
                 shown = look().removable()
@@ -93,9 +84,7 @@ def _namespaces(layout: Layout) -> list[str]:
 class _Leftovers:
     """What a batch has in the repository at one moment."""
 
-    def __init__(
-        self, repository: Repository, layout: Layout, state: BatchState, have_landed: set[str]
-    ) -> None:
+    def __init__(self, repository: Repository, layout: Layout, state: BatchState) -> None:
         self._repository, self._layout, self._state = repository, layout, state
         self._refs = repository.refs(*_namespaces(layout))
         self._tip = self._refs.get(layout.ref, state.head)
@@ -103,7 +92,7 @@ class _Leftovers:
         self._bases = bases_of(repository, layout, state)
         self._lanes = {name: Path(child.lane) for name, child in state.children.items() if child.lane}
         # A task that was finished elsewhere has a commit, and its lane's own work never landed.
-        landed = (child for name, child in state.children.items() if name in have_landed)
+        landed = (child for name, child in state.children.items() if name in state.ever_landed)
         self._delivered = {child.task.id: delivered(layout, child) for child in landed}
 
     def removable(self) -> Cleaned:

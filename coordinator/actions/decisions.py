@@ -1,6 +1,5 @@
 """`laneway skip`, `approve` and `stop`, and how any decision is stored. Each raises `Refusal`."""
 
-import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from functools import partial
@@ -22,7 +21,6 @@ from kernel.intent import Intent, Risk, raised
 from kernel.locks import file_lock
 from kernel.record import TaskRecord
 from kernel.store import TaskStore
-from lanes.git.repository import Repository
 
 
 def skip(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
@@ -120,7 +118,7 @@ def lane_of(journal: Journal, task_id: str, instead: str) -> Path:
 
 
 def _is_critical(journal: Journal, intent: Intent) -> bool:
-    repository = Repository(journal.layout.location, os.environ)
+    repository = journal.layout.open_repository()
     floors = read_floors(partial(repository.read_file, journal.state.base_head))
     return raised(intent.risk, floors, intent.paths) is Risk.CRITICAL
 

@@ -1,6 +1,5 @@
 """`laneway land`: putting branches that were made elsewhere in line for the merge queue."""
 
-import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
@@ -10,7 +9,7 @@ from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import BatchOpened, BranchOffered, PlanAuthorized
 from coordinator.batch.journal import Journal, read_state
 from coordinator.batch.layout import Layout, new_batch_id
-from coordinator.batch.lookup import current_report, find_repository
+from coordinator.batch.lookup import current_report, find_layout
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import runner_lock
 from coordinator.batch.state import BatchState
@@ -18,7 +17,6 @@ from coordinator.errors import refusing
 from coordinator.plan import run_command
 from coordinator.preparation.preflight import check_branch_names
 from coordinator.preparation.prepared_run import prepare_run, setup_and_secrets
-from coordinator.readers.initiative import check_slug
 from coordinator.refusal import Reason, Refusal
 from lanes.git.repository import Repository
 from lanes.secrets import first_leak
@@ -30,10 +28,9 @@ def land(slug: str, branches: Sequence[str], *, cwd: Path | None = None) -> Repo
 
     If there is no such batch, one without tasks begins at HEAD.
     """
-    check_slug(slug)
     with refusing(slug):
-        layout = Layout(find_repository(cwd), slug)
-        repository = Repository(layout.location, os.environ)
+        layout = find_layout(slug, cwd)
+        repository = layout.open_repository()
         tips = {name: _tip_of(repository, layout, name) for name in branches}
         if read_state(layout) is None:
             _begin_batch(slug, cwd, tips)
@@ -59,7 +56,7 @@ def _tip_of(repository: Repository, layout: Layout, name: str) -> str:
     branch = branch_named(repository, name) or ""
     if branch.endswith(layout.branch) or f"{layout.lane_branches}/" in branch:
         raise Refusal(Reason.INVALID_REQUEST, f"{branch} is one of the batch's own branches.", action)
-    if not repository.git.text("merge-base", tip, "HEAD", ok=(0, 1)):
+    if not repository.merge_base(tip, "HEAD"):
         raise Refusal(Reason.INVALID_REQUEST, f"{one_line(name)} has no history in common with HEAD.", action)
     return tip
 

@@ -3,7 +3,6 @@
 Each raises `Refusal`.
 """
 
-import os
 from functools import partial
 from pathlib import Path
 
@@ -29,7 +28,6 @@ from coordinator.preparation.prepared_run import prepare_run
 from coordinator.readers.rules import read_floors, read_no_touch
 from coordinator.refusal import Reason, Refusal
 from kernel.record import TaskRecord
-from lanes.git.repository import Repository
 from lanes.text import listed, one_line
 
 _IDLE = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED)
@@ -39,7 +37,7 @@ def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Repor
     """Rebuild the batch on `ref` as it is now: by default, the branch that the batch began from."""
     with open_for_decisions(slug, cwd) as journal:
         layout, state = journal.layout, journal.state
-        repository = Repository(layout.location, os.environ)
+        repository = layout.open_repository()
         ref = ref or state.base_ref or began_from(repository, layout)
         onto, action = ref and repository.resolve(ref), f"Name a branch, as in `laneway sync {slug} main`."
         if not (ref and onto):
@@ -48,7 +46,7 @@ def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Repor
         branch = branch_named(repository, ref)
         if branch and branch.endswith(layout.branch):
             raise Refusal(Reason.INVALID_REQUEST, f"{branch} is the batch's own branch.", action)
-        if not repository.git.text("merge-base", onto, state.base_head, ok=(0, 1)):
+        if not repository.merge_base(onto, state.base_head):
             detail = f"{one_line(ref)} has no history in common with the batch."
             more = " This clone is shallow: run `git fetch --unshallow`." if repository.is_shallow else ""
             raise Refusal(Reason.INVALID_REQUEST, detail, action + more)
@@ -140,7 +138,7 @@ def _landed_dependents(journal: Journal, task_id: str) -> list[str]:
 
 
 def _persons_commit(journal: Journal, name: str) -> str | None:
-    state, repository = journal.state, Repository(journal.layout.location, os.environ)
+    state, repository = journal.state, journal.layout.open_repository()
     on_branch = {each.id for each in persons_commits(repository, state)}
     waiting = {old.commit for old in state.reopened if old.task_id is None}
     commit = repository.resolve(name)

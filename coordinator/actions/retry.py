@@ -1,6 +1,5 @@
 """`laneway retry`: letting a parked or skipped child run again."""
 
-import os
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from kernel.record import TaskRecord
-from lanes.git.repository import Repository
 from lanes.text import listed
 
 MAX_NOTE_LENGTH = 20_000
@@ -68,7 +66,7 @@ def without_secrets(journal: Journal, note: str) -> str:
         return note
     from coordinator.preparation.prepared_run import setup_and_secrets  # It is slow to import.
 
-    return setup_and_secrets(Repository(journal.layout.location, os.environ), journal.state)[1].mask(note)
+    return setup_and_secrets(journal.layout.open_repository(), journal.state)[1].mask(note)
 
 
 def check_note(note: str) -> None:

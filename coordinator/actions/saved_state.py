@@ -4,7 +4,6 @@ The file is a zip archive of the batch's state folder, its refs, and the objects
 tree is in it: a lane's files are a commit, from which the next run makes the lane again.
 """
 
-import os
 import sqlite3
 import tempfile
 import zipfile
@@ -18,13 +17,12 @@ from pydantic import BaseModel
 
 from coordinator.actions.pushing import FormerHeads, Lease
 from coordinator.batch.layout import Layout, state_root
-from coordinator.batch.lookup import find_repository, open_batch
+from coordinator.batch.lookup import find_layout, open_batch
 from coordinator.batch.runner_lock import runner_lock
 from coordinator.batch.state import BatchState
 from coordinator.batch.tasks import open_store
 from coordinator.errors import refusing
 from coordinator.preparation.prepared_run import setup_and_secrets
-from coordinator.readers.initiative import check_slug
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import place_at
 from kernel.eventlog import FORMAT_VERSION, StoreCorrupt
@@ -57,7 +55,7 @@ def save_state(slug: str, file: Path) -> None:
     """Raises `Refusal`, also while the batch runs."""
     with open_batch(slug, None) as journal, runner_lock(journal.layout):
         journal.catch_up()
-        layout, repository = journal.layout, Repository(journal.layout.location, os.environ)
+        layout, repository = journal.layout, journal.layout.open_repository()
         if journal.state.format_version == FORMAT_VERSION:
             end_marked(batch_mark(layout.key))
             _record_files(repository, layout, journal.state)
@@ -69,9 +67,7 @@ def save_state(slug: str, file: Path) -> None:
         others = [
             commit for ref, commit in published.items() if not ref.startswith("refs/remotes/origin/imm-")
         ]
-        fork = (
-            repository.git.text("merge-base", journal.state.base_head, *others, ok=(0, 1)) if others else ""
-        )
+        fork = repository.merge_base(journal.state.base_head, *others) if others else ""
         manifest = _Manifest(slug=slug, needs=fork.split(), refs=refs)
         wanted = "".join(f"{each}\n" for each in (*refs.values(), *(f"^{each}" for each in manifest.needs)))
         options = ("--revs", "--delta-base-offset", "--stdout", "--quiet")
@@ -106,9 +102,8 @@ def _record_files(repository: Repository, layout: Layout, state: BatchState) -> 
 
 def restore_state(slug: str, file: Path) -> Restored:
     """Into a clone that has no state of this batch. Raises `Refusal`."""
-    check_slug(slug)
-    layout = Layout(find_repository(None), slug)
-    repository = Repository(layout.location, os.environ)
+    layout = find_layout(slug, None)
+    repository = layout.open_repository()
     with refusing(slug):
         if layout.state.exists() and any(layout.state.iterdir()):
             detail = f"This clone has a batch {slug} already."

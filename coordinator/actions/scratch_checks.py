@@ -11,8 +11,7 @@ from trio.to_thread import run_sync
 from coordinator.batch.layout import scratch_folder
 from coordinator.preparation.preflight import check_checkers
 from coordinator.preparation.prepared_run import PreparedRun
-from coordinator.running.checkers import open_checkers
-from coordinator.running.run_context import open_run_context
+from coordinator.running.checkers import open_checkers, open_run_context
 from kernel.digest import digest
 from kernel.intent import Command, Descriptor
 from kernel.locks import file_lock

@@ -11,7 +11,7 @@ from coordinator.refusal import Refusal
 def status(slug: str, *, cwd: Path | None = None) -> Report:
     """The report of a batch, during a run or after it. Raises `Refusal`."""
     with open_batch(slug, cwd) as journal:
-        return with_merge(journal, current_report(journal))
+        return with_merge(journal.layout, journal.state, current_report(journal))
 
 
 def all_statuses() -> list[Report]:

@@ -1,6 +1,5 @@
 """`laneway tell` and `take`: a person steps in while a child's agent works. Each raises `Refusal`."""
 
-import os
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
@@ -25,7 +24,6 @@ from coordinator.refusal import Reason, Refusal
 from kernel.events import Decision, Restored, Verb
 from kernel.failure import Cause
 from kernel.record import TaskRecord
-from lanes.git.repository import Repository
 
 
 @dataclass(frozen=True)
@@ -158,8 +156,6 @@ def _tidy(journal: Journal, task_id: str, lane: Path) -> TaskRecord:
             from coordinator.running.lane_allocation import place_at
             from lanes.lane import restore_unopened
 
-            restore_unopened(
-                Repository(layout.location, os.environ), place_at(layout, task_id, lane), store.record
-            )
+            restore_unopened(layout.open_repository(), place_at(layout, task_id, lane), store.record)
             store.apply(Restored())
         return store.record

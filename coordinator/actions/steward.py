@@ -1,17 +1,16 @@
 """What `lane-steward` does to a batch's lanes, during a run or between runs. Each raises `Refusal`."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from coordinator.batch.events import Event, LaneReleased
+from coordinator.batch.events import LaneReleased
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import child_named, open_batch, own_state
 from coordinator.batch.runner_lock import has_runner, runner_lock
-from coordinator.batch.state import DONE, BatchState, Child, ChildState
+from coordinator.batch.state import DONE, Child, ChildState
 from coordinator.batch.task_lock import lane_lock
 from coordinator.batch.tasks import delivered
 from coordinator.plan import run_command
@@ -22,8 +21,6 @@ from coordinator.running.lane_allocation import (
     remove_leftover_checkouts,
 )
 from integration_guard import kept_checkouts
-from integration_guard.events import ChildLanded
-from kernel.eventlog import Entry
 from lanes import steward
 from lanes.git.repository import Repository
 
@@ -115,8 +112,6 @@ def _guard_checkouts(repository: Repository, *, release: bool) -> list[LaneRepor
 class _Batch:
     journal: Journal
     repository: Repository
-    have_landed: set[str]
-    """The tasks that have ever landed with a commit of their own."""
 
     def each(self, task_ids: Sequence[str]) -> Iterator[Child]:
         """Yields these children, or else all. Each is up to date, and its lane's lock is held."""
@@ -136,7 +131,7 @@ class _Batch:
         task_id = child.task.id
         why: str | None = "its work has not landed"
         # A task that was finished elsewhere has a commit, and its lane's own work never landed.
-        if task_id in self.have_landed and (files := delivered(self.journal.layout, child)):
+        if task_id in self.journal.state.ever_landed and (files := delivered(self.journal.layout, child)):
             why = steward.why_kept(self.repository, path, files)
         branch, size = self.journal.layout.lane_branch(task_id), steward.disk_use(self.repository, path)
         state = self.journal.state.shown_states()[task_id]  # Only shown, as `status` shows it.
@@ -145,11 +140,6 @@ class _Batch:
 
 @contextmanager
 def _open(slug: str) -> Iterator[_Batch]:
-    have_landed: set[str] = set()
 
-    def on_event(entry: Entry[Event], _: BatchState) -> None:
-        if isinstance(entry.event, ChildLanded):
-            have_landed.add(entry.event.task_id)
-
-    with open_batch(slug, None, on_event) as journal:
-        yield _Batch(journal, Repository(journal.layout.location, os.environ), have_landed)
+    with open_batch(slug, None) as journal:
+        yield _Batch(journal, journal.layout.open_repository())

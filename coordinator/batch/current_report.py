@@ -30,7 +30,7 @@ _WORK = (events.PlanAuthorized, events.ChildStarted, events.SweepStarted, ChildL
 
 def report_as_it_is_now(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     """Raises `GitError`, or what a journal raises."""
-    repository = Repository(layout.location, os.environ)
+    repository = layout.open_repository()
     return with_distance(repository, _report(repository, layout, state, is_running))
 
 

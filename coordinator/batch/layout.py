@@ -11,6 +11,7 @@ from pathlib import Path
 from coordinator.plan import batch_branch
 from kernel.policy import audit_branch
 from lanes.git.location import Location
+from lanes.git.repository import Repository
 
 ABANDONED = "imm-abandoned"
 
@@ -19,6 +20,10 @@ ABANDONED = "imm-abandoned"
 class Layout:
     location: Location
     slug: str
+
+    def open_repository(self) -> Repository:
+        """Return the repository, for git with this process's environment."""
+        return Repository(self.location, os.environ)
 
     @property
     def branch(self) -> str:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -22,11 +22,20 @@ from integration_guard.events import HeadAdopted
 from kernel.eventlog import FORMAT_VERSION
 from lanes.git.location import Location, current_folder, locate
 from lanes.git.repository import Commit, Repository
+from lanes.text import listed
 
 
 def find_repository(cwd: Path | None) -> Location:
     with refusing():
         return locate(cwd or current_folder(), os.environ, despite_bare=True)
+
+
+def find_layout(slug: str, cwd: Path | None) -> Layout:
+    """Return the layout of a batch that need not have been started. Raises `Refusal`."""
+    from coordinator.readers.initiative import check_slug  # `status` starts faster without it.
+
+    check_slug(slug)
+    return Layout(find_repository(cwd), slug)
 
 
 def slugs_in(location: Location) -> list[str]:
@@ -83,7 +92,7 @@ def own_state(layout: Layout, state: BatchState, child: Child) -> ChildState:
 
 def read_states(layout: Layout, state: BatchState) -> dict[str, ChildState]:
     """Each child's state, from its record and its dependencies."""
-    return states_of(state, read_records(layout, state))
+    return states_of(state, read_records(layout, state).__getitem__)
 
 
 def returning(layout: Layout, state: BatchState) -> list[OldCommit]:
@@ -118,3 +127,20 @@ def _no_batch(slug: str, known: list[str]) -> Refusal:
 
 def _guess(name: str, known: list[str]) -> str:
     return "".join(f" Did you mean {match}?" for match in get_close_matches(name, known, n=1))
+
+
+def whole_id(slug: str, name: str) -> str:
+    """Return the one id in the batch that is `name`, or else starts with it. Raises `Refusal` for several.
+
+    A name that fits none is returned as it is, so that the command can say what is wrong.
+    """
+    ids: list[str] = []
+    with suppress(Refusal), open_batch(slug, None) as journal:
+        ids = list(journal.state.children)
+    found = [each for each in ids if name and each.startswith(name)]
+    if name in ids or not found:
+        return name
+    if found[1:]:
+        detail = f"Several tasks of {slug} start with {name!r}: {listed(found, 10)}."
+        raise Refusal(Reason.INVALID_REQUEST, detail, "Give more of the task's id.")
+    return found[0]

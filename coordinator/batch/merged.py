@@ -1,11 +1,9 @@
 """Whether the branch that a batch began from has its work, by the rule that `sync` uses. Blocking."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 
 from coordinator.batch.base_branch import began_from, branch_named
-from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState
@@ -44,7 +42,7 @@ def lacking(
 
     The commits `known` and their ancestors are left out.
     """
-    fork = repository.git.text("merge-base", state.base_head, base, ok=(0, 1))
+    fork = repository.merge_base(state.base_head, base)
     commits = repository.log("--first-parent", tip, *(f"^{commit}" for commit in (fork, *known) if commit))
     if not (commits and fork) or fork == base or not commits[0].parents:
         return commits
@@ -62,12 +60,12 @@ def merged_into(layout: Layout, state: BatchState) -> str | None:
     is_completed = state.ending and state.ending.state is State.COMPLETED and not state.has_open_rebuild
     if not (is_completed and state.line):
         return None
-    repository = Repository(layout.location, os.environ)
+    repository = layout.open_repository()
     try:
         tip = repository.resolve(layout.ref) or state.head
         bases = bases_of(repository, layout, state).items()
         return next((name for name, base in bases if not lacking(repository, state, base, tip)), None)
-    except GitError:
+    except (GitError, OSError):
         return None
 
 
@@ -75,10 +73,9 @@ def clean_command(slug: str) -> str:
     return f"laneway clean {slug}"
 
 
-def with_merge(journal: Journal, report: Report) -> Report:
+def with_merge(layout: Layout, state: BatchState, report: Report) -> Report:
     """If the batch is merged, return the report that says so, with `laneway clean` as its next step."""
-    layout = journal.layout
-    if not (report.state is State.COMPLETED and (base := merged_into(layout, journal.state))):
+    if not (report.state is State.COMPLETED and (base := merged_into(layout, state))):
         return report
     detail = report.detail or f"It is merged into {printable(base)}."
     return replace(report, detail=detail, recovery_action=clean_command(layout.slug))

@@ -6,7 +6,6 @@ Each store is backed up beside itself first. The journal's version is raised las
 command does the rest.
 """
 
-import os
 from collections import defaultdict
 from contextlib import closing, suppress
 from typing import get_args
@@ -19,7 +18,6 @@ from coordinator.batch.tasks import open_store, open_to_skip
 from kernel.eventlog import FORMAT_VERSION, EventLog, StoreCorrupt
 from kernel.events import Decided, Decision, Event, Started, Verb
 from kernel.store import open_log
-from lanes.git.repository import Repository
 
 
 def migrate(layout: Layout) -> None:
@@ -35,10 +33,7 @@ def migrate(layout: Layout) -> None:
         state = read_state(layout) or BatchState()
         if journal.version == 1:
             _move_decisions(layout, state)
-        if (
-            state.rewinding
-            and Repository(layout.location, os.environ).resolve(layout.ref) == state.rewinding.head
-        ):
+        if state.rewinding and layout.open_repository().resolve(layout.ref) == state.rewinding.head:
             journal.append(events.BranchRewound())  # Its run was killed just after it had moved the branch.
         journal.raise_version()
 

@@ -1,5 +1,6 @@
 """The state of a batch, computed from its journal's events. Pure."""
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
@@ -105,6 +106,8 @@ class BatchState:
         """The base before the last `sync` that changed it."""
         self.line: list[Step] = []
         """What has landed: on the branch or, during a rebuild, on the staging ref."""
+        self.ever_landed: set[str] = set()
+        """The tasks that have had a commit of their own. Those that were only found never did."""
         self.rebuilds: tuple[events.RebuildAsked, ...] = ()
         """Those that no run has begun yet."""
         self.rebuild: OpenRebuild | None = None
@@ -125,7 +128,6 @@ class BatchState:
         self.graph = PlanGraph((), self.policy)
         self.children: dict[str, Child] = {}
         self.run: events.RunStarted | None = None
-        self.run_usage = Usage()
         self.ending: events.RunEnded | None = None
         """None while a run is under way, and after one that was killed."""
         self.swept: events.SweepPassed | None = None
@@ -183,6 +185,11 @@ class BatchState:
         """Whether a rebuild has been asked for, or has begun, and the branch has not moved yet."""
         return bool(self.rebuilds or self.rebuild)
 
+    @property
+    def recorded_flags(self) -> dict[str, object]:
+        """The flags that the last run has left for later ones."""
+        return {**json.loads(self.run.flags), "max_parallel": self.run.max_parallel} if self.run else {}
+
     def rest_before(self, task: Task) -> str:
         """Return what the part before this one left to do, if there is one."""
         before = self.children.get(task.blocked_by[0]) if task.intent.part_of else None
@@ -221,7 +228,7 @@ class BatchState:
             case events.PlanAuthorized():
                 self._adopt_plan(event)
             case events.RunStarted():
-                self.run, self.ending, self.run_usage = event, None, Usage()
+                self.run, self.ending = event, None
                 self.fixer, self.held = None, ()
             case events.BaseCheckStarted():
                 self.fixer = None
@@ -309,7 +316,6 @@ class BatchState:
                 child.activity = activity
             case Spent(_, usage):
                 child.usage += usage
-                self.run_usage += usage
             case FindingsChanged(_, findings):
                 child.findings = findings
             case CandidateBuilt():
@@ -317,6 +323,8 @@ class BatchState:
 
     def _advance(self, step: Step) -> None:
         self.line.append(step)
+        if isinstance(step, ChildLanded):
+            self.ever_landed.add(step.task_id)
         if not isinstance(step, HeadAdopted) and step.task_id not in self.children:
             self._list_children(step.task_id)  # A part's landing may cross with the end of its rest.
         if isinstance(step, HeadAdopted) or not (child := self.children.get(step.task_id)):

@@ -5,7 +5,7 @@ through it, and each run starts by bringing the copy up to date. Blocking; raise
 """
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 
 from coordinator.batch import events
@@ -74,10 +74,10 @@ def state_of(record: TaskRecord) -> ChildState:
     return ChildState.PENDING
 
 
-def states_of(state: BatchState, records: dict[str, TaskRecord]) -> dict[str, ChildState]:
+def states_of(state: BatchState, record_of: Callable[[str], TaskRecord]) -> dict[str, ChildState]:
     """Each child's state, from the line of commits, its record and its dependencies."""
     return state.with_dependencies(
-        lambda child: ChildState.COMMITTED if child.commit else state_of(records[child.task.id])
+        lambda child: ChildState.COMMITTED if child.commit else state_of(record_of(child.task.id))
     )
 
 

@@ -6,8 +6,7 @@ from functools import partial
 
 import click
 
-from coordinator.actions.task_names import whole_id
-from coordinator.batch.lookup import find_repository, open_batch, slugs_in
+from coordinator.batch.lookup import find_repository, open_batch, slugs_in, whole_id
 from coordinator.cli.error_handler import SLUG_KEY
 from coordinator.refusal import Refusal
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 import click
 
 from coordinator.actions.status import status
-from coordinator.actions.task_names import whole_id
-from coordinator.batch.lookup import lacks_commits, open_batch
+from coordinator.batch.lookup import lacks_commits, open_batch, whole_id
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_json, show_result

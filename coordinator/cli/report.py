@@ -35,7 +35,9 @@ def report(slug: str, kind: str | None, output: Path | None) -> None:
     kind = kind or _BY_SUFFIX.get(output.suffix.lower() if output else "", "markdown")
     history = History()
     with open_batch(slug, None, history.on_event) as journal:
-        data = report_data_of(journal.layout, with_merge(journal, report_now(journal, history)), history)
+        data = report_data_of(
+            journal.layout, with_merge(journal.layout, journal.state, report_now(journal, history)), history
+        )
         if kind == "html":
             text = html_page(data, git_of(journal.layout))
         else:

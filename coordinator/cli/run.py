@@ -4,7 +4,6 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,12 +12,11 @@ import click
 
 from coordinator.batch.journal import Listener
 from coordinator.batch.lookup import open_batch
-from coordinator.batch.merged import with_merge
 from coordinator.batch.report import Report
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.flags import CommandWithSettings, given_settings, setting_flags
 from coordinator.cli.output import events_option, json_option, may_be_live, refuse_both, with_events
-from coordinator.refusal import Reason, Refusal, State
+from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from coordinator.views.branch_facts import branch_facts
 from coordinator.views.history import History
@@ -96,9 +94,6 @@ def run(
         shown = ask_instead(refusal, slug, settings, has_answer=bool(yes or approve_digest))
         # Everything is read again, and must still be what was shown.
         report = trio.run(watched, partial(start, shown.digest, shown.head))
-    if report.state is State.COMPLETED:
-        with suppress(Refusal), open_batch(slug, None) as journal:
-            report = with_merge(journal, report)
     if as_json:
         send(sys.stdout, f"{report.to_json()}\n")
     elif not events:

@@ -46,7 +46,7 @@ def status(slug: str | None, watch: bool, events: bool, as_json: bool) -> None:
     with open_batch(slug, None, with_events(history.on_event) if events else history.on_event) as journal:
         if watch and current_report(journal).state is State.RUNNING:
             _watch(journal, history, events)
-        report = with_merge(journal, report_now(journal, history))
+        report = with_merge(journal.layout, journal.state, report_now(journal, history))
     if as_json:
         send(sys.stdout, f"{report.to_json()}\n")
     elif not events:

@@ -9,7 +9,7 @@ import sys
 import click
 
 from coordinator.actions import stepping_in
-from coordinator.actions.task_names import whole_id
+from coordinator.batch.lookup import whole_id
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_result

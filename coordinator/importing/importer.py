@@ -102,7 +102,7 @@ def import_list(
         check_slug(slug)
         cwd = cwd or current_folder()
         layout = Layout(locate(cwd, os.environ), slug)
-        repository = Repository(layout.location, os.environ)
+        repository = layout.open_repository()
         root, plan_path = repository.root, f"{FOLDER}/{slug}.toml"
         tracked, landed = indexed(repository.git), _landed(repository, layout)
         old_text, old = _old_plan(root, plan_path)

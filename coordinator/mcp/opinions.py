@@ -5,7 +5,7 @@ from typing import Annotated
 from pydantic import Field
 from trio.to_thread import run_sync
 
-from coordinator.actions.task_names import whole_id
+from coordinator.batch.lookup import whole_id
 from coordinator.batch.opinions import Answer, BranchReview
 from coordinator.mcp.starting import Slug
 from coordinator.opinions.ask import ask as ask_about

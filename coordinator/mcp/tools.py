@@ -15,11 +15,10 @@ from coordinator.actions import decisions, rebuild, stepping_in
 from coordinator.actions.retry import retry as retry_tasks
 from coordinator.actions.status import all_statuses
 from coordinator.actions.status import status as read_status
-from coordinator.actions.task_names import whole_id
 from coordinator.batch import events
 from coordinator.batch.journal import Journal, wake
 from coordinator.batch.layout import Layout
-from coordinator.batch.lookup import child_named, current_report, open_batch
+from coordinator.batch.lookup import child_named, current_report, open_batch, whole_id
 from coordinator.batch.merged import with_merge
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, wait_for_runner
@@ -78,7 +77,7 @@ async def next_change(
                     reported = len(lines)
                     await on_progress(reported, lines[-1])
                 await wakeup_pipe.wait()
-        report = with_merge(journal, current_report(journal))
+        report = with_merge(journal.layout, journal.state, current_report(journal))
     return News(latest, timer.cancelled_caught, lines[-MAX_LINES:], report)
 
 

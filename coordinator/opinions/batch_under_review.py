@@ -1,6 +1,5 @@
 """The batch that an opinion is about, as it was when the question was asked, and its reviewer."""
 
-import json
 import os
 import secrets
 import time
@@ -101,9 +100,8 @@ def read_batch(slug: str, flags: Settings) -> BatchUnderReview:
     with open_batch(slug, None, history.on_event) as journal:
         report = report_now(journal, history)
         layout, state = journal.layout, journal.state
-        recorded = json.loads(state.run.flags) | {"max_parallel": state.run.max_parallel} if state.run else {}
-        settings = read_settings(layout.location.root, [flags.given(), recorded], os.environ)
-        repository = Repository(layout.location, os.environ)
+        settings = read_settings(layout.location.root, [flags.given(), state.recorded_flags], os.environ)
+        repository = layout.open_repository()
         head = repository.resolve(layout.ref) or state.head
         return BatchUnderReview(layout, repository, history, report, settings, head, read_opinions(layout))
 

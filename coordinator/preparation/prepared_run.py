@@ -3,7 +3,6 @@
 Making one writes nothing. Blocking.
 """
 
-import json
 import os
 import time
 from collections.abc import Iterable, Iterator, Mapping
@@ -153,8 +152,7 @@ def setup_spec_of(settings: Settings, repository: Repository) -> SetupSpec:
 
 def setup_and_secrets(repository: Repository, state: BatchState) -> tuple[SetupSpec, Secrets]:
     """Return what a run of this batch would have, without reading its plan. Raises `Refusal`."""
-    flags = json.loads(state.run.flags) if state.run else {}
-    spec = setup_spec_of(read_settings(repository.root, [flags], os.environ), repository)
+    spec = setup_spec_of(read_settings(repository.root, [state.recorded_flags], os.environ), repository)
     return spec, find_secrets(repository, os.environ, spec.copies, state.base_head)
 
 
@@ -359,9 +357,7 @@ def _flag_layers(flags: Settings, cwd: Path, recorded: BatchState | None) -> lis
     if flags.lanes_dir:
         given["lanes_dir"] = str(cwd / _expanded(flags.lanes_dir))
     given.pop("unset", None)
-    run = recorded.run if recorded else None
-    kept = {**json.loads(run.flags), "max_parallel": run.max_parallel} if run else {}
-    return [given, without(kept, flags.unset)]
+    return [given, without(recorded.recorded_flags if recorded else {}, flags.unset)]
 
 
 def _find_batch(

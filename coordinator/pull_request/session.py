@@ -29,7 +29,7 @@ class Session:
 def open_session(slug: str, remote_name: str, *listeners: Listener) -> Iterator[Session]:
     """Raises `Refusal`, for the block's errors too."""
     with open_batch(slug, None, *listeners) as journal, ExitStack() as stack:
-        remote = _remote(Repository(journal.layout.location, os.environ), remote_name)
+        remote = _remote(journal.layout.open_repository(), remote_name)
         try:
             yield Session(journal, remote, _pulls(stack, remote, journal.layout.branch))
         except GitHubError as error:

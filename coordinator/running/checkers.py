@@ -1,4 +1,4 @@
-"""Where checks run: in this machine's pools of checkouts, or with `check_cluster` on a Ray cluster."""
+"""Opening what a run's jobs share: their context, and the checkouts or the cluster in which checks run."""
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trio.to_thread import run_sync
 
+from coordinator.preparation.confinement import confinement_spec_of
 from coordinator.preparation.prepared_run import PreparedRun
 from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.kept_checkouts import hold_free_folder
@@ -14,7 +15,7 @@ from integration_guard.pool import open_kept_pool, open_pool
 from integration_guard.slots import Slots
 from kernel.intent import Descriptor
 from lanes.verdict import Checker, Checkers, Verdict
-from lanes.workspaces.context import Context
+from lanes.workspaces.context import Context, open_context
 
 
 @dataclass(frozen=True)
@@ -73,3 +74,21 @@ def _job_spec(prepared: PreparedRun, context: Context, address: str) -> JobSpec:
         sandbox=context.sandbox,
         confinement_spec=context.confinement_spec,
     )
+
+
+@asynccontextmanager
+async def open_run_context(prepared: PreparedRun, key: str) -> AsyncIterator[Context]:
+    """Open the context, and end what earlier runs with this alphanumeric `key` have left."""
+    setup_spec, secrets = await run_sync(lambda: (prepared.setup_spec, prepared.secrets))
+    location, spec = prepared.layout.location, confinement_spec_of(prepared.settings)
+    async with open_context(
+        location,
+        prepared.env,
+        key,
+        setup_spec,
+        sandbox=prepared.settings.sandbox,
+        confinement_spec=spec,
+        lanes=prepared.lanes_dir,
+        secrets=secrets,
+    ) as context:
+        yield context

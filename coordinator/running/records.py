@@ -28,9 +28,7 @@ class Records:
 
     def states(self) -> dict[str, ChildState]:
         """Return each task's state, from the line of commits, its record and its dependencies."""
-        return self._journal.state.with_dependencies(
-            lambda child: ChildState.COMMITTED if child.commit else tasks.state_of(self[child.task.id])
-        )
+        return tasks.states_of(self._journal.state, self.__getitem__)
 
     async def read_all(self) -> None:
         """Read those of the tasks that have not landed, and correct the views' copy of them."""

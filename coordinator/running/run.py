@@ -19,13 +19,16 @@ from coordinator.batch.events import (
 )
 from coordinator.batch.journal import Listener
 from coordinator.batch.layout import Layout, scratch_folder
+from coordinator.batch.merged import with_merge
 from coordinator.batch.migration import migrate
 from coordinator.batch.report import Report, batch_report
 from coordinator.batch.runner_lock import runner_lock
+from coordinator.batch.state import BatchState
 from coordinator.debug_log import log, logging_to
 from coordinator.errors import explain, refusing
 from coordinator.plan import run_command
 from coordinator.preparation.changed_settings import stored_settings
+from coordinator.preparation.check_warnings import red_shared_check, shared_checks
 from coordinator.preparation.hosts import ChosenHosts
 from coordinator.preparation.preflight import (
     authorize,
@@ -37,7 +40,7 @@ from coordinator.preparation.warnings import warnings_after, warnings_before
 from coordinator.readers.offers import read_offers
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.batch_loop import BatchLoop
-from coordinator.running.checkers import open_checkers
+from coordinator.running.checkers import open_checkers, open_run_context
 from coordinator.running.checkout_watch import watching_checkout
 from coordinator.running.endings import stopped_by
 from coordinator.running.journal_writer import JournalWriter, open_journal
@@ -48,8 +51,6 @@ from coordinator.running.notifications import sending_notifications
 from coordinator.running.plan_watch import PlanWatch
 from coordinator.running.rebuild import batch_of
 from coordinator.running.resuming import reconcile, record_start
-from coordinator.running.run_context import open_run_context
-from coordinator.running.shared_checks import red_shared_checks
 from coordinator.running.stopping import interrupted, stop_signals, until_stopped, within_max_time
 from coordinator.settings import Settings
 from integration_guard.branch import open_branch
@@ -57,8 +58,10 @@ from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.hooks import Hooks
 from integration_guard.merge_queue import MergeQueue
+from kernel.digest import digest
 from lanes.processes.open_files import files_needed, raise_file_limit
 from lanes.roster import Roster
+from lanes.verdict import Checker
 from lanes.workspaces.context import Context
 
 
@@ -88,9 +91,10 @@ async def run_batch(
         may_be_done = not is_news and approve_digest in (None, prepared.digest)
         is_done = may_be_done and await run_sync(is_finished, prepared)
         if prepared.recorded and is_done:
-            return await run_sync(
+            report = await run_sync(
                 partial(report_as_it_is_now, prepared.layout, prepared.recorded, is_running=False)
             )
+            return await run_sync(with_merge, prepared.layout, prepared.recorded, report)
         chosen_hosts = await within_max_time(partial(preflight, prepared), slug, prepared.settings.max_time)
         _allow_enough_files(prepared, has_reviewers=any(each.reviewer for each in chosen_hosts))
         if lane_offers and prepared.settings.steward != "external":
@@ -134,7 +138,8 @@ async def _run_prepared(
             async with sending_notifications(journal, context, settings):
                 await _Run(prepared, chosen_hosts, offers, journal, context).run(signals)
         report = batch_report(layout, journal.state, is_running=False)
-        return await run_sync(with_distance, prepared.repository, report)
+        report = await run_sync(with_distance, prepared.repository, report)
+        return await run_sync(with_merge, layout, journal.state, report)
 
 
 def _lock_and_migrate(layout: Layout) -> ExitStack:
@@ -200,7 +205,7 @@ class _Run:
             open_checkers(prepared, context, scratch_folder(folder), prepared.layout.guard_logs) as checkers,
             open_branch(repository, batch, prepared.policy) as branch,
         ):
-            journal.append(*map(Warned, await red_shared_checks(prepared, journal.state, checkers.clean)))
+            journal.append(*map(Warned, await _red_shared_checks(prepared, journal.state, checkers.clean)))
             check_runner = CheckRunner(
                 checkers.clean, prepared.layout.guard_logs, journal.append, checkers.cold
             )
@@ -221,3 +226,20 @@ class _Run:
             return await BatchLoop(
                 journal, settings, queue, lanes, context.setup_spec.hash, look_at_plan, hooks
             ).run()
+
+
+async def _red_shared_checks(prepared: PreparedRun, state: BatchState, checker: Checker) -> list[str]:
+    """Return a warning for each shared check that fails on the base, unless an agent has started already.
+
+    The batch goes on, since its first task may be the one that makes the check pass.
+    """
+    if prepared.settings.max_children == 0 or any(c.attempts or c.commit for c in state.children.values()):
+        return []
+    warnings = []
+    for check, tasks in shared_checks(prepared.plan).items():
+        if str(check) not in map(str, prepared.guard_checks):  # The batch loop tries those.
+            log = prepared.layout.guard_logs / f"{prepared.base[:12]}-shared-{digest(check)[-8:]}.log"
+            verdict = await checker.check(prepared.base, check, log)
+            if not (verdict.passed or verdict.setup_failed):
+                warnings.append(f"{red_shared_check(str(check), tasks)} Log: {log}")
+    return warnings

@@ -183,6 +183,10 @@ class Repository:
     def is_ancestor(self, ancestor: str, commit: str) -> bool:
         return self.git.run("merge-base", "--is-ancestor", ancestor, commit, ok=(0, 1, 128)).returncode == 0
 
+    def merge_base(self, commit: str, *others: str) -> str:
+        """Return the best common ancestor of `commit` and `others`, or "" if they have none."""
+        return self.git.text("merge-base", commit, *others, ok=(0, 1))
+
     def has_objects_of(self, commit: str, parent: str) -> bool:
         """Whether `commit` is here, with all that it adds to `parent`."""
         try:

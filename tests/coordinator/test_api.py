@@ -36,3 +36,7 @@ async def test_a_cancelled_run_is_resumed_and_its_events_are_heard(project, monk
     assert (report.state, report.exit_status) == (api.State.COMPLETED, 0)
     assert [(child.state, child.attempts) for child in report.children] == [(api.ChildState.COMMITTED, 2)]
     assert [type(event).__name__ for event in (heard[0], heard[-1])] == ["RunStarted", "RunEnded"]
+
+    assert report.recovery_action is None
+    project.git("merge", "--quiet", report.branch)
+    assert (await api.run_batch(SLUG, cwd=project.root)).recovery_action == f"laneway clean {SLUG}"

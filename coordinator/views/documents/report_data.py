@@ -32,7 +32,6 @@ from kernel.usage import Usage
 from lanes.events import CheckEnded, FindingSummary
 from lanes.git.diffstat import FileStat, stats_of
 from lanes.git.program import Git
-from lanes.git.repository import Repository
 from lanes.text import shortened
 
 LINE_WIDTH = 400
@@ -174,7 +173,7 @@ def excerpt(detail: str, lines: int) -> str:
 def _other_commits(layout: Layout, state: BatchState) -> list[tuple[str, str]]:
     if not any(isinstance(step, HeadAdopted) for step in state.line):
         return []
-    commits = persons_commits(Repository(layout.location, os.environ), state, "--ignore-missing")
+    commits = persons_commits(layout.open_repository(), state, "--ignore-missing")
     return [(each.id, each.message.partition("\n\n")[0]) for each in commits]
 
 
