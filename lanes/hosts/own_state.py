@@ -93,6 +93,7 @@ def with_own_state(
         paths = (Path(os.path.realpath(at / name)) for at, name in settings)
         kept = [each for each in paths if each not in confinement.rules]  # `writable` may name one.
         login = [name for name in state.logins if env.get(name)][:1]
+        shells = shells.allowing(Access.READ, set(folders).difference(shells.rules))
         shells = shells.allowing(Access.WRITE, for_shells)
         confinement = replace(
             confinement.allowing(Access.WRITE, folders),

@@ -139,7 +139,7 @@ def test_landlock_keeps_an_agents_state_from_its_shells_and_not_from_the_program
     own = [f"home/.claude/{name}" for name in (".credentials.json", "settings.json", "hooks/x", "projects/x")]
     make(tmp_path, *own)
     env = {"HOME": str(tmp_path / "home"), "ZDOTDIR": "it's mine"}
-    bare = Confinement(choose("landlock", dict(os.environ), tmp_path))
+    bare = Confinement(choose("landlock", dict(os.environ), tmp_path), {tmp_path: Access.WRITE})
     careless = f"echo x | tee -a {' '.join(own)}; rm -rf home/.claude; echo $ZDOTDIR$BASH_ENV"
     program = f"""{shell} '{careless}; echo kept > home/.claude/shell-snapshots/new'
         cat {" ".join(own)} home/.claude/shell-snapshots/new
