@@ -44,6 +44,11 @@ class Faults:
         close = difflib.get_close_matches(word[:200].lower(), names, n=1, cutoff=0.7)
         return f"; did you mean {names[close[0]]!r}?" if close else ""
 
+    def raise_any(self, reason: Reason, recovery_action: str = "") -> None:
+        """Raise one `Refusal` with all the faults, if there are any."""
+        if self:
+            raise self.refusal(reason, recovery_action)
+
     def refusal(self, reason: Reason, recovery_action: str) -> Refusal:
         lines = [one_line(line, 1000) for line in self._lines[:MAX_SHOWN]]
         if len(self) > MAX_SHOWN:

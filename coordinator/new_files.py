@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from collections.abc import Callable
 from pathlib import Path
 
 from coordinator.refusal import Reason, Refusal, State
@@ -43,3 +44,14 @@ def replace_file(path: Path, text: str) -> None:
     finally:
         if os.path.lexists(scratch):
             scratch.unlink()
+
+
+def edit_file(path: Path, edit: Callable[[str], str]) -> None:
+    """Replace a file's text with what `edit` makes of it. Raises `Refusal`.
+
+    The file keeps its BOM and its CRLF line ends, and `edit` sees neither.
+    """
+    old = path.read_bytes().decode()
+    new = edit(old.removeprefix("\ufeff").replace("\r\n", "\n"))
+    line_end = "\r\n" if "\r\n" in old else "\n"
+    replace_file(path, "\ufeff" * old.startswith("\ufeff") + new.replace("\n", line_end))

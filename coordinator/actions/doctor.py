@@ -11,7 +11,7 @@ import trio
 
 from coordinator.actions.confinement_trial import NO_CHECK, SECONDS, trial
 from coordinator.actions.missing_programs import not_on_path, programs_of
-from coordinator.errors import cannot_confine, refusing
+from coordinator.errors import refusing
 from coordinator.preparation.check_warnings import missing_install
 from coordinator.preparation.hazards import Hazard, hazards, unprotected_paths
 from coordinator.preparation.hosts import check_choices
@@ -31,7 +31,6 @@ from lanes.hosts.acp.agents import ACP
 from lanes.hosts.catalog import HOST_NAMES, PROGRAMS, describe_installed, installed_choices
 from lanes.hosts.protocol import HostChoice, HostUnavailable
 from lanes.processes.confinement.mechanisms import find_mechanism
-from lanes.processes.confinement.rules import CannotConfine
 from lanes.processes.sandbox import why_no_sandbox
 from lanes.steward import blocks_of, disk_use
 from lanes.text import listed, one_line
@@ -145,16 +144,13 @@ def _program(topic: str, choice: HostChoice, env: Mapping[str, str]) -> Diagnosi
 def _confinement(
     settings: Settings, repository: Repository, head: str, lanes_dir: Path, env: Mapping[str, str]
 ) -> Generator[Diagnosis, None, Mapping[str, Verdict]]:
-    """Return the verdicts of the trial, if there was one. Raises `Refusal`."""
+    """Return the verdicts of the trial, if there was one. Raises `CannotConfine`."""
     topic = "confinement"
     if not settings.confine:
         detail = "Off. Agents, `setup` and checks can change whatever you can."
         yield Diagnosis(topic, Health.WARNING, detail, "Take out `confine = false`.")
         return {}
-    try:
-        mechanism = find_mechanism(env)
-    except CannotConfine as error:
-        raise cannot_confine(error) from error
+    mechanism = find_mechanism(env)
     detail, verdicts = f"By {mechanism.name}.", dict[str, Verdict]()
     if (settings.setup or settings.guard_checks) and not settings.cluster:
         verdicts = trio.run(trial, repository, head, settings, env, lanes_dir)

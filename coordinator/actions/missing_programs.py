@@ -1,9 +1,9 @@
-"""Finding out whether a shell command could start, without running it."""
+"""The programs and packages that a command lacks: from its text, or from its output once it has failed."""
 
 import re
 import shlex
 import shutil
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import pairwise
 
 import trio
@@ -13,6 +13,12 @@ from lanes.text import one_line
 _SEPARATORS = ("&&", "||", "|", ";", "(", "&")
 _BEFORE_A_COMMAND = ("!", "{", "if", "then", "elif", "else", "while", "until", "do", "exec", "time", "env")
 _NO_PROGRAM = ("}", "fi", "done", "for", "case", "esac")
+_NOT_FOUND = re.compile(
+    r"""(?:No module named|Cannot find (?:module|package)|cannot load such file --)"""
+    r""" ['"]?(?P<module>@?[A-Za-z_][\w@/.-]*)"""
+    r"|^\S*sh: (?:(?:line )?\d+: )?(?P<program>\w[\w.+-]*): (?:command )?not found",
+    re.MULTILINE,
+)
 
 
 async def syntax_error(script: str, env: Mapping[str, str]) -> str | None:
@@ -62,3 +68,19 @@ def probe(name: str) -> str:
 async def _is_built_in(name: str, env: Mapping[str, str]) -> bool:
     found = await trio.run_process(["sh", "-c", probe(name)], env=env, capture_stdout=True, check=False)
     return found.returncode == 0
+
+
+def names_in(paths: Iterable[str]) -> set[str]:
+    """Return the names of these files and their folders, as code would import them."""
+    return {part.partition(".")[0].replace("-", "_") for path in paths for part in path.split("/")}
+
+
+def missing_dependency(output: str, own_names: set[str]) -> str | None:
+    """Return a package or a program that `output` reports as missing, and that is none of `own_names`."""
+    for found in _NOT_FOUND.finditer(output):
+        name = (found["module"] or found["program"]).rstrip(".")
+        # An npm package's name may have a scope before it, and a path or a submodule after it.
+        package = name.split("/")[:2][-1] if name.startswith("@") else name.split("/")[0]
+        if not names_in([package]) <= own_names:
+            return name
+    return None

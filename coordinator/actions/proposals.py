@@ -11,12 +11,14 @@ import trio
 from coordinator.actions.read_only_agent import Material, Question, ReadOnlyAgent, open_read_only_agent
 from coordinator.batch.layout import Layout
 from coordinator.errors import explain
+from coordinator.plan import Plan
 from coordinator.preparation.hosts import default_executor
-from coordinator.preparation.prepared_run import head_of
-from coordinator.readers.settings import SETTINGS_FILE
+from coordinator.preparation.prepared_run import PreparedRun, head_of
+from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.refusal import Reason, Refusal, State
 from coordinator.running.stopping import unless_signalled
 from coordinator.settings import Settings
+from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.git.files import delete_tree
 from lanes.git.repository import Repository
@@ -57,16 +59,22 @@ class Proposal(Generic[T]):
     usage: Usage
 
 
-@dataclass(frozen=True)
 class Proposer:
     """It asks the agent that would do the tasks, which reads HEAD and can change nothing."""
 
-    layout: Layout
-    repository: Repository
-    settings: Settings
-    env: Mapping[str, str]
-    tries: int
-    say: Callable[[str], None]
+    def __init__(
+        self, layout: Layout, flags: Settings, env: Mapping[str, str], tries: int, say: Callable[[str], None]
+    ) -> None:
+        """Raises `Refusal`, or what `errors.explain` knows."""
+        self.layout, self.env, self.tries, self.say = layout, env, tries, say
+        self.repository = Repository(layout.location, env)
+        self.head = head_of(self.repository)
+        self.settings = read_settings(self.repository.root, [flags.given()], env)
+        self.is_last_try = False
+
+    def prepared(self, settings: Settings, plan: Plan, policy: Policy) -> PreparedRun:
+        """Return a new batch at HEAD, in whose checkouts the proposed commands can be tried."""
+        return PreparedRun(self.layout, self.repository, self.env, settings, {}, plan, policy, self.head)
 
     def propose(self, request: Request[T]) -> Proposal[T]:
         """Return the first valid reply. Raises `Refusal`, or what `errors.explain` knows.
@@ -77,13 +85,13 @@ class Proposer:
         given = (SETTINGS_FILE, *request.given_files)
         if unseen := [path for path in uncommitted(self.repository) if path not in given]:
             self.say(f"warning: The agent reads HEAD, without the uncommitted changes in {listed(unseen)}")
-        head, folder = head_of(self.repository), Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
+        folder = Path(tempfile.mkdtemp(prefix="laneway-draft-")).resolve()
 
         async def work() -> Proposal[T] | Refusal:
             async with open_read_only_agent(
                 self.layout, self.env, self.settings, agents, folder, self.say
             ) as agent:
-                return await self._until_valid(request, agent, head, folder)
+                return await self._until_valid(request, agent, folder)
 
         if isinstance(proposal := trio.run(unless_signalled, work), Refusal):
             raise proposal
@@ -93,14 +101,14 @@ class Proposer:
         return proposal
 
     async def _until_valid(
-        self, request: Request[T], agent: ReadOnlyAgent, head: str, folder: Path
+        self, request: Request[T], agent: ReadOnlyAgent, folder: Path
     ) -> Proposal[T] | Refusal:
         rejected, name = None, agent.host.name
         for number in range(1, self.tries + 1):
             self.say(f"Asking {name} for a {request.wanted}, try {number} of {self.tries}")
-            prompt = request.prompt(rejected)
+            prompt, self.is_last_try = request.prompt(rejected), number == self.tries
             reply = await agent.ask(
-                Question(f"try-{number}", head, prompt, request.schema, request.materials, {}, number)
+                Question(f"try-{number}", self.head, prompt, request.schema, request.materials, {}, number)
             )
             if agent.unavailable and (stopped := explain(agent.unavailable, self.layout.slug, "this again")):
                 return stopped
@@ -112,7 +120,7 @@ class Proposer:
                         return refusal
                     faults = refusal.detail
                     rejected = Rejected(reply.text[:_MAX_QUOTED_ANSWER], faults)
-            if number < self.tries:
+            if not self.is_last_try:
                 self.say(faults)
         cost = f", for ${agent.usage.cost_usd:.2f}" if agent.usage.cost_usd else ""
         return Refusal(

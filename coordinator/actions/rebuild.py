@@ -50,10 +50,8 @@ def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Repor
             detail = f"{one_line(ref)} has no history in common with the batch."
             more = " This clone is shallow: run `git fetch --unshallow`." if repository.is_shallow else ""
             raise Refusal(Reason.INVALID_REQUEST, detail, action + more)
-        for read_rules in (
-            read_floors,
-            read_no_touch,
-        ):  # No run could start on a base whose rules are faulty.
+        # No run could start on a base whose rules are faulty.
+        for read_rules in (read_floors, read_no_touch):
             read_rules(partial(repository.read_file, onto))
         repository.set_ref(layout.pins("_onto"), onto)  # The branch may be rewritten before a run comes.
         return _ask(journal, RebuildAsked(onto, branch))

@@ -6,7 +6,7 @@ from enum import StrEnum
 import trio
 from trio.to_thread import run_sync
 
-from coordinator.actions.missing_dependencies import missing_dependency, names_in
+from coordinator.actions.missing_programs import missing_dependency, names_in
 from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.errors import refusing
 from coordinator.preparation.check_warnings import red_shared_check, shared_checks

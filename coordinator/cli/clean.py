@@ -1,7 +1,6 @@
 """`laneway clean`."""
 
 import shlex
-import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -12,7 +11,7 @@ from coordinator.actions.clean import clean as clean_batch
 from coordinator.cli.arguments import slug_argument
 from coordinator.cli.output import json_option, show_result
 from coordinator.refusal import Reason, Refusal
-from coordinator.views.terminal.streams import say
+from coordinator.views.terminal.streams import has_person, say
 from coordinator.views.wording import count
 from kernel.policy import audit_branch
 
@@ -32,7 +31,7 @@ def clean(slug: str, yes: bool, as_json: bool) -> None:
         if yes:
             return
         detail = f"{slug} is merged into {found.merged_into}. This removes {_things(found)}."
-        if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        if not has_person():
             raise Refusal(Reason.NOT_AUTHORIZED, detail, f"laneway clean {slug} --yes")
         say(detail)
         if not click.confirm("Remove them?", err=True):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import click
 
 from coordinator.cli.arguments import slug_argument
-from coordinator.cli.flags import given_settings, setting_flags, tries_option
+from coordinator.cli.flags import agent_flags, given_settings, tries_option
 from coordinator.cli.output import json_option, show_result
 from coordinator.drafting.answer import Draft
 from coordinator.drafting.drafter import Drafted, Drafter
@@ -16,7 +16,7 @@ from coordinator.drafting.questions import Questions, questions_file
 from coordinator.drafting.recipes import TITLES, NothingStale
 from coordinator.fields import MAX_TEXT
 from coordinator.views.terminal.streams import say
-from coordinator.views.wording import count, dollars
+from coordinator.views.wording import cost_note, count
 from lanes.git.location import current_folder
 from lanes.text import one_line
 
@@ -35,9 +35,7 @@ from lanes.text import one_line
 )
 @tries_option("How often the agent may answer before Laneway gives up.")
 @json_option
-@setting_flags(
-    "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"
-)
+@agent_flags
 def draft(
     slug: str,
     request: str | None,
@@ -87,11 +85,15 @@ def _show_plan(slug: str, drafted: Drafted[Draft | NothingStale], as_json: bool)
     }
     notes = [f"Note: {note}" for note in drafted.draft.notes]
     if plan is None:
-        show_result(as_json, document, [f"Nothing is stale, so no plan was written.{_cost(drafted)}", *notes])
+        show_result(
+            as_json,
+            document,
+            [f"Nothing is stale, so no plan was written.{cost_note(drafted.usage.cost_usd)}", *notes],
+        )
         return
     width = max(len(task.id) for task in plan.tasks)
     lines = [
-        f"Wrote {os.path.relpath(drafted.path or '')}: {plan.title}{_cost(drafted)}",
+        f"Wrote {os.path.relpath(drafted.path or '')}: {plan.title}{cost_note(drafted.usage.cost_usd)}",
         *(f"  {t.id:{width}}  {one_line(t.intent.goal.splitlines()[0], 80)}" for t in plan.tasks),
         *notes,
         f"Next: read the file, above all its checks. `laneway plan {slug} --rehearse` tries them.",
@@ -100,14 +102,10 @@ def _show_plan(slug: str, drafted: Drafted[Draft | NothingStale], as_json: bool)
 
 
 def _question_lines(slug: str, asked: Drafted[Questions]) -> Iterator[str]:
-    questions = asked.draft.questions
-    yield f"Wrote {os.path.relpath(asked.path or '')}: {count(len(questions), 'question')}{_cost(asked)}"
+    questions, cost = asked.draft.questions, cost_note(asked.usage.cost_usd)
+    yield f"Wrote {os.path.relpath(asked.path or '')}: {count(len(questions), 'question')}{cost}"
     for number, each in enumerate(questions, 1):
         yield f"  {number}. {one_line(each.question, 300)}"
         yield f"     Recommended: {one_line(each.recommended, 300)}"
     first = "change any answer in that file, then " if questions else ""
     yield f"Next: {first}run `laneway draft {slug} --answers`."
-
-
-def _cost(drafted: Drafted[object]) -> str:
-    return f" ({dollars(drafted.usage.cost_usd)})" if drafted.usage.cost_usd else ""

@@ -86,6 +86,12 @@ def setting_flags(*names: str) -> Callable[[F], F]:
     return add
 
 
+agent_flags = setting_flags(
+    "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"
+)
+"""For a command that has an agent propose something."""
+
+
 def tries_option(help_text: str) -> Callable[[F], F]:
     """Return the option `--tries` of a command that has an agent propose something."""
     return click.option(

@@ -5,26 +5,16 @@ from pathlib import Path
 
 import click
 
-from coordinator.cli.flags import given_settings, setting_flags, tries_option
+from coordinator.cli.flags import agent_flags, given_settings, tries_option
 from coordinator.cli.output import json_option, show_result
 from coordinator.importing.importer import Imported, import_list
 from coordinator.importing.refining import Refined, Refinement
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.views.terminal.streams import say
-from coordinator.views.wording import count, dollars
+from coordinator.views.wording import cost_note, count
 from lanes.text import one_line, printable
 
 _TASKS_SHOWN = 40
-_AGENT_FLAGS = (
-    "host",
-    "model",
-    "effort",
-    "host_args",
-    "host_command",
-    "host_timeout",
-    "idle_timeout",
-    "max_wait",
-)
 
 
 @click.command("import", epilog="Example: laneway import specs/001-login/tasks.md --slug login")
@@ -43,7 +33,7 @@ _AGENT_FLAGS = (
 @click.option("--refine", is_flag=True, help="Have an agent give each task its order, scope and checks.")
 @tries_option("With --refine: how often the agent may answer before Laneway gives up.")
 @json_option
-@setting_flags(*_AGENT_FLAGS)
+@agent_flags
 def import_(
     files: tuple[Path, ...],
     slug: str,
@@ -116,8 +106,7 @@ def _refined_lines(refined: Refined, width: int) -> Iterator[str]:
         yield "No task was left to refine. With --force, all that have not landed are refined anew."
         return
     changed = [task for task in refined.tasks if task.changes]
-    cost = f" ({dollars(refined.cost_usd)})" if refined.cost_usd else ""
-    yield f"The agent changed {count(len(changed), 'task')}{cost}. The plan says why."
+    yield f"The agent changed {count(len(changed), 'task')}{cost_note(refined.cost_usd)}. The plan says why."
     yield from (f"  {task.task_id:{width}}  {', '.join(task.changes)}" for task in changed[:_TASKS_SHOWN])
     for task in (each for each in refined.tasks if each.flag):
         yield f"Flagged: {task.task_id} is {(task.flag or '').replace('_', ' ')}. {task.why}"

@@ -2,19 +2,18 @@
 
 import dataclasses
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import click
 
-from coordinator.cli.flags import given_settings, setting_flags, tries_option
+from coordinator.cli.flags import agent_flags, given_settings, tries_option
 from coordinator.cli.output import json_option, show_json
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.starter.first_files import EXAMPLE, FirstFiles, SuitePlace, write_first_files
 from coordinator.starter.refining import Refined, Refiner
-from coordinator.views.terminal.streams import say, show
-from coordinator.views.wording import dollars
+from coordinator.views.terminal.streams import has_person, say, show
+from coordinator.views.wording import cost_note
 from lanes.git.location import current_folder
 from lanes.text import one_line
 
@@ -40,9 +39,7 @@ _PLACES: dict[SuitePlace, str] = {
 )
 @tries_option("With --refine: how often the agent may answer.")
 @json_option
-@setting_flags(
-    "host", "model", "effort", "host_args", "host_command", "host_timeout", "idle_timeout", "max_wait"
-)
+@agent_flags
 def init(suite: SuitePlace | None, refine: bool, tries: int, as_json: bool, **flags: object) -> None:
     """Write a commented laneway.toml that fits this repository, and an example plan.
 
@@ -52,7 +49,7 @@ def init(suite: SuitePlace | None, refine: bool, tries: int, as_json: bool, **fl
     given, cwd = given_settings(flags), current_folder()
     if given.given() and not refine:
         raise click.UsageError("The agent's flags are for --refine. Pass that too, or leave them out.")
-    can_ask = not (suite or as_json or refine) and sys.stdin.isatty() and sys.stderr.isatty()
+    can_ask = not (suite or as_json or refine) and has_person()
     files = write_first_files(cwd, os.environ, _ask if can_ask else lambda _: suite or "commit")
     if not as_json:
         _show_files(files, is_refining=refine)
@@ -78,8 +75,7 @@ def _show_files(files: FirstFiles, *, is_refining: bool) -> None:
 
 
 def _refined_lines(refined: Refined) -> Iterator[str]:
-    cost = f" ({dollars(refined.cost_usd)})" if refined.cost_usd else ""
-    yield f"These passed in a new checkout, and are in {SETTINGS_FILE}{cost}:"
+    yield f"These passed in a new checkout, and are in {SETTINGS_FILE}{cost_note(refined.cost_usd)}:"
     setup = (refined.setup,) if refined.setup else ()
     kept = {"setup": setup, "guard_checks": refined.guard_checks, "final_checks": refined.final_checks}
     for key, commands in kept.items():

@@ -1,7 +1,6 @@
 """`laneway pr`."""
 
 import os
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -13,7 +12,7 @@ from coordinator.cli.arguments import slug_argument
 from coordinator.cli.next_run import carry_on, run_option
 from coordinator.cli.output import json_option, show_json, show_result
 from coordinator.refusal import Reason, Refusal
-from coordinator.views.terminal.streams import say, show
+from coordinator.views.terminal.streams import has_person, say, show
 from coordinator.views.wording import count
 from lanes.text import listed, one_line
 
@@ -197,7 +196,7 @@ def _authorize(found: "FeedbackList", yes: bool, digest: str | None) -> None:
         raise Refusal(Reason.NOT_AUTHORIZED, detail, action)
     if yes or digest:
         return
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if not has_person():
         raise Refusal(Reason.NOT_AUTHORIZED, "Nobody has authorized these revisions.", action)
     if not click.confirm(f"\nRevise {count(len(found.notes), 'task')}?", err=True):
         action = "Resolve on GitHub the threads that no agent should get, and run this again."

@@ -23,7 +23,7 @@ from coordinator.views.history import History
 from coordinator.views.styles import render, wants_colour
 from coordinator.views.terminal.background_output import give_up_on_readers_after, write_in_background
 from coordinator.views.terminal.progress import opening_line
-from coordinator.views.terminal.streams import say, send
+from coordinator.views.terminal.streams import has_person, say, send
 from coordinator.views.terminal.summary import can_push, headline, summary
 
 if TYPE_CHECKING:
@@ -114,7 +114,7 @@ def _end_as_on_ctrl_c() -> None:
 
 def ask_instead(refusal: Refusal, slug: str, settings: Settings | None, *, has_answer: bool) -> "PreparedRun":
     """Show the plan and ask, if a person is there and a yes would lift `refusal`. Otherwise raise that."""
-    can_ask = sys.stdin.isatty() and sys.stderr.isatty() and not has_answer
+    can_ask = has_person() and not has_answer
     if not (can_ask and refusal.reason in (Reason.NOT_AUTHORIZED, Reason.PLAN_CHANGED)):
         raise refusal
     from coordinator.preparation.preflight import check_plan

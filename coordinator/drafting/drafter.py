@@ -22,16 +22,14 @@ from coordinator.drafting.questions import Answers, Questions, questions_file
 from coordinator.drafting.recipes import NothingStale, Recipe
 from coordinator.new_files import write_new
 from coordinator.preparation.listings import Listings
-from coordinator.preparation.prepared_run import NEVER_IN_SCOPE, head_of
-from coordinator.readers.initiative import FOLDER, check_slug, plan_files
+from coordinator.preparation.prepared_run import NEVER_IN_SCOPE
+from coordinator.readers.initiative import FOLDER, check_slug, files_like
 from coordinator.readers.rules import read_no_touch
-from coordinator.readers.settings import read_settings
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.git.location import locate
-from lanes.git.repository import Repository
 
 T = TypeVar("T")
 T_co = TypeVar("T_co", covariant=True)
@@ -44,19 +42,6 @@ class Drafted(Generic[T_co]):
     draft: T_co
     tries: int
     usage: Usage
-
-
-@dataclass(frozen=True)
-class _Job(Generic[T]):
-    wanted: str
-    schema: str
-    prompt: Callable[[Rejected | None], str]
-    read: Callable[[str, Path], T]
-    """Gets a reply and a scratch file. Raises `Refusal` with the reply's faults."""
-    file: str
-    text: Callable[[T], str | None]
-    """What to write to `file`, if anything."""
-    materials: tuple[Material, ...] = ()
 
 
 class Drafter:
@@ -73,13 +58,12 @@ class Drafter:
         say: Callable[[str], None],
     ) -> None:
         check_slug(slug)
-        self._layout, self._env, self._tries, self._say = Layout(locate(cwd, env), slug), env, tries, say
-        self._root, self._slug, self._plan_file = self._layout.location.root, slug, f"{FOLDER}/{slug}.toml"
-        if taken := [path.name for path in plan_files(self._root) if path.stem.lower() == slug.lower()]:
-            raise _exists(f"{FOLDER}/{taken[0]}", "Choose another slug, or remove that file.")
-        self._repository = Repository(self._layout.location, env)
-        self._head = head_of(self._repository)
-        self._settings = read_settings(self._root, [flags.given()], env)
+        layout, self._say = Layout(locate(cwd, env), slug), say
+        self._root, self._slug, self._plan_file = layout.location.root, slug, f"{FOLDER}/{slug}.toml"
+        if taken := files_like(self._root, slug):
+            raise _exists(taken[0], "Choose another slug, or remove that file.")
+        self._proposer = proposer = Proposer(layout, flags, env, tries, say)
+        self._repository, self._head, self._settings = proposer.repository, proposer.head, proposer.settings
         self._no_touch = read_no_touch(partial(self._repository.read_file, self._head))
         forbidden = (self._plan_file, *NEVER_IN_SCOPE, *self._no_touch)
         self._policy = Policy(forbidden=forbidden, union=self._settings.union_paths)
@@ -94,7 +78,7 @@ class Drafter:
         if (self._root / (file := questions_file(self._slug))).exists():
             raise _exists(file, f"Go on with `laneway draft {self._slug} --answers`, or remove that file.")
         tracked, template = self._repository.tracked_files(self._head), TEMPLATES.get_template("questions.md")
-        job = _Job(
+        return self._draft(
             "list of questions",
             questions.SCHEMA,
             lambda rejected: template.render(
@@ -104,7 +88,6 @@ class Drafter:
             file,
             partial(questions.questions_text, self._slug, request),
         )
-        return self._do(job)
 
     def plan_from_answers(self, request: str | None) -> Drafted[Draft]:
         """`request` takes the place of the one in the file."""
@@ -119,22 +102,21 @@ class Drafter:
             return Drafted(None, NothingStale((f"HEAD has no file for {name} to look at.",)), 0, Usage())
         files = Material("files.txt", "\n".join(recipe.files))
         about = {"for_agents": recipe.is_for_agents, "files": files, "request": request}
-        job = _Job(
+        return self._draft(
             "list of stale text",
             recipes.SCHEMA,
             lambda rejected: TEMPLATES.get_template("recipe.md").render(about, rejected=rejected),
             recipe.read_reply,
             self._plan_file,
             lambda found: found.text if isinstance(found, Draft) else None,
-            (files,),
+            files,
         )
-        return self._do(job)
 
     def _plan(self, answers: Answers) -> Drafted[Draft]:
         _check_request(answers.request)
         lister = Listings(self._repository, self._head, self._policy.forbidden)
         prompt = partial(draft_prompt, answers.request, self._settings, self._no_touch)
-        job = _Job(
+        return self._draft(
             "plan",
             SCHEMA_WITH_DECISIONS if answers.decisions else SCHEMA,
             lambda rejected: prompt(rejected, answers.known, answers.decisions),
@@ -142,18 +124,30 @@ class Drafter:
             self._plan_file,
             lambda draft: draft.text,
         )
-        return self._do(job)
 
-    def _do(self, job: _Job[T]) -> Drafted[T]:
-        async def read(reply: str, folder: Path) -> T:
-            return await run_sync(job.read, reply, folder / f"{self._slug}.toml")
+    def _draft(
+        self,
+        wanted: str,
+        schema: str,
+        prompt: Callable[[Rejected | None], str],
+        read: Callable[[str, Path], T],
+        file: str,
+        text_of: Callable[[T], str | None],
+        *materials: Material,
+    ) -> Drafted[T]:
+        """Ask until `read` accepts a reply, and write its text to `file`, if it has one.
 
-        proposer = Proposer(self._layout, self._repository, self._settings, self._env, self._tries, self._say)
+        `read` gets a reply and a scratch file, and raises `Refusal` with the reply's faults.
+        """
+
+        async def read_in(reply: str, folder: Path) -> T:
+            return await run_sync(read, reply, folder / f"{self._slug}.toml")
+
         given = (questions_file(self._slug),)
-        proposal = proposer.propose(Request(job.wanted, job.schema, job.prompt, read, job.materials, given))
-        if (text := job.text(proposal.value)) is not None:
-            self._write(job.file, text)
-        path = None if text is None else self._root / job.file
+        proposal = self._proposer.propose(Request(wanted, schema, prompt, read_in, materials, given))
+        if (text := text_of(proposal.value)) is not None:
+            self._write(file, text)
+        path = None if text is None else self._root / file
         return Drafted(path, proposal.value, proposal.tries, proposal.usage)
 
     def _write(self, file: str, text: str) -> None:

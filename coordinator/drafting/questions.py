@@ -66,8 +66,7 @@ def read_questions(reply: str, tracked: Collection[str]) -> Questions:
         for path in each.looked_at:
             if str(Path(path)) not in paths:
                 faults.add(where, f"looked_at: {shown(path)} is no path from the repository's root")
-    if faults:
-        raise faults.refusal(Reason.PLAN_INVALID, "")
+    faults.raise_any(Reason.PLAN_INVALID)
     return parsed
 
 

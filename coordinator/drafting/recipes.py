@@ -110,8 +110,7 @@ class Recipe:
         for each, task_id in zip(stale, _task_ids([each.path for each in stale]), strict=True):
             with faults.at(shown(each.path)):
                 tasks.append(self._task(task_id, each, faults))
-        if faults:
-            raise faults.refusal(Reason.PLAN_INVALID, "")
+        faults.raise_any(Reason.PLAN_INVALID)
         answer = Answer(title=TITLES[self.name], tasks=tasks, notes=parsed.notes)
         return draft_of(answer, file, self.policy, faults) if tasks else NothingStale(notes_of(answer))
 

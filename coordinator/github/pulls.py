@@ -80,6 +80,13 @@ class Pulls:
                 )
             raise
 
+    def amend(self, pull: PullRequest, body: str | None, base: str | None) -> PullRequest | None:
+        """Give it the body and the base that are given. Return None if it has them already."""
+        # A browser saves a body with CRLF.
+        wanted = {"body": (body, (pull.body or "").replace("\r\n", "\n")), "base": (base, pull.base.ref)}
+        changes = {key: new for key, (new, old) in wanted.items() if new and new != old}
+        return self.update(pull, **changes) if changes else None
+
     def update(self, pull: PullRequest, **fields: str) -> PullRequest:
         try:
             return self.github.send("PATCH", f"{self._path}/{pull.number}", fields, PullRequest)

@@ -39,7 +39,7 @@ from coordinator.plan import Plan
 from coordinator.preparation.listings import Listings
 from coordinator.preparation.prepared_run import NEVER_IN_SCOPE, head_of
 from coordinator.readers.files import read_text
-from coordinator.readers.initiative import FOLDER, check_slug, plan_files
+from coordinator.readers.initiative import FOLDER, check_slug, files_like
 from coordinator.readers.settings import SETTINGS_FILE, read_settings
 from coordinator.readers.toml_plan import MAX_PLAN_BYTES, parse_toml_plan
 from coordinator.refusal import Reason, Refusal
@@ -149,7 +149,7 @@ def import_list(
 
         refined = None
         if refinement:
-            refiner = Refiner(refinement, layout, repository, needs, lambda each: checked(each, [])[1])
+            refiner = Refiner(refinement, layout, needs, lambda each: checked(each, [])[1])
             merged, refined = refiner.refine(merged, source, landed)
             refined_ids += [each.task_id for each in refined.tasks]
         _write(root, plan_path, checked(merged, sorted(refined_ids))[0], old_text)
@@ -176,11 +176,9 @@ def import_list(
 
 def _old_plan(root: Path, plan_path: str) -> tuple[str | None, OldPlan]:
     """Return the text of the plan's file, if there is one, and what it holds."""
-    alike = [each.name for each in plan_files(root) if each.stem.lower() == Path(plan_path).stem.lower()]
-    if others := [name for name in alike if name != Path(plan_path).name]:
-        raise Refusal(
-            Reason.INVALID_REQUEST, f"{FOLDER}/{others[0]} has that slug.", "Choose another --slug."
-        )
+    alike = files_like(root, Path(plan_path).stem)
+    if others := [name for name in alike if name != plan_path]:
+        raise Refusal(Reason.INVALID_REQUEST, f"{others[0]} has that slug.", "Choose another --slug.")
     if not alike:
         return None, OldPlan()
     try:

@@ -18,7 +18,7 @@ from coordinator.new_files import replace_file
 from coordinator.preparation.listings import Listings
 from coordinator.preparation.prepared_run import NEVER_IN_SCOPE, PreparedRun, prepare_run
 from coordinator.readers.files import parse_toml, read_text
-from coordinator.readers.initiative import FOLDER, plan_files
+from coordinator.readers.initiative import FOLDER, files_like
 from coordinator.readers.places import id_part
 from coordinator.readers.toml_plan import MAX_PLAN_BYTES, parse_toml_plan
 from coordinator.refusal import Reason, Refusal
@@ -28,6 +28,7 @@ from lanes.git.user_checkout import indexed
 from lanes.text import printable
 
 _ID_WORDS, _ID_LENGTH = 5, 40
+_NOT_ADDED = "Nothing was added. Correct this, and add the task again."
 
 
 @dataclass(frozen=True)
@@ -106,19 +107,13 @@ def _refusing_faults(source: str) -> Iterator[Faults]:
     faults = Faults()
     with faults.at(source):
         yield faults
-    if faults:
-        raise _invalid(faults)
-
-
-def _invalid(faults: Faults) -> Refusal:
-    return faults.refusal(Reason.PLAN_INVALID, "Nothing was added. Correct this, and add the task again.")
+    faults.raise_any(Reason.PLAN_INVALID, _NOT_ADDED)
 
 
 def _old_text(prepared: PreparedRun, source: str) -> str:
     """Return the plan's text with its BOM, or nothing if there is no plan yet."""
     root, slug = prepared.repository.root, prepared.layout.slug
-    alike = [f"{FOLDER}/{path.name}" for path in plan_files(root) if path.stem.lower() == slug.lower()]
-    if others := [name for name in alike if name != source]:
+    if others := [name for name in files_like(root, slug) if name != source]:
         detail = f"{others[0]} has that slug, and `add` writes only {source}."
         raise Refusal(Reason.INVALID_REQUEST, detail, "Add the task there by hand, or choose another slug.")
     if os.path.lexists(root / source):
@@ -220,5 +215,4 @@ def _validate(prepared: PreparedRun, source: str, text: str, faults: Faults) -> 
     templates = prepared.recorded.plan.templates if prepared.recorded else ()
     lister = Listings(prepared.repository, prepared.base, NEVER_IN_SCOPE, templates)
     parse_toml_plan(text.removeprefix("\ufeff"), source, prepared.layout.slug, faults, lister)
-    if faults:
-        raise _invalid(faults)
+    faults.raise_any(Reason.PLAN_INVALID, _NOT_ADDED)

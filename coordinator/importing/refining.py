@@ -16,8 +16,13 @@ from typing import Literal
 from pydantic import ConfigDict, Field
 from trio.to_thread import run_sync
 
-from coordinator.actions.missing_dependencies import missing_dependency, names_in
-from coordinator.actions.missing_programs import probe, programs_of, syntax_error
+from coordinator.actions.missing_programs import (
+    missing_dependency,
+    names_in,
+    probe,
+    programs_of,
+    syntax_error,
+)
 from coordinator.actions.proposals import Proposer, Rejected, Request
 from coordinator.actions.read_only_agent import Material
 from coordinator.actions.scratch_checks import open_scratch_checks
@@ -31,18 +36,16 @@ from coordinator.importing.source import Source
 from coordinator.importing.tasks import ImportedTask
 from coordinator.input_faults import Faults, shown
 from coordinator.plan import Plan
-from coordinator.preparation.prepared_run import PreparedRun, head_of, policy_of
+from coordinator.preparation.prepared_run import PreparedRun, policy_of
 from coordinator.readers.dependencies import repeated
 from coordinator.readers.initiative import FOLDER
 from coordinator.readers.rules import read_no_touch
-from coordinator.readers.settings import read_settings
 from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.intent import Command, Descriptor
 from kernel.scope import Scope
 from lanes.asking import require_every_key
-from lanes.git.repository import Repository
 from lanes.templating import templates_in
 from lanes.text import listed, one_line, printable
 from lanes.verdict import Verdict
@@ -118,22 +121,14 @@ class Refiner:
     """The agent's commands are tried as checks run: confined, in a new checkout of HEAD."""
 
     def __init__(
-        self,
-        refinement: Refinement,
-        layout: Layout,
-        repository: Repository,
-        needs: Needs,
-        plan_of: Callable[[Merged], Plan],
+        self, refinement: Refinement, layout: Layout, needs: Needs, plan_of: Callable[[Merged], Plan]
     ) -> None:
         """`plan_of` raises `Refusal` with the faults of a plan."""
-        settings = read_settings(repository.root, [refinement.flags.given()], os.environ)
-        self._settings = settings.model_copy(update={key: tuple(each) for key, each in needs.values.items()})
-        self._proposer = Proposer(
-            layout, repository, self._settings, os.environ, refinement.tries, refinement.say
-        )
-        self._layout, self._repository, self._plan_of = layout, repository, plan_of
-        self._head, self._asked = head_of(repository), 0
-        self._read_at_head = partial(repository.read_file, self._head)
+        proposer = Proposer(layout, refinement.flags, os.environ, refinement.tries, refinement.say)
+        needed = {key: tuple(each) for key, each in needs.values.items()}
+        self._settings = proposer.settings.model_copy(update=needed)
+        self._proposer, self._layout, self._plan_of = proposer, layout, plan_of
+        self._read_at_head = partial(proposer.repository.read_file, proposer.head)
 
     def refine(
         self, merged: Merged, source: Source, landed: Collection[str | None]
@@ -159,7 +154,7 @@ class Refiner:
         return refined, replace(account, tries=proposal.tries, cost_usd=proposal.usage.cost_usd)
 
     def _prompt(self, tasks: Material, rejected: Rejected | None) -> str:
-        settings, self._asked = self._settings, self._asked + 1
+        settings = self._settings
         told = settings.model_dump(mode="json", include=_SETTINGS_TOLD)
         told["no task may change"] = list(read_no_touch(self._read_at_head))
         return _TEMPLATES.get_template("refine.md").render(
@@ -177,7 +172,7 @@ class Refiner:
         answer, faults = read_reply(_Answer, reply), Faults()
         old = {task.id: task for task in merged.tasks if isinstance(task, ImportedTask)}
         _check_ids([entry.id for entry in answer.tasks], old, merged, faults)
-        _raise_any(faults)
+        faults.raise_any(Reason.PLAN_INVALID)
         entries = {entry.id: entry for entry in answer.tasks}
         applied = {name: _applied(task, entries[name]) for name, task in old.items()}
         plan = await run_sync(self._plan_of, _with_tasks(merged, applied))
@@ -193,26 +188,13 @@ class Refiner:
             drafts.check_agent_rules(proposed, f"task {shown(name)}", policy, faults)
             if (account.changes or account.flag) and not account.why:
                 faults.add(f"task {shown(name)}", "why: is empty; say why you changed or flagged it")
-        prepared = PreparedRun(
-            self._layout,
-            self._repository,
-            os.environ,
-            self._settings,
-            {},
-            plan,
-            policy,
-            self._head,
-            None,
-            None,
-            None,
-            True,
-        )
-        _raise_any(faults)
+        prepared = self._proposer.prepared(self._settings, plan, policy)
+        faults.raise_any(Reason.PLAN_INVALID)
         objections = await _objections(prepared, commands, self._proposer.say)
         for (name, command), why in objections.items():
             faults.add(f"task {shown(name)}", f"checks: {shown(command)} cannot run: {why}")
         notes = [line for note in answer.notes if (line := one_line(note, 2000))]
-        if objections and self._asked == self._proposer.tries:
+        if objections and self._proposer.is_last_try:
             # The rest of the last answer is worth keeping, if each task still has a check.
             for (name, command), why in objections.items():
                 kept = [each for each in entries[name].checks if printable(each.run).strip() != command]
@@ -221,7 +203,7 @@ class Refiner:
             applied = {name: _applied(task, entries[name]) for name, task in old.items()}
             if all(_commands(task) for task, _ in applied.values()):
                 faults = Faults()
-        _raise_any(faults)
+        faults.raise_any(Reason.PLAN_INVALID)
         accounts = tuple(account for _, account in applied.values())
         return _with_tasks(merged, applied), Refined(accounts, tuple(notes))
 
@@ -264,11 +246,6 @@ def _check_ids(given: Sequence[str], wanted: Collection[str], merged: Merged, fa
         faults.add(f"task {shown(name)}", message + ("" if is_other else faults.hint(name, wanted)))
     for name in repeated(given):
         faults.add(f"task {shown(name)}", "is given twice")
-
-
-def _raise_any(faults: Faults) -> None:
-    if faults:
-        raise faults.refusal(Reason.PLAN_INVALID, "")
 
 
 def _applied(task: ImportedTask, entry: _Entry) -> tuple[ImportedTask, RefinedTask]:

@@ -1,6 +1,5 @@
 """The settings that an imported plan needs: `prove`, and `grow_into` for the paths that no item names."""
 
-import os
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import tomlkit
 
-from coordinator.new_files import replace_file
+from coordinator.new_files import edit_file
 from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.settings import Settings
 from coordinator.starter.paths import choose_paths, find_tests
@@ -55,14 +54,15 @@ def needs_of(root: Path, settings: Settings, tracked: Collection[str], named: It
 
 def add_settings(root: Path, values: dict[str, list[str]]) -> None:
     """Sets these in `laneway.toml`, and changes nothing else there. Raises `Refusal`."""
-    path = Path(os.path.realpath(root / SETTINGS_FILE))
-    text = path.read_bytes().decode()
-    document = tomlkit.parse(text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    edit_file(root / SETTINGS_FILE, lambda text: _with_values(text, values))
+
+
+def _with_values(text: str, values: dict[str, list[str]]) -> str:
+    document = tomlkit.parse(text)
     for key, entries in values.items():
         array = tomlkit.array()
         array.extend(entries)
         if key not in document:
             array.comment(_WHY[key])
         document[key] = array.multiline(len(str(entries)) > 80)
-    new = document.as_string().replace("\n", "\r\n" if "\r\n" in text else "\n")
-    replace_file(path, "\ufeff" * text.startswith("\ufeff") + new)
+    return document.as_string()

@@ -2,13 +2,17 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import takewhile
+from pathlib import PurePosixPath
 
 from coordinator.plan import Plan
 from coordinator.settings import Settings
-from kernel.intent import Descriptor
+from kernel.intent import Descriptor, Intent
+from kernel.scope import Entry, Scope
 from lanes.git.repository import Repository
 from lanes.text import listed, one_line
 
@@ -58,3 +62,29 @@ def missing_install(repository: Repository, settings: Settings) -> str | None:
     if not in_need or repository.git.fields("ls-files", "-z", "--", "node_modules", ".pnp.cjs"):
         return None
     return f"There is no `setup`, so lanes and checks lack the dependencies of {listed(in_need, 5)}."
+
+
+def unmatched_inputs(intents: Sequence[Intent], tracked: Iterable[str]) -> Iterator[str]:
+    """Yield a warning if some `inputs` match no tracked file, and nothing that a task may add."""
+    files = sorted(tracked)
+    known, scopes = set(files), Scope({entry for intent in intents for entry in intent.scope})
+
+    def is_there(entry: Entry) -> bool:
+        start = re.split(r"[^A-Za-z0-9_./-]", entry.path)[0].rstrip("/")
+        rest = (files[place] for place in range(bisect_left(files, start), len(files)))
+        near = takewhile(lambda path: path.startswith(start), rest)
+        is_in_submodule = not known.isdisjoint(map(str, PurePosixPath(entry.text).parents))
+        return is_in_submodule or any(map(entry.covers, near))
+
+    unmatched = dict.fromkeys(
+        f"{entry.text} ({intent.task_id})"
+        for intent in intents
+        for check in intent.descriptors
+        for entry in Scope(check.inputs or ()).entries
+        if not (is_there(entry) or any(each.overlap(Scope([entry.text])) for each in (intent.paths, scopes)))
+    )
+    if unmatched:
+        yield (
+            f"These `inputs` match no file and no task's scope: {listed(unmatched, 5)}. They are read from"
+            " the repository's root. A check does not run again when a file that they miss changes."
+        )

@@ -42,19 +42,8 @@ from lanes.workspaces.setup import SetupSpec, find_copies, version_of
 NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
 _AUTHORIZED = {name for name, field in Settings.model_fields.items() if (field.alias or name) in AUTHORIZED}
 _STRICTNESS = (
-    *(
-        "confine",
-        "sandbox",
-        "old_tests",
-        "recheck",
-        "guard_checks",
-        "final_checks",
-        "protect",
-        "shared_paths",
-        "union_paths",
-        "grow_into",
-        "max_growth",
-    ),
+    *("confine", "sandbox", "old_tests", "recheck", "guard_checks", "final_checks"),
+    *("protect", "shared_paths", "union_paths", "grow_into", "max_growth"),
     *("reviewer", "review_angles", "review_directive"),
     *("qa_failure_limit", "repair_rounds", "host_timeout", *sorted(BUDGETS)),
 )
@@ -72,12 +61,12 @@ class PreparedRun:
     policy: Policy
     head: str
     """The commit of the user's checkout."""
-    recorded: BatchState | None
-    batch: Batch | None
+    recorded: BatchState | None = None
+    batch: Batch | None = None
     """The batch to resume, from `recorded` or else from its branch. None for a new one, at `head`."""
-    tip: str | None
+    tip: str | None = None
     """The batch branch's commit. With no local branch and no state, that of origin's branch."""
-    starts_at_head: bool
+    starts_at_head: bool = True
     """True for a new batch, and for one that starts again because its base was broken."""
     read_at: int = 0
     """In nanoseconds. A file whose time is earlier has not changed since it was read."""

@@ -5,20 +5,24 @@ A warning never stops a run. The reasons to refuse one are in `preflight.py`.
 
 import json
 import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 from coordinator.batch.events import RunStarted
-from coordinator.preparation.check_warnings import missing_install, unchecked_batch
+from coordinator.batch.lookup import returning
+from coordinator.batch.state import BatchState
+from coordinator.preparation.check_warnings import missing_install, unchecked_batch, unmatched_inputs
 from coordinator.preparation.file_kinds import BROKEN_BY_UNION, CI
 from coordinator.preparation.hazards import hazards, installs_from_lanes
 from coordinator.preparation.hosts import ChosenHosts
-from coordinator.preparation.list_warnings import list_warnings
 from coordinator.preparation.preflight import missing_specs, required_specs
 from coordinator.preparation.prepared_run import PreparedRun, commands_of
-from coordinator.preparation.unmatched_inputs import unmatched_inputs
 from coordinator.readers.rules import FLOORS_FILE, NO_TOUCH_FILE
+from integration_guard.task_list import MAX_LIST_BYTES, Item, NoTaskList, TaskList
+from kernel.intent import Ticks
 from kernel.scope import Scope
 from lanes.git.user_checkout import indexed
 from lanes.text import listed, one_line
@@ -28,7 +32,7 @@ def plan_warnings(prepared: PreparedRun) -> Iterator[str]:
     """Yields the warnings that both `plan` and `run` give."""
     if prepared.recorded and prepared.recorded.run:
         yield from weakenings(prepared.recorded.run, prepared.strictness)
-    yield from list_warnings(prepared)
+    yield from _list_warnings(prepared)
     required = required_specs(prepared)
     if missing := [path for path in missing_specs(prepared) if path not in required]:
         where = "" if prepared.starts_at_head else f" on the branch {prepared.layout.branch}"
@@ -149,3 +153,49 @@ def _shown(value: object) -> str:
     if isinstance(value, float):
         return f"{value:g}"
     return "not set" if value is None else one_line(json.dumps(value, ensure_ascii=False), 300)
+
+
+def _list_warnings(prepared: PreparedRun) -> Iterator[str]:
+    """Yield the warnings about a plan that was made from a task list."""
+    plan, recorded = prepared.plan, prepared.recorded or BatchState()
+    landed = {*recorded.landed, *(old.task_id for old in returning(prepared.layout, recorded))}
+    intents = [task.intent for task in plan.tasks if task.id not in landed]
+    stuck = [each for each in intents if not (each.scope or each.manual or prepared.policy.may_grow(each))]
+    if stuck:
+        yield (
+            f"These tasks have an empty scope and cannot grow: {listed([each.task_id for each in stuck], 5)}."
+            " Set `grow_into`, or name their paths."
+        )
+    if not plan.task_list:
+        return
+    onto = recorded.next_base
+    commit = onto or (prepared.head if prepared.starts_at_head else prepared.tip or prepared.base)
+
+    @cache
+    def task_list(path: str) -> TaskList:
+        data = prepared.repository.read_file(commit, path) or b""
+        with suppress(NoTaskList):
+            return TaskList(data.decode(errors="surrogateescape") if len(data) <= MAX_LIST_BYTES else "")
+        return TaskList("")
+
+    def items_of(ticks: Ticks) -> list[Item | None]:
+        return list(map(task_list(ticks.path).find, ticks.items))
+
+    items = {each.task_id: items_of(each.ticks) for each in intents if each.ticks}
+    again = f"`laneway import {shlex.quote(plan.task_list)} --slug {plan.slug}`"
+    if lost := [task_id for task_id, found in items.items() if not all(found)]:
+        sync = "" if prepared.starts_at_head else f", then `laneway sync {plan.slug}`"
+        yield (
+            f"{plan.task_list} in {commit[:12]} lacks items that these tasks are to tick: {listed(lost, 5)}."
+            f" Commit the list{sync}. If its items were reworded, run {again}."
+        )
+    done = [task_id for task_id, found in items.items() if all(each and not each.is_open for each in found)]
+    if done and (prepared.starts_at_head or onto):
+        yield f"{plan.task_list} has these tasks' items as done already: {listed(done, 5)}. Run {again}."
+    synced = landed - recorded.leaving if onto else ()
+    ticked = {task.id: task.intent.ticks for task in plan.tasks if task.id in synced}
+    if gone := [key for key, ticks in ticked.items() if ticks and not all(items_of(ticks))]:
+        yield (
+            f"{plan.task_list} in {commit[:12]} lacks items that these landed tasks have ticked:"
+            f" {listed(gone, 5)}. If they were moved or reworded, tick them yourself."
+        )

@@ -1,30 +1,34 @@
 """`laneway pr --feedback`: turning review threads and failed CI into revisions. It only reads from GitHub."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 
 import trio
+from trio.to_thread import run_sync
 
 from coordinator.actions.pushing import FormerHeads, Lease
 from coordinator.actions.rebuild import revise
 from coordinator.actions.retry import MAX_NOTE_LENGTH
+from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.batch.lookup import child_named, open_batch, read_states
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.github.ci import Ci, CiResult
+from coordinator.github.client import TOKEN_VARIABLES
 from coordinator.github.pulls import PullRequest, Pulls
 from coordinator.github.reviews import Comment, Thread, requests_for_changes, unresolved_threads
+from coordinator.preparation.prepared_run import prepare_run
 from coordinator.pull_request.authorship import Authorship
-from coordinator.pull_request.bisection import bisected
 from coordinator.pull_request.body import Body
 from coordinator.pull_request.notes import Feedback, HandledFeedback, Kind, feedback_id, note_for
 from coordinator.pull_request.session import Session, open_session
 from coordinator.pull_request.stack import pushed_layers
 from coordinator.refusal import Reason, Refusal
+from integration_guard.check_runner import CheckRunner
+from integration_guard.events import ChildLanded
 from kernel.digest import digest
+from kernel.intent import Command, Descriptor
 from kernel.locks import file_lock
-from lanes.git.transfer import TransferFailed
 from lanes.text import one_line, printable, shortened
 
 _MAX_TEXT = 6000
@@ -125,7 +129,7 @@ class _Reader:
         self._github, self._lease = pulls.github, lease
         self._owner = lease.layer if lease.layer in session.journal.state.children else None
         """In a stack, the task whose pull request this is."""
-        self._has = cache(self._fetch)
+        self._has = cache(session.remote.obtain)  # Another clone may have pushed it, and replaced it since.
         self._authorship = cache(self._read_authorship)
 
     def threads(self) -> Iterator[Feedback]:
@@ -239,14 +243,6 @@ class _Reader:
         bases = filter(self._has, (state.base_head, self._pull.base.sha))
         return Authorship(self._session.remote.repository, commit, bases, state.children)
 
-    def _fetch(self, commit: str) -> bool:
-        """Another clone may have pushed it, and replaced it since."""
-        remote = self._session.remote
-        if not remote.repository.resolve(commit):
-            with suppress(TransferFailed):
-                remote.fetch(commit)
-        return remote.repository.resolve(commit) is not None
-
 
 def _from_comment(kind: Kind, where: str, comment: Comment) -> Feedback:
     return Feedback(
@@ -284,7 +280,7 @@ def _assigned(
     for key, task_id in assign.items():
         by_id[key] = replace(by_id[key], task_ids=(child_named(state, task_id).task.id,), why_not=None)
     for key, command in bisect.items():
-        by_id[key] = trio.run(bisected, by_id[key], command, state)
+        by_id[key] = trio.run(_bisected, by_id[key], command, state)
     return list(by_id.values())
 
 
@@ -313,3 +309,25 @@ def _distribute(session: Session, items: list[Feedback]) -> tuple[list[Feedback]
         why_not = None if able else next(iter(obstacles.values()), item.why_not)
         result.append(replace(item, task_ids=able, why_not=why_not))
     return result, {task_id: note_for(its) for task_id, its in taken.items()}
+
+
+async def _bisected(item: Feedback, command: str, state: BatchState) -> Feedback:
+    """`item`, for the task on whose commit `command` starts to fail. A person names it, never a log."""
+    prepared = await run_sync(prepare_run, state.plan.slug)
+    heads = list(dict.fromkeys([state.base_head, *(step.commit for step in state.line)]))
+    check, item = Descriptor(Command.shell(command)), replace(item, task_ids=())
+    env = {name: value for name, value in prepared.env.items() if name not in TOKEN_VARIABLES}
+    async with open_scratch_checks(replace(prepared, env=env)) as scratch:
+        runner = CheckRunner(scratch.checker, scratch.logs, lambda _: None)
+        if (verdict := await runner.run_check(state.head, check)).passed:
+            return replace(item, why_not="the command to bisect passes here")
+        culprit = heads[await runner.first_failure(heads, check)]
+    if culprit == state.base_head:
+        return replace(
+            item, why_not=f"the command to bisect fails on the base too: {one_line(verdict.detail)}"
+        )
+    landings = {step.commit: step.task_id for step in state.line if isinstance(step, ChildLanded)}
+    if culprit not in landings:
+        return replace(item, why_not=f"a person's commit broke it, at or before {culprit[:12]}")
+    text = f"{item.text}\n\nThis command passes without your change, and fails with it: {command}"
+    return replace(item, task_ids=(landings[culprit],), why_not=None, text=text)

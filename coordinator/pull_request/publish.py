@@ -179,10 +179,9 @@ def _open_or_update(
                 f"Part of it was merged in {latest.html_url}. `laneway sync` takes that part out."
             )
     else:
-        wanted = {"body": (body, (pull.body or "").replace("\r\n", "\n")), "base": (base, pull.base.ref)}
-        changes = {key: new for key, (new, old) in wanted.items() if new and new != old}
-        pull = pulls.update(pull, **changes) if changes else pull
-        result = _with_pull(result, "updated" if changes or result.pushed else "unchanged", pull)
+        amended = pulls.amend(pull, body, base)
+        pull = amended or pull
+        result = _with_pull(result, "updated" if amended or result.pushed else "unchanged", pull)
         if draft and not pull.draft:
             warnings.append("--draft is only for a new pull request. Convert this one on its page.")
     warnings += base_warnings(session, pulls, pull.base.ref, closes_issues=bool(closes))

@@ -4,7 +4,6 @@ Every call compares the batch with what the remote has, so it can be repeated af
 """
 
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -15,7 +14,6 @@ from coordinator.pull_request.body import Body
 from coordinator.pull_request.layers import Descriptions, Layer
 from coordinator.pull_request.session import Session
 from coordinator.refusal import Reason, Refusal
-from lanes.git.transfer import TransferFailed
 from lanes.text import one_line
 
 Outcome = Literal["opened", "updated", "unchanged", "merged", "closed"]
@@ -149,13 +147,11 @@ class Stack:
                 f" It belongs on {self._bases[layer.name]}."
             )
             return False
-        old = (pull.body or "").replace("\r\n", "\n")
-        if (body := self._texts.body(layer, old, links)) is None:
+        if (body := self._texts.body(layer, pull.body or "", links)) is None:
             self.warnings.append(f"What people wrote in {pull.html_url} leaves no room for the report.")
-        wanted = {"body": (body, old), "base": (self._bases[layer.name], pull.base.ref)}
-        if changes := {key: new for key, (new, was) in wanted.items() if new and new != was}:
-            self._latest[layer.name] = self._pulls(layer.name).update(pull, **changes)
-        return bool(changes)
+        if amended := self._pulls(layer.name).amend(pull, body, self._bases[layer.name]):
+            self._latest[layer.name] = amended
+        return amended is not None
 
     def _close(self, name: str) -> bool:
         """Close the pull request of what has left the stack, unless it holds someone else's work."""
@@ -184,10 +180,7 @@ class Stack:
 
     def _has(self, pull: PullRequest, commit: str) -> bool:
         remote = self._session.remote
-        if not remote.repository.resolve(pull.head.sha):
-            with suppress(TransferFailed):
-                remote.fetch(pull.head.sha)
-        return remote.repository.is_ancestor(commit, pull.head.sha)
+        return remote.obtain(pull.head.sha) and remote.repository.is_ancestor(commit, pull.head.sha)
 
     def _former_trunk(self) -> str | None:
         """Return what the bottom of the stack goes into, or went into."""

@@ -40,13 +40,12 @@ def read_plan(
     """Raises one `Refusal` with all of the plan's faults. `why_carrier` ends it if GitHub cannot be read."""
     check_slug(slug)
     faults = Faults()
-    files = plan_files(root)
-    source = _source(slug, files)
+    source = _source(root, slug)
     plan: Plan | None
     # Immune-Brain's readers are imported only when needed: httpx takes longer to load than a plan to read.
     if source is None:
         if carrier == "local":
-            raise _not_found(slug, files)
+            raise _not_found(slug, plan_files(root))
         from coordinator.github.client import GitHubError
         from coordinator.readers.github_plan import read_github_plan
 
@@ -77,14 +76,17 @@ def plan_files(root: Path) -> list[Path]:
         raise Refusal(Reason.PLAN_INVALID, detail, f"Make {FOLDER} a folder that you can read.") from None
 
 
-def _source(slug: str, files: list[Path]) -> str | None:
+def files_like(root: Path, slug: str) -> list[str]:
+    """Return the plans' files that have this slug in any letter case, as paths from `root`."""
     # Names are compared here, not by the file system, so that a slug means the same on Linux and macOS.
-    alike = [path for path in files if path.stem.lower() == slug.lower()]
-    sources = [f"{FOLDER}/{path.name}" for path in alike]
-    if len(alike) > 1:
+    return [f"{FOLDER}/{path.name}" for path in plan_files(root) if path.stem.lower() == slug.lower()]
+
+
+def _source(root: Path, slug: str) -> str | None:
+    if len(sources := files_like(root, slug)) > 1:
         detail = f"the slug {slug!r} is ambiguous: it could mean {' or '.join(sources)}"
         raise Refusal(Reason.PLAN_INVALID, detail, "Rename or remove all but one of these files.")
-    return sources[0] if alike and alike[0].stem == slug else None
+    return sources[0] if sources and Path(sources[0]).stem == slug else None
 
 
 def _not_found(slug: str, files: list[Path]) -> Refusal:

@@ -30,9 +30,6 @@ def read_offers(path: Path) -> dict[str, Path]:
                 lane = Path(offer.path).absolute()
                 if offers.setdefault(offer.task_id, lane) != lane:
                     faults.add(where, f"task_id: {offer.task_id!r} is offered two lanes")
-    if faults:
-        recovery = (
-            'Give a file like [{"task_id": "a", "path": "/…"}], as `lane-steward provision --json` prints.'
-        )
-        raise faults.refusal(Reason.SETTINGS_INVALID, recovery)
+    recovery = 'Give a file like [{"task_id": "a", "path": "/…"}], as `lane-steward provision --json` prints.'
+    faults.raise_any(Reason.SETTINGS_INVALID, recovery)
     return offers

@@ -38,8 +38,7 @@ def parse_flags(given: Layer) -> Settings:
     """The flags alone. Raises `Refusal`, with faults named as `--flag-name`."""
     faults = Faults()
     settings = _checked(given, faults, "", _flag)
-    if faults:
-        raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
+    faults.raise_any(Reason.SETTINGS_INVALID, _RECOVERY)
     return settings
 
 
@@ -68,8 +67,7 @@ def read_settings(root: Path, flags: Sequence[Layer], env: Mapping[str, str]) ->
     personal = _read_file(own_file, str(own_file), faults) if own_file else {}
     add({key: value for key, value in personal.items() if key not in JOINED}, lambda _: str(own_file))
     add_preferences(_in_force(read_preferences(user_files(env), faults), merge_layers(layers)))
-    if faults:
-        raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
+    faults.raise_any(Reason.SETTINGS_INVALID, _RECOVERY)
     return Settings.from_sources(merge_layers(layers), origins, personal)
 
 
@@ -92,8 +90,7 @@ def without(recorded: Layer, names: Sequence[str]) -> dict[str, object]:
         else:
             hint = faults.hint(name, [flag_of(key)[2:] for key in known.values()])
             faults.add("--unset", f"{shown(name)} is not a setting{hint}")
-    if faults:
-        raise faults.refusal(Reason.SETTINGS_INVALID, _RECOVERY)
+    faults.raise_any(Reason.SETTINGS_INVALID, _RECOVERY)
     for program, details in _ROLES:
         # Left behind, they would go to whichever program a file names.
         if any(key in recorded and key in unset for key in program):

@@ -1,7 +1,6 @@
 """`laneway init --refine`: an agent proposes `setup` and the checks, and Laneway keeps what it sees pass."""
 
 import json
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -16,18 +15,16 @@ from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.batch.layout import Layout
 from coordinator.fields import check_text
 from coordinator.input_faults import Faults, shown
-from coordinator.new_files import replace_file
+from coordinator.new_files import edit_file
 from coordinator.plan import Plan
 from coordinator.preparation.check_warnings import cannot_fail
-from coordinator.preparation.prepared_run import PreparedRun, head_of
-from coordinator.readers.settings import SETTINGS_FILE, read_settings
+from coordinator.readers.settings import SETTINGS_FILE
 from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.policy import Policy
 from lanes.asking import require_every_key
 from lanes.git.location import locate
-from lanes.git.repository import Repository
 from lanes.templating import templates_in
 from lanes.text import listed, one_line, printable
 from lanes.verdict import Verdict
@@ -85,26 +82,21 @@ class Refiner:
     def __init__(
         self, flags: Settings, cwd: Path, env: Mapping[str, str], *, tries: int, say: Callable[[str], None]
     ) -> None:
-        self._layout, self._env, self._tries, self._say = Layout(locate(cwd, env), _SLUG), env, tries, say
-        self._repository = Repository(self._layout.location, env)
-        self._head = head_of(self._repository)
-        self._settings = read_settings(self._repository.root, [flags.given()], env)
-        self._asked = 0
+        self._proposer = Proposer(Layout(locate(cwd, env), _SLUG), flags, env, tries, say)
+        self._settings, self._say = self._proposer.settings, say
         self._best: Tried | None = None
 
     def refine(self, suite_place: str | None = None) -> Refined:
         """Put what has passed into `laneway.toml`, which must exist."""
         schema, prompt = json.dumps(_Answer.model_json_schema()), partial(self._prompt, suite_place)
         request = Request("set of checks", schema, prompt, self._read, (), ("docs/initiatives/example.toml",))
-        proposer = Proposer(self._layout, self._repository, self._settings, self._env, self._tries, self._say)
-        proposal = proposer.propose(request)
+        proposal = self._proposer.propose(request)
         tried, old = proposal.value, self._settings
-        _write(self._repository.root / SETTINGS_FILE, tried)
+        edit_file(self._proposer.repository.root / SETTINGS_FILE, partial(_with_tried, tried))
         removed = tuple(each for each in (*old.guard_checks, *old.final_checks) if each not in tried.checks)
         return Refined(**vars(tried), removed=removed, tries=proposal.tries, cost_usd=proposal.usage.cost_usd)
 
     def _prompt(self, suite_place: str | None, rejected: Rejected | None) -> str:
-        self._asked += 1
         present = json.dumps(
             {key: getattr(self._settings, key) for key in _KEYS}, indent=2, ensure_ascii=False
         )
@@ -121,28 +113,14 @@ class Refiner:
                 self._best = tried
             raise Refusal(Reason.PLAN_INVALID, "\n\n".join(each.why for each in tried.left_out), "")
         except Refusal as refusal:
-            if refusal.reason is Reason.PLAN_INVALID and self._asked == self._tries and self._best:
+            if refusal.reason is Reason.PLAN_INVALID and self._proposer.is_last_try and self._best:
                 return self._best
             raise
 
     async def _try(self, answer: _Answer) -> Tried:
         values = {"guard_checks": tuple(answer.guard_checks), "final_checks": tuple(answer.final_checks)}
         settings = self._settings.model_copy(update={"setup": answer.setup, **values})
-        plan, head = Plan(_SLUG, "", ()), self._head
-        prepared = PreparedRun(
-            self._layout,
-            self._repository,
-            self._env,
-            settings,
-            {},
-            plan,
-            Policy(),
-            head,
-            None,
-            None,
-            None,
-            True,
-        )
+        prepared, head = self._proposer.prepared(settings, Plan(_SLUG, "", ()), Policy()), self._proposer.head
         left_out = {}
         async with open_scratch_checks(prepared) as scratch:
             if answer.setup:
@@ -175,8 +153,7 @@ def _checked(answer: _Answer) -> _Answer:
                 faults.add(shown(command), "has a control character")
     if not 0 < len(guard) + len(final) <= _MAX_CHECKS:
         faults.add("guard_checks", f"give from 1 to {_MAX_CHECKS} checks in all")
-    if faults:
-        raise faults.refusal(Reason.PLAN_INVALID, "")
+    faults.raise_any(Reason.PLAN_INVALID)
     return answer.model_copy(update={"setup": setup, "guard_checks": guard, "final_checks": final})
 
 
@@ -188,10 +165,8 @@ def _objection(script: str, verdict: Verdict) -> str | None:
     return f"The check `{one_line(script)}` cannot fail." if cannot_fail(script) else None
 
 
-def _write(path: Path, tried: Tried) -> None:
-    """Change only the values that were tried. A comment keeps each old one."""
-    original = Path(os.path.realpath(path)).read_bytes().decode()
-    text = original.removeprefix("\ufeff").replace("\r\n", "\n")
+def _with_tried(tried: Tried, text: str) -> str:
+    """Return the settings with the values that were tried. A comment keeps each old one."""
     old = tomlkit.parse(text).unwrap()
     new: dict[str, object] = {key: getattr(tried, key) for key in _KEYS[1:]} | {"setup": tried.setup}
     new = {key: list(value) if isinstance(value, tuple) else value for key, value in new.items()}
@@ -217,5 +192,4 @@ def _write(path: Path, tried: Tried) -> None:
             del document[key]
         text = re.sub(r"(?m)^# All that it reads\..*\n", "", document.as_string())
         text = "".join(f"# Before: {key} = {json.dumps(old[key])}\n" for key in gone if key == "setup") + text
-    text = text.replace("\n", "\r\n" if "\r\n" in original else "\n")
-    replace_file(path, "\ufeff" * original.startswith("\ufeff") + text)
+    return text

@@ -43,6 +43,11 @@ def render(lines: Iterable[Line], *, colour: bool = False) -> str:
     )
 
 
+def paragraphs(sections: Iterable[Iterable[Line]], *, colour: bool) -> str:
+    """Render the sections that are not empty, with a blank line between them."""
+    return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+
+
 def wrapped(line: Line, width: int, indent: int) -> Iterator[Line]:
     """Break `line` between words, and indent the further lines. Not for a command that people copy."""
     row: list[Styled] = []

@@ -47,6 +47,11 @@ def dollars(cost: float | None) -> str:
     return "<$0.01" if 0 < cost < 0.005 else f"${cost:,.2f}"
 
 
+def cost_note(cost: float | None) -> str:
+    """Return ` ($0.30)` for the end of a sentence, or nothing if it has cost nothing."""
+    return f" ({dollars(cost)})" if cost else ""
+
+
 def step_name(step: Step) -> str:
     """Return the word that people read. The step's own value is in the JSON and the journal."""
     return {Step.QA: "check", Step.GUARD: "queue"}.get(step, step)

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import subprocess
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lanes.git.errors import GitError
@@ -33,7 +34,7 @@ class RefUpdate:
 
 @dataclass(frozen=True)
 class Remote:
-    """Every method raises `TransferFailed`."""
+    """Every method but `obtain` raises `TransferFailed`."""
 
     repository: Repository
     name: str
@@ -56,6 +57,13 @@ class Remote:
         """Get its objects. Only a remote-tracking branch may move."""
         options = ("--quiet", "--no-tags", "--no-write-fetch-head", "--no-recurse-submodules", "--no-auto-gc")
         self._read("fetch", *options, "--", self.name, commit_or_ref)
+
+    def obtain(self, commit: str) -> bool:
+        """Try to fetch a commit that this clone lacks, and return whether it is here now."""
+        if not self.repository.resolve(commit):
+            with suppress(TransferFailed):
+                self.fetch(commit)
+        return self.repository.resolve(commit) is not None
 
     def push(self, *updates: RefUpdate) -> None:
         """Make all of the updates there, or none."""

@@ -6,12 +6,12 @@ Every task is there in full. The overview has a bounded length, and comes last t
 import json
 import textwrap
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from functools import reduce
 from itertools import islice
 
-from coordinator.plan import MAX_PARALLEL, Task, Template
+from coordinator.plan import MAX_PARALLEL, Plan, Task, Template
 from coordinator.plan_graph import Clash
 from coordinator.preparation.changed_settings import changed_settings
 from coordinator.preparation.hosts import describe_reviewer
@@ -20,7 +20,7 @@ from coordinator.readers.settings import flag_of
 from coordinator.settings import BUDGETS, JOINED
 from coordinator.views.forecast import Forecast, TaskForecast, forecast_of
 from coordinator.views.graph_layout import Graph
-from coordinator.views.styles import Line, Styled, Tone, render
+from coordinator.views.styles import Line, Styled, Tone, paragraphs
 from coordinator.views.wording import count
 from kernel.intent import DEFAULT_TIMEOUT, Acceptance, Risk
 from lanes.processes.confinement.rules import CannotConfine
@@ -46,19 +46,12 @@ _MANUAL = Styled("manual: waits for a person, and no agent is given it", Tone.WA
 
 def plan_text(prepared: PreparedRun, *, colour: bool = False) -> str:
     """Blocking."""
-    forecast, tasks = forecast_of(prepared), prepared.plan.as_written()
-    expected = {task.task_id: task for task in forecast.children}
-    templates = {each.written.id: each for each in prepared.plan.templates}
+    forecast = forecast_of(prepared)
     sections: list[Iterable[Line]] = [
         [[Styled(forecast.initiative, Tone.STRONG), f": {_visible(forecast.title)}"]],
         [_heading("Context", ": for every task"), *_field("", forecast.context)] if forecast.context else [],
-        *(
-            _template(templates[task.id], expected)
-            if task.id in templates
-            else _task(task, expected[task.id])
-            for task in tasks
-        ),
-        _dependencies(Graph(tasks)),
+        *_tasks(prepared.plan, forecast, prepared.plan.by_id.keys()),
+        _dependencies(Graph(prepared.plan.as_written())),
         _rounds(forecast),
         _bottlenecks(forecast),
         _meetings(forecast),
@@ -66,7 +59,7 @@ def plan_text(prepared: PreparedRun, *, colour: bool = False) -> str:
         _warnings(forecast),
         _terms(forecast, prepared.layout.branch),
     ]
-    return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+    return paragraphs(sections, colour=colour)
 
 
 def changes_text(prepared: PreparedRun, *, colour: bool = False) -> str | None:
@@ -75,8 +68,6 @@ def changes_text(prepared: PreparedRun, *, colour: bool = False) -> str | None:
     if settings is None or prepared.recorded is None:
         return None
     old, forecast = prepared.recorded.plan, forecast_of(prepared)
-    expected = {task.task_id: task for task in forecast.children}
-    templates = {each.written.id: each for each in plan.templates}
     edited = {
         task.id
         for task in plan.tasks
@@ -87,13 +78,7 @@ def changes_text(prepared: PreparedRun, *, colour: bool = False) -> str | None:
     sections: list[Iterable[Line]] = [
         [[Styled(plan.slug, Tone.STRONG), ": what has changed since it was authorized"]],
         [_heading("Context"), *_field("", plan.context or "(none)")] if plan.context != old.context else [],
-        *(
-            _template(templates[task.id], expected)
-            if task.id in templates
-            else _task(task, expected[task.id])
-            for task in plan.as_written()
-            if not edited.isdisjoint(templates[task.id].task_ids if task.id in templates else [task.id])
-        ),
+        *_tasks(plan, forecast, edited),
         [_heading("Removed"), *_field("", _folded(", ".join(removed)))] if removed else [],
         [["The tasks are in another order."]] if is_reordered else [],
         *(_setting(key, *values) for key, values in settings.items()),
@@ -103,18 +88,14 @@ def changes_text(prepared: PreparedRun, *, colour: bool = False) -> str | None:
             *_field("digest", forecast.plan_digest),
         ],
     ]
-    return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+    return paragraphs(sections, colour=colour)
 
 
 def _setting(key: str, old: object, new: object) -> Iterator[Line]:
     def text(value: object) -> str:
-        return (
-            value
-            if isinstance(value, str)
-            else "(none)"
-            if value is None
-            else json.dumps(value, ensure_ascii=False)
-        )
+        if isinstance(value, str):
+            return value
+        return "(none)" if value is None else json.dumps(value, ensure_ascii=False)
 
     yield _heading(key)
     entries = [("was", old), ("now", new)]
@@ -151,6 +132,16 @@ def _folded(text: str) -> str:
         return text
     wrapper = textwrap.TextWrapper(width, break_long_words=False, break_on_hyphens=False)
     return "\n".join(map(wrapper.fill, text.split("\n")))
+
+
+def _tasks(plan: Plan, forecast: Forecast, shown: Set[str]) -> Iterator[Iterable[Line]]:
+    """Yield a section for each of the tasks `shown`. Those of one template share a section."""
+    expected = {task.task_id: task for task in forecast.children}
+    templates = {each.written.id: each for each in plan.templates}
+    for task in plan.as_written():
+        template = templates.get(task.id)
+        if not shown.isdisjoint(template.task_ids if template else [task.id]):
+            yield _template(template, expected) if template else _task(task, expected[task.id])
 
 
 def _task(task: Task, expected: TaskForecast) -> Iterator[Line]:

@@ -35,6 +35,11 @@ def try_send(stream: TextIO, text: str) -> None:
         send(stream, text)
 
 
+def has_person() -> bool:
+    """Return whether someone at a terminal can see a question and answer it."""
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def say(text: str) -> None:
     """Print progress on standard error."""
     try_send(sys.stderr, f"{printable(text)}\n")

@@ -13,7 +13,7 @@ from coordinator.refusal import Reason, State
 from coordinator.views.attention import Topic, topics_of
 from coordinator.views.branch_facts import NO_FACTS, BranchFacts
 from coordinator.views.history import History, describe_rejection
-from coordinator.views.styles import Line, Styled, Tone, render, wrapped
+from coordinator.views.styles import Line, Styled, Tone, paragraphs, wrapped
 from coordinator.views.terminal.board import Board
 from coordinator.views.time_spent import biggest_saving, describe_time_spent
 from coordinator.views.wording import (
@@ -89,7 +89,7 @@ def summary(
         (line for outcome in idle for line in _idle(outcome, groups[outcome])),
         _ending(report, history, offer_pr),
     ]
-    return "\n\n".join(filter(None, (render(section, colour=colour) for section in sections)))
+    return paragraphs(sections, colour=colour)
 
 
 def time_taken(history: History) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from coordinator.preparation.unmatched_inputs import unmatched_inputs
+from coordinator.preparation.check_warnings import unmatched_inputs
 from tests.support.yard import intent
 
 FILES = ("Makefile", "src/Lexer.py", "src/deep/a.c", "vendor/submodule")
