@@ -17,6 +17,7 @@ _VIEW_PARENTS = (Path("/srv"), Path("/mnt"), Path("/run"))
 """The emptiest one is rebuilt to hold the second view."""
 _MOST_ENTRIES = 400
 """bubblewrap takes 9,000 arguments."""
+_MOST_MOUNTS = 40
 
 
 def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
@@ -63,16 +64,20 @@ def _size(folder: Path) -> float:
 def _rebuild(folder: Path, ruled: Collection[Path], linked: Collection[Path], view: Path) -> Iterator[str]:
     """Yield the arguments that make `folder` anew from its entries.
 
-    Each mount takes longer than the last, so only folders get one. Programs store the real paths of those.
+    Each mount takes longer than the last, so files are links, and so are folders beyond `_MOST_MOUNTS`. A
+    link changes real paths, so a folder that holds a rule or a part of PATH is always mounted.
     """
     yield from ("--tmpfs", str(folder), "--ro-bind", str(folder), f"{view}{folder}")
+    used = {each for path in (*ruled, *map(Path, os.get_exec_path())) for each in (path, *path.parents)}
+    spare = _MOST_MOUNTS
     with os.scandir(folder) as entries:
         for entry in entries:
             path = Path(entry.path)
             if entry.is_symlink():
                 yield from ("--symlink", os.readlink(path), entry.path)  # noqa: PTH115
-            elif path in linked or not (path in ruled or entry.is_dir()):
+            elif path in linked or not (path in used or path == view or (spare > 0 and entry.is_dir())):
                 yield from ("--symlink", f"{view}{path}", entry.path)
             # A network mount whose server has gone would keep bubblewrap from starting.
             elif path not in ruled and path != view and os.access(path, os.F_OK):
                 yield from ("--ro-bind-try", entry.path, entry.path)
+                spare -= 1

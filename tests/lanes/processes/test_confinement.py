@@ -117,18 +117,21 @@ def test_bubblewrap_keeps_an_agents_login_settings_and_hooks_from_its_shell(tmp_
     assert (home / ".claude/new").exists() and not (home / ".claude/hooks/x").exists()
 
 
-def test_bubblewrap_rebuilds_the_home_folder_with_few_mounts_and_nothing_hidden_shows(tmp_path):
+def test_bubblewrap_rebuilds_the_home_folder_with_few_mounts_and_nothing_hidden_shows(tmp_path, monkeypatch):
     home = tmp_path / "home"
     make(home, ".ssh/key", ".netrc", "tools/file", "log", *(f"file{number}" for number in range(100)))
+    make(home, *(f"folder{number}/file" for number in range(100)))
+    monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{home}/tools/bin")
     hiding = Confinement(choose("bubblewrap", dict(os.environ), tmp_path))
     hiding = hiding.allowing(Access.NONE, [home / ".ssh", home / ".netrc"])
     confinement = with_own_state(
         hiding.allowing(Access.WRITE, [home / "log"]), ["codex"], {"HOME": str(home)}
     )
-    assert sum("bind" in word for word in confined(confinement, ["true"])) < 50
+    assert sum("bind" in word for word in confined(confinement, ["true"])) < 80
     hidden = "cat .ssh/key .netrc .codex/../.ssh/key .codex/../.netrc"
     script = f"{hidden}; echo x | tee file1 log new > /dev/null; rm file2; cat file1 file2; realpath tools"
-    assert run(confinement, script, home).stdout == f"minemine{home}/tools\n"
+    script += "; rm folder*/file; cat folder*/file | wc -c"
+    assert run(confinement, script, home).stdout == f"minemine{home}/tools\n400\n"
     assert (home / "log").read_text() == "x\n" and not (home / "new").exists()
 
 
