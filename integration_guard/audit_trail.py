@@ -116,7 +116,7 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
     task_ids = {trailer(each, TASK_TRAILER) for each in commits if has_batch_trailer(each, batch)}
     uncovered = coverage_faults([landing for each in task_ids if (landing := landings.of(each))])
     for commit in commits:
-        link = partial(AuditedCommit, commit.id, one_line(commit.message.partition("\n")[0]))
+        link = partial(AuditedCommit, commit.id, one_line(commit.subject))
         task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, batch) else None
         try:
             if commit.committer_email == AGENT_EMAIL and commit.id in first_parents:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 
 from integration_guard.audit import trailer
-from integration_guard.old_commits import change_between, changes_between, identities, is_copy
+from integration_guard.old_commits import change_between, changes_between, has_change, identities, is_copy
 from kernel.evidence import Snapshot
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.merge import UnionPaths, merge_onto
@@ -200,10 +200,8 @@ class NewBase:
         return self._merges_to_nothing(self._change(old, new), commit)
 
     def _merges_to_nothing(self, files: Snapshot, commit: str) -> bool:
-        if self._leaves_a_file_alone(commit, files):
-            return False
-        merged = merge_onto(self._repository, files, commit, union=self._union)
-        return not (merged.changes or merged.conflicts)
+        is_ruled_out = self._leaves_a_file_alone(commit, files)
+        return not is_ruled_out and has_change(self._repository, files, commit, self._union)
 
     def _leaves_a_file_alone(self, commit: str, files: Snapshot) -> bool:
         """Whether a file in `commit` is as before the change. That rules out most commits without a merge."""

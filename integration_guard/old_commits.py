@@ -118,7 +118,7 @@ def _successor(repository: Repository, old: str, base: str, head: str) -> str:
     """The commit that a rebuild has made of `old`, or else `old`."""
 
     def name(commit: Commit) -> str:
-        return trailer(commit, TASK_TRAILER) or commit.message.partition("\n")[0]
+        return trailer(commit, TASK_TRAILER) or commit.subject
 
     if not repository.resolve(old) or repository.is_ancestor(old, head):
         return old
@@ -174,8 +174,7 @@ def is_rebased(
 
 def title_of(commit: Commit) -> str:
     """Return the short id and the subject, for a message."""
-    subject = one_line(commit.message.partition("\n")[0], 60)
-    return f'{commit.id[:12]} ("{subject}")'
+    return f'{commit.id[:12]} ("{one_line(commit.subject, 60)}")'
 
 
 def _is_record(change: Change) -> bool:

@@ -124,7 +124,7 @@ def recent_subjects(repository: Repository, record: TaskRecord, policy: Policy) 
     # Not Laneway's own, or the agents would copy each other.
     people = ("--no-merges", "--invert-grep", "--basic-regexp", f"--grep=^{TASK_TRAILER}: ")
     commits = repository.log(*people, f"--max-count={_MOST_SUBJECTS}", record.files.base, in_order=False)
-    return [one_line(each.message.partition("\n")[0], 120) for each in reversed(commits)]
+    return [one_line(each.subject, 120) for each in reversed(commits)]
 
 
 def conflicting_work(repository: Repository, record: TaskRecord) -> list[str]:

@@ -9,9 +9,10 @@ from coordinator.batch.lookup import open_batch
 from coordinator.batch.merged import with_merge
 from coordinator.cli.arguments import slug_argument
 from coordinator.refusal import Reason, Refusal
+from coordinator.views.branch_facts import git_of
 from coordinator.views.documents.junit import junit
 from coordinator.views.documents.render import html_page, markdown
-from coordinator.views.documents.report_data import git_of, report_data_of
+from coordinator.views.documents.report_data import report_data_of
 from coordinator.views.history import History
 from coordinator.views.terminal.streams import say, send
 from coordinator.views.terminal.summary import report_now

@@ -26,7 +26,7 @@ NO_FACTS = BranchFacts()
 
 def branch_facts(layout: Layout, state: BatchState) -> BranchFacts:
     """Return the facts, or none if git has pruned the commits."""
-    git, base, head = Git.at(layout.location.root, os.environ), state.base_head, state.head
+    git, base, head = git_of(layout), state.base_head, state.head
     if head == base:
         return NO_FACTS
 
@@ -43,3 +43,7 @@ def branch_facts(layout: Layout, state: BatchState) -> BranchFacts:
         return NO_FACTS
     subjects = {commit: subject for line in lines for commit, _, subject in [line.partition(" ")]}
     return BranchFacts(subjects, {path: tuple(sorted(names)) for path, names in added.items() if names})
+
+
+def git_of(layout: Layout) -> Git:
+    return Git.at(layout.location.root, os.environ)

@@ -33,6 +33,10 @@ class Commit:
     committer_email: str
     message: str
 
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
 
 class Repository:
     """Every method raises `GitError` or `OSError`."""

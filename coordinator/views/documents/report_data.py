@@ -1,6 +1,5 @@
 """The data of a written report, for all of its formats."""
 
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,7 +20,7 @@ from coordinator.batch.state import BatchState, Child
 from coordinator.batch.tasks import read_record
 from coordinator.refusal import Refusal
 from coordinator.views.attention import Topic, topics_of
-from coordinator.views.branch_facts import NO_FACTS, BranchFacts, branch_facts
+from coordinator.views.branch_facts import NO_FACTS, BranchFacts, branch_facts, git_of
 from coordinator.views.history import History, TaskTimeline
 from coordinator.views.wording import TaskOutcome
 from integration_guard.events import HeadAdopted
@@ -31,7 +30,6 @@ from kernel.finding import Status
 from kernel.usage import Usage
 from lanes.events import CheckEnded, FindingSummary
 from lanes.git.diffstat import FileStat, stats_of
-from lanes.git.program import Git
 from lanes.text import shortened
 
 LINE_WIDTH = 400
@@ -135,10 +133,6 @@ class ReportData:
 
     def having(self, *outcomes: str) -> list[TaskSection]:
         return [section for section in self.sections if section.outcome in outcomes]
-
-
-def git_of(layout: Layout) -> Git:
-    return Git.at(layout.location.root, os.environ)
 
 
 def report_data_of(layout: Layout, report: Report, history: History) -> ReportData:

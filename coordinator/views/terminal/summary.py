@@ -1,6 +1,5 @@
 """Where a batch stands, as text. The verdict comes last, so that it stays on the screen."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -11,7 +10,7 @@ from coordinator.batch.report import ChildReport, Report
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, State
 from coordinator.views.attention import Topic, topics_of
-from coordinator.views.branch_facts import NO_FACTS, BranchFacts
+from coordinator.views.branch_facts import NO_FACTS, BranchFacts, git_of
 from coordinator.views.history import History, describe_rejection
 from coordinator.views.styles import Line, Styled, Tone, paragraphs, wrapped
 from coordinator.views.terminal.board import Board
@@ -33,7 +32,6 @@ from coordinator.views.wording import (
 )
 from kernel.failure import Cause
 from lanes.events import EXECUTOR
-from lanes.git.program import Git
 from lanes.text import listed, one_line
 
 _WIDTH = 80
@@ -53,8 +51,7 @@ def report_now(journal: Journal, history: History) -> Report:
 
 def can_push(journal: Journal, report: Report) -> bool:
     """Whether the batch has completed, and `laneway pr` has a remote for it. Blocking."""
-    git = Git.at(journal.layout.location.root, os.environ)
-    return report.state is State.COMPLETED and "origin" in git.text("remote").splitlines()
+    return report.state is State.COMPLETED and "origin" in git_of(journal.layout).text("remote").splitlines()
 
 
 def headline(report: Report) -> Line:

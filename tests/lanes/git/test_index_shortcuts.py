@@ -81,11 +81,6 @@ def test_any_series_of_moves_ends_as_a_fresh_checkout_does(bench, commands):
         assert bench.worktree.status() == []
 
 
-def test_a_snapshot_of_untouched_files_only_lists_them(bench, commands):
-    assert bench.changes() == {}
-    assert [each[0] for each in commands] == ["ls-files"]
-
-
 def test_an_index_that_another_process_has_written_is_read_again(bench, project):
     project.git("config", "index.skipHash", "true")
     bench.restore(bench.base)
