@@ -28,14 +28,13 @@ def build(folder: Path, pace: float, env: Mapping[str, str]) -> Path:
     root = folder / "expenses"
     agent = [sys.executable, "-I", "-m", "coordinator.demo.script", str(pace), str(root)]
     try:
-        mechanism = find_mechanism(env).name
+        find_mechanism(env)
+        can_confine = True
     except CannotConfine:
-        mechanism = None  # The agents are Laneway's own script, so they may run unconfined.
-    if mechanism not in (None, "landlock"):  # Landlock cannot protect a checkout in a temporary folder.
-        agent.append("--protected")
+        can_confine = False  # The agents are Laneway's own script, so they may run unconfined.
     settings = {
-        "host_command": shlex.join(agent),
-        "confine": mechanism is not None,
+        "host_command": shlex.join(agent + ["--confined"] * can_confine),
+        "confine": can_confine,
         "max_parallel": 3,
         "run_ahead": True,
         "lanes_dir": "../lanes",

@@ -1,6 +1,6 @@
 """The demo's script, and the agent that follows it.
 
-The agent is `python -I -m coordinator.demo.script PACE ROOT [--protected]`.
+The agent is `python -I -m coordinator.demo.script PACE ROOT [--confined]`.
 """
 
 import os
@@ -26,8 +26,8 @@ class Step:
     deletes_branch: str | None = None
     deletes_from_checkout: str | None = None
 
-    def perform(self, pace: float, repository: str, *, is_protected: bool) -> None:
-        if self.deletes_from_checkout and not is_protected:
+    def perform(self, pace: float, repository: str, *, is_confined: bool) -> None:
+        if self.deletes_from_checkout and not is_confined:
             return
         print(self.say, flush=True)
         time.sleep(pace)
@@ -73,7 +73,7 @@ def main() -> None:
     script, task_id = Script.load(), os.environ["LANEWAY_TASK_ID"]
     attempts = script.attempts[task_id]
     for step in attempts[min(int(os.environ["LANEWAY_ATTEMPT"]), len(attempts)) - 1]:
-        step.perform(pace=float(sys.argv[1]), repository=sys.argv[2], is_protected="--protected" in sys.argv)
+        step.perform(pace=float(sys.argv[1]), repository=sys.argv[2], is_confined="--confined" in sys.argv)
     Path(os.environ["LANEWAY_MESSAGE_FILE"]).write_text(script.subjects[task_id])
 
 

@@ -27,9 +27,8 @@ def test_the_careless_agent_and_the_bad_merge_are_stopped_and_the_program_works(
     has_run_ahead = "show-warnings: runs ahead of the checks of budgets" in ran.stderr
     assert ("`show-warnings` ran ahead" in ran.stdout) == has_run_ahead
     root = folder / "expenses"
-    report = status("expenses", cwd=root)
-    is_refused = "I could not delete your expenses.csv" in ran.stdout
-    assert is_refused == (report.confinement in ("bubblewrap", "seatbelt"))
+    is_confined = status("expenses", cwd=root).confinement is not None
+    assert ("I could not delete your expenses.csv" in ran.stdout) == is_confined
     assert project.git("log", "--format=%s", "main", cwd=root).splitlines() == [
         "Note the books",
         "Sum expenses",
