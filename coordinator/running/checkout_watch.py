@@ -1,4 +1,4 @@
-"""Telling the user what changed in their checkout during a run that may not have kept its jobs out of it."""
+"""Telling the user what changed in their checkout during a run that is not confined."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -20,8 +20,7 @@ async def watching_checkout(journal: Journal, repository: Repository, digest: st
 
     `digest` is that of the plan with which the run began. An edit that a person has applied since is no news.
     """
-    # Landlock cannot protect a checkout that lies inside a writable folder.
-    is_protected = journal.state.run and journal.state.run.confinement not in (None, "landlock")
+    is_protected = journal.state.run and journal.state.run.confinement
     before = None if is_protected else await run_sync(user_checkout.stamps, repository)
     try:
         yield
