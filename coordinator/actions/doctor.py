@@ -112,7 +112,7 @@ def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
     if settings.host:
         yield _program("host", HostChoice(settings.host, args=settings.host_args), env)
     elif settings.host_command:
-        yield Diagnosis("host", Health.OK, f"A command, not tried: {one_line(settings.host_command)}")
+        yield Diagnosis("host", Health.OK, "The command in `host_command`, which is not tried.")
     elif installed:
         names = [each.args[0] if each.args else each.name for each in installed]
         detail = f"No host is set. These are on PATH: {listed(names)}"

@@ -217,8 +217,7 @@ def _someone_pushed(lease: Lease, theirs: str, ours: str, agreed: Sequence[str])
     lacking = [] if new else repository.log("--first-parent", pushed or ours, f"^{theirs}")
     lines += [] if new else ["They took commits off it:"]
     for each in (new or lacking)[-_MOST_SHOWN:]:
-        subject = each.message.partition("\n")[0]
-        lines.append(f"  {each.id[:12]} {one_line(subject, 80)}")
+        lines.append(f"  {each.id[:12]} {one_line(each.subject, 80)}")
     again = f"laneway pr {slug}" + ("" if remote == "origin" else f" --remote {shlex.quote(remote)}")
     if lease.layer is not None:
         # People may have pushed to several of its branches, which move only together.
