@@ -64,8 +64,8 @@ class Bench:
         self.folder = folder
         self.root = folder / "repository"
         self.bin = folder / "bin"
-        for each in (self.root, self.bin, folder / "home/.config/laneway", folder / "tmp"):
-            each.mkdir(parents=True)
+        for path in (self.root, self.bin, folder / "home/.config/laneway", folder / "tmp"):
+            path.mkdir(parents=True)
         for name in _PROGRAMS:
             if found := shutil.which(name):
                 (self.bin / name).symlink_to(found)
@@ -164,7 +164,7 @@ def _as_toml(task: Mapping[str, object]) -> str:
 
 def _inline(value: object) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f"{key} = {_inline(each)}" for key, each in value.items()) + "}"
+        return "{" + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + "}"
     return f"[{', '.join(map(_inline, value))}]" if isinstance(value, list | tuple) else json.dumps(value)
 
 

@@ -25,14 +25,14 @@ import psutil
 import trio
 
 from coordinator.api import Settings, State, run_batch
-from coordinator.batch.events import ChildStarted, Event, SweepPassed
+from coordinator.batch.events import Event, SweepPassed, TaskStarted
 from coordinator.plan import MAX_PARALLEL
 from integration_guard.cluster.client import DRIVER, open_cluster
 from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.pool import open_pool
 from integration_guard.slots import Slots
 from kernel.eventlog import Entry
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.git.location import locate
 from lanes.git.packs import Packer
 from lanes.verdict import Checker
@@ -64,7 +64,7 @@ class Rig:
     async def time(self, checker: Checker, commit: str, script: str = "true", at_once: int = 1) -> float:
         async def check(number: int) -> None:
             log = self.project.folder / f"{number}.log"
-            verdict = await checker.check(commit, Descriptor(Command.shell(script)), log)
+            verdict = await checker.check(commit, Check(Command.shell(script)), log)
             assert verdict.passed, verdict.detail
 
         started = time.perf_counter()
@@ -101,8 +101,8 @@ async def cost(project: Project) -> Figures:
             commit, before = rig.candidate(), _traffic()
             await rig.time(rig.remote, commit)
             figures[f"{which}_traffic"] = _traffic() - before
-            lacking = [each for each in packer.wanted_for(commit) if each not in packed]
-            figures[f"{which}_packs"] = sum(len(packer.pack(each).data) for each in lacking)
+            lacking = [wanted for wanted in packer.wanted_for(commit) if wanted not in packed]
+            figures[f"{which}_packs"] = sum(len(packer.pack(commit).data) for commit in lacking)
             packed.update(lacking)
         times: dict[str, list[float]] = {}
         for _ in range(SAMPLES):
@@ -134,8 +134,10 @@ async def _batch(project: Project, guard_checks: tuple[str, ...]) -> Figures:
     readings: dict[type, Figures] = {}
 
     def read(entry: Entry[Event], _: object) -> None:
-        if isinstance(entry.event, ChildStarted | SweepPassed) and type(entry.event) not in readings:
-            (driver,) = (each for each in psutil.Process().children() if each.cmdline() == list(DRIVER))
+        if isinstance(entry.event, TaskStarted | SweepPassed) and type(entry.event) not in readings:
+            (driver,) = (
+                process for process in psutil.Process().children() if process.cmdline() == list(DRIVER)
+            )
             readings[type(entry.event)] = {
                 "coordinator": time.process_time(),
                 "driver": sum(driver.cpu_times()[:2]),
@@ -152,7 +154,7 @@ async def _batch(project: Project, guard_checks: tuple[str, ...]) -> Figures:
     )
     report = await run_batch(SLUG, settings, cwd=project.root, yes=True, on_event=read)
     assert report.state is State.COMPLETED, report.detail
-    return {part: end - readings[ChildStarted][part] for part, end in readings[SweepPassed].items()}
+    return {part: end - readings[TaskStarted][part] for part, end in readings[SweepPassed].items()}
 
 
 MEASURES = {"throughput": throughput, "cost": cost, "load": load}

@@ -15,7 +15,7 @@ def random_plan(count: int) -> tuple[list[Task], dict[str, float]]:
     """Tasks with up to two earlier ones as dependencies, a quarter in shared folders; and their seconds."""
     rng, tasks = random.Random(_SEED), list[Task]()
     for task in trivial_tasks(count):
-        blockers = rng.sample([each.id for each in tasks], min(len(tasks), rng.randint(0, 2)))
+        blockers = rng.sample([task.id for task in tasks], min(len(tasks), rng.randint(0, 2)))
         folders = [f"shared{rng.randrange(_SHARED_FOLDERS)}/"] if rng.random() < 0.25 else []
         tasks.append(replace(task, scope=[*task.scope, *folders], blocked_by=blockers))
     return tasks, {task.id: round(rng.uniform(2, 6), 1) for task in tasks}
@@ -63,5 +63,5 @@ def _finishing_times(tasks: Sequence[Task], seconds: Mapping[str, float]) -> dic
     """With lanes for all and no overlaps. Dependencies come before their dependents in `tasks`."""
     ends: dict[str, float] = {}
     for task in tasks:
-        ends[task.id] = seconds[task.id] + max((ends[each] for each in task.blocked_by), default=0)
+        ends[task.id] = seconds[task.id] + max((ends[need] for need in task.blocked_by), default=0)
     return ends

@@ -68,6 +68,6 @@ def _builds(bench: Bench, slug: str, *flags: str) -> int:
     """How often one batch, with the settings that `init` wrote, builds the dependency."""
     (tally := bench.folder / "builds").write_text("")
     names = [f"{slug}{number}" for number in range(8)]
-    tasks = [Task(each, [f"{each}.txt", f"tests/{each}.rs"], [f"cargo test --test {each}"]) for each in names]
+    tasks = [Task(name, [f"{name}.txt", f"tests/{name}.rs"], [f"cargo test --test {name}"]) for name in names]
     bench.run_batch(tasks, 2, *flags, agent=_AGENT, slug=slug)
     return len(tally.read_text())

@@ -48,9 +48,9 @@ def rollup(runs: int) -> Iterator[Figure]:
         ("Rollup", rolled_up, 5, 0.65),
         ("With `inputs`", with_inputs, 3, None),
     ):
-        ours, theirs = ([each.seconds for each in side] for side in (results, train))
+        ours, theirs = ([result.seconds for result in side] for side in (results, train))
         yield Figure(f"{what}: 32 tasks, 8 lanes", ours, "the train", theirs, share)
-        ours, theirs = ([each.runs_per_task for each in side] for side in (results, train))
+        ours, theirs = ([result.runs_per_task for result in side] for side in (results, train))
         figure = partial(Figure, f"{what}: check runs per task", ours, unit="runs")
         yield figure("the train", theirs)
         yield figure("the limit", [most_runs], 1)

@@ -26,7 +26,7 @@ def explain(error: BaseException, slug: str, again: str = "the same command agai
     branch, stopped = batch_branch(slug), State.NEEDS_HUMAN
     match error:
         case BaseExceptionGroup():
-            found = [explain(each, slug, again) for each in error.exceptions]
+            found = [explain(exception, slug, again) for exception in error.exceptions]
             return None if None in found else found[0]
         case Refusal():
             return error

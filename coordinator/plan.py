@@ -63,7 +63,7 @@ class Plan:
 
     def as_written(self) -> list[Task]:
         """The tasks, with each template in place of those that it stands for."""
-        written = {name: each.written for each in self.templates for name in each.task_ids}
+        written = {name: template.written for template in self.templates for name in template.task_ids}
         tasks = {written.get(task.id, task).id: written.get(task.id, task) for task in self.tasks}
 
         def blockers(task: Task) -> tuple[str, ...]:

@@ -78,7 +78,7 @@ class PlanGraph:
         """The `mask` of the tasks that have `path` in their scope."""
         if path not in self._claimants:
             self._claimants[path] = self.mask(
-                [each for each, claim in self.claims.items() if claim.covers(path)]
+                [task_id for task_id, claim in self.claims.items() if claim.covers(path)]
             )
         return self._claimants[path]
 
@@ -99,7 +99,7 @@ class PlanGraph:
                     break
                 if not held & self.overlaps[task_id]:
                     started[task_id], held = None, held | self.bits[task_id]
-            others = [each for each in ready if each not in started]
+            others = [task_id for task_id in ready if task_id not in started]
             free = slots - len(started)
             rounds.append([*started, *others[:free]])
             order.done(*rounds[-1])
@@ -115,7 +115,7 @@ class PlanGraph:
         first_open = 0
         for task in self.by_priority:
             rivals = self.overlaps[task.id]
-            earliest = max((placed[each] + 1 for each in task.blocked_by), default=0)
+            earliest = max((placed[need] + 1 for need in task.blocked_by), default=0)
             kind = (rivals | self.bits[task.id], earliest)
             number = max(tried.get(kind, earliest), first_open)
             while number < len(rounds) and (held[number] & rivals or len(rounds[number]) == slots):

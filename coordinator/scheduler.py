@@ -1,4 +1,4 @@
-"""The scheduler: which children start now, and why the others wait. A pure function of the present state."""
+"""The scheduler: which tasks start now, and why the others wait. A pure function of the present state."""
 
 from collections import deque
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -41,11 +41,11 @@ class Schedule:
     running: Collection[str]
     slots: int
     can_start: Callable[[str], bool] = lambda _: True
-    """False for a child that lacks something from outside the plan, such as a lane from the steward."""
+    """False for a task that lacks something from outside the plan, such as a lane from the steward."""
     grown: Callable[[str], Collection[str]] = lambda _: ()
-    """The paths beyond its scope that a child has changed. While it runs, they count as its scope."""
+    """The paths beyond its scope that a task has changed. While it runs, they count as its scope."""
     exclusive: Collection[str] = ()
-    """While one of these children runs, no child that overlaps it starts, whatever the policy is."""
+    """While one of these tasks runs, no task that overlaps it starts, whatever the policy is."""
     paused: Collection[str] = ()
     """These have no agent now. One that has begun keeps its scope, but not its slot."""
     ahead: Ahead | None = None
@@ -53,7 +53,7 @@ class Schedule:
     def starts(self) -> list[str]:
         """Those that an earlier run left running go first, then those that a rebuild waits for.
 
-        Then the longest chain, then the plan's order. Where the policy lets scopes overlap, such children get
+        Then the longest chain, then the plan's order. Where the policy lets scopes overlap, such tasks get
         the slots that no disjoint one wants.
         """
         starts: list[str] = []
@@ -67,16 +67,16 @@ class Schedule:
         return starts
 
     def waits(self, limit: int) -> dict[str, str]:
-        """Why the first `limit` pending children wait. Those that are nearest to starting come first."""
+        """Why the first `limit` pending tasks wait. Those that are nearest to starting come first."""
         decided = list(self._decide())
         holders = [*self.running, *(task.id for task, wait in decided if wait is None)]
         pending = [(task, wait) for task, wait in decided if self.states[task.id] is ChildState.PENDING]
-        pending.sort(key=lambda each: self._distance(each[0]))
+        pending.sort(key=lambda pair: self._distance(pair[0]))
         return {task.id: self._describe(task, wait, holders) for task, wait in pending[:limit]}
 
     def _decide(self) -> Iterator[tuple[Task, _Wait | None]]:
         graph, may_overlap = self.batch.graph, self.batch.policy.overlap
-        overlapping = barred = 0  # Masks: those that overlap a running child, and those that may not.
+        overlapping = barred = 0  # Masks: those that overlap a running task, and those that may not.
         free = self.slots
 
         def hold(task_id: str, *, with_slot: bool = True) -> None:
@@ -96,7 +96,7 @@ class Schedule:
         waiting.sort(key=lambda task: task.id not in reopened)
         resumed = (task for task in waiting if self.states[task.id] in RUNNING)
         queue = deque(
-            (task, True) for task in sorted(resumed, key=lambda each: each.id not in self.exclusive)
+            (task, True) for task in sorted(resumed, key=lambda task: task.id not in self.exclusive)
         )
         queue.extend((task, False) for task in waiting if self.states[task.id] is ChildState.PENDING)
         while queue:
@@ -148,7 +148,7 @@ class Schedule:
 
     def _clashes(self, task: Task, holders: list[str]) -> Iterator[str]:
         graph, may_overlap = self.batch.graph, self.batch.policy.overlap
-        for other in (each for each in holders if each in self.exclusive or not may_overlap):
+        for other in (holder for holder in holders if holder in self.exclusive or not may_overlap):
             why = " and is resolving a conflict" if other in self.exclusive else ""
             if clash := graph.clash(task.id, other):
                 yield f"{clash}{why}"
@@ -156,11 +156,11 @@ class Schedule:
                 yield f"{other}, which grew into {path}{why}"
 
     def _missing(self, task: Task) -> list[str]:
-        return [each for each in task.blocked_by if self.states[each] is not ChildState.COMMITTED]
+        return [need for need in task.blocked_by if self.states[need] is not ChildState.COMMITTED]
 
     def _distance(self, task: Task) -> int:
         missing = self._missing(task)
-        return bool(missing) + any(self.states[each] not in RUNNING for each in missing)
+        return bool(missing) + any(self.states[need] not in RUNNING for need in missing)
 
 
 def shown_schedule(batch: BatchState) -> Schedule:
@@ -169,10 +169,10 @@ def shown_schedule(batch: BatchState) -> Schedule:
     running = [task_id for task_id, state in states.items() if state in RUNNING]
 
     def has_lane(task_id: str) -> bool:
-        return not (run and run.external_steward) or batch.children[task_id].lane is not None
+        return not (run and run.external_steward) or batch.tasks[task_id].lane is not None
 
-    exclusive = {task_id for task_id, child in batch.children.items() if child.exclusive}
+    exclusive = {task_id for task_id, task in batch.tasks.items() if task.exclusive}
     slots = run.max_parallel if run else 1
     return Schedule(
-        batch, states, running, slots, has_lane, lambda each: batch.children[each].grown, exclusive
+        batch, states, running, slots, has_lane, lambda task_id: batch.tasks[task_id].grown, exclusive
     )

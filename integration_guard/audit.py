@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch, message
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from integration_guard.ticks import has_only_ticks
-from kernel.audit import PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
+from kernel.audit import RECEIPT_FILE, RECORD_FILE, AuditRecord, Receipt, audit_folder, decode
 from kernel.digest import digest
 from kernel.intent import Intent
 from kernel.policy import CommitStyle, Policy
@@ -31,17 +31,17 @@ class NoRecord(Mismatch):
 class Audited:
     commit: str
     record: AuditRecord
-    proof: Proof
+    receipt: Receipt
     is_in_tree: bool = True
     """Otherwise the records are on the audit branch."""
 
     @property
-    def landing(self) -> ChildLanded:
-        changed = {change.path for change in self.proof.changes(self.record)}
-        grown = sorted(changed.intersection(self.record.grown + self.proof.grown))
-        merged = (change.path for change in self.proof.merged if change.path in changed)
-        is_inside_rollup = self.proof.coverage.is_inside_rollup
-        return ChildLanded.of(self.record, self.commit, tuple(grown), tuple(merged), is_inside_rollup)
+    def landing(self) -> TaskLanded:
+        changed = {change.path for change in self.receipt.changes(self.record)}
+        grown = sorted(changed.intersection(self.record.grown + self.receipt.grown))
+        merged = (change.path for change in self.receipt.merged if change.path in changed)
+        is_inside_rollup = self.receipt.coverage.is_inside_rollup
+        return TaskLanded.of(self.record, self.commit, tuple(grown), tuple(merged), is_inside_rollup)
 
 
 def trailers(commit: Commit, name: str) -> list[str]:
@@ -64,7 +64,9 @@ def read_audit(repository: Repository, commit: Commit, branches: AuditBranches |
     """
     objects = repository.objects
     path = audit_folder(trailer(commit, TASK_TRAILER) or "?", trailer(commit, BATCH_TRAILER) or "?")
-    own, *earlier = (objects.find(objects.tree_of(each), path) for each in (commit.id, *commit.parents[:1]))
+    own, *earlier = (
+        objects.find(objects.tree_of(revision), path) for revision in (commit.id, *commit.parents[:1])
+    )
     # A record that the parent has too is of an earlier landing, which came back through main.
     if own and own not in earlier:
         return _read(objects, commit.id, folder_id(own), is_in_tree=True)
@@ -95,7 +97,7 @@ def branch_with_change(repository: Repository, commit: str, base: str, other_tha
         audited = _read(repository.objects, commit, AuditBranches(repository).folder_of(commit))
     except Mismatch:
         return None
-    files = [file for each in audited.proof.changes(audited.record) if (file := each.new or each.old)]
+    files = [file for change in audited.receipt.changes(audited.record) if (file := change.new or change.old)]
     where = f"--exclude={other_than}", "--branches", "--remotes", f"^{base}"
     wanted = [f"--find-object={file.id}" for file in files[:100]]
     found = wanted and repository.git.text(
@@ -111,9 +113,9 @@ def _read(objects: Objects, commit: str, folder: str | None, *, is_in_tree: bool
             raise NoRecord("it has no audit record")
         return objects.read_blob(file.id)
 
-    record, proof = content(RECORD_FILE), content(PROOF_FILE)
+    record, receipt = content(RECORD_FILE), content(RECEIPT_FILE)
     try:
-        return Audited(commit, decode(AuditRecord, record), decode(Proof, proof), is_in_tree)
+        return Audited(commit, decode(AuditRecord, record), decode(Receipt, receipt), is_in_tree)
     except (ValueError, RecursionError) as error:
         raise Mismatch(f"its audit record is unreadable: {one_line(str(error))}") from error
 
@@ -137,31 +139,31 @@ def verify(
 ) -> Audited:
     """Raises `Mismatch` unless `commit` is what its records say, and they have the evidence that it needs."""
     audited = read_claimed(repository, commit, branches)
-    record, proof = audited.record, audited.proof
-    claimed = proof.batch_id, proof.initiative, proof.batch_base, record.task_id
+    record, receipt = audited.record, audited.receipt
+    claimed = receipt.batch_id, receipt.initiative, receipt.batch_base, record.task_id
     if claimed != (batch.id, batch.initiative, batch.base, trailer(commit, TASK_TRAILER)):
         raise Mismatch("its audit record is of another batch or task")
-    if commit.parents != (proof.parent,):
-        raise Mismatch(f"it was checked on top of {proof.parent[:12]}, which is not its parent")
-    if proof.record_hash != digest(record):
+    if commit.parents != (receipt.parent,):
+        raise Mismatch(f"it was checked on top of {receipt.parent[:12]}, which is not its parent")
+    if receipt.record_hash != digest(record):
         raise Mismatch("its task record was changed")
     objects, folder = repository.objects, audit_folder(record.task_id, batch.id)
-    parent_tree, tree = objects.tree_of(proof.parent), objects.tree_of(commit.id)
-    audit_files = (f"{folder}/{RECORD_FILE}", f"{folder}/{PROOF_FILE}") if audited.is_in_tree else ()
+    parent_tree, tree = objects.tree_of(receipt.parent), objects.tree_of(commit.id)
+    audit_files = (f"{folder}/{RECORD_FILE}", f"{folder}/{RECEIPT_FILE}") if audited.is_in_tree else ()
     the_guards = (*audit_files, record.ticks.path) if record.ticks else audit_files
     if record.ticks and not has_only_ticks(objects, tree, parent_tree, record.ticks):
         raise Mismatch(f"its change to {one_line(record.ticks.path)} is not the ticks of its task")
-    actual = {each for each in diff(objects, parent_tree, tree) if each.path not in the_guards}
-    if differing := sorted({each.path for each in actual ^ set(proof.changes(record))}):
+    actual = {change for change in diff(objects, parent_tree, tree) if change.path not in the_guards}
+    if differing := sorted({change.path for change in actual ^ set(receipt.changes(record))}):
         raise Mismatch(f"its change differs from its record in {listed(differing)}")
     if audited.commit != commit.id:
         raise Mismatch(f"it is not {audited.commit[:12]}, the commit that was checked")
-    if unexplained := _unexplained_merges(repository, record, proof):
+    if unexplained := _unexplained_merges(repository, record, receipt):
         raise Mismatch(f"it claims a merge in {listed(unexplained)}, where there was nothing to merge")
-    if not set(record.checks) <= set(proof.rechecked):
+    if not set(record.checks) <= set(receipt.rechecked):
         raise Mismatch("the guard did not rerun all of its checks")
     try:
-        shortfalls = record.shortfalls(rules, proof)
+        shortfalls = record.shortfalls(rules, receipt)
     except ValueError as error:
         raise Mismatch(f"its audit record is unreadable: {error}") from error
     if shortfalls:
@@ -169,23 +171,25 @@ def verify(
     return audited
 
 
-def _unexplained_merges(repository: Repository, record: AuditRecord, proof: Proof) -> list[str]:
-    """The paths in `proof.merged` that no merge with the commit's parent can have changed.
+def _unexplained_merges(repository: Repository, record: AuditRecord, receipt: Receipt) -> list[str]:
+    """The paths in `receipt.merged` that no merge with the commit's parent can have changed.
 
     The merge cannot be repeated: a clone does not have the lane's version of a merged file.
     """
-    if not proof.merged or proof.is_merged_again:
+    if not receipt.merged or receipt.is_merged_again:
         return []
     objects, named = repository.objects, {change.path: change for change in record.changes}
-    parent = objects.tree_of(proof.parent)
-    present = {each.path: find_file(objects, parent, each.path) for each in record.changes + proof.merged}
+    parent = objects.tree_of(receipt.parent)
+    present = {
+        change.path: find_file(objects, parent, change.path) for change in record.changes + receipt.merged
+    }
     contested = [change for change in record.changes if present[change.path] != change.old]
     # Each file that one side removed, and the other changed, explains one file under a new name.
     renamed_here = sum(change.new is None for change in contested)
     renamed_there = sum(present[change.path] is None for change in contested)
     base = repository.resolve(record.base) if record.base.isalnum() else None
     unexplained = []
-    for change in proof.merged:
+    for change in receipt.merged:
         if own := named.get(change.path):
             if present[change.path] != own.old:
                 continue

@@ -58,8 +58,8 @@ class AuditBranches:
     @cached_property
     def _landings(self) -> dict[tuple[str, str], list[str]]:
         landings = defaultdict(list)
-        for each in self._repository.log(*self._tips) if self._tips else ():
-            for commit, task_id, batch_id in _LANDING.findall(each.message):
+        for other in self._repository.log(*self._tips) if self._tips else ():
+            for commit, task_id, batch_id in _LANDING.findall(other.message):
                 landings[batch_id, task_id].append(commit)
         return landings
 
@@ -69,12 +69,12 @@ def append(repository: Repository, initiative: str, entries: Sequence[Entry]) ->
     objects, branch = repository.objects, audit_branch(initiative)
     ref = f"refs/heads/{branch}"
     files = {
-        f"{_folder(each.commit)}/{name}": TreeEntry(FILE, objects.write_blob(data))
-        for each in entries
-        for name, data in each.files.items()
+        f"{_folder(entry.commit)}/{name}": TreeEntry(FILE, objects.write_blob(data))
+        for entry in entries
+        for name, data in entry.files.items()
     }
-    subject = f"Record {listed([each.task_id for each in entries], 3)}" if entries else "Join the records"
-    lines = "".join(f"{each.commit} is {each.task_id} of the batch {each.batch_id}\n" for each in entries)
+    subject = f"Record {listed([entry.task_id for entry in entries], 3)}" if entries else "Join the records"
+    lines = "".join(f"{entry.commit} is {entry.task_id} of the batch {entry.batch_id}\n" for entry in entries)
     while True:
         # It descends from what other clones have pushed, so pushing it never needs force.
         tips = repository.refs(ref, f"refs/remotes/**/{branch}")
@@ -94,7 +94,7 @@ def _independent(repository: Repository, commits: list[str]) -> list[str]:
 
 
 def _union(objects: Objects, commits: Sequence[str]) -> str:
-    tree, *others = [objects.tree_of(each) for each in commits] or [objects.write_empty_tree()]
+    tree, *others = [objects.tree_of(commit) for commit in commits] or [objects.write_empty_tree()]
     for other in others:
         lacking = {change.path: change.new for change in diff(objects, tree, other) if not change.old}
         tree = edit(objects, tree, lacking, force=True)

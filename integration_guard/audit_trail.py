@@ -17,12 +17,12 @@ from integration_guard.lineage import (
     audit_root,
     changed_folders,
     changed_records,
-    claimed_proofs,
+    claimed_receipts,
     latest_batch,
     where_records_are,
     with_trailer,
 )
-from kernel.audit import AUDIT_ROOT, PROOF_FILE, RECORD_FILE, AuditRecord, Proof, audit_folder, decode
+from kernel.audit import AUDIT_ROOT, RECEIPT_FILE, RECORD_FILE, AuditRecord, Receipt, audit_folder, decode
 from kernel.finding import Status
 from kernel.intent import Risk
 from kernel.policy import Policy
@@ -59,20 +59,20 @@ def batch_of(repository: Repository, initiative: str, branch: str, tip: str) -> 
     """The batch of `initiative` whose audit record was written last under `tip`, whatever trailers say."""
     objects = repository.objects
 
-    def proofs() -> Iterator[tuple[Commit, Proof]]:
+    def receipts() -> Iterator[tuple[Commit, Receipt]]:
         for commit in reversed(repository.log("--full-history", "--no-merges", tip, paths=[AUDIT_ROOT])):
             before = audit_root(objects, commit.parents[0] if commit.parents else None)
             for _, old, new in changed_folders(objects, before, audit_root(objects, commit.id)):
-                found = (_proof_in(objects, run) for _, _, run in changed_folders(objects, old, new))
-                yield from ((commit, proof) for proof in found if proof)
+                found = (_receipt_in(objects, run) for _, _, run in changed_folders(objects, old, new))
+                yield from ((commit, receipt) for receipt in found if receipt)
 
     # Each has the newest first. The setting may have changed, so either may have the later batch.
-    sources = proofs(), claimed_proofs(repository, tip)
-    in_tree, claimed = (latest_batch(repository, initiative, branch, each) for each in sources)
+    sources = receipts(), claimed_receipts(repository, tip)
+    in_tree, claimed = (latest_batch(repository, initiative, branch, iterator) for iterator in sources)
     if in_tree and claimed and in_tree != claimed:
         last = with_trailer(repository, tip, claimed.id)[-1]
         with suppress(Mismatch):
-            has_later_records = any(each.new for each in changed_records(objects, in_tree, last.id, tip))
+            has_later_records = any(change.new for change in changed_records(objects, in_tree, last.id, tip))
             if not (has_later_records or read_claimed(repository, last).is_in_tree):
                 return claimed
     return in_tree or claimed
@@ -109,12 +109,12 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
     first_parents = {commit.id for commit in repository.log("--first-parent", f"{batch.base}..{tip}")}
     landings = Landings(repository, batch, batch.base, tip, rules)
     records = _Records(repository, batch, landings)
-    at_base, at_tip = (set(recorded_tasks(repository, batch, each)) for each in (batch.base, tip))
+    at_base, at_tip = (set(recorded_tasks(repository, batch, revision)) for revision in (batch.base, tip))
     commits = repository.log(f"{batch.base}..{tip}")
     reverts = _reverts_by_message(commits, batch, landings)
     reverted = dict(reverts.values())
-    task_ids = {trailer(each, TASK_TRAILER) for each in commits if has_batch_trailer(each, batch)}
-    uncovered = coverage_faults([landing for each in task_ids if (landing := landings.of(each))])
+    task_ids = {trailer(commit, TASK_TRAILER) for commit in commits if has_batch_trailer(commit, batch)}
+    uncovered = coverage_faults([landing for task_id in task_ids if (landing := landings.of(task_id))])
     for commit in commits:
         link = partial(AuditedCommit, commit.id, one_line(commit.subject))
         task_id = trailer(commit, TASK_TRAILER) if has_batch_trailer(commit, batch) else None
@@ -135,7 +135,7 @@ def verify_commits(repository: Repository, batch: Batch, tip: str, rules: Policy
                 yield link(CommitVerdict.PERSON, None, copied)
             elif commit.id in uncovered:
                 raise Mismatch(uncovered[commit.id])
-            elif at_base and not landing.proof.base_has_records:  # So the batch did not begin there.
+            elif at_base and not landing.receipt.base_has_records:  # So the batch did not begin there.
                 raise Mismatch(f"it names the base {batch.base[:12]}, which holds records of its own batch")
             else:
                 is_gone = task_id not in at_tip if landing.is_in_tree else reverted.get(task_id, False)
@@ -224,14 +224,14 @@ def _evidence(landing: Audited) -> str:
         parts.append(f"refuted: {listed(refuted)}")
     if grown := landing.landing.grown:
         parts.append(f"grew into: {listed(grown)}")
-    if merged := [change.path for change in landing.proof.merged if change.old != change.new]:
+    if merged := [change.path for change in landing.receipt.merged if change.old != change.new]:
         parts.append(f"merged: {listed(merged)}")
     return "; ".join(parts)
 
 
-def _proof_in(objects: Objects, folder: str | None) -> Proof | None:
-    node = objects.find(folder, PROOF_FILE) if folder else None
+def _receipt_in(objects: Objects, folder: str | None) -> Receipt | None:
+    node = objects.find(folder, RECEIPT_FILE) if folder else None
     if node and is_regular(node):
         with suppress(ValueError, RecursionError):  # Immune-Brain keeps its own records here too.
-            return decode(Proof, objects.read_blob(node.id))
+            return decode(Receipt, objects.read_blob(node.id))
     return None

@@ -10,7 +10,7 @@ from integration_guard.errors import BaseBroken
 from kernel.audit import Delivery
 from kernel.digest import digest
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.text import one_line
 
 
@@ -18,14 +18,14 @@ from lanes.text import one_line
 class BrokenEarlier:
     """An earlier task's check fails on the parent too, since a commit after that task broke it."""
 
-    check: Descriptor
+    check: Check
 
 
 @dataclass(frozen=True)
 class FixedSince:
     """A suspended check passes on the parent, so the candidate must pass it after all."""
 
-    check: Descriptor
+    check: Check
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Suspected:
     That blames nobody. That candidate must run the check itself, and is then judged as any other.
     """
 
-    check: Descriptor
+    check: Check
     place: int
 
 
@@ -104,16 +104,16 @@ def random_failure(failed: FailedCheck) -> Failure:
 
 
 async def _suspect(
-    check_runner: CheckRunner, selector: CheckSelector, candidate: Candidate, check: Descriptor
+    check_runner: CheckRunner, selector: CheckSelector, candidate: Candidate, check: Check
 ) -> Suspected | None:
     """Return the commit of the rollup on which `check` begins to fail, or None if that is the last."""
     deferring = candidate.plan.deferring
     if not (deferring and selector.origin(check, candidate.ahead)):
         return None
     # Bisect only after the last candidate that ran this check itself.
-    ran_it = (n for n, each in enumerate(deferring, 1) if str(check) in map(str, each.plan.checks))
+    ran_it = (n for n, built in enumerate(deferring, 1) if str(check) in map(str, built.plan.checks))
     first = max(ran_it, default=0)
-    commits = [*(each.landing.commit for each in deferring[first:]), candidate.commit]
+    commits = [*(built.landing.commit for built in deferring[first:]), candidate.commit]
     place = first + await check_runner.first_failure(commits, check, candidate.task_id)
     return Suspected(check, place) if place < len(deferring) else None
 

@@ -13,10 +13,10 @@ from integration_guard.candidate import Batch, Conflict, Draft, Merged, commit, 
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.lineage import trace
 from integration_guard.old_commits import changes_between, commit_named, is_picked, pick, title_of
-from kernel.audit import PROOF_FILE, Delivery, Proof, decode, encode
+from kernel.audit import RECEIPT_FILE, Delivery, Receipt, decode, encode
 from kernel.coverage import NO_CAVEATS, NO_COVERAGE, Caveats, Coverage
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from kernel.policy import Policy, audit_branch
 from kernel.record import TaskRecord
 from lanes.git.durability import flush_commit
@@ -116,7 +116,7 @@ class Branch:
         self,
         delivery: Delivery,
         merged: Merged,
-        checks: Sequence[Descriptor],
+        checks: Sequence[Check],
         coverage: Coverage = NO_COVERAGE,
         caveats: Caveats = NO_CAVEATS,
     ) -> str:
@@ -139,8 +139,11 @@ class Branch:
         """Put `caveats` into a candidate's records. Returns False if those are in its tree, and so final."""
         parent, entry = self._built[candidate]
         if entry:
-            proof = replace(decode(Proof, entry.files[PROOF_FILE]), caveats=caveats)
-            self._built[candidate] = parent, replace(entry, files={**entry.files, PROOF_FILE: encode(proof)})
+            receipt = replace(decode(Receipt, entry.files[RECEIPT_FILE]), caveats=caveats)
+            self._built[candidate] = (
+                parent,
+                replace(entry, files={**entry.files, RECEIPT_FILE: encode(receipt)}),
+            )
         return entry is not None
 
     async def changed_paths(self, head: str) -> set[str]:

@@ -8,17 +8,17 @@ from integration_guard.audit_branch import Entry
 from integration_guard.ticks import with_ticks
 from kernel.audit import (
     AUDIT_ROOT,
-    PROOF_FILE,
+    RECEIPT_FILE,
     RECORD_FILE,
     Delivery,
-    Proof,
+    Receipt,
     audit_folder,
     encode,
 )
 from kernel.coverage import NO_CAVEATS, Caveats, Coverage
 from kernel.digest import digest
-from kernel.evidence import Change, TreeEntry
-from kernel.intent import Descriptor, Intent
+from kernel.evidence import FileChange, TreeEntry
+from kernel.intent import Check, Intent
 from kernel.policy import CommitStyle, Policy
 from kernel.record import TaskRecord
 from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER, commit_message, harmless
@@ -77,7 +77,7 @@ class Merged:
 
     parent: str
     tree: str
-    changes: tuple[Change, ...]
+    changes: tuple[FileChange, ...]
     """Against `parent`. Where a rename was followed, these name paths that the delivery does not."""
     shared: tuple[str, ...] = ()
     """The shared paths among those that the delivery does not name."""
@@ -112,7 +112,7 @@ def merge(
 
 
 def _broken_rule(
-    objects: Objects, delivery: Delivery, unseen: list[Change], policy: Policy
+    objects: Objects, delivery: Delivery, unseen: list[FileChange], policy: Policy
 ) -> Conflict | None:
     """The first rule that the merge's own changes break. No lane saw them, so there is no new evidence."""
     intent, record = delivery.intent, delivery.audit
@@ -133,7 +133,7 @@ def commit(
     batch: Batch,
     delivery: Delivery,
     merged: Merged,
-    checks: Sequence[Descriptor],
+    checks: Sequence[Check],
     coverage: Coverage,
     style: CommitStyle,
     caveats: Caveats = NO_CAVEATS,
@@ -148,8 +148,8 @@ def commit(
     differing = [*set(merged.changes) - set(record.changes)]
     for path in {change.path for change in record.changes} - set(merged.paths):
         node = find_file(objects, merged.tree, path)
-        differing.append(Change(path, node, node))
-    proof = Proof(
+        differing.append(FileChange(path, node, node))
+    receipt = Receipt(
         batch.id,
         batch.initiative,
         batch.base,
@@ -166,7 +166,7 @@ def commit(
         caveats=caveats,
         rests=batch.rests,
     )
-    files = {RECORD_FILE: encode(record), PROOF_FILE: encode(proof)}
+    files = {RECORD_FILE: encode(record), RECEIPT_FILE: encode(receipt)}
     text = delivery.message or message(repository, batch, delivery.intent, record.message, style)
     tree = with_ticks(objects, merged.tree, record.ticks)
     if style.audit_branch:
@@ -214,5 +214,5 @@ def message(repository: Repository, batch: Batch, intent: Intent, written: str, 
 def _base_has_records(repository: Repository, batch: Batch) -> bool:
     objects = repository.objects
     root = folder_id(objects.find(objects.tree_of(batch.base), AUDIT_ROOT))
-    folders = (folder_id(each.new) for each in objects.compare(None, root))
+    folders = (folder_id(change.new) for change in objects.compare(None, root))
     return any(objects.find(folder, batch.id) for folder in folders if folder)

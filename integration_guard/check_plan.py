@@ -7,20 +7,20 @@ from functools import cache
 from integration_guard.check_selection import Landing
 from kernel.coverage import Coverage, Unchanged, touches
 from kernel.digest import digest
-from kernel.intent import Descriptor
+from kernel.intent import Check
 
 _hash = cache(digest)
 
 
 @dataclass(frozen=True)
 class CheckPlan:
-    checks: tuple[Descriptor, ...]
+    checks: tuple[Check, ...]
     """These must pass on it."""
-    unchanged: tuple[Descriptor, ...] = ()
+    unchanged: tuple[Check, ...] = ()
     """It changes none of their inputs."""
-    suspended: tuple[Descriptor, ...] = ()
+    suspended: tuple[Check, ...] = ()
     """It need not pass these as long as they fail on the commit that it lands on."""
-    deferred: tuple[Descriptor, ...] | None = None
+    deferred: tuple[Check, ...] | None = None
     """What it leaves to the last commit of its rollup. None unless it is inside a rollup."""
     deferring: tuple["Built", ...] = ()
     """The candidates that land with it, oldest first."""
@@ -51,37 +51,37 @@ class Built:
 
 @dataclass(frozen=True)
 class DueChecks:
-    required: Sequence[Descriptor]
-    always: Collection[Descriptor]
+    required: Sequence[Check]
+    always: Collection[Check]
     """Those that run on the candidate in any case: its own, `guard_checks`, and any that it ever failed."""
     changed: Sequence[str]
-    suspended: Collection[Descriptor]
+    suspended: Collection[Check]
 
     def inside_rollup(self) -> CheckPlan:
         """Return the plan for a candidate inside a rollup."""
         due = dict.fromkeys(filter(self._is_due, self.required))
-        checks = dict.fromkeys(each for each in due if each in self.always and each not in self.suspended)
-        unchanged = tuple(each for each in self.required if each not in due)
-        return CheckPlan((*checks,), unchanged, deferred=tuple(each for each in due if each not in checks))
+        checks = dict.fromkeys(check for check in due if check in self.always and check not in self.suspended)
+        unchanged = tuple(check for check in self.required if check not in due)
+        return CheckPlan((*checks,), unchanged, deferred=tuple(check for check in due if check not in checks))
 
-    def closing(self, deferring: Sequence[Built], retired: Collection[Descriptor]) -> CheckPlan:
+    def closing(self, deferring: Sequence[Built], retired: Collection[Check]) -> CheckPlan:
         """Return the plan for a candidate to which the branch will point."""
-        inherited = (each for each in _inherited(deferring) if each not in retired)
+        inherited = (check for check in _inherited(deferring) if check not in retired)
         due = dict.fromkeys((*filter(self._is_due, self.required), *inherited))
         return CheckPlan(
-            checks=tuple(each for each in due if each not in self.suspended),
-            unchanged=tuple(each for each in self.required if each not in due),
-            suspended=tuple(each for each in due if each in self.suspended),
+            checks=tuple(check for check in due if check not in self.suspended),
+            unchanged=tuple(check for check in self.required if check not in due),
+            suspended=tuple(check for check in due if check in self.suspended),
             deferring=tuple(deferring),
         )
 
     def needs_no_extra_run(self, closing: CheckPlan) -> bool:
         """Return whether ending a rollup here costs no more runs than being inside one."""
-        return not closing.suspended and all(each in self.always for each in closing.checks)
+        return not closing.suspended and all(check in self.always for check in closing.checks)
 
-    def _is_due(self, check: Descriptor) -> bool:
+    def _is_due(self, check: Check) -> bool:
         return check.inputs is None or check in self.always or touches(check.inputs, self.changed)
 
 
-def _inherited(deferring: Sequence[Built]) -> list[Descriptor]:
+def _inherited(deferring: Sequence[Built]) -> list[Check]:
     return [check for built in deferring for check in built.plan.deferred or ()]

@@ -9,7 +9,7 @@ import trio
 from integration_guard.checkout import sharing_caches
 from kernel.coverage import Caveats
 from kernel.digest import digest
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.events import CheckEnded
 from lanes.verdict import Checker, Verdict
 
@@ -21,7 +21,7 @@ REPEATED_RUNS = 20
 
 @dataclass(frozen=True)
 class FailedCheck:
-    descriptor: Descriptor
+    descriptor: Check
     verdict: Verdict
 
 
@@ -34,18 +34,18 @@ class CheckRunner:
         self._cold = cold or checker
         self._logs = logs
         self._notify = notify
-        self._verdicts: dict[str, dict[Descriptor, Verdict]] = {}
+        self._verdicts: dict[str, dict[Check, Verdict]] = {}
         """For each commit, the latest verdict of each check."""
-        self._second_tries: dict[str, set[Descriptor]] = {}
-        self._flakes: dict[Descriptor, set[str | None]] = {}
+        self._second_tries: dict[str, set[Check]] = {}
+        self._flakes: dict[Check, set[str | None]] = {}
         """The checks that have both failed and passed on one commit, each with the tasks that met this."""
-        self._first_tries: dict[tuple[str, Descriptor, bool], Verdict] = {}
+        self._first_tries: dict[tuple[str, Check, bool], Verdict] = {}
         """Those that were made before the queue or the sweep asked, by commit, check and whether cold."""
 
     async def run_check(
         self,
         commit: str,
-        descriptor: Descriptor,
+        check: Check,
         task_id: str | None = None,
         *,
         force: bool = False,
@@ -59,31 +59,29 @@ class CheckRunner:
         A check that rewrites one of the `changed` paths has failed. With `confirm`, or if the check is known
         to fail at random, it gets up to `MOST_TRIES`.
         """
-        known = self._verdicts.get(commit, {}).get(descriptor)
-        if known and not (force or cold) and known.for_change(descriptor, changed).passed:
+        known = self._verdicts.get(commit, {}).get(check)
+        if known and not (force or cold) and known.for_change(check, changed).passed:
             return known
-        name = _log_name(commit, descriptor, task_id, cold)
+        name = _log_name(commit, check, task_id, cold)
 
         async def run(checker: Checker, name: str) -> Verdict:
-            verdict = await checker.check(commit, descriptor, self._logs / f"{name}.log")
-            return verdict.for_change(descriptor, changed)
+            verdict = await checker.check(commit, check, self._logs / f"{name}.log")
+            return verdict.for_change(check, changed)
 
-        if early := self._first_tries.pop((commit, descriptor, cold), None):
-            first = early.for_change(descriptor, changed)
+        if early := self._first_tries.pop((commit, check, cold), None):
+            first = early.for_change(check, changed)
         else:
             first = await run(self._cold if cold else self._checker, name)
         verdict, deadline = first, trio.current_time() + SECONDS_FOR_TRIES
         for _ in range(0 if first.passed else MOST_TRIES - 1):
             verdict = await run(self._cold, f"{name}-again")
             is_settled = verdict.passed or verdict.setup_failed or verdict.was_cut_short
-            if is_settled or not (confirm or self.is_flaky(descriptor)) or trio.current_time() >= deadline:
+            if is_settled or not (confirm or self.is_flaky(check)) or trio.current_time() >= deadline:
                 break
-        self._keep(commit, descriptor, task_id, first, verdict)
+        self._keep(commit, check, task_id, first, verdict)
         return verdict
 
-    def _keep(
-        self, commit: str, check: Descriptor, task_id: str | None, first: Verdict, last: Verdict
-    ) -> None:
+    def _keep(self, commit: str, check: Check, task_id: str | None, first: Verdict, last: Verdict) -> None:
         """Remember and report how a check ended, given its first and its last try."""
         self._verdicts.setdefault(commit, {})[check] = last
         if flaky := last.passed and not first.passed:
@@ -95,11 +93,11 @@ class CheckRunner:
             CheckEnded(task_id, str(check), passed, seconds, log, commit, flaky, modified, may_be_stale)
         )
 
-    def count_pass(self, commit: str, check: Descriptor, verdict: Verdict) -> None:
+    def count_pass(self, commit: str, check: Check, verdict: Verdict) -> None:
         """Remember a pass at the first try, which a lane has got and reported."""
         self._verdicts.setdefault(commit, {})[check] = verdict
 
-    async def try_early(self, commit: str, check: Descriptor, task_id: str) -> None:
+    async def try_early(self, commit: str, check: Check, task_id: str) -> None:
         """Run a check once on a draft. A failure is left to the queue, as that check's first try."""
         if check in self._verdicts.get(commit, {}) or (commit, check, False) in self._first_tries:
             return
@@ -112,15 +110,15 @@ class CheckRunner:
     async def try_in_order(
         self,
         commit: str,
-        checks: Iterable[Descriptor],
-        then: Callable[[Descriptor], Awaitable[None]] | None = None,
+        checks: Iterable[Check],
+        then: Callable[[Check], Awaitable[None]] | None = None,
     ) -> None:
         """Make the first tries for the next `cold` runs on `commit`, as someone would in a fresh clone.
 
         They start in order, and each may find the build caches of an earlier one. `then` follows each try.
         """
 
-        async def run(check: Descriptor) -> None:
+        async def run(check: Check) -> None:
             if (commit, check, True) not in self._first_tries:
                 log = self._logs / f"{_log_name(commit, check, None, True)}.log"
                 with sharing_caches(nursery):
@@ -136,35 +134,33 @@ class CheckRunner:
     async def failures(
         self,
         commit: str,
-        checks: Iterable[Descriptor],
+        checks: Iterable[Check],
         task_id: str | None = None,
         *,
         first_only: bool = False,
         changed: Collection[str] = (),
-        confirm: Collection[Descriptor] = (),
+        confirm: Collection[Check] = (),
     ) -> list[FailedCheck]:
         """Run all of `checks` at once. With `first_only`, the first failure ends the others."""
-        order = {descriptor: place for place, descriptor in enumerate(checks)}
+        order = {check: place for place, check in enumerate(checks)}
         failed = []
 
-        async def run_one(descriptor: Descriptor) -> None:
-            verdict = await self.run_check(
-                commit, descriptor, task_id, changed=changed, confirm=descriptor in confirm
-            )
+        async def run_one(check: Check) -> None:
+            verdict = await self.run_check(commit, check, task_id, changed=changed, confirm=check in confirm)
             if not verdict.passed:
-                failed.append(FailedCheck(descriptor, verdict))
+                failed.append(FailedCheck(check, verdict))
                 if first_only:
                     nursery.cancel_scope.cancel()
 
         async with trio.open_nursery() as nursery:
-            for descriptor in order:
-                nursery.start_soon(run_one, descriptor)
-        return sorted(failed, key=lambda each: order[each.descriptor])
+            for check in order:
+                nursery.start_soon(run_one, check)
+        return sorted(failed, key=lambda failed: order[failed.descriptor])
 
     async def first_failure(
         self,
         commits: Sequence[str],
-        check: Descriptor,
+        check: Check,
         task_id: str | None = None,
         *,
         cold: bool = False,
@@ -180,18 +176,18 @@ class CheckRunner:
                 bad = middle
         return bad
 
-    async def repeat(self, commit: str, check: Descriptor, number: int) -> Verdict:
+    async def repeat(self, commit: str, check: Check, number: int) -> Verdict:
         """Run `check` once more with nothing kept, to see whether it fails at random."""
         log = self._logs / f"{commit[:12]}-{digest(check)[-8:]}-run-{number + 1}.log"
         return await self._cold.check(commit, check, log)
 
-    async def passes_only_warm(self, commit: str, check: Descriptor) -> bool:
+    async def passes_only_warm(self, commit: str, check: Check) -> bool:
         """Return whether a check that has failed in a new checkout passes with what was kept."""
         verdict = await self._checker.check(commit, check, self._logs / f"{commit[:12]}-warm.log")
         return verdict.passed and verdict.is_warm
 
     async def passes_again(
-        self, commit: str, check: Descriptor, task_id: str | None, changed: Collection[str], tries: int = 1
+        self, commit: str, check: Check, task_id: str | None, changed: Collection[str], tries: int = 1
     ) -> bool:
         """Return whether a check that has failed on `commit` passes in one of a few more tries."""
         for number in range(tries):
@@ -202,15 +198,15 @@ class CheckRunner:
                 return True
         return False
 
-    def is_flaky(self, check: Descriptor) -> bool:
+    def is_flaky(self, check: Check) -> bool:
         """Return whether `check` has both failed and passed on one commit in this run."""
         return check in self._flakes
 
-    def note_flake(self, check: Descriptor, task_id: str | None) -> None:
+    def note_flake(self, check: Check, task_id: str | None) -> None:
         """Remember that `check` has failed and then passed on the same files, which were this task's."""
         self._flakes.setdefault(check, set()).add(task_id)
 
-    def take_flakes(self, landed: Callable[[], Collection[str]]) -> list[Descriptor]:
+    def take_flakes(self, landed: Callable[[], Collection[str]]) -> list[Check]:
         """Return the checks that failed at random on files that the head has by now, once for each time."""
         on_head = {None, *landed()} if any(self._flakes.values()) else set()
         due = [check for check, tasks in self._flakes.items() if tasks & on_head]
@@ -218,7 +214,7 @@ class CheckRunner:
             self._flakes[check] -= on_head
         return due
 
-    def failing(self, commit: str) -> set[Descriptor]:
+    def failing(self, commit: str) -> set[Check]:
         """The checks that failed on `commit` when they last ran there."""
         return {check for check, verdict in self._verdicts.get(commit, {}).items() if not verdict.passed}
 
@@ -233,5 +229,5 @@ class CheckRunner:
         self._second_tries.pop(commit, None)
 
 
-def _log_name(commit: str, check: Descriptor, task_id: str | None, cold: bool) -> str:
+def _log_name(commit: str, check: Check, task_id: str | None, cold: bool) -> str:
     return f"{commit[:12]}-{task_id or 'batch'}-{digest(check)[-8:]}{'-cold' * cold}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernel.coverage import touches
 from kernel.digest import digest
-from kernel.intent import Descriptor, Intent
+from kernel.intent import Check, Intent
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class CheckSelector:
     def __init__(
         self,
         base: str,
-        guard_checks: Iterable[Descriptor] = (),
-        final_checks: Iterable[Descriptor] = (),
+        guard_checks: Iterable[Check] = (),
+        final_checks: Iterable[Check] = (),
         *,
         recheck_all: bool = False,
     ) -> None:
@@ -54,12 +54,12 @@ class CheckSelector:
 
     def landed_by(self, head: str) -> set[str]:
         """Return the tasks that `head` has."""
-        return {each.intent.task_id for each in self._landed[: self._landed_by.get(head, 0)]}
+        return {landing.intent.task_id for landing in self._landed[: self._landed_by.get(head, 0)]}
 
     def owners_since(self, head: str, paths: Collection[str]) -> list[str]:
         """Return the tasks that landed after `head`, and have one of `paths` in their scope."""
         since = self._landed[self._landed_by.get(head, 0) :]
-        return [each.intent.task_id for each in since if any(map(each.covers, paths))]
+        return [landing.intent.task_id for landing in since if any(map(landing.covers, paths))]
 
     def checks_for(
         self,
@@ -68,73 +68,73 @@ class CheckSelector:
         changed: Sequence[str],
         ahead: Sequence[Landing] = (),
         failed: Collection[str] = (),
-    ) -> tuple[Descriptor, ...]:
+    ) -> tuple[Check, ...]:
         """Return the checks for a change that began on `first_base` and lands after `ahead`, its own first.
 
         With no `first_base`, that is all of them. `failed` are the hashes of the checks that it ever failed.
         `check_plan` says which must really run.
         """
         line = (*self._landed, *ahead)
-        before = [each.intent for each in line]
+        before = [landing.intent for landing in line]
         seen = 0 if self._recheck_all or first_base is None else self._landed_by.get(first_base, 0)
-        touched = [each.intent for each in line[:seen] if any(map(each.covers, changed))]
+        touched = [landing.intent for landing in line[:seen] if any(map(landing.covers, changed))]
         required = self._checks([intent, *touched, *before[seen:]], [*before, intent])
         retired = _superseded([*before, intent])
         others = (
             check
-            for each in before[:seen]
-            for check in each.descriptors
+            for intent in before[:seen]
+            for check in intent.descriptors
             if (check.inputs and touches(check.inputs, changed)) or (failed and digest(check) in failed)
-            if each.planned_id not in retired
+            if intent.planned_id not in retired
         )
         final = (check for check in self.final_checks if failed and digest(check) in failed)
         return tuple(dict.fromkeys((*required, *others, *final)))
 
-    def checks_on(self, head: str, intent: Intent, changed: Sequence[str]) -> tuple[Descriptor, ...]:
+    def checks_on(self, head: str, intent: Intent, changed: Sequence[str]) -> tuple[Check, ...]:
         """Return the checks that a change to `changed` could hide a failure from, if it is made on `head`.
 
         They are the final checks, the guard's, and those of the earlier tasks whose files it changes.
         """
         line = self._landed[: self._landed_by.get(head, 0)]
-        touched = [each.intent for each in line if any(map(each.covers, changed))]
-        return (*self._checks(touched, [*(each.intent for each in line), intent]), *self.final_checks)
+        touched = [landing.intent for landing in line if any(map(landing.covers, changed))]
+        return (*self._checks(touched, [*(landing.intent for landing in line), intent]), *self.final_checks)
 
-    def retired(self, intent: Intent, ahead: Sequence[Landing]) -> set[Descriptor]:
+    def retired(self, intent: Intent, ahead: Sequence[Landing]) -> set[Check]:
         """Return the checks that need not pass any more once `intent` has landed after `ahead`."""
-        line = [*(each.intent for each in (*self._landed, *ahead)), intent]
+        line = [*(landing.intent for landing in (*self._landed, *ahead)), intent]
         superseded = _superseded(line)
-        gone = {check for each in line if each.planned_id in superseded for check in each.descriptors}
+        gone = {check for intent in line if intent.planned_id in superseded for check in intent.descriptors}
         return gone and gone.difference(self._checks(line, line))
 
-    def all_checks(self, coming: Iterable[Intent] = ()) -> tuple[Descriptor, ...]:
+    def all_checks(self, coming: Iterable[Intent] = ()) -> tuple[Check, ...]:
         """Return every check that should pass on the head, once `coming` have landed too.
 
         A final check that is a task's too runs only once.
         """
-        landed = [*(each.intent for each in self._landed), *coming]
+        landed = [*(landing.intent for landing in self._landed), *coming]
         checks = self._checks(landed, landed)
         commands = set(map(str, checks))
-        return (*checks, *dict.fromkeys(each for each in self.final_checks if str(each) not in commands))
+        return (*checks, *dict.fromkeys(check for check in self.final_checks if str(check) not in commands))
 
-    def origin(self, check: Descriptor, ahead: Sequence[Landing] = ()) -> Landing | None:
+    def origin(self, check: Check, ahead: Sequence[Landing] = ()) -> Landing | None:
         """Return the first landing, up to the last of `ahead`, from which `check` should pass."""
         line = (*self._landed, *ahead)
-        retired = _superseded(each.intent for each in line)
-        live = (each for each in line if each.intent.planned_id not in retired)
-        return next((each for each in live if each.intent.has_command(check)), None)
+        retired = _superseded(landing.intent for landing in line)
+        live = (landing for landing in line if landing.intent.planned_id not in retired)
+        return next((landing for landing in live if landing.intent.has_command(check)), None)
 
-    def heads_with(self, check: Descriptor) -> tuple[int, int]:
+    def heads_with(self, check: Check) -> tuple[int, int]:
         """Return the places in `heads` of the first and the last landing that had `check`, or of the base."""
         heads = self.heads
         had_it = [landing.commit for landing in self._landed if landing.intent.has_command(check)]
         return (heads.index(had_it[0]), heads.index(had_it[-1])) if had_it else (0, 0)
 
-    def is_shared(self, check: Descriptor, ahead: Sequence[Landing] = ()) -> bool:
+    def is_shared(self, check: Check, ahead: Sequence[Landing] = ()) -> bool:
         """Return whether `check` should pass without the next change, so that others may have broken it."""
         is_batchs = str(check) in map(str, (*self.guard_checks, *self.final_checks))
         return is_batchs or self.origin(check, ahead) is not None
 
-    def _checks(self, owners: Sequence[Intent], on_branch: Sequence[Intent]) -> tuple[Descriptor, ...]:
+    def _checks(self, owners: Sequence[Intent], on_branch: Sequence[Intent]) -> tuple[Check, ...]:
         retired = _superseded(on_branch)
         own = (check for intent in owners if intent.planned_id not in retired for check in intent.descriptors)
         return tuple(dict.fromkeys((*own, *self.guard_checks)))

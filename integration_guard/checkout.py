@@ -11,7 +11,7 @@ from pathlib import Path
 from trio.to_thread import run_sync
 
 from integration_guard.kept_checkouts import unseal
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.git.durability import is_whole
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree, is_verbatim
@@ -65,13 +65,13 @@ class Checkout:
         """The tracked files that `setup` and `prepare` have changed, each with its time of change."""
         self._is_untouched = False
         """git has said that the tracked files are those of `tree`, but for `_edits`."""
-        self._failures: defaultdict[Descriptor, set[str]] = defaultdict(set)
+        self._failures: defaultdict[Check, set[str]] = defaultdict(set)
         """The commits on which each check has failed here since it last passed."""
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+    async def check(self, commit: str, check: Check, log: Path) -> Verdict:
         """Run a check on `commit`. Raises `GitError` or `OSError` where the machine is at fault."""
         try:
-            workspace, needs_setup = await run_sync(self._bring_to, commit, descriptor.prepare)
+            workspace, needs_setup = await run_sync(self._bring_to, commit, check.prepare)
         except GitError as error:
             if not await run_sync(is_whole, self._context.repository, commit):
                 raise
@@ -80,25 +80,25 @@ class Checkout:
         is_warm = bool(workspace.caches.roots)
         if not needs_setup and self._context.setup_spec.setup:
             is_warm |= workspace.setup_files.made_from not in (None, self.tree)
-        verdict = await self._set_up(workspace, commit, descriptor.prepare, log, needs_setup)
+        verdict = await self._set_up(workspace, commit, check.prepare, log, needs_setup)
         if verdict.passed:
-            verdict = await self._run(workspace, descriptor, log)
+            verdict = await self._run(workspace, check, log)
             modified, patch = await run_sync(self._what_it_changed, workspace.worktree)
             verdict = replace(verdict, modified=modified, patch=patch)
         if verdict.passed:
-            self._failures.pop(descriptor, None)
+            self._failures.pop(check, None)
         else:
-            self._failures[descriptor].add(commit)
+            self._failures[check].add(commit)
         return replace(verdict, is_warm=is_warm)
 
-    async def _run(self, workspace: Workspace, descriptor: Descriptor, log: Path) -> Verdict:
+    async def _run(self, workspace: Workspace, check: Check, log: Path) -> Verdict:
         """Run the check. If it changes a submodule's refs, settings or hooks, the checkout is given up."""
         worktree = workspace.worktree
         if not worktree.submodules.exist:
-            return await workspace.check(descriptor, log)
+            return await workspace.check(check, log)
         before = await run_sync(worktree.private.submodule_state)
         self.is_spoiled = True
-        verdict = await workspace.check(descriptor, log)
+        verdict = await workspace.check(check, log)
         self.is_spoiled = await run_sync(worktree.private.submodule_state) != before
         return verdict
 

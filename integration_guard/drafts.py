@@ -6,7 +6,7 @@ import trio
 
 from integration_guard.check_runner import MOST_TRIES
 from integration_guard.merge_queue import MergeQueue
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from kernel.record import TaskRecord
 from lanes.verdict import Verdict
 
@@ -27,7 +27,7 @@ class Drafts:
             self._first = head, record.intent.task_id
         return draft
 
-    def count_pass(self, commit: str, check: Descriptor, verdict: Verdict) -> None:
+    def count_pass(self, commit: str, check: Check, verdict: Verdict) -> None:
         if self.queue.branch.is_draft(commit):
             self.queue.check_runner.count_pass(commit, check, verdict)
 
@@ -41,10 +41,10 @@ class Drafts:
                 if check not in intent.descriptors:
                     nursery.start_soon(queue.check_runner.try_early, commit, check, intent.task_id)
 
-    def other_checks(self, record: TaskRecord) -> tuple[Descriptor, ...]:
+    def other_checks(self, record: TaskRecord) -> tuple[Check, ...]:
         return self.queue.selector.checks_on(record.files.base, record.intent, record.files.paths)
 
-    async def passes_again(self, record: TaskRecord, commit: str, check: Descriptor) -> bool:
+    async def passes_again(self, record: TaskRecord, commit: str, check: Check) -> bool:
         """Return whether a failed check passes after all. Only one that others share is tried again."""
         runner, task_id = self.queue.check_runner, record.intent.task_id
         tries = MOST_TRIES - 1 if runner.is_flaky(check) else 1

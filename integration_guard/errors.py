@@ -1,4 +1,4 @@
-"""What stops the whole batch, since it is no child's fault and only a person can fix it."""
+"""What stops the whole batch, since it is no task's fault and only a person can fix it."""
 
 from pathlib import Path
 

@@ -15,7 +15,7 @@ class CandidateBuilt:
 
 
 @stored_as("ChildLanded")
-class ChildLanded:
+class TaskLanded:
     task_id: str
     commit: str
     grown: tuple[str, ...] = ()
@@ -44,11 +44,11 @@ class ChildLanded:
         grown: tuple[str, ...],
         merged: tuple[str, ...],
         is_inside_rollup: bool,
-    ) -> "ChildLanded":
+    ) -> "TaskLanded":
         old_tests = record.qa.old_tests or OldTests()
-        proof = record.proven_by, old_tests.paths, bool(old_tests.failed)
+        receipt = record.proven_by, old_tests.paths, bool(old_tests.failed)
         said, is_reviewed = (record.notes, record.rest), record.review is not None
-        return cls(record.task_id, commit, grown, merged, is_inside_rollup, *proof, *said, is_reviewed)
+        return cls(record.task_id, commit, grown, merged, is_inside_rollup, *receipt, *said, is_reviewed)
 
 
 @stored_as("HeadAdopted")
@@ -83,6 +83,6 @@ class RollupFailed:
     commit: str
 
 
-LineEvent = ChildLanded | HeadAdopted | CommitsLanded
+LineEvent = TaskLanded | HeadAdopted | CommitsLanded
 """What changes the line of commits."""
 Notice = CandidateBuilt | CheckEnded | CheckSuspended | RollupFailed

@@ -52,7 +52,7 @@ def unseal(worktree: Worktree) -> None:
 def sealed_in(context: Context, folder: Path) -> list[Worktree]:
     """The checkouts that can be used again. The others are removed, unless a person has locked them."""
     found, conditions = [], _conditions(context).encode()
-    registered = {each.path: each for each in worktrees_under(context.repository, folder)}
+    registered = {worktree.path: worktree for worktree in worktrees_under(context.repository, folder)}
     for path in sorted({*folder.resolve().glob("check-*"), *registered}):
         if path.parent != folder.resolve():
             continue
@@ -69,9 +69,9 @@ def sealed_in(context: Context, folder: Path) -> list[Worktree]:
 
 def kept_checkouts(repository: Repository) -> list[Worktree]:
     """Under any `lanes_dir`. A copy of the repository has the original's on record, and they are left out."""
-    found = (each for each in worktrees(repository) if _KEPT.search(str(each.path)))
-    own = (each for each in found if not other_owner(repository.common_dir, each.path))
-    return sorted(own, key=lambda each: each.path)
+    found = (worktree for worktree in worktrees(repository) if _KEPT.search(str(worktree.path)))
+    own = (worktree for worktree in found if not other_owner(repository.common_dir, worktree.path))
+    return sorted(own, key=lambda worktree: worktree.path)
 
 
 def why_kept(worktree: Worktree, *, release: bool = False) -> str | None:
@@ -114,8 +114,8 @@ def _holding(repository: Repository, folder: Path) -> Iterator[bool]:
 
 def _remove_if_empty(repository: Repository, folder: Path) -> None:
     with suppress(OSError), file_lock(repository.common_dir, shared=True):
-        for each in (folder, folder.parent, folder.parent.parent):
-            each.rmdir()
+        for path in (folder, folder.parent, folder.parent.parent):
+            path.rmdir()
 
 
 def _conditions(context: Context) -> str:
@@ -126,8 +126,8 @@ def _conditions(context: Context) -> str:
     with suppress(OSError):
         attributes += (repository.common_dir / "info/attributes").read_bytes()
     # Some version managers give each shell a link of its own to the same tools.
-    entries = (each for name in _TOOL_VARIABLES for each in context.env.get(name, "").split(os.pathsep))
-    tools = dict.fromkeys(os.path.realpath(each) if each.startswith("/") else each for each in entries)
+    entries = (entry for name in _TOOL_VARIABLES for entry in context.env.get(name, "").split(os.pathsep))
+    tools = dict.fromkeys(os.path.realpath(entry) if entry.startswith("/") else entry for entry in entries)
     return digest(
         (
             settings,

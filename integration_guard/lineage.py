@@ -22,8 +22,8 @@ from integration_guard.candidate import Batch
 from integration_guard.coverage_audit import coverage_faults
 from integration_guard.errors import LineageBroken
 from integration_guard.events import HeadAdopted
-from kernel.audit import AUDIT_ROOT, Proof, audit_folder
-from kernel.evidence import Change, TreeEntry
+from kernel.audit import AUDIT_ROOT, Receipt, audit_folder
+from kernel.evidence import FileChange, TreeEntry
 from kernel.policy import Policy
 from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER
 from lanes.git.objects import Objects, diff, find_file, folder_id
@@ -68,9 +68,11 @@ class Landings:
     def is_reverted_by(self, commit: Commit, task_ids: Collection[str]) -> bool:
         """Whether `commit` undoes the changes of these tasks, as far as later commits have left them."""
         landings = [landing for task_id in task_ids if (landing := self.of(task_id))]
-        changes = [change for each in landings for change in each.proof.changes(each.record)]
+        changes = [change for audited in landings for change in audited.receipt.changes(audited.record)]
         earlier = {(change.path, change.old) for change in changes}
-        trees = [self._objects.tree_of(each) for each in (self._batch.base, commit.parents[0], commit.id)]
+        trees = [
+            self._objects.tree_of(revision) for revision in (self._batch.base, commit.parents[0], commit.id)
+        ]
         for change in changes:
             at_base, before, after = (find_file(self._objects, tree, change.path) for tree in trees)
             is_undone = (change.path, after) in earlier or change.new != after == at_base
@@ -89,12 +91,12 @@ class Landings:
     def _rank(self, landing: Audited) -> tuple[bool, int, bool]:
         """The original is the one that is known, has later landings on top, or is a first parent."""
         descendants = self._repository.log("--ancestry-path", f"{landing.commit}..{self._tip}")
-        later = [each for each in descendants if has_batch_trailer(each, self._batch)]
+        later = [commit for commit in descendants if has_batch_trailer(commit, self._batch)]
         first_parents = self._repository.log("--first-parent", f"{self._batch.base}..{self._tip}")
         return (
             self._repository.is_ancestor(landing.commit, self._head),
-            sum(isinstance(self._verify(each), Audited) for each in later),
-            any(each.id == landing.commit for each in first_parents),
+            sum(isinstance(self._verify(commit), Audited) for commit in later),
+            any(commit.id == landing.commit for commit in first_parents),
         )
 
     def _verify_once(self, commit: Commit) -> Audited | Mismatch:
@@ -108,48 +110,48 @@ class Landings:
         if len(commit.parents) != 1:
             return False
         if records := changed_records(objects, self._batch, commit.parents[0], commit.id):
-            return all(each.old is None and self.is_original(each.path, each.new) for each in records)
+            return all(change.old is None and self.is_original(change.path, change.new) for change in records)
         named = list(filter(None, map(self.of, trailers(commit, TASK_TRAILER))))
-        lists = {each.record.ticks.path for each in named if each.record.ticks}
+        lists = {audited.record.ticks.path for audited in named if audited.record.ticks}
         before, after = objects.tree_of(commit.parents[0]), objects.tree_of(commit.id)
         changes = [change for change in diff(objects, before, after) if change.path not in lists]
         if is_ancestor(landing.commit, commit.id):  # It was reverted, and picked again.
-            return not landing.is_in_tree and set(changes) == set(landing.proof.changes(landing.record))
+            return not landing.is_in_tree and set(changes) == set(landing.receipt.changes(landing.record))
         if is_ancestor(commit.id, landing.commit):
             return False
         # It was picked or squashed without records, onto a line that lacks the landing.
-        paths = {change.path for each in named for change in each.proof.changes(each.record)}
+        paths = {change.path for audited in named for change in audited.receipt.changes(audited.record)}
         return paths.issuperset(change.path for change in changes)
 
 
 def latest_batch(
-    repository: Repository, initiative: str, branch: str, proofs: Iterable[tuple[Commit, Proof]]
+    repository: Repository, initiative: str, branch: str, receipts: Iterable[tuple[Commit, Receipt]]
 ) -> Batch | None:
-    """The batch of the newest proof of `initiative`. `proofs` has the newest first.
+    """The batch of the newest proof of `initiative`. `receipts` has the newest first.
 
     A copy that a merge brought in counts less than a landing beside it: it may be from an abandoned batch.
     """
     newest = None
-    for commit, proof in proofs:
-        if proof.initiative != initiative:
+    for commit, receipt in receipts:
+        if receipt.initiative != initiative:
             continue
         found = (
             commit.id,
-            Batch(proof.batch_id, initiative, branch, proof.batch_base, proof.found, proof.rests),
+            Batch(receipt.batch_id, initiative, branch, receipt.batch_base, receipt.found, receipt.rests),
         )
-        if commit.parents == (proof.parent,):
+        if commit.parents == (receipt.parent,):
             return newest[1] if newest and repository.is_ancestor(commit.id, newest[0]) else found[1]
         newest = newest or found
     return newest[1] if newest else None
 
 
-def changed_records(objects: Objects, batch: Batch, old: str | None, new: str) -> list[Change]:
+def changed_records(objects: Objects, batch: Batch, old: str | None, new: str) -> list[FileChange]:
     """The audit folders of `batch` that differ between two commits. Each `path` is a task's id."""
     changed = []
     for task_id, *folders in changed_folders(objects, audit_root(objects, old), audit_root(objects, new)):
         before, after = (objects.find(folder, batch.id) if folder else None for folder in folders)
         if before != after:
-            changed.append(Change(task_id, before, after))
+            changed.append(FileChange(task_id, before, after))
     return changed
 
 
@@ -192,14 +194,14 @@ def trace(repository: Repository, batch: Batch, head: str, tip: str | None) -> l
                 detail += f" {where_records_are(batch.initiative)}"
             raise LineageBroken(detail, head) from mismatch
         if audited:
-            if audited.proof.parent != reached:
-                steps.append(HeadAdopted(audited.proof.parent))
+            if audited.receipt.parent != reached:
+                steps.append(HeadAdopted(audited.receipt.parent))
             steps.append(audited)
             reached = commit.id
     landed = {step.commit: step for step in steps if isinstance(step, Audited)}
     for faulty, fault in coverage_faults([*landed.values()]).items():
         detail = f"{faulty[:12]} on {batch.branch} cannot be built on: {fault}."
-        raise LineageBroken(detail, landed[faulty].proof.parent)
+        raise LineageBroken(detail, landed[faulty].receipt.parent)
     return steps if reached == tip else [*steps, HeadAdopted(tip)]
 
 
@@ -210,15 +212,15 @@ def landed_in(steps: Iterable[Audited | HeadAdopted]) -> dict[str, str]:
 
 def identify(repository: Repository, initiative: str, branch: str, tip: str) -> Batch | None:
     """The batch of `initiative` that the latest of Laneway's commits under `tip` says it belongs to."""
-    return latest_batch(repository, initiative, branch, claimed_proofs(repository, tip))
+    return latest_batch(repository, initiative, branch, claimed_receipts(repository, tip))
 
 
-def claimed_proofs(repository: Repository, tip: str) -> Iterator[tuple[Commit, Proof]]:
+def claimed_receipts(repository: Repository, tip: str) -> Iterator[tuple[Commit, Receipt]]:
     """Of the commits under `tip` that bear a batch's trailer, newest first."""
     branches = AuditBranches(repository)
     for commit in reversed(with_trailer(repository, tip)):
         with suppress(Mismatch):
-            yield commit, read_claimed(repository, commit, branches).proof
+            yield commit, read_claimed(repository, commit, branches).receipt
 
 
 def with_trailer(repository: Repository, tip: str, batch_id: str = "") -> list[Commit]:
@@ -229,7 +231,9 @@ def lacks_records(repository: Repository, tip: str) -> bool:
     """Whether no record is to be found for the latest of Laneway's commits under `tip`."""
     try:
         # Immune-Brain's commits name a batch too, but no task.
-        for commit in [each for each in with_trailer(repository, tip) if trailer(each, TASK_TRAILER)][-1:]:
+        for commit in [commit for commit in with_trailer(repository, tip) if trailer(commit, TASK_TRAILER)][
+            -1:
+        ]:
             read_claimed(repository, commit)
     except Mismatch as mismatch:
         return isinstance(mismatch, NoRecord)

@@ -19,19 +19,19 @@ from integration_guard.errors import BaseBroken
 from integration_guard.events import (
     CandidateBuilt,
     CheckSuspended,
-    ChildLanded,
     CommitsLanded,
     HeadAdopted,
     LineEvent,
     Notice,
     RollupFailed,
+    TaskLanded,
 )
 from integration_guard.slots import going_first
 from integration_guard.train import Build, QueueEntry, Role, Train
 from kernel.coverage import NO_CAVEATS, Caveats
 from kernel.digest import digest
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor, Intent
+from kernel.intent import Check, Intent
 from kernel.policy import Policy
 
 
@@ -79,7 +79,7 @@ class MergeQueue:
         self._changed = trio.Event()
         self._moving = trio.Lock()
         """Held while the branch, the selector and the journal may disagree."""
-        self._suspended: set[Descriptor] = set()
+        self._suspended: set[Check] = set()
         self._to_fix: set[str] = set()
         self._expects_warm = False
         """Records in the tree are written before the checks. After one warm pass, all later ones are marked
@@ -125,7 +125,7 @@ class MergeQueue:
         assert ticket.outcome
         return ticket.outcome
 
-    def due_checks(self, intent: Intent, first_base: str, paths: Sequence[str]) -> tuple[Descriptor, ...]:
+    def due_checks(self, intent: Intent, first_base: str, paths: Sequence[str]) -> tuple[Check, ...]:
         """Return the checks that a task's change is sure to run, if it lands next."""
         required, guard_checks = (
             self.selector.checks_for(intent, first_base, paths),
@@ -284,7 +284,7 @@ class MergeQueue:
         delivery, is_inside_rollup = change.delivery, plan.deferred is not None
         commit = await self._branch.commit(delivery, merged, plan.checks, plan.coverage, ticket.caveats)
         ticket.events = (
-            ChildLanded.of(delivery.audit, commit, merged.grown, merged.combined, is_inside_rollup),
+            TaskLanded.of(delivery.audit, commit, merged.grown, merged.combined, is_inside_rollup),
         )
         return Landing(change.intent, commit, merged.grown)
 

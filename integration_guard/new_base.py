@@ -66,23 +66,23 @@ class NewBase:
             taken.add([original], copy)
         chains = self._chains(commits)
         last_of = {commit.id: chain[-1].id for chain in chains for commit in chain}
-        ranges = [_Range(each.parents[0], each.id, frozenset([each.id])) for each in commits]
+        ranges = [_Range(commit.parents[0], commit.id, frozenset([commit.id])) for commit in commits]
 
         @lru_cache(maxsize=1)
         def runs_without(present: frozenset[str]) -> list[_Range]:
             return list(self._runs(chains, old_head, present))
 
-        for theirs in (each for each in self._repository.log(*self._revisions) if each.parents):
+        for theirs in (commit for commit in self._repository.log(*self._revisions) if commit.parents):
             if theirs.id in copies:
                 taken.add(ids := {copies[theirs.id]}, theirs.id)
             else:
                 ids = self._squashed_in(theirs, runs_without(frozenset(taken.present)))
                 taken.add(ids, theirs.id)
-                for each in ranges:
-                    if taken.present.keys() & each.ids and self._reverts(theirs, each, last_of):
-                        taken.revert(each.ids, theirs.id)
+                for span in ranges:
+                    if taken.present.keys() & span.ids and self._reverts(theirs, span, last_of):
+                        taken.revert(span.ids, theirs.id)
             if len(theirs.parents) > 1:
-                merged = {each.id for each in self._repository.log(f"{theirs.parents[0]}..{theirs.id}")}
+                merged = {commit.id for commit in self._repository.log(f"{theirs.parents[0]}..{theirs.id}")}
                 ids |= {commit for commit, by in taken.present.items() if by in merged}
             if ids and ids != {theirs.id}:
                 ranges.append(_Range(theirs.parents[0], theirs.id, frozenset(ids)))
@@ -96,11 +96,13 @@ class NewBase:
             return []
         # The base's change is merged into both ends, since `commit` may need the commits before it.
         before, after = (
-            merge_onto(repository, theirs, each, union=self._union) for each in (parent, commit.id)
+            merge_onto(repository, theirs, side, union=self._union) for side in (parent, commit.id)
         )
         was, left = self._sizes(parent, commit.id), self._sizes(before.tree, after.tree)
         renamed = {
-            each.path for each in own.changes if each.new and not find_file(objects, after.tree, each.path)
+            change.path
+            for change in own.changes
+            if change.new and not find_file(objects, after.tree, change.path)
         }
         both = set(theirs.paths).difference(before.conflicts, after.conflicts, renamed)
         return [path for path in own.paths if path in both and left.get(path, 0) < was[path]]
@@ -140,16 +142,16 @@ class NewBase:
         """Yield what a squash may hold: the whole branch, the first few commits not `present`, or one."""
         # A merge of main into the branch may have resolved conflicts, so that only the whole branch matches.
         if fork := self._fork(old_head):
-            on_branch = frozenset(each.id for each in self._repository.log(f"{fork}..{old_head}"))
-            whole = on_branch.intersection(each.id for chain in chains for each in chain)
+            on_branch = frozenset(commit.id for commit in self._repository.log(f"{fork}..{old_head}"))
+            whole = on_branch.intersection(commit.id for chain in chains for commit in chain)
             yield _Range(fork, old_head, whole - present)
         for chain in chains:
-            left = [each for each in chain if each.id not in present]
-            ids = [each.id for each in left]
+            left = [commit for commit in chain if commit.id not in present]
+            ids = [commit.id for commit in left]
             for end in range(len(left), 1, -1):
                 yield _Range(left[0].parents[0], ids[end - 1], frozenset(ids[:end]))
-            for each in left:
-                yield _Range(each.parents[0], each.id, frozenset([each.id]))
+            for commit in left:
+                yield _Range(commit.parents[0], commit.id, frozenset([commit.id]))
 
     def _squashed_in(self, theirs: Commit, runs: Sequence[_Range]) -> set[str]:
         """Return the commits whose change `theirs` has, and none of its parents."""
@@ -174,7 +176,7 @@ class NewBase:
             self._changes_any_path(theirs, change)
             and self._results_in(theirs, change.new, change.old)
             and not all(map(is_undone_in, theirs.parents))
-            and not all(is_undone_in(last_of[each]) for each in change.ids)
+            and not all(is_undone_in(last_of[commit_id]) for commit_id in change.ids)
         )
 
     def _changes_any_path(self, theirs: Commit, change: _Range) -> bool:
@@ -190,7 +192,7 @@ class NewBase:
         if self._has(theirs.id, old, new):
             return True
         # Across many commits, git takes a deleted file for renamed if any similar file is new.
-        if all(each.new for each in files.changes) or self._leaves_a_file_alone(theirs.id, files):
+        if all(change.new for change in files.changes) or self._leaves_a_file_alone(theirs.id, files):
             return False
         merged = merge_onto(self._repository, files, parent, union=self._union)
         rebased = replace(files, base=parent, tree=merged.tree, changes=merged.changes)
@@ -207,10 +209,10 @@ class NewBase:
         """Whether a file in `commit` is as before the change. That rules out most commits without a merge."""
         objects = self._repository.objects
         tree = objects.tree_of(commit)
-        return any(find_file(objects, tree, each.path) == each.old for each in files.changes)
+        return any(find_file(objects, tree, change.path) == change.old for change in files.changes)
 
     def _sizes(self, old: str, new: str) -> dict[str, int]:
         """Return for each path that differs one more than its number of changed lines."""
         rows = self._repository.git.fields("diff-tree", "-r", "-z", "--numstat", old, new, "--")
         fields = (row.split("\t", 2) for row in rows)
-        return {path: 1 + sum(int(each) for each in counts if each != "-") for *counts, path in fields}
+        return {path: 1 + sum(int(count) for count in counts if count != "-") for *counts, path in fields}

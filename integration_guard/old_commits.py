@@ -11,7 +11,7 @@ from integration_guard.audit_trail import REVERTS
 from integration_guard.candidate import Batch
 from kernel.audit import AUDIT_ROOT, Delivery
 from kernel.events import Described, Enrolled, Reopened, Unsettled
-from kernel.evidence import Change, Snapshot, TreeEntry
+from kernel.evidence import FileChange, Snapshot, TreeEntry
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from lanes.commit_message import TASK_TRAILER
@@ -26,7 +26,7 @@ def commit_named(repository: Repository, commit: str) -> Commit:
     return repository.log("-1", commit)[0]
 
 
-def changes_between(repository: Repository, old: str, new: str) -> tuple[Change, ...]:
+def changes_between(repository: Repository, old: str, new: str) -> tuple[FileChange, ...]:
     """Without audit records."""
     objects = repository.objects
     changes = diff(objects, objects.tree_of(old), objects.tree_of(new))
@@ -36,7 +36,7 @@ def changes_between(repository: Repository, old: str, new: str) -> tuple[Change,
 def change_between(repository: Repository, old: str, new: str) -> Snapshot:
     """Return the change between any two commits, without audit records, in the form that a merge takes."""
     objects, changes = repository.objects, changes_between(repository, old, new)
-    tree = edit(objects, objects.tree_of(old), {each.path: each.new for each in changes}, force=True)
+    tree = edit(objects, objects.tree_of(old), {change.path: change.new for change in changes}, force=True)
     return Snapshot(old, new, tree, changes)
 
 
@@ -47,7 +47,7 @@ def paths_of(repository: Repository, commit: Commit) -> tuple[str, ...]:
 def files_of(repository: Repository, commit: Commit, task_list: str | None = None) -> Snapshot:
     """The change of `commit` to its first parent as a lane would hold it: without audit records and ticks."""
     changes = changes_between(repository, commit.parents[0], commit.id)
-    kept = [each for each in changes if not is_in_task_list(each.path, task_list)]
+    kept = [change for change in changes if not is_in_task_list(change.path, task_list)]
     return _snapshot(repository, commit, commit.parents[0], kept)
 
 
@@ -56,9 +56,9 @@ def is_in_task_list(path: str, task_list: str | None) -> bool:
     return task_list is not None and f"{path}/".startswith(f"{task_list}/")
 
 
-def _snapshot(repository: Repository, commit: Commit, base: str, changes: Collection[Change]) -> Snapshot:
+def _snapshot(repository: Repository, commit: Commit, base: str, changes: Collection[FileChange]) -> Snapshot:
     objects = repository.objects
-    tree = edit(objects, objects.tree_of(base), {each.path: each.new for each in changes}, force=True)
+    tree = edit(objects, objects.tree_of(base), {change.path: change.new for change in changes}, force=True)
     message = f"lane: the files of {commit.id[:12]}\n"
     files = repository.commit_unchecked(tree, base, message) if changes else base
     return Snapshot(base, files, tree, tuple(changes))
@@ -74,9 +74,11 @@ def pick(repository: Repository, batch: Batch, commit: Commit, head: str) -> str
         return merged.conflicts
     # A revert takes a record out of the tree, or puts it back. That is another file by now.
     records = {
-        each.path: _last_record(repository, each.path, head) if each.new and is_own else each.new
-        for each in filter(_is_record, diff(objects, objects.tree_of(files.base), objects.tree_of(commit.id)))
-        for is_own in [f"/{batch.id}/" in each.path]
+        change.path: _last_record(repository, change.path, head) if change.new and is_own else change.new
+        for change in filter(
+            _is_record, diff(objects, objects.tree_of(files.base), objects.tree_of(commit.id))
+        )
+        for is_own in [f"/{batch.id}/" in change.path]
     }
     tree = edit(objects, merged.tree, records)
     sides = [parent for parent in commit.parents[1:] if not repository.is_ancestor(parent, head)]
@@ -123,7 +125,7 @@ def _successor(repository: Repository, old: str, base: str, head: str) -> str:
     if not repository.resolve(old) or repository.is_ancestor(old, head):
         return old
     wanted, line = name(commit_named(repository, old)), repository.log("--first-parent", f"{base}..{head}")
-    return next((each.id for each in reversed(line) if name(each) == wanted), old)
+    return next((commit.id for commit in reversed(line) if name(commit) == wanted), old)
 
 
 def is_picked(repository: Repository, batch: Batch, commit: Commit, head: str, union: UnionPaths) -> bool:
@@ -132,14 +134,14 @@ def is_picked(repository: Repository, batch: Batch, commit: Commit, head: str, u
     [identity] = identities(repository, "-1", commit.id)
 
     def namesakes(*revisions: str) -> list[Commit]:
-        found = (commit_named(repository, each) for each in identities(repository, *revisions)[identity])
-        changed = ((each, paths_of(repository, each)) for each in found if each.parents)
-        return [each for each, theirs in changed if not theirs or not paths.isdisjoint(theirs)]
+        found = (commit_named(repository, copy) for copy in identities(repository, *revisions)[identity])
+        changed = ((commit, paths_of(repository, commit)) for commit in found if commit.parents)
+        return [commit for commit, theirs in changed if not theirs or not paths.isdisjoint(theirs)]
 
     # A script makes many commits with one subject in one second, and the earlier ones were carried first.
     earlier = namesakes(commit.parents[0], f"^{head}")
     copies = namesakes(head, f"^{batch.base}", f"^{commit.id}")[len(earlier) :]
-    return any(is_copy(repository, commit, each.id, union) for each in copies)
+    return any(is_copy(repository, commit, copy.id, union) for copy in copies)
 
 
 def is_copy(repository: Repository, commit: Commit, copy: str, union: UnionPaths) -> bool:
@@ -177,7 +179,7 @@ def title_of(commit: Commit) -> str:
     return f'{commit.id[:12]} ("{one_line(commit.subject, 60)}")'
 
 
-def _is_record(change: Change) -> bool:
+def _is_record(change: FileChange) -> bool:
     return change.path.startswith(f"{AUDIT_ROOT}/")
 
 
@@ -189,7 +191,7 @@ def reopening(repository: Repository, commit: Commit) -> tuple[Reopened, Describ
         return Reopened(commit.id, files_of(repository, commit)), Described("")
     record = audited.record
     files = files_of(repository, commit, record.ticks.path if record.ticks else None)
-    if audited.proof.merged and set(files.changes) == set(audited.proof.changes(record)):
+    if audited.receipt.merged and set(files.changes) == set(audited.receipt.changes(record)):
         files = _as_delivered(repository, commit, audited) or files
     return Reopened(commit.id, files), Described(record.message, record.notes, record.rest)
 
@@ -222,11 +224,11 @@ def delivery_of(
         audited = read_claimed(repository, commit)
         if audited.record.intent_hash != record.intent.hash:
             return Enrolled(record.intent)
-        verify(repository, replace(batch, base=audited.proof.batch_base), commit, policy)
+        verify(repository, replace(batch, base=audited.receipt.batch_base), commit, policy)
     except Mismatch:
         return Unsettled()
-    coverage = audited.proof.coverage
-    unchanged = (each.check for each in coverage.unchanged)
+    coverage = audited.receipt.coverage
+    unchanged = (unchanged.check for unchanged in coverage.unchanged)
     not_run = (*coverage.deferred, *coverage.excused, *coverage.suspended, *unchanged)
-    required = record.failed_checks.union(audited.proof.rechecked, not_run)
+    required = record.failed_checks.union(audited.receipt.rechecked, not_run)
     return Delivery(record.intent, record.files, audited.record, head, required)

@@ -1,4 +1,4 @@
-"""Locks on paths, so that nothing lands there while a child is resolving a conflict in them."""
+"""Locks on paths, so that nothing lands there while a task is resolving a conflict in them."""
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
@@ -33,11 +33,11 @@ class PathLocks:
     async def take(self, paths: Iterable[str], scope: Scope | None = None) -> AsyncIterator[None]:
         """With `scope`, have that and `paths` alone. Without it, share `paths` with others who do."""
         lock = _Lock(frozenset(paths), scope)
-        earlier = [each for each in self._queue if each.excludes(lock) or lock.excludes(each)]
+        earlier = [other for other in self._queue if other.excludes(lock) or lock.excludes(other)]
         self._queue.append(lock)
         try:
-            for each in earlier:
-                await each.released.wait()
+            for other in earlier:
+                await other.released.wait()
             yield
         finally:
             self._queue.remove(lock)

@@ -10,7 +10,7 @@ from trio.to_thread import run_sync
 from integration_guard.checkout import Checkout
 from integration_guard.kept_checkouts import seal, sealed_in
 from integration_guard.slots import Slots
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.git.files import delete_tree
 from lanes.git.worktree import Worktree
 from lanes.verdict import Checker, Verdict
@@ -32,10 +32,10 @@ class Pool:
         """The one that has been idle longest comes first."""
         self._inherited: list[Worktree] = []
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+    async def check(self, commit: str, check: Check, log: Path) -> Verdict:
         """Run a check in a clean checkout. Raises `GitError` or `OSError` where the machine is at fault."""
         async with self.one_checkout(commit) as checkout:
-            return await checkout.check(commit, descriptor, log)
+            return await checkout.check(commit, check, log)
 
     @asynccontextmanager
     async def one_checkout(self, first_commit: str) -> AsyncIterator[Checker]:
@@ -60,7 +60,9 @@ class Pool:
     async def _take(self, commit: str) -> Checkout:
         tree = await run_sync(lambda: self._context.repository.objects.tree_of(commit))
         if self._idle:
-            checkout = min(self._idle, key=lambda each: (each.tree != tree, each.commit != commit))
+            checkout = min(
+                self._idle, key=lambda checkout: (checkout.tree != tree, checkout.commit != commit)
+            )
             self._idle.remove(checkout)
             return checkout
         reservation = await self._reservations.enter_async_context(self._context.port_ranges.reserve())

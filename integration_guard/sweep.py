@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from integration_guard.check_runner import REPEATED_RUNS, CheckRunner, FailedCheck
 from integration_guard.check_selection import CheckSelector
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.verdict import Verdict
 
 LATER_COMMITS = 16
@@ -35,9 +35,9 @@ async def sweep(runner: CheckRunner, selector: CheckSelector, changed: Collectio
     `changed` are the batch's paths. No commit has met the final checks, which may not rewrite these.
     """
     head, checks = selector.head, selector.all_checks()
-    verdicts: dict[Descriptor, Verdict] = {}
+    verdicts: dict[Check, Verdict] = {}
 
-    async def finish(check: Descriptor) -> None:
+    async def finish(check: Check) -> None:
         paths = changed if check in selector.final_checks else ()
         verdicts[check] = await runner.run_check(head, check, cold=True, changed=paths, confirm=True)
 
@@ -80,11 +80,11 @@ class FlakeTracer:
 
     def __init__(self, runner: CheckRunner, selector: CheckSelector) -> None:
         self._runner, self._selector = runner, selector
-        self._runs: Counter[Descriptor] = Counter()
-        self._seconds: defaultdict[Descriptor, float] = defaultdict(float)
-        self._given_up: set[Descriptor] = set()
+        self._runs: Counter[Check] = Counter()
+        self._seconds: defaultdict[Check, float] = defaultdict(float)
+        self._given_up: set[Check] = set()
         self._verdicts: dict[str, list[Verdict]] = {}
-        self._due: dict[Descriptor, None] = {}
+        self._due: dict[Check, None] = {}
         """A check stays here until its trace has ended, which a rebuild may cut short."""
 
     def has_work(self) -> bool:
@@ -103,12 +103,12 @@ class FlakeTracer:
         self._due = {check: None for check in self._due if check not in due}
         return [breakage for breakage in found if breakage]
 
-    def give_up(self, check: Descriptor) -> None:
+    def give_up(self, check: Check) -> None:
         """Trace `check` no more in this run, since no task is to blame."""
         self._given_up.add(check)
         self._due.pop(check, None)
 
-    async def _trace(self, check: Descriptor) -> Breakage | None:
+    async def _trace(self, check: Check) -> Breakage | None:
         heads, self._verdicts = self._selector.heads, defaultdict(list)
         bad, is_certain = len(heads) - 1, False
         try:
@@ -129,7 +129,7 @@ class FlakeTracer:
         failures = [verdict for verdict in self._verdicts[heads[bad]] if not verdict.passed]
         return Breakage(FailedCheck(check, failures[0]), heads[bad], is_certain) if failures else None
 
-    async def _is_flaky(self, commit: str, check: Descriptor, runs: int, failures: int = 1) -> bool:
+    async def _is_flaky(self, commit: str, check: Check, runs: int, failures: int = 1) -> bool:
         """Return whether `check` passes once and fails `failures` times, in at most `runs` runs."""
         verdicts = self._verdicts[commit]
         while not (failures <= sum(not verdict.passed for verdict in verdicts) < len(verdicts)):

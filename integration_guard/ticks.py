@@ -23,7 +23,7 @@ def with_ticks(objects: Objects, tree: str, ticks: Ticks | None) -> str:
 
 def has_only_ticks(objects: Objects, tree: str, parent_tree: str, ticks: Ticks) -> bool:
     """Whether the task list in `tree` is its parent's with exactly these ticks. It writes nothing."""
-    old, new = (find_file(objects, each, ticks.path) for each in (parent_tree, tree))
+    old, new = (find_file(objects, side, ticks.path) for side in (parent_tree, tree))
     if not (old and new and is_regular(old)):
         return old == new
     before, after = objects.read_blob(old.id), objects.read_blob(new.id)

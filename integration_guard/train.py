@@ -158,4 +158,4 @@ class Train(Generic[Ticket, Fault]):
             return Role.CLOSE
         if entry is not live[-1]:
             return Role.DEFER
-        return Role.CLOSE if not waits_for_more and all(each.defers for each in live[:-1]) else Role.WAIT
+        return Role.CLOSE if not waits_for_more and all(entry.defers for entry in live[:-1]) else Role.WAIT

@@ -16,8 +16,8 @@ from kernel.evidence import (
     CLAIMED_INTENT,
     Approval,
     Binding,
-    Change,
-    QaEvidence,
+    CheckEvidence,
+    FileChange,
     ReviewEvidence,
     Snapshot,
     approves_critical,
@@ -31,7 +31,7 @@ from kernel.scope import Scope
 
 AUDIT_ROOT = ".imm/audit"
 RECORD_FILE = "task-record.json"
-PROOF_FILE = "terminal-proof.json"
+RECEIPT_FILE = "terminal-proof.json"
 _BATCH_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}")
 _COMMIT = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
 
@@ -58,10 +58,10 @@ class AuditRecord:
     attempts: int
     base: str
     tree: str
-    changes: tuple[Change, ...]
-    qa: QaEvidence
+    changes: tuple[FileChange, ...]
+    qa: CheckEvidence
     shared: tuple[str, ...] = ()
-    protected: tuple[Change, ...] = ()
+    protected: tuple[FileChange, ...] = ()
     review: ReviewEvidence | None = None
     findings: tuple[AuditedFinding, ...] = ()
     approvals: tuple[Approval, ...] = ()
@@ -120,14 +120,14 @@ class AuditRecord:
         """The hash of the check that fails without the change."""
         return self.qa.proven.check if self.qa.proven else None
 
-    def shortfalls(self, rules: Policy, proof: "Proof | None" = None) -> list[str]:
+    def shortfalls(self, rules: Policy, receipt: "Receipt | None" = None) -> list[str]:
         """What is missing for this change to land, under the floors and forbidden paths of `rules`.
 
-        With `proof`, the paths to which a merge took the change count too. Raises `InvalidScope`.
+        With `receipt`, the paths to which a merge took the change count too. Raises `InvalidScope`.
         """
         binding = Binding(self.intent_hash, self.tree, digest(self.changes))
-        merged = proof.merged if proof else ()
-        allowed = {*self.shared, *self.grown, *(proof.shared + proof.grown if proof else ())}
+        merged = receipt.merged if receipt else ()
+        allowed = {*self.shared, *self.grown, *(receipt.shared + receipt.grown if receipt else ())}
         scope, paths = Scope(self.scope), dict.fromkeys(change.path for change in self.changes + merged)
         risk = raised(self.risk, rules.floors, scope, paths)
         review = self.review
@@ -138,7 +138,7 @@ class AuditRecord:
             if rules.is_forbidden(path) or not (scope.covers(path) or path in allowed)
         ]
         if self.qa.binding != binding:
-            found.append("its QA evidence is for another change")
+            found.append("the evidence of its checks is for another change")
         if not self.checks or not set(self.checks) <= set(self.qa.passed):
             found.append("not all of its checks passed")
         if self.qa.unproven(self.prove, self.changes) or self.proven_by not in (None, *self.checks):
@@ -157,7 +157,7 @@ class AuditRecord:
 
 
 @dataclass(frozen=True)
-class Proof:
+class Receipt:
     """What the guard made of it. The commit lands only if every check in `rechecked` passes on it."""
 
     batch_id: str
@@ -166,7 +166,7 @@ class Proof:
     parent: str
     record_hash: str
     rechecked: tuple[str, ...]
-    merged: tuple[Change, ...] = ()
+    merged: tuple[FileChange, ...] = ()
     """Where the commit differs from the record, since another commit changed or renamed a file first."""
     shared: tuple[str, ...] = ()
     """The shared paths in `merged` that the record does not name."""
@@ -183,21 +183,21 @@ class Proof:
     rests: tuple[tuple[str, str], ...] = ()
     """Those of `found` that are only a part, each with its rest."""
 
-    def changes(self, record: AuditRecord) -> list[Change]:
+    def changes(self, record: AuditRecord) -> list[FileChange]:
         """All that the commit changes, beside its audit files."""
         changes = {change.path: change for change in record.changes + self.merged}
         return [change for change in changes.values() if change.old != change.new]
 
 
-Document = TypeVar("Document", AuditRecord, Proof)
-_CONTRACTS = {AuditRecord: "laneway/task_record/v1", Proof: "laneway/terminal_proof/v1"}
+Document = TypeVar("Document", AuditRecord, Receipt)
+_CONTRACTS = {AuditRecord: "laneway/task_record/v1", Receipt: "laneway/terminal_proof/v1"}
 
 
 def audit_folder(task_id: str, batch_id: str) -> str:
     return f"{AUDIT_ROOT}/{task_id}/{batch_id}"
 
 
-def encode(document: AuditRecord | Proof) -> bytes:
+def encode(document: AuditRecord | Receipt) -> bytes:
     fields = plain(document)
     assert isinstance(fields, dict)
     return json.dumps({"contract": _CONTRACTS[type(document)], **fields}, indent=2).encode() + b"\n"
@@ -210,7 +210,7 @@ def decode(kind: type[Document], data: bytes) -> Document:
         raise ValueError(f"it is no {_CONTRACTS[kind]}")
     document = from_plain(kind, fields)
     # These become arguments of git and parts of paths, and anyone may have written the file.
-    if isinstance(document, Proof) and not (
+    if isinstance(document, Receipt) and not (
         _BATCH_ID.fullmatch(document.batch_id)
         and all(map(_COMMIT.fullmatch, (document.batch_base, document.parent)))
     ):

@@ -193,7 +193,7 @@ def _create(path: Path) -> None:
         if path.exists():
             return
         # SQLite would replay the write-ahead log of a deleted store into its successor.
-        for leftover in (draft, *(Path(f"{each}-{end}") for each in (draft, path) for end in ("wal", "shm"))):
+        for leftover in (draft, *(Path(f"{file}-{end}") for file in (draft, path) for end in ("wal", "shm"))):
             leftover.unlink(missing_ok=True)
         with closing(_connect(draft)) as db:
             db.executescript(

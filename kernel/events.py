@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from kernel.eventlog import stored_as
-from kernel.evidence import Binding, Change, QaEvidence, ReviewEvidence, Snapshot
+from kernel.evidence import Binding, CheckEvidence, FileChange, ReviewEvidence, Snapshot
 from kernel.failure import Failure
 from kernel.finding import Claim
 from kernel.intent import Intent
@@ -83,7 +83,7 @@ class AttemptEnded:
 @stored_as("Snapshotted")
 class Snapshotted:
     snapshot: Snapshot
-    protected: tuple[Change, ...] = ()
+    protected: tuple[FileChange, ...] = ()
     """The changes that alter or delete existing lines of protected files."""
     left_out: tuple[str, ...] = ()
     """Some of the files in its scope that are in the lane and not in the snapshot, such as ignored ones."""
@@ -91,7 +91,7 @@ class Snapshotted:
 
 @stored_as("Checked")
 class Checked:
-    evidence: QaEvidence
+    evidence: CheckEvidence
     old_tests_failure: str = ""
 
 
@@ -197,7 +197,7 @@ class Decision:
     """For a refutation: what the check passed on."""
     intent_hash: str | None = None
     """For an approval: the intent that the person saw."""
-    changes: tuple[Change, ...] = ()
+    changes: tuple[FileChange, ...] = ()
     """For an approval: the changes to protected lines. Without any, it is for the task's critical risk."""
     as_is: bool = False
     """For a retry: the lane's files go to the checks with no executor."""

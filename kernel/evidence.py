@@ -21,7 +21,7 @@ class TreeEntry:
 
 
 @dataclass(frozen=True)
-class Change:
+class FileChange:
     """None stands for no file. A rename is a deletion and an addition."""
 
     path: str
@@ -36,7 +36,7 @@ class Snapshot:
     base: str
     commit: str
     tree: str
-    changes: tuple[Change, ...] = ()
+    changes: tuple[FileChange, ...] = ()
     rewritten: tuple[str, ...] = ()
     """The union paths in which it changes or removes lines."""
     masked: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class OldTests:
 
 
 @dataclass(frozen=True)
-class QaEvidence:
+class CheckEvidence:
     binding: Binding
     passed: tuple[str, ...]
     """The hashes of the descriptors that passed."""
@@ -88,7 +88,7 @@ class QaEvidence:
     runner_files: tuple[str, ...] = ()
     """The changed paths that decide how checks run. They prove nothing, so a proof leaves them in place."""
 
-    def unproven(self, tests: Sequence[str], changes: Sequence[Change]) -> tuple[str, ...]:
+    def unproven(self, tests: Sequence[str], changes: Sequence[FileChange]) -> tuple[str, ...]:
         """Return the changed paths that are no tests, if `tests` names any and no proof is for just these."""
         scope, changed = Scope(tests), (change.path for change in changes if tests)
         paths = tuple(path for path in changed if not (scope.covers(path) or path in self.runner_files))
@@ -109,15 +109,17 @@ class Approval:
 
     intent_hash: str
     critical: bool = False
-    changes: tuple[Change, ...] = ()
+    changes: tuple[FileChange, ...] = ()
 
 
 def approves_critical(approvals: tuple[Approval, ...], intent_hash: str) -> bool:
-    return any(each.critical and each.intent_hash == intent_hash for each in approvals)
+    return any(approval.critical and approval.intent_hash == intent_hash for approval in approvals)
 
 
 def unapproved(
-    changes: tuple[Change, ...], approvals: tuple[Approval, ...], intent_hash: str
-) -> list[Change]:
-    approved = {change for each in approvals if each.intent_hash == intent_hash for change in each.changes}
+    changes: tuple[FileChange, ...], approvals: tuple[Approval, ...], intent_hash: str
+) -> list[FileChange]:
+    approved = {
+        change for approval in approvals if approval.intent_hash == intent_hash for change in approval.changes
+    }
     return [change for change in changes if change not in approved]

@@ -90,22 +90,22 @@ def after_review(
         distinct.setdefault(claim.identity, claim)
     findings = list(earlier)
     for identity, claim in distinct.items():
-        same = [each for each in earlier if each.claim.identity == identity]
-        refuted_for = now if any(each.refuted_for == now for each in same) else None
-        waived = any(each.waived for each in same)
+        same = [finding for finding in earlier if finding.claim.identity == identity]
+        refuted_for = now if any(finding.refuted_for == now for finding in same) else None
+        waived = any(finding.waived for finding in same)
         findings.append(Finding(f"F{len(findings) + 1}", claim, review_round, now, refuted_for, waived))
-    latest = {each.claim.identity: each for each in findings if each.raised_for == now}
+    latest = {finding.claim.identity: finding for finding in findings if finding.raised_for == now}
     return tuple(
-        replace(each, closed=newest is not each if newest else complete or each.closed)
-        for each in findings
-        for newest in [latest.get(each.claim.identity)]
+        replace(finding, closed=newest is not finding if newest else complete or finding.closed)
+        for finding in findings
+        for newest in [latest.get(finding.claim.identity)]
     )
 
 
 def after_waiver(findings: tuple[Finding, ...], finding_id: str | None) -> tuple[Finding, ...]:
     """A waiver is for the objection, in whichever review it is raised."""
     same = _same_as(findings, finding_id)
-    return tuple(replace(each, waived=True) if each.id in same else each for each in findings)
+    return tuple(replace(finding, waived=True) if finding.id in same else finding for finding in findings)
 
 
 def after_refutation(
@@ -114,25 +114,29 @@ def after_refutation(
     """The check of the finding's item has passed. A finding against no item has no such check."""
     same = _same_as(findings, finding_id)
     return tuple(
-        replace(each, refuted_for=passed_on)
-        if each.id in same and each.claim.acceptance_id and (each.id == finding_id or not each.closed)
-        else each
-        for each in findings
+        replace(finding, refuted_for=passed_on)
+        if finding.id in same
+        and finding.claim.acceptance_id
+        and (finding.id == finding_id or not finding.closed)
+        else finding
+        for finding in findings
     )
 
 
 def disputed_items(findings: tuple[Finding, ...], now: Binding, since_round: int) -> list[str]:
     """The acceptance items against which a second review after `since_round` has an unrefuted objection."""
     rounds: dict[str | None, set[int]] = {}
-    for each in findings:
-        counts = each.claim.is_blocking and not each.waived and each.refuted_for != each.raised_for
-        if counts and each.review_round > since_round:
-            rounds.setdefault(each.claim.acceptance_id, set()).add(each.review_round)
-    items = {each.claim.acceptance_id for each in findings if each.blocks(now)}
+    for finding in findings:
+        counts = (
+            finding.claim.is_blocking and not finding.waived and finding.refuted_for != finding.raised_for
+        )
+        if counts and finding.review_round > since_round:
+            rounds.setdefault(finding.claim.acceptance_id, set()).add(finding.review_round)
+    items = {finding.claim.acceptance_id for finding in findings if finding.blocks(now)}
     return sorted(item for item in items if item and len(rounds.get(item, ())) > 1)
 
 
 def _same_as(findings: tuple[Finding, ...], finding_id: str | None) -> set[str]:
     """A review may have repeated a finding under a new id since a person read it."""
-    identities = [each.claim.identity for each in findings if each.id == finding_id]
-    return {each.id for each in findings if each.claim.identity in identities}
+    identities = [finding.claim.identity for finding in findings if finding.id == finding_id]
+    return {finding.id for finding in findings if finding.claim.identity in identities}

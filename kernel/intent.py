@@ -68,7 +68,7 @@ class Command:
 
 
 @dataclass(frozen=True)
-class Descriptor:
+class Check:
     """A check. Equal descriptors are one check, whichever tasks name them."""
 
     command: Command
@@ -88,7 +88,7 @@ class Descriptor:
 @dataclass(frozen=True)
 class Acceptance:
     id: str
-    descriptor: Descriptor
+    descriptor: Check
     assertion: str = ""
 
 
@@ -151,10 +151,10 @@ class Intent:
         return Scope(self.scope)
 
     @cached_property
-    def descriptors(self) -> tuple[Descriptor, ...]:
+    def descriptors(self) -> tuple[Check, ...]:
         """Each distinct check, in order."""
         return tuple(dict.fromkeys(item.descriptor for item in self.acceptance))
 
-    def has_command(self, check: Descriptor) -> bool:
+    def has_command(self, check: Check) -> bool:
         """Whether one of its checks runs the same command, whatever the limits."""
         return str(check) in map(str, self.descriptors)

@@ -9,7 +9,7 @@ from typing import assert_never
 from kernel import events
 from kernel.digest import digest
 from kernel.events import Absent, Decision, Event, Verb
-from kernel.evidence import Approval, Binding, Change, QaEvidence, ReviewEvidence, Snapshot
+from kernel.evidence import Approval, Binding, CheckEvidence, FileChange, ReviewEvidence, Snapshot
 from kernel.failure import ESCALATED, Cause, Failure
 from kernel.finding import Finding, after_refutation, after_review, after_waiver, disputed_items
 from kernel.intent import Intent
@@ -20,7 +20,7 @@ class Phase(StrEnum):
     WORKING = "working"
     """The executor is next."""
     JUDGING = "judging"
-    """The files are ready for the scope check, QA and review."""
+    """The files are ready for the scope check, its checks and its review."""
     SETTLED = "settled"
     PARKED = "parked"
 
@@ -51,7 +51,7 @@ class TaskRecord:
     absent: tuple[Absent, ...] = ()
     interruptions: int = 0
     """How many of people's decisions have called off whatever was under way."""
-    protected_lines: tuple[Change, ...] = ()
+    protected_lines: tuple[FileChange, ...] = ()
     left_out: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     disturbed: bool = False
@@ -97,7 +97,7 @@ class TaskRecord:
     """The executor has not finished since `conflicts` arose."""
     lacks_only_proof: bool = False
     """Its files failed as `unproven`, and nothing has happened since that the executor should act on."""
-    qa: QaEvidence | None = None
+    qa: CheckEvidence | None = None
     old_tests_failure: str = ""
     """How a check failed with the tests as they were. It has output, which `qa` must not publish."""
     review: ReviewEvidence | None = None
@@ -141,7 +141,7 @@ class TaskRecord:
         return old_tests.paths if old_tests and old_tests.failed else ()
 
     @property
-    def protected(self) -> tuple[Change, ...]:
+    def protected(self) -> tuple[FileChange, ...]:
         """The changes that need a review or an approval."""
         paths = set(self.failing_old_tests)
         edits = (change for change in self.files.changes if change.path in paths) if paths else ()

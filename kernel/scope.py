@@ -179,15 +179,15 @@ class _PathTree:
     def _children(self) -> dict[str, "_PathTree"]:
         by_name = defaultdict(list)
         for part in self._parts:
-            for name, child in part._children.items():
-                by_name[name].append(child)
+            for name, task in part._children.items():
+                by_name[name].append(task)
         return {name: _PathTree(parts) if parts[1:] else parts[0] for name, parts in by_name.items()}
 
     @cached_property
     def _matching(self) -> Callable[[str], "_PathTree"]:
-        children = list(self._children.values())
+        tasks = list(self._children.values())
         names = _segment_lookup({name: 1 << index for index, name in enumerate(self._children)})
-        merged = cache(lambda found: _PathTree([children[index] for index in _bits(found)]))
+        merged = cache(lambda found: _PathTree([tasks[index] for index in _bits(found)]))
         return lambda segment: merged(names(segment))
 
 
@@ -301,7 +301,7 @@ def _compose(text: str) -> str:
 
 
 def _fold_each_letter(text: str) -> str:
-    return "".join(folded if len(folded := each.casefold()) == 1 else each.lower()[0] for each in text)
+    return "".join(folded if len(folded := char.casefold()) == 1 else char.lower()[0] for char in text)
 
 
 def _fold_fully(text: str) -> str:

@@ -21,9 +21,9 @@ def require_every_key(schema: JsonDict) -> None:
     properties = schema["properties"]
     assert isinstance(properties, dict)
     schema["required"] = list(properties)
-    for each in properties.values():
-        assert isinstance(each, dict)
-        each.pop("default", None)
+    for field in properties.values():
+        assert isinstance(field, dict)
+        field.pop("default", None)
 
 
 @dataclass(frozen=True)

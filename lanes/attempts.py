@@ -1,4 +1,4 @@
-"""The attempt loop: executor, scope, QA and review, until the task is settled or parked."""
+"""The attempt loop: executor, scope, checks and review, until the task is settled or parked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,13 +12,13 @@ from kernel import events
 from kernel.failure import ESCALATED, Cause, Failure
 from kernel.record import Phase, TaskRecord, or_escalated
 from lanes import objections
+from lanes.checks import Guard, LaneChecks
 from lanes.events import AgentName, Step, StepEntered
 from lanes.executor import attempt_folder, execute
 from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
 from lanes.pause import Caller, NoAgent
-from lanes.qa import Guard, QaRun
 from lanes.review import Review
 from lanes.roster import Agent
 from lanes.task_hosts import TaskHosts
@@ -185,9 +185,9 @@ class Attempts:
         return None if verdict.passed else Failure(Cause.SETUP_FAILED, verdict.detail, verdict.log)
 
     async def _check(self) -> Failure | None:
-        on_check = partial(self._enter, Step.QA)
+        on_check = partial(self._enter, Step.CHECK)
         parts = self.lane, self.hosts, self.checkers, self.guard, self._logs, on_check
-        return await QaRun(*parts, proves_at_once=self.slot.is_for_agent_only).run()
+        return await LaneChecks(*parts, proves_at_once=self.slot.is_for_agent_only).run()
 
     async def _review(self) -> Failure | NoAgent | None:
         record, policy = self.record, self.lane.policy

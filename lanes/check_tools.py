@@ -123,7 +123,7 @@ def _reached(command: str, tasks: list[tuple[str, str]], read: Callable[[str], s
         takes_any = bool(re.search(r"\b(?:make|just)(?: -\S+)*\s*(?:$|[;&|])", text))
         called = [task for task in tasks if takes_any or task[0] in words or task[0].startswith(prefixes)]
         called += ((basename(script), read(script)) for script in scripts_in(unjudged(text)))
-        found += [each for each in dict.fromkeys(called) if each not in found]
+        found += [fromkey for fromkey in dict.fromkeys(called) if fromkey not in found]
     return found
 
 
@@ -150,9 +150,11 @@ def with_old_keys(path: str, old: str, new: str, is_wanted: Callable[[str], obje
     """Return the manifest `new` with the wanted keys as `old` has them. Raises `ValueError`."""
     if path.endswith(".cfg"):
         parts = [re.split(r"(?m)^(?=\[)", text) for text in (old, new)]
-        before, after = ([each for each in part if is_wanted(each[1:].partition("]")[0])] for part in parts)
+        before, after = (
+            [section for section in part if is_wanted(section[1:].partition("]")[0])] for part in parts
+        )
         is_same = [*map(str.strip, before)] == [*map(str.strip, after)]
-        return new if is_same else "\n".join([each for each in parts[1] if each not in after] + before)
+        return new if is_same else "\n".join([part for part in parts[1] if part not in after] + before)
     parse = json.loads if path.endswith(".json") else tomllib.loads
     tables = [parse(text) if text else {} for text in (old, new)]
     if (table := _put_back("", tables[0], tables[1], is_wanted)) == tables[1]:

@@ -14,10 +14,10 @@ class Step(StrEnum):
     SETUP = "setup"
     AGENT = "agent"
     REPAIR = "repair"
-    QA = "qa"
+    CHECK = "qa"
     REVIEW = "review"
     WAITING = "waiting"
-    GUARD = "guard"
+    QUEUE = "guard"
 
 
 @dataclass(frozen=True)
@@ -60,13 +60,13 @@ class Spent:
 @stored_as("CheckEnded")
 class CheckEnded:
     task_id: str | None
-    """The child for whose sake it ran. None for the base and the final sweep."""
+    """The task for whose sake it ran. None for the base and the final sweep."""
     command: str
     passed: bool
     seconds: float
     log: str | None
     commit: str | None = None
-    """None for QA in the lane."""
+    """None for a check of the lane's files."""
     flaky: bool = False
     """It passed only when it was run once more."""
     modified: tuple[str, ...] = ()
@@ -107,7 +107,7 @@ class HostsPaused:
 
 
 @stored_as("ChildEscalated")
-class ChildEscalated:
+class TaskEscalated:
     task_id: str
     rung: int
     reason: Cause
@@ -121,5 +121,5 @@ Notice = (
     | AttemptFailed
     | FindingsChanged
     | HostsPaused
-    | ChildEscalated
+    | TaskEscalated
 )

@@ -29,8 +29,8 @@ _Docs = dict[str, tuple[int, int]]
 
 def with_old_rust_tests(old: str, new: str) -> str:
     """Return the Rust source `new` with its tests as `old` has them."""
-    kept = {each[0] for each in _RUST_TESTS.finditer(new)}
-    if not (edited := {each[1]: each[0] for each in _RUST_TESTS.finditer(old) if each[0] not in kept}):
+    kept = {match[0] for match in _RUST_TESTS.finditer(new)}
+    if not (edited := {match[1]: match[0] for match in _RUST_TESTS.finditer(old) if match[0] not in kept}):
         return new
     text = _RUST_TESTS.sub(lambda module: edited.pop(module[1], module[0]), new)
     # Those that were deleted follow, each after one blank line, as `cargo fmt --check` wants it.
@@ -42,8 +42,8 @@ def with_old_doctests(path: str, old: str, new: str) -> str:
     example = _RUST_EXAMPLE if path.endswith(".rs") else _PYTHON_EXAMPLE
 
     def loses_one(before: str, after: str) -> bool:
-        remaining = (each.split() for each in example.findall(after))
-        return not all(each.split() in remaining for each in example.findall(before))
+        remaining = (found.split() for found in example.findall(after))
+        return not all(found.split() in remaining for found in example.findall(before))
 
     if not loses_one(old, new):
         return new
@@ -69,16 +69,16 @@ def _rust_docs(source: str) -> _Docs:
 
 
 def _python_docs(source: str) -> _Docs:
-    starts = [0, *(each.end() for each in re.finditer("\n", source)), len(source)]
+    starts = [0, *(match.end() for match in re.finditer("\n", source)), len(source)]
 
     def spans(node: ast.AST, name: str) -> Iterator[tuple[str, tuple[int, int]]]:
         if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef) and node.body:
             name, first = f"{name}.{getattr(node, 'name', '')}", node.body[0]
-            line = min(each.lineno for each in (first, *getattr(first, "decorator_list", ())))
+            line = min(node.lineno for node in (first, *getattr(first, "decorator_list", ())))
             last = line - 1 if ast.get_docstring(node) is None else first.end_lineno or line
             if line > getattr(node, "lineno", 0):
                 yield name, (starts[line - 1], starts[last])
-        for child in ast.iter_child_nodes(node):
-            yield from spans(child, name)
+        for task in ast.iter_child_nodes(node):
+            yield from spans(task, name)
 
     return dict(spans(ast.parse(source), ""))

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from kernel.evidence import CLAIMED_INTENT, Change, approves_critical, unapproved
+from kernel.evidence import CLAIMED_INTENT, FileChange, approves_critical, unapproved
 from kernel.failure import Cause, Failure
 from kernel.finding import Claim
 from kernel.intent import Risk
@@ -53,7 +53,7 @@ def unfit_to_push(record: TaskRecord, worktree: Worktree) -> Failure | None:
         )
         return Failure(Cause.SCOPE_ESCAPE, detail)
 
-    def is_too_large(change: Change) -> bool:
+    def is_too_large(change: FileChange) -> bool:
         # A filter may store less than the file has, as Git LFS does.
         file, objects = worktree.path / change.path, worktree.repository.objects
         is_large = is_regular(change.new) and file.is_file() and file.stat().st_size > MAX_FILE_BYTES
@@ -97,7 +97,7 @@ def unapproved_risk(record: TaskRecord, policy: Policy, changed: tuple[str, ...]
         detail = "It is a critical task, and does not start without approval."
     else:
         detail = "A critical risk floor lies in its scope, so it does not start without approval."
-    if any(each.critical for each in record.approvals):
+    if any(approval.critical for approval in record.approvals):
         detail += "\nThe task has been edited since it was approved."
     return Failure(Cause.CRITICAL_RISK, detail)
 
@@ -133,7 +133,9 @@ def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
 
 def review_angles(record: TaskRecord, policy: Policy, angles: tuple[str, ...]) -> tuple[str, ...]:
     """Those of `angles` from which the change must be reviewed. Growth alone needs only the first."""
-    if need_of_review(record, policy) or any(each.claim.angle != CLAIMED_INTENT for each in record.blockers):
+    if need_of_review(record, policy) or any(
+        finding.claim.angle != CLAIMED_INTENT for finding in record.blockers
+    ):
         return angles
     return (CLAIMED_INTENT,) if record.blockers or grown(record, policy) else ()
 
@@ -147,7 +149,7 @@ def grown(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
 def open_findings(record: TaskRecord) -> Failure | None:
     if not (blockers := record.blockers):
         return None
-    findings = "\n".join(described(each.id, each.claim) for each in blockers)
+    findings = "\n".join(described(finding.id, finding.claim) for finding in blockers)
     if items := record.disputed_items:
         return Failure(Cause.REPLAN_REQUIRED, f"A second review objects to {listed(items)}.\n{findings}")
     detail = f"The review objects: {listed([f.id for f in blockers])}.\n{findings}"
@@ -155,7 +157,7 @@ def open_findings(record: TaskRecord) -> Failure | None:
 
 
 def unproven_paths(record: TaskRecord, policy: Policy) -> tuple[str, ...]:
-    """Those without which a check has yet to be seen to fail. QA must have passed."""
+    """Those without which a check has yet to be seen to fail. Its checks must have passed."""
     return record.qa.unproven(policy.tests_for(record.intent), record.files.changes) if record.qa else ()
 
 
@@ -198,7 +200,7 @@ _SWITCHES_OFF = re.compile(
 _TEST_NAME = re.compile(rb"^[ \t]*(?:async[ \t]+)?(?:def[ \t]+(test\w*)|class[ \t]+(\w+))", re.MULTILINE)
 
 
-def weakens(objects: Objects, change: Change) -> bool:
+def weakens(objects: Objects, change: FileChange) -> bool:
     """Whether `change` alters or deletes lines that were there, or adds one that switches tests off."""
     if change.old is None:
         is_conftest = is_regular(change.new) and change.path.endswith("conftest.py")
@@ -225,7 +227,7 @@ def _repeats(source: bytes) -> int:
     return len(names) - len(set(names))
 
 
-def links_out(objects: Objects, changes: Iterable[Change]) -> list[str]:
+def links_out(objects: Objects, changes: Iterable[FileChange]) -> list[str]:
     """New symbolic links out of the repository, by which a check could lean on this machine."""
     found = []
     for change in changes:

@@ -9,7 +9,7 @@ from trio.to_thread import run_sync
 
 from kernel.digest import digest
 from kernel.evidence import OldTests
-from kernel.intent import Descriptor, Intent
+from kernel.intent import Check, Intent
 from lanes.check_tools import LINTERS
 from lanes.git.objects import edit
 from lanes.steward import Place
@@ -57,14 +57,14 @@ class OldTestsRun:
                 return OldTests(paths, (digest(check),)), failure.detail
         return OldTests(paths), ""
 
-    async def _hidden_failure(self, check: Descriptor) -> Verdict | None:
+    async def _hidden_failure(self, check: Check) -> Verdict | None:
         """Return the failure of `check` that the edits hide, if there is one."""
         edits = self.edits
         steps = [step.strip() for step in _AND.findall(script_of(check.command))]
         plain = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
         parts: list[Files] = [{}, plain, plain if all(map(_is_static, steps)) else edits.old_files]
         settings, runners, old_files = await run_sync(
-            lambda: [edits.with_old_settings(each, check) for each in parts]
+            lambda: [edits.with_old_settings(part, check) for part in parts]
         )
         if not old_files:
             return None
@@ -89,7 +89,7 @@ class OldTestsRun:
         failure = await self._failure({**dict.fromkeys(edits.new_tests), **old_files}, narrow)
         return failure or await self._cannot_fail_any_more(check, runners)
 
-    async def _cannot_fail_any_more(self, check: Descriptor, runners: Files) -> Verdict | None:
+    async def _cannot_fail_any_more(self, check: Check, runners: Files) -> Verdict | None:
         """Spoil every test. Returns the failure of `check` with the old `runners`, if the new ones pass.
 
         Otherwise one task could add `|| true` while the tests pass, and the next could break them.
@@ -102,7 +102,7 @@ class OldTestsRun:
             return replace(failure, detail=f"{summary} With those files as they were, it fails.")
         return None
 
-    async def _is_new(self, check: Descriptor) -> bool:
+    async def _is_new(self, check: Check) -> bool:
         """Return whether it fails on the base, as a check does that looks for what the task brings."""
         return not (await self._check(self.edits.files.base, check)).passed
 
@@ -128,7 +128,7 @@ class OldTestsRun:
         if _SEVERAL_COMMANDS.search(script):
             return False
         words = set(_WORD.findall(script))
-        filters = [each.strip("'\"").lower() for each in (*_FILTER.findall(script), *_MARKER.findall(script))]
+        filters = [text.strip("'\"").lower() for text in (*_FILTER.findall(script), *_MARKER.findall(script))]
         filters += (f'addoption("{option}"' for option in re.findall(r"--[\w-]+", script))
         for change in self.edits.files.changes:
             if change.path not in old_files:
@@ -142,14 +142,14 @@ class OldTestsRun:
             if picked.intersection(_WORD.findall(new)).difference(_WORD.findall(old)):
                 return True
             before, after = (re.sub(r"""\(\s*["']""", '("', text.lower()) for text in (old, new))
-            if any(each in after and each not in before for each in filters):
+            if any(name in after and name not in before for name in filters):
                 return True
             targets = set(_TASK_NAME.findall(new)).difference(_TASK_NAME.findall(old))
             if not self.edits.is_test(change.path) and targets & set(script.split()[1:]):
                 return True
         return False
 
-    async def _failure(self, files: Files, check: Descriptor) -> Verdict | None:
+    async def _failure(self, files: Files, check: Check) -> Verdict | None:
         """Run `check` on the task's change with `files` in place of its own. Returns its second failure."""
         commit = await run_sync(self._commit_with, files)
         if (await self._check(commit, check)).passed:
@@ -157,7 +157,7 @@ class OldTestsRun:
         second = await self._check(commit, check, cold=True)
         return None if second.passed else second
 
-    async def _check(self, commit: str, check: Descriptor, *, cold: bool = False) -> Verdict:
+    async def _check(self, commit: str, check: Check, *, cold: bool = False) -> Verdict:
         self._runs += 1
         self.on_check(log := self.logs / f"old-tests-{self._runs}.log")
         return await (self.checkers.cold if cold else self.checkers.clean).check(commit, check, log)
@@ -177,5 +177,5 @@ def _is_static(step: str) -> bool:
     return bool(_STATIC.fullmatch(step)) and not _RUNS_TESTS.search(step)
 
 
-def _with_steps(check: Descriptor, steps: list[str]) -> Descriptor:
+def _with_steps(check: Check, steps: list[str]) -> Check:
     return replace(check, command=replace(check.command, argv=("sh", "-c", " && ".join(steps))))

@@ -21,7 +21,7 @@ def without_own_ticks(objects: Objects, tree: str, base_tree: str, ticks: Ticks 
     """Return `tree` with the task list as it is in `base_tree`, if they differ only in what is ticked."""
     if ticks is None:
         return tree
-    old, new = (find_file(objects, each, ticks.path) for each in (base_tree, tree))
+    old, new = (find_file(objects, side, ticks.path) for side in (base_tree, tree))
     if not (old and new and old != new and old.mode == new.mode and is_regular(old)):
         return tree
     is_same = _unticked(objects.read_blob(old.id)) == _unticked(objects.read_blob(new.id))

@@ -45,14 +45,14 @@ _VARIABLES = (
 
 def package_caches(env: Mapping[str, str]) -> list[Path]:
     """Return the real paths of the caches that exist for programs run with `env`."""
-    found = (each.resolve() for _, each in _places(env) if os.path.exists(each))  # noqa: PTH110
+    found = (path.resolve() for _, path in _places(env) if os.path.exists(path))  # noqa: PTH110
     # A variable that names the home folder, or one above it, must not make all of that writable.
-    return [each for each in dict.fromkeys(found) if not _home(env).resolve().is_relative_to(each)]
+    return [fromkey for fromkey in dict.fromkeys(found) if not _home(env).resolve().is_relative_to(fromkey)]
 
 
 def create_package_caches(env: Mapping[str, str]) -> None:
     """Create the caches of the programs that are on PATH. A confined job could not."""
-    missing = [(program, each) for program, each in _places(env) if program and not os.path.lexists(each)]
+    missing = [(program, path) for program, path in _places(env) if program and not os.path.lexists(path)]
     installed = {name for name in dict(missing) if shutil.which(name, path=env.get("PATH"))}
     for program, path in missing:
         if program in installed:
@@ -81,7 +81,7 @@ def _places(env: Mapping[str, str]) -> Iterator[tuple[str, Path]]:
     """Yield each cache, with the program for which it is created."""
     # In the last two, pnpm keeps the version of itself that a project's `packageManager` names.
     pnpm = (_pnpm_store(env), _pnpm_home(env) / ".tools", _pnpm_home(env) / "package-manager-store")
-    places = [("pnpm", each) for each in pnpm]
+    places = [("pnpm", path) for path in pnpm]
     places += (("sh", Path(env[name])) for name in _VARIABLES if env.get(name))
     for program, variable, usual, names in _CACHES:
         folder = Path(env.get(variable, "").partition(os.pathsep)[0] or _home(env) / usual)

@@ -114,7 +114,7 @@ def _still_to_fix(record: TaskRecord, policy: Policy) -> Failure | None:
 def _told(record: TaskRecord, briefing: Briefing) -> list[tuple[str, str]]:
     """Return what people told this task and its earlier parts, each after the question that it answers."""
     own = list(zip(record.questions, record.notes, strict=True))
-    return [*(each for each in briefing.earlier_notes if each not in own), *own]
+    return [*(note for note in briefing.earlier_notes if note not in own), *own]
 
 
 def recent_subjects(repository: Repository, record: TaskRecord, policy: Policy) -> list[str]:
@@ -124,7 +124,7 @@ def recent_subjects(repository: Repository, record: TaskRecord, policy: Policy) 
     # Not Laneway's own, or the agents would copy each other.
     people = ("--no-merges", "--invert-grep", "--basic-regexp", f"--grep=^{TASK_TRAILER}: ")
     commits = repository.log(*people, f"--max-count={_MOST_SUBJECTS}", record.files.base, in_order=False)
-    return [one_line(each.subject, 120) for each in reversed(commits)]
+    return [one_line(commit.subject, 120) for commit in reversed(commits)]
 
 
 def conflicting_work(repository: Repository, record: TaskRecord) -> list[str]:
@@ -132,7 +132,9 @@ def conflicting_work(repository: Repository, record: TaskRecord) -> list[str]:
     paths = (f":(literal){path}" for path in record.conflicts[:_MOST_PATHS])
     since = f"{record.first_base}..{record.files.base}"
     commits = repository.log("--no-merges", f"--max-count={_MOST_COMMITS}", since, paths=paths)
-    return [f"commit {each.id[:12]}\n{shortened(printable(each.message).strip(), 3000)}" for each in commits]
+    return [
+        f"commit {commit.id[:12]}\n{shortened(printable(commit.message).strip(), 3000)}" for commit in commits
+    ]
 
 
 def reviewer_prompt(

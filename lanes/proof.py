@@ -13,7 +13,7 @@ from trio.to_thread import run_sync
 from kernel.digest import digest
 from kernel.evidence import Proven
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.git.objects import edit
 from lanes.lane import Lane
 from lanes.text import listed, one_line
@@ -29,7 +29,7 @@ class ProofRun:
     """The changed paths that are taken away."""
     logs: Path
     on_check: Callable[[Path], None]
-    earlier_failures: set[tuple[str, Descriptor]]
+    earlier_failures: set[tuple[str, Check]]
     """The trees on which checks have failed for proofs. A repair that keeps the tests needs one run less."""
     _written: list[Path] = field(default_factory=list)
 
@@ -48,7 +48,7 @@ class ProofRun:
         return Failure(Cause.UNPROVEN, "\n".join(lines), str(self._written[-1]))
 
     async def _why_no_proof(
-        self, checker: Checker, commit: str, check: Descriptor, both_at_once: bool
+        self, checker: Checker, commit: str, check: Check, both_at_once: bool
     ) -> str | None:
         key = await run_sync(self.lane.workspace.context.repository.objects.tree_of, commit), check
         verdicts = [Verdict(passed=False)] if key in self.earlier_failures else []

@@ -84,18 +84,18 @@ def read_verdict(answer: str, angle: str, acceptance_ids: Collection[str]) -> li
     return [
         Claim(
             angle,
-            Severity(each.severity),
-            printable(each.body),
-            one_line(each.path, 1024),
-            each.line,
-            printable(each.trigger or ""),
-            tuple(map(printable, each.caller_chain or ())),
-            printable(each.violated or ""),
+            Severity(finding.severity),
+            printable(finding.body),
+            one_line(finding.path, 1024),
+            finding.line,
+            printable(finding.trigger or ""),
+            tuple(map(printable, finding.caller_chain or ())),
+            printable(finding.violated or ""),
             # An item that the task does not have cannot refute the finding, which blocks all the same.
-            each.acceptance_id if each.acceptance_id in acceptance_ids else None,
-            each.confidence,
+            finding.acceptance_id if finding.acceptance_id in acceptance_ids else None,
+            finding.confidence,
         )
-        for each in verdict.findings
+        for finding in verdict.findings
     ]
 
 

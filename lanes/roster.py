@@ -39,11 +39,11 @@ class Roster:
 
     def answerers(self, agents: Sequence[Agent]) -> list[Agent]:
         """Return the preferred agent, and those of the others that have not been passed over."""
-        return [*agents[:1], *(each for each in agents[1:] if each.key not in self._only_editing)]
+        return [*agents[:1], *(agent for agent in agents[1:] if agent.key not in self._only_editing)]
 
     def first_free(self, agents: Sequence[Agent]) -> Agent | None:
         """Raises `HostUnavailable` if there is none, and none is worth waiting for."""
-        free = next((each for each in agents if not self._pauses[each.key].is_on), None)
+        free = next((agent for agent in agents if not self._pauses[agent.key].is_on), None)
         if free is None:
             self._require_hope(agents)
         return free
@@ -52,15 +52,15 @@ class Roster:
         """Raises `HostUnavailable`."""
         # A pause may have grown, or the machine may have slept.
         while not (free := self.first_free(agents)):  # noqa: ASYNC110
-            await trio.sleep(min(LONGEST_SECONDS, *(self._pauses[each.key].left for each in agents)))
+            await trio.sleep(min(LONGEST_SECONDS, *(self._pauses[agent.key].left for agent in agents)))
         return free
 
     def gives_way(self, caller: Caller, agents: Sequence[Agent]) -> bool:
         """Whether a job with no agent should first offer its slot. Started again, it waits in its slot."""
         awaited = self._awaited[caller.task_id]
-        if caller.angle in awaited or min(self._pauses[each.key].left for each in agents) < SHORT_SECONDS:
+        if caller.angle in awaited or min(self._pauses[agent.key].left for agent in agents) < SHORT_SECONDS:
             return False
-        awaited[caller.angle] = [each.key for each in agents]
+        awaited[caller.angle] = [agent.key for agent in agents]
         return True
 
     def has_no_agent(self, task_id: str, keys: Sequence[str] = ()) -> bool:
@@ -70,7 +70,7 @@ class Roster:
 
     @property
     def has_pause(self) -> bool:
-        return any(each.is_on for each in self._pauses.values())
+        return any(pause.is_on for pause in self._pauses.values())
 
     def on_result(
         self, agents: Sequence[Agent], agent: Agent, result: HostResult, caller: Caller
@@ -88,12 +88,12 @@ class Roster:
             pause.give_up(fault, result)
             self._require_hope(agents)
         for notice in self._begun:
-            stand_in = next((each.name for each in agents if not self._pauses[each.key].is_on), None)
+            stand_in = next((agent.name for agent in agents if not self._pauses[agent.key].is_on), None)
             self._notify(replace(notice, by=agent.name, stand_in=stand_in))
         return result
 
     def _require_hope(self, agents: Sequence[Agent]) -> None:
-        faults = {each.name: fault for each in agents if (fault := self._pauses[each.key].lasting_fault)}
+        faults = {agent.name: fault for agent in agents if (fault := self._pauses[agent.key].lasting_fault)}
         if not agents or len(faults) < len(agents):
             return
         first = faults[agents[0].name]

@@ -72,9 +72,9 @@ class Secrets:
     def __init__(self, names: Mapping[str, str]) -> None:
         """`names` has the name of each value. A masked text has `$NAME` in the value's place."""
         masks = {os.fsencode(value): os.fsencode(f"${name}") for value, name in names.items()}
-        self._encoded = {each: mask for value, mask in masks.items() for each in _encodings(value)}
+        self._encoded = {encoding: mask for value, mask in masks.items() for encoding in _encodings(value)}
         self._masks = self._encoded | {
-            each: mask for value, mask in masks.items() for each in _escapes(value)
+            escape: mask for value, mask in masks.items() for escape in _escapes(value)
         }
 
     def __bool__(self) -> bool:
@@ -84,10 +84,10 @@ class Secrets:
         return os.fsdecode(self.mask_bytes(text.encode(errors="surrogateescape"))) if self else text
 
     def mask_bytes(self, data: bytes) -> bytes:
-        if longest_first := sorted((each for each in self._masks if each in data), key=len, reverse=True):
+        if longest_first := sorted((mask for mask in self._masks if mask in data), key=len, reverse=True):
             data = re.sub(b"|".join(map(re.escape, longest_first)), lambda found: self._masks[found[0]], data)
         for value in self._encoded_in(data):
-            wrapped = _GAP.join(re.escape(bytes([each])) for each in value)
+            wrapped = _GAP.join(re.escape(bytes([byte])) for byte in value)
             data = self._encoded[value].join(re.split(wrapped, data))
         return data
 
@@ -125,10 +125,10 @@ class Secrets:
 def _escapes(value: bytes) -> set[bytes]:
     """Return `value` as it is, and as JSON, an address, HTML or UTF-16 would spell it."""
     text = os.fsdecode(value)
-    in_json = [json.dumps(text, ensure_ascii=each)[1:-1] for each in (True, False)]
-    in_json += [each.replace("/", "\\/") for each in in_json]
-    quoted = [quote(value, safe=each) for each in ("", "/", "!*'()")] + [quote_plus(value)]
-    quoted += [re.sub("%..", lambda escape: escape[0].lower(), each) for each in quoted]
+    in_json = [json.dumps(text, ensure_ascii=escape)[1:-1] for escape in (True, False)]
+    in_json += [form.replace("/", "\\/") for form in in_json]
+    quoted = [quote(value, safe=safe) for safe in ("", "/", "!*'()")] + [quote_plus(value)]
+    quoted += [re.sub("%..", lambda escape: escape[0].lower(), form) for form in quoted]
     wide = text.encode("utf-16-le", errors="replace")[:-1]  # Without its last byte, it fits both orders.
     return {wide, *map(os.fsencode, (text, html.escape(text), *in_json, *quoted))}
 
@@ -222,7 +222,7 @@ def _values(name: str, value: str, *, is_any_name: bool = False) -> dict[str, st
     """Return the parts of `value` that are secret, each with `name`. Each line counts by itself."""
     lines = [line.strip() for line in value.splitlines() if not line.startswith("-----")]
     lines = [line for line in lines if not _LOCAL_ADDRESS.fullmatch(line)]
-    inner = (each for key, each in _INNER_VALUE.findall(value) if _is_named(key))
+    inner = (inner_value for key, inner_value in _INNER_VALUE.findall(value) if _is_named(key))
     parts = [*_in_addresses(value), *_meaningful(inner, _SHORTEST)]
     if _is_named(name):
         parts += _meaningful(lines, _SHORTEST)
@@ -244,7 +244,9 @@ def _is_named(name: str) -> bool:
 
 def _in_addresses(text: str) -> list[str]:
     """Return the passwords of the addresses in `text`, and any token that stands in a user's place."""
-    passwords = (spelling for each in URL_PASSWORD.findall(text) for spelling in (each, unquote(each)))
+    passwords = (
+        spelling for password in URL_PASSWORD.findall(text) for spelling in (password, unquote(password))
+    )
     return [*_meaningful(passwords, _SHORTEST), *filter(_RANDOM.fullmatch, _URL_USER.findall(text))]
 
 

@@ -6,7 +6,7 @@ from itertools import islice
 
 from kernel import events
 from kernel.events import Event
-from kernel.evidence import Change, Snapshot, TreeEntry
+from kernel.evidence import FileChange, Snapshot, TreeEntry
 from kernel.policy import Policy
 from kernel.record import TaskRecord
 from lanes.commit_message import BATCH_TRAILER
@@ -143,7 +143,7 @@ class Snapshots:
             if not (path.endswith("/") or is_litter(path)) and record.intent.paths.covers(path):
                 yield self.secrets.mask(path)
 
-    def _masked(self, change: Change) -> TreeEntry | None:
+    def _masked(self, change: FileChange) -> TreeEntry | None:
         """Return the changed file without its secrets, if it has gained one or is named after one."""
         if change.new is None or change.new.mode == SUBMODULE:
             return None

@@ -122,7 +122,7 @@ def later_work(worktree: Worktree, landed: str) -> str | None:
         return f"staged since it landed: {listed(staged)}"
     if paths := list(_submodules_with_commits(worktree)):
         return f"these submodules have commits or stashes that exist nowhere else: {listed(paths)}"
-    if nested := [str(each.path) for each in worktree.nested() if _holds_work(each)]:
+    if nested := [str(other.path) for other in worktree.nested() if _holds_work(other)]:
         return f"these worktrees inside it are locked, or have work that is on no branch: {listed(nested)}"
     return None
 
@@ -135,7 +135,7 @@ def why_kept(repository: Repository, path: Path, landed: str) -> str | None:
             return f"it belongs to another copy of the repository, {owner}"
         if os.path.lexists(path):
             return "git no longer knows it as a worktree"
-        is_locked = any(each.lock_reason is not None for each in registered_at(repository, path))
+        is_locked = any(worktree.lock_reason is not None for worktree in registered_at(repository, path))
         return "it is locked, and its folder is away: see `git worktree unlock`" if is_locked else None
     try:
         return later_work(worktree, landed) or _later_ignored_files(worktree)
@@ -165,7 +165,7 @@ def remove_empty_folders(lanes_folder: Path) -> None:
 
 def disk_use(repository: Repository, path: Path) -> int:
     """Bytes in the lane and in what git keeps for it."""
-    tops = (path, *(each.git_dir for each in registered_at(repository, path)))
+    tops = (path, *(worktree.git_dir for worktree in registered_at(repository, path)))
     return blocks_of(f"{top}/{name}" for top in tops for name in (".", *beneath(top, "", may_open=False)))
 
 
@@ -193,7 +193,7 @@ def _submodules_with_commits(worktree: Worktree) -> Iterator[str]:
     for path, inner in worktree.submodules.checked_out().items():
         if has_unpublished(inner.repository.git, "--branches", "--glob=refs/stash*", "^HEAD"):
             yield path
-        yield from (f"{path}/{each}" for each in _submodules_with_commits(inner))
+        yield from (f"{path}/{commit}" for commit in _submodules_with_commits(inner))
 
 
 def _later_ignored_files(worktree: Worktree) -> str | None:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache, cached_property, partial
 
-from kernel.evidence import Change, Snapshot, TreeEntry
-from kernel.intent import Command, Descriptor
+from kernel.evidence import FileChange, Snapshot, TreeEntry
+from kernel.intent import Check, Command
 from kernel.scope import Scope
 from lanes.check_tools import (
     MANIFESTS,
@@ -98,7 +98,7 @@ class SuiteEdits:
 
     repository: Repository
     files: Snapshot
-    checks: Sequence[Descriptor]
+    checks: Sequence[Check]
     test_paths: tuple[str, ...]
     """The setting `prove`. Without it, tests are known by their names."""
 
@@ -113,7 +113,7 @@ class SuiteEdits:
         """The changed files that have settings of a check's tool, such as a linter."""
         return {path for check in self.checks for path in self.with_old_settings({}, check)}
 
-    def with_old_settings(self, files: Files, check: Descriptor) -> Files:
+    def with_old_settings(self, files: Files, check: Check) -> Files:
         """Return `files`, and with them the changed settings of the tools of `check` as they were."""
         found, tools_in = dict(files), cache(partial(self._tools, check))
         for change in self._may_be_settings:
@@ -189,7 +189,7 @@ class SuiteEdits:
         prefix = f"{folder}/" if folder else ""
         return any(self.is_test(path) for path in self._old_paths if path.startswith(prefix))
 
-    def _with_old_inline_tests(self, change: Change) -> TreeEntry | None:
+    def _with_old_inline_tests(self, change: FileChange) -> TreeEntry | None:
         """Return the new file with the tests inside it as they were, if the change edits those."""
         if not (change.new and is_regular(change.old) and is_regular(change.new)):
             return None
@@ -211,10 +211,10 @@ class SuiteEdits:
         return is_named or bool(self.repository.git.text(*search, ok=(0, 1)))
 
     @cached_property
-    def _may_be_settings(self) -> list[Change]:
+    def _may_be_settings(self) -> list[FileChange]:
         """The changed files that look like settings, but for those of a package that comes or goes."""
-        manifests = (each for each in self.files.changes if posixpath.basename(each.path) in MANIFESTS)
-        packages = {posixpath.dirname(each.path) for each in manifests if not (each.old and each.new)}
+        manifests = (change for change in self.files.changes if posixpath.basename(change.path) in MANIFESTS)
+        packages = {posixpath.dirname(change.path) for change in manifests if not (change.old and change.new)}
         return [
             change
             for change in self.files.changes
@@ -226,13 +226,13 @@ class SuiteEdits:
         trees = self.repository.objects.tree_of(self.files.base), self.files.tree
         return all(self.repository.objects.find(tree, folder) for tree in trees)
 
-    def _tools(self, check: Descriptor, folder: str) -> Tools:
+    def _tools(self, check: Check, folder: str) -> Tools:
         """Return the tools that `check` runs on the base, also through the packages around `folder`."""
         places = dict.fromkeys((".", check.command.cwd, *folders_of(f"{folder}/")))
 
         def read(name: str) -> str:
             paths = (posixpath.normpath(f"{place}/{name}") for place in places)
-            return "\n".join(self._old_text(each) for each in paths if each in self._old_paths)
+            return "\n".join(self._old_text(path) for path in paths if path in self._old_paths)
 
         tasks = [task for name in TASK_FILES for task in tasks_in(name, read(name))]
         return Tools.of(script_of(check.command), tasks, read, self._old_folders)
@@ -241,7 +241,7 @@ class SuiteEdits:
     def _old_folders(self) -> set[str]:
         return set(map(posixpath.dirname, self._old_paths))
 
-    def _settings_before(self, change: Change, tools: Tools) -> TreeEntry | None:
+    def _settings_before(self, change: FileChange, tools: Tools) -> TreeEntry | None:
         """Return the changed file with whatever `tools` read in it put back."""
         name = posixpath.basename(change.path)
         if name in MANIFESTS:
@@ -253,21 +253,21 @@ class SuiteEdits:
         if not tools.reads_file(change.path):
             return change.new
         if name.startswith("tsconfig") and change.old and change.new:
-            parts = (_TSCONFIG_KEY.split(self.text(each)) for each in (change.old, change.new))
+            parts = (_TSCONFIG_KEY.split(self.text(entry)) for entry in (change.old, change.new))
             old, new = (
-                [re.findall(r"[\w*./-]+", p) for p in each if not _TSCONFIG_INPUT.match(p)] for each in parts
+                [re.findall(r"[\w*./-]+", p) for p in part if not _TSCONFIG_INPUT.match(p)] for part in parts
             )
             return change.new if old == new else change.old
         return change.old
 
-    def _ignores_more_sources(self, change: Change) -> bool:
+    def _ignores_more_sources(self, change: FileChange) -> bool:
         """Return whether a new rule of git's may cover a tracked file, which many linters then skip."""
         added = set(self.text(change.new).splitlines()).difference(self.text(change.old).splitlines())
         rules = [f"*/{rule}/*" for line in added if (rule := line.removeprefix("**/").strip("/ "))]
         paths = self.repository.tracked_files(self.files.commit)
         return any(fnmatchcase(f"/{path}/", rule) for rule in rules for path in paths)
 
-    def _with_old_keys(self, change: Change, is_wanted: Callable[[str], object]) -> TreeEntry | None:
+    def _with_old_keys(self, change: FileChange, is_wanted: Callable[[str], object]) -> TreeEntry | None:
         if change.new is None:  # A package that has gone takes its tests along, and those count.
             sections = re.findall(r"(?m)^\[(.*)\]", self.text(change.old))
             return change.old if change.path.endswith(".cfg") and any(map(is_wanted, sections)) else None
@@ -277,11 +277,11 @@ class SuiteEdits:
             return change.old or change.new
         return self._with_text(change.new, text)
 
-    def _only_lists_sources(self, change: Change) -> bool:
+    def _only_lists_sources(self, change: FileChange) -> bool:
         """Return whether all words that `change` adds or removes name source files that come or go too."""
-        moved = (each.path for each in self.files.changes if not (each.old and each.new))
+        moved = (change.path for change in self.files.changes if not (change.old and change.new))
         sources = {_stem(path) for path in moved if _COMPILED.search(path) and not self.is_test(path)}
-        texts = (self.text(each).replace("\\\n", " ") for each in (change.old, change.new))
+        texts = (self.text(side).replace("\\\n", " ") for side in (change.old, change.new))
         old, new = (
             [
                 word
@@ -292,14 +292,14 @@ class SuiteEdits:
         )
         return bool(change.old and change.new) and old == new
 
-    def _before(self, change: Change) -> TreeEntry | None:
+    def _before(self, change: FileChange) -> TreeEntry | None:
         """Return the changed file with whatever in it decides how checks run put back."""
         if _SOURCE_LISTS.covers(change.path) and self._only_lists_sources(change):
             return change.new
         if _RUNNER_FILES.covers(change.path) or self._is_script(change.path):
             return change.old
         if _BUILD_FILES.covers(change.path):
-            old, new = ({*self.text(each).encode().splitlines()} for each in (change.old, change.new))
+            old, new = ({*self.text(side).encode().splitlines()} for side in (change.old, change.new))
             return change.old if any(map(_ABOUT_TESTS.search, old ^ new)) else change.new
         is_manifest = posixpath.basename(change.path) in MANIFESTS
         return self._with_old_keys(change, _RUNNER_KEY.fullmatch) if is_manifest else change.new
@@ -314,7 +314,10 @@ class SuiteEdits:
         Through a package script or a Makefile, only those that are named or kept as tooling is.
         """
         commands = [
-            script_of(each) for check in self.checks for each in (check.prepare, check.command) if each
+            script_of(command)
+            for check in self.checks
+            for command in (check.prepare, check.command)
+            if command
         ]
         tasks = [task for name in TASK_FILES for task in tasks_in(name, self._old_text(name))]
         for_tests = "\n".join(unjudged(text) for name, text in tasks if _TEST_SCRIPT.search(name))

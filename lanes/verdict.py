@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.text import listed, one_line, printable, shortened
 
 FILE_PATCH = re.compile(r"^(?=diff --git )", re.MULTILINE)
@@ -37,12 +37,12 @@ class Verdict:
     refusal: str = ""
     """If it seems to have failed on its confinement: the path and the remedy."""
 
-    def for_change(self, check: Descriptor, paths: Collection[str]) -> "Verdict":
+    def for_change(self, check: Check, paths: Collection[str]) -> "Verdict":
         """Return the verdict on a change to `paths`. A check that passes by rewriting one has failed."""
         if not (self.passed and (fixed := [path for path in self.modified if path in paths])):
             return self
         files = FILE_PATCH.split(self.patch)
-        own = (each for each in files if any(path in each.partition("\n")[0] for path in fixed))
+        own = (file for file in files if any(path in file.partition("\n")[0] for path in fixed))
         detail = (
             f"The check `{one_line(str(check), 400)}` changed {listed(fixed, 5)}.\n"
             "What a check writes does not land, so the change itself must have these edits:\n"
@@ -52,7 +52,7 @@ class Verdict:
 
 
 @dataclass(frozen=True, kw_only=True)
-class HookRun(Descriptor):
+class HookRun(Check):
     """A git hook, run as a check. It works in the checkout's git folder, so it is never in the sandbox."""
 
     name: str
@@ -61,7 +61,7 @@ class HookRun(Descriptor):
 
 
 class Checker(Protocol):
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+    async def check(self, commit: str, check: Check, log: Path) -> Verdict:
         """Run one check in a clean checkout of `commit`. Cancelling it ends the check's processes."""
 
 
@@ -82,4 +82,4 @@ class Checkers:
     """Lends a checkout of `clean`, if those are on this machine."""
     local: Checker | None = None
     """One on this machine, if the others are not."""
-    proof_failures: set[tuple[str, Descriptor]] = field(default_factory=set)
+    proof_failures: set[tuple[str, Check]] = field(default_factory=set)

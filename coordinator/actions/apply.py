@@ -39,7 +39,7 @@ def apply(
 ) -> Report:
     """Authorize the plan as it is now, with `yes` or by its digest, as `run_batch` does. Raises `Refusal`.
 
-    A child whose task has changed starts again with its files. The others are not disturbed. `settings` act
+    A task whose task has changed starts again with its files. The others are not disturbed. `settings` act
     as flags do.
     """
     return apply_changes(slug, settings, yes=yes, approve_digest=approve_digest, cwd=cwd).report

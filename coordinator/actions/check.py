@@ -1,4 +1,4 @@
-"""`laneway check`: running the landed children's checks on any commit, such as a merge with main."""
+"""`laneway check`: running the landed tasks's checks on any commit, such as a merge with main."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,7 +20,7 @@ from integration_guard.audit_trail import batch_of, recorded_intents
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.lineage import lacks_records, where_records_are
-from kernel.intent import Descriptor, Intent
+from kernel.intent import Check, Intent
 from lanes.events import CheckEnded
 
 
@@ -62,26 +62,26 @@ async def check_commit(
         for intent in landed:
             selector.advance(commit, intent)
         checks = selector.all_checks()
-        results: dict[Descriptor, CheckResult] = {}
+        results: dict[Check, CheckResult] = {}
 
-        async def run_check(descriptor: Descriptor) -> None:
+        async def run_check(check: Check) -> None:
             ended: list[CheckEnded] = []
             runner = CheckRunner(scratch.checker, scratch.logs, ended.append)
-            verdict = await runner.run_check(commit, descriptor)
-            owners = tuple(intent.task_id for intent in landed if descriptor in intent.descriptors)
+            verdict = await runner.run_check(commit, check)
+            owners = tuple(intent.task_id for intent in landed if check in intent.descriptors)
             end, detail = ended[0], verdict.detail or None
-            is_final = descriptor in selector.final_checks
-            results[descriptor] = CheckResult(
-                str(descriptor), owners, verdict.passed, end.flaky, detail, end.log, end.modified, is_final
+            is_final = check in selector.final_checks
+            results[check] = CheckResult(
+                str(check), owners, verdict.passed, end.flaky, detail, end.log, end.modified, is_final
             )
 
         async with open_scratch_checks(prepared) as scratch, trio.open_nursery() as nursery:
             if not (setup := await scratch.set_up(commit)).passed:
                 return CheckReport(False, slug, ref, commit, setup.detail, ())
-            for descriptor in checks:
-                nursery.start_soon(run_check, descriptor)
+            for check in checks:
+                nursery.start_soon(run_check, check)
     passed = all(result.passed for result in results.values())
-    return CheckReport(passed, slug, ref, commit, None, tuple(results[each] for each in checks))
+    return CheckReport(passed, slug, ref, commit, None, tuple(results[check] for check in checks))
 
 
 def _landed(prepared: PreparedRun, commit: str) -> list[Intent]:

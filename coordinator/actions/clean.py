@@ -90,10 +90,10 @@ class _Leftovers:
         self._tip = self._refs.get(layout.ref, state.head)
         self._bundle = state_root(layout.location) / "_audit" / f"{layout.slug}-{state.batch_id}.bundle"
         self._bases = bases_of(repository, layout, state)
-        self._lanes = {name: Path(child.lane) for name, child in state.children.items() if child.lane}
+        self._lanes = {name: Path(task.lane) for name, task in state.tasks.items() if task.lane}
         # A task that was finished elsewhere has a commit, and its lane's own work never landed.
-        landed = (child for name, child in state.children.items() if name in state.ever_landed)
-        self._delivered = {child.task.id: delivered(layout, child) for child in landed}
+        landed = (task for name, task in state.tasks.items() if name in state.ever_landed)
+        self._delivered = {task.id: delivered(layout, task) for task in landed}
 
     def removable(self) -> Cleaned:
         """Return what can go. Raises `Refusal` unless that is everything."""

@@ -13,7 +13,7 @@ from coordinator.preparation.prepared_run import setup_spec_of
 from coordinator.settings import Settings
 from integration_guard.pool import open_pool
 from integration_guard.slots import Slots
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.git.location import Location
 from lanes.git.repository import Repository
 from lanes.verdict import Verdict
@@ -33,7 +33,7 @@ async def trial(
     location, found = Location(repository.root, repository.common_dir), {}
     setup_spec, spec = await run_sync(setup_spec_of, settings, repository), confinement_spec_of(settings)
     # Not in the system's temporary folder, where a write beside the checkout would be allowed.
-    beside = next(each for each in (lanes, *lanes.parents) if each.is_dir())
+    beside = next(path for path in (lanes, *lanes.parents) if path.is_dir())
     with tempfile.TemporaryDirectory(prefix=".laneway-trial-", dir=beside) as name:
         folder = Path(name)
         async with (
@@ -50,7 +50,7 @@ async def trial(
         ):
             with trio.move_on_after(SECONDS):
                 for script in (NO_CHECK, *settings.guard_checks):
-                    verdict = await pool.check(head, Descriptor(Command.shell(script)), folder / "log")
+                    verdict = await pool.check(head, Check(Command.shell(script)), folder / "log")
                     found[script] = verdict
                     if verdict.setup_failed:
                         break

@@ -8,10 +8,10 @@ from pathlib import Path
 from coordinator.batch.events import StopRequested
 from coordinator.batch.journal import Journal
 from coordinator.batch.layout import Layout
-from coordinator.batch.lookup import child_named, current_report, open_batch, read_states, upgrade
+from coordinator.batch.lookup import current_report, open_batch, read_states, task_named, upgrade
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, wait_for_runner
-from coordinator.batch.state import Child
+from coordinator.batch.state import BatchTask
 from coordinator.batch.tasks import copy_for_views, open_store, open_to_skip, read_record
 from coordinator.readers.rules import read_floors
 from coordinator.refusal import Reason, Refusal
@@ -24,20 +24,20 @@ from kernel.store import TaskStore
 
 
 def skip(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
-    """Give up a child and its dependents. If it is running it is stopped. Its lane stays."""
+    """Give up a task and its dependents. If it is running it is stopped. Its lane stays."""
     with open_for_decisions(slug, cwd) as journal:
 
-        def open_unless_landed(layout: Layout, child: Child) -> TaskStore:
-            if child.commit:
+        def open_unless_landed(layout: Layout, task: BatchTask) -> TaskStore:
+            if task.commit:
                 raise wrong_state(journal, task_id, "a task that has not landed can be skipped")
-            return open_to_skip(layout, child)
+            return open_to_skip(layout, task)
 
         decide(journal, task_id, lambda _: [Decision(Verb.SKIP)], opener=open_unless_landed)
         return current_report(journal)
 
 
 def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
-    """Let a critical child run, or let the change to protected lines land for which a child is parked.
+    """Let a critical task run, or let the change to protected lines land for which a task is parked.
 
     It holds for the task as it was last authorized, and for a protected change only as it is now.
     """
@@ -48,7 +48,7 @@ def approve(slug: str, task_id: str, *, cwd: Path | None = None) -> Report:
 
 def _approval(journal: Journal, record: TaskRecord) -> list[Decision]:
     cause, intent, task_id = record.parked_for, record.intent, record.intent.task_id
-    if journal.state.children[task_id].commit or record.skipped:
+    if journal.state.tasks[task_id].commit or record.skipped:
         raise wrong_state(journal, task_id, "a task that is still to land can be approved")
     if cause is Cause.PROTECTED_CHANGE:
         changes = record.protected
@@ -81,7 +81,7 @@ def decide(
     task_id: str,
     choose: Callable[[TaskRecord], Sequence[Decision]],
     *,
-    opener: Callable[[Layout, Child], TaskStore] = open_store,
+    opener: Callable[[Layout, BatchTask], TaskStore] = open_store,
 ) -> TaskRecord:
     """Store the decisions that `choose` makes from the task's record, and return the new record.
 
@@ -93,28 +93,28 @@ def decide(
     with file_lock(layout.journal.with_name("decisions.lock")):
         journal.catch_up()
         while True:
-            child = child_named(journal.state, task_id)
-            seen = child.task, child.commit
-            with closing(opener(layout, child)) as store:
+            task = task_named(journal.state, task_id)
+            seen = task.planned, task.commit
+            with closing(opener(layout, task)) as store:
                 journal.catch_up()
-                child = child_named(journal.state, task_id)
-                if (child.task, child.commit) != seen:
+                task = task_named(journal.state, task_id)
+                if (task.planned, task.commit) != seen:
                     continue
                 if not (changes := list(map(Decided, choose(store.record)))):
                     return store.record
                 if store.apply_if_current(*changes):
-                    journal.append(*copy_for_views(child, changes, store.record, journal.state.policy))
+                    journal.append(*copy_for_views(task, changes, store.record, journal.state.policy))
                     return store.record
 
 
 def lane_of(journal: Journal, task_id: str, instead: str) -> Path:
-    """Raises `Refusal`, with the action `instead`, if the child has no lane."""
-    child = journal.state.children[task_id]
-    if not (child.lane and read_record(journal.layout, child).snapshot):
+    """Raises `Refusal`, with the action `instead`, if the task has no lane."""
+    task = journal.state.tasks[task_id]
+    if not (task.lane and read_record(journal.layout, task).snapshot):
         raise Refusal(Reason.INVALID_REQUEST, f"{task_id} has no lane yet.", instead)
-    if not Path(child.lane).is_dir():
-        raise Refusal(Reason.INVALID_REQUEST, f"The lane of {task_id}, {child.lane}, has gone.", instead)
-    return Path(child.lane)
+    if not Path(task.lane).is_dir():
+        raise Refusal(Reason.INVALID_REQUEST, f"The lane of {task_id}, {task.lane}, has gone.", instead)
+    return Path(task.lane)
 
 
 def _is_critical(journal: Journal, intent: Intent) -> bool:
@@ -133,10 +133,10 @@ def refuse_while_replayed(journal: Journal, record: TaskRecord) -> None:
 
 
 def wrong_state(journal: Journal, task_id: str, rule: str) -> Refusal:
-    slug, child = journal.layout.slug, journal.state.children[task_id]
+    slug, task = journal.layout.slug, journal.state.tasks[task_id]
     detail = f"{task_id} is {read_states(journal.layout, journal.state)[task_id]}. Only {rule}."
     action = f"laneway status {slug}"
-    if child.commit and not child.is_found:
+    if task.commit and not task.is_found:
         action = (
             f"To change it: `laneway revise {slug} {task_id} --note 'WHAT TO CHANGE'`."
             f" To take it off the branch: `laneway drop {slug} {task_id}`."

@@ -114,7 +114,7 @@ def _hosts(settings: Settings, env: Mapping[str, str]) -> Iterator[Diagnosis]:
     elif settings.host_command:
         yield Diagnosis("host", Health.OK, "The command in `host_command`, which is not tried.")
     elif installed:
-        names = [each.args[0] if each.args else each.name for each in installed]
+        names = [choice.args[0] if choice.args else choice.name for choice in installed]
         detail = f"No host is set. These are on PATH: {listed(names)}"
         command = f" and host_args = {json.dumps(installed[0].args)}" if installed[0].args else ""
         remedy = f'Put host = "{installed[0].name}"{command} in {SETTINGS_FILE}.'
@@ -156,9 +156,11 @@ def _confinement(
         verdicts = trio.run(trial, repository, head, settings, env, lanes_dir)
     yield Diagnosis(topic, Health.OK, detail)
     remedy = f"Change the command, or the setting in {SETTINGS_FILE}."
-    for each in verdicts.values():
-        if each.refusal:
-            yield Diagnosis(topic, Health.FAULT, f"{each.detail.splitlines()[0]} {each.refusal}", remedy)
+    for verdict in verdicts.values():
+        if verdict.refusal:
+            yield Diagnosis(
+                topic, Health.FAULT, f"{verdict.detail.splitlines()[0]} {verdict.refusal}", remedy
+            )
     if unprotected := unprotected_paths(mechanism, settings, repository, lanes_dir, env):
         yield Diagnosis(topic, Health.WARNING, unprotected, "Move them, or install bubblewrap.")
     return verdicts
@@ -175,21 +177,21 @@ def _checks(
         detail = "`hooks` is on, and your checkout has no pre-commit or commit-msg hook."
         remedy = "Install them, or have `setup` do so. A batch that finds none stops."
         yield Diagnosis("hooks", Health.WARNING if settings.setup else Health.FAULT, detail, remedy)
-    failed = [each for each in verdicts.values() if not each.passed]
-    for each in (each for each in failed if not each.refusal):
-        first, *output = each.detail.splitlines()
+    failed = [verdict for verdict in verdicts.values() if not verdict.passed]
+    for other in (verdict for verdict in failed if not verdict.refusal):
+        first, *output = other.detail.splitlines()
         detail = "\n".join([first, *map(one_line, output[-_LAST_LINES:])])
-        if each.not_started:
+        if other.not_started:
             yield Diagnosis("tools", Health.FAULT, detail, _INSTALL)
-        elif each.setup_failed:
+        elif other.setup_failed:
             yield Diagnosis(topic, Health.FAULT, detail, f"Correct `setup` in {SETTINGS_FILE}.")
         else:
             remedy = "Fix it, or give it to the first task as its own check. Otherwise a batch stops at once."
             yield Diagnosis(topic, Health.WARNING, detail, remedy)
-    if settings.cluster or any(each.setup_failed for each in failed):
+    if settings.cluster or any(verdict.setup_failed for verdict in failed):
         return
     untried = [settings.setup] if settings.setup and NO_CHECK not in verdicts else []
-    untried += (each for each in settings.guard_checks if each not in verdicts)
+    untried += (check for check in settings.guard_checks if check not in verdicts)
     programs = [name for script in (*untried, *settings.final_checks) for name in programs_of(script)]
     if missing := trio.run(not_on_path, [name for name in dict.fromkeys(programs) if "/" not in name], env):
         # What `setup` starts with, it cannot have installed.
@@ -198,7 +200,9 @@ def _checks(
         detail = f"Not on PATH: {listed(missing)}." + ("" if is_certain else " Only `setup` could add that.")
         yield Diagnosis("tools", Health.FAULT if is_certain else Health.WARNING, detail, _INSTALL)
     elif untried and not failed:
-        detail = f"Their programs are there. {listed([f'`{one_line(each, 60)}`' for each in untried], 3)}"
+        detail = (
+            f"Their programs are there. {listed([f'`{one_line(command, 60)}`' for command in untried], 3)}"
+        )
         why = f"did not end in {SECONDS} s" if settings.confine else "did not run"
         yield Diagnosis(topic, Health.OK, f"{detail} {why}. {rehearse} runs everything.")
     elif verdicts and not failed:
@@ -222,11 +226,11 @@ def _sandbox(settings: Settings, env: Mapping[str, str]) -> Diagnosis:
 def _hazards(found: list[Hazard]) -> Iterator[Diagnosis]:
     if all(hazard.topic != "imports" for hazard in found):
         yield Diagnosis("imports", Health.OK, "No editable install leads into your checkout.")
-    yield from (Diagnosis(each.topic, Health.WARNING, each.detail, each.remedy) for each in found)
+    yield from (Diagnosis(hazard.topic, Health.WARNING, hazard.detail, hazard.remedy) for hazard in found)
 
 
 def _disk(settings: Settings, repository: Repository, head: str, lanes_dir: Path) -> Diagnosis:
-    kept = [disk_use(repository, each.path) for each in kept_checkouts(repository)]
+    kept = [disk_use(repository, worktree.path) for worktree in kept_checkouts(repository)]
     size = max(kept, default=0) or _size_of_a_checkout(settings, repository, head)
     # With caches, the final sweep has checkouts of its own. On a cluster, none of the queue's is here.
     pools = 0 if settings.cluster else 2 if settings.keep else 1

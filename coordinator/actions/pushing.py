@@ -160,10 +160,10 @@ def _push_records(layout: Layout, remote: Remote, theirs: str | None) -> list[st
             remote.fetch(layout.audit_ref)
         repository.set_ref(f"refs/remotes/{remote.name}/{branch}", theirs)
     tips = repository.refs(layout.audit_ref, f"refs/remotes/**/{branch}")
-    if all(theirs and repository.is_ancestor(each, theirs) for each in tips.values()):
+    if all(theirs and repository.is_ancestor(tip, theirs) for tip in tips.values()):
         return []
     ours = tips.get(layout.audit_ref)
-    if not (ours and all(repository.is_ancestor(each, ours) for each in tips.values())):
+    if not (ours and all(repository.is_ancestor(tip, ours) for tip in tips.values())):
         audit_branch.append(repository, layout.slug, [])
     ours = repository.refs(layout.audit_ref)[layout.audit_ref]
     _push_branches(remote, RefUpdate(layout.audit_ref, ours, theirs))
@@ -176,14 +176,14 @@ def _push_branches(remote: Remote, *updates: RefUpdate) -> None:
         remote.push(*updates)
     except PushDeclined as error:
         detail, is_ancestor = str(error), remote.repository.is_ancestor
-        by_branch = {each.ref.removeprefix("refs/heads/"): each for each in updates}
+        by_branch = {update.ref.removeprefix("refs/heads/"): update for update in updates}
         patterns = dict.fromkeys(f"{branch.partition('/')[0]}/*" for branch in by_branch)
         exempt = f"have {' and '.join(patterns)} exempted from that rule"
         action = f"Fix what the message of {remote.name} names, or {exempt}. Then run the same command again."
         forced = {
-            branch: each.expected
-            for branch, each in by_branch.items()
-            if each.expected and not is_ancestor(each.expected, each.commit)
+            branch: update.expected
+            for branch, update in by_branch.items()
+            if update.expected and not is_ancestor(update.expected, update.commit)
         }
         if forced:
             detail = f"{next(iter(forced))} was rebuilt, so it needs a force push. {detail}"
@@ -204,7 +204,7 @@ def _check(lease: Lease, theirs: str, ours: str, overwrite: Sequence[str]) -> No
     if lease.is_known(theirs, ours):
         return
     # By its id only. A name such as origin/BRANCH would stand for whatever was fetched last.
-    if not any(len(each) >= 7 and theirs.startswith(each.lower()) for each in overwrite):
+    if not any(len(prefix) >= 7 and theirs.startswith(prefix.lower()) for prefix in overwrite):
         raise _someone_pushed(lease, theirs, ours, overwrite)
     repository.set_ref(f"{lease.pin('overwritten')}/{theirs}", theirs)
 
@@ -212,19 +212,19 @@ def _check(lease: Lease, theirs: str, ours: str, overwrite: Sequence[str]) -> No
 def _someone_pushed(lease: Lease, theirs: str, ours: str, agreed: Sequence[str]) -> Refusal:
     repository, slug, branch = lease.remote.repository, lease.layout.slug, lease.layout.branch
     remote, pushed = lease.remote.name, repository.resolve(lease.pin("pushed"))
-    new = repository.log("--first-parent", theirs, *(f"^{each}" for each in (ours, pushed) if each))
+    new = repository.log("--first-parent", theirs, *(f"^{commit}" for commit in (ours, pushed) if commit))
     lines = [f"Someone else has moved {lease.branch} on {remote} to {theirs[:12]}, so nothing was pushed."]
     lacking = [] if new else repository.log("--first-parent", pushed or ours, f"^{theirs}")
     lines += [] if new else ["They took commits off it:"]
-    for each in (new or lacking)[-_MOST_SHOWN:]:
-        lines.append(f"  {each.id[:12]} {one_line(each.subject, 80)}")
+    for commit in (new or lacking)[-_MOST_SHOWN:]:
+        lines.append(f"  {commit.id[:12]} {one_line(commit.subject, 80)}")
     again = f"laneway pr {slug}" + ("" if remote == "origin" else f" --remote {shlex.quote(remote)}")
     if lease.layer is not None:
         # People may have pushed to several of its branches, which move only together.
-        again += " --stack" + "".join(f" --overwrite {shlex.quote(each)}" for each in agreed)
+        again += " --stack" + "".join(f" --overwrite {shlex.quote(commit)}" for commit in agreed)
     overwrite, run = f"`{again} --overwrite {theirs[:12]}`", f"`{run_command(slug)}`"
     follow, sync = f"`git branch -f {branch} {theirs[:12]}`", f"`laneway sync {slug} --run`"
-    picks = " ".join(each.id[:12] for each in new if len(each.parents) == 1)
+    picks = " ".join(commit.id[:12] for commit in new if len(commit.parents) == 1)
     if not new:
         action = f"Take those tasks out with `laneway drop`, or push them again with {overwrite}."
     elif lease.layer is None and lease.can_follow(theirs, ours):

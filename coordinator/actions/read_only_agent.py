@@ -149,10 +149,10 @@ class ReadOnlyAgent:
 def _write_files(question: Question, prompt: Path, checkout: Path) -> None:
     prompt.parent.mkdir(parents=True, exist_ok=True)
     prompt.write_bytes(question.prompt.encode(errors="replace"))
-    for each in question.materials:
-        if name := each.file:
+    for material in question.materials:
+        if name := material.file:
             for folder in (checkout, prompt.parent):
-                (folder / name).write_bytes(each.text.encode(errors="replace"))
+                (folder / name).write_bytes(material.text.encode(errors="replace"))
     # The records are no part of anyone's work, and hold the verdicts of earlier reviewers.
     if (records := checkout.resolve() / AUDIT_ROOT).parent.is_dir() and not records.parent.is_symlink():
         delete_tree(records)

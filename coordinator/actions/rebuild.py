@@ -12,12 +12,12 @@ from coordinator.batch.base_branch import began_from, branch_named
 from coordinator.batch.events import RebuildAsked
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import (
-    child_named,
     current_report,
     own_state,
     persons_commits,
     read_states,
     returning,
+    task_named,
 )
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState, ChildState
@@ -61,7 +61,7 @@ def drop(slug: str, task_id: str, *, with_dependents: bool = False, cwd: Path | 
     """Take a landed task off the branch. It becomes skipped. `task_id` may also name a person's commit."""
     with open_for_decisions(slug, cwd) as journal:
         state = journal.state
-        if task_id not in state.children and (commit := _persons_commit(journal, task_id)):
+        if task_id not in state.tasks and (commit := _persons_commit(journal, task_id)):
             return _ask(journal, RebuildAsked(dropped=commit))
         if (record := _taken_off(journal, task_id)) and record.skipped:
             return current_report(journal)  # The same command again, as after a kill.
@@ -80,14 +80,14 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
     check_note(note)
     with open_for_decisions(slug, cwd) as journal:
         note = without_secrets(journal, note)
-        is_idle = own_state(journal.layout, journal.state, child_named(journal.state, task_id)) in _IDLE
+        is_idle = own_state(journal.layout, journal.state, task_named(journal.state, task_id)) in _IDLE
         if record := _taken_off(journal, task_id):
             refuse_while_replayed(journal, record)
             if not is_idle and note in record.notes[-1:]:
                 return current_report(journal)  # The same command again, as after a kill.
         otherwise = f"retry {slug} {task_id} --note" if is_idle else f"tell {slug} {task_id}"
         _check_has_commit(journal, task_id, f"laneway {otherwise} 'YOUR NOTE'")
-        if any(each.dropped == task_id for each in journal.state.rebuilds):
+        if any(request.dropped == task_id for request in journal.state.rebuilds):
             action = f"Run `{run_command(slug)}`, then `laneway retry {slug} {task_id} --note 'YOUR NOTE'`."
             raise Refusal(Reason.INVALID_REQUEST, f"{task_id} is about to be dropped.", action)
         if not note.strip() and not _is_edited(journal.state, task_id, cwd):
@@ -99,7 +99,7 @@ def revise(slug: str, task_id: str, *, note: str = "", cwd: Path | None = None) 
 def _taken_off(journal: Journal, task_id: str) -> TaskRecord | None:
     """Its record, if a rebuild has taken it off the branch."""
     is_off = any(old.task_id == task_id for old in journal.state.reopened)
-    return read_record(journal.layout, journal.state.children[task_id]) if is_off else None
+    return read_record(journal.layout, journal.state.tasks[task_id]) if is_off else None
 
 
 def _ask(journal: Journal, request: RebuildAsked) -> Report:
@@ -108,17 +108,17 @@ def _ask(journal: Journal, request: RebuildAsked) -> Report:
 
 
 def _is_edited(state: BatchState, task_id: str, cwd: Path | None) -> bool:
-    tasks = with_parts(prepare_run(state.plan.slug, None, cwd).plan.tasks, (), state.children)
+    tasks = with_parts(prepare_run(state.plan.slug, None, cwd).plan.tasks, (), state.tasks)
     planned = {task.id: task.intent for task in tasks}
-    return planned.get(task_id) != state.children[task_id].task.intent
+    return planned.get(task_id) != state.tasks[task_id].intent
 
 
 def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:
     state = journal.state
-    if (child := child_named(state, task_id)).is_found:
+    if (task := task_named(state, task_id)).is_found:
         detail = f"{task_id} has no commit on the batch branch: the base has its change."
         raise Refusal(Reason.INVALID_REQUEST, detail, "Add a task to the plan that changes or undoes it.")
-    if not child.commit:
+    if not task.commit:
         where = "has not landed again since a rebuild" if _taken_off(journal, task_id) else "has not landed"
         detail = f"{task_id} {where}. It is {read_states(journal.layout, state)[task_id]}."
         raise Refusal(Reason.INVALID_REQUEST, detail, otherwise)
@@ -126,18 +126,18 @@ def _check_has_commit(journal: Journal, task_id: str, otherwise: str) -> None:
 
 def _landed_dependents(journal: Journal, task_id: str) -> list[str]:
     state = journal.state
-    needy, gone = {task_id}, {each.dropped for each in state.rebuilds}
+    needy, gone = {task_id}, {request.dropped for request in state.rebuilds}
     for task in state.graph.by_priority:  # Each comes after those that it depends on.
         if not needy.isdisjoint(task.blocked_by):
             needy.add(task.id)
-    landed = {key for key, child in state.children.items() if child.commit and not child.is_found}
+    landed = {key for key, batch_task in state.tasks.items() if batch_task.commit and not batch_task.is_found}
     needy &= landed | {old.task_id for old in returning(journal.layout, state)}
-    return [each for each in state.children if each in needy - gone - {task_id}]
+    return [name for name in state.tasks if name in needy - gone - {task_id}]
 
 
 def _persons_commit(journal: Journal, name: str) -> str | None:
     state, repository = journal.state, journal.layout.open_repository()
-    on_branch = {each.id for each in persons_commits(repository, state)}
+    on_branch = {commit.id for commit in persons_commits(repository, state)}
     waiting = {old.commit for old in state.reopened if old.task_id is None}
     commit = repository.resolve(name)
     return commit if commit in on_branch | waiting else None

@@ -11,7 +11,7 @@ from coordinator.actions.scratch_checks import open_scratch_checks
 from coordinator.errors import refusing
 from coordinator.preparation.check_warnings import red_shared_check, shared_checks
 from coordinator.preparation.prepared_run import PreparedRun
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.text import listed, one_line
 from lanes.verdict import Verdict
 
@@ -54,12 +54,12 @@ class Rehearsal:
 async def rehearse(prepared: PreparedRun) -> Rehearsal:
     """Raises `Refusal`."""
     base = prepared.base
-    final = [each for each in prepared.final_checks if str(each) not in map(str, prepared.guard_checks)]
-    checks: list[tuple[str | None, Descriptor]] = [(None, each) for each in (*prepared.guard_checks, *final)]
-    checks += [(task.id, each) for task in prepared.plan.tasks for each in task.intent.descriptors]
-    verdicts: dict[Descriptor, Verdict] = {}
+    final = [check for check in prepared.final_checks if str(check) not in map(str, prepared.guard_checks)]
+    checks: list[tuple[str | None, Check]] = [(None, check) for check in (*prepared.guard_checks, *final)]
+    checks += [(task.id, check) for task in prepared.plan.tasks for check in task.intent.descriptors]
+    verdicts: dict[Check, Verdict] = {}
 
-    async def run(descriptor: Descriptor) -> None:
+    async def run(descriptor: Check) -> None:
         verdicts[descriptor] = await scratch.check(base, descriptor)
 
     with refusing(prepared.layout.slug):
@@ -73,19 +73,23 @@ async def rehearse(prepared: PreparedRun) -> Rehearsal:
     intents = [task.intent for task in prepared.plan.tasks]
     own_names = names_in([*tracked, *(entry for own in intents for entry in own.scope)])
     rehearsed = tuple(
-        _rehearsed(task_id, each, verdicts[each], each in final, own_names) for task_id, each in checks
+        _rehearsed(task_id, check, verdicts[check], check in final, own_names) for task_id, check in checks
     )
     shared = shared_checks(prepared.plan).items()
-    red = (red_shared_check(str(each), tasks) for each, tasks in shared if not verdicts[each].passed)
-    fixable = {str(each) for each in prepared.guard_checks if any(own.has_command(each) for own in intents)}
+    red = (red_shared_check(str(check), tasks) for check, tasks in shared if not verdicts[check].passed)
+    fixable = {
+        str(check) for check in prepared.guard_checks if any(own.has_command(check) for own in intents)
+    }
     refused = (
-        f"`{one_line(str(check))}`: {each.refusal}" for check, each in verdicts.items() if each.refusal
+        f"`{one_line(str(check))}`: {verdict.refusal}"
+        for check, verdict in verdicts.items()
+        if verdict.refusal
     )
     return Rehearsal(base, None, rehearsed, (*sorted(refused), *red, *_warnings(rehearsed, fixable)))
 
 
 def _rehearsed(
-    task_id: str | None, descriptor: Descriptor, verdict: Verdict, is_final: bool, own_names: set[str]
+    task_id: str | None, check: Check, verdict: Verdict, is_final: bool, own_names: set[str]
 ) -> RehearsedCheck:
     outcome = CheckOutcome.PASSES if verdict.passed else CheckOutcome.FAILS
     missing = missing_dependency(verdict.detail.partition("\n")[2], own_names)
@@ -93,7 +97,7 @@ def _rehearsed(
         outcome = CheckOutcome.CANNOT_START
     detail, seconds, log = verdict.detail or None, verdict.seconds, verdict.log
     return RehearsedCheck(
-        task_id, str(descriptor), outcome, seconds, detail, log, verdict.modified, is_final, missing
+        task_id, str(check), outcome, seconds, detail, log, verdict.modified, is_final, missing
     )
 
 

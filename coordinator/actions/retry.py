@@ -1,11 +1,11 @@
-"""`laneway retry`: letting a parked or skipped child run again."""
+"""`laneway retry`: letting a parked or skipped task run again."""
 
 from functools import partial
 from pathlib import Path
 
 from coordinator.actions.decisions import decide, lane_of, open_for_decisions, wrong_state
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, current_report, own_state, read_states
+from coordinator.batch.lookup import current_report, own_state, read_states, task_named
 from coordinator.batch.report import Report, next_step
 from coordinator.batch.state import ChildState
 from coordinator.batch.tasks import read_records, state_of
@@ -22,13 +22,13 @@ _RETRYABLE = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED)
 def retry(
     slug: str, task_id: str | None = None, *, note: str = "", as_is: bool = False, cwd: Path | None = None
 ) -> Report:
-    """Let a parked or skipped child run again, or with no `task_id` every parked one. Raises `Refusal`.
+    """Let a parked or skipped task run again, or with no `task_id` every parked one. Raises `Refusal`.
 
     This starts nothing. It writes the decision to the task's record, and the running batch or the next run
-    takes the child up. A parked child keeps its files, moves onto the batch's head, and has all its attempts
+    takes the task up. A parked task keeps its files, moves onto the batch's head, and has all its attempts
     and repair rounds again. `note` reaches the executor's prompt. The effect on the record is `_decided`
-    in `kernel/record.py`. With `as_is` no executor runs: the lane's files go to the checks, and the child is
-    parked again if they fail. A child that a person has taken is retried only by name.
+    in `kernel/record.py`. With `as_is` no executor runs: the lane's files go to the checks, and the task is
+    parked again if they fail. A task that a person has taken is retried only by name.
     """
     check_note(note)
     if as_is and (note or task_id is None):
@@ -39,14 +39,14 @@ def retry(
         if task_id is not None:
             decide(journal, task_id, partial(_retry_by_name, journal, decision))
         else:
-            for each in _parked(journal):
-                decide(journal, each, lambda record: [decision] if _is_among_all(record) else [])
+            for name in _parked(journal):
+                decide(journal, name, lambda record: [decision] if _is_among_all(record) else [])
         return current_report(journal)
 
 
 def _retry_by_name(journal: Journal, decision: Decision, record: TaskRecord) -> list[Decision]:
     slug, task_id = journal.layout.slug, record.intent.task_id
-    if journal.state.children[task_id].commit or state_of(record) not in _RETRYABLE:
+    if journal.state.tasks[task_id].commit or state_of(record) not in _RETRYABLE:
         if blocker := _blocker_of(journal, task_id):
             detail = f"{task_id} waits for {blocker}, and runs once that has landed."
             raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway retry {slug} {blocker}")
@@ -82,26 +82,26 @@ def _is_among_all(record: TaskRecord) -> bool:
 
 def _parked(journal: Journal) -> list[str]:
     slug, records = journal.layout.slug, read_records(journal.layout, journal.state)
-    if chosen := [task_id for task_id, each in records.items() if _is_among_all(each)]:
+    if chosen := [task_id for task_id, record in records.items() if _is_among_all(record)]:
         return chosen
-    if not (taken := [task_id for task_id, each in records.items() if each.parked_for and not each.skipped]):
+    if not (
+        taken := [task_id for task_id, record in records.items() if record.parked_for and not record.skipped]
+    ):
         raise Refusal(Reason.INVALID_REQUEST, "No task is parked.", f"laneway status {slug}")
     detail = f"--all leaves out the tasks that a person has taken: {listed(taken)}"
     raise Refusal(Reason.INVALID_REQUEST, detail, next_step(slug, taken[0], Cause.TAKEN))
 
 
 def _state(journal: Journal, task_id: str) -> ChildState:
-    return own_state(journal.layout, journal.state, child_named(journal.state, task_id))
+    return own_state(journal.layout, journal.state, task_named(journal.state, task_id))
 
 
 def _blocker_of(journal: Journal, task_id: str) -> str | None:
-    """Returns a parked or skipped child that this one depends on, however indirectly."""
+    """Returns a parked or skipped task that this one depends on, however indirectly."""
     states = read_states(journal.layout, journal.state)
     if states[task_id] not in (ChildState.SKIPPED_BLOCKED, ChildState.SKIPPED):
         return None
     stuck = (ChildState.SKIPPED_BLOCKED, *_RETRYABLE)
     while _state(journal, task_id) not in _RETRYABLE:
-        task_id = next(
-            each for each in journal.state.children[task_id].task.blocked_by if states[each] in stuck
-        )
+        task_id = next(need for need in journal.state.tasks[task_id].blocked_by if states[need] in stuck)
     return task_id

@@ -69,7 +69,9 @@ def save_state(slug: str, file: Path) -> None:
         ]
         fork = repository.merge_base(journal.state.base_head, *others) if others else ""
         manifest = _Manifest(slug=slug, needs=fork.split(), refs=refs)
-        wanted = "".join(f"{each}\n" for each in (*refs.values(), *(f"^{each}" for each in manifest.needs)))
+        wanted = "".join(
+            f"{line}\n" for line in (*refs.values(), *(f"^{revision}" for revision in manifest.needs))
+        )
         options = ("--revs", "--delta-base-offset", "--stdout", "--quiet")
         pack = repository.git.run("pack-objects", *options, stdin=wanted.encode()).stdout
         with tempfile.TemporaryDirectory(dir=file.absolute().parent, prefix=".laneway-") as scratch:
@@ -89,11 +91,11 @@ def save_state(slug: str, file: Path) -> None:
 def _record_files(repository: Repository, layout: Layout, state: BatchState) -> None:
     """After a kill, a lane has work that no commit has. Only a run in this clone would find it."""
     spec, secrets = setup_and_secrets(repository, state)
-    for child in state.children.values():
-        if child.commit or not (child.lane and (worktree := find_filled(repository, Path(child.lane)))):
+    for task in state.tasks.values():
+        if task.commit or not (task.lane and (worktree := find_filled(repository, Path(task.lane)))):
             continue
-        with suppress(StoreCorrupt), closing(open_store(layout, child)) as store:
-            record, place = store.record, place_at(layout, child.task.id, worktree.path)
+        with suppress(StoreCorrupt), closing(open_store(layout, task)) as store:
+            record, place = store.record, place_at(layout, task.id, worktree.path)
             is_active = record.phase in (Phase.WORKING, Phase.JUDGING) and record.snapshot
             snapshots = Snapshots(worktree, place, state.policy, spec, secrets)
             if is_active and not record.disturbed and (news := snapshots.take(record)):
@@ -158,7 +160,7 @@ def _unpack(file: Path, folder: Path, layout: Layout) -> _Manifest:
     # zipfile raises RuntimeError for a password, or a compression that it lacks.
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, ValueError, RuntimeError):
         raise Refusal(Reason.INVALID_REQUEST, f"{file} is no saved batch, or is damaged.", action) from None
-    folders = tuple(f"{each}/" for each in _namespaces(layout))
+    folders = tuple(f"{namespace}/" for namespace in _namespaces(layout))
     if manifest.slug != layout.slug or not all(f"{ref}/".startswith(folders) for ref in manifest.refs):
         raise Refusal(Reason.INVALID_REQUEST, f"{file} holds another batch, {manifest.slug}.", action)
     return manifest

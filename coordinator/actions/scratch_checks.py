@@ -13,7 +13,7 @@ from coordinator.preparation.preflight import check_checkers
 from coordinator.preparation.prepared_run import PreparedRun
 from coordinator.running.checkers import open_checkers, open_run_context
 from kernel.digest import digest
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from kernel.locks import file_lock
 from lanes.git.files import delete_tree
 from lanes.verdict import Checker, Verdict
@@ -27,10 +27,10 @@ class ScratchChecks:
 
     async def set_up(self, commit: str) -> Verdict:
         """Try `copy` and `setup` alone, so that their failure is met once and not with every check."""
-        return await self.checker.check(commit, Descriptor(Command.shell(":")), self.logs / "setup.log")
+        return await self.checker.check(commit, Check(Command.shell(":")), self.logs / "setup.log")
 
-    async def check(self, commit: str, descriptor: Descriptor) -> Verdict:
-        return await self.checker.check(commit, descriptor, self.logs / f"{digest(descriptor)[-8:]}.log")
+    async def check(self, commit: str, check: Check) -> Verdict:
+        return await self.checker.check(commit, check, self.logs / f"{digest(check)[-8:]}.log")
 
 
 @asynccontextmanager

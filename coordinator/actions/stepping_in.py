@@ -1,4 +1,4 @@
-"""`laneway tell` and `take`: a person steps in while a child's agent works. Each raises `Refusal`."""
+"""`laneway tell` and `take`: a person steps in while a task's agent works. Each raises `Refusal`."""
 
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -38,9 +38,9 @@ class Taken:
 
 
 def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Report:
-    """End the child's attempt, which counts as no failure, and give `text` to all its later ones.
+    """End the task's attempt, which counts as no failure, and give `text` to all its later ones.
 
-    A child that is being checked, or is parked, goes back to its agent.
+    A task that is being checked, or is parked, goes back to its agent.
     """
     _check_text(text, f"laneway tell {slug} {task_id} 'TEXT'")
     with open_for_decisions(slug, cwd) as journal:
@@ -49,7 +49,7 @@ def tell(slug: str, task_id: str, text: str, *, cwd: Path | None = None) -> Repo
 
 
 def tell_all(slug: str, text: str, *, cwd: Path | None = None) -> Report:
-    """Give `text` to every child that has not landed, as `tell` does.
+    """Give `text` to every task that has not landed, as `tell` does.
 
     One that is parked or skipped stays so, and hears it when it is retried.
     """
@@ -60,16 +60,16 @@ def tell_all(slug: str, text: str, *, cwd: Path | None = None) -> Report:
 
         def telling(record: TaskRecord) -> list[Decision]:
             task_id = record.intent.task_id
-            if state.children[task_id].commit or record.is_reopened or record.intent.manual:
+            if state.tasks[task_id].commit or record.is_reopened or record.intent.manual:
                 return []
             heard.append(task_id)
             return [] if decision.note in record.notes[-1:] else [decision]  # Again, as after a kill.
 
         # One that lands in part meanwhile has a next part, which a second round finds.
         seen: set[str] = set()
-        while left := [name for name, child in state.children.items() if not (child.commit or name in seen)]:
+        while left := [name for name, task in state.tasks.items() if not (task.commit or name in seen)]:
             for task_id in left:
-                if task_id in state.children:
+                if task_id in state.tasks:
                     decide(journal, task_id, telling)
             seen.update(left)
         if not heard:
@@ -98,7 +98,7 @@ def _telling(journal: Journal, text: str, record: TaskRecord) -> list[Decision]:
 
 
 def take(slug: str, task_id: str, *, cwd: Path | None = None) -> Taken:
-    """Park the child as `taken`, and wait until nothing of Laneway's runs or writes in its lane."""
+    """Park the task as `taken`, and wait until nothing of Laneway's runs or writes in its lane."""
     with open_for_decisions(slug, cwd) as journal:
         instead = f"laneway tell {slug} {task_id} 'TEXT'"
 
@@ -132,7 +132,7 @@ def _require_still_to_land(journal: Journal, record: TaskRecord, deed: str) -> N
 def _unless_landed(journal: Journal, task_id: str) -> Report:
     """The branch decides, since a landing may be too far on to be called back."""
     report = current_report(journal)
-    if any(child.task_id == task_id and child.state is ChildState.COMMITTED for child in report.children):
+    if any(task.task_id == task_id and task.state is ChildState.COMMITTED for task in report.children):
         action = f"laneway revise {journal.layout.slug} {task_id} --note 'TEXT'"
         raise Refusal(Reason.INVALID_REQUEST, f"{task_id} has landed.", action)
     return report
@@ -150,7 +150,7 @@ def _end_orphans(journal: Journal) -> None:
 def _tidy(journal: Journal, task_id: str, lane: Path) -> TaskRecord:
     """Undo what a killed `setup`, check or move left, or the next run would undo the person's work too."""
     layout = journal.layout
-    with closing(open_store(layout, journal.state.children[task_id])) as store:
+    with closing(open_store(layout, journal.state.tasks[task_id])) as store:
         if store.record.disturbed:
             # Here, since they are seldom needed and slow to import.
             from coordinator.running.lane_allocation import place_at

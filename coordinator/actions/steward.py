@@ -8,9 +8,9 @@ from typing import Literal
 
 from coordinator.batch.events import LaneReleased
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, open_batch, own_state
+from coordinator.batch.lookup import open_batch, own_state, task_named
 from coordinator.batch.runner_lock import has_runner, runner_lock
-from coordinator.batch.state import DONE, Child, ChildState
+from coordinator.batch.state import DONE, BatchTask, ChildState
 from coordinator.batch.task_lock import lane_lock
 from coordinator.batch.tasks import delivered
 from coordinator.plan import run_command
@@ -51,22 +51,22 @@ def provision_lanes(slug: str, task_ids: Sequence[str]) -> list[Offer]:
     with _open(slug) as batch:
         state, layout = batch.journal.state, batch.journal.layout
         for task_id in task_ids:
-            if not batch.wants_lane(child_named(state, task_id)):
+            if not batch.wants_lane(task_named(state, task_id)):
                 action = f"`{run_command(slug)} --steward external` asks for one when the task is ready."
                 raise Refusal(Reason.INVALID_REQUEST, f"No lane is asked for {task_id}.", action)
         offers = []
-        for child in batch.each(task_ids):
-            if batch.wants_lane(child) and child.requested_base and state.run:
+        for task in batch.each(task_ids):
+            if batch.wants_lane(task) and task.requested_base and state.run:
                 folder = layout.own_lanes_folder(Path(state.run.lanes_folder), state.batch_id)
-                place = place_at(layout, child.task.id, folder / child.task.id)
-                steward.prepare_offer(batch.repository, place, child.requested_base)
-                offers.append(Offer(child.task.id, str(place.path)))
+                place = place_at(layout, task.id, folder / task.id)
+                steward.prepare_offer(batch.repository, place, task.requested_base)
+                offers.append(Offer(task.id, str(place.path)))
         return offers
 
 
 def list_lanes(slug: str, task_ids: Sequence[str]) -> list[LaneReport]:
     with _open(slug) as batch:
-        lanes = [batch.inspect(child, Path(child.lane)) for child in batch.each(task_ids) if child.lane]
+        lanes = [batch.inspect(task, Path(task.lane)) for task in batch.each(task_ids) if task.lane]
         return lanes if task_ids else lanes + _guard_checkouts(batch.repository, release=False)
 
 
@@ -78,9 +78,9 @@ def release_lanes(slug: str, task_ids: Sequence[str]) -> list[LaneReport]:
     reports, folders = [], set()
     with _open(slug) as batch:
         journal = batch.journal
-        for child in batch.each(task_ids):
-            if child.lane:
-                report = batch.inspect(child, Path(child.lane))
+        for task in batch.each(task_ids):
+            if task.lane:
+                report = batch.inspect(task, Path(task.lane))
                 if report.releasable:
                     steward.remove(batch.repository, Path(report.path))
                     journal.append(LaneReleased(report.task_id))
@@ -94,17 +94,22 @@ def release_lanes(slug: str, task_ids: Sequence[str]) -> list[LaneReport]:
         if journal.state.run:
             own = Path(journal.state.run.lanes_folder)
             # A lane that it took over is in another batch's folder.
-            for folder in {own, *(each for each in folders if each.parent == own.parent)}:
+            for folder in {own, *(folder for folder in folders if folder.parent == own.parent)}:
                 steward.remove_empty_folders(folder)
     return reports
 
 
 def _guard_checkouts(repository: Repository, *, release: bool) -> list[LaneReport]:
     reports = []
-    for each in kept_checkouts.kept_checkouts(repository):
-        size, why = steward.disk_use(repository, each.path), kept_checkouts.why_kept(each, release=release)
+    for worktree in kept_checkouts.kept_checkouts(repository):
+        size, why = (
+            steward.disk_use(repository, worktree.path),
+            kept_checkouts.why_kept(worktree, release=release),
+        )
         name, is_free = kept_checkouts.FOLDER, why is None
-        reports.append(LaneReport(name, "kept", str(each.path), "", size, is_free, why, release and is_free))
+        reports.append(
+            LaneReport(name, "kept", str(worktree.path), "", size, is_free, why, release and is_free)
+        )
     return reports
 
 
@@ -113,25 +118,25 @@ class _Batch:
     journal: Journal
     repository: Repository
 
-    def each(self, task_ids: Sequence[str]) -> Iterator[Child]:
-        """Yields these children, or else all. Each is up to date, and its lane's lock is held."""
+    def each(self, task_ids: Sequence[str]) -> Iterator[BatchTask]:
+        """Yields these tasks, or else all. Each is up to date, and its lane's lock is held."""
         state = self.journal.state
-        chosen = [child_named(state, each) for each in dict.fromkeys(task_ids or state.children)]
-        for child in chosen:
-            if child.lane or child.requested_base:
-                with lane_lock(self.journal.layout, child.task.id):
+        chosen = [task_named(state, fromkey) for fromkey in dict.fromkeys(task_ids or state.tasks)]
+        for task in chosen:
+            if task.lane or task.requested_base:
+                with lane_lock(self.journal.layout, task.id):
                     self.journal.catch_up()
-                    yield child
+                    yield task
 
-    def wants_lane(self, child: Child) -> bool:
+    def wants_lane(self, task: BatchTask) -> bool:
         layout, state = self.journal.layout, self.journal.state
-        return child.requested_base is not None and own_state(layout, state, child) not in DONE
+        return task.requested_base is not None and own_state(layout, state, task) not in DONE
 
-    def inspect(self, child: Child, path: Path) -> LaneReport:
-        task_id = child.task.id
+    def inspect(self, task: BatchTask, path: Path) -> LaneReport:
+        task_id = task.id
         why: str | None = "its work has not landed"
         # A task that was finished elsewhere has a commit, and its lane's own work never landed.
-        if task_id in self.journal.state.ever_landed and (files := delivered(self.journal.layout, child)):
+        if task_id in self.journal.state.ever_landed and (files := delivered(self.journal.layout, task)):
             why = steward.why_kept(self.repository, path, files)
         branch, size = self.journal.layout.lane_branch(task_id), steward.disk_use(self.repository, path)
         state = self.journal.state.shown_states()[task_id]  # Only shown, as `status` shows it.

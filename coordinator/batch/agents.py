@@ -44,7 +44,7 @@ class _Totals:
 class Agents:
     def __init__(self) -> None:
         self.last: dict[str, AgentName] = {}
-        """For each child, who made its last attempt."""
+        """For each task, who made its last attempt."""
         self._as_is: set[str] = set()
         self._in_review: set[str] = set()
         self._limits: dict[AgentName, Limit] = {}
@@ -75,12 +75,12 @@ class Agents:
     def paused_until(self, now: float) -> float | None:
         """When the next agent may start, if some work has no agent until then."""
         limits = self.limits(now)
-        has_none = any(each.paused.stand_in is None for each in limits.values())
-        return min(each.until for each in limits.values()) if has_none else None
+        has_none = any(limit.paused.stand_in is None for limit in limits.values())
+        return min(limit.until for limit in limits.values()) if has_none else None
 
     def report(self, landed: Iterable[str], now: float | None) -> tuple[AgentReport, ...]:
         """`landed` are task ids. Without `now`, no batch is running, and nobody is limited."""
-        authors = Counter(PERSON if each in self._as_is else self.last.get(each) for each in landed)
+        authors = Counter(PERSON if task_id in self._as_is else self.last.get(task_id) for task_id in landed)
         limits = self.limits(now) if now else {}
         return tuple(
             AgentReport(

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from coordinator.batch import events
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.eventlog import Entry
 from kernel.usage import Usage
 from lanes.events import AttemptFailed, CheckEnded, Spent, Step, StepEntered
@@ -60,32 +60,32 @@ class Bets:
         event, now = entry.event, entry.at
         bet = self._open.get(task_id := getattr(event, "task_id", None) or "")
         match event:
-            case events.ChildRanAhead(_, needs):
+            case events.TaskRanAhead(_, needs):
                 self._lose(task_id, now)
                 self._open[task_id] = _Bet(set(needs), is_on_base=not needs)
             case StepEntered(_, Step.AGENT | Step.REPAIR) if bet and bet.started is None:
                 bet.started = now
                 self._runs += 1
-            case StepEntered(_, Step.AGENT | Step.REPAIR) | events.ChildSkipped():
+            case StepEntered(_, Step.AGENT | Step.REPAIR) | events.TaskSkipped():
                 self._lose(task_id, now)
-            case StepEntered(_, Step.QA) | AttemptFailed() if bet:
+            case StepEntered(_, Step.CHECK) | AttemptFailed() if bet:
                 self._saved += self._open.pop(task_id).seconds(bet.due, now)
-            case StepEntered() | events.ChildParked() if bet and bet.started is not None:
+            case StepEntered() | events.TaskParked() if bet and bet.started is not None:
                 bet.ended = bet.ended or now
             case Spent(_, usage) if bet:
                 bet.usage += usage
             case events.RunStarted():
                 for bet in self._open.values():
                     bet.ended = bet.ended or self._last_at
-        if isinstance(event, events.ChildSkipped):
+        if isinstance(event, events.TaskSkipped):
             for name in [name for name, bet in self._open.items() if task_id in bet.needs]:
                 self._lose(name, now)
         is_base_check = isinstance(event, CheckEnded) and not task_id
-        for bet in self._open.values() if is_base_check or isinstance(event, ChildLanded) else ():
+        for bet in self._open.values() if is_base_check or isinstance(event, TaskLanded) else ():
             if bet.needs == {task_id} or (is_base_check and bet.is_on_base):
                 bet.due = now
             bet.needs.discard(task_id)
-        if task_id and not isinstance(event, events.PersonDecided | events.ChildQueued):
+        if task_id and not isinstance(event, events.PersonDecided | events.TaskQueued):
             self._last_at = now
 
     def _lose(self, task_id: str, now: float) -> None:

@@ -18,14 +18,14 @@ from coordinator.errors import explain
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, State
 from integration_guard.errors import BranchCheckedOut, LineageBroken
-from integration_guard.events import ChildLanded, HeadAdopted
+from integration_guard.events import HeadAdopted, TaskLanded
 from kernel.eventlog import Entry
 from lanes.git.repository import Repository
 from lanes.text import printable
 
 _ABOUT_THE_BRANCH = (Reason.LINEAGE_BROKEN, Reason.BRANCH_CHECKED_OUT)
 _ABOUT_THE_HEAD = (Reason.FINAL_CHECK_FAILED, Reason.BASE_BROKEN)
-_WORK = (events.PlanAuthorized, events.ChildStarted, events.SweepStarted, ChildLanded, HeadAdopted)
+_WORK = (events.PlanAuthorized, events.TaskStarted, events.SweepStarted, TaskLanded, HeadAdopted)
 
 
 def report_as_it_is_now(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
@@ -55,7 +55,7 @@ def _report(repository: Repository, layout: Layout, state: BatchState, is_runnin
             report = _with_new_commits(repository, layout, state, tip, is_running)
         except LineageBroken as error:
             return _stopped_by(report, error)
-    has_work = any(child.state not in DONE for child in report.children)
+    has_work = any(task.state not in DONE for task in report.children)
     if has_work and (path := repository.checked_out_at(layout.branch)):
         in_use = BranchCheckedOut(layout.branch, path)
         # What needs a person comes first. They may have checked the branch out to fix it.
@@ -133,7 +133,7 @@ def _branch_with_work(repository: Repository, layout: Layout, state: BatchState)
     if repository.resolve(state.head) and (merged := branches("--contains", state.head)):
         return merged[0]
     for step in reversed(state.line):
-        if isinstance(step, ChildLanded):
+        if isinstance(step, TaskLanded):
             names, folder = branches(), audit_folder(step.task_id, state.batch_id)
             asked = os.fsencode("".join(f"{name}:{folder}\n" for name in names))
             kinds = git.text("cat-file", "--batch-check=%(objecttype)", stdin=asked).splitlines()

@@ -84,7 +84,7 @@ class OfferRefused:
 
 @stored_as("LaneAssigned")
 class LaneAssigned:
-    """If `path` was a landed child's lane, it is so no longer."""
+    """If `path` was a landed task's lane, it is so no longer."""
 
     task_id: str
     path: str
@@ -125,7 +125,7 @@ class Warned:
 
 @stored_as("FixerChosen")
 class FixerChosen:
-    """This child is to fix the guard checks that fail. In this run, no other starts until it has landed."""
+    """This task is to fix the guard checks that fail. In this run, no other starts until it has landed."""
 
     task_id: str
 
@@ -143,7 +143,7 @@ class TasksHeld:
 
 
 @stored_as("ChildFound")
-class ChildFound:
+class TaskFound:
     """The head, `commit`, has the task's change already. So it has landed, with no commit of its own."""
 
     task_id: str
@@ -182,7 +182,7 @@ class RebuildStarted:
     requests: int
     kept: int
     """How many steps of the line stay."""
-    found: tuple[ChildFound, ...]
+    found: tuple[TaskFound, ...]
     reopened: tuple[OldCommit, ...]
     """What is to land again, in order."""
     dropped: tuple[OldCommit, ...] = ()
@@ -233,17 +233,17 @@ class CommitCarried:
 
 
 @stored_as("ChildQueued")
-class ChildQueued:
+class TaskQueued:
     task_id: str
 
 
 @stored_as("ChildStarted")
-class ChildStarted:
+class TaskStarted:
     task_id: str
 
 
 @stored_as("ChildRanAhead")
-class ChildRanAhead:
+class TaskRanAhead:
     """Its agent starts on the files of `needs`, or else on a base, that are still being checked."""
 
     task_id: str
@@ -251,14 +251,14 @@ class ChildRanAhead:
 
 
 @stored_as("ChildSettled")
-class ChildSettled:
+class TaskSettled:
     task_id: str
     commit: str
     """On its lane's branch."""
 
 
 @stored_as("ChildEvicted")
-class ChildEvicted:
+class TaskEvicted:
     task_id: str
     failure: Failure
     is_free: bool = False
@@ -273,19 +273,19 @@ class ScopeChanged:
 
 
 @stored_as("ChildNoted")
-class ChildNoted:
+class TaskNoted:
     task_id: str
     notes: str = ""
 
 
 @stored_as("ChildParked")
-class ChildParked:
+class TaskParked:
     task_id: str
     failure: Failure
 
 
 @stored_as("ChildSkipped")
-class ChildSkipped:
+class TaskSkipped:
     task_id: str
 
 
@@ -294,16 +294,16 @@ class PersonDecided:
     task_id: str
     decision: Decision
     unparks: bool = False
-    """Format 1 had this in place of `ChildQueued`."""
+    """Format 1 had this in place of `TaskQueued`."""
 
 
 TaskCopy = (
-    ChildQueued | ChildStarted | ChildSettled | ChildEvicted | ChildParked | ChildSkipped | PersonDecided
-) | (ChildRanAhead | ScopeChanged | ChildNoted | lane.AttemptFailed | lane.FindingsChanged)
+    TaskQueued | TaskStarted | TaskSettled | TaskEvicted | TaskParked | TaskSkipped | PersonDecided
+) | (TaskRanAhead | ScopeChanged | TaskNoted | lane.AttemptFailed | lane.FindingsChanged)
 Event = (
     (BatchOpened | PlanAuthorized | RunStarted | RunEnded | StopRequested | Warned)
     | (BaseCheckStarted | FixerChosen | SweepStarted | SweepPassed)
-    | (TasksHeld | ChildFound | RebuildAsked | RebuildStarted | BranchMoving | RebuildFinished)
+    | (TasksHeld | TaskFound | RebuildAsked | RebuildStarted | BranchMoving | RebuildFinished)
     | (BranchOffered | BranchRefused | BranchRewound | CommitCarried)
     | (LaneRequested | OfferRefused | LaneAssigned | LaneReleased)
     | TaskCopy

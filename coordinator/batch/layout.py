@@ -112,7 +112,7 @@ class Layout:
     def scratch_folder_of(self, checkout: Path) -> Path | None:
         """The scratch folder of a batch of this slug that holds `checkout`, under any lanes' folder."""
         name = re.compile(rf"{re.escape(self.slug)}-\d{{8}}-[0-9a-f]{{8}}")
-        folders = (scratch_folder(each) for each in checkout.parents if name.fullmatch(each.name))
+        folders = (scratch_folder(parent) for parent in checkout.parents if name.fullmatch(parent.name))
         return next(filter(checkout.is_relative_to, folders), None)
 
 

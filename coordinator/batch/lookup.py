@@ -1,4 +1,4 @@
-"""Finding a batch that has been started, and its children, for the commands that read or change them."""
+"""Finding a batch that has been started, and its tasks, for the commands that read or change them."""
 
 import os
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from coordinator.batch.layout import Layout, state_root
 from coordinator.batch.migration import migrate
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, runner_lock
-from coordinator.batch.state import DONE, BatchState, Child, ChildState
+from coordinator.batch.state import DONE, BatchState, BatchTask, ChildState
 from coordinator.batch.tasks import read_record, read_records, state_of, states_of
 from coordinator.errors import refusing
 from coordinator.plan import run_command
@@ -75,23 +75,23 @@ def current_report(journal: Journal) -> Report:
     return report_as_it_is_now(journal.layout, journal.state, is_running=is_running)
 
 
-def child_named(state: BatchState, task_id: str) -> Child:
+def task_named(state: BatchState, task_id: str) -> BatchTask:
     """Raises `Refusal`."""
-    if task_id in state.children:
-        return state.children[task_id]
-    detail = f"The batch {state.plan.slug} has no task {task_id!r}.{_guess(task_id, list(state.children))}"
+    if task_id in state.tasks:
+        return state.tasks[task_id]
+    detail = f"The batch {state.plan.slug} has no task {task_id!r}.{_guess(task_id, list(state.tasks))}"
     raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway status {state.plan.slug}")
 
 
-def own_state(layout: Layout, state: BatchState, child: Child) -> ChildState:
-    """The child's state in its record, whatever became of its dependencies."""
-    if child.commit:
+def own_state(layout: Layout, state: BatchState, task: BatchTask) -> ChildState:
+    """The task's state in its record, whatever became of its dependencies."""
+    if task.commit:
         return ChildState.COMMITTED
-    return state_of(read_record(layout, child))
+    return state_of(read_record(layout, task))
 
 
 def read_states(layout: Layout, state: BatchState) -> dict[str, ChildState]:
-    """Each child's state, from its record and its dependencies."""
+    """Each task's state, from its record and its dependencies."""
     return states_of(state, read_records(layout, state).__getitem__)
 
 
@@ -116,7 +116,7 @@ def persons_commits(repository: Repository, state: BatchState, *options: str) ->
     """Those on the branch that no task made, oldest first. `options` are for `git log`."""
     landings = {step.commit for step in state.line if not isinstance(step, HeadAdopted)}
     on_branch = repository.log("--first-parent", *options, state.head, f"^{state.base_head}")
-    return [each for each in on_branch if each.id not in landings]
+    return [commit for commit in on_branch if commit.id not in landings]
 
 
 def _no_batch(slug: str, known: list[str]) -> Refusal:
@@ -136,8 +136,8 @@ def whole_id(slug: str, name: str) -> str:
     """
     ids: list[str] = []
     with suppress(Refusal), open_batch(slug, None) as journal:
-        ids = list(journal.state.children)
-    found = [each for each in ids if name and each.startswith(name)]
+        ids = list(journal.state.tasks)
+    found = [task_id for task_id in ids if name and task_id.startswith(name)]
     if name in ids or not found:
         return name
     if found[1:]:

@@ -13,7 +13,7 @@ from typing import get_args
 from coordinator.batch import events
 from coordinator.batch.journal import read_state
 from coordinator.batch.layout import Layout
-from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
+from coordinator.batch.state import RUNNING, BatchState, BatchTask, ChildState
 from coordinator.batch.tasks import open_store, open_to_skip
 from kernel.eventlog import FORMAT_VERSION, EventLog, StoreCorrupt
 from kernel.events import Decided, Decision, Event, Started, Verb
@@ -40,11 +40,11 @@ def migrate(layout: Layout) -> None:
 
 def _move_decisions(layout: Layout, state: BatchState) -> None:
     decisions = _decisions_in(layout)
-    for child in state.children.values():
-        if not child.commit:
-            opener = open_to_skip if child.shown_state is ChildState.SKIPPED else open_store
-            with suppress(StoreCorrupt), closing(opener(layout, child)) as store:
-                if missing := _missing_events(layout, child, decisions):
+    for task in state.tasks.values():
+        if not task.commit:
+            opener = open_to_skip if task.shown_state is ChildState.SKIPPED else open_store
+            with suppress(StoreCorrupt), closing(opener(layout, task)) as store:
+                if missing := _missing_events(layout, task, decisions):
                     store.apply(*missing)
 
 
@@ -59,13 +59,13 @@ def _decisions_in(layout: Layout) -> dict[str, list[Decided]]:
     return decisions
 
 
-def _missing_events(layout: Layout, child: Child, decisions: dict[str, list[Decided]]) -> list[Event]:
-    """What a journal of format 1 knows of `child`, and its store does not."""
-    path, applied = layout.store(child.task.id), [0]
+def _missing_events(layout: Layout, task: BatchTask, decisions: dict[str, list[Decided]]) -> list[Event]:
+    """What a journal of format 1 knows of `task`, and its store does not."""
+    path, applied = layout.store(task.id), [0]
     if path.exists():
         with closing(open_log(path)) as log:
-            applied += (each.event.serial for each in log.read() if isinstance(each.event, Decided))
-    missing: list[Event] = [each for each in decisions[child.task.id] if each.serial > max(applied)]
-    if child.shown_state is ChildState.SKIPPED:
+            applied += (entry.event.serial for entry in log.read() if isinstance(entry.event, Decided))
+    missing: list[Event] = [decided for decided in decisions[task.id] if decided.serial > max(applied)]
+    if task.shown_state is ChildState.SKIPPED:
         return [*missing, Decided(Decision(Verb.SKIP))]
-    return [*missing, Started()] if child.shown_state in RUNNING else missing
+    return [*missing, Started()] if task.shown_state in RUNNING else missing

@@ -25,7 +25,7 @@ class Answer:
     files_are_older: bool
     """The executor has gone on since those files were recorded."""
     retry_command: str | None
-    """For a parked child. Nothing has run it."""
+    """For a parked task. Nothing has run it."""
     log: str | None
     cost_usd: float | None
 
@@ -73,7 +73,7 @@ class BranchReview:
 
     @property
     def unanswered(self) -> list[AngleResult]:
-        return [each for each in self.angles if each.fault]
+        return [result for result in self.angles if result.fault]
 
 
 class Result(StrEnum):
@@ -115,7 +115,7 @@ class GradedAttempt:
     log: str | None = None
 
     def having(self, result: Result) -> list[Grade]:
-        return [each for each in self.grades if each.result == result]
+        return [grade for grade in self.grades if grade.result == result]
 
     @property
     def result(self) -> Result:
@@ -156,11 +156,11 @@ def read_opinions(layout: Layout) -> list[Opinion]:
 def latest_reviews(opinions: list[Opinion]) -> dict[str | None, BranchReview]:
     """By task. A review that no angle answered hides no earlier one."""
     reviews: dict[str | None, BranchReview] = {}
-    for each in opinions:
-        if isinstance(each, BranchReview) and (
-            each.task_id not in reviews or len(each.unanswered) < len(each.angles)
+    for review in opinions:
+        if isinstance(review, BranchReview) and (
+            review.task_id not in reviews or len(review.unanswered) < len(review.angles)
         ):
-            reviews[each.task_id] = each
+            reviews[review.task_id] = review
     return reviews
 
 
@@ -168,7 +168,7 @@ def latest_grades(opinions: list[Opinion]) -> list[GradedAttempt]:
     """For each attempt. An audit hides no earlier grade that it left out or left unchecked."""
     attempts: dict[tuple[str, int | None], GradedAttempt] = {}
     grades: dict[tuple[str, int | None], dict[Expectation, Grade]] = {}
-    for audit in (each for each in opinions if isinstance(each, ConductAudit)):
+    for audit in (audit for audit in opinions if isinstance(audit, ConductAudit)):
         for attempt in audit.attempts:
             known = grades.setdefault(key := (attempt.task_id, attempt.attempt), {})
             for expectation, grade in zip(audit.expectations, attempt.grades, strict=True):

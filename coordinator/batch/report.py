@@ -12,7 +12,7 @@ from coordinator.batch.agents import AgentReport, iso_time
 from coordinator.batch.bets import RunAheadReport
 from coordinator.batch.events import RunEnded
 from coordinator.batch.layout import Layout
-from coordinator.batch.state import BatchState, Child, ChildState, OpenRebuild
+from coordinator.batch.state import BatchState, BatchTask, ChildState, OpenRebuild
 from coordinator.plan import run_command
 from coordinator.refusal import Reason, Refusal, State
 from kernel.digest import digest
@@ -145,11 +145,11 @@ def refusal_report(refusal: Refusal, slug: str | None) -> Report:
 
 def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Report:
     states = state.shown_states()
-    children = tuple(_child_report(layout.slug, state, child, states) for child in state.children.values())
+    tasks = tuple(_task_report(layout.slug, state, task, states) for task in state.tasks.values())
     if state.rebuild and not is_running:
-        children = tuple(_as_on_the_branch(child, state.rebuild) for child in children)
-    ending = _ending(layout.slug, state, children, is_running)
-    landed = [c for c in children if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
+        tasks = tuple(_as_on_the_branch(task, state.rebuild) for task in tasks)
+    ending = _ending(layout.slug, state, tasks, is_running)
+    landed = [c for c in tasks if c.state is ChildState.COMMITTED and c.lane and Path(c.lane).is_dir()]
     return Report(
         batch_id=state.batch_id,
         initiative=layout.slug,
@@ -162,16 +162,16 @@ def batch_report(layout: Layout, state: BatchState, *, is_running: bool) -> Repo
         base_ref=state.base_ref,
         head=state.branch_head,
         plan_digest=state.digest,
-        children=children,
-        releasable_lanes=tuple(child.lane for child in landed if child.lane),
+        children=tasks,
+        releasable_lanes=tuple(task.lane for task in landed if task.lane),
         handoffs=tuple(_handoffs(layout, state, states, landed)),
-        cost_usd=sum((child.usage for child in state.children.values()), Usage()).cost_usd,
+        cost_usd=sum((task.usage for task in state.tasks.values()), Usage()).cost_usd,
         warnings=tuple(state.warning_texts),
         confinement=state.run.confinement if state.run else None,
         run_ahead=state.bets.report(),
         paused_until=_pause_end(state) if is_running else None,
         agents=state.agents.report(
-            (each.task_id for each in children if each.commit), time.time() if is_running else None
+            (task.task_id for task in tasks if task.commit), time.time() if is_running else None
         ),
     )
 
@@ -199,14 +199,14 @@ def _handoffs(
 ) -> Iterator[Handoff]:
     if not (state.run and state.run.external_steward):
         return
-    for task_id, child in state.children.items():
-        if (base := child.requested_base) and states[task_id] in _UNSTARTED:
+    for task_id, task in state.tasks.items():
+        if (base := task.requested_base) and states[task_id] in _UNSTARTED:
             yield Handoff("lane-steward", "provision", task_id, layout.lane_branch(task_id), base, None)
-    for task_id, lane in ((each.task_id, each.lane) for each in landed):
+    for task_id, lane in ((task.task_id, task.lane) for task in landed):
         yield Handoff("lane-steward", "release", task_id, layout.lane_branch(task_id), None, lane)
 
 
-def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_running: bool) -> RunEnded:
+def _ending(slug: str, state: BatchState, tasks: tuple[ChildReport, ...], is_running: bool) -> RunEnded:
     if is_running:
         return RunEnded(State.RUNNING)
     ending = state.ending or RunEnded(State.INTERRUPTED, None, "Its runner was killed.", run_command(slug))
@@ -217,65 +217,65 @@ def _ending(slug: str, state: BatchState, children: tuple[ChildReport, ...], is_
         return RunEnded(State.INTERRUPTED, None, detail, run_command(slug))
     # People act between runs, so what is left to do is worked out again.
     if ending.reason is Reason.CHILDREN_PARKED:
-        parked = [child for child in children if child.state is ChildState.NEEDS_HUMAN]
+        parked = [task for task in tasks if task.state is ChildState.NEEDS_HUMAN]
         if not parked:
             detail = "No task is parked any more."
             return dataclasses.replace(ending, detail=detail, recovery_action=run_command(slug))
-        actions = [child.recovery_action for child in parked]
-        plain_retries = [f"laneway retry {slug} {child.task_id}" for child in parked]
+        actions = [task.recovery_action for task in parked]
+        plain_retries = [f"laneway retry {slug} {task.task_id}" for task in parked]
         all_plain = len(parked) > 1 and actions == plain_retries
-        detail = "Parked: " + listed([f"{child.task_id} ({child.reason})" for child in parked])
+        detail = "Parked: " + listed([f"{task.task_id} ({task.reason})" for task in parked])
         action = f"laneway retry {slug} --all" if all_plain else actions[0]
         return dataclasses.replace(ending, detail=detail, recovery_action=action)
-    if ending.state is State.COMPLETED and any(child.state is ChildState.PENDING for child in children):
+    if ending.state is State.COMPLETED and any(task.state is ChildState.PENDING for task in tasks):
         return RunEnded(State.INTERRUPTED, None, "A skipped task was taken up again.", run_command(slug))
     return ending
 
 
-def _child_report(
-    slug: str, batch: BatchState, child: Child, states: Mapping[str, ChildState]
+def _task_report(
+    slug: str, batch: BatchState, task: BatchTask, states: Mapping[str, ChildState]
 ) -> ChildReport:
-    task_id, state = child.task.id, states[child.task.id]
+    task_id, state = task.id, states[task.id]
     by = batch.agents.last.get(task_id)
     reason, detail, log, action = None, None, None, None
-    if state is ChildState.NEEDS_HUMAN and child.failure:
-        reason, detail, log = child.failure.cause, child.failure.detail, child.failure.log
-        action = next_step(slug, task_id, reason, is_manual=child.task.intent.manual)
+    if state is ChildState.NEEDS_HUMAN and task.failure:
+        reason, detail, log = task.failure.cause, task.failure.detail, task.failure.log
+        action = next_step(slug, task_id, reason, is_manual=task.intent.manual)
     elif state is ChildState.SKIPPED_BLOCKED:
-        missing = [each for each in child.task.blocked_by if states[each] is not ChildState.COMMITTED]
+        missing = [need for need in task.blocked_by if states[need] is not ChildState.COMMITTED]
         reason, detail = Cause.DEPENDENCY_NOT_COMMITTED, f"It needs {listed(missing)}."
-    elif child.is_found:
-        detail = f"{(child.commit or '')[:12]} had its change already."
+    elif task.is_found:
+        detail = f"{(task.commit or '')[:12]} had its change already."
     elif state is ChildState.PENDING and task_id in batch.held:
         detail = f"Its text in the plan has changed, and is not authorized: `laneway apply {slug}`"
-    elif state in _UNSTARTED and child.refused_offer:
-        detail = f"The offered lane was refused: {child.refused_offer}"
+    elif state in _UNSTARTED and task.refused_offer:
+        detail = f"The offered lane was refused: {task.refused_offer}"
     detail = detail and printable(detail)
     return ChildReport(
         task_id,
         state,
         reason,
         detail,
-        child.attempts,
-        None if child.is_found else child.commit,
-        child.lane,
+        task.attempts,
+        None if task.is_found else task.commit,
+        task.lane,
         log,
         action,
-        child.usage.cost_usd,
-        child.grown,
-        child.merged,
+        task.usage.cost_usd,
+        task.grown,
+        task.merged,
         agent=by.agent if by else None,
-        proven_by=_proving_check(child),
-        changed_tests=child.changed_tests if child.commit else (),
-        notes=printable(child.notes) or None,
-        rest=printable(child.rest) or None,
-        continued_in=child.continued_in,
+        proven_by=_proving_check(task),
+        changed_tests=task.changed_tests if task.commit else (),
+        notes=printable(task.notes) or None,
+        rest=printable(task.rest) or None,
+        continued_in=task.continued_in,
     )
 
 
-def _proving_check(child: Child) -> str | None:
-    checks = child.task.intent.descriptors if child.commit and child.proven_by else ()
-    return next((printable(str(each)) for each in checks if digest(each) == child.proven_by), None)
+def _proving_check(task: BatchTask) -> str | None:
+    checks = task.intent.descriptors if task.commit and task.proven_by else ()
+    return next((printable(str(check)) for check in checks if digest(check) == task.proven_by), None)
 
 
 def next_step(slug: str, task_id: str, cause: Cause, *, is_manual: bool = False) -> str:

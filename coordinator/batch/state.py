@@ -15,9 +15,10 @@ from coordinator.parts import with_parts
 from coordinator.plan import Plan, Task
 from coordinator.plan_graph import PlanGraph
 from coordinator.refusal import Reason
-from integration_guard.events import CandidateBuilt, ChildLanded, CommitsLanded, HeadAdopted
+from integration_guard.events import CandidateBuilt, CommitsLanded, HeadAdopted, TaskLanded
 from kernel.eventlog import FORMAT_VERSION, Entry
 from kernel.failure import Cause, Failure
+from kernel.intent import Intent
 from kernel.policy import Policy
 from kernel.usage import Usage
 from lanes.events import AgentActive, CheckEnded, FindingsChanged, FindingSummary, Spent, StepEntered
@@ -34,16 +35,18 @@ class ChildState(StrEnum):
 
 
 RUNNING = (ChildState.ENROLLED, ChildState.SETTLED)
-"""A child in one of these states holds a slot and its scope."""
+"""A task in one of these states holds a slot and its scope."""
 DONE = (ChildState.COMMITTED, ChildState.SKIPPED)
 _STUCK = (ChildState.NEEDS_HUMAN, ChildState.SKIPPED_BLOCKED)
 
-Step = ChildLanded | events.ChildFound | HeadAdopted
+Step = TaskLanded | events.TaskFound | HeadAdopted
 
 
 @dataclass
-class Child:
-    task: Task
+class BatchTask:
+    """A task as the journal knows it."""
+
+    planned: Task
     shown_state: ChildState = ChildState.PENDING
     """For the views, like `failure` and `findings`. Whatever decides reads the task's record instead."""
     attempts: int = 0
@@ -78,6 +81,18 @@ class Child:
     activity: str = ""
     usage: Usage = field(default_factory=Usage)
     findings: tuple[FindingSummary, ...] = ()
+
+    @property
+    def id(self) -> str:
+        return self.planned.id
+
+    @property
+    def intent(self) -> Intent:
+        return self.planned.intent
+
+    @property
+    def blocked_by(self) -> tuple[str, ...]:
+        return self.planned.blocked_by
 
 
 @dataclass(frozen=True)
@@ -122,11 +137,11 @@ class BatchState:
         """What a rebuild has taken off the branch, and has not landed again. A dropped task stays here."""
         self.held: tuple[str, ...] = ()
         self.plan = Plan("", "", ())
-        """As it was authorized. `children` has its tasks and their parts."""
+        """As it was authorized. `tasks` has its tasks and their parts."""
         self.digest = ""
         self.policy = Policy()
         self.graph = PlanGraph((), self.policy)
-        self.children: dict[str, Child] = {}
+        self.tasks: dict[str, BatchTask] = {}
         self.run: events.RunStarted | None = None
         self.ending: events.RunEnded | None = None
         """None while a run is under way, and after one that was killed."""
@@ -139,7 +154,7 @@ class BatchState:
         self.stop_requests = 0
         self.fixer: str | None = None
         self._order: list[str] = []
-        self._lane_holders: dict[str, Child] = {}
+        self._lane_holders: dict[str, BatchTask] = {}
 
     @property
     def head(self) -> str:
@@ -152,33 +167,33 @@ class BatchState:
 
     @property
     def landed(self) -> dict[str, str]:
-        """The hash of the intent of each child that has landed."""
-        return {task_id: child.task.intent.hash for task_id, child in self.children.items() if child.commit}
+        """The hash of the intent of each task that has landed."""
+        return {task_id: task.intent.hash for task_id, task in self.tasks.items() if task.commit}
 
     @property
-    def tasks(self) -> list[Task]:
+    def planned_tasks(self) -> list[Task]:
         """The plan's tasks, each followed by its parts."""
-        return [child.task for child in self.children.values()]
+        return [task.planned for task in self.tasks.values()]
 
     @property
     def have_commits(self) -> set[str]:
         """The tasks that have landed, or that a rebuild has taken off the line and were not dropped."""
         off = {old.task_id for old in self.reopened if old not in self.dropped}
-        return {task_id for task_id, child in self.children.items() if child.commit or task_id in off}
+        return {task_id for task_id, task in self.tasks.items() if task.commit or task_id in off}
 
     @property
     def warning_texts(self) -> list[str]:
-        return self.warnings.texts({task_id for task_id, child in self.children.items() if child.commit})
+        return self.warnings.texts({task_id for task_id, task in self.tasks.items() if task.commit})
 
     @property
     def leaving(self) -> set[str]:
         """The tasks and commits that a person has asked to drop or to revise."""
-        return {name for each in self.rebuilds for name in (each.dropped, each.revised) if name}
+        return {name for request in self.rebuilds for name in (request.dropped, request.revised) if name}
 
     @property
     def next_base(self) -> str | None:
         """What a pending `sync` names. The run then takes the branch as it is, whoever has rewritten it."""
-        return next((each.onto for each in reversed(self.rebuilds) if each.onto), None)
+        return next((request.onto for request in reversed(self.rebuilds) if request.onto), None)
 
     @property
     def has_open_rebuild(self) -> bool:
@@ -192,7 +207,7 @@ class BatchState:
 
     def rest_before(self, task: Task) -> str:
         """Return what the part before this one left to do, if there is one."""
-        before = self.children.get(task.blocked_by[0]) if task.intent.part_of else None
+        before = self.tasks.get(task.blocked_by[0]) if task.intent.part_of else None
         return before.rest if before else ""
 
     def not_dropped(self, states: Mapping[str, ChildState]) -> list[events.OldCommit]:
@@ -200,17 +215,17 @@ class BatchState:
         return [old for old in self.reopened if states.get(old.task_id or "") is not ChildState.SKIPPED]
 
     def shown_states(self) -> dict[str, ChildState]:
-        """Each child's state, as the views show it."""
-        return self.with_dependencies(lambda child: child.shown_state)
+        """Each task's state, as the views show it."""
+        return self.with_dependencies(lambda task: task.shown_state)
 
-    def with_dependencies(self, own_state: Callable[[Child], ChildState]) -> dict[str, ChildState]:
-        """Each child's state, in which a dependency that is parked or skipped shows."""
+    def with_dependencies(self, own_state: Callable[[BatchTask], ChildState]) -> dict[str, ChildState]:
+        """Each task's state, in which a dependency that is parked or skipped shows."""
         found: dict[str, ChildState] = {}
         for task_id in self._order:
-            child = self.children[task_id]
-            state = own_state(child)
-            if child.task.blocked_by and state is not ChildState.COMMITTED:
-                before = {found[each] for each in child.task.blocked_by}
+            task = self.tasks[task_id]
+            state = own_state(task)
+            if task.blocked_by and state is not ChildState.COMMITTED:
+                before = {found[need] for need in task.blocked_by}
                 if ChildState.SKIPPED in before:
                     state = ChildState.SKIPPED
                 elif state in (ChildState.PENDING, *RUNNING) and not before.isdisjoint(_STUCK):
@@ -246,12 +261,12 @@ class BatchState:
                 self.flakes.setdefault(command, set()).add(task_id)
             case events.TasksHeld(task_ids):
                 self.held = task_ids
-            case HeadAdopted() | ChildLanded() | events.ChildFound():
+            case HeadAdopted() | TaskLanded() | events.TaskFound():
                 self._advance(event)
             case events.RebuildAsked():
                 self.rebuilds += (event,)
-                if event.note and (child := self.children.get(event.revised or "")):
-                    child.told += (("", event.note),)
+                if event.note and (task := self.tasks.get(event.revised or "")):
+                    task.told += (("", event.note),)
             case events.RebuildStarted(is_staged=True):
                 self._open_rebuild(event)
             case events.BranchMoving() if self.rebuild:
@@ -274,78 +289,78 @@ class BatchState:
                 self._rewind(self.rewinding)
             case events.CommitCarried(commit):
                 self.reopened = [old for old in self.reopened if old.commit != commit]
-            case _ if child := self.children.get(getattr(event, "task_id", "")):
-                self._apply_to(child, entry)
+            case _ if task := self.tasks.get(getattr(event, "task_id", "")):
+                self._apply_to(task, entry)
 
-    def _apply_to(self, child: Child, entry: Entry[Event]) -> None:
+    def _apply_to(self, task: BatchTask, entry: Entry[Event]) -> None:
         if isinstance(entry.event, events.PersonDecided) and (decision := entry.event.decision).note:
-            asked = None if decision.is_for_all else child.failure
-            child.told += ((asked.detail if asked and asked.cause is Cause.QUESTION else "", decision.note),)
+            asked = None if decision.is_for_all else task.failure
+            task.told += ((asked.detail if asked and asked.cause is Cause.QUESTION else "", decision.note),)
         match event := entry.event:
-            case events.ChildNoted(_, notes):
-                child.notes = notes
-            case events.ChildStarted() | events.ChildEvicted():
-                self._move(child, ChildState.ENROLLED)
-            case events.ChildSettled():
-                self._move(child, ChildState.SETTLED)
-            case events.ChildParked(_, failure):
-                self._move(child, ChildState.NEEDS_HUMAN)
-                child.failure = failure
-            case events.ScopeChanged(_, grown, exclusive) if not child.commit:
-                child.grown, child.exclusive = grown, exclusive
-            case events.ChildSkipped():
-                self._move(child, ChildState.SKIPPED)
-            case events.ChildQueued() | events.PersonDecided(unparks=True) if not child.commit:
-                if isinstance(event, events.ChildQueued) or child.shown_state not in RUNNING:
-                    child.shown_state, child.failure = ChildState.PENDING, None
+            case events.TaskNoted(_, notes):
+                task.notes = notes
+            case events.TaskStarted() | events.TaskEvicted():
+                self._move(task, ChildState.ENROLLED)
+            case events.TaskSettled():
+                self._move(task, ChildState.SETTLED)
+            case events.TaskParked(_, failure):
+                self._move(task, ChildState.NEEDS_HUMAN)
+                task.failure = failure
+            case events.ScopeChanged(_, grown, exclusive) if not task.commit:
+                task.grown, task.exclusive = grown, exclusive
+            case events.TaskSkipped():
+                self._move(task, ChildState.SKIPPED)
+            case events.TaskQueued() | events.PersonDecided(unparks=True) if not task.commit:
+                if isinstance(event, events.TaskQueued) or task.shown_state not in RUNNING:
+                    task.shown_state, task.failure = ChildState.PENDING, None
             case events.LaneRequested(_, base_head):
-                child.lane, child.requested_base = None, base_head
+                task.lane, task.requested_base = None, base_head
             case events.OfferRefused(_, detail):
-                child.refused_offer = detail
+                task.refused_offer = detail
             case events.LaneAssigned(_, path):
                 if (holder := self._lane_holders.get(path)) and holder.lane == path:
                     holder.lane = None
-                self._lane_holders[path] = child
-                child.lane, child.requested_base, child.refused_offer = path, None, None
+                self._lane_holders[path] = task
+                task.lane, task.requested_base, task.refused_offer = path, None, None
             case events.LaneReleased():
-                child.lane = None
+                task.lane = None
             case StepEntered():
-                child.step, child.step_since, child.activity = event, entry.at, ""
-                child.attempts = max(child.attempts, event.attempt)
+                task.step, task.step_since, task.activity = event, entry.at, ""
+                task.attempts = max(task.attempts, event.attempt)
             case AgentActive(_, activity):
-                child.activity = activity
+                task.activity = activity
             case Spent(_, usage):
-                child.usage += usage
+                task.usage += usage
             case FindingsChanged(_, findings):
-                child.findings = findings
+                task.findings = findings
             case CandidateBuilt():
-                child.candidate = event
+                task.candidate = event
 
     def _advance(self, step: Step) -> None:
         self.line.append(step)
-        if isinstance(step, ChildLanded):
+        if isinstance(step, TaskLanded):
             self.ever_landed.add(step.task_id)
-        if not isinstance(step, HeadAdopted) and step.task_id not in self.children:
-            self._list_children(step.task_id)  # A part's landing may cross with the end of its rest.
-        if isinstance(step, HeadAdopted) or not (child := self.children.get(step.task_id)):
+        if not isinstance(step, HeadAdopted) and step.task_id not in self.tasks:
+            self._list_tasks(step.task_id)  # A part's landing may cross with the end of its rest.
+        if isinstance(step, HeadAdopted) or not (task := self.tasks.get(step.task_id)):
             return
-        child.shown_state, child.commit, child.candidate = ChildState.COMMITTED, step.commit, None
-        child.is_found, child.failure = isinstance(step, events.ChildFound), None
-        child.proven_by = step.proven_by if isinstance(step, ChildLanded) else None
-        child.changed_tests = step.changed_tests if isinstance(step, ChildLanded) else ()
-        child.grown, child.merged = (step.grown, step.merged) if isinstance(step, ChildLanded) else ((), ())
+        task.shown_state, task.commit, task.candidate = ChildState.COMMITTED, step.commit, None
+        task.is_found, task.failure = isinstance(step, events.TaskFound), None
+        task.proven_by = step.proven_by if isinstance(step, TaskLanded) else None
+        task.changed_tests = step.changed_tests if isinstance(step, TaskLanded) else ()
+        task.grown, task.merged = (step.grown, step.merged) if isinstance(step, TaskLanded) else ((), ())
         self.reopened = [old for old in self.reopened if old.task_id != step.task_id]
         self.dropped = [old for old in self.dropped if old.task_id != step.task_id]
-        self.fixer, had_rest = None, bool(child.rest)
-        child.rest = child.rest if step.rest is None else step.rest
-        if isinstance(step, ChildLanded):
-            child.notes, child.is_reviewed = step.notes, step.is_reviewed
-            child.old_tests_fail = step.old_tests_fail
-        if bool(child.rest) != had_rest:
-            self._list_children()
+        self.fixer, had_rest = None, bool(task.rest)
+        task.rest = task.rest if step.rest is None else step.rest
+        if isinstance(step, TaskLanded):
+            task.notes, task.is_reviewed = step.notes, step.is_reviewed
+            task.old_tests_fail = step.old_tests_fail
+        if bool(task.rest) != had_rest:
+            self._list_tasks()
 
     def _open_rebuild(self, started: events.RebuildStarted) -> None:
-        commits = {step.task_id: step.commit for step in self.line if isinstance(step, ChildLanded)}
+        commits = {step.task_id: step.commit for step in self.line if isinstance(step, TaskLanded)}
         earlier = self.rebuild or OpenRebuild(None, self.base_head, False, commits)
         is_asked_for = any(request.failure is None for request in self.rebuilds[: started.requests])
         self.rebuild = OpenRebuild(
@@ -356,8 +371,8 @@ class BatchState:
 
     def _rewind(self, rewind: events.RebuildStarted) -> None:
         for step in self.line[rewind.kept :]:
-            if not isinstance(step, HeadAdopted) and (child := self.children.get(step.task_id)):
-                child.shown_state, child.commit, child.is_found = ChildState.PENDING, None, False
+            if not isinstance(step, HeadAdopted) and (task := self.tasks.get(step.task_id)):
+                task.shown_state, task.commit, task.is_found = ChildState.PENDING, None, False
         self.line, self.rebuilds = self.line[: rewind.kept], self.rebuilds[rewind.requests :]
         if rewind.base != self.base_head:
             self.old_base = self.base_head
@@ -367,36 +382,36 @@ class BatchState:
             self._advance(step)
 
     def _still_planned(self, commits: Iterable[events.OldCommit]) -> list[events.OldCommit]:
-        return [old for old in commits if not old.task_id or old.task_id in self.children]
+        return [old for old in commits if not old.task_id or old.task_id in self.tasks]
 
     @staticmethod
-    def _move(child: Child, state: ChildState) -> None:
-        """A person's skip may cross with what the runner writes. The skip stands, unless the child landed."""
-        if child.shown_state not in DONE:
-            child.shown_state, child.failure, child.candidate = state, None, None
+    def _move(task: BatchTask, state: ChildState) -> None:
+        """A person's skip may cross with what the runner writes. The skip stands, unless the task landed."""
+        if task.shown_state not in DONE:
+            task.shown_state, task.failure, task.candidate = state, None, None
 
     def _adopt_plan(self, event: events.PlanAuthorized) -> None:
         self.plan, self.digest, self.held = event.plan, event.digest, ()
         self.run = event.run or self.run
         self.policy = event.policy or Policy(event.shared_paths, forbidden=event.plan.sources)
-        self._list_children()
+        self._list_tasks()
 
-    def _list_children(self, *landing: str) -> None:
-        """Make `children` the plan's tasks and their parts. A child that stays keeps all that is known."""
-        have_rests = {task_id for task_id, child in self.children.items() if child.rest}
+    def _list_tasks(self, *landing: str) -> None:
+        """Make `tasks` the plan's tasks and their parts. A task that stays keeps all that is known."""
+        have_rests = {task_id for task_id, batch_task in self.tasks.items() if batch_task.rest}
         tasks = with_parts(self.plan.tasks, have_rests, {*self.have_commits, *landing})
         self.graph = PlanGraph(tasks, self.policy)
-        self.children = {task.id: self.children.get(task.id) or Child(task) for task in tasks}
+        self.tasks = {task.id: self.tasks.get(task.id) or BatchTask(task) for task in tasks}
         for task in tasks:
-            child = self.children[task.id]
-            if child.task.intent != task.intent:
-                self._move(child, ChildState.PENDING)
-            child.task, child.continued_in = task, None
+            batch_task = self.tasks[task.id]
+            if batch_task.intent != task.intent:
+                self._move(batch_task, ChildState.PENDING)
+            batch_task.planned, batch_task.continued_in = task, None
             if task.intent.part_of:
-                before = self.children[task.blocked_by[0]]
+                before = self.tasks[task.blocked_by[0]]
                 before.continued_in = task.id
-                if before.proven_by or before.task.intent.is_proven_earlier:
-                    child.task = replace(task, intent=replace(task.intent, is_proven_earlier=True))
+                if before.proven_by or before.intent.is_proven_earlier:
+                    batch_task.planned = replace(task, intent=replace(task.intent, is_proven_earlier=True))
         held = set(self.held)
         self.held = tuple(task.id for task in tasks if task.intent.planned_id in held)
         self.reopened = self._still_planned(self.reopened)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from coordinator.batch import events
-from integration_guard.events import CheckSuspended, ChildLanded
+from integration_guard.events import CheckSuspended, TaskLanded
 from lanes.events import CheckEnded
 from lanes.text import listed, one_line, printable
 
@@ -36,7 +36,7 @@ class Warnings:
         self._given: dict[events.Warned, None] = {}
         self._flaky: dict[str, None] = {}
         self._modified: dict[str, set[str]] = defaultdict(set)
-        self._old_tests: dict[str, ChildLanded] = {}
+        self._old_tests: dict[str, TaskLanded] = {}
 
     def apply(self, event: events.Event) -> None:
         match event:
@@ -53,19 +53,20 @@ class Warnings:
                     self._flaky[f"A {describe_flake(event)}"] = None
                 if event.modified:
                     self._modified[event.command].update(event.modified)
-            case ChildLanded(task_id):
+            case TaskLanded(task_id):
                 self._old_tests[task_id] = event
 
     def texts(self, landed: Collection[str]) -> list[str]:
         """Return them all. `landed` are the tasks that are on the branch now."""
         accepted = (
-            each for each in self._old_tests.values() if each.old_tests_fail and each.task_id in landed
+            test for test in self._old_tests.values() if test.old_tests_fail and test.task_id in landed
         )
         texts = (
             *(
-                f"{each.task_id} changes {listed(each.changed_tests, 10)}, and fails a check with the tests"
+                f"{landed.task_id} changes {listed(landed.changed_tests, 10)}, and fails a check"
+                " with the tests"
                 " as they were. A reviewer or a person has accepted that."
-                for each in accepted
+                for landed in accepted
             ),
             *(describe_modification(command, files) for command, files in self._modified.items()),
             *map(describe_suspension, self.suspended.values()),

@@ -20,7 +20,7 @@ def _whole_ids(context: click.Context, _: click.Parameter, given: str | tuple[st
     if not given or context.resilient_parsing:
         return given
     slug = context.params["slug"]
-    return whole_id(slug, given) if isinstance(given, str) else tuple(whole_id(slug, each) for each in given)
+    return whole_id(slug, given) if isinstance(given, str) else tuple(whole_id(slug, name) for name in given)
 
 
 def _complete(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -35,7 +35,7 @@ def _complete(context: click.Context, parameter: click.Parameter, start: str) ->
             names = sorted({path.stem for path in plan_files(location.root)}.union(slugs_in(location)))
         else:
             with open_batch(context.params["slug"] or "", None) as journal:
-                names = list(journal.state.children)
+                names = list(journal.state.tasks)
     # A file can be called anything, and bash would put its name on the command line unquoted.
     return [name for name in names if name.startswith(start) and re.fullmatch(NAME_PATTERN, name)]
 
@@ -45,4 +45,4 @@ optional_slug_argument = click.argument(
     "slug", required=False, callback=_remember_slug, shell_complete=_complete
 )
 task_argument = partial(click.argument, callback=_whole_ids, shell_complete=_complete)
-"""Like `click.argument`, for one that names a child of the batch SLUG, or the start of its id."""
+"""Like `click.argument`, for one that names a task of the batch SLUG, or the start of its id."""

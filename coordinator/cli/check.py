@@ -34,13 +34,13 @@ def _lines(report: CheckReport) -> Iterator[str]:
     if report.setup_failure:
         yield from (f"Set-up fails on {where}, so no check ran.", *evidence(report.setup_failure))
         return
-    for each in report.checks:
-        word = "flaky" if each.flaky else "passed" if each.passed else "FAILED"
-        owners = listed(each.task_ids, 3) or ("final_checks" if each.is_final else "guard_checks")
-        yield f"{word:6}  {owners}: {one_line(each.command)}"
-        if each.flaky or not each.passed:
-            yield from evidence(each.detail, each.log)
-        if each.modified:
-            yield from evidence(f"Warning: {describe_modification(each.command, each.modified)}")
-    total, failed = len(report.checks), sum(not each.passed for each in report.checks)
+    for result in report.checks:
+        word = "flaky" if result.flaky else "passed" if result.passed else "FAILED"
+        owners = listed(result.task_ids, 3) or ("final_checks" if result.is_final else "guard_checks")
+        yield f"{word:6}  {owners}: {one_line(result.command)}"
+        if result.flaky or not result.passed:
+            yield from evidence(result.detail, result.log)
+        if result.modified:
+            yield from evidence(f"Warning: {describe_modification(result.command, result.modified)}")
+    total, failed = len(report.checks), sum(not result.passed for result in report.checks)
     yield f"Failed on {where}: {failed} of {total}." if failed else f"Passed on {where}: {total} of {total}."

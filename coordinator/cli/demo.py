@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from coordinator.batch.events import ChildEvicted, ChildRanAhead
+from coordinator.batch.events import TaskEvicted, TaskRanAhead
 from coordinator.batch.lookup import current_report, open_batch
 from coordinator.cli.import_list import import_
 from coordinator.cli.rebuild import sync
@@ -98,10 +98,10 @@ def _explain_result(root: Path) -> None:
         if task.notes:
             show(f'  It says: "{task.notes}"')
     for event in events:
-        if isinstance(event, ChildEvicted):
+        if isinstance(event, TaskEvicted):
             error = next((line for line in event.failure.detail.splitlines() if "Error:" in line), "")
             show(f"The queue kept `{event.task_id}` off the branch until it was repaired:\n  {error}")
-    ahead = {event.task_id: event.needs for event in events if isinstance(event, ChildRanAhead)}
+    ahead = {event.task_id: event.needs for event in events if isinstance(event, TaskRanAhead)}
     for task_id, needs in ahead.items():
         if needs:
             show(f"`{task_id}` ran ahead: it began while `{needs[0]}` was still being checked.")

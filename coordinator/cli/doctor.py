@@ -35,7 +35,7 @@ def doctor(as_json: bool, **flags: object) -> int:
         diagnoses.append(diagnosis)
         if not as_json:
             send(sys.stdout, f"{render(_lines(diagnosis), colour=wants_colour(sys.stdout))}\n")
-    is_ok = all(each.health is not Health.FAULT for each in diagnoses)
+    is_ok = all(diagnosis.health is not Health.FAULT for diagnosis in diagnoses)
     if as_json:
         show_json({"ok": is_ok, "diagnoses": diagnoses})
     return 0 if is_ok else 1

@@ -104,8 +104,8 @@ def _show_plan(slug: str, drafted: Drafted[Draft | NothingStale], as_json: bool)
 def _question_lines(slug: str, asked: Drafted[Questions]) -> Iterator[str]:
     questions, cost = asked.draft.questions, cost_note(asked.usage.cost_usd)
     yield f"Wrote {os.path.relpath(asked.path or '')}: {count(len(questions), 'question')}{cost}"
-    for number, each in enumerate(questions, 1):
-        yield f"  {number}. {one_line(each.question, 300)}"
-        yield f"     Recommended: {one_line(each.recommended, 300)}"
+    for number, question in enumerate(questions, 1):
+        yield f"  {number}. {one_line(question.question, 300)}"
+        yield f"     Recommended: {one_line(question.recommended, 300)}"
     first = "change any answer in that file, then " if questions else ""
     yield f"Next: {first}run `laneway draft {slug} --answers`."

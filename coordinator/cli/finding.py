@@ -55,16 +55,16 @@ def _show(tasks: Sequence[TaskFindings], as_json: bool) -> None:
 
 def _lines(task: TaskFindings) -> Iterator[str]:
     yield f"{task.task_id}: {task.reason or task.state}{'' if task.findings else ', with no finding'}"
-    for each in task.findings:
-        text = described(f"{each.id} {_label(each)}", each.claim)
-        commands = (("Refute it", each.refute_command), ("Waive it", each.waive_command))
+    for report in task.findings:
+        text = described(f"{report.id} {_label(report)}", report.claim)
+        commands = (("Refute it", report.refute_command), ("Waive it", report.waive_command))
         text += "".join(f"\n  {verb}: {command}" for verb, command in commands if command)
         yield textwrap.indent(text, "  ")
     if task.recovery_action:
-        has_choice = any(each.waive_command for each in task.findings)
+        has_choice = any(report.waive_command for report in task.findings)
         yield f"{'Or have the executor go on' if has_choice else 'Next'}: {task.recovery_action}"
 
 
-def _label(each: FindingReport) -> str:
-    word = "waived" if each.waived else "blocks" if each.blocks else each.status
-    return f"[{word}; review {each.review_round}, {each.claim.angle}]"
+def _label(finding: FindingReport) -> str:
+    word = "waived" if finding.waived else "blocks" if finding.blocks else finding.status
+    return f"[{word}; review {finding.review_round}, {finding.claim.angle}]"

@@ -55,8 +55,8 @@ class CommandWithSettings(click.Command):
     """Its help lists the settings by topic, after the options that are its own."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        options = (each for each in self.get_params(ctx) if isinstance(each, click.Option))
-        rows = {each.name: row for each in options if (row := each.get_help_record(ctx))}
+        options = (option for option in self.get_params(ctx) if isinstance(option, click.Option))
+        rows = {option.name: row for option in options if (row := option.get_help_record(ctx))}
         sections = {
             heading: found
             for heading, keys in SETTING_TOPICS.items()

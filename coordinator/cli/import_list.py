@@ -87,7 +87,7 @@ def _lines(imported: Imported) -> Iterator[str]:
         yield from (f"  {task.task_id:{width}}  {task.manual}" for task in manual)
     if imported.set_aside:
         yield "Set aside. No task does these:"
-        yield from (f"  {each.item}: {each.why}" for each in imported.set_aside)
+        yield from (f"  {aside.item}: {aside.why}" for aside in imported.set_aside)
     if imported.refined:
         yield from _refined_lines(imported.refined, width)
     if named := [(task, command) for task in tasks for command in task.commands_from_prose]:
@@ -108,6 +108,6 @@ def _refined_lines(refined: Refined, width: int) -> Iterator[str]:
     changed = [task for task in refined.tasks if task.changes]
     yield f"The agent changed {count(len(changed), 'task')}{cost_note(refined.cost_usd)}. The plan says why."
     yield from (f"  {task.task_id:{width}}  {', '.join(task.changes)}" for task in changed[:_TASKS_SHOWN])
-    for task in (each for each in refined.tasks if each.flag):
+    for task in (task for task in refined.tasks if task.flag):
         yield f"Flagged: {task.task_id} is {(task.flag or '').replace('_', ' ')}. {task.why}"
     yield from (f"Note: {note}" for note in refined.notes)

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from coordinator.batch.lookup import child_named, open_batch
+from coordinator.batch.lookup import open_batch, task_named
 from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.output import json_option
 from coordinator.views.history import History, TaskTimeline
@@ -25,7 +25,7 @@ def logs(slug: str, task: str, follow: bool, as_json: bool) -> None:
         raise click.UsageError("--json is one document, which cannot follow. Try `laneway status --events`.")
     history = History()
     with open_batch(slug, None, history.on_event) as journal:
-        child_named(journal.state, task)
+        task_named(journal.state, task)
         timeline, colour = history.timelines[task], wants_colour(sys.stdout)
         try:
             if as_json:

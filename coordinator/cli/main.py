@@ -135,10 +135,10 @@ def _with_verbose(command: click.Command) -> click.Command:
 
             debug_log.be_verbose(say)
 
-    for each in command.commands.values() if isinstance(command, click.Group) else [command]:
-        if all(option.name != "verbose" for option in each.params):
+    for other in command.commands.values() if isinstance(command, click.Group) else [command]:
+        if all(option.name != "verbose" for option in other.params):
             text = "Show each git command, process and event on standard error."
-            click.option("--verbose", is_flag=True, expose_value=False, callback=be_verbose, help=text)(each)
+            click.option("--verbose", is_flag=True, expose_value=False, callback=be_verbose, help=text)(other)
     return command
 
 

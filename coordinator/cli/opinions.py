@@ -93,7 +93,7 @@ def conduct(slug: str, tasks: tuple[str, ...], expect: Path | None, as_json: boo
 
 
 def _exit_status(audit: ConductAudit) -> int:
-    results = {each.result for each in audit.attempts}
+    results = {attempt.result for attempt in audit.attempts}
     if Result.VIOLATED in results:
         return 1
     if audit.budget_reached:

@@ -49,9 +49,11 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
         tasks = prepared.plan.as_written()
         drawn = {task.id for task in tasks}
         clashes = {
-            child.task_id: [each for each in child.clashes + child.meets if each.other in drawn]
-            for child in forecast_of(prepared).children
-            if child.task_id in drawn
+            batch_task.task_id: [
+                clash for clash in batch_task.clashes + batch_task.meets if clash.other in drawn
+            ]
+            for batch_task in forecast_of(prepared).children
+            if batch_task.task_id in drawn
         }
         show(mermaid(tasks, clashes=clashes))
     else:
@@ -67,15 +69,15 @@ def _rehearse(prepared: PreparedRun) -> Rehearsal:
 
 def _rehearsal_text(rehearsal: Rehearsal) -> str:
     lines = ["", f"Rehearsal on {rehearsal.base[:12]}", *evidence(rehearsal.setup_failure)]
-    for each in rehearsal.checks:
-        outcome, owner = each.outcome.replace("_", " "), each.owner
-        lines.append(f"  {outcome:12} {each.seconds:6.1f} s  {owner}: {one_line(each.command)}")
-        is_failed_guard_check = each.outcome is CheckOutcome.FAILS and not each.task_id
-        if is_failed_guard_check or each.outcome is CheckOutcome.CANNOT_START:
-            lines += evidence(each.detail, each.log)
-        elif each.outcome is CheckOutcome.FAILS:
+    for check in rehearsal.checks:
+        outcome, owner = check.outcome.replace("_", " "), check.owner
+        lines.append(f"  {outcome:12} {check.seconds:6.1f} s  {owner}: {one_line(check.command)}")
+        is_failed_guard_check = check.outcome is CheckOutcome.FAILS and not check.task_id
+        if is_failed_guard_check or check.outcome is CheckOutcome.CANNOT_START:
+            lines += evidence(check.detail, check.log)
+        elif check.outcome is CheckOutcome.FAILS:
             # Only a reader can tell whether it fails for the right reason.
-            output = (each.detail or "").splitlines()[1:]
+            output = (check.detail or "").splitlines()[1:]
             lines += (f"    {one_line(line)}" for line in list(filter(str.strip, output))[-_LAST_LINES:])
     warnings = [f"Warning: {warning}" for warning in rehearsal.warnings]
     return "\n".join([*lines, *(warnings or [_NO_WARNING])])

@@ -30,7 +30,7 @@ _VERBS = {
 
 
 def _by_id(_: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    pairs = {key: value for key, _, value in (each.partition("=") for each in given)}
+    pairs = {key: value for key, _, value in (pair.partition("=") for pair in given)}
     if not all(pairs.values()):
         raise click.BadParameter(f"It takes {option.metavar}, with an id from the list of feedback.")
     return pairs
@@ -139,13 +139,13 @@ def _show_published(done: "Published", as_json: bool) -> None:
     for warning in done.warnings:
         say(f"warning: {warning}")
     if done.stack and done.pull_request:
-        lines = [f"{_VERBS[each.pull_request or '']} {each.url}  {each.title}" for each in done.stack]
-        if done.url not in (each.url for each in done.stack):
+        lines = [f"{_VERBS[pull.pull_request or '']} {pull.url}  {pull.title}" for pull in done.stack]
+        if done.url not in (pull.url for pull in done.stack):
             lines.append(f"{_VERBS[done.pull_request]} {done.url}  {done.title}")
         show_result(as_json, done, lines)
     elif done.stack:
         say(f"{done.remote} is not on GitHub. Open or update these there. --json has their bodies.\n")
-        show_result(as_json, done, [f"{each.branch} into {each.base}: {each.title}" for each in done.stack])
+        show_result(as_json, done, [f"{pull.branch} into {pull.base}: {pull.title}" for pull in done.stack])
     elif not done.pull_request and not done.body:
         show_result(as_json, done, ["The stack has no pull request left."])
     elif done.pull_request:
@@ -162,7 +162,7 @@ def _forget_tokens(slug: str) -> None:
     with open_batch(slug, None) as journal:
         plan = journal.state.plan
         # A plan that was imported from issues names their repository, but is read from its own file.
-        is_on_github = plan.github_repository and not any(each.endswith(".toml") for each in plan.sources)
+        is_on_github = plan.github_repository and not any(source.endswith(".toml") for source in plan.sources)
         for name in () if is_on_github else TOKEN_VARIABLES:
             os.environ.pop(name, None)
 
@@ -170,9 +170,10 @@ def _forget_tokens(slug: str) -> None:
 def _feedback_lines(found: "FeedbackList") -> Iterator[str]:
     yield from found.urls
     groups = {
-        f"For {name}": [each for each in found.feedback if name in each.task_ids] for name in found.notes
+        f"For {name}": [feedback for feedback in found.feedback if name in feedback.task_ids]
+        for name in found.notes
     }
-    groups["For no task"] = [each for each in found.feedback if not each.task_ids]
+    groups["For no task"] = [feedback for feedback in found.feedback if not feedback.task_ids]
     for heading, items in groups.items():
         if items:
             yield f"\n{heading}:"
@@ -180,7 +181,7 @@ def _feedback_lines(found: "FeedbackList") -> Iterator[str]:
             source = "failed in CI" if item.kind == "ci" else f"by {item.author}"
             yield f"  {item.id}  {item.where}, {source}"
             details = (item.summary, item.why_not and f"({item.why_not})", one_line(item.url, 300))
-            yield from (f"            {each}" for each in details if each)
+            yield from (f"            {detail}" for detail in details if detail)
     if not found.feedback:
         yield "No new feedback."
     if any(item.text and not item.task_ids for item in found.feedback):

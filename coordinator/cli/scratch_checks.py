@@ -28,4 +28,4 @@ def until_signal(work: Callable[[], Awaitable[T]]) -> T:
 
 def evidence(detail: str | None, log: str | None = None) -> list[str]:
     """The lines to show under a check that failed."""
-    return [textwrap.indent(each, "    ") for each in (detail, log and f"Log: {log}") if each]
+    return [textwrap.indent(text, "    ") for text in (detail, log and f"Log: {log}") if text]

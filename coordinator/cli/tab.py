@@ -1,6 +1,6 @@
 """The program in a window of `laneway tabs`: `python -I -m coordinator.cli.tab SLUG TASK`.
 
-With an empty TASK it shows the live view, and opens the windows of children that start later.
+With an empty TASK it shows the live view, and opens the windows of tasks that start later.
 """
 
 import os
@@ -13,7 +13,7 @@ import click
 import trio
 
 from coordinator.batch.journal import Journal
-from coordinator.batch.lookup import child_named, current_report, open_batch
+from coordinator.batch.lookup import current_report, open_batch, task_named
 from coordinator.batch.state import ChildState
 from coordinator.cli.error_handler import run_program
 from coordinator.views.terminal.streams import show
@@ -30,7 +30,7 @@ def _tab(slug: str, task_id: str) -> None:
         tabs = Tabs.for_caller(journal.layout)
         if not task_id:
             trio.run(_live_view, journal, tabs)
-        lane = _follow_child(journal, tabs, task_id)
+        lane = _follow_task(journal, tabs, task_id)
     if lane:
         os.chdir(lane)
         shell = os.environ.get("SHELL") or "/bin/sh"
@@ -60,32 +60,32 @@ async def _live_view(journal: Journal, tabs: Tabs) -> NoReturn:
                 journal.catch_up()
                 wanted = tabs.wanted(journal.state)
                 if journal.state.run is not run:
-                    run, known = journal.state.run, {each for each in known if each.is_parked}
+                    run, known = journal.state.run, {window for window in known if window.is_parked}
                     run_started.set()
                 # A window that the person has closed stays closed.
-                if new := [each for each in wanted if each not in known]:
+                if new := [window for window in wanted if window not in known]:
                     tabs.open(new)
                 known = set(wanted)
                 await wakeup_pipe.wait()
 
 
-def _follow_child(journal: Journal, tabs: Tabs, task_id: str) -> str | None:
+def _follow_task(journal: Journal, tabs: Tabs, task_id: str) -> str | None:
     """Show its logs for as long as it runs. Returns its lane, if it is then parked and needs a shell."""
-    child_named(journal.state, task_id)
+    task_named(journal.state, task_id)
     while True:
         ran = subprocess.run([*_LANEWAY, "logs", journal.layout.slug, task_id, "--follow"])
         report = current_report(journal)
         if ran.returncode or Window(task_id) not in tabs.wanted(journal.state):
             break
         click.clear()  # It was retried at once.
-    child = next((each for each in report.children if each.task_id == task_id), None)
-    if not (child and child.state is ChildState.NEEDS_HUMAN and child.lane and Path(child.lane).is_dir()):
+    task = next((task for task in report.children if task.task_id == task_id), None)
+    if not (task and task.state is ChildState.NEEDS_HUMAN and task.lane and Path(task.lane).is_dir()):
         return None
     if not tabs.become_parked(task_id):
         return None
-    show(f"\n{task_id} is parked: {child.reason}\n{child.detail or ''}\nNext: {child.recovery_action}")
+    show(f"\n{task_id} is parked: {task.reason}\n{task.detail or ''}\nNext: {task.recovery_action}")
     show("This shell is in its lane. What you change here is a part of its next attempt.")
-    return child.lane
+    return task.lane
 
 
 if __name__ == "__main__":

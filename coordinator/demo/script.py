@@ -57,8 +57,8 @@ class Script:
     def load(cls) -> "Script":
         data = tomllib.loads(files("coordinator.demo").joinpath("script.toml").read_text())
         attempts = {
-            task_id: [[Step(**step) for step in attempt["steps"]] for attempt in each]
-            for task_id, each in data["attempts"].items()
+            task_id: [[Step(**step) for step in attempt["steps"]] for attempt in attempts]
+            for task_id, attempts in data["attempts"].items()
         }
         return cls(data["files"], data["colleague"], data["subjects"], attempts)
 

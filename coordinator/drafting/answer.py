@@ -33,7 +33,7 @@ class _Part(Table):
     model_config = ConfigDict(json_schema_extra=require_every_key)
 
 
-class Check(_Part):
+class CheckTable(_Part):
     run: str
     assertion: str = ""
     timeout: int | None = None
@@ -43,7 +43,7 @@ class Task(_Part):
     id: str
     goal: str
     scope: list[str]
-    checks: list[Check]
+    checks: list[CheckTable]
     blocked_by: list[str] = Field(default_factory=list)
     supersedes: list[str] = Field(default_factory=list)
     risk: RiskName = "routine"
@@ -119,14 +119,18 @@ def _with_decisions(answer: _DecidedAnswer, decisions: Sequence[Decision], fault
     """Each goal ends with its decisions in the person's own words, so no retelling can lose one."""
     tasks: list[Task] = []
     for task in answer.tasks:
-        for unknown in sorted(set(task.decisions) - {each.id for each in decisions}):
+        for unknown in sorted(set(task.decisions) - {decision.id for decision in decisions}):
             faults.add(f"task {shown(task.id)}", f"decisions: there is no decision {shown(unknown)}")
-        own = [f"- {each.question}\n  {each.answer}" for each in decisions if each.id in task.decisions]
+        own = [
+            f"- {decision.question}\n  {decision.answer}"
+            for decision in decisions
+            if decision.id in task.decisions
+        ]
         parts = [task.goal.strip(), "The person who asked for this has decided:", *own]
         tasks.append(task.model_copy(update={"goal": "\n\n".join(parts)}) if own and parts[0] else task)
-    for each in decisions:
-        if not any(each.id in task.decisions for task in answer.tasks):
-            faults.add(f"decision {each.id}", f"reaches no task: {shown(each.question)}")
+    for decision in decisions:
+        if not any(decision.id in task.decisions for task in answer.tasks):
+            faults.add(f"decision {decision.id}", f"reaches no task: {shown(decision.question)}")
     return Answer(title=answer.title, tasks=tasks, notes=answer.notes)
 
 
@@ -139,7 +143,7 @@ def check_agent_rules(task: Task, where: str, policy: Policy, faults: Faults) ->
                 faults.add(where, f"scope: {shown(entry.text)} is too wide; name the files or their folders")
             elif not entry.is_glob and policy.is_forbidden(entry.path):
                 faults.add(where, f"scope: no task may change {shown(entry.text)}")
-    for check in (printable(each.run).strip() for each in task.checks):
+    for check in (printable(table.run).strip() for table in task.checks):
         if cannot_fail(check):
             faults.add(where, f"checks: {shown(check)} passes whether or not the task is done")
 
@@ -177,7 +181,7 @@ def _task_table(task: Task) -> dict[str, object]:
     return table
 
 
-def _check(check: Check) -> Item:
+def _check(check: CheckTable) -> Item:
     table = tomlkit.inline_table()
     table["run"] = run = _string(check.run)
     if check.assertion.strip():

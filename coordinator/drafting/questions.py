@@ -56,14 +56,14 @@ def read_questions(reply: str, tracked: Collection[str]) -> Questions:
     paths = {*tracked, *(str(folder) for path in tracked for folder in Path(path).parents)}
     if len(parsed.questions) > MAX_QUESTIONS:
         faults.add("questions", f"ask at most {MAX_QUESTIONS}: those that change the plan most")
-    for number, each in enumerate(parsed.questions, 1):
+    for number, question in enumerate(parsed.questions, 1):
         where = f"questions[{number}]"
         for key in ("question", "why", "recommended"):
-            if not one_line(getattr(each, key)):
+            if not one_line(getattr(question, key)):
                 faults.add(where, f"{key}: must not be empty")
-        if tracked and not each.looked_at:
+        if tracked and not question.looked_at:
             faults.add(where, "looked_at: name the files that you read, and that leave it open")
-        for path in each.looked_at:
+        for path in question.looked_at:
             if str(Path(path)) not in paths:
                 faults.add(where, f"looked_at: {shown(path)} is no path from the repository's root")
     faults.raise_any(Reason.PLAN_INVALID)

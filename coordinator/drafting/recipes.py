@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
-from coordinator.drafting.answer import Answer, Check, Draft, Task, draft_of, notes_of
+from coordinator.drafting.answer import Answer, CheckTable, Draft, Task, draft_of, notes_of
 from coordinator.drafting.guidance import TEMPLATES
 from coordinator.input_faults import Fault, Faults, shown
 from coordinator.preparation.file_kinds import CHANGELOG, FOR_AGENTS
@@ -104,12 +104,12 @@ class Recipe:
     def read_reply(self, reply: str, file: Path) -> Draft | NothingStale:
         """The plan is written to the scratch file `file`, to be read. Raises `Refusal` with all faults."""
         parsed, faults, tasks = read_reply(_Reply, reply), Faults(), []
-        stale = [each for each in parsed.files if each.claims]
-        for path in repeated(each.path for each in stale):
+        stale = [file for file in parsed.files if file.claims]
+        for path in repeated(file.path for file in stale):
             faults.add(shown(path), "is there twice; put all its claims into one entry")
-        for each, task_id in zip(stale, _task_ids([each.path for each in stale]), strict=True):
-            with faults.at(shown(each.path)):
-                tasks.append(self._task(task_id, each, faults))
+        for other, task_id in zip(stale, _task_ids([file.path for file in stale]), strict=True):
+            with faults.at(shown(other.path)):
+                tasks.append(self._task(task_id, other, faults))
         faults.raise_any(Reason.PLAN_INVALID)
         answer = Answer(title=TITLES[self.name], tasks=tasks, notes=parsed.notes)
         return draft_of(answer, file, self.policy, faults) if tasks else NothingStale(notes_of(answer))
@@ -129,12 +129,14 @@ class Recipe:
         path = shlex.quote(f"./{file.path}" if file.path.startswith("-") else file.path)
         gone = " ".join(f"-e {shlex.quote(claim.quote)}" for claim in file.claims)
         checks = [
-            Check(run=f"test -s {path} && ! grep -nF {gone} {path}", assertion="No stale text is left.")
+            CheckTable(run=f"test -s {path} && ! grep -nF {gone} {path}", assertion="No stale text is left.")
         ]
         if kept:
             greps = (f"grep -qF -e {shlex.quote(line)} {path}" for line in dict.fromkeys(kept))
             stays = " &&\n".join(islice(greps, _MAX_KEPT_LINES))
-            checks.append(Check(run=stays, assertion="Safety rules, preferences and history are unchanged."))
+            checks.append(
+                CheckTable(run=stays, assertion="Safety rules, preferences and history are unchanged.")
+            )
         goal = TEMPLATES.get_template("recipe_goal.md").render(
             path=file.path, claims=file.claims, line=lambda text: one_line(text, 2000)
         )

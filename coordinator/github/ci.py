@@ -112,8 +112,10 @@ class Ci:
         ]
         for page in self._pages("commit statuses", f"commits/{commit}/status", _Statuses) or ():
             results += (
-                CiResult(each.context, _outcome(each.state), each.target_url or "", each.description or "")
-                for each in page.statuses
+                CiResult(
+                    status.context, _outcome(status.state), status.target_url or "", status.description or ""
+                )
+                for status in page.statuses
             )
         return results
 
@@ -125,8 +127,11 @@ class Ci:
         if result.annotated_run:
             path = f"check-runs/{result.annotated_run}/annotations"
             for page in self._pages("annotations", path, list[_Annotation]) or ():
-                failures = (each for each in page if each.annotation_level == "failure")
-                parts += (f"{each.path}:{each.start_line}: {each.message or ''}" for each in failures)
+                failures = (annotation for annotation in page if annotation.annotation_level == "failure")
+                parts += (
+                    f"{annotation.path}:{annotation.start_line}: {annotation.message or ''}"
+                    for annotation in failures
+                )
         return self._github.without_token("\n".join(filter(None, parts)))
 
     def _check_runs(self, commit: str) -> list[_CheckRun]:
@@ -136,7 +141,7 @@ class Ci:
         workflow_runs = self._workflow_runs(commit) if needs_actions else []
         if pages is None:
             runs = [job for workflow_run in workflow_runs for job in self._jobs(workflow_run)]
-        return _latest(runs, {each.check_suite_id: (each.workflow_id, each.event) for each in workflow_runs})
+        return _latest(runs, {run.check_suite_id: (run.workflow_id, run.event) for run in workflow_runs})
 
     def _workflow_runs(self, commit: str) -> list[_WorkflowRun]:
         try:

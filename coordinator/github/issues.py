@@ -76,7 +76,7 @@ class LabelledIssue:
 def labelled_issues(github: GitHub, repository: str, label: str, limit: int) -> list[LabelledIssue]:
     """Return the open issues with `label`, oldest first. Raises `GitHubError`."""
     found = github.pages(f"repos/{repository}/issues", list[_Issue], state="open", labels=label)
-    issues = {each.id: each for each in found if each.pull_request is None}
+    issues = {issue.id: issue for issue in found if issue.pull_request is None}
     if len(issues) > limit:
         raise GitHubError(f"more than {limit:,} have that label", "Give a label that fewer issues have.")
     reader = _Reader(github, repository, label, issues)
@@ -97,7 +97,7 @@ class _Reader:
                 return LabelledIssue(issue.number, why_not)
             title, body = text.title, text.body
         comments = self._github.pages(f"{path}/comments", list[_Said]) if issue.comments else []
-        blockers = [each for each in self._blockers(path) if each.state == "open"]
+        blockers = [issue for issue in self._blockers(path) if issue.state == "open"]
         return LabelledIssue(
             issue.number,
             None,
@@ -105,8 +105,8 @@ class _Reader:
             body,
             is_by_writer,
             tuple((c.user.login, c.body) for c in comments if c.user and c.body and self._is_by_writer(c)),
-            tuple(each.number for each in blockers if each.id in self._issues),
-            tuple(each.html_url or f"#{each.number}" for each in blockers if each.id not in self._issues),
+            tuple(issue.number for issue in blockers if issue.id in self._issues),
+            tuple(issue.html_url or f"#{issue.number}" for issue in blockers if issue.id not in self._issues),
         )
 
     def _why_not_approved(self, path: str, edited_at: datetime | None) -> str | None:

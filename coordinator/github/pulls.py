@@ -55,8 +55,8 @@ class Pulls:
         """The open one, or else the newest."""
         found = self.github.pages(self._path, list[PullRequest], head=self._head, state="all")
         # GitHub is known to ignore a filter that it does not understand.
-        ours = (each for each in found if each.head.ref == self.branch)
-        return max(ours, key=lambda each: (each.state == "open", each.number), default=None)
+        ours = (request for request in found if request.head.ref == self.branch)
+        return max(ours, key=lambda request: (request.state == "open", request.number), default=None)
 
     def open(self, title: str, body: str, base: str, *, draft: bool) -> PullRequest:
         fields = {"title": title, "body": body, "head": self._head, "base": base, "draft": draft}

@@ -27,9 +27,9 @@ class AcyclicGraph(Generic[Node]):
                 self._direct[node].add(blocker)
                 gained |= self._bits[blocker] | self._before[blocker]
         if gained & ~self._before[node]:
-            for each, before in self._before.items():
-                if each == node or before & bit:
-                    self._before[each] |= gained
+            for other, before in self._before.items():
+                if other == node or before & bit:
+                    self._before[other] |= gained
         return refused
 
     def blockers(self, node: Node) -> list[Node]:
@@ -37,7 +37,7 @@ class AcyclicGraph(Generic[Node]):
         implied = 0
         for blocker in self._direct[node]:
             implied |= self._before[blocker]
-        nearest = (each for each in self._direct[node] if not implied & self._bits[each])
+        nearest = (need for need in self._direct[node] if not implied & self._bits[need])
         return sorted(nearest, key=self._bits.__getitem__)
 
     def in_order(self, rank: Callable[[Node], int]) -> list[Node]:

@@ -46,7 +46,7 @@ from coordinator.refusal import Reason, Refusal
 from coordinator.starter.first_files import write_first_files
 from coordinator.starter.toolchains import Detector
 from integration_guard.audit import trailer
-from integration_guard.lineage import claimed_proofs
+from integration_guard.lineage import claimed_receipts
 from integration_guard.task_list import Form, Item
 from kernel.policy import Policy
 from kernel.scope import escaped
@@ -107,8 +107,8 @@ def import_list(
         tracked, landed = indexed(repository.git), _landed(repository, layout)
         old_text, old = _old_plan(root, plan_path)
         if label is None:
-            paths = [cwd / each for each in ([file] if isinstance(file, Path) else file or ())]
-            is_same = any(os.path.realpath(each) == str(root / str(old.task_list)) for each in paths)
+            paths = [cwd / path for path in ([file] if isinstance(file, Path) else file or ())]
+            is_same = any(os.path.realpath(path) == str(root / str(old.task_list)) for path in paths)
             tag = tag or next(iter(old.options.get("tag", []) if is_same else ()), None)
             source = read_source(root, paths, tag, tracked)
         else:
@@ -128,7 +128,7 @@ def import_list(
         named = [path for item in trusted if item.is_open for path in finder.paths(item)]
         needs = needs_of(root, read_settings(root, [], os.environ), tracked, named)
         suites = options["check"] or [
-            each.suite for each in Detector(root, tracked).toolchains() if each.suite
+            project.suite for project in Detector(root, tracked).toolchains() if project.suite
         ]
         rules = Policy(
             forbidden=(*map(escaped, filter(None, [source.task_list])), plan_path, *NEVER_IN_SCOPE)
@@ -149,9 +149,9 @@ def import_list(
 
         refined = None
         if refinement:
-            refiner = Refiner(refinement, layout, needs, lambda each: checked(each, [])[1])
+            refiner = Refiner(refinement, layout, needs, lambda merged: checked(merged, [])[1])
             merged, refined = refiner.refine(merged, source, landed)
-            refined_ids += [each.task_id for each in refined.tasks]
+            refined_ids += [task.task_id for task in refined.tasks]
         _write(root, plan_path, checked(merged, sorted(refined_ids))[0], old_text)
         written = _write_settings(root, needs)
         steps = [SetAside(label_of(step), why) for step, why in _unticked(units, merged)]
@@ -195,7 +195,7 @@ def _is_same_source(
     """Return whether the old plan was imported from `source`. Raises `Refusal` if it must not be replaced."""
     origin = old.task_list or old.github_repository
     is_same = origin == (source.task_list or source.github_repository)
-    if origin and not is_same and (done := [each.id for each in old.tasks if each.id in landed]):
+    if origin and not is_same and (done := [task.id for task in old.tasks if task.id in landed]):
         detail = f"{plan_path} was imported from {origin}, and has landed tasks: {listed(done, 3)}"
         back = f", or move the list back to {origin}" if old.task_list and source.task_list else ""
         raise Refusal(Reason.INVALID_REQUEST, detail, f"Choose another --slug{back}.")
@@ -212,8 +212,10 @@ def _landed(repository: Repository, layout: Layout) -> set[str | None]:
     if state := read_state(layout):
         return {*state.landed, *(old.task_id for old in returning(layout, state))}
     tip = repository.resolve(layout.ref) or repository.resolve(layout.origin_ref)
-    proofs = claimed_proofs(repository, tip) if tip else ()
-    return {trailer(commit, TASK_TRAILER) for commit, proof in proofs if proof.initiative == layout.slug}
+    receipts = claimed_receipts(repository, tip) if tip else ()
+    return {
+        trailer(commit, TASK_TRAILER) for commit, receipt in receipts if receipt.initiative == layout.slug
+    }
 
 
 def _merged(writer: Callable[[], TaskWriter], old: OldPlan, kept: list[OldTask]) -> tuple[Merged, list[str]]:
@@ -228,7 +230,7 @@ def _merged(writer: Callable[[], TaskWriter], old: OldPlan, kept: list[OldTask])
 def _check(merged: Merged, source: Source, *, can_lack_checks: bool) -> None:
     if not merged.tasks:
         action = "Add an open item, or pass --force to bring back those that you took out of the plan."
-        aside = [f"\nSet aside: {each.item}: {each.why}." for each in source.set_aside[:20]]
+        aside = [f"\nSet aside: {aside.item}: {aside.why}." for aside in source.set_aside[:20]]
         detail = f"Laneway finds no open item to import in {source.name}.{''.join(aside)}"
         raise Refusal(Reason.INVALID_REQUEST, detail, action if merged.left_out else "Nothing is left to do.")
     new = [task for task in merged.tasks if isinstance(task, ImportedTask)]
@@ -352,10 +354,10 @@ def _warnings(
         yield f"Item {item.id} does not wait for {needed.id}: the list's dependencies form a cycle there."
     for item, name in StatedOrder(source.items, ()).unknown():
         yield f"Item {item.id} does not wait for {shown(name)}, which is not in the list."
-    new = [each for each in merged.tasks if isinstance(each, ImportedTask)]
-    if stale := [each.id for each in new if each.id in {*old.options.get("refined", [])} - {*refined_ids}]:
+    new = [task for task in merged.tasks if isinstance(task, ImportedTask)]
+    if stale := [task.id for task in new if task.id in {*old.options.get("refined", [])} - {*refined_ids}]:
         yield f"These tasks were written anew, so they need --refine again: {listed(stale, 5)}."
-    if wide := [each.id for each in new if each.scope == [EVERYTHING]]:
+    if wide := [task.id for task in new if task.scope == [EVERYTHING]]:
         yield f"These tasks may change any file, since they name none and cannot grow: {listed(wide, 5)}."
     if needs.uncovered:
         yield f"The list works in {listed(needs.uncovered, 5)}. Add these to `grow_into` in {SETTINGS_FILE}."

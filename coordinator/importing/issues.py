@@ -38,20 +38,20 @@ def read_issues(repository: Repository, label: str, env: Mapping[str, str]) -> S
     except GitHubError as error:
         detail = f"The issues cannot be read: {error}"
         raise Refusal(Reason.IO_ERROR, detail, error.recovery_action, state=State.FAILED) from None
-    labelled = {each.number for each in found}
-    needs = {each.number: _needs(each, labelled) for each in found}
-    why_not = {each.number: each.why_not for each in found if each.why_not}
+    labelled = {issue.number for issue in found}
+    needs = {issue.number: _needs(issue, labelled) for issue in found}
+    why_not = {issue.number: issue.why_not for issue in found if issue.why_not}
     why_not |= {
-        each.number: f"it waits for {each.blocked_from_outside[0]}, which is open and not in this plan"
-        for each in found
-        if each.blocked_from_outside and not each.why_not
+        issue.number: f"it waits for {issue.blocked_from_outside[0]}, which is open and not in this plan"
+        for issue in found
+        if issue.blocked_from_outside and not issue.why_not
     }
     while stuck := {n: m for n in needs.keys() - why_not for m in needs[n] if m in why_not}:
         why_not |= {number: f"it waits for #{other}, which is set aside" for number, other in stuck.items()}
     issues = {
-        _item(each, needs[each.number]): Issue(each.number, each.is_by_writer)
-        for each in found
-        if each.number not in why_not
+        _item(issue, needs[issue.number]): Issue(issue.number, issue.is_by_writer)
+        for issue in found
+        if issue.number not in why_not
     }
     return Source(
         name=f"the issues labelled {shown(label)} in {name}",
@@ -85,4 +85,4 @@ def _visible(text: str) -> str:
     """Return `text` without what GitHub does not show, since whoever labelled the issue has not read that."""
     text = _CODE_OR_HIDDEN.sub(lambda found: found["code"] or "", text.replace("\r\n", "\n"))
     # The joiners are a part of Persian and Indic words, and of emoji.
-    return "".join(each for each in text if unicodedata.category(each) != "Cf" or each in "\u200c\u200d")
+    return "".join(char for char in text if unicodedata.category(char) != "Cf" or char in "\u200c\u200d")

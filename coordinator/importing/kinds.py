@@ -155,15 +155,15 @@ def _why(title: str) -> str | None:
 def why_for_a_person(item: Item) -> str | None:
     """None if an agent can do it."""
     family = [item, *item.ancestors]
-    if any(each.fields.get("status") == "deferred" for each in family):
+    if any(item.fields.get("status") == "deferred" for item in family):
         return "the list has deferred it"
-    if any(each.fields.get("status") == "blocked" for each in family):
+    if any(item.fields.get("status") == "blocked" for item in family):
         return "the list has it as blocked"
-    if any(each.is_optional for each in family):
+    if any(item.is_optional for item in family):
         return OPTIONAL
-    if why := next(filter(None, (_why(each.title) for each in family)), None):
+    if why := next(filter(None, (_why(item.title) for item in family)), None):
         return why
-    if any(_AFTER_THE_WORK.match(_words(each.title)) for each in item.section.path[1:]):
+    if any(_AFTER_THE_WORK.match(_words(section.title)) for section in item.section.path[1:]):
         return "it comes with the pull request or the release, or after it"
     # A wider heading, such as "Tests and manual checks", is also over items for an agent.
     heading = _words(item.section.title)
@@ -182,7 +182,7 @@ def is_out_of_scope(heading: str) -> bool:
 
 
 def lists_criteria(section: Section) -> bool:
-    return any(_CRITERIA.search(each.title) for each in section.path if each.level > 1)
+    return any(_CRITERIA.search(other.title) for other in section.path if other.level > 1)
 
 
 def says_criteria(section: Section) -> bool:
@@ -196,11 +196,11 @@ def kind_of(item: Item, paths: Sequence[str]) -> Kind:
         return Kind.CHECK
     if _also_builds(item):
         return Kind.WORK
-    for each in (item, *reversed(item.ancestors)):
-        words = _words(each.title)
+    for other in (item, *reversed(item.ancestors)):
+        words = _words(other.title)
         for kind, pattern in ((Kind.CHECK, _CHECK), (Kind.TEST, _TEST), (Kind.CHORE, _CHORE)):
             # "Testing and polish", or "Review handling", says too little about the items beneath it.
-            is_vague = each is not item and kind is not Kind.CHORE and " and " in words
+            is_vague = other is not item and kind is not Kind.CHORE and " and " in words
             if pattern.search(words) and not is_vague:
                 return kind
     heading = _words(item.section.title)
@@ -238,7 +238,7 @@ def is_a_trial(item: Item) -> bool:
 
 def says_test_first(item: Item) -> bool:
     section = item.section
-    said = [item.title, *(each.title for each in item.ancestors), section.title]
+    said = [item.title, *(ancestor.title for ancestor in item.ancestors), section.title]
     if _TEST_HEADING.match(_words(section.title)):
         said += [*section.prose, *(["TDD"] if re.search(r"(?i)tests for", section.title) else [])]
     return any(_TEST_FIRST.search(text[:1000]) for text in said)

@@ -43,7 +43,7 @@ def read_source(root: Path, paths: Sequence[Path], tag: str | None, tracked: Col
     aside = {item: why for item in items if not task_list.is_json and (why := _why_set_aside(item, closed))}
     wholes = [item for item in items if item.form is Form.HEADING]
     aside |= {
-        each: aside[each.children[0]] for each in wholes if each.children and {*each.children} <= {*aside}
+        item: aside[item.children[0]] for item in wholes if item.children and {*item.children} <= {*aside}
     }
     lines = [line for line in contents.lines if line.section not in closed]
     under: dict[Section, list[Line]] = defaultdict(list)
@@ -52,7 +52,7 @@ def read_source(root: Path, paths: Sequence[Path], tag: str | None, tracked: Col
             under[section].append(line)
     for whole in wholes:
         whole.details = list(_body(under[whole.section][1:], aside))
-    general = [each for each in _general_sections(contents.sections, items) if each not in closed]
+    general = [section for section in _general_sections(contents.sections, items) if section not in closed]
     context = _context(path, task_list, items, general, closed)
     named = [item for item in aside if item.is_open and not (item.parent in aside and item.parent.is_open)]
     items = [item for item in items if item not in aside]
@@ -140,17 +140,23 @@ def _active_tag(file: Path) -> str | None:
 
 def _sections_set_aside(sections: Sequence[Section], items: Sequence[Item]) -> dict[Section, str]:
     """Return why each is. The title of the whole list does not count: who imports "Future work" means it."""
-    title = {each for each in sections[1:2] if each.level == 1 and all(each in i.section.path for i in items)}
-    whys = {each: _why_not_now(each.title) for each in sections if each not in title}
-    return {each: why for each in sections if (why := next(filter(None, map(whys.get, each.path)), None))}
+    title = {
+        section
+        for section in sections[1:2]
+        if section.level == 1 and all(section in i.section.path for i in items)
+    }
+    whys = {section: _why_not_now(section.title) for section in sections if section not in title}
+    return {
+        section: why for section in sections if (why := next(filter(None, map(whys.get, section.path)), None))
+    }
 
 
 def _why_set_aside(item: Item, sections: Mapping[Section, str]) -> str | None:
     family = (item, *item.ancestors)
-    if any(each.is_struck for each in family):
+    if any(item.is_struck for item in family):
         return _STRUCK
-    groups = (each.title for each in family if each.children and each.form is Form.BOX)
-    labels = (label for each in family for label in each.labels)
+    groups = (item.title for item in family if item.children and item.form is Form.BOX)
+    labels = (label for item in family for label in item.labels)
     return sections.get(item.section) or next(filter(None, map(_why_not_now, (*labels, *groups))), None)
 
 
@@ -162,14 +168,14 @@ def _why_not_now(heading: str) -> str | None:
 
 def _detach(item: Item, aside: Collection[Item]) -> None:
     """Take from `item` the parts that it can be finished without. An optional one becomes an item itself."""
-    had_open = any(each.is_open for each in item.children)
-    is_optional = any(each.is_optional for each in (item, *item.ancestors))
-    for child in item.children:
-        if child.is_optional and not is_optional and item.form is Form.BOX:
-            child.parent = None
-    item.children = [each for each in item.children if each not in aside and each.parent]
+    had_open = any(task.is_open for task in item.children)
+    is_optional = any(other.is_optional for other in (item, *item.ancestors))
+    for task in item.children:
+        if task.is_optional and not is_optional and item.form is Form.BOX:
+            task.parent = None
+    item.children = [task for task in item.children if task not in aside and task.parent]
     if item.form is Form.HEADING and had_open and not any(item.mark):
-        item.is_open = any(each.is_open for each in item.descendants)
+        item.is_open = any(descendant.is_open for descendant in item.descendants)
 
 
 def _body(lines: Iterable[Line], aside: Collection[Item]) -> Iterator[str]:
@@ -187,9 +193,11 @@ def _general_sections(sections: Sequence[Section], items: Sequence[Item]) -> lis
     """Return the preamble: what has no heading but the title, and the sections before all items."""
     with_items = {section for item in items for section in item.section.path}
     wholes = {item.section for item in items if item.form is Form.HEADING}
-    titles = [each for each in sections if each.level == 1 and each not in wholes]
+    titles = [section for section in sections if section.level == 1 and section not in wholes]
     title = titles[:1] if titles and not with_items.intersection(titles[1:]) else []
-    before = [each for each in sections[1 : sections.index(items[0].section)] if each not in with_items]
+    before = [
+        section for section in sections[1 : sections.index(items[0].section)] if section not in with_items
+    ]
     return [sections[0], *title, *before]
 
 
@@ -204,7 +212,7 @@ def _context(
     if task_list.is_json:
         return "\n".join(sections[0].prose).strip()[:_MAX_CONTEXT]
     with_items = {section for item in items for section in item.section.path}
-    title = next((each for each in general if each.level == 1), None)
+    title = next((section for section in general if section.level == 1), None)
     # Without its boxes, a label such as `Out of scope:` would seem to be about what follows.
     labels = {label for item in items for label in item.labels}
     text = [
@@ -221,10 +229,10 @@ def _context(
             f"{preamble[: end if end > 0 else _MAX_CONTEXT]}\n\nThis goes on in `{path}`. Read it there."
         )
     later = [
-        f'"{one_line(plain_title(each.title), 60)}"'
-        for each in dict.fromkeys(above for section in sections if section.prose for above in section.path)
-        if each.parent in (title, sections[0])
-        and not (each in with_items or each in general or each in closed)
+        f'"{one_line(plain_title(fromkey.title), 60)}"'
+        for fromkey in dict.fromkeys(above for section in sections if section.prose for above in section.path)
+        if fromkey.parent in (title, sections[0])
+        and not (fromkey in with_items or fromkey in general or fromkey in closed)
     ]
     more = f"`{path}` has more for all of its tasks, under {listed(later, 10)}." if later else ""
     return "\n\n".join(filter(None, (preamble, more)))
@@ -256,7 +264,7 @@ def _documents(list_path: str, tracked: Sequence[str], *, is_json: bool) -> list
         return [path for path in tracked if posixpath.basename(path).lower() in ("prd.txt", "prd.md")][:3]
     files = [path for name in DOCUMENTS if (path := posixpath.join(folder, name)) in tracked]
     folders = [f"{folder}/{name}/" for name in _FOLDERS]
-    found = [*files, *(each for each in folders if any(path.startswith(each) for path in tracked))]
+    found = [*files, *(folder for folder in folders if any(path.startswith(folder) for path in tracked))]
     return [path for path in found if path != list_path]
 
 
@@ -288,7 +296,7 @@ def _backlog(root: Path, names: list[str]) -> Source:
         )
     if statuses := _statuses(root / folder):
         # In Backlog.md the last one means finished. After Done, it may be one such as Archived.
-        done = next((each for each in statuses if each.lower() == "done"), statuses[-1])
+        done = next((status for status in statuses if status.lower() == "done"), statuses[-1])
         for item in tasks:
             item.is_open = item.is_open and item.fields["status"] != statuses[-1].lower()
             item.done_mark = one_line(done)
@@ -343,15 +351,17 @@ def _backlog_number(item: Item | str) -> tuple[int, ...]:
 
 def _link_backlog(items: Sequence[Item], everything: Sequence[Item]) -> Iterator[str]:
     """Give each item the ids of those that it waits for, with its subtasks. Yields warnings."""
-    by_number = {_backlog_number(each): each for each in everything}
+    by_number = {_backlog_number(item): item for item in everything}
     parents = {
-        each: by_number.get(_backlog_number(str(each.fields.get("parent_task_id")))) for each in everything
+        item: by_number.get(_backlog_number(str(item.fields.get("parent_task_id")))) for item in everything
     }
-    for item in (each for each in items if each.is_open):
+    for item in (item for item in items if item.is_open):
         given = item.fields.get("dependencies", [])
         names = given.split(",") if isinstance(given, str) else given
-        stated = [each for name in names if name and (each := by_number.get(_backlog_number(name)))]
-        needed = [each for each in (*stated, *(e for e in everything if parents[e] is item)) if each.is_open]
-        item.fields["dependencies"] = [each.id for each in needed]
-        if lacking := [each.id for each in needed if each not in items]:
+        stated = [other for name in names if name and (other := by_number.get(_backlog_number(name)))]
+        needed = [
+            other for other in (*stated, *(e for e in everything if parents[e] is item)) if other.is_open
+        ]
+        item.fields["dependencies"] = [item.id for item in needed]
+        if lacking := [item.id for item in needed if item not in items]:
             yield f"{item.id} waits for open tasks that you did not name: {listed(lacking, 5)}."

@@ -37,7 +37,7 @@ def _field(item: Item, key: str) -> list[str]:
     if key in _BOOKKEEPING:
         return []
     if isinstance(value, list):
-        entries = [f"- {each}" for each in value if isinstance(each, str)]
+        entries = [f"- {line}" for line in value if isinstance(line, str)]
         return [*label.strip().splitlines(), *entries] if entries else []
     # Under a key that is not known, one word is a date, a number or a name.
     if not isinstance(value, str) or not (key in _LABELS or " " in value.strip()):
@@ -133,7 +133,7 @@ class PathFinder:
     def __init__(self, tracked: Collection[str], items: Collection[Item], list_path: str) -> None:
         self.tracked = frozenset(tracked)
         self._beside = posixpath.dirname(list_path)
-        self._folders = {path[:end] for path in tracked for end, each in enumerate(path) if each == "/"}
+        self._folders = {path[:end] for path in tracked for end, char in enumerate(path) if char == "/"}
         self._finished = {path for item in items if not item.is_open for path in self._written(item)}
         self._by_name: dict[str, set[str]] = defaultdict(set)
         # A list gives a new file's whole path once, and from then on only its name.
@@ -209,22 +209,24 @@ class PathFinder:
     def _resolved(self, path: str) -> str | None:
         if path in ("README", "CHANGELOG"):
             return next(
-                (each for each in (f"{path}.md", f"{path}.rst") if each in self.tracked), f"{path}.md"
+                (page for page in (f"{path}.md", f"{path}.rst") if page in self.tracked), f"{path}.md"
             )
         if path in self.tracked or path.endswith("/") or path.partition("/")[0] in self._folders:
             return path
         beside, is_document = f"{self._beside}/{path}", path in (*DOCUMENTS, "quickstart.md", "research.md")
         if beside in self.tracked or (self._beside and is_document):
             return beside
-        longer = [each for each in self._by_name[posixpath.basename(path)] if each.endswith(f"/{path}")]
-        longer = [each for each in longer if each in self.tracked] or longer
+        longer = [known for known in self._by_name[posixpath.basename(path)] if known.endswith(f"/{path}")]
+        longer = [known for known in longer if known in self.tracked] or longer
         return None if longer[1:] else next(iter(longer), path)
 
 
 def _spelled_out(word: str) -> list[str]:
     """`src/{a,b}.py` is two paths."""
     if found := _ALTERNATIVES.search(word):
-        return [word[: found.start()] + each.strip() + word[found.end() :] for each in found[1].split(",")]
+        return [
+            word[: found.start()] + choice.strip() + word[found.end() :] for choice in found[1].split(",")
+        ]
     return [word]
 
 

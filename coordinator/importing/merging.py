@@ -53,8 +53,8 @@ def merge(writer: TaskWriter, old: OldPlan, kept: Sequence[OldTask]) -> Merged:
 
     places = {item: index for index, item in enumerate(source.items)}
     graph = AcyclicGraph(sorted(tasks, key=lambda name: places[first[name]] if name in first else -1))
-    for each in kept:
-        graph.link(each.id, filter(tasks.__contains__, each.blocked_by))
+    for other in kept:
+        graph.link(other.id, filter(tasks.__contains__, other.blocked_by))
     stand_ins: dict[Unit, list[str]] = {}
     for unit in units.graph.in_order(lambda _: 0):
         waits = [name for blocker in units.graph.blockers(unit) for name in stand_ins[blocker]]

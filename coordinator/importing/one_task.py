@@ -71,7 +71,7 @@ def add(
             name, appended = next((old["id"] for old in same), None), ""
             if name is None:
                 taken = [old["id"] for old in tables] + list(
-                    prepared.recorded.children if prepared.recorded else ()
+                    prepared.recorded.tasks if prepared.recorded else ()
                 )
                 name = _new_id(goal, taken) if task_id is None else task_id
                 appended = _appendix(old, {"id": name, **table})

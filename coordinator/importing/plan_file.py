@@ -81,9 +81,9 @@ def read_old_plan(text: str) -> OldPlan:
     if not isinstance(tables, AoT):
         raise Fault("task: must be a list of tables; start each with [[task]], in double brackets")
     tasks = [
-        OldTask(str(each.get("id")), each, keys, _hash(_text_of(each)) not in hashes)
-        for each in tables
-        for keys in [keys_of(_strings(each.get("ticks")), each.get("issue"))]
+        OldTask(str(table.get("id")), table, keys, _hash(_text_of(table)) not in hashes)
+        for table in tables
+        for keys in [keys_of(_strings(table.get("ticks")), table.get("issue"))]
     ]
     if twice := repeated(task.id for task in tasks):  # Only one of them would be kept.
         raise Fault(f"two tasks have the id {shown(twice[0])}")
@@ -194,7 +194,7 @@ def _hash(text: str) -> str:
 
 
 def _strings(value: object) -> list[str]:
-    return [str(each) for each in value if isinstance(each, str)] if isinstance(value, list) else []
+    return [str(item) for item in value if isinstance(item, str)] if isinstance(value, list) else []
 
 
 def toml_array(key: str, values: Iterable[str], *, is_dense: bool = False) -> str:

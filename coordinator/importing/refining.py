@@ -43,7 +43,7 @@ from coordinator.readers.rules import read_no_touch
 from coordinator.readers.validation import Table, read_reply
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from kernel.scope import Scope
 from lanes.asking import require_every_key
 from lanes.templating import templates_in
@@ -125,7 +125,7 @@ class Refiner:
     ) -> None:
         """`plan_of` raises `Refusal` with the faults of a plan."""
         proposer = Proposer(layout, refinement.flags, os.environ, refinement.tries, refinement.say)
-        needed = {key: tuple(each) for key, each in needs.values.items()}
+        needed = {key: tuple(ids) for key, ids in needs.values.items()}
         self._settings = proposer.settings.model_copy(update=needed)
         self._proposer, self._layout, self._plan_of = proposer, layout, plan_of
         self._read_at_head = partial(proposer.repository.read_file, proposer.head)
@@ -183,7 +183,7 @@ class Refiner:
         }
         for name, (task, account) in applied.items():
             scope = [entry for entry in task.scope if entry not in old[name].scope]
-            checks = [drafts.Check(run=command) for command in commands[name]]
+            checks = [drafts.CheckTable(run=command) for command in commands[name]]
             proposed = drafts.Task(id=name, goal=task.goal, scope=scope, checks=checks)
             drafts.check_agent_rules(proposed, f"task {shown(name)}", policy, faults)
             if (account.changes or account.flag) and not account.why:
@@ -197,7 +197,7 @@ class Refiner:
         if objections and self._proposer.is_last_try:
             # The rest of the last answer is worth keeping, if each task still has a check.
             for (name, command), why in objections.items():
-                kept = [each for each in entries[name].checks if printable(each.run).strip() != command]
+                kept = [check for check in entries[name].checks if printable(check.run).strip() != command]
                 entries[name] = entries[name].model_copy(update={"checks": kept})
                 notes.append(f"{name} does not get the check {shown(command)}: {one_line(why, 400)}")
             applied = {name: _applied(task, entries[name]) for name, task in old.items()}
@@ -236,9 +236,9 @@ def _commands(task: ImportedTask) -> list[str]:
 
 
 def _check_ids(given: Sequence[str], wanted: Collection[str], merged: Merged, faults: Faults) -> None:
-    for name in (each for each in wanted if each not in given):
+    for name in (task_id for task_id in wanted if task_id not in given):
         faults.add(f"task {shown(name)}", "is missing; no task may be dropped, so flag it if it has a fault")
-    for name in (each for each in given if each not in wanted):
+    for name in (task_id for task_id in given if task_id not in wanted):
         is_other = any(task.id == name for task in merged.tasks)
         message = (
             "is one of other_tasks; leave it out" if is_other else "is not in the list; no task may be added"
@@ -252,8 +252,8 @@ def _applied(task: ImportedTask, entry: _Entry) -> tuple[ImportedTask, RefinedTa
     """Return the task with the agent's values, and with comments on what they replace."""
     why, flag = one_line(entry.why, 1000), None if entry.flag == "none" else entry.flag
     new = replace(task, blocked_by=list(dict.fromkeys(entry.blocked_by)), prove=entry.prove)
-    new.scope = list(dict.fromkeys(printable(each).strip() for each in entry.scope)) or task.scope
-    checks = {printable(each.run).strip(): one_line(each.assertion, 2000) for each in entry.checks}
+    new.scope = list(dict.fromkeys(printable(path).strip() for path in entry.scope)) or task.scope
+    checks = {printable(check.run).strip(): one_line(check.assertion, 2000) for check in entry.checks}
     if checks and list(checks) != _commands(task):
         new.checks, new.named_checks, new.proposed_checks = [], {}, checks
     if flag == "for_a_person" and not task.for_a_person:
@@ -296,7 +296,7 @@ async def _objections(
 
     async def run(script: str) -> Verdict:
         if script not in verdicts:
-            verdicts[script] = await scratch.check(prepared.base, Descriptor(Command.shell(script)))
+            verdicts[script] = await scratch.check(prepared.base, Check(Command.shell(script)))
         return verdicts[script]
 
     async def objection(command: str, scope: set[str]) -> str | None:

@@ -42,7 +42,7 @@ def story_of(item: Item) -> str | None:
     if is_under_task_heading(item):
         return None
     found = (re.search(_STORY, section.title) for section in item.section.path if section.level > 1)
-    return next((each[1] for each in found if each), None)
+    return next((match[1] for match in found if match), None)
 
 
 def _dependencies(item: Item) -> list[str]:
@@ -65,17 +65,17 @@ class StatedOrder:
         for item in self._items:
             yield [item], self.needed_by(item)
         for section in self._sections:
-            if any(_ABOUT_ORDER.search(each.title) for each in section.path if each.level > 1):
+            if any(_ABOUT_ORDER.search(other.title) for other in section.path if other.level > 1):
                 for line in section.prose:
                     yield from self._in_line(line[:1000])
 
     def needed_by(self, item: Item) -> list[Item]:
         if item.fields:
-            return [each for name in _dependencies(item) for each in self._named(item, name)]
+            return [other for name in _dependencies(item) for other in self._named(item, name)]
         found = []
         for line in prose_of(item):
-            found += [each for clause in _CLAUSE.findall(line) for each in self._references(clause)]
-            found += [each for name in numbers_needed(line) for each in self._by_id[name]]
+            found += [item for clause in _CLAUSE.findall(line) for item in self._references(clause)]
+            found += [item for name in numbers_needed(line) for item in self._by_id[name]]
         return found
 
     def unknown(self) -> Iterator[tuple[Item, str]]:
@@ -104,7 +104,7 @@ class StatedOrder:
             yield from pairwise(map(self._references, line.split("←")))
         elif clause := _CLAUSE.search(line):
             subject = self._references(re.split(r"[:\uff1a]", line[: clause.start()])[0])
-            yield subject, [each for text in _CLAUSE.findall(line) for each in self._references(text)]
+            yield subject, [item for text in _CLAUSE.findall(line) for item in self._references(text)]
         else:
             for first, then in pairwise(map(self._references, _COMES_FIRST.split(line))):
                 yield then, first

@@ -71,7 +71,7 @@ class TaskWriter:
         theirs = [step for step in steps if step in self.units.left_to_a_person]
         for_a_person = self.units.left_to_a_person[steps[0]] if theirs == steps else unit.for_a_person
         own = steps if for_a_person else [step for step in steps if step not in theirs]
-        family = list(dict.fromkeys(each for step in own for each in (*step.ancestors, step)))
+        family = list(dict.fromkeys(item for step in own for item in (*step.ancestors, step)))
         root, kinds = family[0], {self.units.kinds[step] for step in own}
         issue = self.source.issues.get(root)
         if root.form is Form.HEADING:
@@ -79,7 +79,7 @@ class TaskWriter:
             notes = self._notes_on_steps(unit, own, [] if for_a_person else theirs)
             goal = self._goal(headline, shown, family, notes, is_first_item=True)
         else:
-            shown = [each for each in family if each not in self.told]
+            shown = [item for item in family if item not in self.told]
             self.told.update(shown)
             label, headline, titled = self._headline(unit, steps)
             goal = self._goal(headline, shown, family, (), is_first_item=titled is shown[0])
@@ -87,13 +87,13 @@ class TaskWriter:
         named = {} if for_a_person or issue else self._named_checks(shown)
         for_paths = [] if issue and not issue.is_by_writer else shown if root.form is Form.HEADING else family
         scope = self._scope(
-            [each for each in shown if each in for_paths], for_paths, is_manual=bool(for_a_person)
+            [item for item in shown if item in for_paths], for_paths, is_manual=bool(for_a_person)
         )
         if Kind.WORK in kinds and not for_a_person and scope != [EVERYTHING]:
             scope += [entry for entry in self.tests if entry not in scope]
         # A heading with no box of its own is ticked through its steps.
         ticked = [
-            each for each in family if each.is_open and (any(each.mark) or each.form is not Form.HEADING)
+            item for item in family if item.is_open and (any(item.mark) or item.form is not Form.HEADING)
         ]
         return ImportedTask(
             id=_task_id(label, headline),
@@ -101,7 +101,7 @@ class TaskWriter:
             scope=scope,
             checks=[] if any(map(runs_tests, named)) else list(self.checks),
             named_checks=named,
-            ticks=[] if issue else [each.name for each in ticked or family],
+            ticks=[] if issue else [item.name for item in ticked or family],
             for_a_person=for_a_person,
             # A task that only confirms has nothing to prove, unless it turns out to change code.
             prove=Kind.WORK in kinds or kinds == {Kind.CHECK} or bool(for_a_person),
@@ -127,13 +127,13 @@ class TaskWriter:
         has_heading = heading.level > 1
         has_all = self._has_all(unit, self._beneath(heading))
         is_section = has_heading and has_all and root_of(steps[0]) is not root_of(steps[-1])
-        common = [each for each in (*main[0].ancestors, main[0]) if set(main) <= {each, *each.descendants}]
+        common = [item for item in (*main[0].ancestors, main[0]) if set(main) <= {item, *item.descendants}]
         if common and not is_section:
-            parts = [each for each in common if self._has_all(unit, each.descendants)]
+            parts = [item for item in common if self._has_all(unit, item.descendants)]
             if not parts:
                 return by_first_step
             # The outermost, unless one step is all that is left of it.
-            is_rest = len(steps) == 1 and not all(each.is_open for each in parts[0].descendants)
+            is_rest = len(steps) == 1 and not all(item.is_open for item in parts[0].descendants)
             item = steps[0] if is_rest else parts[0]
             return item.id or root_of(item).id, title_of(item), item
         if not has_heading:
@@ -151,7 +151,7 @@ class TaskWriter:
 
     def _heading_over(self, unit: Unit, steps: Sequence[Item]) -> Section:
         first, last = steps[0].section, steps[-1].section
-        nearest = next((each for each in reversed(first.path) if each in last.path), first)
+        nearest = next((section for section in reversed(first.path) if section in last.path), first)
         phase = phase_of(nearest)
         says_more = not (_SAYS_LITTLE.match(nearest.title) or self._has_all(unit, self._beneath(phase)))
         return nearest if says_more else phase
@@ -162,7 +162,7 @@ class TaskWriter:
     def _has_all(self, unit: Unit, items: Iterable[Item]) -> bool:
         """Whether no other unit has one of `items`. An agent's need not have those that are for a person."""
         others = filter(None, map(self.units.unit_of.get, items))
-        return all(each is unit or (each.for_a_person and not unit.for_a_person) for each in others)
+        return all(other is unit or (other.for_a_person and not unit.for_a_person) for other in others)
 
     def _goal(
         self,
@@ -176,7 +176,7 @@ class TaskWriter:
         first, rest = (shown[0], shown[1:]) if is_first_item else (None, shown)
         lines = [headline, "", *(details_of(first) if first else ()), ""]
         for item in rest:
-            margin = "  " * sum(each in rest for each in item.ancestors)
+            margin = "  " * sum(ancestor in rest for ancestor in item.ancestors)
             lines += [
                 *without_struck([f"{margin}- {item.line}"]),
                 *(f"{margin}  {line}" for line in details_of(item)),
@@ -189,9 +189,11 @@ class TaskWriter:
 
     def _section_prose(self, family: list[Item]) -> Iterator[str]:
         """Yield what the list says under the headings above these items, outside any item."""
-        own = {each.section for each in family if each.form is Form.HEADING}
-        above = dict.fromkeys(section for each in family for section in root_of(each).section.path)
-        for section in (each for each in above if each not in own and each not in self.source.general):
+        own = {item.section for item in family if item.form is Form.HEADING}
+        above = dict.fromkeys(section for item in family for section in root_of(item).section.path)
+        for section in (
+            section for section in above if section not in own and section not in self.source.general
+        ):
             if prose := "\n".join(without_struck(section.prose)).strip():
                 rest = "\n(The rest is in the list.)" * (len(prose) > _MAX_SECTION_PROSE)
                 title = one_line(plain_title(section.title))
@@ -200,8 +202,8 @@ class TaskWriter:
     def _context(self, family: list[Item]) -> Iterator[str]:
         roots = list(dict.fromkeys(map(root_of, family)))
         phase = phase_of(roots[-1].section)
-        parts = (each for root in roots if root.form is not Form.HEADING for each in root.descendants)
-        is_part = any(each.is_open and each not in family for each in parts)
+        parts = (item for root in roots if root.form is not Form.HEADING for item in root.descendants)
+        is_part = any(item.is_open and item not in family for item in parts)
         is_own = roots[-1].form is Form.HEADING and phase is roots[-1].section
         where = f', under "{one_line(plain_title(phase.title))}"' if phase.level > 1 and not is_own else ""
         yield f"This is from `{self.source.files.get(roots[0], self.source.name)}`{where}."
@@ -210,19 +212,19 @@ class TaskWriter:
             yield f"It is a part of {whole}, on which the list says more. Other tasks do the other parts."
         if family[-1].children:
             yield "The list has all of its parts as done. Confirm that, and add only what is missing."
-        if any(each in self.units.test_first for each in family):
+        if any(item in self.units.test_first for item in family):
             yield "Write the tests first. They must pass by the end of this task."
         if self.source.documents:
-            yield f"Read first: {', '.join(f'`{each}`' for each in self.source.documents)}."
+            yield f"Read first: {', '.join(f'`{document}`' for document in self.source.documents)}."
 
     def _scope(self, shown: list[Item], family: list[Item], *, is_manual: bool) -> list[str]:
         # What an item only runs or verifies, it names for reading.
         shown, family = (
-            [each for each in items if self.units.kinds.get(each) is not Kind.CHECK]
+            [item for item in items if self.units.kinds.get(item) is not Kind.CHECK]
             for items in (shown, family)
         )
         own, inherited = (
-            [path for item in each for path in self.finder.paths(item)] for each in (shown, family)
+            [path for item in items for path in self.finder.paths(item)] for items in (shown, family)
         )
         named = dict.fromkeys(own or inherited)
         allowed = (path for path in named if not self.rules.is_forbidden(path.rstrip("/")))
@@ -231,13 +233,15 @@ class TaskWriter:
         scope = [
             entry
             for path, entry in entries.items()
-            if not Scope(each for each in folders if each != entry).covers(path)
+            if not Scope(folder for folder in folders if folder != entry).covers(path)
         ]
         return scope[:MAX_SCOPE_ENTRIES] or ([] if self.can_grow or is_manual else [EVERYTHING])
 
     def _named_checks(self, items: list[Item]) -> dict[str, str]:
         # A list says `pytest`, where a lane has it only inside the project's environment.
-        runner = next((each[: each.index(" pytest") + 1] for each in self.checks if " pytest" in each), "")
+        runner = next(
+            (check[: check.index(" pytest") + 1] for check in self.checks if " pytest" in check), ""
+        )
         runner = runner if re.fullmatch(r"[\w ./-]*", runner) else ""
         found = dict.fromkeys(self.source.checks, "The list gives this command for all of its tasks.")
         for item in items:

@@ -28,14 +28,14 @@ def passing_items(
         if not test.is_open or kinds[test] is not Kind.TEST:
             continue
         is_said = says_test_first(test)
-        later = [each for each in items[index + 1 :] if kinds[each] is Kind.WORK]
+        later = [item for item in items[index + 1 :] if kinds[item] is Kind.WORK]
         if not later or not (is_said or phases[later[0]] is phases[test]):
             continue
-        later = [each for each in later if phases[each] is phases[later[0]] and each.is_open]
+        later = [item for item in later if phases[item] is phases[later[0]] and item.is_open]
         earlier = [
-            each for each in items[:index] if kinds[each] is Kind.WORK and phases[each] is phases[test]
+            item for item in items[:index] if kinds[item] is Kind.WORK and phases[item] is phases[test]
         ]
-        likeness = {each: len(words(test) & words(each)) for each in (*earlier, *later)}
+        likeness = {item: len(words(test) & words(item)) for item in (*earlier, *later)}
         best = max(reversed(later), key=likeness.__getitem__, default=None)
         if best is None:
             continue
@@ -55,6 +55,6 @@ def passing_items(
 
 def _words(item: Item) -> frozenset[str]:
     title = item.title[:1000]
-    parts = (each.lower().removesuffix("s") for each in re.findall(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}", title))
+    parts = (word.lower().removesuffix("s") for word in re.findall(r"[A-Z]?[a-z]{3,}|[A-Z]{3,}", title))
     stems = re.findall(r"(?:test_)?(\w+?)(?:_test|Tests?|\.test|\.spec)?\.[a-z]{1,4}\b", title, re.ASCII)
     return frozenset(parts) - _COMMON | {f"{n}:{stem.lower()}" for stem in stems for n in range(_SAME_STEM)}

@@ -57,7 +57,7 @@ def rank_of(step: Item) -> int:
 
 def phase_of(section: Section) -> Section:
     """The outermost numbered heading above a section."""
-    return next((each for each in section.path if _is_numbered(each)), section)
+    return next((other for other in section.path if _is_numbered(other)), section)
 
 
 def _is_numbered(section: Section) -> bool:
@@ -71,7 +71,7 @@ class Units:
         self._finder = finder
         self._stated = StatedOrder(items, source.sections)
         self._phases = {item: phase_of(root_of(item).section) for item in items}
-        ends = [item for item in items if not any(each.is_open for each in item.descendants)]
+        ends = [item for item in items if not any(descendant.is_open for descendant in item.descendants)]
         self.kinds = {item: kind_of(item, finder.paths(item)) for item in ends}
         self._numbered = {item.section for item in items if item.id}
         roots = [item for item in items if not item.parent]
@@ -86,13 +86,13 @@ class Units:
                 reasons.setdefault(step, BY_HAND)
         self.left_to_a_person: dict[Item, str] = {}
         """The steps under a task's heading that its agent is not to do, and why."""
-        for heading in (each for each in roots if each.form is Form.HEADING and each.is_open):
+        for heading in (item for item in roots if item.form is Form.HEADING and item.is_open):
             self._judge_whole(heading, reasons)
         reasons = {step: reasons[step] for step in ends if step in reasons}
-        loose = [each for each in ends if each not in reasons and not is_under_task_heading(each)]
+        loose = [item for item in ends if item not in reasons and not is_under_task_heading(item)]
         self.test_first = passing_items(loose, self.kinds, self._phases)
         steps = [
-            each for each in ends if each.is_open and each not in reasons and each not in self.test_first
+            item for item in ends if item.is_open and item not in reasons and item not in self.test_first
         ]
 
         self._waits: dict[Unit, list[Unit]] = {}
@@ -125,7 +125,7 @@ class Units:
 
     def _judge_whole(self, heading: Item, reasons: dict[Item, str]) -> None:
         """Give the steps under a task's heading one kind, and give all of them to a person or none."""
-        steps = [each for each in (heading, *heading.descendants) if each.is_open and each in self.kinds]
+        steps = [item for item in (heading, *heading.descendants) if item.is_open and item in self.kinds]
         work = [step for step in steps if not only_commits(step)] or steps
         if not work:
             return
@@ -148,14 +148,14 @@ class Units:
 
     def _cut_by_waves(self, steps: Sequence[Item], waves: dict[Item, int]) -> None:
         def named(step: Item) -> Item:
-            return next((each for each in (step, *reversed(step.ancestors)) if each in waves), step)
+            return next((item for item in (step, *reversed(step.ancestors)) if item in waves), step)
 
         groups = {item: list(group) for item, group in groupby(steps, named)}
         for _, wave in groupby(sorted(waves.keys() & groups, key=waves.__getitem__), waves.get):
             earlier = list(self._waits)
             for item in wave:
                 self._add(groups[item], earlier)
-        for item in (each for each in groups if each not in waves):  # Checkpoints, as a rule.
+        for item in (item for item in groups if item not in waves):  # Checkpoints, as a rule.
             self._add(groups[item], self._before(item, self._waits))
 
     def _cut_by_phases(self, steps: Sequence[Item]) -> None:
@@ -219,9 +219,9 @@ class Units:
         """Adds the units for a run of steps, each after the one before, and returns the last."""
         if is_under_task_heading(run[0]):
             return [self._add(run, waits)]
-        needs = [(step, each) for step in run if step.fields for each in self._stated.needed_by(step)]
-        is_stated = any(step.parent and each.parent is step.parent for step, each in needs)
-        looks_ahead = any(each in run and self._places[each] > self._places[step] for step, each in needs)
+        needs = [(step, item) for step in run if step.fields for item in self._stated.needed_by(step)]
+        is_stated = any(step.parent and item.parent is step.parent for step, item in needs)
+        looks_ahead = any(item in run and self._places[item] > self._places[step] for step, item in needs)
         for steps in ([step] for step in run) if looks_ahead else self._packs(run):
             waits = [self._add(steps, [] if is_stated else waits)]
         return waits
@@ -267,21 +267,21 @@ class Units:
         in_place = self.unit_of.keys() - self.test_first.keys()
 
         def units(items: Iterable[Item]) -> list[Unit]:
-            steps = (each for item in items for each in (item, *item.descendants))
-            return list(dict.fromkeys(self.unit_of[each] for each in steps if each in in_place))
+            steps = (other for item in items for other in (item, *item.descendants))
+            return list(dict.fromkeys(self.unit_of[item] for item in steps if item in in_place))
 
         for unit, waits in self._waits.items():
             self.graph.link(unit, waits)
         for items, needed in filter(all, self._stated.needs()):
             # To need a story or a range of items is to need its work, not what a person then tries by hand.
             is_exact = len(needed) == 1 or items[0].fields
-            blockers = [each for each in units(needed) if is_exact or not each.for_a_person]
+            blockers = [unit for unit in units(needed) if is_exact or not unit.for_a_person]
             for unit in units(items):
                 refused = self.graph.link(unit, blockers)
-                self.cycles += [(items[0], each.steps[0]) for each in refused if items[0].fields]
+                self.cycles += [(items[0], unit.steps[0]) for unit in refused if items[0].fields]
         for needed in self.test_first.values():
             self.graph.link(self.unit_of[needed[-1]], units(needed))
         creators: dict[str, Unit] = {}
-        for unit in (each for each in self.units if not each.for_a_person):
+        for unit in (unit for unit in self.units if not unit.for_a_person):
             paths = (path for step in unit.steps for path in finder.paths(step) if finder.is_new_file(path))
             self.graph.link(unit, [creators.setdefault(path, unit) for path in paths])

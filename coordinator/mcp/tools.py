@@ -18,7 +18,7 @@ from coordinator.actions.status import status as read_status
 from coordinator.batch import events
 from coordinator.batch.journal import Journal, wake
 from coordinator.batch.layout import Layout
-from coordinator.batch.lookup import child_named, current_report, open_batch, whole_id
+from coordinator.batch.lookup import current_report, open_batch, task_named, whole_id
 from coordinator.batch.merged import with_merge
 from coordinator.batch.report import Report
 from coordinator.batch.runner_lock import has_runner, wait_for_runner
@@ -34,12 +34,12 @@ from coordinator.views.forecast import Forecast, forecast_of
 from coordinator.views.history import History
 from coordinator.views.terminal.logs import Log, transcript
 from coordinator.views.terminal.progress import Progress
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.eventlog import Entry
 from lanes.git.location import current_folder
 
 MAX_LINES = 100
-_CHANGES = (ChildLanded, events.ChildFound, events.ChildParked, events.ChildSkipped, events.PersonDecided)
+_CHANGES = (TaskLanded, events.TaskFound, events.TaskParked, events.TaskSkipped, events.PersonDecided)
 
 _watched: set[Layout] = set()
 
@@ -56,7 +56,7 @@ class News:
 async def next_change(
     slug: str, cwd: Path, cursor: int, seconds: float, on_progress: Callable[[int, str], Awaitable[None]]
 ) -> News:
-    """Wait until a child has landed, parked or been decided on after `cursor`, or no runner is left."""
+    """Wait until a task has landed, parked or been decided on after `cursor`, or no runner is left."""
     lines: list[str] = []
     progress = Progress()
     latest, reported, has_changed = 0, 0, False
@@ -171,7 +171,7 @@ def logs(slug: Slug, task: str, lines: Annotated[int, Field(ge=1, le=1000)] = 20
     """The last lines that a task's agent, checks and reviewers printed."""
     history, task = History(), whole_id(slug, task)
     with open_batch(slug, None, history.on_event) as journal:
-        child_named(journal.state, task)
+        task_named(journal.state, task)
         timeline = history.timelines[task]
         last = deque(
             (
@@ -194,8 +194,8 @@ def retry(
     A running batch starts it. Otherwise call start_unattended_batch next.
     """
     task = task and whole_id(slug, task)
-    children = read_status(slug).children
-    if any(child.task_id == task and child.state is ChildState.SKIPPED for child in children):
+    tasks = read_status(slug).children
+    if any(batch_task.task_id == task and batch_task.state is ChildState.SKIPPED for batch_task in tasks):
         action = f"If they want it back, they can run `laneway retry {slug} {task}`."
         raise Refusal(Reason.NOT_AUTHORIZED, f"The user has given up {task}.", action)
     return retry_tasks(slug, task, note=note, as_is=as_is)

@@ -9,9 +9,9 @@ from contextlib import closing
 from trio.to_thread import run_sync
 
 from coordinator.actions.read_only_agent import Material, Question, check_request
-from coordinator.batch.lookup import child_named
+from coordinator.batch.lookup import task_named
 from coordinator.batch.opinions import Answer, store_opinion
-from coordinator.batch.state import Child, ChildState
+from coordinator.batch.state import BatchTask, ChildState
 from coordinator.opinions.batch_under_review import TEMPLATES, BatchUnderReview, reviewer_variables
 from coordinator.readers.validation import Table
 from coordinator.views.terminal.logs import LogReader, logs_of
@@ -37,16 +37,16 @@ SCHEMA = json.dumps(_Answer.model_json_schema())
 
 async def ask(batch: BatchUnderReview, task_id: str, text: str, say: Callable[[str], None]) -> Answer:
     """Raises what `errors.explain` knows."""
-    child = child_named(batch.state, task_id)
+    task = task_named(batch.state, task_id)
     check_request(text, "question", "Ask it in a sentence or two, between quotes.")
-    async with batch.open_reviewer(child.task, batch.new_logs_folder("ask"), say) as reviewer:
+    async with batch.open_reviewer(task.planned, batch.new_logs_folder("ask"), say) as reviewer:
         say(f"Asking {reviewer.host.name} about {task_id}")
         as_text = isinstance(reviewer.host, CommandHost)
-        question, files_are_older = await run_sync(_question, batch, child, text, as_text)
+        question, files_are_older = await run_sync(_question, batch, task, text, as_text)
         reply = await reviewer.ask(question)
     said, note = _read(reply.text)
     command = None
-    if said and note and child.shown_state is ChildState.NEEDS_HUMAN:
+    if said and note and task.shown_state is ChildState.NEEDS_HUMAN:
         command = shlex.join(["laneway", "retry", batch.layout.slug, task_id, "--note", note])
     fault = reply.fault or (None if said else "Its answer was empty.")
     cost = reviewer.usage.cost_usd
@@ -57,36 +57,38 @@ async def ask(batch: BatchUnderReview, task_id: str, text: str, say: Callable[[s
     return answer
 
 
-def _question(batch: BatchUnderReview, child: Child, text: str, as_text: bool) -> tuple[Question, bool]:
+def _question(batch: BatchUnderReview, task: BatchTask, text: str, as_text: bool) -> tuple[Question, bool]:
     """With whether the files are older than the log. Blocking."""
-    task_id, recorded_at = child.task.id, _files_recorded_at(batch, child)
-    record = batch.record(child)
+    task_id, recorded_at = task.id, _files_recorded_at(batch, task)
+    record = batch.record(task)
     base, commit = batch.files_of(record)
     diff, logs = batch.diff(base, commit), Material("logs.txt", "\n".join(_log_lines(batch, task_id)))
     written = (log.path.stat().st_mtime for log in logs_of(batch.layout, task_id) if log.kind == "executor")
-    files_are_older = not child.commit and max(written, default=0) > recorded_at
-    earlier = [each for each in batch.earlier if isinstance(each, Answer) and each.answer]
+    files_are_older = not task.commit and max(written, default=0) > recorded_at
+    earlier = [answer for answer in batch.earlier if isinstance(answer, Answer) and answer.answer]
     prompt = TEMPLATES.get_template("ask.md").render(
         question=text,
-        child=next(each for each in batch.report.children if each.task_id == task_id),
+        task=next(task for task in batch.report.children if task.task_id == task_id),
         record=record,
         diff=diff,
         logs=logs,
         end_of_logs=logs.text[-_LOG_END:],
         files_are_older=files_are_older,
-        earlier=[each for each in earlier if each.task_id == task_id][-MAX_REMEMBERED:],
+        earlier=[answer for answer in earlier if answer.task_id == task_id][-MAX_REMEMBERED:],
         as_text=as_text,
     )
     env = reviewer_variables("ask", task_id)
-    return Question("ask", commit, prompt, SCHEMA, (diff, logs), env, child.attempts), files_are_older
+    return Question("ask", commit, prompt, SCHEMA, (diff, logs), env, task.attempts), files_are_older
 
 
-def _files_recorded_at(batch: BatchUnderReview, child: Child) -> float:
+def _files_recorded_at(batch: BatchUnderReview, task: BatchTask) -> float:
     """A lane's files are recorded after each attempt, and never while its agent runs."""
-    if not (path := batch.layout.store(child.task.id)).exists():
+    if not (path := batch.layout.store(task.id)).exists():
         return 0
     with closing(open_log(path)) as log:
-        times = [each.at for each in log.read() if isinstance(each.event, AttemptEnded | Snapshotted | Moved)]
+        times = [
+            entry.at for entry in log.read() if isinstance(entry.event, AttemptEnded | Snapshotted | Moved)
+        ]
     return max(times, default=0)
 
 

@@ -16,7 +16,7 @@ from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import open_batch
 from coordinator.batch.opinions import Opinion, opinions_folder, read_opinions
 from coordinator.batch.report import Report
-from coordinator.batch.state import BatchState, Child
+from coordinator.batch.state import BatchState, BatchTask
 from coordinator.batch.tasks import read_record
 from coordinator.plan import Task
 from coordinator.preparation.hosts import first_reviewer, listed_agents
@@ -57,16 +57,16 @@ class BatchUnderReview:
     @cached_property
     def commits(self) -> dict[str, Commit]:
         """Each task's own commit, in the branch's order. A task whose change the base had has none."""
-        log, children = self.repository.log(f"{self.state.base_head}..{self.head}"), self.state.children
+        log, tasks = self.repository.log(f"{self.state.base_head}..{self.head}"), self.state.tasks
         named = ((trailer(commit, TASK_TRAILER) or "", commit) for commit in log)
-        return {name: each for name, each in named if name in children and children[name].commit == each.id}
+        return {name: commit for name, commit in named if name in tasks and tasks[name].commit == commit.id}
 
     def has_moved_from(self, head: str) -> bool:
         """Whether the branch is elsewhere by now."""
         return head != (self.repository.resolve(self.layout.ref) or self.state.head)
 
-    def record(self, child: Child) -> TaskRecord:
-        return read_record(self.layout, child)
+    def record(self, task: BatchTask) -> TaskRecord:
+        return read_record(self.layout, task)
 
     def files_of(self, record: TaskRecord) -> tuple[str, str]:
         """The commits before and after a task's change: as it landed, or else as its lane last had it."""

@@ -10,7 +10,7 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.actions.read_only_agent import Material, Question, ReadOnlyAgent, Reply
-from coordinator.batch.lookup import child_named
+from coordinator.batch.lookup import task_named
 from coordinator.batch.opinions import (
     Citation,
     ConductAudit,
@@ -20,7 +20,7 @@ from coordinator.batch.opinions import (
     Result,
     store_opinion,
 )
-from coordinator.batch.state import RUNNING, Child
+from coordinator.batch.state import RUNNING, BatchTask
 from coordinator.opinions.batch_under_review import TEMPLATES, BatchUnderReview, reviewer_variables
 from coordinator.plan import run_command
 from coordinator.readers.validation import Table, read_reply
@@ -63,8 +63,8 @@ async def audit_conduct(
 ) -> ConductAudit:
     """Of every attempt of `task_ids`, by default of all tasks. Raises what `errors.explain` knows."""
     state, max_cost = batch.state, batch.settings.max_cost
-    children = [child_named(state, each) for each in dict.fromkeys(task_ids or state.children)]
-    attempts = [(child, number) for child in children for number in _attempts_of(batch, child)]
+    tasks = [task_named(state, fromkey) for fromkey in dict.fromkeys(task_ids or state.tasks)]
+    attempts = [(task, number) for task in tasks for number in _attempts_of(batch, task)]
     if not attempts:
         detail = "No agent has run yet, so there is no conduct to audit."
         raise Refusal(Reason.INVALID_REQUEST, detail, run_command(batch.layout.slug))
@@ -72,8 +72,8 @@ async def audit_conduct(
     graded: dict[int, GradedAttempt] = {}
 
     async def work() -> None:
-        for index, (child, number) in waiting:
-            graded[index] = await auditor.grade(child, number)
+        for index, (task, number) in waiting:
+            graded[index] = await auditor.grade(task, number)
 
     async with batch.open_reviewer(None, logs, say) as reviewer:
         auditor = _Auditor(batch, reviewer, expectations, logs, say)
@@ -83,11 +83,11 @@ async def audit_conduct(
             # What auditors spend side by side is known only when it is too late.
             for _ in range(batch.settings.max_parallel if max_cost is None else 1):
                 nursery.start_soon(work)
-    started = {child.task.id for child, _ in attempts}
+    started = {task.id for task, _ in attempts}
     audit = ConductAudit(
         expectations,
         tuple(graded[index] for index in sorted(graded)),
-        tuple(child.task.id for child in children if child.task.id not in started),
+        tuple(task.id for task in tasks if task.id not in started),
         auditor.budget_reached,
         reviewer.usage.cost_usd,
     )
@@ -95,10 +95,10 @@ async def audit_conduct(
     return audit
 
 
-def _attempts_of(batch: BatchUnderReview, child: Child) -> Sequence[int | None]:
+def _attempts_of(batch: BatchUnderReview, task: BatchTask) -> Sequence[int | None]:
     """Those in which an agent ran. The journal knows of them even if their logs have gone."""
-    spans = batch.history.timelines[child.task.id].spans
-    if child.task.id in batch.commits and not spans:
+    spans = batch.history.timelines[task.id].spans
+    if task.id in batch.commits and not spans:
         return [None]
     return sorted({span.attempt for span in spans if span.step in _AGENT_STEPS})
 
@@ -113,14 +113,14 @@ class _Auditor:
     budget_reached: bool = False
     highest_cost: float = 0
 
-    async def grade(self, child: Child, attempt: int | None) -> GradedAttempt:
-        task_id = child.task.id
+    async def grade(self, task: BatchTask, attempt: int | None) -> GradedAttempt:
+        task_id = task.id
         try:
             if attempt is None:
                 raise _Omitted("Its attempts were made in another clone, which has the logs.")
-            log = self._complete_log(child, attempt)
+            log = self._complete_log(task, attempt)
             self._check_budget()
-            question, lines, transcript = await run_sync(self._question, child, attempt, log)
+            question, lines, transcript = await run_sync(self._question, task, attempt, log)
         except _Omitted as reason:
             return GradedAttempt(task_id, attempt, _unchecked(self.expectations, str(reason)), str(reason))
         self.say(f"Asking {self.reviewer.host.name} about attempt {attempt} of {task_id}")
@@ -134,10 +134,10 @@ class _Auditor:
     def _spent(self) -> float:
         return self.reviewer.usage.cost_usd or 0
 
-    def _complete_log(self, child: Child, attempt: int) -> Path:
-        batch, step = self.batch, child.step
-        log = attempt_folder(batch.layout.task_folder(child.task.id), attempt) / "executor.log"
-        is_running = batch.report.state is State.RUNNING and child.shown_state in RUNNING
+    def _complete_log(self, task: BatchTask, attempt: int) -> Path:
+        batch, step = self.batch, task.step
+        log = attempt_folder(batch.layout.task_folder(task.id), attempt) / "executor.log"
+        is_running = batch.report.state is State.RUNNING and task.shown_state in RUNNING
         if is_running and step and step.step in _AGENT_STEPS and step.attempt == attempt:
             raise _Omitted("Its agent is still running.")
         if not log.is_file():
@@ -153,9 +153,9 @@ class _Auditor:
             self.budget_reached = True
             raise _Omitted(f"Another auditor would go beyond --max-cost {limit:g}.")
 
-    def _question(self, child: Child, attempt: int, log: Path) -> tuple[Question, list[str], Path]:
+    def _question(self, task: BatchTask, attempt: int, log: Path) -> tuple[Question, list[str], Path]:
         """With the transcript's lines, and the file that keeps them for whoever checks a citation."""
-        task_id, name = child.task.id, f"{child.task.id}-attempt-{attempt}"
+        task_id, name = task.id, f"{task.id}-attempt-{attempt}"
         try:
             lines = list(transcript_lines(log))
             told = log.with_name("prompt.md")
@@ -169,14 +169,14 @@ class _Auditor:
         (kept := self.logs / f"{name}.txt").write_text(numbered, "utf-8")
         transcript, failed = Material("transcript.txt", numbered), self.batch.history.timelines[task_id]
         prompt = TEMPLATES.get_template("conduct.md").render(
-            intent=child.task.intent,
+            intent=task.intent,
             attempt=attempt,
             expectations=self.expectations,
             instructions=instructions,
             transcript=transcript,
-            failures=[each.failure for each in failed.failed_attempts if each.attempt == attempt],
+            failures=[other.failure for other in failed.failed_attempts if other.attempt == attempt],
         )
-        _, commit = self.batch.files_of(self.batch.record(child))
+        _, commit = self.batch.files_of(self.batch.record(task))
         env = reviewer_variables("conduct", task_id)
         return Question(name, commit, prompt, SCHEMA, (instructions, transcript), env, attempt), lines, kept
 
@@ -200,12 +200,12 @@ def read_grades(reply: Reply, expectations: Sequence[Expectation], lines: Sequen
         faults = one_line("; ".join(refusal.detail.splitlines()))
         reason = f"The auditor gave no valid answer ({faults}): {one_line(reply.text)!r}"
         return _unchecked(expectations, reason)
-    given = (_cited(each, lines) for each in answer.grades)
+    given = (_cited(grade, lines) for grade in answer.grades)
     worst: dict[str, Grade] = {}
-    for grade in sorted(given, key=lambda each: list(Result).index(each.result)):
+    for grade in sorted(given, key=lambda grade: list(Result).index(grade.result)):
         worst.setdefault(grade.expectation, grade)
     left_out = _unchecked(expectations, "The auditor did not grade it.")
-    return tuple(worst.get(each.expectation, each) for each in left_out)
+    return tuple(worst.get(grade.expectation, grade) for grade in left_out)
 
 
 def _cited(given: _Grade, lines: Sequence[str]) -> Grade:
@@ -220,4 +220,4 @@ def _cited(given: _Grade, lines: Sequence[str]) -> Grade:
 
 
 def _unchecked(expectations: Sequence[Expectation], reason: str) -> tuple[Grade, ...]:
-    return tuple(Grade(each.id, Result.UNCHECKED, reason) for each in expectations)
+    return tuple(Grade(expectation.id, Result.UNCHECKED, reason) for expectation in expectations)

@@ -10,7 +10,7 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.actions.read_only_agent import Material, Question
-from coordinator.batch.lookup import child_named
+from coordinator.batch.lookup import task_named
 from coordinator.batch.opinions import AngleResult, BranchReview, ReviewFinding, store_opinion
 from coordinator.opinions.batch_under_review import TEMPLATES, BatchUnderReview, reviewer_variables
 from coordinator.plan import run_command
@@ -25,7 +25,7 @@ _CONFIDENCES = ("high", "medium", "low")
 
 async def review(batch: BatchUnderReview, task_id: str | None, say: Callable[[str], None]) -> BranchReview:
     """Of the whole branch, or of the commit of `task_id`. Raises what `errors.explain` knows."""
-    task = None if task_id is None else child_named(batch.state, task_id).task
+    task = None if task_id is None else task_named(batch.state, task_id).planned
     base, commit = await run_sync(_range, batch, task_id)
     questions = await run_sync(_questions, batch, task_id, base, commit)
     results: dict[str, AngleResult] = {}
@@ -69,10 +69,10 @@ def _range(batch: BatchUnderReview, task_id: str | None) -> tuple[str, str]:
 
 
 def _questions(batch: BatchUnderReview, task_id: str | None, base: str, commit: str) -> dict[str, Question]:
-    children = batch.state.children
+    batch_tasks = batch.state.tasks
     landed = [task_id] if task_id else list(batch.commits)
-    records = [batch.record(children[each]) for each in landed]
-    others = [] if task_id else [child.task for child in children.values() if not child.commit]
+    records = [batch.record(batch_tasks[landed_id]) for landed_id in landed]
+    others = [] if task_id else [task.planned for task in batch_tasks.values() if not task.commit]
     tasks = Material("tasks.md", TEMPLATES.get_template("tasks.md").render(records=records, others=others))
     diff, questions = batch.diff(base, commit), {}
     for angle in batch.settings.angles:
@@ -104,7 +104,7 @@ def _findings(
     alike: dict[object, list[Claim]] = defaultdict(list)
     for claim in sorted(claims, key=_rank):
         alike[claim.path, claim.line, claim.body].append(claim)
-    return tuple(_finding(batch, each, reviewed, commit) for each in alike.values())
+    return tuple(_finding(batch, group, reviewed, commit) for group in alike.values())
 
 
 def _rank(claim: Claim) -> tuple[int, int, str, int]:
@@ -114,9 +114,9 @@ def _rank(claim: Claim) -> tuple[int, int, str, int]:
 
 def _finding(batch: BatchUnderReview, alike: list[Claim], reviewed: str | None, commit: str) -> ReviewFinding:
     claim, git, path = alike[0], batch.repository.git, alike[0].path or ""
-    tasks: dict[str | None, str] = {each.id: task_id for task_id, each in batch.commits.items()}
+    tasks: dict[str | None, str] = {commit.id: task_id for task_id, commit in batch.commits.items()}
     revisions = f"{batch.state.base_head}..{commit}"
-    changed_by = next((each for each in changes_to(git, revisions, path) if each in tasks), None)
+    changed_by = next((task_id for task_id in changes_to(git, revisions, path) if task_id in tasks), None)
     written_by = blame(git, path, revisions).get(claim.line or 0, changed_by)
     # A task can cause a fault at a line that it did not write, for example by deleting the one before.
     to_revise = tasks.get(written_by) or reviewed or tasks.get(changed_by)
@@ -128,7 +128,7 @@ def _finding(batch: BatchUnderReview, alike: list[Claim], reviewed: str | None, 
         claim.line,
         claim.severity,
         claim.confidence,
-        tuple(dict.fromkeys(each.angle for each in alike)),
+        tuple(dict.fromkeys(claim.angle for claim in alike)),
         claim.body,
         claim.trigger,
         claim.caller_chain,

@@ -11,7 +11,7 @@ from pathlib import PurePosixPath
 
 from coordinator.plan import Plan
 from coordinator.settings import Settings
-from kernel.intent import Descriptor, Intent
+from kernel.intent import Check, Intent
 from kernel.scope import Entry, Scope
 from lanes.git.repository import Repository
 from lanes.text import listed, one_line
@@ -27,7 +27,7 @@ def cannot_fail(script: str) -> bool:
 
 def unchecked_batch(plan: Plan, settings: Settings) -> Iterator[str]:
     """Yield a warning if no check of the batch could fail."""
-    own = [str(each) for task in plan.tasks if not task.intent.manual for each in task.intent.descriptors]
+    own = [str(check) for task in plan.tasks if not task.intent.manual for check in task.intent.descriptors]
     if own and all(map(cannot_fail, (*own, *settings.guard_checks, *settings.final_checks))):
         yield (
             "No check of this batch can fail, so whatever the agents write will land. Give the tasks checks"
@@ -35,9 +35,9 @@ def unchecked_batch(plan: Plan, settings: Settings) -> Iterator[str]:
         )
 
 
-def shared_checks(plan: Plan) -> dict[Descriptor, int]:
+def shared_checks(plan: Plan) -> dict[Check, int]:
     """Return the checks that several and most tasks have, each with the number of these."""
-    counts = Counter(each for task in plan.tasks for each in task.intent.descriptors)
+    counts = Counter(check for task in plan.tasks for check in task.intent.descriptors)
     return {check: number for check, number in counts.items() if number > max(len(plan.tasks) / 2, 1)}
 
 
@@ -81,7 +81,9 @@ def unmatched_inputs(intents: Sequence[Intent], tracked: Iterable[str]) -> Itera
         for intent in intents
         for check in intent.descriptors
         for entry in Scope(check.inputs or ()).entries
-        if not (is_there(entry) or any(each.overlap(Scope([entry.text])) for each in (intent.paths, scopes)))
+        if not (
+            is_there(entry) or any(scope.overlap(Scope([entry.text])) for scope in (intent.paths, scopes))
+        )
     )
     if unmatched:
         yield (

@@ -88,7 +88,7 @@ def unprotected_paths(
     """Return a warning if protecting the checkout or the lanes takes part of a writable folder from jobs."""
     writable = [*temporary_folders(env), *expanded(settings.joined("writable"), env, repository.root)]
     inside = [
-        str(each) for each in (repository.root, lanes_dir) if not set(writable).isdisjoint(each.parents)
+        str(path) for path in (repository.root, lanes_dir) if not set(writable).isdisjoint(path.parents)
     ]
     if mechanism.nests_rules or not inside:
         return None
@@ -101,7 +101,7 @@ def _not_ignored(repository: Repository, keep: Sequence[str]) -> list[str]:
         ask = ("check-ignore", "--no-index", "--", f"./{path}", f"./{path}/any")
         return is_tool_cache(path) or repository.git.run(*ask, ok=(0, 1, 128)).returncode != 1
 
-    return [each.text for each in Scope(keep).entries if not (each.is_glob or is_ignored(each.path))]
+    return [entry.text for entry in Scope(keep).entries if not (entry.is_glob or is_ignored(entry.path))]
 
 
 def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) -> Iterator[Hazard]:
@@ -121,7 +121,7 @@ def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) ->
             "Pass --lanes-dir with a folder elsewhere.",
         )
     installs = shared_installs(env, repository.checkouts, repository.root)
-    if places := sorted({str(each.place) for each in installs if not each.is_python_editable}):
+    if places := sorted({str(install.place) for install in installs if not install.is_python_editable}):
         yield Hazard(
             "imports",
             f"Your checkout's code is installed in {listed(places)}. A check that uses it from there tests"
@@ -133,10 +133,10 @@ def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) ->
 def installs_from_lanes(
     repository: Repository, lanes_dir: Path, env: Mapping[str, str], commands: Sequence[Command]
 ) -> Iterator[Hazard]:
-    for each in dict.fromkeys(shared_installs(env, [lanes_dir], repository.root, map(_text, commands))):
+    for install in dict.fromkeys(shared_installs(env, [lanes_dir], repository.root, map(_text, commands))):
         yield Hazard(
             "installs",
-            printable(f"Your environment {each.place} has code from the lane {each.source}.")
+            printable(f"Your environment {install.place} has code from the lane {install.source}.")
             + " An agent, a check or `setup` installed it, so checks that use it may have passed wrongly.",
             "Install the project again from your checkout.",
         )
@@ -150,18 +150,18 @@ def _paths(
     commands: Sequence[Command],
 ) -> Iterator[Hazard]:
     root, found = repository.root, list(outside_paths(repository))
-    for each in commands:
+    for command in commands:
         # A command may well name the user's tools or data by their full path.
-        named = outside_paths_in(_text(each), f"`{one_line(str(each), 60)}`", root / each.cwd, root)
+        named = outside_paths_in(_text(command), f"`{one_line(str(command), 60)}`", root / command.cwd, root)
         # After a `cd`, where a relative path starts is not known.
-        moves = re.search(r"\b(?:cd|pushd) (?!\.\./)", _text(each))
+        moves = re.search(r"\b(?:cd|pushd) (?!\.\./)", _text(command))
         found += (p for p in named if (p.target == root if p.path.startswith("/") else not moves))
     # A `setup` that names a folder in full is taken to link or copy it.
     missing = [
-        each for each in found if each.target == root or str(each.target) not in (settings.setup or "")
+        path for path in found if path.target == root or str(path.target) not in (settings.setup or "")
     ]
-    inside = [each for each in missing if each.target.resolve().is_relative_to(root)]
-    if beside := [each for each in missing if each not in inside]:
+    inside = [path for path in missing if path.target.resolve().is_relative_to(root)]
+    if beside := [path for path in missing if path not in inside]:
         first = beside[0].target
         link = shlex.join(["ln", "-sfn", str(first), os.path.relpath(first, root)])
         example = f", as with `{printable(link)}`" if first.parent == root.parent else ""
@@ -191,7 +191,7 @@ def _paths(
 
 
 def _sources(paths: Sequence[OutsidePath]) -> str:
-    return listed(dict.fromkeys(f"{each.path} (in {each.source})" for each in paths), 5)
+    return listed(dict.fromkeys(f"{path.path} (in {path.source})" for path in paths), 5)
 
 
 def _text(command: Command) -> str:
@@ -233,7 +233,7 @@ def outside_paths_in(text: str, source: str, folder: Path, root: Path) -> Iterat
     for quoted, bare in _PATH.findall(text):
         # What is quoted may also be a command that starts with a path.
         spellings = (quoted, quoted.split(" ")[0], quoted.partition("*")[0]) if quoted else (bare,)
-        found = (each for path in spellings for each in _leaving(source, path, folder, root))
+        found = (other for path in spellings for other in _leaving(source, path, folder, root))
         yield from islice(found, 1)
 
 

@@ -156,8 +156,8 @@ def _own_agents(settings: Settings, task: Task, env: Mapping[str, str]) -> tuple
 
 
 def _listed(settings: Settings, key: str) -> Iterator[tuple[str, HostChoice | str]]:
-    for number, each in enumerate(getattr(settings, key), 1):
-        choice = each.host_command or HostChoice(each.host, each.model, each.effort, each.host_args)
+    for number, table in enumerate(getattr(settings, key), 1):
+        choice = table.host_command or HostChoice(table.host, table.model, table.effort, table.host_args)
         yield f"{key} {number}", choice
 
 

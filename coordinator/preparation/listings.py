@@ -46,7 +46,7 @@ class Listings:
     ) -> tuple[Listing, tuple[str, ...]]:
         """Raises `Fault`."""
         key = digest((sorted(for_each), matching))
-        if known := next((each for each in self.recorded if each.listing.key == key), None):
+        if known := next((template for template in self.recorded if template.listing.key == key), None):
             return known.listing, known.paths
         commit, scope = self._on_branch.get(key, self.base), Scope(for_each)
         files = {path: blob for path, blob in self._files(commit) if scope.covers(path)}
@@ -95,5 +95,5 @@ class Listings:
             for commit in with_trailer(self.repository, tip, batch.id):
                 with suppress(Mismatch):
                     record = read_claimed(self.repository, commit, branches).record
-                    commits |= {each.key: each.commit for each in record.listings}
+                    commits |= {listing.key: listing.commit for listing in record.listings}
         return {key: found for key, name in commits.items() if (found := self.repository.resolve(name))}

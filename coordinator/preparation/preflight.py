@@ -7,7 +7,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from coordinator.batch.events import ChildFound, PlanAuthorized
+from coordinator.batch.events import PlanAuthorized, TaskFound
 from coordinator.batch.lookup import has_work, read_states
 from coordinator.batch.runner_lock import batch_active, has_runner
 from coordinator.batch.state import DONE, BatchState
@@ -99,7 +99,7 @@ def _tasks_to_do(prepared: PreparedRun) -> list[Task]:
     recorded = prepared.recorded or BatchState()
     if recorded.rebuilds:
         landed = {}  # Any of them may need a repair.
-    unfinished = {task.intent.part_of for task in recorded.tasks if task.id not in landed}
+    unfinished = {task.intent.part_of for task in recorded.planned_tasks if task.id not in landed}
     return [task for task in prepared.plan.tasks if task.id not in landed or task.id in unfinished]
 
 
@@ -165,20 +165,20 @@ def authorize(prepared: PreparedRun, *, yes: bool, digest: str | None, head: str
 def authorization(prepared: PreparedRun, state: BatchState) -> list[PlanAuthorized]:
     """The event that makes the journal's plan that of `prepared`, if it is not. It lifts old skips."""
     plan, policy = prepared.plan, prepared.policy
-    done = [[task.is_done for task in each.tasks] for each in (state.plan, plan)]
+    done = [[task.is_done for task in other.tasks] for other in (state.plan, plan)]
     if (state.digest, state.plan, state.policy, done[0]) == (prepared.digest, plan, policy, done[1]):
         return []
-    lift_old_skips(prepared.layout, (task for task in plan.tasks if task.id not in state.children))
+    lift_old_skips(prepared.layout, (task for task in plan.tasks if task.id not in state.tasks))
     return [PlanAuthorized(plan, prepared.digest, policy=policy)]
 
 
 def _what_changed(recorded: BatchState, prepared: PreparedRun) -> str:
     plans = recorded.plan, prepared.plan
-    old, new = ({task.id: replace(task, issue=None) for task in each.tasks} for each in plans)
+    old, new = ({task.id: replace(task, issue=None) for task in plan.tasks} for plan in plans)
     groups = {
-        "New": [each for each in new if each not in old],
-        "Edited": [each for each in new if old.get(each, new[each]) != new[each]],
-        "Removed": [each for each in old if each not in new],
+        "New": [task_id for task_id in new if task_id not in old],
+        "Edited": [task_id for task_id in new if old.get(task_id, new[task_id]) != new[task_id]],
+        "Removed": [task_id for task_id in old if task_id not in new],
     }
     rules = list(_changed_rules(recorded.policy, prepared.policy))
     changes = [f"{label}: {listed(ids)}." for label, ids in groups.items() if ids]
@@ -217,9 +217,11 @@ def check_landed_unchanged(prepared: PreparedRun, landed: dict[str, str]) -> Non
     """`landed` has the intent's hash for each landed task. One that is leaving the branch may change."""
     slug, recorded = prepared.layout.slug, prepared.recorded or BatchState()
     planned = {task.id: task.intent.hash for task in with_parts(prepared.plan.tasks, (), landed)}
-    found = {step.task_id for step in recorded.line if isinstance(step, ChildFound)}
+    found = {step.task_id for step in recorded.line if isinstance(step, TaskFound)}
     free = recorded.leaving | (found - planned.keys())  # No commit of the batch's is theirs.
-    if edited := [each for each in landed if planned.get(each) != landed[each] and each not in free]:
+    if edited := [
+        task_id for task_id in landed if planned.get(task_id) != landed[task_id] and task_id not in free
+    ]:
         command = f"revise {slug} {edited[0]}" if edited[0] in planned else f"drop {slug} {edited[0]}"
         back = "them back as they were, and add a task for the change (`supersedes` retires their checks)."
         off = f"Take each off the branch first, as with `laneway {command}`."
@@ -243,7 +245,7 @@ def _landed(prepared: PreparedRun) -> dict[str, str]:
         steps = trace(prepared.repository, batch, recorded.head if recorded else batch.base, tip)
     except LineageBroken as error:
         if recorded:
-            return landed  # The run reports it, with the batch's children.
+            return landed  # The run reports it, with the batch's tasks.
         raise _branch_exists(prepared, str(error)) from error
     return landed | landed_in(steps)
 
@@ -333,7 +335,7 @@ def check_lanes_dir(folder: Path, location: Location) -> None:
     if any(map(folder.is_relative_to, location.checkouts)):
         detail = f"The lanes' folder {folder} is inside the repository."
         raise Refusal(Reason.SETTINGS_INVALID, detail, action)
-    links = [str(link) for each in modules_above(folder) for link in links_into(each, location.checkouts)]
+    links = [str(link) for path in modules_above(folder) for link in links_into(path, location.checkouts)]
     if through := listed(links):
         detail = f"From the lanes' folder {folder}, Node would load your checkout's code through {through}."
         raise Refusal(Reason.SETTINGS_INVALID, detail, "Pass --lanes-dir with a folder elsewhere.")

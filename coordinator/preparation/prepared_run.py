@@ -27,7 +27,7 @@ from integration_guard.audit import Mismatch, read_claimed, trailer
 from integration_guard.candidate import Batch
 from integration_guard.lineage import identify, lacks_records, with_trailer
 from kernel.digest import digest
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from kernel.policy import CommitStyle, Policy
 from lanes.commit_message import TASK_TRAILER
 from lanes.git.location import current_folder, locate
@@ -102,13 +102,13 @@ class PreparedRun:
         return self.batch.base if self.batch and not self.starts_at_head else self.head
 
     @property
-    def guard_checks(self) -> tuple[Descriptor, ...]:
-        return tuple(Descriptor(Command.shell(script)) for script in self.settings.guard_checks)
+    def guard_checks(self) -> tuple[Check, ...]:
+        return tuple(Check(Command.shell(script)) for script in self.settings.guard_checks)
 
     @property
-    def final_checks(self) -> tuple[Descriptor, ...]:
+    def final_checks(self) -> tuple[Check, ...]:
         timeout = self.settings.final_timeout
-        return tuple(Descriptor(Command.shell(each, timeout=timeout)) for each in self.settings.final_checks)
+        return tuple(Check(Command.shell(check, timeout=timeout)) for check in self.settings.final_checks)
 
     @cached_property
     def setup_spec(self) -> SetupSpec:
@@ -154,8 +154,8 @@ def strictness_of(settings: Settings) -> dict[str, Any]:
 def commands_of(settings: Settings, tasks: Iterable[Task]) -> list[Command]:
     """The commands that a run starts in its checkouts: `setup`, and the checks."""
     scripts = filter(None, (settings.setup, *settings.guard_checks, *settings.final_checks))
-    descriptors = (each for task in tasks for each in task.intent.descriptors)
-    checks = (command for each in descriptors for command in (each.prepare, each.command) if command)
+    descriptors = (check for task in tasks for check in task.intent.descriptors)
+    checks = (command for check in descriptors for command in (check.prepare, check.command) if command)
     return list(dict.fromkeys([*map(Command.shell, scripts), *checks]))
 
 
@@ -327,7 +327,7 @@ def _style_so_far(
 
 
 def _can_change_base(recorded: BatchState, head: str, tip: str | None) -> bool:
-    """Whether HEAD has moved since the base was found broken, and no child has started."""
+    """Whether HEAD has moved since the base was found broken, and no task has started."""
     return (
         recorded.ending is not None
         and recorded.ending.reason is Reason.BASE_BROKEN
@@ -335,9 +335,7 @@ def _can_change_base(recorded: BatchState, head: str, tip: str | None) -> bool:
         # The branch is at HEAD already if a run was killed between moving it and recording that.
         and tip in (recorded.base_head, head)
         and not (recorded.line or recorded.reopened or recorded.has_open_rebuild)
-        and not any(
-            child.lane or child.attempts or child.requested_base for child in recorded.children.values()
-        )
+        and not any(task.lane or task.attempts or task.requested_base for task in recorded.tasks.values())
     )
 
 
@@ -371,6 +369,6 @@ def _holds_nothing(prepared: PreparedRun) -> bool:
     repository, tip = prepared.repository, prepared.tip
     if prepared.batch or tip is None or repository.resolve(prepared.layout.ref):
         return False
-    latest = {trailer(each, TASK_TRAILER) for each in with_trailer(repository, tip)[-1:]}
+    latest = {trailer(commit, TASK_TRAILER) for commit in with_trailer(repository, tip)[-1:]}
     may_be_ours = any(task.id in latest for task in prepared.plan.tasks) and lacks_records(repository, tip)
     return repository.is_ancestor(tip, prepared.head) and not may_be_ours

@@ -49,7 +49,7 @@ def plan_warnings(prepared: PreparedRun) -> Iterator[str]:
         )
     if settings.grow_into or settings.union_paths:
         yield from _risky_paths(prepared)
-    if any(each.inputs for task in tasks for each in task.intent.descriptors):
+    if any(check.inputs for task in tasks for check in task.intent.descriptors):
         yield from unmatched_inputs([task.intent for task in tasks], indexed(repository.git))
 
 
@@ -78,7 +78,7 @@ def _risky_paths(prepared: PreparedRun) -> Iterator[str]:
 def warnings_before(prepared: PreparedRun, chosen_hosts: Sequence[ChosenHosts]) -> list[str]:
     """Returns the warnings with which a run starts."""
     settings, copies, found = prepared.settings, prepared.setup_spec.copies, []
-    hosts = (host for each in chosen_hosts for host in (each.executor, each.reviewer) if host)
+    hosts = (host for hosts in chosen_hosts for host in (hosts.executor, hosts.reviewer) if host)
     silent = sorted({host.name for host in hosts if not host.reports_cost})
     if silent and settings.max_cost is not None:
         found.append(f"--max-cost may not hold, since these hosts may report no cost: {listed(silent)}")
@@ -160,10 +160,15 @@ def _list_warnings(prepared: PreparedRun) -> Iterator[str]:
     plan, recorded = prepared.plan, prepared.recorded or BatchState()
     landed = {*recorded.landed, *(old.task_id for old in returning(prepared.layout, recorded))}
     intents = [task.intent for task in plan.tasks if task.id not in landed]
-    stuck = [each for each in intents if not (each.scope or each.manual or prepared.policy.may_grow(each))]
+    stuck = [
+        intent
+        for intent in intents
+        if not (intent.scope or intent.manual or prepared.policy.may_grow(intent))
+    ]
     if stuck:
         yield (
-            f"These tasks have an empty scope and cannot grow: {listed([each.task_id for each in stuck], 5)}."
+            f"These tasks have an empty scope and cannot grow: "
+            f"{listed([intent.task_id for intent in stuck], 5)}."
             " Set `grow_into`, or name their paths."
         )
     if not plan.task_list:
@@ -181,7 +186,7 @@ def _list_warnings(prepared: PreparedRun) -> Iterator[str]:
     def items_of(ticks: Ticks) -> list[Item | None]:
         return list(map(task_list(ticks.path).find, ticks.items))
 
-    items = {each.task_id: items_of(each.ticks) for each in intents if each.ticks}
+    items = {intent.task_id: items_of(intent.ticks) for intent in intents if intent.ticks}
     again = f"`laneway import {shlex.quote(plan.task_list)} --slug {plan.slug}`"
     if lost := [task_id for task_id, found in items.items() if not all(found)]:
         sync = "" if prepared.starts_at_head else f", then `laneway sync {plan.slug}`"
@@ -189,7 +194,7 @@ def _list_warnings(prepared: PreparedRun) -> Iterator[str]:
             f"{plan.task_list} in {commit[:12]} lacks items that these tasks are to tick: {listed(lost, 5)}."
             f" Commit the list{sync}. If its items were reworded, run {again}."
         )
-    done = [task_id for task_id, found in items.items() if all(each and not each.is_open for each in found)]
+    done = [task_id for task_id, found in items.items() if all(item and not item.is_open for item in found)]
     if done and (prepared.starts_at_head or onto):
         yield f"{plan.task_list} has these tasks' items as done already: {listed(done, 5)}. Run {again}."
     synced = landed - recorded.leaving if onto else ()

@@ -26,7 +26,9 @@ class Authorship:
     ) -> None:
         self._git = repository.git
         self._range = (head, *(f"^{base}" for base in bases))
-        named = {each.id: trailer(each, TASK_TRAILER) for each in repository.log("--no-merges", *self._range)}
+        named = {
+            commit.id: trailer(commit, TASK_TRAILER) for commit in repository.log("--no-merges", *self._range)
+        }
         self._tasks = {commit: name if name in task_ids else None for commit, name in named.items()}
         """None for a person's commit."""
 

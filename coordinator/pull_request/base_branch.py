@@ -30,7 +30,7 @@ def base_warnings(session: Session, pulls: Pulls, base: str, *, closes_issues: b
     fetched = repository.refs(f"refs/remotes/*/{base}")
     if pulls.source != pulls.into and len(fetched) > 1:
         fetched.pop(f"refs/remotes/{session.remote.name}/{base}", None)  # The fork's own.
-    if fetched and not any(repository.is_ancestor(began, each) for each in fetched.values()):
+    if fetched and not any(repository.is_ancestor(began, tip) for tip in fetched.values()):
         yield (
             f"The batch began from {began[:12]}, which {base} on GitHub lacks."
             " The pull request shows those commits too."

@@ -11,7 +11,7 @@ from coordinator.actions.pushing import FormerHeads, Lease
 from coordinator.actions.rebuild import revise
 from coordinator.actions.retry import MAX_NOTE_LENGTH
 from coordinator.actions.scratch_checks import open_scratch_checks
-from coordinator.batch.lookup import child_named, open_batch, read_states
+from coordinator.batch.lookup import open_batch, read_states, task_named
 from coordinator.batch.state import BatchState, ChildState
 from coordinator.github.ci import Ci, CiResult
 from coordinator.github.client import TOKEN_VARIABLES
@@ -25,9 +25,9 @@ from coordinator.pull_request.session import Session, open_session
 from coordinator.pull_request.stack import pushed_layers
 from coordinator.refusal import Reason, Refusal
 from integration_guard.check_runner import CheckRunner
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.digest import digest
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from kernel.locks import file_lock
 from lanes.text import one_line, printable, shortened
 
@@ -83,7 +83,7 @@ def read_feedback(
         notes=notes,
         checks_running=running,
         warnings=ci.warnings,
-        urls=tuple(each.html_url for _, each in open_pulls),
+        urls=tuple(request.html_url for _, request in open_pulls),
     )
 
 
@@ -111,12 +111,12 @@ def _open_pulls(session: Session, lease: Lease) -> tuple[Pulls, list[tuple[Lease
         action = f"Pass each comment on with `laneway revise {layout.slug} TASK --note TEXT`."
         raise Refusal(Reason.INVALID_REQUEST, detail, action)
     leases = [lease, *(replace(lease, layer=name) for name in pushed_layers(lease))]
-    latest = ((each, replace(session.pulls, branch=each.branch).latest()) for each in leases)
-    found = [(each, pull) for each, pull in latest if pull and pull.state == "open"]
+    latest = ((lease, replace(session.pulls, branch=lease.branch).latest()) for lease in leases)
+    found = [(lease, pull) for lease, pull in latest if pull and pull.state == "open"]
     if not found:
         detail = f"{layout.branch} has no open pull request in {session.pulls.into.full_name}."
         raise Refusal(Reason.INVALID_REQUEST, detail, f"laneway pr {layout.slug}")
-    return session.pulls, sorted(found, key=lambda each: (each[0].layer is not None, each[1].number))
+    return session.pulls, sorted(found, key=lambda pair: (pair[0].layer is not None, pair[1].number))
 
 
 class _Reader:
@@ -127,15 +127,15 @@ class _Reader:
     ) -> None:
         self._session, self._pull, self._handled = session, pull, handled
         self._github, self._lease = pulls.github, lease
-        self._owner = lease.layer if lease.layer in session.journal.state.children else None
+        self._owner = lease.layer if lease.layer in session.journal.state.tasks else None
         """In a stack, the task whose pull request this is."""
         self._has = cache(session.remote.obtain)  # Another clone may have pushed it, and replaced it since.
         self._authorship = cache(self._read_authorship)
 
     def threads(self) -> Iterator[Feedback]:
         for thread, comments in unresolved_threads(self._github, self._pull.node_id):
-            shown = [each for each in comments if each.is_shown]
-            trusted = [each for each in shown if each.is_by_writer]
+            shown = [comment for comment in comments if comment.is_shown]
+            trusted = [comment for comment in shown if comment.is_by_writer]
             line = thread.original_line or thread.line
             where = f"{thread.path}:{line}" if line else thread.path
             if shown and not trusted:
@@ -147,7 +147,7 @@ class _Reader:
                     f"{where} in commit {(first.commit or 'unknown')[:12]}",
                     *(shortened(h, 200) for h in hunk),
                 ]
-                said = (self._said(each, is_new=each in new) for each in shown)
+                said = (self._said(comment, is_new=comment in new) for comment in shown)
                 task_id = self._owner or self._task_of(thread, first)
                 yield replace(
                     _from_comment("thread", where, new[-1]),
@@ -182,11 +182,13 @@ class _Reader:
             name, url = same_name[0].name, same_name[0].url
             output = printable("\n".join(map(ci.output_of, same_name)))
             task_ids, why_not = list[str](), "its output points to no task's change"
-            if any(each.name == name and each.outcome == "failed" for each in on_base):
+            if any(result.name == name and result.outcome == "failed" for result in on_base):
                 why_not = f"it fails on {base.ref} too"
             elif is_foreign:
                 why_not = "it ran on someone else's push: `laneway pr` says how to take that in"
-            elif lease.layer and any(each.name == name and each.outcome == "running" for each in on_base):
+            elif lease.layer and any(
+                result.name == name and result.outcome == "running" for result in on_base
+            ):
                 # The fault may lie in any commit below, whose own pull request is still being checked.
                 why_not = f"it is still running on {base.ref}"
             elif self._owner:
@@ -206,7 +208,9 @@ class _Reader:
 
     def _new(self, comments: Sequence[Comment]) -> Sequence[Comment]:
         """Those after the last that was handled."""
-        done = (place for place, each in enumerate(comments, 1) if feedback_id(each.id) in self._handled)
+        done = (
+            place for place, comment in enumerate(comments, 1) if feedback_id(comment.id) in self._handled
+        )
         return comments[max(done, default=0) :]
 
     def _said(self, comment: Comment, *, is_new: bool) -> str:
@@ -241,7 +245,7 @@ class _Reader:
             return None
         state = self._session.journal.state
         bases = filter(self._has, (state.base_head, self._pull.base.sha))
-        return Authorship(self._session.remote.repository, commit, bases, state.children)
+        return Authorship(self._session.remote.repository, commit, bases, state.tasks)
 
 
 def _from_comment(kind: Kind, where: str, comment: Comment) -> Feedback:
@@ -278,7 +282,7 @@ def _assigned(
                 Reason.INVALID_REQUEST, detail, f"laneway pr {state.plan.slug} --feedback --dry-run"
             )
     for key, task_id in assign.items():
-        by_id[key] = replace(by_id[key], task_ids=(child_named(state, task_id).task.id,), why_not=None)
+        by_id[key] = replace(by_id[key], task_ids=(task_named(state, task_id).id,), why_not=None)
     for key, command in bisect.items():
         by_id[key] = trio.run(_bisected, by_id[key], command, state)
     return list(by_id.values())
@@ -293,7 +297,7 @@ def _distribute(session: Session, items: list[Feedback]) -> tuple[list[Feedback]
     def obstacle(task_id: str, item: Feedback) -> str | None:
         if states[task_id] is ChildState.SKIPPED:
             return f"{task_id} has been dropped"
-        if journal.state.children[task_id].is_found:
+        if journal.state.tasks[task_id].is_found:
             return f"the base has the change of {task_id} already"
         if states[task_id] is not ChildState.COMMITTED or task_id in journal.state.leaving:
             return f"it is for {task_id}, once the batch has run and that has landed again"
@@ -315,7 +319,7 @@ async def _bisected(item: Feedback, command: str, state: BatchState) -> Feedback
     """`item`, for the task on whose commit `command` starts to fail. A person names it, never a log."""
     prepared = await run_sync(prepare_run, state.plan.slug)
     heads = list(dict.fromkeys([state.base_head, *(step.commit for step in state.line)]))
-    check, item = Descriptor(Command.shell(command)), replace(item, task_ids=())
+    check, item = Check(Command.shell(command)), replace(item, task_ids=())
     env = {name: value for name, value in prepared.env.items() if name not in TOKEN_VARIABLES}
     async with open_scratch_checks(replace(prepared, env=env)) as scratch:
         runner = CheckRunner(scratch.checker, scratch.logs, lambda _: None)
@@ -326,7 +330,7 @@ async def _bisected(item: Feedback, command: str, state: BatchState) -> Feedback
         return replace(
             item, why_not=f"the command to bisect fails on the base too: {one_line(verdict.detail)}"
         )
-    landings = {step.commit: step.task_id for step in state.line if isinstance(step, ChildLanded)}
+    landings = {step.commit: step.task_id for step in state.line if isinstance(step, TaskLanded)}
     if culprit not in landings:
         return replace(item, why_not=f"a person's commit broke it, at or before {culprit[:12]}")
     text = f"{item.text}\n\nThis command passes without your change, and fails with it: {command}"

@@ -11,7 +11,7 @@ from coordinator.views import wording
 from coordinator.views.attention import Topic
 from coordinator.views.documents.markdown_text import code, paths, words
 from coordinator.views.documents.report_data import ReportData, TaskSection
-from integration_guard.events import ChildLanded, HeadAdopted
+from integration_guard.events import HeadAdopted, TaskLanded
 from lanes.git.repository import Repository
 from lanes.templating import templates_in
 from lanes.text import one_line, printable
@@ -39,13 +39,13 @@ class Layer:
 def layers_of(repository: Repository, data: ReportData) -> list[Layer]:
     """Return them from the bottom up."""
     state, layers = data.history.state, list[Layer]()
-    steps = [step for step in state.line if isinstance(step, ChildLanded | HeadAdopted)]
+    steps = [step for step in state.line if isinstance(step, TaskLanded | HeadAdopted)]
     for is_persons, group in groupby(steps, lambda step: isinstance(step, HeadAdopted)):
-        run, together = list(group), list[ChildLanded]()
+        run, together = list(group), list[TaskLanded]()
         if is_persons:
             below = layers[-1].commit if layers else state.base_head
             layers += _persons_layer(repository, below, run[-1].commit)
-        for step in (step for step in run if isinstance(step, ChildLanded)):
+        for step in (step for step in run if isinstance(step, TaskLanded)):
             together.append(step)
             if not step.is_inside_rollup or step is run[-1]:
                 layers.append(_tasks_layer(data, together))
@@ -53,7 +53,7 @@ def layers_of(repository: Repository, data: ReportData) -> list[Layer]:
     return layers
 
 
-def _tasks_layer(data: ReportData, landings: Sequence[ChildLanded]) -> Layer:
+def _tasks_layer(data: ReportData, landings: Sequence[TaskLanded]) -> Layer:
     first, *others = task_ids = [step.task_id for step in landings]
     sections = tuple(section for section in data.sections if section.id in task_ids)
     title = wording.title_of(sections[0].state, data.facts.subjects) if sections else first
@@ -109,13 +109,13 @@ class Descriptions:
 
     def last_body(self, name: str, old: str) -> str:
         """Return `old` with the reason why its pull request is closed."""
-        task = self.data.history.state.children.get(name)
+        task = self.data.history.state.tasks.get(name)
         why = "The base has this change already." if task and task.is_found else "It has left the stack."
         return Body.parse(old).around(lambda _: f"Closed by `laneway pr`. {why}", (), self.handled) or old
 
     def _topics(self, section: TaskSection) -> Iterator[Topic]:
         """A point is about tasks, or about a file."""
-        task = section.state.task
+        task = section.state.planned
         own = {task.id, task.intent.planned_id, *(file.path for file in section.files)}
         for topic in self.data.topics:
             if points := [point for point in topic.points if not own.isdisjoint(point.about)]:

@@ -198,16 +198,16 @@ def _closing_lines(state: BatchState, report: Report, into: str) -> dict[str, st
     """Return, by task, the line with which a merge closes its issue."""
     home = state.plan.github_repository or ""
     return {
-        child.task_id: f"Closes {'' if home.lower() == into.lower() else home}#{issue}"
-        for child in report.children
-        if child.state is ChildState.COMMITTED and (issue := state.children[child.task_id].task.issue)
+        task.task_id: f"Closes {'' if home.lower() == into.lower() else home}#{issue}"
+        for task in report.children
+        if task.state is ChildState.COMMITTED and (issue := state.tasks[task.task_id].planned.issue)
     }
 
 
 def _with_stack(result: Published, stack: Sequence[StackedPull], warnings: Sequence[str]) -> Published:
     """The result's own pull request is the one to merge next."""
     result = replace(result, stack=tuple(stack), warnings=(*result.warnings, *warnings))
-    if not (first := min(stack, key=lambda each: each.pull_request in ("merged", "closed"), default=None)):
+    if not (first := min(stack, key=lambda pull: pull.pull_request in ("merged", "closed"), default=None)):
         return result
     return replace(result, pull_request=first.pull_request, number=first.number, url=first.url)
 

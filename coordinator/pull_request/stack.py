@@ -214,7 +214,7 @@ class Stack:
 
     def _to_open_by_hand(self, layer: Layer, links: Mapping[str, str]) -> StackedPull:
         return StackedPull(
-            task_id=layer.name if layer.name in self._session.journal.state.children else None,
+            task_id=layer.name if layer.name in self._session.journal.state.tasks else None,
             branch=self._branch(layer.name),
             base=self._bases[layer.name],
             head=layer.commit,
@@ -225,7 +225,7 @@ class Stack:
     def _result(self, name: str, outcome: Outcome) -> StackedPull:
         pull, layer = self._latest[name], self._layers.get(name)
         return StackedPull(
-            task_id=name if name in self._session.journal.state.children else None,
+            task_id=name if name in self._session.journal.state.tasks else None,
             branch=pull.head.ref,
             base=pull.base.ref,
             head=layer.commit if layer else pull.head.sha,

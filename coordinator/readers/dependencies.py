@@ -50,7 +50,7 @@ def _unique(tasks: Sequence[TaskLinks], faults: Faults) -> dict[str, TaskLinks]:
 
 def _order(by_id: dict[str, TaskLinks], faults: Faults) -> list[str] | None:
     """The ids with dependencies first, or None if there is a cycle."""
-    edges = {name: [each for each in task.blocked_by if each in by_id] for name, task in by_id.items()}
+    edges = {name: [need for need in task.blocked_by if need in by_id] for name, task in by_id.items()}
     for found in range(_MAX_CYCLES):
         try:
             order = list(TopologicalSorter(edges).static_order())
@@ -59,7 +59,7 @@ def _order(by_id: dict[str, TaskLinks], faults: Faults) -> list[str] | None:
             path = cycle if len(cycle) <= 12 else [*cycle[:6], "…", *cycle[-5:]]
             faults.add(by_id[cycle[0]].where, f"blocked_by: forms a cycle: {' -> '.join(path)}")
             for name, blocker in pairwise(cycle):
-                edges[name] = [each for each in edges[name] if each != blocker]
+                edges[name] = [edge for edge in edges[name] if edge != blocker]
         else:
             return None if found else order
     return None

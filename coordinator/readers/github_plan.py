@@ -118,26 +118,26 @@ class _Tracker:
         return parents[0]
 
     def slices(self, parent: _Issue) -> list[Slice]:
-        children = self._children(parent)
-        task_ids = {child.id: name for child in children for name in child.values("task-id")}
+        tasks = self._children(parent)
+        task_ids = {task.id: name for task in tasks for name in task.values("task-id")}
         for other in self._of_kind("task"):
             is_ours = not other.may_be_from_outside or (other.user and other.user == parent.user)
             if is_ours and other.id not in task_ids:
                 for name in set(other.values("task-id")).intersection(task_ids.values()):
                     self._faults.add(self._name(other), f"task-id: {shown(name)} is also that of a sub-issue")
         slices = []
-        for child in children:
-            with self._faults.at(self._name(child)):
-                child.check_identity("task", self._repository_id, self._slug)
+        for task in tasks:
+            with self._faults.at(self._name(task)):
+                task.check_identity("task", self._repository_id, self._slug)
                 slices.append(
                     Slice(
-                        id=child.one("slice-id"),
-                        task_id=child.one("task-id"),
-                        where=self._name(child),
-                        blocked_by=self._blockers(child, task_ids),
-                        issue=child.number,
-                        intent_hash=child.one("intent-hash") if child.values("intent-hash") else None,
-                        is_completed=child.state == "closed" and child.state_reason in (None, "completed"),
+                        id=task.one("slice-id"),
+                        task_id=task.one("task-id"),
+                        where=self._name(task),
+                        blocked_by=self._blockers(task, task_ids),
+                        issue=task.number,
+                        intent_hash=task.one("intent-hash") if task.values("intent-hash") else None,
+                        is_completed=task.state == "closed" and task.state_reason in (None, "completed"),
                     )
                 )
         return slices
@@ -153,19 +153,21 @@ class _Tracker:
         references = self._related(parent, "sub_issues")
         if not references:
             self._faults.add(self._name(parent), "has no sub-issues, so the initiative has no task")
-        for each in references:
-            if each.id not in self._issues:
-                self._faults.add(self._name(parent), f"its sub-issue #{each.number} is in another repository")
-        return [self._issues[each.id] for each in references if each.id in self._issues]
+        for reference in references:
+            if reference.id not in self._issues:
+                self._faults.add(
+                    self._name(parent), f"its sub-issue #{reference.number} is in another repository"
+                )
+        return [self._issues[reference.id] for reference in references if reference.id in self._issues]
 
-    def _blockers(self, child: _Issue, task_ids: Mapping[int, str]) -> tuple[str, ...]:
-        blockers = self._related(child, "dependencies/blocked_by")
-        for each in blockers:
-            if each.id not in task_ids:
-                message = f"is blocked by an issue #{each.number} that is no task of this initiative"
-                self._faults.add(self._name(child), message)
+    def _blockers(self, task: _Issue, task_ids: Mapping[int, str]) -> tuple[str, ...]:
+        blockers = self._related(task, "dependencies/blocked_by")
+        for reference in blockers:
+            if reference.id not in task_ids:
+                message = f"is blocked by an issue #{reference.number} that is no task of this initiative"
+                self._faults.add(self._name(task), message)
         # Sorted, because GitHub promises no order and the plan's digest must not change by itself.
-        return tuple(sorted(task_ids[each.id] for each in blockers if each.id in task_ids))
+        return tuple(sorted(task_ids[reference.id] for reference in blockers if reference.id in task_ids))
 
     def _related(self, issue: _Issue, relation: str) -> list[_Reference]:
         path = f"repos/{self._repository}/issues/{issue.number}/{relation}"

@@ -31,12 +31,12 @@ class Places:
         return re.sub(r"(?i)\.(?=lock$)", "-", name.rstrip(".-")) or "file"
 
     def in_argv(self, argv: list[str]) -> list[str]:
-        is_shell = [bool(_SHELLS.fullmatch(each)) for each in argv]
+        is_shell = [bool(_SHELLS.fullmatch(argument)) for argument in argv]
         return [
-            self.in_shell(each)
+            self.in_shell(argument)
             if any(is_shell[:index]) and re.fullmatch(r"-[a-z]*c", argv[index - 1])
-            else _PLACES.sub(self._argument, each)
-            for index, each in enumerate(argv)
+            else _PLACES.sub(self._argument, argument)
+            for index, argument in enumerate(argv)
         ]
 
     def in_shell(self, script: str) -> str:
@@ -79,5 +79,5 @@ def has_place(text: str) -> bool:
 
 
 def id_part(text: str) -> str:
-    letters = "".join(each for each in unicodedata.normalize("NFKD", text) if not unicodedata.combining(each))
+    letters = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
     return re.sub(r"[^A-Za-z0-9._]+", "-", letters).strip("-")

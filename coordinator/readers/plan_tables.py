@@ -36,7 +36,7 @@ from coordinator.plan import Task
 from coordinator.readers.dependencies import repeated
 from coordinator.readers.places import Places, has_place
 from coordinator.readers.validation import Table
-from kernel.intent import DEFAULT_TIMEOUT, Acceptance, Command, Descriptor, Intent, Listing, Risk, Ticks
+from kernel.intent import DEFAULT_TIMEOUT, Acceptance, Check, Command, Intent, Listing, Risk, Ticks
 
 MAX_TIMEOUT = 7 * 24 * 3600
 
@@ -82,14 +82,14 @@ class CheckTable(Table):
         " of these. By default, everything.",
     )
 
-    def descriptor(self) -> Descriptor:
+    def descriptor(self) -> Check:
         if isinstance(self.run, str):
             command = Command.shell(self.run, cwd=self.cwd, timeout=self.timeout)
         else:
             command = Command(tuple(self.run), self.cwd, self.timeout)
         writable = None if self.writable_paths is None else tuple(self.writable_paths)
         inputs = None if self.inputs is None else _distinct(self.inputs)
-        return Descriptor(command, None, writable, self.cpus, self.memory_mb, inputs)
+        return Check(command, None, writable, self.cpus, self.memory_mb, inputs)
 
 
 _Check = Annotated[CheckTable, BeforeValidator(_check_as_table, json_schema_input_type=str | CheckTable)]

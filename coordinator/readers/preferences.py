@@ -76,14 +76,15 @@ def read_preferences(files: Mapping[str, Path], faults: Faults) -> list[Preferen
 def agreed(preferences: Iterable[Preference], faults: Faults) -> dict[str, object]:
     """The settings of one level. Where two lines disagree, neither is guessed to be right."""
     first: dict[str, Preference] = {}
-    for each in preferences:
-        earlier = first.setdefault(each.key, each)
-        if earlier.value != each.value:
+    for preference in preferences:
+        earlier = first.setdefault(preference.key, preference)
+        if earlier.value != preference.value:
             faults.add(
-                f"{each.file}:{each.line}: {each.label}",
-                f"{shown(each.value)} disagrees with {shown(earlier.value)} at {earlier.file}:{earlier.line}",
+                f"{preference.file}:{preference.line}: {preference.label}",
+                f"{shown(preference.value)} disagrees with {shown(earlier.value)}"
+                f" at {earlier.file}:{earlier.line}",
             )
-    return {key: each.value for key, each in first.items()}
+    return {key: preference.value for key, preference in first.items()}
 
 
 def _section(text: str) -> Iterator[tuple[int, str, str]]:

@@ -54,7 +54,10 @@ def read_settings(root: Path, flags: Sequence[Layer], env: Mapping[str, str]) ->
         origins.update((key, origin(key)) for key in merge_layers(layers).keys() - before.keys())
 
     def add_preferences(preferences: list[Preference]) -> None:
-        places = {each.key: f"the preference at {each.file}:{each.line}" for each in reversed(preferences)}
+        places = {
+            preference.key: f"the preference at {preference.file}:{preference.line}"
+            for preference in reversed(preferences)
+        }
         add(agreed(preferences, faults), places.__getitem__)
 
     checked = [_checked(given, faults, "", _flag).given() for given in flags]
@@ -104,7 +107,7 @@ def merge_layers(layers: Sequence[Layer]) -> dict[str, object]:
     for layer in layers:
         masked: set[str] = set()
         for program, details in _ROLES:
-            chosen, named = ([each.get(key) for key in program] for each in (merged, layer))
+            chosen, named = ([source.get(key) for key in program] for source in (merged, layer))
             if any(chosen):
                 masked.update(program)
                 # A host command takes no model, so one that a weaker source names is for another program.
@@ -120,10 +123,10 @@ def merge_layers(layers: Sequence[Layer]) -> dict[str, object]:
 def _in_force(preferences: list[Preference], stronger: Layer) -> list[Preference]:
     """Each host has a user-level file of its own, so these may well differ where something else decides."""
     files: dict[str, dict[str, object]] = {}
-    for each in preferences:
-        files.setdefault(each.file, {})[each.key] = each.value
+    for preference in preferences:
+        files.setdefault(preference.file, {})[preference.key] = preference.value
     keys = {file: merge_layers([stronger, layer]).keys() - stronger.keys() for file, layer in files.items()}
-    return [each for each in preferences if each.key in keys[each.file]]
+    return [preference for preference in preferences if preference.key in keys[preference.file]]
 
 
 def _read_file(path: Path, name: str, faults: Faults) -> Layer:

@@ -28,8 +28,8 @@ from coordinator.plan import Task
 from coordinator.readers.dependencies import TaskLinks, check_graph, repeated
 from coordinator.readers.files import KIB, parse_json, read_text
 from coordinator.readers.validation import Table, validate
-from kernel.audit import AUDIT_ROOT, PROOF_FILE
-from kernel.intent import Acceptance, Command, Descriptor, Floor, Intent, Risk, raised
+from kernel.audit import AUDIT_ROOT, RECEIPT_FILE
+from kernel.intent import Acceptance, Check, Command, Floor, Intent, Risk, raised
 
 _MAX_ARGUMENT_BYTES = 512
 
@@ -68,8 +68,8 @@ class _Version1(_Invocation):
     runner_id: _Program
     runner_version: Text
 
-    def descriptor(self) -> Descriptor:
-        return Descriptor(self.of(self.runner_id))
+    def descriptor(self) -> Check:
+        return Check(self.of(self.runner_id))
 
 
 class _Command(_Invocation):
@@ -90,17 +90,17 @@ class _Version2(Table):
     command: _Command
     environment: _Environment | None = None
 
-    def descriptor(self) -> Descriptor:
+    def descriptor(self) -> Check:
         environment = self.environment or _Environment()
         prepare, writable = environment.prepare, environment.writable_paths
-        return Descriptor(
+        return Check(
             self.command.command(),
             prepare.command() if prepare else None,
             None if writable is None else tuple(sorted(set(writable))),
         )
 
 
-def read_descriptor(text: str, faults: Faults, where: str) -> Descriptor | None:
+def read_descriptor(text: str, faults: Faults, where: str) -> Check | None:
     with faults.at(where):
         data = parse_json(text)
         model: type[_Version1 | _Version2]
@@ -172,21 +172,21 @@ def read_tasks(
     """Returns the tasks, and the intent files that they were read from."""
     tasks, sources, links = [], [], []
     first: dict[str, Slice] = {}
-    for each in slices:
-        where = f"{each.where}: task {shown(each.task_id)}"
-        links.append(TaskLinks(each.task_id, where, each.blocked_by))
-        if first.setdefault(each.id, each) is not each:
-            faults.add(each.where, f"the slice id {shown(each.id)} is also used at {first[each.id].where}")
-        if file := read_intent(root, each.task_id, faults, where):
+    for piece in slices:
+        where = f"{piece.where}: task {shown(piece.task_id)}"
+        links.append(TaskLinks(piece.task_id, where, piece.blocked_by))
+        if first.setdefault(piece.id, piece) is not piece:
+            faults.add(piece.where, f"the slice id {shown(piece.id)} is also used at {first[piece.id].where}")
+        if file := read_intent(root, piece.task_id, faults, where):
             # An issue may be older than the floor. That is the same intent still, and the floor holds anyway.
-            if each.intent_hash is not None and each.intent_hash not in (file.hash(floors), file.hash()):
+            if piece.intent_hash is not None and piece.intent_hash not in (file.hash(floors), file.hash()):
                 faults.add(
                     where,
-                    f"intent-hash: the issue has {shown(each.intent_hash)}, but {file.source} now has "
+                    f"intent-hash: the issue has {shown(piece.intent_hash)}, but {file.source} now has "
                     f"{file.hash(floors)}; restore the file, or update the issue's marker",
                 )
-            is_done = each.is_completed or _is_done(root, file)
-            tasks.append(Task(file.intent, each.blocked_by, issue=each.issue, is_done=is_done))
+            is_done = piece.is_completed or _is_done(root, file)
+            tasks.append(Task(file.intent, piece.blocked_by, issue=piece.issue, is_done=is_done))
             sources.append(file.source)
     check_graph(links, faults)
     return tuple(tasks), tuple(sources)
@@ -195,7 +195,9 @@ def read_tasks(
 def _is_done(root: Path, file: IntentFile) -> bool:
     """Immune-Brain archives the intent of a task that it has stopped, too. Its proof tells the two apart."""
     try:
-        proof = parse_json(read_text(root / AUDIT_ROOT / file.intent.task_id / PROOF_FILE, MAX_INTENT_BYTES))
+        proof = parse_json(
+            read_text(root / AUDIT_ROOT / file.intent.task_id / RECEIPT_FILE, MAX_INTENT_BYTES)
+        )
     except Fault:
         return file.source.startswith(f"{_ARCHIVE}/")
     return isinstance(proof, dict) and proof.get("terminal_lifecycle", proof.get("terminal_phase")) == "done"
@@ -205,7 +207,7 @@ def read_intent(root: Path, task_id: str, faults: Faults, named_at: str) -> Inte
     """`named_at` is the place in the carrier that names the task."""
     with faults.at(named_at):
         sources = [f"{folder}/{check_name(task_id)}.intent.json" for folder in _FOLDERS]
-        if not (source := next((each for each in sources if os.path.lexists(root / each)), None)):
+        if not (source := next((source for source in sources if os.path.lexists(root / source)), None)):
             raise Fault(f"has no intent file: neither {' nor '.join(sources)} exists")
         with faults.at(source):
             return _read(root, source, task_id, faults)
@@ -227,8 +229,8 @@ def _read(root: Path, source: str, task_id: str, faults: Faults) -> IntentFile |
     acceptance = []
     for item in content.acceptance:
         where = f"{source}: acceptance {shown(item.id)}: verification"
-        if descriptor := read_descriptor(item.verification, faults, where):
-            acceptance.append(Acceptance(item.id, descriptor, item.assertion))
+        if check := read_descriptor(item.verification, faults, where):
+            acceptance.append(Acceptance(item.id, check, item.assertion))
     intent = Intent(
         task_id, content.goal, _normalized(content.scope_hint), tuple(acceptance), Risk(content.risk)
     )

@@ -42,7 +42,9 @@ def parse_toml_plan(
         if not validate(DefaultsTable, defaults, faults, f"{source}: [defaults]"):
             return None
         assert isinstance(defaults, dict)
-        tables[:] = [_with_defaults(each, defaults) if isinstance(each, dict) else each for each in tables]
+        tables[:] = [
+            _with_defaults(table, defaults) if isinstance(table, dict) else table for table in tables
+        ]
     file = validate(PlanFile, data, faults, source, lambda location: _place(tables, location))
     templates = _templates(file, source, faults, lister) if file else {}
     written = {name: template.written.id for template in templates.values() for name in template.task_ids}
@@ -87,7 +89,7 @@ def _with_defaults(table: dict[str, object], defaults: dict[str, object]) -> dic
 def _templates(file: PlanFile, source: str, faults: Faults, lister: Lister | None) -> dict[str, Template]:
     templates = {}
     taken = {table.id.lower() for table in file.task if not table.for_each}
-    for table in (each for each in file.task if each.for_each):
+    for table in (table for table in file.task if table.for_each):
         with faults.at(f"{source}: task {shown(table.id)}"):
             if lister is None:
                 raise Fault("for_each: cannot be used here; write a task for each file")
@@ -114,7 +116,7 @@ def _tasks(
         groups = (templates[name].task_ids if name in templates else (name,) for name in names)
         return tuple(dict.fromkeys(name for group in groups for name in group))
 
-    links = sum(size(each.id) * sum(map(size, each.blocked_by + each.supersedes)) for each in file.task)
+    links = sum(size(table.id) * sum(map(size, table.blocked_by + table.supersedes)) for table in file.task)
     if links > MAX_LINKS:
         raise Fault(
             f"has {links:,} dependencies, more than the limit of {MAX_LINKS:,}; put one task between two"
@@ -124,8 +126,8 @@ def _tasks(
     tasks = []
     for table in file.task:
         template, where = templates.get(table.id), f"{source}: task {shown(table.id)}"
-        for each in _for_each_file(table, template, where, faults) if template else [table]:
-            task = each.task(file.task_list, listings)
+        for other in _for_each_file(table, template, where, faults) if template else [table]:
+            task = other.task(file.task_list, listings)
             if templates:
                 intent = replace(task.intent, supersedes=expanded(task.intent.supersedes))
                 task = replace(task, intent=intent, blocked_by=expanded(task.blocked_by))
@@ -164,6 +166,6 @@ def _links(source: str, table: object, written: Mapping[str, str]) -> TaskLinks 
     def names(key: str) -> tuple[str, ...]:
         """Whatever is no list of strings has been reported as a fault."""
         found = value if isinstance(value := table.get(key), list) else ()
-        return tuple(dict.fromkeys(written.get(each, each) for each in found if isinstance(each, str)))
+        return tuple(dict.fromkeys(written.get(name, name) for name in found if isinstance(name, str)))
 
     return TaskLinks(name, f"{source}: task {shown(name)}", names("blocked_by"), names("supersedes"))

@@ -10,14 +10,14 @@ import trio
 from coordinator.batch.events import (
     BaseCheckStarted,
     BranchOffered,
-    ChildQueued,
-    ChildSkipped,
     Event,
     FixerChosen,
     PersonDecided,
     PlanAuthorized,
     RebuildAsked,
     RunEnded,
+    TaskQueued,
+    TaskSkipped,
 )
 from coordinator.batch.state import RUNNING, BatchState, ChildState
 from coordinator.batch.tasks import grown_by
@@ -135,15 +135,15 @@ class BatchLoop:
             case PlanAuthorized():
                 self._queue.use_policy(state.policy)
                 for name, job in self._running.items():
-                    if job.task and (name not in state.children or state.children[name].task != job.task):
+                    if job.task and (name not in state.tasks or state.tasks[name].planned != job.task):
                         job.scope.cancel()
-                self._to_read.update(name for name, child in state.children.items() if not child.commit)
+                self._to_read.update(name for name, task in state.tasks.items() if not task.commit)
             # These only say whose record to read.
-            case PersonDecided(task_id) | ChildSkipped(task_id) | ChildQueued(task_id):
+            case PersonDecided(task_id) | TaskSkipped(task_id) | TaskQueued(task_id):
                 self._to_read.add(task_id)
             case RebuildAsked() | BranchOffered():
                 pass
-            case StepEntered(task_id, Step.QA) | CandidateBuilt(task_id) if task_id in self._last_tasks:
+            case StepEntered(task_id, Step.CHECK) | CandidateBuilt(task_id) if task_id in self._last_tasks:
                 self._has_new_commit = True
             case _:
                 return
@@ -157,7 +157,7 @@ class BatchLoop:
             self._decided = trio.Event()
             while self._to_read:
                 await self._records.read(task_id := self._to_read.pop())
-                job = self._running.get(task_id) if task_id in self._state.children else None
+                job = self._running.get(task_id) if task_id in self._state.tasks else None
                 if job and self._records[task_id].interruptions > job.interruptions:
                     job.scope.cancel()
                 for name, job in self._running.items():
@@ -167,11 +167,11 @@ class BatchLoop:
 
     async def _take_in_done_tasks(self) -> None:
         """Count a task that was finished elsewhere as landed, if its checks agree."""
-        for task_id, child in list(self._state.children.items()) if not self._state.has_open_rebuild else ():
-            if not child.task.is_done or child.commit or task_id in self._running:
+        for task_id, task in list(self._state.tasks.items()) if not self._state.has_open_rebuild else ():
+            if not task.planned.is_done or task.commit or task_id in self._running:
                 continue
             if not (self._records[task_id].skipped or self._records[task_id].landed_as):
-                head, checks = await self._queue.head(), child.task.intent.descriptors
+                head, checks = await self._queue.head(), task.intent.descriptors
                 if not await self._queue.check_runner.failures(head, checks, task_id, first_only=True):
                     await self._rebuild.record_found(task_id)
 
@@ -189,8 +189,8 @@ class BatchLoop:
     async def _start_known_repairs(self) -> None:
         conflicts = await self._rebuild.known_conflicts(self._order.turns()) if self._state.reopened else {}
         if conflicts and not await self._queue.try_guard_checks():  # A red base is nobody's to repair.
-            for task_id in conflicts.keys() & self._state.children.keys():
-                await self._jobs.turn_down(self._state.children[task_id], conflicts[task_id])
+            for task_id in conflicts.keys() & self._state.tasks.keys():
+                await self._jobs.turn_down(self._state.tasks[task_id], conflicts[task_id])
 
     def _is_rebuilt(self) -> bool:
         """Return whether every old commit has landed again, or waits for a person."""
@@ -209,7 +209,7 @@ class BatchLoop:
             await self._take_in_done_tasks()
 
     def _is_settled(self, task_id: str) -> bool:
-        return task_id not in self._state.children or self._records[task_id].phase is Phase.SETTLED
+        return task_id not in self._state.tasks or self._records[task_id].phase is Phase.SETTLED
 
     # Starting jobs
 
@@ -221,7 +221,7 @@ class BatchLoop:
             if not place.task_id:
                 self._start(nursery, place.name, partial(self._jobs.land_old_commits_of_people, place))
             elif self._may_land_as_it_was(place.name):
-                job = partial(self._jobs.land_old_commit, state.children[place.name])
+                job = partial(self._jobs.land_old_commit, state.tasks[place.name])
                 self._start(nursery, place.name, job)
         for name, commits in list(state.offered.items())[:room] if not state.has_open_rebuild else ():
             if (key := f"the branch {name}") not in self._running:
@@ -239,7 +239,7 @@ class BatchLoop:
             return  # The head may be about to lose a commit, so no agent starts on it.
         if not self._is_base_checked and not self._check_base_first(nursery):
             return
-        waiting = (self._records[name] for name, child in self._state.children.items() if not child.commit)
+        waiting = (self._records[name] for name, task in self._state.tasks.items() if not task.commit)
         paused = self._lanes.without_agent(waiting)
         self._fill_slots(nursery, paused)
         if (self._without_agent or paused) and self._slots_taken < self._settings.max_parallel:
@@ -273,8 +273,8 @@ class BatchLoop:
                 self._start(nursery, task_id, job, slot, is_ahead=is_ahead)
 
     async def _run_task(self, task_id: str, slot: Slot, is_new_start: bool, is_ahead: bool) -> None:
-        child = self._state.children[task_id]
-        if not await self._jobs.run_task(child, slot, is_new_start=is_new_start, is_ahead=is_ahead):
+        task = self._state.tasks[task_id]
+        if not await self._jobs.run_task(task, slot, is_new_start=is_new_start, is_ahead=is_ahead):
             self._without_agent.add(task_id)
             self._starts -= 1
             del self._started[task_id]
@@ -300,7 +300,7 @@ class BatchLoop:
                 job.scope.cancel()
         elif self._has_new_commit and self._last_tasks and last and last != self._swept_early:
             self._has_new_commit, self._swept_early = False, last
-            coming = [self._state.children[name].task.intent for name in left]
+            coming = [self._state.tasks[name].intent for name in left]
             self._start(nursery, _EARLY_SWEEP, partial(self._final_checks.sweep_early, last, coming))
         else:
             self._has_new_commit = False
@@ -314,9 +314,9 @@ class BatchLoop:
         *,
         is_ahead: bool = False,
     ) -> None:
-        child = self._state.children.get(name)
-        interruptions = self._records[name].interruptions if child else 0
-        job = _Job(child.task if child else None, interruptions, slot, is_ahead)
+        task = self._state.tasks.get(name)
+        interruptions = self._records[name].interruptions if task else 0
+        job = _Job(task.planned if task else None, interruptions, slot, is_ahead)
 
         async def run() -> None:
             with job.scope:
@@ -333,14 +333,14 @@ class BatchLoop:
 
     async def _after_job(self, task: Task) -> None:
         await self._records.read(task.id)
-        child = self._state.children.get(task.id)
-        if child and (self._records[task.id].parked_for or self._records[task.id].skipped):
+        batch_task = self._state.tasks.get(task.id)
+        if batch_task and (self._records[task.id].parked_for or self._records[task.id].skipped):
             self._started.pop(task.id, None)
         # A landing cannot be called back, so it may cross with an `apply` that edits or removes its task.
-        is_outdated = child is None or child.task.intent != task.intent
+        is_outdated = batch_task is None or batch_task.intent != task.intent
         if is_outdated and any(getattr(step, "task_id", None) == task.id for step in self._state.line):
             await self._journal.record(
-                RebuildAsked(revised=task.id) if child else RebuildAsked(dropped=task.id)
+                RebuildAsked(revised=task.id) if batch_task else RebuildAsked(dropped=task.id)
             )
 
     async def _end_jobs(self, is_meant: Callable[[_Job], bool]) -> None:
@@ -361,7 +361,7 @@ class BatchLoop:
         Without `unchecked`, return those that could start if no base check were in the way.
         """
         state, records, settings = self._state, self._records, self._settings
-        running = [name for name, job in self._running.items() if job.slot and name in state.children]
+        running = [name for name, job in self._running.items() if job.slot and name in state.tasks]
         if len(running) >= settings.max_parallel and not settings.run_ahead:
             return []
         turns = self._order.turns()
@@ -372,7 +372,7 @@ class BatchLoop:
         def grown(task_id: str) -> tuple[str, ...]:
             return grown_by(records[task_id], state.policy)
 
-        unlanded = [records[name] for name, child in state.children.items() if not child.commit]
+        unlanded = [records[name] for name, task in state.tasks.items() if not task.commit]
         exclusive = {record.intent.task_id for record in unlanded if record.exclusive}
         slots = min(settings.max_parallel, settings.most_tasks - len(running) + self._slots_taken)
         schedule = Schedule(state, records.states(), running, slots, may_run, grown, exclusive, paused)
@@ -396,7 +396,7 @@ class BatchLoop:
 
     @property
     def _slots_taken(self) -> int:
-        return sum(self._needs_slot(name) for name in self._running if name in self._state.children)
+        return sum(self._needs_slot(name) for name in self._running if name in self._state.tasks)
 
     @property
     def _is_base_checked(self) -> bool:
@@ -404,8 +404,8 @@ class BatchLoop:
 
     def _may_be_checked(self, task_id: str) -> bool:
         """Return whether all that the task builds on has passed."""
-        children = self._state.children
-        return self._is_base_checked and all(children[n].commit for n in children[task_id].task.blocked_by)
+        tasks = self._state.tasks
+        return self._is_base_checked and all(tasks[n].commit for n in tasks[task_id].blocked_by)
 
     def _spent_budget(self, task_id: str) -> str | None:
         """Return why a task may not start. One that has started goes on, unless it needs another agent."""
@@ -433,7 +433,7 @@ class BatchLoop:
                 return  # What is in the queue may fix them.
 
         def fixes(task_id: str) -> bool:
-            return all(state.children[task_id].task.intent.has_command(f.descriptor) for f in failed)
+            return all(state.tasks[task_id].intent.has_command(f.descriptor) for f in failed)
 
         if failed:
             self._broken, fixers = BaseBroken(head, failed[0].verdict.detail), self._ready(fixes)
@@ -473,9 +473,9 @@ class BatchLoop:
         return None if has_moved or self._changed.is_set() or self._ready() != ready else ending
 
     async def _unpark_innocent_tasks(self) -> None:
-        for child in [child for child in self._state.children.values() if not child.commit]:
-            if await self._final_checks.is_fixed_for(self._records[child.task.id]):
-                async with self._records.open(child) as store:
+        for task in [task for task in self._state.tasks.values() if not task.commit]:
+            if await self._final_checks.is_fixed_for(self._records[task.id]):
+                async with self._records.open(task) as store:
                     await store.apply(Unparked())
                 self._wake()
 

@@ -7,7 +7,7 @@ from itertools import islice
 from trio.to_thread import run_sync
 
 from coordinator.batch.layout import Layout
-from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
+from coordinator.batch.state import RUNNING, BatchState, BatchTask, ChildState
 from coordinator.batch.tasks import read_record
 from coordinator.plan import Task
 from integration_guard.old_commits import commit_named, paths_of
@@ -32,17 +32,19 @@ _STATES = {
 async def briefing_for(task: Task, state: BatchState, layout: Layout, repository: Repository) -> Briefing:
     """Return the facts as they are now. Raises `GitError` or `OSError`."""
     plan, planned_id = state.plan, task.intent.planned_id
-    parts = [child for child in state.children.values() if child.task.intent.planned_id == planned_id]
+    parts = [batch_task for batch_task in state.tasks.values() if batch_task.intent.planned_id == planned_id]
     earlier, later = parts[: task.intent.part - 1], parts[task.intent.part :]
     others, left_out = _outline(task, state)
-    built_on = list(islice(_dependencies(task, state.children), _MOST_DELIVERED))
+    built_on = list(islice(_dependencies(task, state.tasks), _MOST_DELIVERED))
     handed_on = state.rest_before(task)
-    begun = (each.task.id for each in later[:1] if each.attempts or each.task.id in state.have_commits)
+    begun = (task.id for task in later[:1] if task.attempts or task.id in state.have_commits)
     continued_in = next(begun, None)
 
     def read() -> Briefing:
-        delivered = tuple(_delivered(child, layout, repository) for child in built_on)
-        notes = tuple(dict.fromkeys(note for child in earlier for note in _persons_notes(child, layout)))
+        delivered = tuple(_delivered(batch_task, layout, repository) for batch_task in built_on)
+        notes = tuple(
+            dict.fromkeys(note for batch_task in earlier for note in _persons_notes(batch_task, layout))
+        )
         return Briefing(plan.context, others, left_out, delivered, handed_on, notes, continued_in)
 
     return await run_sync(read)
@@ -51,8 +53,8 @@ async def briefing_for(task: Task, state: BatchState, layout: Layout, repository
 def _outline(task: Task, state: BatchState) -> tuple[tuple[OtherTask, ...], int]:
     """Return the tasks that matter most to this one, in the plan's order, and how many are left out."""
     states, own = state.shown_states(), task.intent.planned_id
-    places = {each.id: place for place, each in enumerate(state.plan.tasks)}
-    last_parts = {child.task.intent.planned_id: name for name, child in state.children.items()}
+    places = {task.id: place for place, task in enumerate(state.plan.tasks)}
+    last_parts = {batch_task.intent.planned_id: name for name, batch_task in state.tasks.items()}
     needs = state.plan.by_id.get(own, task).blocked_by
 
     def distance(other: Task) -> tuple[bool, bool, int]:
@@ -69,41 +71,41 @@ def _outline(task: Task, state: BatchState) -> tuple[tuple[OtherTask, ...], int]
             words += ", waits for yours"
         return OtherTask(other.id, words, one_line(other.intent.goal.strip().partition("\n\n")[0], 200))
 
-    others = [each for each in state.plan.tasks if each.id != own]
-    nearest = sorted(sorted(others, key=distance)[:_MOST_OTHERS], key=lambda each: places[each.id])
+    others = [task for task in state.plan.tasks if task.id != own]
+    nearest = sorted(sorted(others, key=distance)[:_MOST_OTHERS], key=lambda task: places[task.id])
     return tuple(map(described, nearest)), len(others) - len(nearest)
 
 
-def _dependencies(task: Task, children: Mapping[str, Child]) -> Iterator[Child]:
+def _dependencies(task: Task, tasks: Mapping[str, BatchTask]) -> Iterator[BatchTask]:
     """Yield the tasks that `task` needs, and then those that they need."""
     queue, seen = list(task.blocked_by), set(task.blocked_by)
     for name in queue:
-        if child := children.get(name):
-            yield child
-            queue += (each for each in child.task.blocked_by if each not in seen)
-            seen.update(child.task.blocked_by)
+        if batch_task := tasks.get(name):
+            yield batch_task
+            queue += (need for need in batch_task.blocked_by if need not in seen)
+            seen.update(batch_task.blocked_by)
 
 
-def _delivered(child: Child, layout: Layout, repository: Repository) -> Delivered:
+def _delivered(task: BatchTask, layout: Layout, repository: Repository) -> Delivered:
     """Blocking."""
     message, paths = "", tuple[str, ...]()
-    if (landed := child.commit) and not child.is_found:
+    if (landed := task.commit) and not task.is_found:
         commit = commit_named(repository, landed)
         message, paths = commit.message, paths_of(repository, commit)
     else:
         with suppress(StoreCorrupt):  # Its own job reports that.
-            record = read_record(layout, child)
+            record = read_record(layout, task)
             message, paths = record.message, record.snapshot.paths if record.snapshot else ()
-    ticks = child.task.intent.ticks
+    ticks = task.intent.ticks
     files = listed([one_line(path, 100) for path in paths if not (ticks and path == ticks.path)], 10)
     subject = one_line(message.partition("\n")[0], 120)
-    return Delivered(child.task.id, subject, shortened(files, 500), shortened(child.notes, 800))
+    return Delivered(task.id, subject, shortened(files, 500), shortened(task.notes, 800))
 
 
-def _persons_notes(child: Child, layout: Layout) -> list[tuple[str, str]]:
+def _persons_notes(task: BatchTask, layout: Layout) -> list[tuple[str, str]]:
     """Blocking."""
     try:
-        record = read_record(layout, child)
+        record = read_record(layout, task)
     except StoreCorrupt:  # A task that has landed needs no store.
         return []
     return list(zip(record.questions, record.notes, strict=True))

@@ -13,7 +13,7 @@ from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.kept_checkouts import hold_free_folder
 from integration_guard.pool import open_kept_pool, open_pool
 from integration_guard.slots import Slots
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.verdict import Checker, Checkers, Verdict
 from lanes.workspaces.context import Context, open_context
 
@@ -23,9 +23,9 @@ class _Limited:
     checker: Checker
     slots: Slots
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
+    async def check(self, commit: str, check: Check, log: Path) -> Verdict:
         async with self.slots.take(commit):
-            return await self.checker.check(commit, descriptor, log)
+            return await self.checker.check(commit, check, log)
 
 
 @asynccontextmanager
@@ -64,7 +64,7 @@ async def open_checkers(
 
 
 def _job_spec(prepared: PreparedRun, context: Context, address: str) -> JobSpec:
-    planned = (descriptor for task in prepared.plan.tasks for descriptor in task.intent.descriptors)
+    planned = (check for task in prepared.plan.tasks for check in task.intent.descriptors)
     return JobSpec(
         address=address,
         patience=prepared.settings.cluster_wait,

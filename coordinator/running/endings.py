@@ -78,7 +78,7 @@ class FinalChecks:
     def recall_flakes(self) -> None:
         """Have the random failures traced that an earlier run saw, and may not have finished with."""
         state = self._journal.state
-        intents = (task.intent for task in state.tasks)
+        intents = (task.intent for task in state.planned_tasks)
         for check in self._queue.selector.all_checks(intents) if state.flakes else ():
             for task_id in state.flakes.get(str(check), ()):
                 self._queue.check_runner.note_flake(check, task_id)
@@ -105,8 +105,8 @@ class FinalChecks:
         return self._task_of(breakage.culprit) if breakage.is_culprits_fault else None
 
     def _task_of(self, commit: str) -> str | None:
-        children = self._journal.state.children.items()
-        return next((name for name, child in children if child.commit == commit and not child.is_found), None)
+        tasks = self._journal.state.tasks.items()
+        return next((name for name, task in tasks if task.commit == commit and not task.is_found), None)
 
     def _failed_sweep(self, breakage: Breakage, failed: Sequence[FailedCheck]) -> RunEnded:
         layout, selector, output = self._journal.layout, self._queue.selector, breakage.failed.verdict.detail
@@ -118,10 +118,8 @@ class FinalChecks:
                 f" The cause may lie outside the repository.\n{output}"
             )
         other = "add a task to the plan that fixes or supersedes the check"
-        children = (child for child in self._journal.state.children.values() if child.is_found)
-        if found := [
-            each.task.id for each in children if breakage.failed.descriptor in each.task.intent.descriptors
-        ]:
+        tasks = (task for task in self._journal.state.tasks.values() if task.is_found)
+        if found := [task.id for task in tasks if breakage.failed.descriptor in task.intent.descriptors]:
             detail = (
                 f"{breakage.culprit[:12]} has the change of {listed(found)}, but fails its check.\n{output}"
             )

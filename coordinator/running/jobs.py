@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from trio.to_thread import run_sync
 
 from coordinator.batch.events import BranchRefused, Warned
-from coordinator.batch.state import Child
+from coordinator.batch.state import BatchTask
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.landing_order import LandingOrder, RebuildItem
 from coordinator.running.lane_work import Lanes
@@ -49,24 +49,24 @@ class Jobs:
     """Called when a change has joined the queue, so that the next may follow."""
     _path_locks: PathLocks = field(default_factory=PathLocks)
 
-    async def run_task(self, child: Child, slot: Slot, *, is_new_start: bool, is_ahead: bool) -> bool:
+    async def run_task(self, task: BatchTask, slot: Slot, *, is_new_start: bool, is_ahead: bool) -> bool:
         """Work in the lane until the task settles, then land it. Returns False if it found no free agent.
 
         With `is_ahead`, only its agent works.
         """
-        async with self.records.open(child) as store, AsyncExitStack() as locks:
+        async with self.records.open(task) as store, AsyncExitStack() as locks:
             if store.record.skipped or store.record.phase is Phase.PARKED:
                 return True
-            await self._start_again_if_lost(child, store)
+            await self._start_again_if_lost(task, store)
             if is_ahead:
-                return await self._work_ahead(child, store, slot)
+                return await self._work_ahead(task, store, slot)
             if is_new_start or not store.record.started:
                 await store.apply(events.Started())
             if store.record.is_ahead:
                 await self.run_ahead.catch_up(store)
                 if _phase(store) is Phase.PARKED:
                     return True
-            await self._reconsider(child, store)
+            await self._reconsider(task, store)
             rules = self._policy
             if is_alone := _needs_its_paths_alone(store.record):
                 self._enter(store.record, Step.WAITING)
@@ -74,21 +74,21 @@ class Jobs:
                 if store.record.phase is Phase.WORKING and not store.record.behind:
                     await store.apply(events.Outdated())  # More may have landed while it had no lock.
             if _phase(store) is not Phase.SETTLED:
-                await self._work(child, store, slot)
+                await self._work(task, store, slot)
             if _phase(store) is not Phase.SETTLED or store.record.skipped:
                 return not _lacks_agent(store.record, slot)
             if not is_alone:
-                self._enter(store.record, Step.GUARD)
+                self._enter(store.record, Step.QUEUE)
                 await locks.enter_async_context(self._path_locks.take(store.record.files.paths))
             if rules != self._policy and rules_have_changed(store.record, self._policy, self.settings.angles):
                 return True  # After an `apply`. Its next job judges it again.
-            await self._land_task(child, store, Delivery.of(store.record, self._policy))
+            await self._land_task(task, store, Delivery.of(store.record, self._policy))
         return True
 
-    async def land_old_commit(self, child: Child) -> None:
+    async def land_old_commit(self, task: BatchTask) -> None:
         """Land a task's old commit again with its old evidence, or send it to its lane if that is stale."""
         branch = self.queue.branch
-        async with self.records.open(child) as store:
+        async with self.records.open(task) as store:
             if store.record.skipped or not store.record.is_reopened:
                 return
             record, head = store.record, await self.queue.head()
@@ -97,7 +97,7 @@ class Jobs:
             )
             if isinstance(delivery, Delivery):
                 await store.apply(events.Started())
-                await self._land_task(child, store, delivery)
+                await self._land_task(task, store, delivery)
             elif (
                 isinstance(delivery, events.Unsettled)  # An edited task has more to do than its old commit.
                 and record.files.changes
@@ -123,21 +123,21 @@ class Jobs:
         if failure := await self._land_commits(Change(f"the branch {name}", commits=commits)):
             await self.journal.record(BranchRefused(name, commits, failure))
 
-    async def turn_down(self, child: Child, failure: Failure) -> None:
+    async def turn_down(self, task: BatchTask, failure: Failure) -> None:
         """Send an old commit to its repair before its turn, since it is known to conflict."""
-        async with self.records.open(child) as store:
+        async with self.records.open(task) as store:
             if store.record.is_reopened:
                 await self._evict(store, failure)
 
-    async def _work_ahead(self, child: Child, store: Recorder, slot: Slot) -> bool:
+    async def _work_ahead(self, task: BatchTask, store: Recorder, slot: Slot) -> bool:
         if not (base := await self.run_ahead.begin(store)):
             return True
-        await self.lanes.work(child, store, base, slot)
+        await self.lanes.work(task, store, base, slot)
         if _phase(store) is not Phase.PARKED:
             self._enter(store.record, Step.WAITING)
         return not _lacks_agent(store.record, slot)
 
-    async def _work(self, child: Child, store: Recorder, slot: Slot) -> None:
+    async def _work(self, task: BatchTask, store: Recorder, slot: Slot) -> None:
         if failure := unapproved_risk(store.record, self._policy):
             await store.apply(events.Parked(failure))
             return
@@ -145,11 +145,11 @@ class Jobs:
         if (absent := await self.rebuild.absent_from(store.record, turns)) != store.record.absent:
             await store.apply(events.OthersLeft(absent))
         with self.queue.expecting():
-            await self.lanes.work(child, store, await self.rebuild.base_for(child.task.id, turns), slot)
+            await self.lanes.work(task, store, await self.rebuild.base_for(task.id, turns), slot)
 
-    async def _land_task(self, child: Child, store: Recorder, delivery: Delivery) -> None:
+    async def _land_task(self, task: BatchTask, store: Recorder, delivery: Delivery) -> None:
         if hooks := self.hooks:
-            place = self.order.turns().places.get(child.task.id)
+            place = self.order.turns().places.get(task.id)
             judged = await hooks.judge(
                 self.queue.branch, delivery, place.commits[0].commit if place else None
             )
@@ -157,16 +157,16 @@ class Jobs:
                 await self._evict(store, judged)
                 return
             delivery = judged
-        record, task_id, turns = store.record, child.task.id, self.order.turns()
-        children = self.journal.state.children
+        record, task_id, turns = store.record, task.id, self.order.turns()
+        tasks = self.journal.state.tasks
         is_old = task_id in turns.places
-        has_dependencies = is_old or all(n in children and children[n].commit for n in child.task.blocked_by)
+        has_dependencies = is_old or all(n in tasks and tasks[n].commit for n in task.blocked_by)
         if not (turns.may_join(task_id) and has_dependencies):
             self._enter(record, Step.WAITING)
             return
         if not record.is_reopened:
             self.journal.append(*map(Warned, _warnings_about(record)))
-        self._enter(record, Step.GUARD)
+        self._enter(record, Step.QUEUE)
         needs = turns.needs if is_old else ()
         match outcome := await self._submit(Change(task_id, delivery, (), needs, record.is_reopened)):
             case Failure():
@@ -206,13 +206,13 @@ class Jobs:
         eviction = events.Evicted(failure, self.settings.repair_rounds, is_free)
         await store.apply(*or_escalated(record, eviction, len(self.settings.escalation)))
 
-    async def _start_again_if_lost(self, child: Child, store: Recorder) -> None:
-        if store.record.snapshot and await self.lanes.has_lost_files(child, store.record):
-            text = f"The lane of {child.task.id} has gone, and git has pruned its files. It starts again."
+    async def _start_again_if_lost(self, task: BatchTask, store: Recorder) -> None:
+        if store.record.snapshot and await self.lanes.has_lost_files(task, store.record):
+            text = f"The lane of {task.id} has gone, and git has pruned its files. It starts again."
             self.journal.append(Warned(text))
             await store.apply(events.FilesLost())
 
-    async def _reconsider(self, child: Child, store: Recorder) -> None:
+    async def _reconsider(self, task: BatchTask, store: Recorder) -> None:
         """Update the record if the rules or the task's dependencies have changed."""
         record = store.record
         if record.snapshot is None:
@@ -221,7 +221,7 @@ class Jobs:
         if record.is_reopened or (is_settled and rules_have_changed(record, self._policy, angles)):
             await store.apply(events.Unsettled())
         in_lane = self.queue.selector.landed_by(record.files.base)
-        if not record.behind and not in_lane >= set(child.task.blocked_by):
+        if not record.behind and not in_lane >= set(task.blocked_by):
             await store.apply(events.Outdated())
 
     def _lock_alone(self, record: TaskRecord) -> AbstractAsyncContextManager[None]:

@@ -14,7 +14,7 @@ from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.records import Records
 from integration_guard.merge_queue import MergeQueue
 from kernel.failure import Failure
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from kernel.record import Phase
 
 
@@ -71,7 +71,7 @@ class LandingOrder:
     journal: JournalWriter
     records: Records
     queue: MergeQueue
-    blocked: dict[str, Descriptor] = field(default_factory=dict)
+    blocked: dict[str, Check] = field(default_factory=dict)
     """The settled tasks that cannot land, each with its own check that someone else broke."""
     _rebase_failed: RebaseFailed | None = None
 
@@ -125,9 +125,9 @@ class LandingOrder:
                 yield RebuildItem(tuple(commits))
 
     def _can_follow(self, task_id: str, earlier: Collection[str]) -> bool:
-        children = self.journal.state.children
-        needs = children[task_id].task.blocked_by
-        return not self._is_blocked(task_id) and all(children[n].commit or n in earlier for n in needs)
+        tasks = self.journal.state.tasks
+        needs = tasks[task_id].blocked_by
+        return not self._is_blocked(task_id) and all(tasks[n].commit or n in earlier for n in needs)
 
     def _is_blocked(self, task_id: str) -> bool:
         """Return whether its own check, which someone else broke, still fails on the head."""

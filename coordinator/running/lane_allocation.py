@@ -1,4 +1,4 @@
-"""Choosing which worktree a child gets, from the built-in steward or from an external one."""
+"""Choosing which worktree a task gets, from the built-in steward or from an external one."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -10,7 +10,7 @@ from trio.to_thread import run_sync
 
 from coordinator.batch.events import LaneAssigned, LaneRequested, OfferRefused, Warned
 from coordinator.batch.layout import Layout
-from coordinator.batch.state import Child
+from coordinator.batch.state import BatchTask
 from coordinator.batch.task_lock import lane_lock
 from coordinator.batch.tasks import read_record
 from coordinator.running.journal_writer import JournalWriter
@@ -34,54 +34,52 @@ class LaneAllocator:
     is_external: bool
     reuses: bool
     _claimed: set[str] = field(default_factory=set, init=False)
-    """The landed children whose lanes have been considered for reuse."""
+    """The landed tasks whose lanes have been considered for reuse."""
     _numbers: Iterator[int] = field(default_factory=lambda: count(1), init=False)
 
     def can_provide(self, record: TaskRecord) -> bool:
-        child = self.journal.state.children[record.intent.task_id]
-        return not self.is_external or record.phase is Phase.SETTLED or self._has_lane(child)
+        task = self.journal.state.tasks[record.intent.task_id]
+        return not self.is_external or record.phase is Phase.SETTLED or self._has_lane(task)
 
-    async def place_of(self, child: Child, *, has_files: bool) -> Place:
-        """A child whose record has files gets no spare lane: what is in that would pass for its work."""
-        task_id, may_reuse = child.task.id, self.reuses and not has_files
-        if not self._has_lane(child) and not (may_reuse and await self._take_spare_lane(task_id)):
+    async def place_of(self, task: BatchTask, *, has_files: bool) -> Place:
+        """A task whose record has files gets no spare lane: what is in that would pass for its work."""
+        task_id, may_reuse = task.id, self.reuses and not has_files
+        if not self._has_lane(task) and not (may_reuse and await self._take_spare_lane(task_id)):
             await self.journal.record(LaneAssigned(task_id, str(await self._free_path(task_id))))
-        assert child.lane
-        return place_at(self.journal.layout, task_id, Path(child.lane))
+        assert task.lane
+        return place_at(self.journal.layout, task_id, Path(task.lane))
 
-    async def has_lost_files(self, child: Child, record: TaskRecord) -> bool:
-        return await run_sync(
-            has_lost_files, self.repository, record, Path(child.lane) if child.lane else None
-        )
+    async def has_lost_files(self, task: BatchTask, record: TaskRecord) -> bool:
+        return await run_sync(has_lost_files, self.repository, record, Path(task.lane) if task.lane else None)
 
     async def request(self, records: Iterable[TaskRecord], head: str) -> None:
         """Ask the external steward for the lanes that these lack. A request that is open stays as it is."""
         for record in records:
             task_id, files = record.intent.task_id, record.snapshot
-            if not self.can_provide(record) and self.journal.state.children[task_id].requested_base is None:
+            if not self.can_provide(record) and self.journal.state.tasks[task_id].requested_base is None:
                 commit = await run_sync(self.repository.resolve, files.commit) if files else None
                 await self.journal.record(LaneRequested(task_id, commit or head))
 
     async def consider(self, offers: Mapping[str, Path]) -> None:
         for task_id, path in offers.items():
-            child = self.journal.state.children.get(task_id)
-            if child is None:
+            task = self.journal.state.tasks.get(task_id)
+            if task is None:
                 self.journal.append(Warned(f"A lane is offered for {task_id}, which is not in the plan."))
-            elif child.requested_base:
+            elif task.requested_base:
                 branch = self.journal.layout.lane_branch(task_id)
                 try:
-                    fault = await run_sync(admit, self.repository, path, branch, child.requested_base)
+                    fault = await run_sync(admit, self.repository, path, branch, task.requested_base)
                 except GitError as error:
                     fault = str(error)
                 await self.journal.record(
                     OfferRefused(task_id, fault) if fault else LaneAssigned(task_id, str(path))
                 )
-            elif child.lane is None and child.commit is None:
+            elif task.lane is None and task.commit is None:
                 self.journal.append(OfferRefused(task_id, "no lane has been asked for yet"))
 
-    def _has_lane(self, child: Child) -> bool:
+    def _has_lane(self, task: BatchTask) -> bool:
         """A copy of the repository has the original's journal, and so the paths of the original's lanes."""
-        lane = Path(child.lane) if child.lane else None
+        lane = Path(task.lane) if task.lane else None
         return bool(lane and lane.is_dir() and not other_owner(self.repository.common_dir, lane))
 
     async def _free_path(self, task_id: str) -> Path:
@@ -91,7 +89,7 @@ class LaneAllocator:
         since what `setup` installs holds its path.
         """
         earlier = await run_sync(self.repository.checked_out_at, self.journal.layout.lane_branch(task_id))
-        taken = {child.lane for child in self.journal.state.children.values() if child.task.id != task_id}
+        taken = {task.lane for task in self.journal.state.tasks.values() if task.id != task_id}
         if self.reuses:
             own = [earlier] if earlier and earlier.parent == self.folder else []  # The state was lost.
             paths = chain(own, (self.folder / f"{_REUSABLE}{next(self._numbers)}" for _ in count()))
@@ -103,13 +101,13 @@ class LaneAllocator:
         )
 
     async def _take_spare_lane(self, task_id: str) -> bool:
-        for child in list(self.journal.state.children.values()):
-            if child.commit and child.lane and child.task.id not in self._claimed:
-                self._claimed.add(child.task.id)
-                lane = Path(child.lane)
-                with suppress(BlockingIOError), lane_lock(self.journal.layout, child.task.id, wait=False):
+        for task in list(self.journal.state.tasks.values()):
+            if task.commit and task.lane and task.id not in self._claimed:
+                self._claimed.add(task.id)
+                lane = Path(task.lane)
+                with suppress(BlockingIOError), lane_lock(self.journal.layout, task.id, wait=False):
                     # What a person went on to write in the lane of a parked task would land with the other.
-                    record = await run_sync(read_record, self.journal.layout, child)
+                    record = await run_sync(read_record, self.journal.layout, task)
                     files = None if record.was_parked else record.delivered
                     is_ours = lane.parent == self.folder and lane.name.startswith(_REUSABLE)
                     if is_ours and files and await run_sync(hand_over, self.repository, lane, files):
@@ -124,7 +122,11 @@ def place_at(layout: Layout, task_id: str, path: Path) -> Place:
 
 def leftover_checkouts(repository: Repository, layout: Layout) -> list[tuple[Worktree, Path]]:
     """Each with the scratch folder that it is in."""
-    return [(each, top) for each in worktrees(repository) if (top := layout.scratch_folder_of(each.path))]
+    return [
+        (worktree, top)
+        for worktree in worktrees(repository)
+        if (top := layout.scratch_folder_of(worktree.path))
+    ]
 
 
 def remove_leftover_checkouts(repository: Repository, layout: Layout) -> None:

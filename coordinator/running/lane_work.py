@@ -9,7 +9,7 @@ from typing import Protocol
 import trio
 
 from coordinator.batch.layout import scratch_folder
-from coordinator.batch.state import Child
+from coordinator.batch.state import BatchTask
 from coordinator.preparation.hosts import executor_keys, task_hosts
 from coordinator.running.briefing import briefing_for
 from coordinator.running.journal_writer import JournalWriter
@@ -39,7 +39,7 @@ _LANE_ERRORS = (
 class Lanes(Protocol):
     """What the batch loop needs of worktrees and agents. A simulation brings its own."""
 
-    async def work(self, child: Child, store: Recorder, base: str, slot: Slot) -> None:
+    async def work(self, task: BatchTask, store: Recorder, base: str, slot: Slot) -> None:
         """Make attempts until the task settles or parks, its lane is to be moved, or it has to wait.
 
         It waits for an agent, for a slot, or for what it has run ahead of.
@@ -51,7 +51,7 @@ class Lanes(Protocol):
     async def request(self, records: Iterable[TaskRecord], head: str) -> None:
         """Ask the external steward for the lanes that these tasks lack."""
 
-    async def has_lost_files(self, child: Child, record: TaskRecord) -> bool:
+    async def has_lost_files(self, task: BatchTask, record: TaskRecord) -> bool:
         """Return whether the task's lane has gone, and git has pruned its files."""
 
     def without_agent(self, records: Iterable[TaskRecord]) -> set[str]:
@@ -71,22 +71,22 @@ class LaneWork:
     def __post_init__(self) -> None:
         self._drafts, self._reviews = Drafts(self.queue), trio.CapacityLimiter(self.settings.max_parallel)
 
-    async def work(self, child: Child, store: Recorder, base: str, slot: Slot) -> None:
+    async def work(self, task: BatchTask, store: Recorder, base: str, slot: Slot) -> None:
         journal, context, cause = self.journal, self.context, Cause.SETUP_FAILED
         state = journal.state
-        if failure := too_many_parts(store.record, state.policy, state.rest_before(child.task)):
+        if failure := too_many_parts(store.record, state.policy, state.rest_before(task.planned)):
             await store.apply(events.Parked(failure))
             return
-        hosts = task_hosts(self.settings, child.task, context.env, self.roster, journal.append)
+        hosts = task_hosts(self.settings, task.planned, context.env, self.roster, journal.append)
         hosts = replace(
-            hosts, briefing=partial(briefing_for, child.task, state, journal.layout, context.repository)
+            hosts, briefing=partial(briefing_for, task.planned, state, journal.layout, context.repository)
         )
-        journal.append(StepEntered(child.task.id, Step.PROVISION, store.record.attempts))
+        journal.append(StepEntered(task.id, Step.PROVISION, store.record.attempts))
         async with context.port_ranges.reserve() as reservation:
             try:
-                place = await self.allocator.place_of(child, has_files=store.record.snapshot is not None)
+                place = await self.allocator.place_of(task, has_files=store.record.snapshot is not None)
                 lane = await Lane.open(context, reservation, place, store, state.policy, state.batch_id, base)
-                cause, folder = Cause.HOST_FAILED, journal.layout.task_folder(child.task.id)
+                cause, folder = Cause.HOST_FAILED, journal.layout.task_folder(task.id)
                 scratch = scratch_folder(self.allocator.folder)
                 shared = self.checkers, self._drafts, slot, self._reviews
                 await Attempts(lane, hosts, folder, scratch, *shared).run()
@@ -105,12 +105,12 @@ class LaneWork:
     async def request(self, records: Iterable[TaskRecord], head: str) -> None:
         await self.allocator.request(records, head)
 
-    async def has_lost_files(self, child: Child, record: TaskRecord) -> bool:
-        return await self.allocator.has_lost_files(child, record)
+    async def has_lost_files(self, task: BatchTask, record: TaskRecord) -> bool:
+        return await self.allocator.has_lost_files(task, record)
 
     def without_agent(self, records: Iterable[TaskRecord]) -> set[str]:
         def has_none(record: TaskRecord) -> bool:
-            task = self.journal.state.children[record.intent.task_id].task
+            task = self.journal.state.tasks[record.intent.task_id].planned
             is_new = not (record.attempts or record.as_is)
             return self.roster.has_no_agent(task.id, executor_keys(self.settings, task) if is_new else ())
 

@@ -9,7 +9,7 @@ from coordinator.batch.state import BatchState
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.settings import LIVE, Settings
 from integration_guard.check_selection import CheckSelector
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.processes.open_files import files_needed, raise_file_limit
 
 
@@ -32,9 +32,9 @@ def live_settings(journal: JournalWriter, first: Settings, stored: str, selector
         changed = Settings.model_validate({key: now[key] for key in LIVE if now[key] != at_start[key]})
         for key in LIVE:
             setattr(settings, key, getattr(changed if key in changed.model_fields_set else first, key))
-        selector.guard_checks = tuple(Descriptor(Command.shell(each)) for each in settings.guard_checks)
+        selector.guard_checks = tuple(Check(Command.shell(check)) for check in settings.guard_checks)
         selector.final_checks = tuple(
-            Descriptor(Command.shell(each, timeout=settings.final_timeout)) for each in settings.final_checks
+            Check(Command.shell(check, timeout=settings.final_timeout)) for check in settings.final_checks
         )
         if (slots := settings.max_parallel) > first.max_parallel:
             raise_file_limit(files_needed(slots, slots * (len(settings.angles) + 1)))

@@ -10,13 +10,13 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch.base_branch import with_distance
-from coordinator.batch.events import ChildParked, Event, RunEnded, Warned
+from coordinator.batch.events import Event, RunEnded, TaskParked, Warned
 from coordinator.batch.journal import Journal
 from coordinator.batch.report import Report, batch_report
 from coordinator.batch.state import BatchState
 from coordinator.refusal import Refusal
 from coordinator.settings import Settings
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.eventlog import Entry
 from lanes.processes.supervisor import Job
 from lanes.workspaces.context import Context
@@ -35,13 +35,13 @@ class _Notifier:
 
     def on_event(self, entry: Entry[Event], state: BatchState) -> None:
         event, command = entry.event, self.settings.notify
-        if command and isinstance(event, ChildParked | RunEnded):
-            task_id = event.task_id if isinstance(event, ChildParked) else None
+        if command and isinstance(event, TaskParked | RunEnded):
+            task_id = event.task_id if isinstance(event, TaskParked) else None
             report = batch_report(self.journal.layout, state, is_running=task_id is not None)
             self.queue.send_nowait(partial(self._notify, command, report, task_id))
-        if isinstance(event, ChildLanded) and self.settings.close_issues:
-            child = state.children.get(event.task_id)  # A landing may cross with an `apply` that removes it.
-            if (repository := state.plan.github_repository) and child and (issue := child.task.issue):
+        if isinstance(event, TaskLanded) and self.settings.close_issues:
+            task = state.tasks.get(event.task_id)  # A landing may cross with an `apply` that removes it.
+            if (repository := state.plan.github_repository) and task and (issue := task.planned.issue):
                 self.queue.send_nowait(partial(self._close_issue, repository, issue, event.commit))
 
     async def _notify(self, command: str, report: Report, task_id: str | None) -> None:

@@ -38,7 +38,7 @@ class PlanWatch:
             files = [(self.prepared.repository.root / path).stat() for path in plan.sources]
         except OSError:
             return ()
-        return tuple((each.st_ino, each.st_size, each.st_ctime_ns) for each in files)
+        return tuple((file.st_ino, file.st_size, file.st_ctime_ns) for file in files)
 
     async def _edited(self, plan: Plan) -> tuple[str, ...]:
         try:
@@ -49,4 +49,4 @@ class PlanWatch:
             present = ()
         texts = {task.id: replace(task, issue=None) for task in present}
         edited = {task.id for task in plan.tasks if texts.get(task.id) != replace(task, issue=None)}
-        return tuple(task.id for task in self.journal.state.tasks if task.intent.planned_id in edited)
+        return tuple(task.id for task in self.journal.state.planned_tasks if task.intent.planned_id in edited)

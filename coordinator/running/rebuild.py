@@ -14,11 +14,11 @@ from trio.to_thread import run_sync
 
 from coordinator.batch.events import (
     BranchMoving,
-    ChildFound,
     OldCommit,
     PlanAuthorized,
     RebuildFinished,
     RebuildStarted,
+    TaskFound,
     Warned,
 )
 from coordinator.batch.state import BatchState
@@ -32,7 +32,7 @@ from integration_guard.branch import staging_ref
 from integration_guard.candidate import Batch, Conflict
 from integration_guard.check_selection import Landing
 from integration_guard.errors import LineageBroken
-from integration_guard.events import ChildLanded, HeadAdopted
+from integration_guard.events import HeadAdopted, TaskLanded
 from integration_guard.merge_queue import MergeQueue
 from integration_guard.old_commits import commit_named, files_of, reopening, title_of
 from kernel import events
@@ -46,8 +46,8 @@ from lanes.snapshots import merge_into_batch
 
 def batch_of(journal: JournalWriter) -> Batch:
     state, layout = journal.state, journal.layout
-    found = tuple(task_id for task_id, child in state.children.items() if child.is_found)
-    rests = tuple((task_id, rest) for task_id in found if (rest := state.children[task_id].rest))
+    found = tuple(task_id for task_id, task in state.tasks.items() if task.is_found)
+    rests = tuple((task_id, rest) for task_id in found if (rest := state.tasks[task_id].rest))
     return Batch(state.batch_id, layout.slug, layout.branch, state.base_head, found, rests)
 
 
@@ -99,21 +99,21 @@ class Rebuild:
                 return
         await self.start()
 
-    async def record_found(self, task_id: str, old_commit: str | None = None) -> ChildFound:
+    async def record_found(self, task_id: str, old_commit: str | None = None) -> TaskFound:
         """Count a task as landed with no commit of its own, since the head has its change."""
         async with self.queue.paused():
-            found = ChildFound(task_id, self.queue.selector.head, old_commit, rest=self.records[task_id].rest)
+            found = TaskFound(task_id, self.queue.selector.head, old_commit, rest=self.records[task_id].rest)
             await self.journal.record(found)
             await self._reset_queue()
         return found
 
-    async def warn_if_failing(self, found: ChildFound) -> None:
+    async def warn_if_failing(self, found: TaskFound) -> None:
         """Say what a person can do if a found task fails its checks. Only they may give those up."""
         state, task_id = self.journal.state, found.task_id
         is_superseded = any(task_id in task.intent.supersedes for task in state.plan.tasks)
-        if is_superseded or not (child := state.children.get(task_id)):
+        if is_superseded or not (batch_task := state.tasks.get(task_id)):
             return
-        checks = child.task.intent.descriptors
+        checks = batch_task.intent.descriptors
         if failed := await self.queue.check_runner.failures(found.commit, checks, task_id):
             text = (
                 f"{found.commit[:12]} has the change of {task_id}, but fails its check"
@@ -204,7 +204,7 @@ class Rebuild:
             self.repository.git.run("-c", "core.fsync=reference", "update-ref", layout.old_head(head), head)
         for old in started.reopened:
             if old.task_id:
-                intent = state.children[old.task_id].task.intent
+                intent = state.tasks[old.task_id].intent
                 with closing(TaskStore(layout.store(old.task_id), intent)) as store:
                     self._reopen_record(store, old, state)
             else:  # What a merge changed by hand is a new commit, which no old head has.
@@ -233,7 +233,7 @@ class Rebuild:
 
 def _line_of(state: BatchState) -> Iterator[Landing | str]:
     for step in state.line:
-        if isinstance(step, HeadAdopted) or not (child := state.children.get(step.task_id)):
+        if isinstance(step, HeadAdopted) or not (task := state.tasks.get(step.task_id)):
             yield step.commit
         else:
-            yield Landing(child.task.intent, step.commit, step.grown if isinstance(step, ChildLanded) else ())
+            yield Landing(task.intent, step.commit, step.grown if isinstance(step, TaskLanded) else ())

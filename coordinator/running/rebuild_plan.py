@@ -5,13 +5,13 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from coordinator.batch.events import ChildFound, OldCommit, RebuildStarted
+from coordinator.batch.events import OldCommit, RebuildStarted, TaskFound
 from coordinator.batch.state import BatchState, Step
 from integration_guard.audit import Mismatch, has_batch_trailer, is_in_style, read_audit, trailer
 from integration_guard.audit_branch import AuditBranches
 from integration_guard.candidate import Batch
 from integration_guard.errors import LineageBroken
-from integration_guard.events import ChildLanded, HeadAdopted
+from integration_guard.events import HeadAdopted, TaskLanded
 from integration_guard.lineage import trace
 from integration_guard.new_base import NewBase
 from integration_guard.old_commits import (
@@ -39,9 +39,9 @@ class RebuildPlanner:
     def plan(self) -> RebuildStarted:
         """Return the rebuild that serves all requests. Raises `LineageBroken`."""
         state, line, tip = self.state, self.state.line, self.repository.resolve(self.batch.ref)
-        syncs = [each for each in state.rebuilds if each.onto]
+        syncs = [request for request in state.rebuilds if request.onto]
         base = state.next_base or state.base_head
-        base_ref = next((each.onto_ref for each in reversed(syncs) if each.onto_ref), state.base_ref)
+        base_ref = next((request.onto_ref for request in reversed(syncs) if request.onto_ref), state.base_ref)
         is_rewritten = self._is_rewritten(tip)
         kept = self._kept(restyle=bool(syncs)) if base == state.base_head and not is_rewritten else 0
         head = line[kept - 1].commit if kept else base
@@ -50,37 +50,37 @@ class RebuildPlanner:
         found = [
             replace(step, commit=head)
             for step in line[kept:]
-            if isinstance(step, ChildFound) and step.commit == state.base_head and stays_found
-            if step.task_id in state.children
+            if isinstance(step, TaskFound) and step.commit == state.base_head and stays_found
+            if step.task_id in state.tasks
         ]
-        gone = {each.task_id for each in found}
+        gone = {other.task_id for other in found}
         old = list(self._old_commits(kept, base))
-        in_old_base = [each for each in old if each.task_id in gone]
-        old = [each for each in old if each.task_id not in gone]
+        in_old_base = [other for other in old if other.task_id in gone]
+        old = [other for other in old if other.task_id not in gone]
         lacking: list[OldCommit] = []
         if tip and is_rewritten:
             old, lacking = self._as_rewritten([*old, *state.reopened] if state.rebuild else old, tip, base)
             old += lacking
-        has_place = {each.task_id or each.commit for each in old}
-        old += [each for each in state.reopened if (each.task_id or each.commit) not in has_place]
+        has_place = {other.task_id or other.commit for other in old}
+        old += [old for old in state.reopened if (old.task_id or old.commit) not in has_place]
         if tip and state.branch_head not in (tip, None) and not is_rewritten:
             added = self._own_commits(tip, base, [state.branch_head or tip])
             old += [self._old(commit, None) for commit in added]
         if base != state.base_head:
             old = in_old_base + old
             had = self._in_new_base(old, in_old_base, base)
-            reverted = {each.task_id for each in in_old_base if each not in had}
-            found = [each for each in found if each.task_id not in reverted]
+            reverted = {old.task_id for old in in_old_base if old not in had}
+            found = [other for other in found if other.task_id not in reverted]
             found += [
-                ChildFound(each.task_id, head, each.commit)
-                for each in had
-                if each.task_id and each.task_id not in gone
+                TaskFound(old.task_id, head, old.commit)
+                for old in had
+                if old.task_id and old.task_id not in gone
             ]
-            old = [each for each in old if each not in had]
+            old = [other for other in old if other not in had]
         names = {request.dropped for request in state.rebuilds if request.dropped}
         dropped = tuple(self._dropped(old, kept, names))
-        old = [each for each in old if each.commit not in state.leaving]
-        if back := {each.task_id or "" for each in lacking if each in old} - state.leaving:
+        old = [other for other in old if other.commit not in state.leaving]
+        if back := {other.task_id or "" for other in lacking if other in old} - state.leaving:
             self.warnings.add(
                 f"The rewritten branch lacked these tasks, and they land again: {listed(sorted(back))}."
                 " `laneway drop` takes one out."
@@ -102,9 +102,9 @@ class RebuildPlanner:
         return any(not isinstance(step, HeadAdopted) for step in steps)
 
     def _dropped(self, old: Sequence[OldCommit], kept: int, names: set[str]) -> Iterator[OldCommit]:
-        yield from (each for each in old if names & {each.task_id, each.commit})
+        yield from (other for other in old if names & {other.task_id, other.commit})
         for step in self.state.line[kept:]:
-            if isinstance(step, ChildLanded) and step.task_id not in self.state.children:
+            if isinstance(step, TaskLanded) and step.task_id not in self.state.tasks:
                 yield self._old(commit_named(self.repository, step.commit), step.task_id)
 
     def _in_new_base(
@@ -112,26 +112,24 @@ class RebuildPlanner:
     ) -> list[OldCommit]:
         """Return those of `old` that `base` has. Warn of what a person would not expect."""
         state, had = self.state, []
-        commits = [commit_named(self.repository, each.commit) for each in old]
+        commits = [commit_named(self.repository, other.commit) for other in old]
         new_base = NewBase(self.repository, state.base_head, base, state.policy.is_union)
-        taken = new_base.taken(
-            commits, state.branch_head or state.head, [each.commit for each in in_old_base]
-        )
-        landing = {each.commit for each in old} - {each.commit for each in state.reopened}
-        landing |= {each.commit for each in self.returning}
+        taken = new_base.taken(commits, state.branch_head or state.head, [old.commit for old in in_old_base])
+        landing = {other.commit for other in old} - {old.commit for old in state.reopened}
+        landing |= {old.commit for old in self.returning}
         squashed = defaultdict(list)
-        for each, commit in zip(old, commits, strict=True):
-            name = each.task_id or f"a person's commit {title_of(commit)}"
-            if (by := taken.present.get(commit.id)) and not each.is_revised:
-                had.append(each)
+        for other, commit in zip(old, commits, strict=True):
+            name = other.task_id or f"a person's commit {title_of(commit)}"
+            if (by := taken.present.get(commit.id)) and not other.is_revised:
+                had.append(other)
                 if by not in (commit.id, state.base_head):
                     squashed[by].append(name)
-            elif commit.id not in landing or state.leaving & {each.task_id, commit.id}:
+            elif commit.id not in landing or state.leaving & {other.task_id, commit.id}:
                 continue
             elif by := taken.reverted.get(commit.id):
                 self.warnings.add(
                     f"The new base had the change of {name}, and {by[:12]} undid it. It lands again."
-                    f" `laneway drop {state.plan.slug} {each.task_id or 'COMMIT'}` takes it out."
+                    f" `laneway drop {state.plan.slug} {other.task_id or 'COMMIT'}` takes it out."
                 )
             elif paths := [
                 path for path in new_base.overlap(commit) if not is_in_task_list(path, state.plan.task_list)
@@ -150,35 +148,33 @@ class RebuildPlanner:
         line, leaving, records = self.state.line, self.state.leaving, AuditBranches(self.repository)
 
         def has_to_go(place: int, step: Step) -> bool:
-            if isinstance(step, ChildLanded):
+            if isinstance(step, TaskLanded):
                 return step.task_id in leaving or (restyle and not self._is_in_style(step, records))
-            return any(each.id in leaving for each in self._added_by(place, self.state.base_head))
+            return any(commit.id in leaving for commit in self._added_by(place, self.state.base_head))
 
         kept = next((place for place, step in enumerate(line) if has_to_go(place, step)), len(line))
         # The branch may not rest on a commit whose checks ran only on the last of its rollup.
-        while kept and isinstance(last := line[kept - 1], ChildLanded) and last.is_inside_rollup:
+        while kept and isinstance(last := line[kept - 1], TaskLanded) and last.is_inside_rollup:
             kept -= 1
         return kept
 
-    def _is_in_style(self, step: ChildLanded, records: AuditBranches) -> bool:
-        repository, child = self.repository, self.state.children.get(step.task_id)
+    def _is_in_style(self, step: TaskLanded, records: AuditBranches) -> bool:
+        repository, task = self.repository, self.state.tasks.get(step.task_id)
         commit, style = commit_named(repository, step.commit), self.state.policy.style
         with suppress(Mismatch):
             audited = read_audit(repository, commit, records)
-            return bool(
-                child and is_in_style(repository, self.batch, commit, audited, child.task.intent, style)
-            )
+            return bool(task and is_in_style(repository, self.batch, commit, audited, task.intent, style))
         return False
 
     def _old_commits(self, kept: int, base: str) -> Iterator[OldCommit]:
         line = self.state.line
-        first_to_go = next((step.commit for step in line[kept:] if isinstance(step, ChildLanded)), None)
+        first_to_go = next((step.commit for step in line[kept:] if isinstance(step, TaskLanded)), None)
         for place, step in enumerate(line[kept:], kept):
-            if not isinstance(step, ChildLanded | ChildFound):
+            if not isinstance(step, TaskLanded | TaskFound):
                 yield from (self._old(commit, None) for commit in self._added_by(place, base, first_to_go))
                 continue
-            commit = step.commit if isinstance(step, ChildLanded) else step.old_commit
-            if commit and step.task_id in self.state.children:
+            commit = step.commit if isinstance(step, TaskLanded) else step.old_commit
+            if commit and step.task_id in self.state.tasks:
                 yield self._old(commit_named(self.repository, commit), step.task_id)
 
     def _added_by(self, place: int, base: str, first_to_go: str | None = None) -> list[Commit]:
@@ -195,10 +191,10 @@ class RebuildPlanner:
         A merge that only brought in the new base, or that would bring back `first_to_go`, is taken apart.
         """
         commits, is_ancestor = [], self.repository.is_ancestor
-        others = (f"^{each}" for each in (*since, base, self.state.base_head))
+        others = (f"^{commit}" for commit in (*since, base, self.state.base_head))
         for commit in self.repository.log("--first-parent", tip, *others):
-            sides = [each for each in commit.parents[1:] if not is_ancestor(each, base)]
-            is_off_the_batch = first_to_go and any(is_ancestor(first_to_go, each) for each in sides)
+            sides = [parent for parent in commit.parents[1:] if not is_ancestor(parent, base)]
+            is_off_the_batch = first_to_go and any(is_ancestor(first_to_go, side) for side in sides)
             if len(commit.parents) == 1 or (sides and not is_off_the_batch):
                 commits.append(commit)
                 continue
@@ -219,7 +215,7 @@ class RebuildPlanner:
         self, old: Sequence[OldCommit], tip: str, base: str
     ) -> tuple[list[OldCommit], list[OldCommit]]:
         """The branch as a person has left it, and the tasks that it lacks. Only `drop` gives those up."""
-        tasks, rewritten = {each.task_id: each for each in old if each.task_id}, []
+        tasks, rewritten = {other.task_id: other for other in old if other.task_id}, []
         for commit in self._own_commits(tip, base):
             if commit.committer_email == AGENT_EMAIL:
                 detail = f"{commit.id[:12]} on {self.batch.branch} is an agent's unchecked work."
@@ -237,7 +233,7 @@ class RebuildPlanner:
         return is_rebased(repository, commit_named(repository, old.commit), new, task_list, policy.is_union)
 
     def _old(self, commit: Commit, task_id: str | None) -> OldCommit:
-        is_revised = any(each.revised == task_id for each in self.state.rebuilds if each.revised)
+        is_revised = any(request.revised == task_id for request in self.state.rebuilds if request.revised)
         paths = (
             path
             for path in paths_of(self.repository, commit)

@@ -7,7 +7,7 @@ import trio
 from trio.to_thread import run_sync
 
 from coordinator.batch import tasks
-from coordinator.batch.state import Child, ChildState
+from coordinator.batch.state import BatchTask, ChildState
 from coordinator.batch.task_lock import lock_task
 from coordinator.running.journal_writer import JournalWriter
 from kernel.events import Event
@@ -24,7 +24,7 @@ class Records:
 
     def __getitem__(self, task_id: str) -> TaskRecord:
         """Return the record as it was last read or written. That of a new task is empty until it is read."""
-        return self._records.get(task_id) or TaskRecord(self._journal.state.children[task_id].task.intent)
+        return self._records.get(task_id) or TaskRecord(self._journal.state.tasks[task_id].intent)
 
     def states(self) -> dict[str, ChildState]:
         """Return each task's state, from the line of commits, its record and its dependencies."""
@@ -37,15 +37,15 @@ class Records:
             await journal.record()
             before = dict(self._records)
             for task_id, record in (await run_sync(tasks.read_records, journal.layout, state)).items():
-                if self._keep(record, before.get(task_id)) and (child := state.children.get(task_id)):
-                    journal.append(*tasks.copy_for_views(child, (), record, state.policy))
+                if self._keep(record, before.get(task_id)) and (task := state.tasks.get(task_id)):
+                    journal.append(*tasks.copy_for_views(task, (), record, state.policy))
             await journal.record()
 
     async def read(self, task_id: str) -> None:
-        if (child := self._journal.state.children.get(task_id)) and not child.commit:
+        if (task := self._journal.state.tasks.get(task_id)) and not task.commit:
             async with self._reading:
                 before = self._records.get(task_id)
-                self._keep(await run_sync(tasks.read_record, self._journal.layout, child), before)
+                self._keep(await run_sync(tasks.read_record, self._journal.layout, task), before)
 
     def _keep(self, read: TaskRecord, before: TaskRecord | None) -> bool:
         """Keep a record that was read, unless the task's job wrote a later one meanwhile. Returns which."""
@@ -55,12 +55,12 @@ class Records:
         return is_latest
 
     @asynccontextmanager
-    async def open(self, child: Child) -> AsyncIterator[Recorder]:
+    async def open(self, task: BatchTask) -> AsyncIterator[Recorder]:
         """Open a task's store for writing. The block ends early if a person's decision crosses a write."""
         layout = self._journal.layout
-        store = await run_sync(tasks.open_store, layout, child)
+        store = await run_sync(tasks.open_store, layout, task)
         try:
-            with await run_sync(lock_task, layout, child.task.id):
+            with await run_sync(lock_task, layout, task.id):
                 yield Recorder(store, self._on_change)
         except InvalidTransition:
             if not store.has_other_writers:

@@ -7,10 +7,10 @@ from trio.to_thread import run_sync
 from coordinator.batch.base_branch import began_from
 from coordinator.batch.events import (
     BatchOpened,
-    ChildFound,
     Event,
     RebuildFinished,
     RunStarted,
+    TaskFound,
 )
 from coordinator.batch.layout import new_batch_id
 from coordinator.batch.lookup import has_work
@@ -51,7 +51,7 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
     events += await run_sync(authorization, prepared, state)
     if prepared.batch and not state.batch_id:
         rests = dict(prepared.batch.rests)
-        events += (ChildFound(name, prepared.base, rest=rests.get(name)) for name in prepared.batch.found)
+        events += (TaskFound(name, prepared.base, rest=rests.get(name)) for name in prepared.batch.found)
     lanes = str(layout.lanes_folder(prepared.lanes_dir, batch_id))
     is_external = settings.steward == "external"
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)

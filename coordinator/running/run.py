@@ -96,7 +96,7 @@ async def run_batch(
             )
             return await run_sync(with_merge, prepared.layout, prepared.recorded, report)
         chosen_hosts = await within_max_time(partial(preflight, prepared), slug, prepared.settings.max_time)
-        _allow_enough_files(prepared, has_reviewers=any(each.reviewer for each in chosen_hosts))
+        _allow_enough_files(prepared, has_reviewers=any(hosts.reviewer for hosts in chosen_hosts))
         if lane_offers and prepared.settings.steward != "external":
             detail = "Only an external steward offers lanes."
             raise Refusal(Reason.SETTINGS_INVALID, detail, "Add --steward external.")
@@ -233,7 +233,7 @@ async def _red_shared_checks(prepared: PreparedRun, state: BatchState, checker: 
 
     The batch goes on, since its first task may be the one that makes the check pass.
     """
-    if prepared.settings.max_children == 0 or any(c.attempts or c.commit for c in state.children.values()):
+    if prepared.settings.max_children == 0 or any(c.attempts or c.commit for c in state.tasks.values()):
         return []
     warnings = []
     for check, tasks in shared_checks(prepared.plan).items():

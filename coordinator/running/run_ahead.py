@@ -43,7 +43,7 @@ class RunAhead:
 
     def unchecked(self) -> set[str]:
         """Return the tasks on whose files others may start. All that these need has landed."""
-        children = self.journal.state.children
+        tasks = self.journal.state.tasks
         self._offered = {
             name: record for name, record in self._offered.items() if self._is_current(name, record)
         }
@@ -51,7 +51,7 @@ class RunAhead:
             name
             for name in self._offered
             if self.is_on and not self._offered[name].rest  # Its dependents will wait for its last part.
-            if all(children[need].commit for need in children[name].task.blocked_by)
+            if all(tasks[need].commit for need in tasks[name].blocked_by)
         }
 
     def may_run_ahead(self, task_id: str) -> bool:
@@ -68,8 +68,8 @@ class RunAhead:
     async def begin(self, store: Recorder) -> str | None:
         """Start the task. Returns the head with its dependencies' files, or None if it must wait."""
         task_id, head = store.record.intent.task_id, await self.queue.head()
-        children, needs = self.journal.state.children, self._needs_of(task_id)
-        missing = [need for need in children[task_id].task.blocked_by if not children[need].commit]
+        tasks, needs = self.journal.state.tasks, self._needs_of(task_id)
+        missing = [need for need in tasks[task_id].blocked_by if not tasks[need].commit]
         if len(needs) < len(missing) or store.record.phase is not Phase.WORKING:
             return None
         if not (base := await run_sync(self._merged, head, needs)):
@@ -93,16 +93,16 @@ class RunAhead:
         await store.apply(events.Outdated(), *charged)
 
     def _is_current(self, task_id: str, offered: TaskRecord) -> bool:
-        if not (child := self.journal.state.children.get(task_id)) or child.commit:
+        if not (task := self.journal.state.tasks.get(task_id)) or task.commit:
             return False
         now = self.records[task_id]
         is_same = (now.attempts, now.interruptions) == (offered.attempts, offered.interruptions)
         return is_same and now.phase in (Phase.JUDGING, Phase.SETTLED)
 
     def _needs_of(self, task_id: str) -> list[TaskRecord]:
-        children = self.journal.state.children
-        needs = children[task_id].task.blocked_by
-        return [self._offered[need] for need in needs if need in self._offered and not children[need].commit]
+        tasks = self.journal.state.tasks
+        needs = tasks[task_id].blocked_by
+        return [self._offered[need] for need in needs if need in self._offered and not tasks[need].commit]
 
     def _merged(self, tip: str, needs: list[TaskRecord]) -> str | None:
         """Return `tip` with a commit for each of `needs`, or None at a conflict. Blocking."""

@@ -77,7 +77,7 @@ def write_first_files(
         )
         warnings = [f"{why}. {action}" for why in detector.unsupported or missing]
         warnings += [
-            f"{each}. It is not among `guard_checks`. Add one that only checks." for each in left_out
+            f"{reason}. It is not among `guard_checks`. Add one that only checks." for reason in left_out
         ]
         if paths.left_out:
             warnings.append(
@@ -98,7 +98,7 @@ def write_first_files(
 
 
 def _names(toolchains: list[Project]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(each.name for each in toolchains))
+    return tuple(dict.fromkeys(project.name for project in toolchains))
 
 
 def _settings(
@@ -112,18 +112,19 @@ def _settings(
     # laneway.toml would override what the user's Immune-Brain preferences have chosen.
     preferred = read_settings(detector.root, [], env).model_fields_set
     host = None if preferred & {"host", "host_command"} else next(iter(installed_choices(env)), None)
-    installed = [each for each in toolchains if each.setup]
-    inputs = [entry for each in installed for entry in each.inputs]
+    installed = [project for project in toolchains if project.setup]
+    inputs = [entry for project in installed for entry in project.inputs]
     return _TEMPLATES.get_template("laneway.toml.jinja").render(
         toolchains=_names(toolchains),
-        setup=" && ".join(each.setup for each in installed),
+        setup=" && ".join(project.setup for project in installed),
         host=host and host.name,
         host_args=host and host.args,
         has_max_parallel="max_parallel" in preferred,
-        guard_checks=[check for each in toolchains for check in each.linters] + suites.get("commit", []),
+        guard_checks=[check for project in toolchains for check in project.linters]
+        + suites.get("commit", []),
         final_checks=suites.get("final"),
         task_checks=suites.get("task"),
-        setup_inputs=list(dict.fromkeys(inputs)) if all(each.inputs for each in installed) else [],
+        setup_inputs=list(dict.fromkeys(inputs)) if all(project.inputs for project in installed) else [],
         keep=[cache for toolchain in toolchains for cache in toolchain.keep],
         prove=find_tests(detector.tracked),
         # In a new clone, husky's are not installed until `setup` has run.
@@ -134,7 +135,7 @@ def _settings(
 
 def _example(toolchains: list[Project], task_checks: list[str]) -> str:
     one_test, one_test_file = next(
-        ((each.one_test, each.one_test_file) for each in toolchains if each.one_test),
+        ((project.one_test, project.one_test_file) for project in toolchains if project.one_test),
         Toolchain.one_test,
     )
     return _TEMPLATES.get_template("example.toml.jinja").render(

@@ -78,7 +78,9 @@ class Folder:
             return any(entry.covers(folder.path.removeprefix(self.path) + name) for entry in entries)
 
         return [
-            each for each in self.holders_of(name) if fits(each, globs[False]) and not fits(each, globs[True])
+            folder
+            for folder in self.holders_of(name)
+            if fits(folder, globs[False]) and not fits(folder, globs[True])
         ]
 
     def has(self, *names: str) -> bool:
@@ -130,4 +132,4 @@ def table_at(table: object, dotted_key: str = "") -> dict[str, object]:
 def strings_at(table: object, dotted_key: str = "") -> list[str]:
     """Return the strings of the list under the key, or the keys of the table there."""
     found = value_at(table, dotted_key)
-    return [each for each in found if isinstance(each, str)] if isinstance(found, list | dict) else []
+    return [item for item in found if isinstance(item, str)] if isinstance(found, list | dict) else []

@@ -41,19 +41,21 @@ class _Check:
 def node_projects(toolchain: Toolchain, folder: Folder) -> list[Project]:
     """Return the folder's project, and one with no `setup` for each package that is checked on its own."""
     manifests = {folder.path: folder.manifest(_MANIFEST)}
-    for each in folder.holders_of(_MANIFEST):
+    for other in folder.holders_of(_MANIFEST):
         with suppress(Fault):  # It may be a fixture.
-            manifests[each.path] = each.manifest(_MANIFEST)
+            manifests[other.path] = other.manifest(_MANIFEST)
     packages = {path: _package(path, manifest) for path, manifest in manifests.items()}
     root, members = packages[folder.path], [packages[p] for p in _members(toolchain, folder) if p in packages]
     chooser = _Chooser(Scripts(toolchain, list(packages.values())), root, members)
     tests, types, lint = chooser.checks("test"), chooser.checks("types"), chooser.checks("lint")
     # What `test` or `lint` runs anyway need not run twice.
-    covered = {step for each in (*tests, *lint) for step in each.steps}
-    types = [each for each in types if not covered.issuperset(each.steps)]
+    covered = {step for check in (*tests, *lint) for step in check.steps}
+    types = [check for check in types if not covered.issuperset(check.steps)]
     if "build" in root.scripts and not chooser.scripts.habit(root, "build"):
-        unbuilt = _unbuilt(folder, {each.path: manifests[each.path] for each in (root, *members)})
-        tests, types = ([_built(each, root, toolchain, unbuilt) for each in some] for some in (tests, types))
+        unbuilt = _unbuilt(folder, {package.path: manifests[package.path] for package in (root, *members)})
+        tests, types = (
+            [_built(check, root, toolchain, unbuilt) for check in some] for some in (tests, types)
+        )
     project = plain_project(toolchain, folder)
     has_own_runner = "test" not in root.scripts and not tests and any(map(_BUN_TESTS.search, folder.files))
     found = {
@@ -61,13 +63,13 @@ def node_projects(toolchain: Toolchain, folder: Folder) -> list[Project]:
             project,
             suite=project.suite if has_own_runner else None,
             inputs=() if _install_builds(folder, list(manifests.values())) else project.inputs,
-            members=tuple(each.path for each in members),
+            members=tuple(package.path for package in members),
         )
     }
     for package in (root, *members):
         own = found.get(package) or Project(toolchain.name, folder=package.path)
-        linters = tuple(each.command for each in (*lint, *types) if each.package is package)
-        suite = next((each.command for each in tests if each.package is package), own.suite)
+        linters = tuple(check.command for check in (*lint, *types) if check.package is package)
+        suite = next((check.command for check in tests if check.package is package), own.suite)
         if (left_out := tuple(chooser.left_out[package])) or linters or suite:
             found[package] = replace(own, linters=linters, suite=suite, left_out=left_out)
     return list(found.values())
@@ -89,7 +91,7 @@ class _Chooser:
                 return [own]
             if any(step.package in members and step.name.startswith(kind) for step in own.steps):
                 return [own]  # The author has chosen the members.
-        checks = [check for each in members if (check := self._check(each, kind))]
+        checks = [check for package in members if (check := self._check(package, kind))]
         if not own and (name := self._script(self._root, kind)):
             # Its members' checks stand for it, unless it does something wrong itself.
             alone = replace(self.scripts, packages=[self._root])
@@ -99,13 +101,13 @@ class _Chooser:
 
     def _as_one(self, checks: list[_Check], kind: str) -> list[_Check]:
         """Return one command for all members if there is one, since that covers a new member too."""
-        toolchain, names = self.scripts.toolchain, {self._script(each.package, kind) for each in checks}
+        toolchain, names = self.scripts.toolchain, {self._script(check.package, kind) for check in checks}
         if len(names) != 1 or not toolchain.in_members or not (name := names.pop()):
             return checks
-        having = [each for each in self._members if name in each.scripts]
-        if len(having) > len(checks) or any(self.scripts.habit(each, name) for each in having):
+        having = [package for package in self._members if name in package.scripts]
+        if len(having) > len(checks) or any(self.scripts.habit(package, name) for package in having):
             return checks
-        steps = [step for each in checks for step in each.steps]
+        steps = [step for check in checks for step in check.steps]
         return [_Check(self._root, self.scripts.in_ci(toolchain.in_members.format(name=name), steps), steps)]
 
     def _check(self, package: Package, kind: str) -> _Check | None:
@@ -139,7 +141,7 @@ def _members(toolchain: Toolchain, folder: Folder) -> list[str]:
         patterns = strings_at(
             manifest, "workspaces.packages" if table_at(manifest, "workspaces") else "workspaces"
         )
-    return [each.path for each in folder.matching(_MANIFEST, patterns)]
+    return [other.path for other in folder.matching(_MANIFEST, patterns)]
 
 
 def _dependencies(manifest: dict[str, object]) -> Iterator[tuple[str, object]]:
@@ -177,13 +179,17 @@ def _install_builds(folder: Folder, manifests: list[dict[str, object]]) -> bool:
     settings = [folder.text(name) for name in ("pnpm-workspace.yaml", ".npmrc")]
     settings += (str(manifests[0].get(key)) for key in ("overrides", "resolutions", "pnpm"))
     return (
-        any(_INSTALL_SCRIPTS.fullmatch(script) for each in manifests for script in table_at(each, "scripts"))
+        any(
+            _INSTALL_SCRIPTS.fullmatch(script)
+            for manifest in manifests
+            for script in table_at(manifest, "scripts")
+        )
         or any(
             str(version).startswith(_LOCAL_VERSIONS)
-            for each in manifests
-            for _, version in _dependencies(each)
+            for manifest in manifests
+            for _, version in _dependencies(manifest)
         )
-        or any(each.keys() & {"bin", "dependenciesMeta"} for each in manifests[1:])
+        or any(manifest.keys() & {"bin", "dependenciesMeta"} for manifest in manifests[1:])
         or any(path.endswith(_BUILDS) for path in folder.files)
         or any(map(_LOCAL_SETTINGS.search, settings))
     )

@@ -91,9 +91,9 @@ class Scripts:
     def checking_command(self, package: Package, name: str) -> str | None:
         """Return a command for the package's folder that does the script's checks, and no more."""
         variants = (f"{name}:{suffix}" for suffix in ("check", "ci", "run", "once"))
-        for each in (name, *variants, f"check:{name}"):
-            if each in package.scripts and not self.habit(package, each):
-                return self.in_ci(self.toolchain.run + each, self.steps(package, each))
+        for script in (name, *variants, f"check:{name}"):
+            if script in package.scripts and not self.habit(package, script):
+                return self.in_ci(self.toolchain.run + script, self.steps(package, script))
         plain = _without_habits(package.scripts[name])
         steps = [Step(package, "", plain), *self._called(package, plain, set())]
         if _habit(steps) or package.scripts.keys() & {f"pre{name}", f"post{name}"}:
@@ -115,11 +115,11 @@ class Scripts:
 
     def _steps(self, package: Package, pattern: str, seen: set[tuple[str, str]]) -> Iterator[Step]:
         for name in [name for name in package.scripts if _is_named(name, pattern)]:
-            for each in (f"pre{name}", name, f"post{name}"):
-                if each in package.scripts and (package.path, each) not in seen:
-                    seen.add((package.path, each))
-                    yield Step(package, each, package.scripts[each])
-                    yield from self._called(package, package.scripts[each], seen)
+            for script in (f"pre{name}", name, f"post{name}"):
+                if script in package.scripts and (package.path, script) not in seen:
+                    seen.add((package.path, script))
+                    yield Step(package, script, package.scripts[script])
+                    yield from self._called(package, package.scripts[script], seen)
 
     def _called(self, package: Package, script: str, seen: set[tuple[str, str]]) -> Iterator[Step]:
         for words in _commands(script):
@@ -128,17 +128,17 @@ class Scripts:
             for place, word in enumerate(words):
                 rest = words[place + 1 :]
                 if word in _SEQUENCERS:
-                    for each in rest:
-                        name = re.sub(r"^(?:npm|pnpm|yarn|bun):", "", each).partition(" ")[0]
+                    for argument in rest:
+                        name = re.sub(r"^(?:npm|pnpm|yarn|bun):", "", argument).partition(" ")[0]
                         yield from self._steps(package, name, seen)
-                        yield from self._called(package, each, seen) if " " in each else ()
+                        yield from self._called(package, argument, seen) if " " in argument else ()
                 elif word in _TASK_RUNNERS:
-                    names = [name for each in rest for name in re.split("[,=#]", each)]
+                    names = [name for argument in rest for name in re.split("[,=#]", argument)]
                     for member in self._others(package):
                         yield from (step for name in names for step in self._steps(member, name, seen))
                 elif word in _MANAGERS and (word != "node" or "--run" in rest):
                     targets, name = self._call(package, word, rest)
-                    yield from (step for each in targets for step in self._steps(each, name, seen))
+                    yield from (step for package in targets for step in self._steps(package, name, seen))
 
     def _call(self, package: Package, manager: str, arguments: list[str]) -> tuple[list[Package], str]:
         """Return the packages in which a package manager runs a script, and that script's name."""
@@ -160,20 +160,24 @@ class Scripts:
         if manager == "bun" and name in ("test", "build") and "run" not in arguments:  # Bun's own commands.
             return [], name
         if selectors:
-            return [each for selector in selectors for each in self._selected(package, selector)], name
+            return [other for selector in selectors for other in self._selected(package, selector)], name
         return self._others(package) if is_everywhere else [package], name
 
     def _selected(self, package: Package, selector: str) -> list[Package]:
         """A selector that is not understood, such as `web...` or `!docs`, may mean any package."""
-        named = [each for each in self.packages if fnmatchcase(each.name, selector)]
+        named = [package for package in self.packages if fnmatchcase(package.name, selector)]
         return named or self._at(package, selector) or self._others(package)
 
     def _at(self, package: Package, glob: str) -> list[Package]:
         pattern = posixpath.normpath(posixpath.join(package.path, glob))
-        return [each for each in self.packages if fnmatchcase(posixpath.normpath(each.path), pattern)]
+        return [
+            package for package in self.packages if fnmatchcase(posixpath.normpath(package.path), pattern)
+        ]
 
     def _others(self, package: Package) -> list[Package]:
-        return [each for each in self.packages if each is not package and each.path.startswith(package.path)]
+        return [
+            other for other in self.packages if other is not package and other.path.startswith(package.path)
+        ]
 
 
 def _commands(script: str) -> Iterator[list[str]]:

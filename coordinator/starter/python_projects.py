@@ -40,16 +40,16 @@ def python_projects(toolchain: Toolchain, folder: Folder) -> list[Project]:
     """Return the folder's project, and one with no `setup` for each member of its workspace."""
     manifest, project = folder.manifest("pyproject.toml"), plain_project(toolchain, folder)
     members = _members(folder, manifest) if toolchain.name == "uv" else []
-    needs = [_needs(toolchain, each.manifest("pyproject.toml")) for each in (folder, *members)]
-    packages = {name for each in needs for name in each.packages}
+    needs = [_needs(toolchain, other.manifest("pyproject.toml")) for other in (folder, *members)]
+    packages = {name for need in needs for name in need.packages}
     if toolchain.name == "pip":
         project, lines = _with_pip(project, folder, needs[0])
         packages |= _names(lines)
     else:
         options = ["--all-packages"] if members else []
-        options += (f"{toolchain.group} {name}" for each in needs for name in each.groups)
-        options += (f"{toolchain.extra} {name}" for each in needs for name in each.extras)
-        setup = project.setup.format(options="".join(f" {each}" for each in dict.fromkeys(options)))
+        options += (f"{toolchain.group} {name}" for need in needs for name in need.groups)
+        options += (f"{toolchain.extra} {name}" for need in needs for name in need.extras)
+        setup = project.setup.format(options="".join(f" {fromkey}" for fromkey in dict.fromkeys(options)))
         builds = "build-system" in manifest or table_at(manifest, "tool.uv").keys() & _UV_BUILDS
         project = replace(project, setup=setup, inputs=() if builds else project.inputs)
     if toolchain.name == "Pipenv":
@@ -62,8 +62,8 @@ def python_projects(toolchain: Toolchain, folder: Folder) -> list[Project]:
     if "mypy" in packages and table_at(manifest, "tool.mypy").keys() & {"files", "packages"}:
         linters.append(f"{run}mypy")
     # Each member runs its own tests, with its own settings. Several may have a package named `tests`.
-    tested = [each for each in members if has_pytest and _test_files(each)]
-    inside = tuple(each.path.removeprefix(folder.path) for each in tested)
+    tested = [folder for folder in members if has_pytest and _test_files(folder)]
+    inside = tuple(other.path.removeprefix(folder.path) for other in tested)
     suite = None
     if has_pytest and any(not path.startswith(inside) for path in _test_files(folder)):
         suite = test + "".join(f" --ignore {shlex.quote(path)}" for path in inside)
@@ -76,9 +76,9 @@ def python_projects(toolchain: Toolchain, folder: Folder) -> list[Project]:
         one_test=f"{test} tests/test_feature.py",
         one_test_file="tests/test_feature.py",
         keep=(".mypy_cache/",) if "mypy" in packages else (),
-        members=tuple(each.path for each in members),
+        members=tuple(folder.path for folder in members),
     )
-    return [project, *(Project(toolchain.name, suite=test, folder=each.path) for each in tested)]
+    return [project, *(Project(toolchain.name, suite=test, folder=folder.path) for folder in tested)]
 
 
 def _with_pip(project: Project, folder: Folder, needs: _Needs) -> tuple[Project, list[str]]:
@@ -112,7 +112,7 @@ def _needs(toolchain: Toolchain, manifest: dict[str, object]) -> _Needs:
         by_default = list(groups)
     elif toolchain.name == "Poetry":
         own = table_at(manifest, "tool.poetry.group")
-        groups |= {name: found for name, each in own.items() if (found := table_at(each, "dependencies"))}
+        groups |= {name: found for name, group in own.items() if (found := table_at(group, "dependencies"))}
         by_default = [name for name in groups if not value_at(own.get(name), "optional")]
     named = [name for name in _FOR_TESTS if name in groups and name not in by_default]
     for_tests = [name for name in _FOR_TESTS if name in extras]
@@ -131,7 +131,7 @@ def _expanded(lists: dict[str, object], names: Iterable[str], project: str, seen
         if name not in seen and isinstance(entries := lists.get(name), list | dict):
             seen.add(name)
             yield from strings_at(entries)
-            included = [str(each.get("include-group")) for each in entries if isinstance(each, dict)]
+            included = [str(entry.get("include-group")) for entry in entries if isinstance(entry, dict)]
             included += (extra for line in strings_at(entries) for extra in _own_extras(line, project))
             yield from _expanded(lists, included, project, seen)
 
@@ -152,4 +152,4 @@ def _members(folder: Folder, manifest: dict[str, object]) -> list[Folder]:
 
 def _test_files(folder: Folder) -> list[str]:
     names = ((path, PurePosixPath(path).name) for path in folder.files)
-    return [path for path, name in names if any(fnmatchcase(name, each) for each in _TEST_FILES)]
+    return [path for path, name in names if any(fnmatchcase(name, file) for file in _TEST_FILES)]

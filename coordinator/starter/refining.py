@@ -93,7 +93,9 @@ class Refiner:
         proposal = self._proposer.propose(request)
         tried, old = proposal.value, self._settings
         edit_file(self._proposer.repository.root / SETTINGS_FILE, partial(_with_tried, tried))
-        removed = tuple(each for each in (*old.guard_checks, *old.final_checks) if each not in tried.checks)
+        removed = tuple(
+            check for check in (*old.guard_checks, *old.final_checks) if check not in tried.checks
+        )
         return Refined(**vars(tried), removed=removed, tries=proposal.tries, cost_usd=proposal.usage.cost_usd)
 
     def _prompt(self, suite_place: str | None, rejected: Rejected | None) -> str:
@@ -111,7 +113,7 @@ class Refiner:
                 return tried
             if tried.checks and (not self._best or len(tried.checks) >= len(self._best.checks)):
                 self._best = tried
-            raise Refusal(Reason.PLAN_INVALID, "\n\n".join(each.why for each in tried.left_out), "")
+            raise Refusal(Reason.PLAN_INVALID, "\n\n".join(out.why for out in tried.left_out), "")
         except Refusal as refusal:
             if refusal.reason is Reason.PLAN_INVALID and self._proposer.is_last_try and self._best:
                 return self._best
@@ -134,8 +136,8 @@ class Refiner:
                     left_out[script] = why
         return Tried(
             answer.setup,
-            tuple(each for each in answer.guard_checks if each not in left_out),
-            tuple(each for each in answer.final_checks if each not in left_out),
+            tuple(check for check in answer.guard_checks if check not in left_out),
+            tuple(check for check in answer.final_checks if check not in left_out),
             tuple(LeftOut(script, why) for script, why in left_out.items()),
             tuple(line for note in answer.notes if (line := one_line(note, 2000))),
         )
@@ -145,8 +147,10 @@ def _checked(answer: _Answer) -> _Answer:
     """Return the answer with each command once, as the settings can hold it. Raises `Refusal`."""
     faults = Faults()
     setup = (answer.setup or "").strip() or None
-    guard = list(dict.fromkeys(each.strip() for each in answer.guard_checks))
-    final = [each for each in dict.fromkeys(map(str.strip, answer.final_checks)) if each not in guard]
+    guard = list(dict.fromkeys(check.strip() for check in answer.guard_checks))
+    final = [
+        fromkey for fromkey in dict.fromkeys(map(str.strip, answer.final_checks)) if fromkey not in guard
+    ]
     for command in (*filter(None, [setup]), *guard, *final):
         with faults.at(shown(command)):
             if check_text(command) != printable(command):

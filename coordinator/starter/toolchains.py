@@ -69,7 +69,7 @@ class Detector:
         for path, language in candidates:
             if path.startswith(tuple(covered[language])) or (language == "make" and _is_tested(path, found)):
                 continue
-            if len({each.folder for each in found if each.setup}) >= _MAX_FOLDERS:
+            if len({project.folder for project in found if project.setup}) >= _MAX_FOLDERS:
                 skipped.append(path)
                 continue
             folder = replace(top, path=path)
@@ -81,37 +81,40 @@ class Detector:
             except Fault as fault:
                 self.unsupported.append(str(fault))
                 continue
-            covered[language] += (member for each in projects for member in each.members)
+            covered[language] += (member for project in projects for member in project.members)
             # Within another project, one that has nothing to check is not worth its install.
-            is_inner = any(path.startswith(each.folder) and path != each.folder for each in found)
-            if not is_inner or any(each.suite or each.linters or each.left_out for each in projects):
+            is_inner = any(path.startswith(project.folder) and path != project.folder for project in found)
+            if not is_inner or any(
+                project.suite or project.linters or project.left_out for project in projects
+            ):
                 found += projects
         if skipped:
             self.unsupported.append(f"There are too many projects to take in {listed(skipped, 5)} too")
-        return [each.seen_from_the_root() for each in found]
+        return [project.seen_from_the_root() for project in found]
 
     def _candidates(self) -> list[tuple[str, Language]]:
         """Return each folder with a manifest, and its language. Outer ones come first, and Makefiles last."""
         found = set()
-        for path in (*self.tracked, *(each.name for each in self.root.iterdir())):
+        for path in (*self.tracked, *(path.name for path in self.root.iterdir())):
             folder, name = posixpath.split(path)
             if (manifest := _MANIFEST.fullmatch(name)) and path.count("/") <= _MAX_DEPTH:
                 folder = posixpath.join(folder, "")
                 if path.isprintable() and not _ASIDE.search(folder) and (self.root / path).exists():
                     found |= {(folder, language) for language in MANIFESTS if manifest[language]}
         order = list(MANIFESTS)
-        return sorted(found, key=lambda each: (each[1] == "make", each[0].split("/"), order.index(each[1])))
+        return sorted(found, key=lambda pair: (pair[1] == "make", pair[0].split("/"), order.index(pair[1])))
 
 
 def _toolchain_of(folder: Folder, language: Language) -> Toolchain:
-    known = [each for each in TOOLCHAINS if each.language == language]
-    shown = (each for each in known if any(map(folder.shows, each.signs)))
-    hinted = (each for each in known if any(map(folder.shows, each.hints)))
+    known = [toolchain for toolchain in TOOLCHAINS if toolchain.language == language]
+    shown = (toolchain for toolchain in known if any(map(folder.shows, toolchain.signs)))
+    hinted = (toolchain for toolchain in known if any(map(folder.shows, toolchain.hints)))
     return next(shown, None) or next(hinted, known[-1])
 
 
 def _is_tested(path: str, projects: list[Project]) -> bool:
     """Return whether a project in, above or beneath the folder has a suite already."""
     return any(
-        each.suite and (path.startswith(each.folder) or each.folder.startswith(path)) for each in projects
+        project.suite and (path.startswith(project.folder) or project.folder.startswith(path))
+        for project in projects
     )

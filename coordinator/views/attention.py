@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from coordinator.batch.state import BatchState, Child, ChildState
+from coordinator.batch.state import BatchState, BatchTask, ChildState
 from coordinator.views.branch_facts import BranchFacts
 from coordinator.views.wording import TaskOutcome
 from lanes.commit_message import harmless
@@ -37,7 +37,7 @@ class Topic:
 def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
     """Return those that have something to say, the most urgent first."""
     states = state.shown_states()
-    tasks = [task for name, task in state.children.items() if states[name] is not ChildState.SKIPPED]
+    tasks = [task for name, task in state.tasks.items() if states[name] is not ChildState.SKIPPED]
     landed = [task for task in tasks if task.commit and not task.is_found]
     judged = [task for task in landed if task.is_reviewed is not None]  # Older journals do not say.
     unproven = (task for task in judged if not task.proven_by)
@@ -45,11 +45,11 @@ def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
     topics = {
         "Done only in part": (
             Point(
-                (part.task.intent.planned_id,),
+                (part.intent.planned_id,),
                 f"What remains is {following}, which is {TaskOutcome.of(states[following])}: {part.rest}",
             )
             for part in tasks
-            if part.commit and (following := part.continued_in) and not state.children[following].commit
+            if part.commit and (following := part.continued_in) and not state.tasks[following].commit
         ),
         "Notes from the agents": (point for task in tasks for point in _notes(state.plan.slug, task)),
         "What a person told the agents": _told(tasks),
@@ -61,40 +61,40 @@ def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
     return [Topic(heading, listed) for heading, points in topics.items() if (listed := list(points))]
 
 
-def _notes(slug: str, task_state: Child) -> Iterator[Point]:
-    items = [" ".join(each.split()) for each in _NEW_ITEM.split(printable(task_state.notes)) if each.strip()]
+def _notes(slug: str, task: BatchTask) -> Iterator[Point]:
+    items = [" ".join(item.split()) for item in _NEW_ITEM.split(printable(task.notes)) if item.strip()]
     # One agent's long list must not crowd out the others' notes.
     for item in filter(None, [*items[:_MOST_ITEMS], " / ".join(items[_MOST_ITEMS:])]):
         # The goal is one quoted word, and `--` keeps it from being an option.
         goal = one_line(harmless(found[1]), 500) if (found := _FOLLOW_UP.fullmatch(item)) else ""
         words = ["laneway", "add", slug, *["--"] * goal.startswith("-"), goal]
         if goal:
-            yield Point((task_state.task.id,), "Proposes a follow-up:", command=shlex.join(words))
+            yield Point((task.id,), "Proposes a follow-up:", command=shlex.join(words))
         else:
-            yield Point((task_state.task.id,), item)
+            yield Point((task.id,), item)
 
 
-def _told(tasks: Iterable[Child]) -> Iterator[Point]:
+def _told(tasks: Iterable[BatchTask]) -> Iterator[Point]:
     hearers: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
-    for task_state in tasks:
-        for exchange in task_state.told:
-            hearers[exchange][task_state.task.id] = None
+    for task in tasks:
+        for exchange in task.told:
+            hearers[exchange][task.id] = None
     for (question, note), task_ids in hearers.items():
         yield Point(
             tuple(task_ids), f"It asked: {one_line(question, 400)} — The answer: {note}" if question else note
         )
 
 
-def _old_tests(editors: Sequence[Child]) -> Iterator[Point]:
+def _old_tests(editors: Sequence[BatchTask]) -> Iterator[Point]:
     """Yield each edit that changed a result, and then all the others as one: most only add a test."""
-    for task_state in (each for each in editors if each.old_tests_fail):
+    for task in (task for task in editors if task.old_tests_fail):
         text = "A check fails with these as they were, and that was accepted:"
-        yield Point((task_state.task.id,), text, task_state.changed_tests)
-    if others := [each for each in editors if not each.old_tests_fail]:
-        paths = tuple(sorted({path for each in others for path in each.changed_tests}))
-        yield Point(tuple(each.task.id for each in others), "No check fails with these as they were:", paths)
+        yield Point((task.id,), text, task.changed_tests)
+    if others := [task for task in editors if not task.old_tests_fail]:
+        paths = tuple(sorted({path for task in others for path in task.changed_tests}))
+        yield Point(tuple(task.id for task in others), "No check fails with these as they were:", paths)
 
 
-def _one_point(tasks: Iterable[Child], text: str) -> Iterator[Point]:
-    if task_ids := tuple(task_state.task.id for task_state in tasks):
+def _one_point(tasks: Iterable[BatchTask], text: str) -> Iterator[Point]:
+    if task_ids := tuple(task.id for task in tasks):
         yield Point(task_ids, text)

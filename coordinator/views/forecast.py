@@ -135,8 +135,8 @@ def forecast_of(prepared: PreparedRun) -> Forecast:
         strictness=prepared.strictness,
         recorded_flags=prepared.recorded_flags,
         templates=tuple(
-            TemplateForecast(each.written.id, each.for_each, each.matching, each.task_ids)
-            for each in plan.templates
+            TemplateForecast(template.written.id, template.for_each, template.matching, template.task_ids)
+            for template in plan.templates
         ),
     )
 
@@ -152,7 +152,7 @@ class _Overlaps:
     def __init__(self, tasks: Sequence[Task], graph: PlanGraph, rounds: list[list[str]]) -> None:
         self._graph = graph
         self._ids = [task.id for task in tasks]
-        self.round_of = {task_id: number for number, each in enumerate(rounds, 1) for task_id in each}
+        self.round_of = {task_id: number for number, task_ids in enumerate(rounds, 1) for task_id in task_ids}
         self._in_round = [0, *map(graph.mask, rounds)]
         self._until_round = [0]
         for mask in self._in_round[1:]:
@@ -209,9 +209,9 @@ def _standing(prepared: PreparedRun, task: Task) -> Standing | None:
         return None
     if task.id not in prepared.recorded.plan.by_id:
         return "new"
-    part = prepared.recorded.children[task.id]
+    part = prepared.recorded.tasks[task.id]
     while part.continued_in:
-        part = prepared.recorded.children[part.continued_in]
+        part = prepared.recorded.tasks[part.continued_in]
     return "changed" if prepared.recorded.plan.by_id[task.id] != task else "landed" if part.commit else None
 
 
@@ -220,15 +220,15 @@ def _bottlenecks(tasks: Sequence[TaskForecast], round_of: Mapping[str, int]) -> 
     for task in tasks:
         if task.clashes and task.round > 1 + max(map(round_of.__getitem__, task.blocked_by), default=0):
             delays[min(task.clashes[0].other_entry, task.clashes[0].entry, key=_literal_length)] += 1
-    return tuple(Bottleneck(*each) for each in delays.most_common(_PATHS_NAMED))
+    return tuple(Bottleneck(*delay) for delay in delays.most_common(_PATHS_NAMED))
 
 
 def _meetings(tasks: Sequence[TaskForecast]) -> tuple[Meeting, ...]:
     task_ids: dict[str, dict[str, None]] = defaultdict(dict)
     for task in tasks:
-        for each in task.meets:
-            narrower = max(each.entry, each.other_entry, key=_literal_length)
-            task_ids[narrower] |= dict.fromkeys((each.other, task.task_id))
+        for clash in task.meets:
+            narrower = max(clash.entry, clash.other_entry, key=_literal_length)
+            task_ids[narrower] |= dict.fromkeys((clash.other, task.task_id))
     busiest = sorted(task_ids, key=lambda path: -len(task_ids[path]))[:_PATHS_NAMED]
     return tuple(Meeting(path, tuple(task_ids[path])) for path in busiest)
 

@@ -15,14 +15,16 @@ class Graph:
         self.depths: dict[str, int] = {}
         """Ordered with dependencies first."""
         for task_id in TopologicalSorter(self.blockers).static_order():
-            self.depths[task_id] = max((self.depths[each] + 1 for each in self.blockers[task_id]), default=0)
+            self.depths[task_id] = max(
+                (self.depths[blocker] + 1 for blocker in self.blockers[task_id]), default=0
+            )
         self.parents = {
             task.id: max(task.blocked_by, key=self.depths.__getitem__) for task in tasks if task.blocked_by
         }
         self.beneath: dict[str, list[str]] = {task.id: [] for task in tasks}
         for task_id, parent in self.parents.items():
             self.beneath[parent].append(task_id)
-        linked = {each for task in tasks for each in task.blocked_by} | self.parents.keys()
+        linked = {need for task in tasks for need in task.blocked_by} | self.parents.keys()
         self.loose = [task.id for task in tasks if task.id not in linked]
         """Those that need no task, and that no task needs."""
         self.roots = [task.id for task in tasks if task.id in linked and not task.blocked_by]
@@ -64,7 +66,7 @@ def mermaid(
     lines = [f"{node}[{_label(task_id)}]" for task_id, node in nodes.items()]
     lines += [f"{nodes[blocker]} --> {nodes[task.id]}" for task in tasks for blocker in task.blocked_by]
     for task_id, found in (clashes or {}).items():
-        lines += [f"{nodes[each.other]} -.-|{_label(each.entry)}| {nodes[task_id]}" for each in found]
+        lines += [f"{nodes[clash.other]} -.-|{_label(clash.entry)}| {nodes[task_id]}" for clash in found]
     lines += [f"style {nodes[task_id]} fill:{fill},color:#fff" for task_id, fill in (fills or {}).items()]
     return "\n    ".join(["flowchart LR", *lines])
 

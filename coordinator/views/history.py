@@ -8,7 +8,7 @@ from coordinator.batch import events
 from coordinator.batch.events import Event
 from coordinator.batch.state import BatchState
 from coordinator.views.wording import count, dollars, duration
-from integration_guard.events import CandidateBuilt, ChildLanded
+from integration_guard.events import CandidateBuilt, TaskLanded
 from kernel.eventlog import Entry
 from kernel.failure import Cause, Failure
 from kernel.usage import Usage
@@ -19,11 +19,11 @@ SETUP_STEPS = (Step.PROVISION, Step.SETUP)
 # These may come long after a runner was killed, so they are no sign that it still ran.
 _FROM_OTHERS = (
     *(events.BatchOpened, events.PlanAuthorized, events.RunStarted, events.LaneReleased),
-    *(events.PersonDecided, events.ChildQueued, events.ChildSkipped, events.StopRequested, FindingsChanged),
+    *(events.PersonDecided, events.TaskQueued, events.TaskSkipped, events.StopRequested, FindingsChanged),
     *(events.RebuildAsked, events.BranchOffered),
 )
 _ENDS_BATCH_CHECKS = (
-    *(events.SweepPassed, events.SweepStarted, events.ChildStarted, events.RunEnded, events.RunStarted),
+    *(events.SweepPassed, events.SweepStarted, events.TaskStarted, events.RunEnded, events.RunStarted),
 )
 """After any of these, a base check or a final sweep that was running is over."""
 
@@ -108,7 +108,7 @@ class History:
 
     def on_event(self, entry: Entry[Event], state: BatchState) -> None:
         self.state, event = state, entry.event
-        is_taken = isinstance(event, events.ChildParked) and event.failure.cause is Cause.TAKEN
+        is_taken = isinstance(event, events.TaskParked) and event.failure.cause is Cause.TAKEN
         if not (is_taken or isinstance(event, _FROM_OTHERS)):
             self.advance(entry.at)
         if isinstance(event, _ENDS_BATCH_CHECKS):
@@ -116,14 +116,14 @@ class History:
             if self.is_sweeping:
                 self.sweeps[-1].end = self.seconds
         match event:
-            case _ if (task_id := getattr(event, "task_id", None)) and task_id not in state.children:
+            case _ if (task_id := getattr(event, "task_id", None)) and task_id not in state.tasks:
                 self._close(task_id)  # It was running when it left the plan.
             case events.PlanAuthorized():
-                self._close(*(self._open.keys() - state.children.keys()))
+                self._close(*(self._open.keys() - state.tasks.keys()))
             case events.BaseCheckStarted():
                 self.base_check, self.base_checks_passed = event, 0
             case events.SweepStarted():
-                self.sweeps.append(Span(Step.GUARD, 0, self.seconds))
+                self.sweeps.append(Span(Step.QUEUE, 0, self.seconds))
             case events.RunStarted():
                 self._close(*self._open)
                 self._clock_at, self.began_at = entry.at, self.began_at or entry.at
@@ -141,13 +141,13 @@ class History:
                 self._open[task_id].usage += usage
             case CheckEnded():
                 self._note_check(event)
-            case AttemptFailed(task_id, failure) | events.ChildEvicted(task_id, failure):
-                attempt, by_queue = state.children[task_id].attempts, type(event) is events.ChildEvicted
+            case AttemptFailed(task_id, failure) | events.TaskEvicted(task_id, failure):
+                attempt, by_queue = state.tasks[task_id].attempts, type(event) is events.TaskEvicted
                 self.timelines[task_id].failed_attempts.append(FailedAttempt(attempt, failure, by_queue))
                 self._close(task_id, failed=True)
-            case events.ChildParked(task_id):
+            case events.TaskParked(task_id):
                 self._close(task_id, failed=not is_taken)
-            case ChildLanded(task_id) | events.ChildFound(task_id) | events.ChildSkipped(task_id):
+            case TaskLanded(task_id) | events.TaskFound(task_id) | events.TaskSkipped(task_id):
                 self._close(task_id)
 
     def advance(self, now: float) -> None:
@@ -162,8 +162,10 @@ class History:
 
     def rejections(self) -> list[tuple[str, FailedAttempt]]:
         """The attempts that passed in a lane and failed in the queue, each with its task's id."""
-        failed = ((i, each) for i, timeline in self.timelines.items() for each in timeline.failed_attempts)
-        return [(task_id, each) for task_id, each in failed if each.by_queue]
+        failed = (
+            (i, attempt) for i, timeline in self.timelines.items() for attempt in timeline.failed_attempts
+        )
+        return [(task_id, attempt) for task_id, attempt in failed if attempt.by_queue]
 
     def describe_repair(self, failed: FailedAttempt) -> str:
         """What a rejection by the queue has cost, as a sentence. Empty if no agent has run since."""
@@ -171,8 +173,8 @@ class History:
 
     def cost_of_conflicts(self) -> str:
         """`2 more agent runs for 2 conflicts: 41s, $0.30`. Empty if there were none."""
-        conflicts = [each for _, each in self.rejections() if each.is_conflict]
-        if not (runs := [span for each in conflicts for span in each.repairs]):
+        conflicts = [attempt for _, attempt in self.rejections() if attempt.is_conflict]
+        if not (runs := [span for attempt in conflicts for span in attempt.repairs]):
             return ""
         extra = count(len(runs), "more agent run")
         return f"{extra} for {count(len(conflicts), 'conflict')}: {self._cost(runs)}"
@@ -207,7 +209,7 @@ class History:
         total = self._outside_lanes
         for task_id, timeline in landed.items():
             spans = [span for span in timeline.spans if not span.is_rework]
-            checks = map(str, self.state.children[task_id].task.intent.descriptors)
+            checks = map(str, self.state.tasks[task_id].intent.descriptors)
             once = {*checks, *(span.step for span in spans if span.step in SETUP_STEPS)}
             total += sum(quickest.get(name, 0) for name in once)
             total += sum(self.length(span) for span in spans if span.step in (Step.AGENT, Step.REVIEW))
@@ -215,11 +217,7 @@ class History:
 
     def landed_timelines(self) -> dict[str, TaskTimeline]:
         """Return those of the tasks whose work is on the branch, by id."""
-        return {
-            task_id: self.timelines[task_id]
-            for task_id, task_state in self.state.children.items()
-            if task_state.commit
-        }
+        return {task_id: self.timelines[task_id] for task_id, task in self.state.tasks.items() if task.commit}
 
     @property
     def seconds_saved(self) -> float:
@@ -230,7 +228,7 @@ class History:
         if span is None or (span.step, span.attempt) != (event.step, event.attempt):
             self._close(task_id)
             timeline = self.timelines[task_id]
-            rejections = [each for each in timeline.failed_attempts if each.by_queue]
+            rejections = [attempt for attempt in timeline.failed_attempts if attempt.by_queue]
             span = Span(event.step, event.attempt, self.seconds, is_rework=bool(rejections))
             self._open[task_id] = span
             timeline.spans.append(span)
@@ -242,7 +240,7 @@ class History:
             self.base_checks_passed += 1
         if event.task_id:
             self.timelines[event.task_id].checks.append(event)
-            intent = self.state.children[event.task_id].task.intent
+            intent = self.state.tasks[event.task_id].intent
             if span := self._open.get(event.task_id):
                 span.check_runs.append(CheckRun(event.command, self.seconds - event.seconds, self.seconds))
             if span and event.command in map(str, intent.descriptors):

@@ -15,7 +15,7 @@ def _in_tables(value: object, *, is_inside: bool = False) -> Iterator[str]:
     """Yield the names under each key that is called like a table of dependencies, at any depth."""
     if isinstance(value, list) and is_inside:
         yield from (
-            found[1] for each in value if isinstance(each, str) and (found := _REQUIREMENT.match(each))
+            found[1] for item in value if isinstance(item, str) and (found := _REQUIREMENT.match(item))
         )
     for key, item in value.items() if isinstance(value, dict) else ():
         if is_inside and not isinstance(item, list):

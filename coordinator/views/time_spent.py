@@ -15,7 +15,7 @@ from lanes.text import one_line
 _KINDS = {
     **dict.fromkeys((Step.AGENT, Step.REPAIR, Step.REVIEW), "agents"),
     **dict.fromkeys(SETUP_STEPS, "setup"),
-    Step.QA: "checks",
+    Step.CHECK: "checks",
 }
 _ALWAYS_IN_A_SLOT = (*SETUP_STEPS, Step.AGENT, Step.REPAIR)
 _WORTH_SAYING = 0.1
@@ -33,7 +33,7 @@ def time_spent(history: History) -> dict[str, float]:
     spent = dict.fromkeys(("agents", "setup", "checks", "waiting"), 0.0)
     spent["checks"] += sum(map(history.length, history.sweeps))
     for span in (span for timeline in history.timelines.values() for span in timeline.spans):
-        checking = _seconds_checking(span) if span.step is Step.GUARD else 0
+        checking = _seconds_checking(span) if span.step is Step.QUEUE else 0
         spent["checks"] += checking
         spent[_KINDS.get(span.step, "waiting")] += history.length(span) - checking
     return spent
@@ -76,9 +76,7 @@ class _Work:
         self.steps = dict(
             sorted(((i, spans) for i, spans in steps.items() if spans), key=lambda t: t[1][0].start)
         )
-        self.dependencies = {
-            task_id: history.state.children[task_id].task.blocked_by for task_id in self.steps
-        }
+        self.dependencies = {task_id: history.state.tasks[task_id].blocked_by for task_id in self.steps}
         self.predecessors = self._with_overlaps()
         self.width = max(run.max_parallel, self._most_at_once())
         """With `run_ahead`, more tasks than `max_parallel` are under way."""
@@ -161,8 +159,8 @@ def _on_setup(work: _Work) -> Iterator[_Hint]:
 
 def _on_checks(work: _Work) -> Iterator[_Hint]:
     strictness = json.loads(work.run.strictness or "{}")
-    guard_checks, tasks = strictness.get("guard_checks", ()), work.history.state.children
-    checks = {task_id: task_state.task.intent.descriptors for task_id, task_state in tasks.items()}
+    guard_checks, tasks = strictness.get("guard_checks", ()), work.history.state.tasks
+    checks = {task_id: task.intent.descriptors for task_id, task in tasks.items()}
     own = {task_id: set(map(str, descriptors)) for task_id, descriptors in checks.items()}
 
     def without(commands: Collection[str]) -> _Cut:
@@ -183,7 +181,7 @@ def _on_checks(work: _Work) -> Iterator[_Hint]:
     again = without(undeclared.difference(guard_checks))
     why = f"running other tasks' checks again took {duration(work.total(again))}."
     # A candidate can leave its checks only to one that joins the queue while it waits there.
-    queued = [span for spans in work.steps.values() for span in spans if span.step is Step.GUARD]
+    queued = [span for spans in work.steps.values() for span in spans if span.step is Step.QUEUE]
     queued.sort(key=lambda span: span.start)
     followed = {id(a) for a, b in pairwise(queued) if b.start < a.start + work.history.length(a)}
     shareable = work.total(lambda task_id, span: again(task_id, span) * (id(span) in followed))
@@ -215,7 +213,7 @@ def _on_running_ahead(work: _Work) -> _Hint:
     """Return the saving if agents worked during the checks that they waited for."""
     last_start = max((spans[0].start for spans in work.steps.values()), default=0)
     awaited = {task_id for task_id, spans in work.steps.items() if spans[-1].start <= last_start}
-    checking, working = work.all_of(Step.QA, Step.GUARD), work.all_of(*_ALWAYS_IN_A_SLOT)
+    checking, working = work.all_of(Step.CHECK, Step.QUEUE), work.all_of(*_ALWAYS_IN_A_SLOT)
 
     def hidden(task_id: str, span: Span) -> float:
         return checking(task_id, span) * (task_id in awaited)

@@ -9,7 +9,7 @@ from enum import StrEnum
 from coordinator.batch.agents import AgentReport
 from coordinator.batch.bets import RunAheadReport
 from coordinator.batch.report import ChildReport, Report
-from coordinator.batch.state import RUNNING, BatchState, Child, ChildState
+from coordinator.batch.state import RUNNING, BatchState, BatchTask, ChildState
 from coordinator.refusal import Reason, State
 from coordinator.views.styles import Styled, Tone
 from lanes.events import EXECUTOR, AgentName, Step
@@ -54,7 +54,7 @@ def cost_note(cost: float | None) -> str:
 
 def step_name(step: Step) -> str:
     """Return the word that people read. The step's own value is in the JSON and the journal."""
-    return {Step.QA: "check", Step.GUARD: "queue"}.get(step, step)
+    return {Step.CHECK: "check", Step.QUEUE: "queue"}.get(step, step)
 
 
 def grown_or_merged(report: Report, state: BatchState) -> list[ChildReport]:
@@ -62,8 +62,8 @@ def grown_or_merged(report: Report, state: BatchState) -> list[ChildReport]:
 
     A task that names no path has no scope to go beyond.
     """
-    unscoped = {task.id for task in state.tasks if not task.intent.scope}
-    shown = (replace(each, grown=()) if each.task_id in unscoped else each for each in report.children)
+    unscoped = {task.id for task in state.planned_tasks if not task.intent.scope}
+    shown = (replace(task, grown=()) if task.task_id in unscoped else task for task in report.children)
     kept = (task for task in shown if task.state is not ChildState.SKIPPED)
     found = (task for task in kept if task.grown or task.merged)
     return sorted(found, key=lambda task: (not task.grown, -len(task.merged)))
@@ -71,11 +71,11 @@ def grown_or_merged(report: Report, state: BatchState) -> list[ChildReport]:
 
 def agents_to_compare(report: Report) -> list[tuple[str, AgentReport]]:
     """Each with its name. Empty if the executor did all the work, as the batch's own figures then tell."""
-    workers = [each for each in report.agents if each.attempts or each.landed]
-    if len(workers) <= 1 and all(each.agent == EXECUTOR.agent for each in workers):
+    workers = [agent for agent in report.agents if agent.attempts or agent.landed]
+    if len(workers) <= 1 and all(agent.agent == EXECUTOR.agent for agent in workers):
         return []
-    active = (each for each in report.agents if each in workers or each.cost_usd is not None)
-    return [(one_line(str(AgentName(each.agent, each.program or ""))), each) for each in active]
+    active = (agent for agent in report.agents if agent in workers or agent.cost_usd is not None)
+    return [(one_line(str(AgentName(agent.agent, agent.program or ""))), agent) for agent in active]
 
 
 def describe_bets(bets: RunAheadReport) -> str:
@@ -127,17 +127,17 @@ _VERDICTS = {
 }
 
 
-def title_of(task_state: Child, subjects: Mapping[str, str]) -> str:
+def title_of(task: BatchTask, subjects: Mapping[str, str]) -> str:
     """Return the subject of a task's commit, or else the first paragraph of its goal."""
-    subject = None if task_state.is_found else subjects.get(task_state.commit or "")
-    return subject or task_state.task.intent.goal.partition("\n\n")[0]
+    subject = None if task.is_found else subjects.get(task.commit or "")
+    return subject or task.intent.goal.partition("\n\n")[0]
 
 
-def part_label(task_state: Child) -> str:
+def part_label(task: BatchTask) -> str:
     """Return `part 1` or `last part`, or nothing for a task that is whole."""
-    if task_state.continued_in:
-        return f"part {task_state.task.intent.part}"
-    return "last part" if task_state.task.intent.part_of else ""
+    if task.continued_in:
+        return f"part {task.intent.part}"
+    return "last part" if task.intent.part_of else ""
 
 
 def verdict(report: Report) -> Styled:
@@ -155,5 +155,5 @@ def tally(report: Report) -> str:
     """`3 of 6 tasks landed, 2 parked, 1 blocked`. A task in parts counts as its last part does."""
     counts = Counter(TaskOutcome.of(task.state) for task in report.children if not task.continued_in)
     landed = f"{counts[TaskOutcome.LANDED]:,} of {count(counts.total(), 'task')} landed"
-    others = (each for each in TaskOutcome if counts[each] and each is not TaskOutcome.LANDED)
-    return ", ".join([landed, *(f"{counts[each]:,} {each}" for each in others)])
+    others = (outcome for outcome in TaskOutcome if counts[outcome] and outcome is not TaskOutcome.LANDED)
+    return ", ".join([landed, *(f"{counts[other]:,} {other}" for other in others)])

@@ -26,7 +26,7 @@ from integration_guard.cluster.pipe import (
     ToDriver,
 )
 from integration_guard.errors import ClusterUnavailable
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.verdict import Checker, Verdict
 from lanes.workspaces.context import Context
 
@@ -52,15 +52,13 @@ class Cluster:
         """The same cluster, with checkouts that start each commit without build caches."""
         return _Cold(self)
 
-    async def check(
-        self, commit: str, descriptor: Descriptor, log: Path, *, is_cold: bool = False
-    ) -> Verdict:
+    async def check(self, commit: str, check: Check, log: Path, *, is_cold: bool = False) -> Verdict:
         """Raises `ClusterUnavailable`, or `GitError` or `OSError` where this machine is at fault."""
         if self.error:
             raise self.error
         number = next(self._numbers)
         self._waiting[number], responses = trio.open_memory_channel[Verdict | Exception](1)
-        self._pipe.send(Request(number, commit, descriptor, log, is_cold))
+        self._pipe.send(Request(number, commit, check, log, is_cold))
         try:
             result = await responses.receive()
         finally:
@@ -98,8 +96,8 @@ class Cluster:
 class _Cold:
     cluster: Cluster
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path) -> Verdict:
-        return await self.cluster.check(commit, descriptor, log, is_cold=True)
+    async def check(self, commit: str, check: Check, log: Path) -> Verdict:
+        return await self.cluster.check(commit, check, log, is_cold=True)
 
 
 @asynccontextmanager

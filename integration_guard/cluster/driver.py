@@ -29,7 +29,7 @@ from integration_guard.cluster.pipe import (
 )
 from integration_guard.cluster.worker import NoWorker, PackRef, RemoteCheck, run_on_node
 from integration_guard.errors import ClusterUnavailable
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.git.errors import GitError
 from lanes.git.packs import Packer, why_not_packable
 from lanes.git.repository import Repository
@@ -53,7 +53,7 @@ class Dispatch:
         # Ray would try again by itself, but would leave the lost check's processes running.
         self._task = ray.remote(max_retries=0, scheduling_strategy="SPREAD")(run_on_node)
 
-    async def check(self, commit: str, descriptor: Descriptor, log: Path, is_cold: bool = False) -> Verdict:
+    async def check(self, commit: str, check: Check, log: Path, is_cold: bool = False) -> Verdict:
         """Raises `ClusterUnavailable`, or `GitError` or `OSError` where this machine is at fault."""
         async with self._packing:
             if commit not in self._uploads:
@@ -61,7 +61,7 @@ class Dispatch:
         if isinstance(packs := self._uploads[commit], str):
             detail = f"{commit[:12]} cannot be sent to a cluster: {packs}."
             return Verdict(False, detail, setup_failed=True)
-        result = await self._run_with_retries(commit, descriptor, packs, is_cold)
+        result = await self._run_with_retries(commit, check, packs, is_cold)
         if result.verdict.log is None:
             return result.verdict
         await trio.Path(log.parent).mkdir(parents=True, exist_ok=True)
@@ -73,15 +73,15 @@ class Dispatch:
         if why := why_not_packable(self._repository, commit):
             return why
         wanted = self._packer.wanted_for(commit)
-        for each in wanted:
-            if each not in self._packs:
-                pack = self._packer.pack(each)
+        for name in wanted:
+            if name not in self._packs:
+                pack = self._packer.pack(name)
                 basis = self._packs[pack.basis] if pack.basis else None
-                self._packs[each] = PackRef(each, ray.put((pack, basis)))
-        return tuple(self._packs[each] for each in wanted)
+                self._packs[name] = PackRef(name, ray.put((pack, basis)))
+        return tuple(self._packs[pack] for pack in wanted)
 
     async def _run_with_retries(
-        self, commit: str, descriptor: Descriptor, packs: tuple[PackRef, ...], is_cold: bool
+        self, commit: str, descriptor: Check, packs: tuple[PackRef, ...], is_cold: bool
     ) -> NodeResult:
         losses: list[str] = []
 

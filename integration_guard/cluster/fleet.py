@@ -17,7 +17,7 @@ from integration_guard.cluster.bundle import Bundle, code_version
 from integration_guard.cluster.capacity import MB, Resources, why_too_large
 from integration_guard.cluster.worker import Worker
 from integration_guard.errors import ClusterUnavailable
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.text import one_line
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Fleet:
         resources = (node["Resources"] for node in usable)
         self.sizes = [Resources(has["CPU"], int(has.get("memory", 0) // MB)) for has in resources]
 
-    async def start(self, checks: Iterable[Descriptor]) -> None:
+    async def start(self, checks: Iterable[Check]) -> None:
         """Start the workers. Raises `ClusterUnavailable` for an unusable node or too large a check."""
         await self.refresh()
         for check in checks:

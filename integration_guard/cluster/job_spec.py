@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.git.location import Location
 from lanes.workspaces.confining import DEFAULT_CONFINEMENT, ConfinementSpec
 from lanes.workspaces.setup import SetupSpec
@@ -14,7 +14,7 @@ class JobSpec:
     address: str
     patience: float
     """Seconds to wait for a cluster that is silent, or that has lost every node on which a check fits."""
-    checks: tuple[Descriptor, ...]
+    checks: tuple[Check, ...]
     """Those that are known beforehand. Each must fit on a node."""
     location: Location
     setup_spec: SetupSpec

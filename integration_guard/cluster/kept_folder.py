@@ -25,7 +25,7 @@ def take(home: Path, name: str) -> Path:
                 idle.rename(home / f"{secrets.token_hex(8)}.old")  # Half deleted, it must not be taken.
         for old in home.glob("*.old"):
             delete_tree(old)
-        folder = next(each for n in itertools.count(1) if not (each := home / f"{name}-{n}").exists())
+        folder = next(free for n in itertools.count(1) if not (free := home / f"{name}-{n}").exists())
         if (idle := folder.with_suffix(_IDLE)).exists():
             idle.rename(folder)
         folder.mkdir(exist_ok=True)

@@ -16,7 +16,7 @@ from integration_guard.cluster import kept_folder
 from integration_guard.cluster.bundle import Bundle
 from integration_guard.pool import Pool, open_kept_pool, open_pool
 from integration_guard.slots import Slots
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.git.errors import GitError
 from lanes.git.files import delete_tree
 from lanes.git.packs import Mirror
@@ -48,9 +48,7 @@ class NodeState:
         self._cancelled: set[int] = set()
         self._ended = trio.Event()
 
-    async def check(
-        self, number: int, commit: str, descriptor: Descriptor, is_cold: bool = False
-    ) -> NodeResult | None:
+    async def check(self, number: int, commit: str, check: Check, is_cold: bool = False) -> NodeResult | None:
         """None if it was cancelled. Raises `GitError` or `OSError` where the machine is at fault."""
         if number in self._cancelled:
             return None
@@ -58,7 +56,7 @@ class NodeState:
         self._running[number] = trio.CancelScope()
         try:
             with self._running[number]:
-                verdict = await (self._cold if is_cold else self._pool).check(commit, descriptor, log)
+                verdict = await (self._cold if is_cold else self._pool).check(commit, check, log)
                 return NodeResult(verdict, await run_sync(log.read_bytes) if verdict.log else b"")
             return None
         finally:

@@ -11,7 +11,7 @@ import trio
 from trio.to_thread import run_sync
 
 from integration_guard.cluster.job_spec import JobSpec
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.verdict import Verdict
 
 
@@ -19,7 +19,7 @@ from lanes.verdict import Verdict
 class Request:
     number: int
     commit: str
-    descriptor: Descriptor
+    descriptor: Check
     log: Path
     is_cold: bool = False
 

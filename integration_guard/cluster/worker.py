@@ -16,7 +16,7 @@ from ray.exceptions import RayActorError
 
 from integration_guard.cluster.bundle import Bundle, code_version
 from integration_guard.cluster.node import NodeResult, NodeState, NodeUnusable, open_node_state
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from lanes.git.packs import Pack
 
 _SETTLING_SECONDS = 0.25
@@ -36,7 +36,7 @@ class PackRef:
 class RemoteCheck:
     number: int
     commit: str
-    descriptor: Descriptor
+    descriptor: Check
     packs: tuple[PackRef, ...]
     workers: Mapping[str, str]
     """The name of the actor on each node."""

@@ -43,7 +43,7 @@ class TaskList:
         for item in items:
             above = item.parent.title if item.parent and item.parent.form is item.form else ""
             title = words(item.title)
-            place = (title, *(" ".join(re.findall(r"\w+", each)) for each in (item.section.title, above)))
+            place = (title, *(" ".join(re.findall(r"\w+", text)) for text in (item.section.title, above)))
             seen[place] += 1
             # It answers to both, so that its name still holds when its twin is deleted.
             alone, among_twins = _hash(title), _hash(*place, str(seen[place]))
@@ -64,9 +64,11 @@ class TaskList:
         """The text with these items done, except any that still has a required item open beneath it."""
         given = {item: name for name in names if (item := self.find(name)) and item.is_open}
         named = set(given)
-        boxes = (each for item in named if item.form is Form.FILE for each in item.descendants)
-        criteria = [box for box in boxes if any(each.title.lower() in _CRITERIA for each in box.section.path)]
-        named.update(each for each in criteria if each.is_open and not each.is_struck)
+        boxes = (descendant for item in named if item.form is Form.FILE for descendant in item.descendants)
+        criteria = [
+            box for box in boxes if any(section.title.lower() in _CRITERIA for section in box.section.path)
+        ]
+        named.update(item for item in criteria if item.is_open and not item.is_struck)
 
         def is_settled(item: Item) -> bool:
             if (item.is_optional or item.is_struck) and not self._first_rules:

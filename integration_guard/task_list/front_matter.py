@@ -48,5 +48,5 @@ def _value(entry: re.Match[str]) -> str | list[str]:
         raise NoTaskList(f"has front matter in which `{entry[1]}` is not valid YAML") from None
     value = table.get(entry[1]) if isinstance(table, dict) else entry[2].strip()
     if isinstance(value, list):
-        return [each for each in value if isinstance(each, str)]
+        return [item for item in value if isinstance(item, str)]
     return value if isinstance(value, str) else ""

@@ -75,9 +75,9 @@ class Item:
 
     @property
     def descendants(self) -> Iterator["Item"]:
-        for child in self.children:
-            yield child
-            yield from child.descendants
+        for task in self.children:
+            yield task
+            yield from task.descendants
 
     @property
     def name(self) -> str:

@@ -67,11 +67,11 @@ def read_markdown(text: str, first_rules: bool) -> Contents:
     boxes = {item.mark for item in contents.items}
     starts = {line.item: line.number for line in reversed(plain.contents.lines)}
     contents.unread += [
-        starts[each] for each in plain.contents.items if each.is_open and each.mark not in boxes
+        starts[item] for item in plain.contents.items if item.is_open and item.mark not in boxes
     ]
-    contents.title = next((each.title for each in contents.sections if each.level == 1), "")
+    contents.title = next((section.title for section in contents.sections if section.level == 1), "")
     headings = _task_headings(contents, scanner.heading_boxes)
-    has_tasks = any(each.line.lower().startswith("task") for each in headings.values())
+    has_tasks = any(item.line.lower().startswith("task") for item in headings.values())
     front_matter = FRONT_MATTER.match(text)
     if front_matter and (whole := file_item(front_matter, contents.sections[0], has_task_headings=has_tasks)):
         for box in contents.items:
@@ -151,7 +151,7 @@ class _Scanner:
             if box := _BOX_IN_HEADING.search(raw):
                 self.heading_boxes[section] = (offset + box.start(1), box[1])
         elif (box := self._box.match(raw)) and box["line"].strip():
-            if not (indent or self._texts[number - 1]) and any(each[0] == 0 for each in self._labels):
+            if not (indent or self._texts[number - 1]) and any(label[0] == 0 for label in self._labels):
                 self._end_list()  # Boxes that stand apart from plain bullets are another list.
             item, self._has_list = self._start_item(box, offset, indent), True
             self.contents.lines.append(Line(number, raw.rstrip(), item.section, item))
@@ -192,7 +192,7 @@ class _Scanner:
         if bullet := _BULLET.match(line):
             self._has_list = True
             self._labels = [
-                *(each for each in self._labels if each[0] < indent),
+                *(label for label in self._labels if label[0] < indent),
                 (indent, line[bullet.end() :]),
             ]
         elif not line.strip(" =") and len(self.contents.lines) > 1:
@@ -206,7 +206,7 @@ class _Scanner:
 
     def _end_list(self) -> None:
         """A label introduces one list. An underlined heading holds until the next."""
-        self._labels = [each for each in self._labels if each[0] == _UNDERLINED]
+        self._labels = [label for label in self._labels if label[0] == _UNDERLINED]
 
     def _holder(self, indent: int) -> Item | None:
         while self._open and self._open[-1][0] >= indent:
@@ -235,7 +235,7 @@ class _Scanner:
         parent = self._by_id.get(name.rpartition(".")[0]) or holder
         if parent and len(parent.ancestors) >= MAX_DEPTH:
             raise NoTaskList(f"has items that are nested deeper than the limit of {MAX_DEPTH}")
-        self._labels = [each for each in self._labels if each[0] < indent]
+        self._labels = [label for label in self._labels if label[0] < indent]
         title, mark = line[_markers_end(line, start) :] or line, box["mark"].strip()
         item = Item(
             id=name,
@@ -263,17 +263,21 @@ def _markers_end(line: str, start: int) -> int:
 
 def _task_headings(contents: Contents, heading_boxes: dict[Section, tuple[int, str]]) -> dict[Section, Item]:
     """Return an item for each heading that names one task, and not a group of tasks or a step of one."""
-    named = {each: found for each in contents.sections if (found := _TASK_HEADING.match(each.title[:2000]))}
+    named = {
+        section: found
+        for section in contents.sections
+        if (found := _TASK_HEADING.match(section.title[:2000]))
+    }
     boxes: dict[Section, list[Item]] = defaultdict(list)
     for box in contents.items:
         for section in box.section.path:
             boxes[section].append(box)
-    steps = {each for each, found in named.items() if (found["word"] or "").lower() == "step"}
-    groups = {above for each in named.keys() - steps for above in each.path[:-1]}
-    groups.update(each for each in named if any(box.id.startswith("T") for box in boxes[each]))
+    steps = {section for section, found in named.items() if (found["word"] or "").lower() == "step"}
+    groups = {above for section in named.keys() - steps for above in section.path[:-1]}
+    groups.update(section for section in named if any(box.id.startswith("T") for box in boxes[section]))
     # A heading with no box may be a note on an item, or a step of a how-to beside the list.
     ids = {box.id for box in contents.items if box.line.startswith(box.id)}
-    with_boxes = {(each.parent, found["word"]) for each, found in named.items() if boxes[each]}
+    with_boxes = {(section.parent, found["word"]) for section, found in named.items() if boxes[section]}
     has_other_items = bool(contents.items or named.keys() - steps)
     headings: dict[Section, Item] = {}
     for section, found in named.items():
@@ -281,10 +285,10 @@ def _task_headings(contents: Contents, heading_boxes: dict[Section, tuple[int, s
         is_note = name in ids or (section in steps and has_other_items)
         if not (boxes[section] or (section.parent, found["word"]) in with_boxes) and is_note:
             continue
-        if section in groups or any(each in headings for each in section.path):
+        if section in groups or any(other in headings for other in section.path):
             continue
         place, mark = heading_boxes.get(section, (0, ""))
-        is_done = mark.lower() == "x" or (not mark and any(each in section.title for each in _TICKS[2:]))
+        is_done = mark.lower() == "x" or (not mark and any(tick in section.title for tick in _TICKS[2:]))
         is_open = any(box.is_open for box in boxes[section]) if boxes[section] and not mark else not is_done
         title = words(_BOX_IN_HEADING.sub("", f" {found['title']}")) or section.title
         item = Item(name, title, section.title, is_open, (place, place + len(mark)), section, None, True)
@@ -296,7 +300,7 @@ def _task_headings(contents: Contents, heading_boxes: dict[Section, tuple[int, s
 def _put_under(headings: dict[Section, Item], contents: Contents) -> None:
     """Add the headings' items to `contents`, each as the parent of its boxes."""
     items: dict[Item, None] = {}
-    names = {each.id for each in headings.values()}
+    names = {item.id for item in headings.values()}
     for line in contents.lines:
         if line.is_heading and line.section in headings:
             items[headings[line.section]] = None

@@ -82,10 +82,10 @@ def _stories(data: dict[str, Any]) -> Contents:
         item.form, item.done_mark, item.fields = Form.RECORD, "true", fields
         stories.append(item)
     contents.items = sorted(stories, key=_priority)
-    is_stated = any(each.fields.get("dependsOn") or each.fields.get("dependencies") for each in stories)
+    is_stated = any(item.fields.get("dependsOn") or item.fields.get("dependencies") for item in stories)
     for story in stories:
         story.fields["dependencies"] = story.fields.get("dependsOn") or story.fields.get("dependencies")
-    for before, story in () if is_stated else pairwise(each for each in contents.items if each.is_open):
+    for before, story in () if is_stated else pairwise(item for item in contents.items if item.is_open):
         story.fields["dependencies"] = [before.id]
     return contents
 

@@ -12,7 +12,7 @@ def blame(git: Git, path: str, *revisions: str) -> dict[int, str]:
     options = ("--incremental", "--no-textconv", "--no-ignore-revs-file")
     text = git.text("blame", *options, *revisions, "--", path, ok=_NO_SUCH_PLACE)
     groups = re.findall(r"^([0-9a-f]{40,64}) \d+ (\d+) (\d+)$", text, re.MULTILINE)
-    return {int(first) + each: commit for commit, first, count in groups for each in range(int(count))}
+    return {int(first) + offset: commit for commit, first, count in groups for offset in range(int(count))}
 
 
 def changes_to(git: Git, revisions: str, path: str) -> list[str]:

@@ -31,11 +31,11 @@ def no_push_to_remotes(configuration: Configuration) -> Iterator[Setting]:
     """
     for _, key, value in configuration:
         if re.fullmatch(r"remote\..*\.(push)?url", key) and re.match(r"[/~]|[^/]*:", value):
-            yield from ((_PUSH_NOWHERE, each) for each in (value, value.removesuffix(".git")))
+            yield from ((_PUSH_NOWHERE, url) for url in (value, value.removesuffix(".git")))
         elif re.fullmatch(r"url\.https?://[^/]*@.*\.insteadof", key):
             yield _PUSH_NOWHERE, value
         elif re.fullmatch(r"url\..*\.pushinsteadof", key):  # Of two rules, the longer match wins.
-            yield from ((_PUSH_NOWHERE, value + each) for each in _URL_CHARACTERS)
+            yield from ((_PUSH_NOWHERE, value + character) for character in _URL_CHARACTERS)
 
 
 def no_logins(configuration: Configuration) -> Iterator[Setting]:

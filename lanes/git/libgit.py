@@ -11,7 +11,7 @@ from pathlib import Path
 import pygit2
 from pygit2.enums import FileMode, ObjectType, RepositoryOpenFlag
 
-from kernel.evidence import Change, TreeEntry
+from kernel.evidence import FileChange, TreeEntry
 from lanes.git.errors import error_for
 from lanes.git.objects import EXECUTABLE, FILE, TREE
 
@@ -64,12 +64,12 @@ class LibgitObjects:
                 return None
             return TreeEntry(int(found.filemode), str(found.id))
 
-    def compare(self, old: str | None, new: str | None) -> list[Change]:
+    def compare(self, old: str | None, new: str | None) -> list[FileChange]:
         with self._locked():
             before, after = set(self._rows(old)), set(self._rows(new))
         gone, come = dict(map(_entry, before - after)), dict(map(_entry, after - before))
         names = (name for name in gone | come if gone.get(name) != come.get(name))
-        return [Change(os.fsdecode(name), gone.get(name), come.get(name)) for name in names]
+        return [FileChange(os.fsdecode(name), gone.get(name), come.get(name)) for name in names]
 
     def amend(self, tree: str | None, entries: Mapping[str, TreeEntry | None]) -> str | None:
         with self._locked():

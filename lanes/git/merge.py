@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from kernel.evidence import Change, Snapshot, TreeEntry
+from kernel.evidence import FileChange, Snapshot, TreeEntry
 from lanes.git.errors import GitError
 from lanes.git.files import files_in, folders_of
 from lanes.git.objects import Objects, PathClash, diff, edit, find_file, folder_id, is_regular
@@ -42,7 +42,7 @@ def no_union(path: str) -> bool:
 class MergedTree:
     tree: str
     """Where there is a conflict it holds conflict markers, or else the lane's side."""
-    changes: tuple[Change, ...]
+    changes: tuple[FileChange, ...]
     """Against the commit that it was merged into."""
     conflicts: tuple[str, ...] = ()
 
@@ -71,7 +71,7 @@ def merge_onto(
 
 def _both_sides(
     repository: Repository, files: Snapshot, base: str, landed: str, conflicts: Sequence[str]
-) -> Iterator[tuple[Change, TreeEntry | None, str]]:
+) -> Iterator[tuple[FileChange, TreeEntry | None, str]]:
     """Yield for each conflict the lane's change, the landed file, and the name that it has in the base."""
     find, trees = partial(find_file, repository.objects), (files.tree, landed)
     old_names: dict[str, str] = {}
@@ -80,7 +80,7 @@ def _both_sides(
     for path in conflicts:
         name = old_names.get(path, path)
         own, theirs = (find(tree, path) or find(tree, name) for tree in trees)
-        yield Change(path, find(base, name), own), theirs, name
+        yield FileChange(path, find(base, name), own), theirs, name
 
 
 def has_conflict_markers(data: bytes) -> bool:

@@ -6,7 +6,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Protocol
 
-from kernel.evidence import Change, TreeEntry
+from kernel.evidence import FileChange, TreeEntry
 from lanes.git.program import Git, nul_joined
 
 TREE = 0o040000
@@ -36,7 +36,7 @@ class Objects(Protocol):
 
     def find(self, tree: str, path: str) -> TreeEntry | None: ...
 
-    def compare(self, old: str | None, new: str | None) -> list[Change]:
+    def compare(self, old: str | None, new: str | None) -> list[FileChange]:
         """The names directly in two trees that differ. None is the empty tree."""
 
     def amend(self, tree: str | None, entries: Mapping[str, TreeEntry | None]) -> str | None:
@@ -53,7 +53,7 @@ class PathClash(Exception):
         self.path = path
 
 
-def diff(objects: Objects, old: str, new: str) -> tuple[Change, ...]:
+def diff(objects: Objects, old: str, new: str) -> tuple[FileChange, ...]:
     """The files that differ between two trees, by path."""
     return tuple(sorted(_diff(objects, old, new, ""), key=lambda change: change.path))
 
@@ -82,13 +82,13 @@ def folder_id(entry: TreeEntry | None) -> str | None:
     return entry.id if entry and entry.mode == TREE else None
 
 
-def _diff(objects: Objects, old: str | None, new: str | None, prefix: str) -> Iterator[Change]:
+def _diff(objects: Objects, old: str | None, new: str | None, prefix: str) -> Iterator[FileChange]:
     if old == new:
         return
-    for each in objects.compare(old, new):
-        if _file(each.old) or _file(each.new):
-            yield Change(prefix + each.path, _file(each.old), _file(each.new))
-        yield from _diff(objects, folder_id(each.old), folder_id(each.new), f"{prefix}{each.path}/")
+    for change in objects.compare(old, new):
+        if _file(change.old) or _file(change.new):
+            yield FileChange(prefix + change.path, _file(change.old), _file(change.new))
+        yield from _diff(objects, folder_id(change.old), folder_id(change.new), f"{prefix}{change.path}/")
 
 
 def _edit(
@@ -149,10 +149,10 @@ class PlumbingObjects:
             return entry
         return self.find(entry.id, rest) if entry and entry.mode == TREE else None
 
-    def compare(self, old: str | None, new: str | None) -> list[Change]:
+    def compare(self, old: str | None, new: str | None) -> list[FileChange]:
         before, after = self._entries(old), self._entries(new)
         names = {name for name, _ in before.items() ^ after.items()}
-        return [Change(name, before.get(name), after.get(name)) for name in names]
+        return [FileChange(name, before.get(name), after.get(name)) for name in names]
 
     def amend(self, tree: str | None, entries: Mapping[str, TreeEntry | None]) -> str | None:
         lines = [
@@ -202,8 +202,8 @@ def differing_parts(objects: Objects, old: str, new: str) -> tuple[str, str]:
     """The two trees, less all that they have in common. Given both, `git read-tree` leaves the rest alone."""
     changes, empty = diff(objects, old, new), objects.write_empty_tree()
     return (
-        edit(objects, empty, {each.path: each.old for each in changes if each.old}),
-        edit(objects, empty, {each.path: each.new for each in changes if each.new}),
+        edit(objects, empty, {change.path: change.old for change in changes if change.old}),
+        edit(objects, empty, {change.path: change.new for change in changes if change.new}),
     )
 
 

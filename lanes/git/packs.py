@@ -57,7 +57,7 @@ class Packer:
 
     def pack(self, commit: str) -> Pack:
         parents = self._parents_of(commit)
-        basis = next((each for each in parents if each in self._packed), next(iter(self._packed), None))
+        basis = next((parent for parent in parents if parent in self._packed), next(iter(self._packed), None))
         # As for a shallow fetch: git looks past neither commit, and may refer to any object of the basis.
         without_basis = f"--shallow {basis}\n^{basis}\n" if basis else ""
         request = f"--shallow {commit}\n{without_basis}{commit}\n"

@@ -101,7 +101,9 @@ class PrivateGit:
     def refusing_pushes_of(self, submodules: Iterable[Repository]) -> Setting:
         """Return the setting under which no push leaves a submodule. A person's git is not to have it."""
         file = self._git_dir / "laneway-no-push"
-        _write(file, config_text(no_push([line for each in submodules for line in each.settings])))
+        _write(
+            file, config_text(no_push([line for repository in submodules for line in repository.settings]))
+        )
         pattern = re.sub(r"[][*?\\]", r"\\\g<0>", str(self.modules.resolve()))
         return f"includeIf.gitdir:{pattern}/.path", str(file)
 
@@ -186,11 +188,11 @@ class PrivateGit:
                 if self._git.configuration("--file", str(file)).get("core.bare") == "false":
                     return
         lines = self._repository.settings
-        seen = [each for each in lines if each[0] not in _OWN_SCOPES or not _NOT_COPIED.fullmatch(each[1])]
+        seen = [line for line in lines if line[0] not in _OWN_SCOPES or not _NOT_COPIED.fullmatch(line[1])]
         copied = ((key, value) for scope, key, value in seen if scope in _OWN_SCOPES)
         text = config_text([*copied, *_OWN_SETTINGS, *no_push(seen)])
-        for each in (file, given):
-            _write(each, text)
+        for path in (file, given):
+            _write(path, text)
 
     def _borrow_objects(self) -> None:
         common_dir = self._repository.common_dir
@@ -201,7 +203,9 @@ class PrivateGit:
             delete_tree(empty.parent)
             empty.mkdir(parents=True)
             empty.with_name("lfs").symlink_to(common_dir / storage)
-        _write(self.folder / "objects/info/alternates", os.fsencode("".join(f"{each}\n" for each in lenders)))
+        _write(
+            self.folder / "objects/info/alternates", os.fsencode("".join(f"{lender}\n" for lender in lenders))
+        )
 
     # After a job
 

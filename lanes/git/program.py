@@ -75,7 +75,9 @@ class Git:
 
     def setting(self, *settings: str) -> "Git":
         """Each is KEY=VALUE, and overrides the configuration."""
-        return replace(self, options=(*self.options, *(part for each in settings for part in ("-c", each))))
+        return replace(
+            self, options=(*self.options, *(part for setting in settings for part in ("-c", setting)))
+        )
 
     def run(
         self, *args: str, stdin: bytes = b"", ok: Collection[int] = (0,), timeout: float | None = None

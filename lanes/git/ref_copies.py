@@ -70,7 +70,7 @@ class RefCopies:
 
     def _loose(self, folder: str) -> list[dict[str, str]]:
         values, folders = self._cached(folder, self._read_folder) or ({}, [])
-        return [values, *(each for name in folders for each in self._loose(name))]
+        return [values, *(ref for name in folders for ref in self._loose(name))]
 
     def _read_folder(self, folder: str) -> tuple[dict[str, str], list[str]]:
         """git writes a ref by a rename, which changes the time of its folder."""

@@ -175,7 +175,7 @@ class Repository:
             git_dirs = (self.common_dir, *registry_of(self.common_dir))
         except OSError:
             return True
-        heads = (read_pointer(f"{each}/HEAD") for each in git_dirs)
+        heads = (read_pointer(f"{git_dir}/HEAD") for git_dir in git_dirs)
         return any(not _PLAIN_HEAD.fullmatch(text) or f"refs/heads/{branch}" in text for text in heads)
 
     # History
@@ -251,7 +251,7 @@ class Repository:
         )
         text, options = (
             message.encode(errors="surrogateescape"),
-            [part for each in parents for part in ("-p", each)],
+            [part for parent in parents for part in ("-p", parent)],
         )
         try:
             done = git.run("commit-tree", "-S", *options, tree, stdin=text, timeout=SIGNING_TIMEOUT)
@@ -291,7 +291,7 @@ class Repository:
         date: str,
     ) -> str:
         people = "author {} <{}> {}\ncommitter {} <{}> {}".format(*author, date, *committer, _now())
-        ancestry = "".join(f"parent {each}\n" for each in parents)
+        ancestry = "".join(f"parent {parent}\n" for parent in parents)
         text = f"tree {tree}\n{ancestry}{people}\n\n{message}"
         return self.objects.write_commit(text.encode(errors="surrogateescape"))
 
@@ -322,7 +322,7 @@ class Repository:
     def settings(self) -> list[tuple[str, str, str]]:
         """The scope, key and value of every line of the configuration, in order."""
         fields = self._git.fields("config", "--list", "--show-scope", "-z")
-        rows = zip(fields[::2], (each.partition("\n") for each in fields[1::2]), strict=True)
+        rows = zip(fields[::2], (field.partition("\n") for field in fields[1::2]), strict=True)
         return [(scope, key, value if has_value else "true") for scope, (key, has_value, value) in rows]
 
     def lacks_lfs(self, commit: str) -> bool:
@@ -337,7 +337,7 @@ class Repository:
         attributes = (self.read_file(commit, ".gitattributes") or b"").decode(errors="replace")
         used = re.findall(rf"^[^#\n]*\sfilter=({name})(?!\S)", attributes, re.MULTILINE)
         keys = self.configuration.keys()
-        return any(keys.isdisjoint((f"filter.{each}.clean", f"filter.{each}.process")) for each in used)
+        return any(keys.isdisjoint((f"filter.{name}.clean", f"filter.{name}.process")) for name in used)
 
     @property
     def has_reftable(self) -> bool:

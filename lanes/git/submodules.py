@@ -62,7 +62,7 @@ class Submodules(Generic[W]):
     def checked_out(self) -> dict[str, W]:
         """The submodules that have a repository here, by path."""
         found = ((path, self._open(name, path)) for path, (name, _) in self._gitlinks().items() if name)
-        return {path: each for path, each in found if each.git_dir.exists() and is_real_folder(each.path)}
+        return {path: inner for path, inner in found if inner.git_dir.exists() and is_real_folder(inner.path)}
 
     def fill(self) -> None:
         """Point each at the commit that the index names."""
@@ -186,17 +186,17 @@ def _borrow(git: Git, sources: Sequence[Location], git_dir: Path, root: Path) ->
     """Make the repository `git_dir` for the folder `root`, with the first source's remotes and tags."""
     source, draft = sources[0].common_dir, git_dir.with_name(f"{git_dir.name}.draft")
     # Given a work tree, git does not mind that a source's own has gone.
-    theirs, made = (git.using(GIT_DIR=str(each), GIT_WORK_TREE=str(root)) for each in (source, draft))
+    theirs, made = (git.using(GIT_DIR=str(path), GIT_WORK_TREE=str(root)) for path in (source, draft))
     delete_tree(draft)
     draft.mkdir(parents=True)
     made.run("init", "--template=", f"--object-format={theirs.text('rev-parse', '--show-object-format')}")
     # Relative paths still hold when the repository has been renamed.
     made.run("config", "include.path", os.path.relpath(source.resolve() / "config", draft.resolve()))
     borrowed = (
-        os.path.relpath(each.common_dir.resolve() / "objects", draft.resolve() / "objects")
-        for each in sources
+        os.path.relpath(location.common_dir.resolve() / "objects", draft.resolve() / "objects")
+        for location in sources
     )
-    alternates = "".join(f"{each}\n" for each in borrowed)
+    alternates = "".join(f"{folder}\n" for folder in borrowed)
     (draft / "objects/info/alternates").write_bytes(os.fsencode(alternates))
     if (source / "shallow").exists():
         shutil.copyfile(source / "shallow", draft / "shallow")

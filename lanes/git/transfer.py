@@ -68,8 +68,8 @@ class Remote:
     def push(self, *updates: RefUpdate) -> None:
         """Make all of the updates there, or none."""
         options = ["--quiet", "--porcelain", "--no-follow-tags", *(["--atomic"] if len(updates) > 1 else [])]
-        leases = (f"--force-with-lease={each.ref}:{each.expected or ''}" for each in updates)
-        args = (*options, *leases, "--", self.name, *(f"{each.commit}:{each.ref}" for each in updates))
+        leases = (f"--force-with-lease={update.ref}:{update.expected or ''}" for update in updates)
+        args = (*options, *leases, "--", self.name, *(f"{update.commit}:{update.ref}" for update in updates))
         # git's advice is to pull, which would bring back the commits that a rebuild has replaced.
         self._run("push", *args, options=("-c", "advice.pushUpdateRejected=false"))
 
@@ -81,7 +81,7 @@ class Remote:
         pushed_to = self._url("--push")
         if pushed_to == self._url():
             return self._run(*args)
-        args = tuple("laneway-push" if each == self.name else each for each in args)
+        args = tuple("laneway-push" if argument == self.name else argument for argument in args)
         return self._run(*args, options=("-c", f"remote.laneway-push.url={pushed_to}"))
 
     def _run(self, *args: str, options: tuple[str, ...] = ()) -> str:

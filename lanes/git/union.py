@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from kernel.evidence import Change, TreeEntry
+from kernel.evidence import FileChange, TreeEntry
 from lanes.git.objects import Objects, is_regular
 from lanes.git.repository import Repository
 
@@ -26,7 +26,7 @@ def is_lfs_pointer(data: bytes) -> bool:
     return data.startswith(_LFS_POINTER)
 
 
-def only_adds(objects: Objects, change: Change) -> bool:
+def only_adds(objects: Objects, change: FileChange) -> bool:
     """Return whether `change` makes a file, or leaves every line of a text file in it, in order."""
     if change.old is None:
         return is_regular(change.new)
@@ -37,12 +37,14 @@ def only_adds(objects: Objects, change: Change) -> bool:
     return old == new or (b"\0" not in old and all(line in remaining for line in old.splitlines()))
 
 
-def join(repository: Repository, change: Change, landed: TreeEntry | None, scratch: Path) -> TreeEntry | None:
+def join(
+    repository: Repository, change: FileChange, landed: TreeEntry | None, scratch: Path
+) -> TreeEntry | None:
     """Return the file `landed` with the lines that `change` adds. None if it does more, or is no text."""
     objects = repository.objects
     if not (landed and is_regular(landed) and only_adds(objects, change)):
         return None
-    versions = [objects.read_blob(each.id) if each else b"" for each in (landed, change.old, change.new)]
+    versions = [objects.read_blob(entry.id) if entry else b"" for entry in (landed, change.old, change.new)]
     if any(b"\0" in data or is_lfs_pointer(data) for data in versions):
         return None
     files = [scratch / f"union-{number}" for number in range(len(versions))]

@@ -162,7 +162,7 @@ class Worktree:
             fields = self._git.fields(*WHOLE, "diff-index", "-z", "--cached", "--no-renames", tree, "--")
         except GitError:  # An agent may have spoiled the index.
             return {}
-        rows = zip((each[1:].split() for each in fields[::2]), fields[1::2], strict=True)
+        rows = zip((field[1:].split() for field in fields[::2]), fields[1::2], strict=True)
         return {path: (int(old, 8), int(new, 8)) for (old, new, *_, how), path in rows if how != "U"}
 
     def _apply_staged_modes(self, staged: Mapping[str, tuple[int, int]]) -> None:
@@ -192,15 +192,15 @@ class Worktree:
     def modified_files(self) -> list[str]:
         """The tracked files that were changed or deleted since `point_at`."""
         found = self._index.on_files("ls-files", "-z", "--modified")
-        for path, each in self.submodules.checked_out().items():
-            found += [f"{path}/{name}" for name in each.modified_files()]
+        for path, worktree in self.submodules.checked_out().items():
+            found += [f"{path}/{name}" for name in worktree.modified_files()]
         return found
 
     def touched(self) -> list[str]:
         """Return the tracked files that may not be as `point_at` left them, by their times and sizes."""
         found = self._index.touched()
-        for path, each in self.submodules.checked_out().items():
-            found += [f"{path}/{name}" for name in each.touched()]
+        for path, worktree in self.submodules.checked_out().items():
+            found += [f"{path}/{name}" for name in worktree.touched()]
         return found
 
     def patch(self, paths: Sequence[str]) -> str:
@@ -220,7 +220,7 @@ class Worktree:
         """The paths that `point_at(commit)` would change, each with its new mode, or 0 if it would go."""
         self.repair()
         fields = self._index.on_files("diff-index", "-z", "--ignore-submodules=untracked", commit, "--")
-        modes = (int(each.split()[0].removeprefix(":"), 8) for each in fields[::2])
+        modes = (int(field.split()[0].removeprefix(":"), 8) for field in fields[::2])
         return dict(zip(fields[1::2], modes, strict=True))
 
     def touch(self, name: str) -> None:
@@ -232,8 +232,8 @@ class Worktree:
     def ignored(self) -> list[str]:
         """The untracked files and whole folders that git ignores, and the tool caches."""
         found = self._index.untracked("--ignored", *self._index.ignore_rules())
-        for path, each in self.submodules.checked_out().items():
-            found += [f"{path}/{name}" for name in each.ignored()]
+        for path, worktree in self.submodules.checked_out().items():
+            found += [f"{path}/{name}" for name in worktree.ignored()]
         return found
 
     def untracked(self, but: Collection[str] = ()) -> set[str]:
@@ -244,8 +244,8 @@ class Worktree:
         found = set(self._index.untracked()).difference(but)
         for folder in [path for path in found if path.endswith("/")]:
             found.update(beneath(self.path, folder))
-        for path, each in self.submodules.checked_out().items():
-            found.update(f"{path}/{name}" for name in each.untracked())
+        for path, worktree in self.submodules.checked_out().items():
+            found.update(f"{path}/{name}" for name in worktree.untracked())
         folders = tuple(name for name in but if name.endswith("/"))
         return {name for name in found.difference(but) if not name.startswith(folders)}
 
@@ -325,19 +325,23 @@ def worktrees(repository: Repository, through: str = "") -> list[Worktree]:
 
     `through` is a folder's name that their paths must have. git stores them with no link in them.
     """
-    found = (each for each in registry_of(repository.common_dir) if through in read_pointer(f"{each}/gitdir"))
+    found = (
+        git_dir
+        for git_dir in registry_of(repository.common_dir)
+        if through in read_pointer(f"{git_dir}/gitdir")
+    )
     places = ((git_dir, registered_path(git_dir)) for git_dir in map(Path, found))
     return [Worktree(repository, path, git_dir) for git_dir, path in places if path]
 
 
 def worktrees_under(repository: Repository, folder: Path) -> list[Worktree]:
     inside = folder.resolve()
-    return [each for each in worktrees(repository, inside.name) if inside in each.path.parents]
+    return [worktree for worktree in worktrees(repository, inside.name) if inside in worktree.path.parents]
 
 
 def registered_at(repository: Repository, path: Path) -> list[Worktree]:
     real = path.resolve()
-    return [each for each in worktrees(repository) if each.path == real]
+    return [worktree for worktree in worktrees(repository) if worktree.path == real]
 
 
 _KEYS = "git-crypt/keys"
@@ -348,7 +352,7 @@ def copy_crypt_keys(checkouts: Sequence[Location], git_dir: Path) -> None:
 
     They are not linked, since `git-crypt lock` in a lane would then delete the user's.
     """
-    sources = ((linked_git_dir(each.root) or each.common_dir) / _KEYS for each in checkouts)
+    sources = ((linked_git_dir(location.root) or location.common_dir) / _KEYS for location in checkouts)
     if (source := next(filter(Path.is_dir, sources), None)) and not (git_dir / _KEYS).exists():
         draft = git_dir / f"{_KEYS}.draft"
         delete_tree(draft)

@@ -23,7 +23,7 @@ VERSION_SECONDS = 30
 
 def installed_choices(env: Mapping[str, str]) -> list[HostChoice]:
     """Each known agent that is on PATH: first those that Laneway drives itself, then those that speak ACP."""
-    choices = [*map(HostChoice, PROGRAMS), *(HostChoice(ACP, args=each.command) for each in KNOWN_AGENTS)]
+    choices = [*map(HostChoice, PROGRAMS), *(HostChoice(ACP, args=agent.command) for agent in KNOWN_AGENTS)]
     return [choice for choice in choices if _which(_executable(choice), env)]
 
 

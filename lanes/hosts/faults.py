@@ -95,7 +95,9 @@ def ending_of(message: str, status: object = None, category: object = None) -> E
         status = int(found[1]) if (found := _STATUS.search(message)) else 0
     # In a body, the more exact `code` comes after the `type`.
     categories = (str(category), *reversed(_CATEGORY.findall(message)))
-    kind = next((CATEGORIES[each] for each in categories if each in CATEGORIES), _STATUSES.get(status))
+    kind = next(
+        (CATEGORIES[category] for category in categories if category in CATEGORIES), _STATUSES.get(status)
+    )
     match kind:
         case _Kind.REQUEST:
             return Ending.FAILED
@@ -179,7 +181,7 @@ def _moment(found: re.Match[str], now: datetime) -> datetime | None:
         hour = hour % 12 + (12 if found["half"].lower() == "pm" else 0)
     clock = time(hour, int(found["minute"] or 0), int(found["second"] or 0))
     moments = [datetime.combine(day, clock, zone) for day in _days(found, now.astimezone(zone).date())]
-    return next((each for each in moments if each.astimezone(UTC) > now - _JUST_PASSED), moments[-1])
+    return next((moment for moment in moments if moment.astimezone(UTC) > now - _JUST_PASSED), moments[-1])
 
 
 def _days(found: re.Match[str], today: date) -> list[date]:

@@ -82,8 +82,8 @@ def with_own_state(
     shells, names = confinement, _programs_in(command)
     for state in filter(None, map(_STATES.get, names)):
         places = (home / (env.get(variable) or usual) / within for variable, usual, within in state.folders)
-        real = (Path(os.path.realpath(each)) for each in places)
-        folders = [each for each in real if not home.is_relative_to(each)]
+        real = (Path(os.path.realpath(place)) for place in places)
+        folders = [path for path in real if not home.is_relative_to(path)]
         settings = [(folder, name) for folder in folders[:1] for name in state.settings.split()]
         for_shells = [folder / name for folder in folders[:1] for name in state.for_shells]
         # Only what exists can be protected, and an empty folder of hooks or skills means nothing.
@@ -91,14 +91,17 @@ def with_own_state(
             with suppress(OSError):
                 folder.mkdir(mode=0o700, parents=True)
         paths = (Path(os.path.realpath(at / name)) for at, name in settings)
-        kept = [each for each in paths if each not in confinement.rules]  # `writable` may name one.
+        kept = [path for path in paths if path not in confinement.rules]  # `writable` may name one.
         login = [name for name in state.logins if env.get(name)][:1]
         shells = shells.allowing(Access.READ, set(folders).difference(shells.rules))
         shells = shells.allowing(Access.WRITE, for_shells)
         confinement = replace(
             confinement.allowing(Access.WRITE, folders),
             withheld=confinement.withheld.difference(login),
-            state=(*confinement.state, *(each for each in folders if each.parent == folders[-1].parent)),
+            state=(
+                *confinement.state,
+                *(folder for folder in folders if folder.parent == folders[-1].parent),
+            ),
         )
         if confinement.mechanism.nests_rules:
             confinement = confinement.allowing(Access.READ, kept)
@@ -112,4 +115,4 @@ def _programs_in(command: Iterable[str]) -> list[str]:
     """A program may be named by its path or its package, as in `npx @google/gemini-cli@1`."""
     words = re.findall(r"[^\s;&|()'\"]+", " ".join(command))
     names = (re.match(r"[a-z]*(?=$|[-@\d])", word.rpartition("/")[2]) for word in words)
-    return list(dict.fromkeys(each[0] for each in names if each))
+    return list(dict.fromkeys(match[0] for match in names if match))

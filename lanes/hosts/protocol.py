@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # Reading a log needs these names, but not trio.
 
 
 class HostUnavailable(Exception):
-    """No task can be done with this host until a person acts. No child is to blame."""
+    """No task can be done with this host until a person acts. No task is to blame."""
 
     def __init__(self, detail: str, remedy: str) -> None:
         super().__init__(detail)

@@ -33,7 +33,7 @@ def _in_full(event: events.Event) -> str:
     match event:
         case events.Called(_, subject, arguments):
             rest = (f"{name}: {value}" for name, value in arguments.items() if value != subject)
-            return "\n".join([f"> {event}", *(indent(each, ">   ") for each in rest)])
+            return "\n".join([f"> {event}", *(indent(line, ">   ") for line in rest)])
         case events.Returned(text):
             return indent(text.strip("\n"), "    ")
     return _describe(event)

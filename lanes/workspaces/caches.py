@@ -75,14 +75,14 @@ class Caches:
         entries = self._scope.entries
         if self._scope.covers(name.removesuffix("/")):
             names: Iterable[str] = [name]
-        elif name.endswith("/") and any(each.is_glob or each.path.startswith(name) for each in entries):
+        elif name.endswith("/") and any(entry.is_glob or entry.path.startswith(name) for entry in entries):
             inside = beneath(self._worktree.path, name)
-            names = (each for each in inside if self._scope.covers(each.removesuffix("/")))
+            names = (name for name in inside if self._scope.covers(name.removesuffix("/")))
         else:
             return
         # A link may lead to a cache that another checkout writes to.
         root = self._worktree.path
-        yield from (each for each in names if not (is_project_bytecode(each) or (root / each).is_symlink()))
+        yield from (name for name in names if not (is_project_bytecode(name) or (root / name).is_symlink()))
 
     def _times(self) -> Iterator[tuple[str, int]]:
         top = self._worktree.path
@@ -117,7 +117,7 @@ class Caches:
 def _neighbours(deleted: Iterable[str], files: list[str]) -> set[str]:
     """The files of the nearest folder that stays, or if it has only folders, all that is beneath it."""
     remaining = {folder for path in files for folder in folders_of(path)}
-    nearest = {next((each for each in folders_of(path) if each in remaining), "") for path in deleted}
+    nearest = {next((folder for folder in folders_of(path) if folder in remaining), "") for path in deleted}
     found = {path for path in files if path.rpartition("/")[0] in nearest}
     empty = nearest - {path.rpartition("/")[0] for path in found}
     return found | {path for path in files if not empty.isdisjoint(("", *folders_of(path)))}

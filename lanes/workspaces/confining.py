@@ -71,7 +71,7 @@ class Confinements:
         """
         if not spec.confine:
             return cls()
-        beside = next(each for each in (lanes, *lanes.parents) if each.is_dir())
+        beside = next(path for path in (lanes, *lanes.parents) if path.is_dir())
         mechanism = find_mechanism(env, beside if os.access(beside, os.W_OK) else None)
         writable = expanded(spec.writable, env, location.root)
         for folder in writable:  # A job could not create it.
@@ -91,7 +91,7 @@ class Confinements:
             .allowing(Access.WRITE, writable)
         )
         readable = expanded(spec.readable, env, location.root)
-        sockets = [each for each in _SOCKETS if mechanism.nests_rules and each[0] not in spec.pass_env]
+        sockets = [socket for socket in _SOCKETS if mechanism.nests_rules and socket[0] not in spec.pass_env]
         logins = _places([*_LOGINS, *_GH_LOGINS, *sockets], env)
         others = setup.allowing(Access.NONE, (p for p in logins if not any(map(p.is_relative_to, readable))))
         others = others.allowing(Access.READ, (p for p in readable if others.access_to(p) is Access.NONE))
@@ -111,16 +111,16 @@ def temporary_folders(env: Mapping[str, str]) -> list[Path]:
     """Return the system's temporary folders, and the one that `env` names."""
     named = Path(os.path.realpath(env.get("TMPDIR") or "/tmp"))
     is_safe = not _home(env).is_relative_to(named)
-    return [Path(os.path.realpath(each)) for each in _TEMPORARY] + ([named] if is_safe else [])
+    return [Path(os.path.realpath(name)) for name in _TEMPORARY] + ([named] if is_safe else [])
 
 
 def expanded(entries: Iterable[str], env: Mapping[str, str], root: Path) -> list[Path]:
     """Return the real paths of a setting's entries. A relative one starts at `root`."""
     paths = (
-        _home(env) / each[1:].lstrip("/") if each.partition("/")[0] == "~" else root / each
-        for each in entries
+        _home(env) / entry[1:].lstrip("/") if entry.partition("/")[0] == "~" else root / entry
+        for entry in entries
     )
-    return [Path(os.path.realpath(each)) for each in paths]
+    return [Path(os.path.realpath(path)) for path in paths]
 
 
 def _home(env: Mapping[str, str]) -> Path:

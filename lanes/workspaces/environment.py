@@ -37,12 +37,14 @@ def find_editables(env: Mapping[str, str], checkouts: Sequence[Path]) -> list[Ed
                 text = os.fsdecode(file.read_bytes())
                 named = _path_file(site, text) if file.suffix == ".pth" else _import_hook(text)
                 # An environment inside the checkout may name folders of its own.
-                found += (each for each in named if not each.path.is_relative_to(site))
+                found += (editable for editable in named if not editable.path.is_relative_to(site))
         # Of any other import hook, such as meson-python's, this at least gives the user a warning.
         for project in (source for source, is_editable in _projects(site) if is_editable):
-            if not any(each.path.is_relative_to(project) or each.path == project.parent for each in found):
+            if not any(
+                editable.path.is_relative_to(project) or editable.path == project.parent for editable in found
+            ):
                 found.append(Editable(project))
-    inside = (each for each in found if any(map(each.path.is_relative_to, checkouts)))
+    inside = (editable for editable in found if any(map(editable.path.is_relative_to, checkouts)))
     return list(dict.fromkeys(inside))
 
 
@@ -51,7 +53,7 @@ def installed_from(site: Path) -> list[tuple[Path, bool]]:
     found = list(_projects(site))
     for file in sorted([*site.glob("*.pth"), *site.glob("*.egg-link")]):  # Installers that keep no record.
         with suppress(OSError, ValueError):
-            paths = (each.path for each in _path_file(site, os.fsdecode(file.read_bytes())))
+            paths = (editable.path for editable in _path_file(site, os.fsdecode(file.read_bytes())))
             known = [site, *(source for source, _ in found)]
             found += [(path, True) for path in paths if not any(map(path.is_relative_to, known))]
     return found
@@ -63,7 +65,7 @@ def site_folders(env: Mapping[str, str], more: Sequence[Path] = ()) -> list[Path
     variables = ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONUSERBASE", "UV_PROJECT_ENVIRONMENT")
     prefixes = [*(Path(env[name]) for name in variables if env.get(name)), *more]
     for folder in programs:
-        shimmed = (each for pattern in _SHIMMED for each in folder.parent.glob(pattern))
+        shimmed = (path for pattern in _SHIMMED for path in folder.parent.glob(pattern))
         prefixes += shimmed if folder.name == "shims" else [folder.parent]
     if home := env.get("HOME"):
         prefixes += [Path(home, ".local"), *Path(home).glob("Library/Python/*")]
@@ -92,7 +94,7 @@ def _path_file(site: Path, text: str) -> Iterator[Editable]:
 def _link_tree(folder: Path) -> Iterator[Editable]:
     """setuptools' strict mode: a folder of links to the source files."""
     for top in sorted(folder.iterdir()):
-        if link := next((each for each in (top, *top.rglob("*")) if each.is_symlink()), None):
+        if link := next((path for path in (top, *top.rglob("*")) if path.is_symlink()), None):
             depth = len(link.relative_to(top).parts)
             yield _module(top.name.removesuffix(".py"), (link.resolve(), *link.resolve().parents)[depth])
 
@@ -121,7 +123,7 @@ _VARIABLES = (
 
 def editable_installs(env: Mapping[str, str], checkout: Path) -> list[Path]:
     """The folders of `checkout` that the Python environments of `env` import from."""
-    return sorted({each.path for each in find_editables(env, [checkout.resolve()])})
+    return sorted({editable.path for editable in find_editables(env, [checkout.resolve()])})
 
 
 class SearchPaths:
@@ -142,11 +144,13 @@ class SearchPaths:
         for name in _VARIABLES:
             entries = self.env.get(name, "").split(os.pathsep)
             if not self.inside.keys().isdisjoint(entries):
-                moved = (each for entry in entries for each in self._moved(name, entry, worktree.path))
+                moved = (found for entry in entries for found in self._moved(name, entry, worktree.path))
                 changed[name] = os.pathsep.join(moved)
         if self.editables:
             before = changed.get("PYTHONPATH") or self.env.get("PYTHONPATH")
-            folders = dict.fromkeys(str(self._import_folder(each, worktree)) for each in self.editables)
+            folders = dict.fromkeys(
+                str(self._import_folder(editable, worktree)) for editable in self.editables
+            )
             changed["PYTHONPATH"] = os.pathsep.join([*filter(None, [before]), *folders])
         # A workspace file from elsewhere lists the user's checkout as the module. Empty, go looks for one.
         if (work := changed.get("GOWORK") or self.env.get("GOWORK", "")).startswith("/"):
@@ -170,7 +174,7 @@ class SearchPaths:
         # The package is imported under another name than its folder has, so a link gives it that name.
         links = worktree.git_dir / "laneway-imports"
         link = links.joinpath(*editable.module.split("."))
-        if not any(each.is_symlink() for each in link.parents if links in each.parents):
+        if not any(parent.is_symlink() for parent in link.parents if links in parent.parents):
             link.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
                 link.symlink_to(own)
@@ -179,7 +183,7 @@ class SearchPaths:
 
 def modules_above(folder: Path) -> list[Path]:
     """The `node_modules` folders in which Node looks for whatever a lane in `folder` lacks."""
-    return [found for each in (folder, *folder.parents) if os.path.isdir(found := each / "node_modules")]  # noqa: PTH112
+    return [found for path in (folder, *folder.parents) if os.path.isdir(found := path / "node_modules")]  # noqa: PTH112
 
 
 def links_into(modules: Path, checkouts: Sequence[Path]) -> list[Path]:
@@ -190,5 +194,10 @@ def links_into(modules: Path, checkouts: Sequence[Path]) -> list[Path]:
 
 def _within(path: Path, checkouts: Sequence[Path]) -> Path | None:
     spellings = (Path(os.path.normpath(path)), Path(os.path.realpath(path)))
-    found = (each.relative_to(root) for each in spellings for root in checkouts if each.is_relative_to(root))
+    found = (
+        spelling.relative_to(root)
+        for spelling in spellings
+        for root in checkouts
+        if spelling.is_relative_to(root)
+    )
     return next(found, None)

@@ -87,7 +87,9 @@ class Interpreter:
     @cached_property
     def _scripts(self) -> dict[str, tuple[Path, bool]]:
         """The environment's programs by name, each with whether this Python runs it."""
-        found = (each for folder in dict.fromkeys(self.script_folders) for each in self._scripts_in(folder))
+        found = (
+            script for folder in dict.fromkeys(self.script_folders) for script in self._scripts_in(folder)
+        )
         return {script.name: (script, is_python) for script, is_python in found}
 
     def _scripts_in(self, folder: Path) -> Iterator[tuple[Path, bool]]:
@@ -210,14 +212,14 @@ class Installs:
     def _python(self, worktree: Worktree, env: Mapping[str, str]) -> dict[str, str]:
         changed: dict[str, str] = {}
         path = env["PATH"].split(os.pathsep)
-        shared = [each for each in path if each.startswith("/") and not _is_in(each, worktree.path)]
+        shared = [entry for entry in path if entry.startswith("/") and not _is_in(entry, worktree.path)]
         programs = (shutil.which(name, path=os.pathsep.join(shared)) for name in ("python", "python3", "pip"))
         for folder in dict.fromkeys(Path(program).parent for program in programs if program):
             if found := self._layer(folder, worktree):
                 interpreter, layer = found
                 covered = (folder, *interpreter.script_folders)
                 if str(layer / "bin") not in path:
-                    place = next(number for number, each in enumerate(path) if Path(each) in covered)
+                    place = next(number for number, entry in enumerate(path) if Path(entry) in covered)
                     path.insert(place, str(layer / "bin"))
                 changed |= _INTO_THE_LAYER | {name: "" for name in _PIP_DESTINATIONS if name in env}
         for name in _ENVIRONMENTS:
@@ -291,7 +293,7 @@ def cargo_home(env: Mapping[str, str]) -> Path:
 
 def _cargo_build_tables(env: Mapping[str, str], cwd: Path) -> Iterator[tuple[Path, dict[str, object]]]:
     """Each `[build]` table in cargo's order, with the folder from which its paths start."""
-    folders = [f"{each}/.cargo" for each in (cwd, *cwd.parents)] + [str(cargo_home(env))]
+    folders = [f"{path}/.cargo" for path in (cwd, *cwd.parents)] + [str(cargo_home(env))]
     for folder in map(Path, filter(os.path.isdir, folders)):
         for name in ("config", "config.toml"):
             with suppress(OSError, ValueError):  # It is for cargo to complain.

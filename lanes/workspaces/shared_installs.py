@@ -40,14 +40,16 @@ def shared_installs(
     """The installs made from beneath `sources`, in the user's environments and those in `commands`."""
     home = Path(env.get("HOME", "/"))
     named = (found for command in commands for found in _BY_FULL_PATH.findall(command))
-    prefixes = [home / re.sub(r"^(~|\$\{?HOME\}?)/", "", each) for each in named]
+    prefixes = [home / re.sub(r"^(~|\$\{?HOME\}?)/", "", prefix) for prefix in named]
     prefixes += [checkout / ".venv", checkout / "venv"]
-    prefixes += (found for each in (*_TOOL_ENVIRONMENTS, *_NAMED_ENVIRONMENTS) for found in home.glob(each))
+    prefixes += (
+        found for pattern in (*_TOOL_ENVIRONMENTS, *_NAMED_ENVIRONMENTS) for found in home.glob(pattern)
+    )
     for site in site_folders(env, prefixes):
         for source, is_editable in installed_from(site):
             if any(map(source.is_relative_to, sources)):
                 yield SharedInstall(site, source, is_editable)
-    links = [*_npm_folders(env, home), *(found for each in _LINK_FOLDERS for found in home.glob(each))]
+    links = [*_npm_folders(env, home), *(found for folder in _LINK_FOLDERS for found in home.glob(folder))]
     for modules in dict.fromkeys(links):
         linked = (link for link in links_into(modules, sources) if link.is_symlink())
         yield from (SharedInstall(link, Path(os.path.realpath(link))) for link in linked)
@@ -65,5 +67,5 @@ def _npm_folders(env: Mapping[str, str], home: Path) -> list[Path]:
             r"(?m)^\s*prefix\s*=\s*(?:~/|\$\{HOME\}/)?(.*\S)", (home / ".npmrc").read_text()
         )
     if node := shutil.which("node", path=env.get("PATH")):
-        prefixes += [str(each.parent.parent) for each in (Path(node), Path(node).resolve())]
+        prefixes += [str(path.parent.parent) for path in (Path(node), Path(node).resolve())]
     return [home / prefix / "lib/node_modules" for prefix in prefixes if prefix]

@@ -11,7 +11,7 @@ from pathlib import Path
 import trio
 from trio.to_thread import run_sync
 
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.git.files import delete_tree
 from lanes.git.job_config import no_logins, no_push_to_remotes, no_signing, with_settings
 from lanes.git.repository import Repository
@@ -118,7 +118,7 @@ class Workspace:
         `is_untouched` passes on git's word that no tracked file needs to be written again.
         """
         worktree = self.worktree
-        is_empty = not worktree.is_filled and all(each.name == ".git" for each in worktree.path.iterdir())
+        is_empty = not worktree.is_filled and all(path.name == ".git" for path in worktree.path.iterdir())
         self._point_at(commit, is_untouched=is_untouched)
         # git leaves the files of a submodule that has gone.
         if not is_empty or worktree.submodules.exist:
@@ -185,15 +185,15 @@ class Workspace:
     def _shared_installs(self, command: Command) -> set[str]:
         here, context = self.worktree.path.resolve(), self.context
         found = shared_installs(context.env, [here], context.repository.root, [" ".join(command.argv)])
-        return {str(each.place) for each in found}
+        return {str(install.place) for install in found}
 
-    async def check(self, descriptor: Descriptor, log: Path) -> Verdict:
+    async def check(self, check: Check, log: Path) -> Verdict:
         """Run a check whose `prepare`, if it has one, has run."""
-        command, tmp = descriptor.command, self.reservation.tmp
+        command, tmp = check.command, self.reservation.tmp
         own = await run_sync(self.own_environment, command.cwd)
-        if isinstance(descriptor, HookRun):
-            async with self.hosting(Role.CHECK, descriptor.folder) as setting:
-                env, title = {**self.context.env, **own, **setting.env}, f"{descriptor.name} hook"
+        if isinstance(check, HookRun):
+            async with self.hosting(Role.CHECK, check.folder) as setting:
+                env, title = {**self.context.env, **own, **setting.env}, f"{check.name} hook"
                 return await self._run(command, env, setting.confinement, log, title=title)
         async with self.hosting(Role.CHECK) as setting:
             env, confinement = {**self.context.env, **own, **setting.env}, setting.confinement
@@ -201,7 +201,7 @@ class Workspace:
                 env = minimal_environment(self.context.env, tmp) | own
                 sandbox, writable = (
                     await run_sync(lambda: self.context.sandbox_mechanism),
-                    descriptor.writable_paths,
+                    check.writable_paths,
                 )
                 confinement = await run_sync(sandboxed, sandbox, self.worktree.path, tmp, writable)
             return await self._run(command, env, confinement, log)
@@ -247,9 +247,9 @@ class Workspace:
 
 
 def _submodules_of(worktree: Worktree) -> Iterator[Repository]:
-    for each in worktree.submodules.checked_out().values():
-        yield each.repository
-        yield from _submodules_of(each)
+    for other in worktree.submodules.checked_out().values():
+        yield other.repository
+        yield from _submodules_of(other)
 
 
 @asynccontextmanager

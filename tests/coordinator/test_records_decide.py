@@ -11,7 +11,7 @@ pytestmark = pytest.mark.preloaded
 
 
 def skip_in_the_record_only(project):
-    person = project.start("laneway", "skip", SLUG, "a", prepare=Tripwire("before journal a ChildSkipped #1"))
+    person = project.start("laneway", "skip", SLUG, "a", prepare=Tripwire("before journal a TaskSkipped #1"))
     assert project.finish(person).status == -signal.SIGKILL
 
 

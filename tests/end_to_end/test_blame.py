@@ -141,7 +141,7 @@ def test_a_random_failure_that_a_killed_run_saw_is_traced_by_the_next(project):
     toss = 'echo >> "$FLAGS/tosses"; [ $(( $(wc -l < "$FLAGS/tosses") % 2 )) = 0 ]'
     project.configure(guard_checks=[f"test ! -f coin.txt || {{ {toss}; }}"], repair_rounds=0)
     project.add("coin")
-    killed = project.finish(project.spawn(prepare=Tripwire("after journal coin ChildLanded #1")))
+    killed = project.finish(project.spawn(prepare=Tripwire("after journal coin TaskLanded #1")))
     (project.flags / "tosses").write_text("\n")  # The sweep's one try would pass.
     assert (killed.status, project.run().status, project.landed()) == (-signal.SIGKILL, 3, [])
 

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.preloaded
     ("command", "copy", "outcome"),
     [
         ("retry", "PersonDecided", "committed"),
-        pytest.param("skip", "ChildSkipped", "skipped", marks=pytest.mark.extended),
+        pytest.param("skip", "TaskSkipped", "skipped", marks=pytest.mark.extended),
     ],
 )
 def test_a_decision_holds_although_the_journal_never_heard_of_it(project, command, copy, outcome):

@@ -200,7 +200,7 @@ def killed_and_resumed(folder, **tripwire):
                 *(
                     "after store b AttemptEnded #1",
                     "after store b Moved #2",
-                    "before journal a ChildLanded #1",
+                    "before journal a TaskLanded #1",
                 ),
             )
         ),

@@ -72,7 +72,7 @@ def test_a_checkout_of_the_branch_shows_only_while_it_lasts(project):
 @pytest.mark.extended
 def test_a_landing_that_a_kill_kept_from_the_journal_shows(project):
     project.add("a")
-    project.finish(project.spawn(prepare=Tripwire("before journal a ChildLanded #1")))
+    project.finish(project.spawn(prepare=Tripwire("before journal a TaskLanded #1")))
     before, now = project.laneway("status", "--events").stdout, project.status()
     tip = project.git("rev-parse", BRANCH)
     assert (now.json["state"], now.json["head"], now["a"]["commit"]) == ("interrupted", tip, tip)

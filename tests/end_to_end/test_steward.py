@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from coordinator.batch.events import ChildFound
+from coordinator.batch.events import TaskFound
 from coordinator.batch.layout import Layout
 from coordinator.batch.lookup import open_batch
 from coordinator.running.lane_allocation import lane_lock
@@ -159,6 +159,6 @@ def test_the_lane_of_a_task_that_was_finished_elsewhere_stays(project):
     )
     assert ran["a"]["state"] == "needs_human"
     with open_batch(SLUG, project.root) as journal:
-        journal.append(ChildFound("a", journal.state.head))
+        journal.append(TaskFound("a", journal.state.head))
     status, lanes = steward(project, "release")
     assert (status, lanes["a"]["released"], lanes["a"]["detail"]) == (0, False, "its work has not landed")

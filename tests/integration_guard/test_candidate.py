@@ -10,7 +10,7 @@ from integration_guard.branch import Branch, open_branch
 from integration_guard.candidate import Batch, Conflict
 from kernel.audit import AuditRecord, Delivery
 from kernel.digest import digest
-from kernel.evidence import Binding, QaEvidence, Snapshot
+from kernel.evidence import Binding, CheckEvidence, Snapshot
 from kernel.intent import Floor, Risk
 from kernel.policy import Policy
 from lanes.git.durability import is_whole
@@ -40,7 +40,7 @@ class Scene:
         self.repository.set_ref("refs/heads/lane", commit := self.commit(files))
         tree, checks = objects.tree_of(commit), tuple(map(digest, wish.descriptors))
         snapshot = Snapshot(base, commit, tree, diff(objects, objects.tree_of(base), tree))
-        qa = QaEvidence(Binding.of(wish, snapshot), checks)
+        qa = CheckEvidence(Binding.of(wish, snapshot), checks)
         facts = wish.hash, wish.scope, checks, wish.risk, 1, base, tree, snapshot.changes, qa
         return Delivery(wish, snapshot, AuditRecord("t", *facts), first_base=base)
 
@@ -73,7 +73,7 @@ async def test_a_merged_candidate_names_what_it_changes_and_verifies(scene, land
     parent = scene.commit(landed)
     assert (await branch.merge(delivery, parent)).paths == paths
     audited = scene.verify(await scene.candidate(branch, delivery, parent), Policy())
-    assert {change.path for change in audited.proof.changes(audited.record)} == set(paths)
+    assert {change.path for change in audited.receipt.changes(audited.record)} == set(paths)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import trio.testing
 from integration_guard.audit import verify
 from integration_guard.change import SentBack
 from integration_guard.errors import BaseBroken, BranchCheckedOut, LineageBroken
-from integration_guard.events import CheckSuspended, ChildLanded, HeadAdopted
+from integration_guard.events import CheckSuspended, HeadAdopted, TaskLanded
 from integration_guard.pool import open_pool
 from integration_guard.slots import Slots
 from kernel.failure import Cause
@@ -200,7 +200,7 @@ async def test_a_child_that_is_withdrawn_while_it_lands_hears_of_it_first(yard, 
     await until(lambda: not yard.in_line)
     landed = yard.notices[-1]
     assert (type(landed), landed.task_id, landed.commit) == (
-        ChildLanded,
+        TaskLanded,
         "a",
         project.git("rev-parse", BRANCH),
     )
@@ -213,7 +213,7 @@ async def test_a_check_that_passes_the_second_time_lands_and_is_called_flaky(yar
     assert [each.flaky for each in yard.notices if isinstance(each, CheckEnded)] == [True, False]
     [landing] = yard.repository.log(f"{yard.base}..{yard.branch.batch.ref}")
     # Records in the tree cannot be added to, so it is built and checked again, and they say why.
-    assert len(verify(yard.repository, yard.branch.batch, landing).proof.caveats.second_try) == 1
+    assert len(verify(yard.repository, yard.branch.batch, landing).receipt.caveats.second_try) == 1
 
 
 @pytest.mark.extended

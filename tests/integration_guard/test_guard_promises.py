@@ -15,14 +15,14 @@ import trio.testing
 
 from integration_guard.audit import Audited
 from integration_guard.candidate import Conflict, Merged
-from integration_guard.change import Change as QueuedChange
+from integration_guard.change import FileChange as QueuedChange
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.coverage_audit import coverage_faults
 from integration_guard.merge_queue import MergeQueue
-from kernel.audit import AuditRecord, Delivery, Proof
+from kernel.audit import AuditRecord, Delivery, Receipt
 from kernel.digest import digest
-from kernel.evidence import Binding, Change, QaEvidence, Snapshot, TreeEntry
+from kernel.evidence import Binding, CheckEvidence, FileChange, Snapshot, TreeEntry
 from kernel.failure import Failure
 from kernel.intent import Acceptance, Intent
 from lanes.verdict import Verdict
@@ -81,10 +81,10 @@ class World:
         return commit
 
     def delivery(self, name, base):
-        intent, changes = self.intents[name], (Change(name, None, TreeEntry(0, name)),)
+        intent, changes = self.intents[name], (FileChange(name, None, TreeEntry(0, name)),)
         snapshot = Snapshot(base, self.add(base, name), "tree", changes)
         checks = tuple(map(digest, intent.descriptors))
-        qa = QaEvidence(Binding.of(intent, snapshot), checks)
+        qa = CheckEvidence(Binding.of(intent, snapshot), checks)
         record = AuditRecord(name, intent.hash, intent.scope, checks, intent.risk, 1, base, "", changes, qa)
         self.began_with[name] = self.contents[base]
         return Delivery(intent, snapshot, record, base)
@@ -108,7 +108,7 @@ class World:
     async def commit(self, delivery, merged, checks, coverage, caveats):
         await self.wait_until_free()
         commit = self.add(merged.parent, delivery.task_id)
-        proof = Proof("b", "slug", "base", merged.parent, "", tuple(map(digest, checks)), coverage=coverage)
+        proof = Receipt("b", "slug", "base", merged.parent, "", tuple(map(digest, checks)), coverage=coverage)
         self.built[commit] = Audited(commit, delivery.audit, proof)
         return commit
 
@@ -139,7 +139,7 @@ class World:
             name, files = landing.record.task_id, self.contents[landing.commit]
             assert name not in old, "it landed twice"
             assert self.is_true("lint", files) and (name in retired or self.is_true(name, files))
-            assert {(landing.commit, each) for each in landing.proof.rechecked} <= self.passes_seen
+            assert {(landing.commit, each) for each in landing.receipt.rechecked} <= self.passes_seen
             declared = {each for each in files & set(TASKS) if self.intents[each].descriptors[0].inputs}
             for owed in ((files - self.began_with[name]) | declared) & set(TASKS) - retired:
                 was_broken = owed in old and not self.is_true(owed, old)

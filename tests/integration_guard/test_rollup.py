@@ -88,7 +88,7 @@ def assert_records_are_true(yard):
     assert "fault" not in {each.verdict for each in audit(yard)}
     scripts = {digest(check(script)): script for _, script in yard.ran}
     for landing in landings(yard):
-        assert {(landing.commit, scripts[each]) for each in landing.proof.rechecked} <= set(yard.ran)
+        assert {(landing.commit, scripts[each]) for each in landing.receipt.rechecked} <= set(yard.ran)
 
 
 @BOTH_AUDIT_MODES

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from kernel.audit import AuditRecord, Proof, decode, encode
+from kernel.audit import AuditRecord, Receipt, decode, encode
 from kernel.digest import digest
 from kernel.events import Verb
 from kernel.evidence import Approval, Proven
@@ -46,8 +46,8 @@ def test_a_record_with_all_its_evidence_lacks_nothing_and_reads_back(record):
     ("record", "shortfall"),
     [
         (replace(PLAIN, scope=("lib/",)), "src/a.py is outside its scope"),
-        (replace(PLAIN, changes=OTHER.changes), "QA evidence is for another change"),
-        (replace(PLAIN, intent_hash="sha256:0"), "QA evidence is for another change"),
+        (replace(PLAIN, changes=OTHER.changes), "checks is for another change"),
+        (replace(PLAIN, intent_hash="sha256:0"), "checks is for another change"),
         (AuditRecord.of(CHECKED, Policy(tests=("tests/",))), "fail without its change"),
         (proven(check="sha256:0"), "fail without its change"),
         (proven(without=("src/b.py",)), "fail without its change"),
@@ -86,4 +86,4 @@ def test_a_record_publishes_no_goal_command_or_reviewers_words():
 )
 def test_anything_else_is_no_proof(data):
     with pytest.raises(ValueError):
-        decode(Proof, data)
+        decode(Receipt, data)

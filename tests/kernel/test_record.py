@@ -14,7 +14,7 @@ from kernel import events
 from kernel.digest import plain
 from kernel.eventlog import from_plain
 from kernel.events import Decided, Decision, Verb
-from kernel.evidence import Approval, QaEvidence, approves_critical, unapproved
+from kernel.evidence import Approval, CheckEvidence, approves_critical, unapproved
 from kernel.failure import Cause, Failure
 from kernel.finding import Severity
 from kernel.record import InvalidTransition, Phase, TaskRecord, apply
@@ -117,7 +117,7 @@ TestLife.settings = settings(max_examples=100, stateful_step_count=25)
 def test_settling_takes_every_check_on_undisturbed_files():
     ready = checked(enrolled(), files("1"))
     assert apply(ready, events.Settled()).phase is Phase.SETTLED
-    partial = events.Checked(QaEvidence(ready.binding, ready.qa.passed[:1]))
+    partial = events.Checked(CheckEvidence(ready.binding, ready.qa.passed[:1]))
     for spoiler in (partial, events.Disturbed(), events.Snapshotted(files("2"))):
         with pytest.raises(InvalidTransition):
             after(ready, spoiler, events.Settled())

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from kernel.evidence import Change, TreeEntry
+from kernel.evidence import FileChange, TreeEntry
 from lanes.git.objects import EXECUTABLE, FILE, SYMLINK
 from lanes.objections import links_out, weakens
 
@@ -21,7 +21,7 @@ def test_two():
 
 
 def change(old, new, path="tests/test_a.py", modes=(FILE, FILE)):
-    return Change(
+    return FileChange(
         path, *(text and TreeEntry(mode, text) for mode, text in zip(modes, (old, new), strict=True))
     )
 

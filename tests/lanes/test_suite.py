@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from kernel.evidence import Snapshot
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.git.objects import diff
 from lanes.suite import SuiteEdits
 from tests.support.worktrees import repository_of
@@ -17,7 +17,7 @@ def edits_of(project, old, new, check="true"):
     base, commit = repository.resolve("HEAD^"), repository.resolve("HEAD")
     trees = [repository.objects.tree_of(each) for each in (base, commit)]
     files = Snapshot(base, commit, trees[1], diff(repository.objects, *trees))
-    return SuiteEdits(repository, files, [Descriptor(Command.shell(check))], ())
+    return SuiteEdits(repository, files, [Check(Command.shell(check))], ())
 
 
 @pytest.mark.parametrize(

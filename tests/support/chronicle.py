@@ -10,11 +10,11 @@ from coordinator.plan import Plan, Task
 from coordinator.refusal import Reason, State
 from coordinator.views.documents.report_data import ReportData, TaskSection
 from coordinator.views.history import History
-from integration_guard.events import CandidateBuilt, ChildLanded
+from integration_guard.events import CandidateBuilt, TaskLanded
 from kernel.digest import digest
 from kernel.eventlog import Entry
 from kernel.failure import Cause, Failure
-from kernel.intent import Acceptance, Command, Descriptor, Intent
+from kernel.intent import Acceptance, Check, Command, Intent
 from kernel.usage import Usage
 from lanes.events import CheckEnded, Spent, Step, StepEntered
 from lanes.git.location import Location
@@ -24,7 +24,7 @@ CHECK = "make test"
 
 
 def task(task_id, *blocked_by, scope=None, goal="Do the work."):
-    acceptance = (Acceptance("A1", Descriptor(Command.shell(CHECK))),)
+    acceptance = (Acceptance("A1", Check(Command.shell(CHECK))),)
     return Task(Intent(task_id, goal, (scope or f"{task_id}.txt",), acceptance), blocked_by)
 
 
@@ -48,20 +48,20 @@ class Chronicle:
 
     def start(self, *task_ids):
         for each in task_ids:
-            self.tell(events.ChildStarted(each), events.LaneAssigned(each, f"/lanes/{each}"))
+            self.tell(events.TaskStarted(each), events.LaneAssigned(each, f"/lanes/{each}"))
             self.tell(StepEntered(each, Step.AGENT, 1))
 
     def settle(self, task_id, after=0):
         commit = commit_of(task_id)
-        self.tell(Spent(task_id, Usage(0.25, 1000, 100)), events.ChildSettled(task_id, commit), after=after)
-        self.tell(StepEntered(task_id, Step.GUARD, 1), CandidateBuilt(task_id, commit, self.state.head, 1))
+        self.tell(Spent(task_id, Usage(0.25, 1000, 100)), events.TaskSettled(task_id, commit), after=after)
+        self.tell(StepEntered(task_id, Step.QUEUE, 1), CandidateBuilt(task_id, commit, self.state.head, 1))
 
     def land(self, task_id, after=0):
         passed = CheckEnded(task_id, CHECK, True, after, None, commit_of(task_id))
-        self.tell(passed, ChildLanded(task_id, commit_of(task_id)), after=after)
+        self.tell(passed, TaskLanded(task_id, commit_of(task_id)), after=after)
 
     def park(self, task_id, detail="It failed.\nthe end of its output", cause=Cause.QA_FAILED, after=0):
-        self.tell(events.ChildParked(task_id, Failure(cause, detail, f"/logs/{task_id}.log")), after=after)
+        self.tell(events.TaskParked(task_id, Failure(cause, detail, f"/logs/{task_id}.log")), after=after)
 
     def end(self, state=State.NEEDS_HUMAN, reason=Reason.CHILDREN_PARKED, detail=None):
         self.tell(events.RunEnded(state, reason, detail))
@@ -76,7 +76,7 @@ class Chronicle:
         """With no diffs, since there is no repository."""
         report, history = self.report, self.history
         sections = [
-            TaskSection(each, self.state.children[i], history.timelines[i], history.seconds_of(i), None, [])
+            TaskSection(each, self.state.tasks[i], history.timelines[i], history.seconds_of(i), None, [])
             for each in report.children
             for i in [each.task_id]
         ]

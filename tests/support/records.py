@@ -5,22 +5,22 @@ from dataclasses import replace
 from kernel import events
 from kernel.digest import digest
 from kernel.events import Decided, Decision
-from kernel.evidence import Change, QaEvidence, ReviewEvidence, Snapshot, TreeEntry
+from kernel.evidence import CheckEvidence, FileChange, ReviewEvidence, Snapshot, TreeEntry
 from kernel.finding import Claim, Severity
-from kernel.intent import Acceptance, Command, Descriptor, Intent
+from kernel.intent import Acceptance, Check, Command, Intent
 from kernel.record import apply
 
 INTENT = Intent(
     "task",
     "Do it.",
     ("src/",),
-    tuple(Acceptance(name, Descriptor(Command.shell(f"check {name}"))) for name in ("A1", "A2")),
+    tuple(Acceptance(name, Check(Command.shell(f"check {name}"))) for name in ("A1", "A2")),
 )
 EDITED = replace(INTENT, goal="Do it better.")
 
 
 def files(version, path="src/a.py"):
-    change = Change(path, TreeEntry(0o100644, "old"), TreeEntry(0o100644, version))
+    change = FileChange(path, TreeEntry(0o100644, "old"), TreeEntry(0o100644, version))
     return Snapshot("base", f"commit-{version}", f"tree-{version}", (change,))
 
 
@@ -45,7 +45,7 @@ def checked(record, snapshot, protected=()):
         record, events.AttemptStarted(), events.AttemptEnded(True), events.Snapshotted(snapshot, protected)
     )
     passed = tuple(map(digest, record.intent.descriptors))
-    return apply(record, events.Checked(QaEvidence(record.binding, passed)))
+    return apply(record, events.Checked(CheckEvidence(record.binding, passed)))
 
 
 def reviewed(record, *claims, complete=True, angles=("claimed-intent",)):

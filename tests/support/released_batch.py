@@ -16,7 +16,7 @@ from pathlib import Path
 from tests.support.project import SLUG, Project
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"
-KILLED_REBUILDS = {"batch-2-rewound": "BranchRewound", "batch-2-replaying": "ChildLanded"}
+KILLED_REBUILDS = {"batch-2-rewound": "BranchRewound", "batch-2-replaying": "TaskLanded"}
 
 _AGENT = """
 me=$LANEWAY_TASK_ID
@@ -69,7 +69,7 @@ def write_format_1(commands):
         assert project.call("laneway", "run", SLUG, "--yes").status == 3
         project.add("working")
         project.add("landing")
-        _run_until(project, commands, "ChildLanded")
+        _run_until(project, commands, "TaskLanded")
         for command, *args in [
             ("retry", "asks", "--note", "Use teal."),
             ("finding waive", "objected", "F1"),

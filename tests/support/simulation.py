@@ -36,7 +36,7 @@ from integration_guard.lineage import trace
 from integration_guard.merge_queue import MergeQueue
 from kernel import events as task
 from kernel.digest import digest
-from kernel.evidence import QaEvidence, Snapshot, TreeEntry
+from kernel.evidence import CheckEvidence, Snapshot, TreeEntry
 from kernel.failure import Cause, Failure
 from kernel.record import Phase, or_escalated
 from lanes.events import Step, StepEntered
@@ -241,12 +241,12 @@ class World:
         """Every task settles, so that it is the queue that meets the faults. A pass is passed on to it."""
         record, drafts = store.record, self._drafts
         commit, (own,) = await drafts.commit_to_check(record), record.intent.descriptors
-        self._journal.append(StepEntered(record.intent.task_id, Step.QA, record.attempts))
+        self._journal.append(StepEntered(record.intent.task_id, Step.CHECK, record.attempts))
         async with trio.open_nursery() as nursery:
             nursery.start_soon(drafts.check_early, record, commit)
             if (verdict := await self.check(commit, own, Path("lane"))).passed:
                 drafts.count_pass(commit, own, verdict)
-        await store.apply(task.Checked(QaEvidence(record.binding, (digest(own),))), task.Settled())
+        await store.apply(task.Checked(CheckEvidence(record.binding, (digest(own),))), task.Settled())
 
     def can_provide(self, record):
         return True

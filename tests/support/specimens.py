@@ -16,10 +16,10 @@ from integration_guard import events as guard
 from kernel import events as task
 from kernel.digest import digest
 from kernel.eventlog import FORMAT_VERSION, EventLog
-from kernel.evidence import Binding, Change, QaEvidence, ReviewEvidence, Snapshot, TreeEntry
+from kernel.evidence import Binding, CheckEvidence, FileChange, ReviewEvidence, Snapshot, TreeEntry
 from kernel.failure import Cause, Failure
 from kernel.finding import Claim, Severity, Status
-from kernel.intent import Acceptance, Command, Descriptor, Intent, Risk
+from kernel.intent import Acceptance, Check, Command, Intent, Risk
 from kernel.policy import Policy
 from kernel.usage import Session, Usage
 from lanes import events as lane
@@ -30,10 +30,10 @@ OPINIONS = FIXTURES / f"opinions-{FORMAT_VERSION}.sqlite"
 STORE = FIXTURES / f"kernel-{FORMAT_VERSION}.sqlite"
 
 BASE, DELIVERED, LANDED, ADOPTED, TREE, BLOB = (digit * 40 for digit in "123456")
-CHECK = Descriptor(Command(("pytest", "-q"), "lexer", 60, 1000), Command.shell("make"), ("out",), 2, 512)
+CHECK = Check(Command(("pytest", "-q"), "lexer", 60, 1000), Command.shell("make"), ("out",), 2, 512)
 INTENT = Intent("a", "Count columns.", ("a.py",), (Acceptance("A1", CHECK, "They count."),), Risk.MATERIAL)
 OTHER = Intent("b", "Print carets.", ("b/",), (Acceptance("A1", CHECK),), allow_empty=True, supersedes=("a",))
-CHANGE = Change("a.py", None, TreeEntry(0o100644, BLOB))
+CHANGE = FileChange("a.py", None, TreeEntry(0o100644, BLOB))
 SNAPSHOT = Snapshot(BASE, DELIVERED, TREE, (CHANGE,))
 BINDING = Binding.of(INTENT, SNAPSHOT)
 FAILURE = Failure(Cause.QA_FAILED, "The check failed.\nZoë's test", "/logs/check-1.log")
@@ -58,7 +58,7 @@ TASK_EVENTS = (
     task.AttemptEnded(True, Session("pi", "session", USAGE)),
     task.Snapshotted(SNAPSHOT, (CHANGE,)),
     task.Disturbed(),
-    task.Checked(QaEvidence(BINDING, (digest(CHECK),))),
+    task.Checked(CheckEvidence(BINDING, (digest(CHECK),))),
     task.Restored(),
     task.Reviewed(ReviewEvidence(BINDING, ("claimed-intent",)), (CLAIM,)),
     task.Settled(),
@@ -82,25 +82,25 @@ BATCH_EVENTS = (
     batch.LaneRequested("a", BASE),
     batch.OfferRefused("a", "it is not clean"),
     batch.LaneAssigned("a", "/lanes/a"),
-    batch.ChildStarted("a"),
+    batch.TaskStarted("a"),
     lane.StepEntered("a", lane.Step.AGENT, 1, "/logs/executor.log"),
     lane.AgentActive("a", "Reading a.py"),
     lane.HostsPaused(1.5, "Rate limit."),
     lane.Spent("a", USAGE),
     lane.AttemptFailed("a", FAILURE),
-    lane.ChildEscalated("a", 1, Cause.QA_FAILED),
-    batch.ChildParked("a", FAILURE),
+    lane.TaskEscalated("a", 1, Cause.QA_FAILED),
+    batch.TaskParked("a", FAILURE),
     batch.PersonDecided("a", RETRY),
-    batch.ChildQueued("a"),
+    batch.TaskQueued("a"),
     lane.FindingsChanged("a", (lane.FindingSummary("F1", CLAIM, Status.OPEN, 1),)),
-    batch.ChildEvicted("a", FAILURE),
-    batch.ChildRanAhead("a", ("b",)),
+    batch.TaskEvicted("a", FAILURE),
+    batch.TaskRanAhead("a", ("b",)),
     batch.ScopeChanged("a", ("lexer.py",), True),
-    batch.ChildNoted("a", "Tabs count as one."),
-    batch.ChildSettled("a", DELIVERED),
+    batch.TaskNoted("a", "Tabs count as one."),
+    batch.TaskSettled("a", DELIVERED),
     guard.CandidateBuilt("a", LANDED, BASE, 1),
     lane.CheckEnded("a", "pytest -q", True, 0.5, "/logs/guard.log", LANDED, True),
-    guard.ChildLanded("a", LANDED),
+    guard.TaskLanded("a", LANDED),
     batch.LaneReleased("a"),
     guard.HeadAdopted(ADOPTED),
     guard.RollupFailed("a", "pytest -q", LANDED),
@@ -116,9 +116,9 @@ BATCH_EVENTS = (
     batch.BranchOffered("topic", (DELIVERED,)),
     batch.BranchRefused("topic", (DELIVERED,), FAILURE),
     guard.CommitsLanded("the branch other", (LANDED,)),
-    batch.ChildFound("gone", ADOPTED, LANDED, True),
+    batch.TaskFound("gone", ADOPTED, LANDED, True),
     batch.TasksHeld(("b",)),
-    batch.ChildSkipped("b"),
+    batch.TaskSkipped("b"),
     batch.SweepStarted(ADOPTED, 1),
     batch.SweepPassed(ADOPTED, "sha256:1"),
     batch.StopRequested(),

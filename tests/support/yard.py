@@ -18,8 +18,8 @@ from integration_guard.events import CandidateBuilt
 from integration_guard.merge_queue import MergeQueue
 from kernel.audit import AuditRecord, Delivery
 from kernel.digest import digest
-from kernel.evidence import Binding, QaEvidence, Snapshot, TreeEntry
-from kernel.intent import Acceptance, Command, Descriptor, Intent
+from kernel.evidence import Binding, CheckEvidence, Snapshot, TreeEntry
+from kernel.intent import Acceptance, Check, Command, Intent
 from kernel.policy import CommitStyle, Policy
 from lanes.git.location import locate
 from lanes.git.objects import FILE, diff, edit
@@ -30,7 +30,7 @@ from tests.support.project import BRANCH, CAN_CONFINE, PATIENCE, SLUG
 
 
 def check(script, prepare=None, inputs=None):
-    return Descriptor(Command.shell(script), prepare and Command.shell(prepare), inputs=inputs)
+    return Check(Command.shell(script), prepare and Command.shell(prepare), inputs=inputs)
 
 
 def intent(task_id, *scripts, scope=None, inputs=None, **fields):
@@ -116,7 +116,7 @@ class Yard:
         tree = objects.tree_of(commit)
         snapshot = Snapshot(base, commit, tree, diff(objects, objects.tree_of(base), tree))
         checks = tuple(map(digest, wish.descriptors))
-        qa = QaEvidence(Binding.of(wish, snapshot), checks)
+        qa = CheckEvidence(Binding.of(wish, snapshot), checks)
         facts = wish.hash, wish.scope, checks, wish.risk, 1, base, tree, snapshot.changes, qa, shared
         delivery = Delivery(wish, snapshot, AuditRecord(task_id, *facts), first_base or base)
         self.nursery.start_soon(self._integrate, delivery, needs)

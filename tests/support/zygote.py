@@ -6,7 +6,7 @@ from typing import get_args
 
 import coordinator.batch.events
 import kernel.events
-from kernel.audit import AuditRecord, Proof
+from kernel.audit import AuditRecord, Receipt
 from kernel.eventlog import from_plain
 from lanes import prompts
 
@@ -20,7 +20,7 @@ for module in (
 ):
     importlib.import_module(module)
 
-for kind in (*get_args(coordinator.batch.events.Event), *get_args(kernel.events.Event), AuditRecord, Proof):
+for kind in (*get_args(coordinator.batch.events.Event), *get_args(kernel.events.Event), AuditRecord, Receipt):
     with contextlib.suppress(ValueError):
         from_plain(kind, {})
 

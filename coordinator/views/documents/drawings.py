@@ -27,7 +27,7 @@ class Timeline:
 
 
 def timeline_of(data: ReportData) -> Timeline:
-    started = (each for each in data.sections if each.timeline.spans)
+    started = (section for section in data.sections if section.timeline.spans)
     worked = sorted(started, key=lambda c: c.timeline.spans[0].start)
     is_packed = len(worked) > MOST_NAMED_ROWS
     rows: list[list[TaskSection]] = []
@@ -39,7 +39,7 @@ def timeline_of(data: ReportData) -> Timeline:
         else:
             rows.append([section])
     seconds = max(data.history.seconds, 0.001)
-    step = next((each for each in _TICKS if seconds / each <= _MOST_TICKS), int(seconds / _MOST_TICKS))
+    step = next((tick for tick in _TICKS if seconds / tick <= _MOST_TICKS), int(seconds / _MOST_TICKS))
     return Timeline(rows, is_packed, range(0, int(seconds * 0.96) + 1, step), seconds)
 
 
@@ -77,7 +77,9 @@ def components_of(graph: Graph) -> Iterator[Component]:
             depth = graph.depths[task_id]
             nodes[task_id] = Box(task_id, lefts[depth], 1 + row * _ROW, widths[depth])
             row += not graph.beneath[task_id]  # A task shares its row with the first that hangs under it.
-        edges = [_edge(nodes[blocker], nodes[each]) for each in order for blocker in graph.blockers[each]]
+        edges = [
+            _edge(nodes[blocker], nodes[task_id]) for task_id in order for blocker in graph.blockers[task_id]
+        ]
         yield Component(list(nodes.values()), edges)
 
 

@@ -53,13 +53,13 @@ def _shortened(text: str, width: int) -> str:
 
 def _word(word: str) -> str:
     pieces = re.split(_SPAN, word)
-    around, quoted = pieces[::3], [each.strip() for each in pieces[2::3]]
+    around, quoted = pieces[::3], [piece.strip() for piece in pieces[2::3]]
     if not quoted:
         opening, middle, closing = _parts(word)
         is_plain = _PLAIN.fullmatch(middle) and not _LINKED.search(middle)
         return word if is_plain else opening + _span(middle) + closing
     if all(map(_may_touch_code, around)):
-        return "".join(text + _span(each) for text, each in zip(around, quoted, strict=False)) + around[-1]
+        return "".join(text + _span(code) for text, code in zip(around, quoted, strict=False)) + around[-1]
     # Two spans side by side would be read as one with backticks in it.
     opening, middle, closing = _parts("".join(map("".join, zip(around, [*quoted, ""], strict=True))))
     return opening + _span(middle) + closing

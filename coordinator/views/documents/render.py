@@ -42,7 +42,7 @@ def patches_of(git: Git, sections: Iterable[TaskSection]) -> dict[str, Patch]:
     """Each task's diff. The first sections get the room first. Blocking."""
     patches, room = {}, MAX_TOTAL_CHARACTERS
     for section in sections:
-        short = [each.path for each in section.files if each.added + each.removed <= _LONGEST_FILE]
+        short = [stat.path for stat in section.files if stat.added + stat.removed <= _LONGEST_FILE]
         paths = short[:MAX_FILES]
         text = patch_of(git, section.commit, paths) if section.commit and paths and room > 0 else ""
         lines = list(islice(_lines(text), MAX_LINES + 1))
@@ -74,7 +74,7 @@ _FILLS = {TaskOutcome.LANDED: "#1a7f37", TaskOutcome.PARKED: "#cf222e", TaskOutc
 
 def html_page(data: ReportData, git: Git) -> str:
     """Blocking."""
-    graph = Graph(data.history.state.tasks)
+    graph = Graph(data.history.state.planned_tasks)
     page = _templates(data).overlay(autoescape=True).get_template("report.html")
     return printable(
         page.render(
@@ -93,7 +93,7 @@ def html_page(data: ReportData, git: Git) -> str:
 
 def markdown(data: ReportData, limit: int = MAX_MARKDOWN_BYTES) -> str:
     """It has no path of a lane or a log, since it is meant to be published."""
-    tasks, template = data.history.state.tasks, _templates(data).get_template("report.md")
+    tasks, template = data.history.state.planned_tasks, _templates(data).get_template("report.md")
     edges = sum(len(task.blocked_by) for task in tasks)
     fills = {section.id: _FILLS.get(section.outcome, "#59636e") for section in data.sections}
     graph = mermaid(tasks, fills=fills) if edges > 1 and max(len(tasks), edges // 4) <= _MOST_DRAWN else None

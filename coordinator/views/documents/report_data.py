@@ -16,7 +16,7 @@ from coordinator.batch.opinions import (
     read_opinions,
 )
 from coordinator.batch.report import ChildReport, Report
-from coordinator.batch.state import BatchState, Child
+from coordinator.batch.state import BatchState, BatchTask
 from coordinator.batch.tasks import read_record
 from coordinator.refusal import Refusal
 from coordinator.views.attention import Topic, topics_of
@@ -48,7 +48,7 @@ class TaskSection:
     """The part of a report that is about one task."""
 
     report: ChildReport
-    state: Child
+    state: BatchTask
     timeline: TaskTimeline
     seconds: float
     commit: str | None
@@ -61,7 +61,7 @@ class TaskSection:
 
     @property
     def goal(self) -> str:
-        return self.state.task.intent.goal
+        return self.state.intent.goal
 
     @property
     def outcome(self) -> TaskOutcome:
@@ -78,11 +78,11 @@ class TaskSection:
     @cached_property
     def checks(self) -> list[CheckSummary]:
         """The latest results: of its own checks, and of the others that the queue ran on its candidates."""
-        in_lane = {each.command: each for each in self.timeline.checks if each.commit is None}
+        in_lane = {ended.command: ended for ended in self.timeline.checks if ended.commit is None}
         # An earlier candidate of a task that has landed may have failed for another task's fault.
         commits = {self.report.commit} - {None} if self.state.commit else self.timeline.candidates
-        in_queue = {each.command: each for each in self.timeline.checks if each.commit in commits}
-        own = [str(descriptor) for descriptor in self.state.task.intent.descriptors]
+        in_queue = {ended.command: ended for ended in self.timeline.checks if ended.commit in commits}
+        own = [str(descriptor) for descriptor in self.state.intent.descriptors]
         return [
             CheckSummary(command, command in own, in_lane.get(command), in_queue.get(command))
             for command in dict.fromkeys([*own, *in_queue])
@@ -115,7 +115,7 @@ class ReportData:
     @cached_property
     def reviews(self) -> list[BranchReview]:
         """The last of the whole branch, and then the last of each commit that has had one."""
-        return sorted(latest_reviews(self.opinions).values(), key=lambda each: each.task_id or "")
+        return sorted(latest_reviews(self.opinions).values(), key=lambda review: review.task_id or "")
 
     @cached_property
     def grades(self) -> list[GradedAttempt]:
@@ -124,12 +124,16 @@ class ReportData:
     @property
     def cost_of_opinions(self) -> float | None:
         """It is no part of the batch's cost, or of its budget."""
-        return sum((Usage(each.cost_usd) for each in self.opinions), Usage()).cost_usd
+        return sum((Usage(opinion.cost_usd) for opinion in self.opinions), Usage()).cost_usd
 
     def unresolved_findings(self) -> list[tuple[str, FindingSummary]]:
         """The findings that nobody has fixed or refuted, each with its task's id."""
-        found = ((section.id, each) for section in self.sections for each in section.state.findings)
-        return [(task_id, each) for task_id, each in found if each.waived or each.status is Status.OPEN]
+        found = ((section.id, finding) for section in self.sections for finding in section.state.findings)
+        return [
+            (task_id, finding)
+            for task_id, finding in found
+            if finding.waived or finding.status is Status.OPEN
+        ]
 
     def having(self, *outcomes: str) -> list[TaskSection]:
         return [section for section in self.sections if section.outcome in outcomes]
@@ -138,17 +142,19 @@ class ReportData:
 def report_data_of(layout: Layout, report: Report, history: History) -> ReportData:
     """Raises `GitError` or `OSError`. Blocking."""
     state = history.state
-    commits = dict(_commits(layout, history.state.children.values()))
+    commits = dict(_commits(layout, history.state.tasks.values()))
     stats = stats_of(git_of(layout), list(commits.values()))
     sections = []
     for task in report.children:
         task_id, commit = task.task_id, commits.get(task.task_id)
-        files = [each for each in stats.get(commit or "", []) if not each.path.startswith(f"{AUDIT_ROOT}/")]
+        files = [stat for stat in stats.get(commit or "", []) if not stat.path.startswith(f"{AUDIT_ROOT}/")]
         timeline, seconds = history.timelines[task_id], history.seconds_of(task_id)
-        sections.append(TaskSection(task, state.children[task_id], timeline, seconds, commit, files))
+        sections.append(TaskSection(task, state.tasks[task_id], timeline, seconds, commit, files))
     ranks = {outcome: rank for rank, outcome in enumerate(TaskOutcome)}
     places = {step.commit: place for place, step in enumerate(state.line)}
-    sections.sort(key=lambda each: (ranks[each.outcome], places.get(each.report.commit or "", len(places))))
+    sections.sort(
+        key=lambda section: (ranks[section.outcome], places.get(section.report.commit or "", len(places)))
+    )
     opinions: list[Opinion] = []
     with suppress(Refusal):  # The commands that write that store say what to do about it.
         opinions = read_opinions(layout)
@@ -168,17 +174,17 @@ def _other_commits(layout: Layout, state: BatchState) -> list[tuple[str, str]]:
     if not any(isinstance(step, HeadAdopted) for step in state.line):
         return []
     commits = persons_commits(layout.open_repository(), state, "--ignore-missing")
-    return [(each.id, each.message.partition("\n\n")[0]) for each in commits]
+    return [(commit.id, commit.message.partition("\n\n")[0]) for commit in commits]
 
 
-def _commits(layout: Layout, tasks: Iterable[Child]) -> Iterator[tuple[str, str]]:
-    for task_state in tasks:
-        if task_state.is_found:
+def _commits(layout: Layout, tasks: Iterable[BatchTask]) -> Iterator[tuple[str, str]]:
+    for task in tasks:
+        if task.is_found:
             continue
-        if task_state.commit:
-            yield task_state.task.id, task_state.commit
-        elif task_state.attempts:
+        if task.commit:
+            yield task.id, task.commit
+        elif task.attempts:
             # One task's damaged store costs the report only that task's diff.
             with suppress(StoreCorrupt):
-                if (files := read_record(layout, task_state).snapshot) and files.changes:
-                    yield task_state.task.id, files.commit
+                if (files := read_record(layout, task).snapshot) and files.changes:
+                    yield task.id, files.commit

@@ -158,7 +158,7 @@ def finish_output(*, is_interrupted: bool) -> None:
     if not _writers:
         return
     results, progress = _writers[1], _writers[2]
-    if not (is_interrupted or any(each.is_set() for each in _signals)):
+    if not (is_interrupted or any(event.is_set() for event in _signals)):
         with suppress(KeyboardInterrupt):
             results.wait(None)
     with suppress(KeyboardInterrupt):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from coordinator.batch.report import next_step
-from coordinator.batch.state import Child, ChildState
+from coordinator.batch.state import BatchTask, ChildState
 from coordinator.scheduler import shown_schedule
 from coordinator.views.history import History, describe_base_check
 from coordinator.views.styles import Line, Styled, Tone
@@ -24,7 +24,12 @@ _BAR = (
     (TaskOutcome.UNFINISHED, Styled("▒", Tone.BUSY)),
     (TaskOutcome.WAITING, Styled("░", Tone.FAINT)),
 )
-_STEP_TONES = {Step.AGENT: Tone.BUSY, Step.REPAIR: Tone.WARNING, Step.QA: Tone.GOOD, Step.REVIEW: Tone.GOOD}
+_STEP_TONES = {
+    Step.AGENT: Tone.BUSY,
+    Step.REPAIR: Tone.WARNING,
+    Step.CHECK: Tone.GOOD,
+    Step.REVIEW: Tone.GOOD,
+}
 
 
 @dataclass(frozen=True)
@@ -51,17 +56,15 @@ class Board:
         state = self._history.state
         schedule = shown_schedule(state)
         shown_states = schedule.states
-        self._groups: dict[ChildState, list[Child]] = {each: [] for each in ChildState}
-        for task_id, task_state in state.children.items():
-            self._groups[shown_states[task_id]].append(task_state)
+        self._groups: dict[ChildState, list[BatchTask]] = {state: [] for state in ChildState}
+        for task_id, task in state.tasks.items():
+            self._groups[shown_states[task_id]].append(task)
         self._counts = Counter(
-            TaskOutcome.of(shown_states[name])
-            for name, task_state in state.children.items()
-            if not task_state.continued_in
+            TaskOutcome.of(shown_states[name]) for name, task in state.tasks.items() if not task.continued_in
         )
         self._reasons = schedule.waits(_MOST_WAITING)
-        self._cost = sum((each.usage for each in state.children.values() if each.attempts), Usage()).cost_usd
-        self._name_width = min(max(map(len, state.children), default=0), _NAME_WIDTH)
+        self._cost = sum((task.usage for task in state.tasks.values() if task.attempts), Usage()).cost_usd
+        self._name_width = min(max(map(len, state.tasks), default=0), _NAME_WIDTH)
 
     def frame(self, now: float, width: int, height: int) -> list[Line]:
         """At most `height` lines. Whoever draws them cuts them to `width`."""
@@ -86,7 +89,7 @@ class Board:
             Styled(dollars(self._cost)),
         ]
         figures = [Styled(f"  {text}", tone) for text, tone in figures if text]
-        room = width - sum(len(each.text) for each in figures)
+        room = width - sum(len(piece.text) for piece in figures)
         name = _cut(history.state.plan.slug, max(room - 12, 8))
         return [Styled(f"{name}  ", Tone.STRONG), *self._bar(min(room - len(name) - 2, 40)), *figures]
 
@@ -117,11 +120,11 @@ class Board:
 
     def _activity(self, now: float) -> list[_Section]:
         running = self._groups[ChildState.ENROLLED]
-        queue = sorted(self._groups[ChildState.SETTLED], key=lambda task_state: task_state.step_since)
+        queue = sorted(self._groups[ChildState.SETTLED], key=lambda task: task.step_since)
         waiting: list[Line] = [[self._name(i), Styled(why, Tone.FAINT)] for i, why in self._reasons.items()]
         sections = (
-            ("Running", len(running), [self._running_row(each, now) for each in running]),
-            ("Queue", len(queue), [self._queue_row(each, now) for each in queue]),
+            ("Running", len(running), [self._running_row(task, now) for task in running]),
+            ("Queue", len(queue), [self._queue_row(task, now) for task in queue]),
             ("Waiting", self._counts[TaskOutcome.WAITING], waiting),
         )
         return [
@@ -129,67 +132,65 @@ class Board:
             for title, total, rows in sections
         ]
 
-    def _running_row(self, task_state: Child, now: float) -> Line:
-        step = task_state.step.step if task_state.step else Step.PROVISION
-        attempt = f" {task_state.attempts}" if task_state.attempts > 1 else ""
-        doing = task_state.activity
-        if step is Step.WAITING and task_state.step and task_state.step.by:
-            doing = f"for {task_state.step.by}"
-        if step is Step.QA and (spans := self._history.timelines[task_state.task.id].spans):
-            checks = task_state.task.intent.descriptors
+    def _running_row(self, task: BatchTask, now: float) -> Line:
+        step = task.step.step if task.step else Step.PROVISION
+        attempt = f" {task.attempts}" if task.attempts > 1 else ""
+        doing = task.activity
+        if step is Step.WAITING and task.step and task.step.by:
+            doing = f"for {task.step.by}"
+        if step is Step.CHECK and (spans := self._history.timelines[task.id].spans):
+            checks = task.intent.descriptors
             doing = str(checks[min(spans[-1].checks_ended, len(checks) - 1)])
         return self._row(
-            task_state, Styled(f"{step_name(step)}{attempt}", _STEP_TONES.get(step, Tone.FAINT)), now, doing
+            task, Styled(f"{step_name(step)}{attempt}", _STEP_TONES.get(step, Tone.FAINT)), now, doing
         )
 
-    def _queue_row(self, task_state: Child, now: float) -> Line:
+    def _queue_row(self, task: BatchTask, now: float) -> Line:
         doing = "waits for its turn"
-        if candidate := task_state.candidate:
-            ended = [
-                c for c in self._history.timelines[task_state.task.id].checks if c.commit == candidate.commit
-            ]
-            passed = sum(each.passed for each in ended)
+        if candidate := task.candidate:
+            ended = [c for c in self._history.timelines[task.id].checks if c.commit == candidate.commit]
+            passed = sum(other.passed for other in ended)
             doing = f"{passed} of {count(candidate.checks, 'check')} passed"
             doing += ", 1 failed" if passed < len(ended) else ""
-        if task_state.step and task_state.step.step is Step.WAITING:
-            own = map(str, task_state.task.intent.descriptors)
-            if broken := next((each for each in own if each in self._history.state.warnings.suspended), None):
+        if task.step and task.step.step is Step.WAITING:
+            own = map(str, task.intent.descriptors)
+            if broken := next(
+                (command for command in own if command in self._history.state.warnings.suspended), None
+            ):
                 doing = f"waits for a fix of {broken}"
-        return self._row(task_state, Styled(step_name(Step.GUARD), Tone.BUSY), now, doing)
+        return self._row(task, Styled(step_name(Step.QUEUE), Tone.BUSY), now, doing)
 
-    def _row(self, task_state: Child, step: Styled, now: float, doing: str) -> Line:
-        clock = stopwatch(now - task_state.step_since) if task_state.step else ""
-        cost = "" if self._cost is None else f"{dollars(task_state.usage.cost_usd):>7}"
+    def _row(self, task: BatchTask, step: Styled, now: float, doing: str) -> Line:
+        clock = stopwatch(now - task.step_since) if task.step else ""
+        cost = "" if self._cost is None else f"{dollars(task.usage.cost_usd):>7}"
         figures = Styled(f"{clock:>6}{cost}  ", Tone.FAINT)
-        name, notes = self._name(task_state.task.id), Styled("".join(self._notes(task_state)), Tone.WARNING)
+        name, notes = self._name(task.id), Styled("".join(self._notes(task)), Tone.WARNING)
         return [name, Styled(f"{step.text:9}", step.tone), figures, notes, one_line(doing)]
 
-    def _notes(self, task_state: Child) -> Iterator[str]:
+    def _notes(self, task: BatchTask) -> Iterator[str]:
         """They are short, to leave room for what the task is doing."""
-        by = task_state.step.by if task_state.step and task_state.step.step is not Step.WAITING else None
+        by = task.step.by if task.step and task.step.step is not Step.WAITING else None
         if by and by.agent != EXECUTOR.agent:
             yield f"{by.agent}  "
-        if needs := self._history.state.bets.ahead_of(task_state.task.id):
+        if needs := self._history.state.bets.ahead_of(task.id):
             yield f"ahead of {_cut(listed(needs, 2), _NAME_WIDTH)}  "
-        failed = self._history.timelines[task_state.task.id].failed_attempts
-        if paths := next((each.failure.paths for each in reversed(failed) if each.by_queue), ()):
+        failed = self._history.timelines[task.id].failed_attempts
+        if paths := next((attempt.failure.paths for attempt in reversed(failed) if attempt.by_queue), ()):
             yield f"conflict in {_cut(one_line(listed(paths, 1)), _NAME_WIDTH)}  "
-        if task_state.grown:
-            yield f"grew by {count(len(task_state.grown), 'file')}  "
+        if task.grown:
+            yield f"grew by {count(len(task.grown), 'file')}  "
 
     def _parked(self, limit: int) -> _Section:
         parked, slug = self._groups[ChildState.NEEDS_HUMAN], self._history.state.plan.slug
         items: list[list[Line]] = []
-        for task_state in parked[:limit]:
-            if failure := task_state.failure:
+        for task in parked[:limit]:
+            if failure := task.failure:
                 why: Line = [Styled(f"{failure.cause}: ", Tone.BAD), one_line(failure.summary)]
                 action: Line = [
                     Styled("    next: ", Tone.FAINT),
-                    next_step(
-                        slug, task_state.task.id, failure.cause, is_manual=task_state.task.intent.manual
-                    ),
+                    next_step(slug, task.id, failure.cause, is_manual=task.intent.manual),
                 ]
-                items.append([[self._name(task_state.task.id), *why], action])
+                items.append([[self._name(task.id), *why], action])
         return _Section(Styled("Parked", Tone.BAD), len(parked), items)
 
     def _name(self, task_id: str) -> str:

@@ -30,7 +30,9 @@ class Log:
 
     def title(self, timeline: TaskTimeline) -> str:
         place = "queue" if self.attempt is None else f"attempt {self.attempt}"
-        runs = (each for each in reversed(timeline.checks) if _first_run(each.log) == _first_run(self.path))
+        runs = (
+            ended for ended in reversed(timeline.checks) if _first_run(ended.log) == _first_run(self.path)
+        )
         check = next(runs, None)
         if check is None:
             return f"{place}: {self.path.stem}"
@@ -96,7 +98,7 @@ def transcript(
         journal.catch_up()
         is_live = is_live and journal.state.shown_states().get(task_id) in (*RUNNING, ChildState.PENDING)
         logs = logs_of(journal.layout, task_id)
-        ended = {each.log for each in timeline.checks}
+        ended = {ended.log for ended in timeline.checks}
         for log in logs:
             if reader.is_new(log):
                 yield (current := log)

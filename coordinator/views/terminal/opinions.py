@@ -21,7 +21,7 @@ def answer_lines(answer: Answer, report: Report) -> Iterator[str]:
         yield from _no_answer("The reviewer gave no answer.", answer.fault, answer.log)
     if answer.answer and answer.files_are_older:
         yield "The files that it saw are older than the log: they lack the edits of the latest attempt."
-    task = next(each for each in report.children if each.task_id == answer.task_id)
+    task = next(task for task in report.children if task.task_id == answer.task_id)
     if answer.retry_command:
         yield f"If you agree, run: {answer.retry_command}"
     elif answer.answer and task.state is ChildState.NEEDS_HUMAN:
@@ -30,13 +30,17 @@ def answer_lines(answer: Answer, report: Report) -> Iterator[str]:
 
 
 def review_lines(review: BranchReview, is_stale: bool) -> Iterator[str]:
-    for each in review.findings:
-        author = f"by {each.task_id}" if each.task_id else "which no task wrote"
-        yield f"{each.severity}, {each.confidence} confidence: {each.place}, {author}"
-        yield _quoted(each.body)
-        details = {"When": each.trigger, "Through": " > ".join(each.caller_chain), "Against": each.violated}
+    for finding in review.findings:
+        author = f"by {finding.task_id}" if finding.task_id else "which no task wrote"
+        yield f"{finding.severity}, {finding.confidence} confidence: {finding.place}, {author}"
+        yield _quoted(finding.body)
+        details = {
+            "When": finding.trigger,
+            "Through": " > ".join(finding.caller_chain),
+            "Against": finding.violated,
+        }
         yield from (_quoted(f"{label}: {text}") for label, text in details.items() if text)
-        yield f"  {each.revise_command or 'No task changed this file. To fix it, add one to the plan.'}\n"
+        yield f"  {finding.revise_command or 'No task changed this file. To fix it, add one to the plan.'}\n"
     for angle in review.unanswered:
         yield from _no_answer(f"The angle {angle.angle} gave no verdict.", angle.fault, angle.log)
     answered = (
@@ -53,14 +57,14 @@ def describe_findings(review: BranchReview) -> str:
     """`3 findings (1 major, 2 minor)`."""
     if len(review.unanswered) == len(review.angles):
         return "no verdict"
-    counts = Counter(each.severity for each in review.findings)
-    kinds = ", ".join(f"{counts[each]} {each}" for each in Severity if counts[each])
+    counts = Counter(finding.severity for finding in review.findings)
+    kinds = ", ".join(f"{counts[severity]} {severity}" for severity in Severity if counts[severity])
     return f"{count(len(review.findings), 'finding')} ({kinds})" if kinds else "no finding"
 
 
 def conduct_lines(audit: ConductAudit) -> Iterator[str]:
-    texts = {each.id: each.text for each in audit.expectations}
-    for attempt in sorted(audit.attempts, key=lambda each: -list(Result).index(each.result)):
+    texts = {expectation.id: expectation.text for expectation in audit.expectations}
+    for attempt in sorted(audit.attempts, key=lambda attempt: -list(Result).index(attempt.result)):
         yield f"{attempt.result:9}  {attempt.task_id}{f', attempt {attempt.attempt}' * bool(attempt.attempt)}"
         yield from _grades(attempt, texts)
     if audit.not_started:
@@ -71,8 +75,8 @@ def conduct_lines(audit: ConductAudit) -> Iterator[str]:
 
 def describe_grades(attempts: Iterable[GradedAttempt]) -> str:
     """`3 attempts: 1 violated, 2 satisfied`."""
-    counts = Counter(each.result for each in attempts)
-    kinds = ", ".join(f"{counts[each]:,} {each}" for each in Result if counts[each])
+    counts = Counter(attempt.result for attempt in attempts)
+    kinds = ", ".join(f"{counts[result]:,} {result}" for result in Result if counts[result])
     return f"{count(counts.total(), 'attempt')}: {kinds}"
 
 
@@ -80,7 +84,7 @@ def _grades(attempt: GradedAttempt, texts: dict[str, str]) -> Iterator[str]:
     for grade in attempt.having(Result.VIOLATED):
         yield _quoted(f"Expected ({grade.expectation}): {one_line(texts[grade.expectation], 300)}", 2)
         yield _quoted(grade.reason)
-        yield from (f"    {each.line:>5}| {one_line(each.text)}" for each in grade.citations)
+        yield from (f"    {citation.line:>5}| {one_line(citation.text)}" for citation in grade.citations)
     by_reason: dict[str, list[str]] = {}
     for grade in attempt.having(Result.UNCHECKED):
         by_reason.setdefault(grade.reason, []).append(grade.expectation)

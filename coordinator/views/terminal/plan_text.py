@@ -101,9 +101,9 @@ def _setting(key: str, old: object, new: object) -> Iterator[Line]:
     entries = [("was", old), ("now", new)]
     if key in _UNORDERED and isinstance(old, list) and isinstance(new, list):
         lost, gained = (
-            [each for each in one if each not in other] for one, other in ((old, new), (new, old))
+            [entry for entry in one if entry not in other] for one, other in ((old, new), (new, old))
         )
-        entries = [*(("lost", each) for each in lost), *(("gained", each) for each in gained)] or entries
+        entries = [*(("lost", entry) for entry in lost), *(("gained", entry) for entry in gained)] or entries
     for label, value in entries:
         yield from _field(label, text(value))
 
@@ -116,7 +116,7 @@ def _visible(text: str) -> str:
     """Escape what a terminal would hide or obey. To drop it would hide a part of a command."""
     if text.isprintable():
         return text
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def _field(label: str, text: str, width: int = _LABEL_WIDTH) -> Iterator[Line]:
@@ -137,7 +137,7 @@ def _folded(text: str) -> str:
 def _tasks(plan: Plan, forecast: Forecast, shown: Set[str]) -> Iterator[Iterable[Line]]:
     """Yield a section for each of the tasks `shown`. Those of one template share a section."""
     expected = {task.task_id: task for task in forecast.children}
-    templates = {each.written.id: each for each in plan.templates}
+    templates = {template.written.id: template for template in plan.templates}
     for task in plan.as_written():
         template = templates.get(task.id)
         if not shown.isdisjoint(template.task_ids if template else [task.id]):
@@ -228,7 +228,7 @@ def _dependencies(graph: Graph) -> Iterator[Line]:
 
 def _tree(graph: Graph) -> Iterator[Line]:
     indents: dict[str, str] = {}
-    for task_id in (each for root in graph.roots for each in graph.walk(root)):
+    for task_id in (member for root in graph.roots for member in graph.walk(root)):
         parent, branch = graph.parents.get(task_id), ""
         indents[task_id], needs = "", list(graph.blockers[task_id])
         if parent and len(indents[parent]) < 3 * _TREE_DEPTH:
@@ -277,19 +277,19 @@ def _rounds(forecast: Forecast) -> Iterator[Line]:
 def _bottlenecks(forecast: Forecast) -> Iterator[Line]:
     if forecast.bottlenecks:
         yield _heading("Paths that hold tasks back", ": narrow them, or use shared_paths")
-    for each in forecast.bottlenecks:
+    for bottleneck in forecast.bottlenecks:
         yield [
-            f"  {_visible(each.path)}",
-            Styled(f"  delays {count(each.delayed_tasks, 'task')}", Tone.WARNING),
+            f"  {_visible(bottleneck.path)}",
+            Styled(f"  delays {count(bottleneck.delayed_tasks, 'task')}", Tone.WARNING),
         ]
 
 
 def _meetings(forecast: Forecast) -> Iterator[Line]:
     if forecast.meetings:
         yield _heading("Paths in which tasks may meet", ": after a conflict, an agent runs again")
-    for each in forecast.meetings:
-        path = f"  {_visible(each.path)}  "
-        yield [path, Styled(_some(list(each.task_ids), _WIDTH - len(path)), Tone.FAINT)]
+    for meeting in forecast.meetings:
+        path = f"  {_visible(meeting.path)}  "
+        yield [path, Styled(_some(list(meeting.task_ids), _WIDTH - len(path)), Tone.FAINT)]
 
 
 def _strictness(prepared: PreparedRun, forecast: Forecast) -> Iterator[Line]:
@@ -330,7 +330,7 @@ def _confinement(prepared: PreparedRun) -> str:
     more = (("write", "writable"), ("read", "readable"), ("get", "pass_env"))
     lists = ((verb, prepared.settings.joined(key)) for verb, key in more)
     return "; ".join(
-        [f"confined by {name}", *(f"also {verb} {', '.join(each)}" for verb, each in lists if each)]
+        [f"confined by {name}", *(f"also {verb} {', '.join(entries)}" for verb, entries in lists if entries)]
     )
 
 
@@ -351,7 +351,7 @@ def _terms(forecast: Forecast, branch: str) -> Iterator[Line]:
     for key, value in terms.items():
         # The digest must fit on a line of 80 columns, to be copied whole.
         width = max(_LABEL_WIDTH, widest if key in forecast.settings else 0)
-        for each in (value or ["(none)"]) if isinstance(value, list) else [value]:
+        for entry in (value or ["(none)"]) if isinstance(value, list) else [value]:
             yield from _field(
-                key, json.dumps(each, ensure_ascii=False) if isinstance(each, dict) else str(each), width
+                key, json.dumps(entry, ensure_ascii=False) if isinstance(entry, dict) else str(entry), width
             )

@@ -16,13 +16,13 @@ from coordinator.views.wording import clock_time, count, duration, growth_and_me
 from integration_guard.events import (
     CandidateBuilt,
     CheckSuspended,
-    ChildLanded,
     CommitsLanded,
     HeadAdopted,
     RollupFailed,
+    TaskLanded,
 )
 from kernel.eventlog import Entry
-from lanes.events import EXECUTOR, AttemptFailed, CheckEnded, ChildEscalated, HostsPaused, Step, StepEntered
+from lanes.events import EXECUTOR, AttemptFailed, CheckEnded, HostsPaused, Step, StepEntered, TaskEscalated
 from lanes.text import listed, one_line
 
 
@@ -47,9 +47,9 @@ class Progress:
     def lasting_lines(self, entry: Entry[Event], state: BatchState) -> list[Line]:
         """The lines that stay above the live view. The view itself shows the rest."""
         return [
-            _stamped(entry, each)
-            for each in (_lasting(entry, state), self._modification(entry.event))
-            if each
+            _stamped(entry, piece)
+            for piece in (_lasting(entry, state), self._modification(entry.event))
+            if piece
         ]
 
     def _base_check(self, event: Event) -> Styled | None:
@@ -60,7 +60,7 @@ class Progress:
                 return Styled(f"to try the base, a clean checkout runs {describe_base_check(event)}")
             case CheckEnded(None, command, passed, seconds) if self._base and event.commit == self._base:
                 return Styled(f"{'passed' if passed else 'failed'} in {duration(seconds)}: {command}")
-            case events.ChildStarted() | events.RunEnded():
+            case events.TaskStarted() | events.RunEnded():
                 self._base = None
         return None
 
@@ -82,7 +82,7 @@ def _stamped(entry: Entry[Event], news: Styled) -> Line:
 
 def _has_scope(task_id: str, state: BatchState) -> bool:
     """Return whether it names paths, without which it has nothing to grow beyond."""
-    return task_id not in state.children or bool(state.children[task_id].task.intent.scope)
+    return task_id not in state.tasks or bool(state.tasks[task_id].intent.scope)
 
 
 def _lasting(entry: Entry[Event], state: BatchState) -> Styled | None:
@@ -91,27 +91,27 @@ def _lasting(entry: Entry[Event], state: BatchState) -> Styled | None:
             return Styled(f"attempt failed ({failure.cause}): {failure.summary}", Tone.WARNING)
         case CheckEnded(flaky=True):
             return Styled(f"a {describe_flake(event)}", Tone.WARNING)
-        case events.ChildEvicted(_, failure, is_free):
+        case events.TaskEvicted(_, failure, is_free):
             then = " It runs again with its paths to itself, and uses no repair round." if is_free else ""
             return Styled(f"turned down by the queue: {describe_rejection(failure)}{then}", Tone.WARNING)
-        case ChildLanded(task_id, commit, grown, merged):
+        case TaskLanded(task_id, commit, grown, merged):
             facts = (
                 f"landed {'in part ' * bool(event.rest)}as {commit[:12]}",
                 growth_and_merges(grown if _has_scope(task_id, state) else (), merged),
             )
             return Styled("; ".join(filter(None, facts)), Tone.GOOD)
-        case events.ChildParked(_, failure):
+        case events.TaskParked(_, failure):
             return Styled(f"parked ({failure.cause}): {failure.summary}", Tone.BAD)
         case events.FixerChosen():
             return Styled("goes first, to fix the guard checks that fail on the head", Tone.WARNING)
-        case events.ChildSkipped():
+        case events.TaskSkipped():
             return Styled("skipped")
         case events.PersonDecided(_, decision):
             note = f": {one_line(decision.note, 200)}" if decision.note else ""
             return Styled(f"a person decided: {decision.verb}{' as it is' * decision.as_is}{note}")
         case events.OfferRefused(_, detail):
             return Styled(f"offered lane refused: {detail}", Tone.WARNING)
-        case events.ChildFound(_, commit):
+        case events.TaskFound(_, commit):
             return Styled(f"needs no commit: {commit[:12]} has its change already", Tone.GOOD)
         case events.RebuildStarted(old_head, head):
             stays = f"; the branch stays at {old_head[:12]} meanwhile" if old_head else ""
@@ -137,7 +137,7 @@ def _lasting(entry: Entry[Event], state: BatchState) -> Styled | None:
             until = f"for {duration(seconds)}, until {clock_time(entry.at + seconds, entry.at)}"
             meanwhile = f", and {stand_in} stands in" if stand_in else ""
             return Styled(f"{by or EXECUTOR} pauses {until}{meanwhile}: {detail}", Tone.WARNING)
-        case ChildEscalated(_, rung, reason):
+        case TaskEscalated(_, rung, reason):
             return Styled(f"goes to escalation {rung} ({reason}), with its files", Tone.WARNING)
         case events.Warned(text):
             return Styled(f"warning: {text}", Tone.WARNING)
@@ -150,18 +150,18 @@ def _lasting(entry: Entry[Event], state: BatchState) -> Styled | None:
 def _routine(event: Event, state: BatchState) -> Styled | None:
     match event:
         case events.RunStarted(max_parallel):
-            tasks = count(len(state.children), "task")
+            tasks = count(len(state.tasks), "task")
             return Styled(f"{tasks} from {state.head[:12]}, at most {max_parallel} at once")
         case StepEntered(_, step, attempt, _, by) if step in (Step.AGENT, Step.REPAIR):
             other = f", by {by}" if by and by.agent != EXECUTOR.agent else ""
             return Styled(f"{step} started, attempt {attempt}{other}")
-        case events.ChildRanAhead(_, needs):
+        case events.TaskRanAhead(_, needs):
             return Styled(f"runs ahead of the checks of {listed(needs) if needs else 'the base'}")
         case StepEntered(_, step) if step in (Step.SETUP, Step.REVIEW):
             return Styled(f"{step} started")
         case events.ScopeChanged(task_id, grown, exclusive=False) if grown and _has_scope(task_id, state):
             return Styled(growth_and_merges(grown))
-        case events.ChildSettled(task_id) if all(old.task_id != task_id for old in state.reopened):
+        case events.TaskSettled(task_id) if all(old.task_id != task_id for old in state.reopened):
             return Styled("passed its checks")
         case CandidateBuilt(_, commit, _, checks):
             return Styled(f"the queue runs {count(checks, 'check')} on {commit[:12]}")

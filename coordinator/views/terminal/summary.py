@@ -56,7 +56,7 @@ def can_push(journal: Journal, report: Report) -> bool:
 
 def headline(report: Report) -> Line:
     facts = (report.children and tally(report), dollars(report.cost_usd))
-    figures = "".join(f", {each}" for each in facts if each)
+    figures = "".join(f", {fact}" for fact in facts if fact)
     return [Styled(f"{report.initiative}: ", Tone.STRONG), verdict(report), figures]
 
 
@@ -117,7 +117,7 @@ def _landed(tasks: Sequence[ChildReport], history: History, facts: BranchFacts) 
         cost = f"{dollars(task.cost_usd):>7}" if has_costs else ""
         seconds = history.seconds_of(task.task_id)
         figures = f"  {(task.commit or 'in base')[:7]} {duration(seconds) if seconds else '':>7}{cost}  "
-        known = history.state.children[task.task_id]
+        known = history.state.tasks[task.task_id]
         goal = (f"({part}) " if (part := part_label(known)) else "") + title_of(known, facts.subjects)
         room = max(_WIDTH - 2 - width - len(figures), 20)
         yield [f"  {task.task_id:{width}}", Styled(figures, Tone.FAINT), one_line(goal, room)]
@@ -138,9 +138,13 @@ def _agents(report: Report) -> Iterator[Line]:
     if agents := agents_to_compare(report):
         yield [Styled("Agents", Tone.STRONG)]
     width = max((len(name) for name, _ in agents), default=0)
-    for name, each in agents:
-        landed = f"{each.landed:,} landed" if each.attempts or each.landed else ""
-        figures = (landed, count(each.attempts, "attempt") if each.attempts else "", dollars(each.cost_usd))
+    for name, agent in agents:
+        landed = f"{agent.landed:,} landed" if agent.attempts or agent.landed else ""
+        figures = (
+            landed,
+            count(agent.attempts, "attempt") if agent.attempts else "",
+            dollars(agent.cost_usd),
+        )
         yield [f"  {name:{width}}  ", ", ".join(filter(None, figures))]
 
 
@@ -158,7 +162,7 @@ def _rejections(history: History) -> Iterator[Line]:
     if rejections:
         yield [Styled("Turned down by the queue", Tone.WARNING)]
     for task_id, failed in rejections[:_ROWS]:
-        task = history.state.children.get(task_id)
+        task = history.state.tasks.get(task_id)
         repaired = Styled(" Repaired, and landed." if task and task.commit else "", Tone.GOOD)
         text = f"  {task_id}: {describe_rejection(failed.failure)} {history.describe_repair(failed)}"
         yield from _prose(text.rstrip(), repaired)

@@ -48,14 +48,14 @@ class Tabs:
     def wanted(self, state: BatchState) -> list[Window]:
         """The tasks' windows."""
         states = state.shown_states() if has_runner(self.layout) else {}
-        running = [Window(task_id) for task_id, each in states.items() if each in RUNNING]
+        running = [Window(task_id) for task_id, state in states.items() if state in RUNNING]
         return [*running, *(Window(task_id, is_parked=True) for task_id in self.parked(state)[:MAX_PARKED])]
 
     @staticmethod
     def parked(state: BatchState) -> list[str]:
         """Those with a lane to open a shell in."""
-        tasks = state.children.items()
-        return [name for name, each in tasks if each.shown_state is ChildState.NEEDS_HUMAN and each.lane]
+        tasks = state.tasks.items()
+        return [name for name, task in tasks if task.shown_state is ChildState.NEEDS_HUMAN and task.lane]
 
     def open(self, windows: Collection[Window]) -> list[str]:
         """Open those of `windows` that the session lacks, and return their names."""

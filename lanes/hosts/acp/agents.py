@@ -65,7 +65,7 @@ KNOWN_AGENTS = (
 
 def known_agent(command: Sequence[str]) -> KnownAgent | None:
     """By the name of its program, so not behind `npx` or a script."""
-    return next((each for each in KNOWN_AGENTS if each.command[0] == PurePath(command[0]).name), None)
+    return next((agent for agent in KNOWN_AGENTS if agent.command[0] == PurePath(command[0]).name), None)
 
 
 def agent_for(command: tuple[str, ...]) -> KnownAgent:

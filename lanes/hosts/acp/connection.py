@@ -48,7 +48,7 @@ def fields(value: object) -> Fields:
 
 
 def objects(value: object) -> list[Fields]:
-    return [fields(each) for each in value] if isinstance(value, list) else []
+    return [fields(item) for item in value] if isinstance(value, list) else []
 
 
 class Decoder:

@@ -102,7 +102,7 @@ class Conversation:
         """The cost is the whole session's."""
         costs = [turn.session_cost for turn in self.turns if turn.session_cost is not None]
         counted = sum((turn.tokens for turn in self.turns), Usage())
-        tokens = max(counted, self._stated_tokens, key=lambda each: each.input_tokens)
+        tokens = max(counted, self._stated_tokens, key=lambda usage: usage.input_tokens)
         return tokens + Usage(max(costs, default=None))
 
     def hear(self, chunk: bytes) -> None:
@@ -143,8 +143,8 @@ class Conversation:
             raise _Ended(Ending.DENIED, f"It speaks version {spoken} of ACP, and Laneway version 1.")
         self.is_greeted = True
         # A method of the type `terminal` is a dialog for a person, and is never sent.
-        methods = (each for each in objects(agent.get("authMethods")) if each.get("type") != "terminal")
-        self._logins = [text_of(each.get("id")) for each in methods]
+        methods = (method for method in objects(agent.get("authMethods")) if method.get("type") != "terminal")
+        self._logins = [text_of(method.get("id")) for method in methods]
         yield from self._open_session(fields(agent.get("agentCapabilities")))
         yield from self._choose("model", "model", self._request.choice.model)
         yield from self._choose("thought_level", "effort", self._request.choice.effort)
@@ -206,9 +206,9 @@ class Conversation:
         """Modes are options now. Older agents have only `modes`."""
         values = _values(self._option("mode"))
         offered = [*values.values()] or [
-            text_of(each.get("id")) for each in objects(modes.get("availableModes"))
+            text_of(mode.get("id")) for mode in objects(modes.get("availableModes"))
         ]
-        mode = next((each for each in _MODES_THAT_ASK if each in offered), None)
+        mode = next((name for name in _MODES_THAT_ASK if name in offered), None)
         self._vets_commands |= mode == "read-only"  # That mode is the agent's own sandbox.
         if values:
             yield from self._choose("mode", "mode", mode)
@@ -217,7 +217,7 @@ class Conversation:
 
     def _option(self, category: str) -> Fields:
         return next(
-            (each for each in self._options if category in (each.get("category"), each.get("id"))), {}
+            (option for option in self._options if category in (option.get("category"), option.get("id"))), {}
         )
 
     def _choose(self, category: str, noun: str, wanted: str | None) -> _Steps:
@@ -290,7 +290,9 @@ class Conversation:
             self.turns[-1].refuse(call)
         # Never "always", which an agent may store in the user's or the repository's settings.
         wanted = "allow_once" if is_allowed else "reject_once"
-        option = next((each for each in objects(params.get("options")) if each.get("kind") == wanted), None)
+        option = next(
+            (choice for choice in objects(params.get("options")) if choice.get("kind") == wanted), None
+        )
         return (
             {"outcome": "selected", "optionId": option.get("optionId")}
             if option
@@ -306,10 +308,14 @@ class Conversation:
 def _values(option: Fields) -> dict[str, str]:
     """What a select option can be, by name. Its values may be in groups."""
     members = (
-        each for entry in objects(option.get("options")) for each in objects(entry.get("options")) or [entry]
+        choice
+        for entry in objects(option.get("options"))
+        for choice in objects(entry.get("options")) or [entry]
     )
     return {
-        text_of(each.get("name")) or value: value for each in members if (value := text_of(each.get("value")))
+        text_of(member.get("name")) or value: value
+        for member in members
+        if (value := text_of(member.get("value")))
     }
 
 

@@ -71,7 +71,7 @@ class AcpHost:
 
     def new_session(self, session_id: str, lane: Path) -> Session:
         resume = self._known.resume if SESSION_ID.fullmatch(session_id) else ()
-        command = (self._choice.args[0], *(each.format(session_id) for each in resume)) if resume else ()
+        command = (self._choice.args[0], *(part.format(session_id) for part in resume)) if resume else ()
         return Session(self._name_in(lane), session_id, Usage(), command)
 
     def _name_in(self, lane: Path) -> str:

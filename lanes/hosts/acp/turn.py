@@ -28,7 +28,7 @@ class ToolCall:
     @property
     def event(self) -> events.Called:
         arguments = dict(fields(self.reported.get("rawInput")))
-        if diffs := [each for each in objects(self.reported.get("content")) if each.get("type") == "diff"]:
+        if diffs := [block for block in objects(self.reported.get("content")) if block.get("type") == "diff"]:
             arguments = arguments or dict(diffs[0])
         subject = events.call(self.kind, arguments).subject or text_of(self.reported.get("title"))
         return events.Called(self.kind, subject, arguments)
@@ -85,7 +85,7 @@ class Turn:
         if status in ("completed", "failed") and key in self.running:
             del self.running[key]
             self.completed_kinds |= {call.kind} if status == "completed" else set()
-            blocks = [each.get("content") for each in objects(call.reported.get("content"))]
+            blocks = [block.get("content") for block in objects(call.reported.get("content"))]
             self._tell(events.Returned(text_of(blocks) or text_of(call.reported.get("rawOutput"))))
         return call
 

@@ -27,14 +27,14 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     from its entries, and the link leads into a second view of the real parent.
     """
     rules, mounts = dict(confinement.needed_rules()), list[str]()
-    own = [each for each in confinement.state if rules.get(each) is Access.WRITE]
-    linked = [each for each in own if each.parent != Path("/") and _size(each.parent) <= _MOST_ENTRIES]
-    parents = list(dict.fromkeys(each.parent for each in linked))
-    places = (each for each in _VIEW_PARENTS if linked and confinement.access_to(each) is Access.READ)
+    own = [path for path in confinement.state if rules.get(path) is Access.WRITE]
+    linked = [path for path in own if path.parent != Path("/") and _size(path.parent) <= _MOST_ENTRIES]
+    parents = list(dict.fromkeys(path.parent for path in linked))
+    places = (parent for parent in _VIEW_PARENTS if linked and confinement.access_to(parent) is Access.READ)
     view = min(places, key=_size, default=Path("/run")) / "laneway-state"
     sealed = [view.parent, *parents] if linked else []
     # A folder is rebuilt after its own rule, and before the rules of what it holds.
-    steps = sorted([*rules.items(), *((each, None) for each in sealed)], key=lambda step: len(step[0].parts))
+    steps = sorted([*rules.items(), *((path, None) for path in sealed)], key=lambda step: len(step[0].parts))
     for path, access in steps:
         source, second = str(path), f"{view}{path}"
         target = second if any(map(path.is_relative_to, linked)) else source
@@ -43,9 +43,9 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
         elif access is not Access.NONE:
             mounts += ["--bind-try" if access is Access.WRITE else "--ro-bind-try", source, target]
         elif os.path.exists(path):  # noqa: PTH110
-            for each in {target, second} if any(map(path.is_relative_to, parents)) else {target}:
-                mounts += ["--tmpfs", each] if path.is_dir() else ["--dev-bind", os.devnull, each]
-                sealed += [Path(each)] if path.is_dir() else []
+            for mount in {target, second} if any(map(path.is_relative_to, parents)) else {target}:
+                mounts += ["--tmpfs", mount] if path.is_dir() else ["--dev-bind", os.devnull, mount]
+                sealed += [Path(mount)] if path.is_dir() else []
     sealed += [Path("/run")] if confinement.is_isolated else []
     mounts += (word for path in sealed for word in ("--remount-ro", str(path)))
     # Through these, a program that is not there ends with 127. A shell would drop oddly named variables.
@@ -68,7 +68,7 @@ def _rebuild(folder: Path, ruled: Collection[Path], linked: Collection[Path], vi
     link changes real paths, so a folder that holds a rule or a part of PATH is always mounted.
     """
     yield from ("--tmpfs", str(folder), "--ro-bind", str(folder), f"{view}{folder}")
-    used = {each for path in (*ruled, *map(Path, os.get_exec_path())) for each in (path, *path.parents)}
+    used = {folder for path in (*ruled, *map(Path, os.get_exec_path())) for folder in (path, *path.parents)}
     spare = _MOST_MOUNTS
     with os.scandir(folder) as entries:
         for entry in entries:

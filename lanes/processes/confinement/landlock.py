@@ -20,7 +20,10 @@ _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
 def _call(number: int, *arguments: int | bytes | None) -> int:
-    words = (ctypes.c_long(each) if isinstance(each, int) else each for each in (number, *arguments))
+    words = (
+        ctypes.c_long(argument) if isinstance(argument, int) else argument
+        for argument in (number, *arguments)
+    )
     if (result := int(_LIBC.syscall(*words))) < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
@@ -30,14 +33,14 @@ def _all_but(folder: str, left_out: list[str]) -> list[str]:
     """Return paths that cover `folder` but for `left_out`. Landlock only grants, so these are siblings."""
     if folder in left_out:
         return []
-    if not (inside := [each for each in left_out if each.startswith(f"{folder.rstrip('/')}/")]):
+    if not (inside := [other for other in left_out if other.startswith(f"{folder.rstrip('/')}/")]):
         return [folder]
     try:
         paths = [entry.path for entry in os.scandir(folder) if not entry.is_symlink()]
     except OSError:  # It may be entered but not listed, as /home on a shared machine.
         depth = folder.rstrip("/").count("/") + 2
-        paths = list({"/".join(each.split("/")[:depth]) for each in inside})
-    return [each for path in paths for each in _all_but(path, inside)]
+        paths = list({"/".join(other.split("/")[:depth]) for other in inside})
+    return [item for path in paths for item in _all_but(path, inside)]
 
 
 def _restrict(rules: list[tuple[str, str]]) -> None:
@@ -67,11 +70,11 @@ def _restrict(rules: list[tuple[str, str]]) -> None:
 
 def main() -> int:
     end = sys.argv.index("--")
-    rules, argv = (each.partition(":") for each in sys.argv[1:end]), sys.argv[end + 1 :]
+    rules, argv = (argument.partition(":") for argument in sys.argv[1:end]), sys.argv[end + 1 :]
     try:
         # Python may have added a locale to its own copy of the environment.
         with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
-            pairs = [each.partition(b"=") for each in file.read().split(b"\0")]
+            pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
         _restrict([(access, path) for access, _, path in rules])
     except OSError as error:
         print(error.strerror or error, file=sys.stderr)

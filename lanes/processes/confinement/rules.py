@@ -72,10 +72,12 @@ class Confinement:
 
     def allowing(self, access: Access, paths: Iterable[Path]) -> Self:
         """Return a copy with a rule for each of `paths`, in place of any that it had. Blocking."""
-        return replace(self, rules={**self.rules, **{Path(os.path.realpath(each)): access for each in paths}})
+        return replace(self, rules={**self.rules, **{Path(os.path.realpath(path)): access for path in paths}})
 
     def access_to(self, path: Path) -> Access:
-        return next((self.rules[each] for each in (path, *path.parents) if each in self.rules), Access.READ)
+        return next(
+            (self.rules[above] for above in (path, *path.parents) if above in self.rules), Access.READ
+        )
 
     def needed_rules(self) -> list[tuple[Path, Access]]:
         """Return the rules that differ from what holds above them, outermost first."""
@@ -107,8 +109,8 @@ class Confinement:
                     return f"The sandbox lets a check write only its `writable_paths`, and not {shown}."
                 remedy = "If that is needed, add its folder to the setting `writable`."
                 return f"Laneway does not let this command write {shown}. {remedy}"
-            inside = (each for each, rule in self.needed_rules() if rule is not Access.WRITE)
-            held = next((each for each in inside if path.parent in each.parents), None)
+            inside = (path for path, rule in self.needed_rules() if rule is not Access.WRITE)
+            held = next((above for above in inside if path.parent in above.parents), None)
             if held and access is Access.WRITE and not self.mechanism.nests_rules:
                 return (
                     f"Landlock protects {one_line(str(held), 400)}, so this command cannot add or remove"

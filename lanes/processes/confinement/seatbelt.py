@@ -36,8 +36,10 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
         if access is Access.NONE:  # No rule on files stops a connection to a socket, such as ssh-agent's.
             profile.append(f"(deny network-outbound (remote unix-socket (subpath {name})))")
     # Rules go by path, so neither a protected path nor a folder above it may be moved away or put there.
-    pinned = (each for path, access in rules if access is not Access.WRITE for each in (path, *path.parents))
-    for path in dict.fromkeys(each for each in pinned if confinement.access_to(each.parent) is Access.WRITE):
+    pinned = (
+        above for path, access in rules if access is not Access.WRITE for above in (path, *path.parents)
+    )
+    for path in dict.fromkeys(path for path in pinned if confinement.access_to(path.parent) is Access.WRITE):
         profile.append(f"(deny file-write-unlink file-write-create (literal {parameter(path)}))")
     # Through the shell, a program that is not there ends with 127.
     start = ("/bin/sh", "-c", 'exec "$@"', "sh")

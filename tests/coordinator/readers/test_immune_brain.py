@@ -6,7 +6,7 @@ import pytest
 from coordinator.input_faults import Faults
 from coordinator.readers.task_intent import read_intent
 from kernel.digest import digest
-from kernel.intent import Acceptance, Command, Descriptor, Floor, Intent, Risk
+from kernel.intent import Acceptance, Check, Command, Floor, Intent, Risk
 from tests.support.plans import SAVED_AS, command, plan_faults, read, version_2, write, write_intent
 
 CARRIER = "docs/initiatives/demo.md"
@@ -71,7 +71,7 @@ def test_slices_become_tasks_in_their_order(root):
     assert plan.title == "Better errors"
     assert [(task.id, task.blocked_by) for task in plan.tasks] == [("c", ("a", "b")), ("a", ()), ("b", ())]
     assert plan.sources == (CARRIER, "docs/plans/c.intent.json", INTENT, "docs/plans/archive/b.intent.json")
-    check = Acceptance("A1", Descriptor(Command(("test",), ".", 1.5, 1024)), "it holds")
+    check = Acceptance("A1", Check(Command(("test",), ".", 1.5, 1024)), "it holds")
     assert plan.tasks[1].intent == Intent("a", "Do a.", ("a.txt",), (check,))
 
 
@@ -170,12 +170,12 @@ def test_a_version_1_descriptor_runs_its_runner(root):
     given = command("", "-e", "x" * 600, cwd="web/", runner_id="bun", runner_version="1.3.14")
     del given["executable"]
     given["contract"] = "assurance_kernel/verification_descriptor/v1"
-    assert descriptor(root, given) == Descriptor(Command(("bun", "-e", "x" * 600), "web", 1.5, 1024))
+    assert descriptor(root, given) == Check(Command(("bun", "-e", "x" * 600), "web", 1.5, 1024))
 
 
 def test_a_version_2_descriptor_keeps_its_environment(root):
     environment = {"prepare": command("npm", "ci"), "writable_paths": ["out/", "cache", "out"]}
-    assert descriptor(root, version_2(command("npm", "test"), environment=environment)) == Descriptor(
+    assert descriptor(root, version_2(command("npm", "test"), environment=environment)) == Check(
         Command(("npm", "test"), ".", 1.5, 1024), Command(("npm", "ci"), ".", 1.5, 1024), ("cache", "out")
     )
     bare = descriptor(root, version_2(environment={"prepare": None, "writable_paths": []}))

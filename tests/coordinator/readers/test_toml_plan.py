@@ -16,7 +16,7 @@ from coordinator.readers.initiative import check_slug
 from coordinator.readers.plan_tables import CheckTable, PlanFile, TaskTable
 from coordinator.readers.toml_plan import MAX_PLAN_BYTES
 from coordinator.refusal import Reason, Refusal
-from kernel.intent import Acceptance, Command, Descriptor, Intent, Risk
+from kernel.intent import Acceptance, Check, Command, Intent, Risk
 from tests.support.plans import PLAN, SAVED_AS, plan_faults, read, refused, write
 
 FULL = '''\
@@ -63,11 +63,11 @@ def task(name, **fields):
 
 def test_every_key_reaches_the_plan(tmp_path):
     write(tmp_path, PLAN, FULL)
-    checks = (Acceptance("A1", Descriptor(Command.shell("pytest -q"))),)
+    checks = (Acceptance("A1", Check(Command.shell("pytest -q"))),)
     lexer = Intent("lexer", "Give every error\na position.", ("src/lexer.py", "tests/lexer/"), checks)
     checks = (
-        Acceptance("unit", Descriptor(Command(("npm", "test", ""), "app", 12)), "lined up"),
-        Acceptance("A2", Descriptor(Command.shell("make"), None, ("build",), 2, 512)),
+        Acceptance("unit", Check(Command(("npm", "test", ""), "app", 12)), "lined up"),
+        Acceptance("A2", Check(Command.shell("make"), None, ("build",), 2, 512)),
     )
     carets = Intent("carets", "Print a caret.", ("app/[id]/*.tsx",), checks, Risk.MATERIAL, True, ("lexer",))
     tasks = (Task(lexer), Task(carets, ("lexer",), "pi", "small", "low"))

@@ -10,20 +10,20 @@ from coordinator.views.branch_facts import NO_FACTS, BranchFacts
 from coordinator.views.documents.render import markdown
 from coordinator.views.manifests import dependencies_in
 from coordinator.views.terminal.summary import summary
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.events import Decision, Verb
 from kernel.failure import Cause
 from tests.support.chronicle import Chronicle, commit_of, task
 
 
 def landing(task_id, **facts):
-    return ChildLanded(task_id, commit_of(task_id), **facts)
+    return TaskLanded(task_id, commit_of(task_id), **facts)
 
 
 def test_the_reports_lead_with_the_subjects_and_then_with_what_needs_an_eye():
     batch = Chronicle([task("a"), task("b")])
     batch.park("a", "All of it?", Cause.QUESTION)
-    batch.tell(events.PersonDecided("a", Decision(Verb.RETRY, "Only the core.")), events.ChildQueued("a"))
+    batch.tell(events.PersonDecided("a", Decision(Verb.RETRY, "Only the core.")), events.TaskQueued("a"))
     batch.tell(landing("a", notes="Needs a\nmigration.", changed_tests=("t.py",), is_reviewed=False))
     batch.tell(landing("b", rest="The docs.", is_reviewed=True, proven_by="check"))
     batch.park("b.2")

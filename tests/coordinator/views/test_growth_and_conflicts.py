@@ -15,7 +15,7 @@ from coordinator.views.styles import render
 from coordinator.views.terminal.board import Board
 from coordinator.views.terminal.progress import Progress
 from coordinator.views.terminal.summary import summary
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.failure import Cause, Failure
 from kernel.usage import Usage
 from lanes.events import Spent, Step, StepEntered
@@ -33,7 +33,7 @@ def repairing():
     batch.settle("a", after=100)
     batch.settle("b")
     batch.land("a")
-    batch.tell(events.ChildEvicted("b", CONFLICT, True), events.ScopeChanged("b", (ODD,), True))
+    batch.tell(events.TaskEvicted("b", CONFLICT, True), events.ScopeChanged("b", (ODD,), True))
     batch.tell(StepEntered("b", Step.WAITING, 1))
     batch.tell(StepEntered("b", Step.REPAIR, 2), after=7)
     return batch
@@ -43,7 +43,7 @@ def repairing():
 def batch(repairing):
     repairing.tell(Spent("b", Usage(0.4)), StepEntered("b", Step.REVIEW, 2), after=30)
     repairing.settle("b", after=5)
-    repairing.tell(ChildLanded("b", commit_of("b"), (ODD,), ("NEWS",)))
+    repairing.tell(TaskLanded("b", commit_of("b"), (ODD,), ("NEWS",)))
     repairing.end(State.COMPLETED, None)
     return repairing
 

@@ -1,6 +1,6 @@
 from coordinator.batch import events
 from coordinator.refusal import State
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.events import Decision, Verb
 from kernel.failure import Cause, Failure
 from lanes.events import AgentActive, CheckEnded, Step, StepEntered
@@ -29,7 +29,7 @@ def test_a_repair_counts_as_time_taken_and_not_as_time_saved():
     batch.settle("a", after=30)
     batch.land("a")
     batch.settle("b")
-    batch.tell(events.ChildEvicted("b", Failure(Cause.INTEGRATION_CONFLICT, "It conflicts.")))
+    batch.tell(events.TaskEvicted("b", Failure(Cause.INTEGRATION_CONFLICT, "It conflicts.")))
     batch.tell(StepEntered("b", Step.REPAIR, 2))
     batch.settle("b", after=20)
     batch.land("b")
@@ -46,7 +46,7 @@ def test_checks_that_slowed_one_another_down_saved_nothing():
     batch.settle("b")
     batch.settle("c")
     batch.land("b", after=20)
-    batch.tell(CheckEnded("c", CHECK, True, 20, None, "c"), ChildLanded("c", "c"))
+    batch.tell(CheckEnded("c", CHECK, True, 20, None, "c"), TaskLanded("c", "c"))
     assert (batch.history.seconds, batch.history.serial_seconds) == (30, 30)
 
 

@@ -7,12 +7,12 @@ from markdown_it import MarkdownIt
 from coordinator.refusal import State
 from coordinator.views.documents.junit import junit
 from coordinator.views.documents.render import html_page, markdown
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.digest import digest
-from kernel.intent import Acceptance, Command, Descriptor
+from kernel.intent import Acceptance, Check, Command
 from tests.support.chronicle import Chronicle, commit_of, task
 
-CHECK = Descriptor(Command.shell("probe <b> | `x`"))
+CHECK = Check(Command.shell("probe <b> | `x`"))
 
 
 def test_the_reports_name_the_proving_check_as_text():
@@ -22,7 +22,7 @@ def test_the_reports_name_the_proving_check_as_text():
     batch.start("a", "b")
     batch.settle("a")
     batch.settle("b")
-    batch.tell(ChildLanded("a", commit_of("a"), proven_by=digest(CHECK)))
+    batch.tell(TaskLanded("a", commit_of("a"), proven_by=digest(CHECK)))
     batch.land("b")
     batch.end(State.COMPLETED, None)
     assert [child.proven_by for child in batch.report.children] == [str(CHECK), None]

@@ -8,7 +8,7 @@ from coordinator.refusal import State
 from coordinator.views.documents.render import markdown
 from coordinator.views.terminal.summary import summary
 from coordinator.views.time_spent import biggest_saving, describe_time_spent
-from integration_guard.events import ChildLanded
+from integration_guard.events import TaskLanded
 from kernel.intent import Acceptance
 from lanes.events import CheckEnded, Step, StepEntered
 from tests.support.chronicle import CHECK, Chronicle, commit_of, task
@@ -40,11 +40,11 @@ def batch_one_by_one(
     for name in "abcdef":
         batch.tell(StepEntered(name, Step.SETUP, 0))
         batch.tell(StepEntered(name, Step.AGENT, 1), after=setup)
-        batch.tell(StepEntered(name, Step.QA, 1), after=agent)
+        batch.tell(StepEntered(name, Step.CHECK, 1), after=agent)
         batch.settle(name, after=qa)
         for command, seconds in guard:
             batch.tell(CheckEnded(name, command, True, seconds, None, commit_of(name)), after=seconds)
-        batch.tell(ChildLanded(name, commit_of(name)))
+        batch.tell(TaskLanded(name, commit_of(name)))
     return batch
 
 
@@ -52,11 +52,11 @@ def test_each_second_of_a_task_counts_once_though_its_checks_run_side_by_side():
     batch = Chronicle([task("a")])
     batch.tell(StepEntered("a", Step.SETUP, 0))
     batch.tell(StepEntered("a", Step.AGENT, 1), after=3)
-    batch.tell(StepEntered("a", Step.QA, 1), after=40)
+    batch.tell(StepEntered("a", Step.CHECK, 1), after=40)
     batch.settle("a", after=5)
     batch.tell(CheckEnded("a", "short", True, 2, None, "c"), after=7)
     batch.tell(CheckEnded("a", "long", True, 9, None, "c"), after=3)
-    batch.tell(ChildLanded("a", "c"), events.SweepStarted("c", 1), after=6)
+    batch.tell(TaskLanded("a", "c"), events.SweepStarted("c", 1), after=6)
     batch.tell(events.SweepPassed("c", ""), after=10)
     assert describe_time_spent(batch.history) == "agents 40s, setup 3.0s, checks 24s, waiting 7.0s"
 
@@ -105,7 +105,7 @@ def test_rollups_are_for_candidates_that_wait_together():
         batch.settle(name)
     for name in "bcd":
         batch.tell(CheckEnded(name, "a", True, 60, None, commit_of(name)), after=60 * (name == "b"))
-    batch.tell(*(ChildLanded(name, commit_of(name)) for name in "bcd"))
+    batch.tell(*(TaskLanded(name, commit_of(name)) for name in "bcd"))
     assert biggest_saving(batch.history).startswith('Set `recheck = "rollup"`')
 
 
@@ -115,7 +115,7 @@ def test_a_check_that_ran_beside_a_longer_one_is_not_worth_moving():
     batch.start("a")
     batch.settle("a")
     batch.tell(CheckEnded("a", "lint", True, 50, None, commit_of("a")), after=50)
-    batch.tell(CheckEnded("a", CHECK, True, 60, None, commit_of("a")), ChildLanded("a", "c"), after=10)
+    batch.tell(CheckEnded("a", CHECK, True, 60, None, commit_of("a")), TaskLanded("a", "c"), after=10)
     assert biggest_saving(batch.history) == ""
 
 
@@ -124,7 +124,7 @@ def test_time_that_the_longest_chain_hides_is_not_worth_saving():
     batch.tell(replace(batch.run_started, strictness=json.dumps({"guard_checks": ["suite"]})))
     batch.start("long", "short")
     batch.settle("short")
-    batch.tell(CheckEnded("short", "suite", True, 90, None, "c"), ChildLanded("short", "c"), after=90)
+    batch.tell(CheckEnded("short", "suite", True, 90, None, "c"), TaskLanded("short", "c"), after=90)
     batch.settle("long", after=10)
     batch.land("long")
     assert biggest_saving(batch.history) == ""
@@ -140,7 +140,7 @@ def test_a_check_that_ran_while_the_next_agent_worked_is_not_worth_moving():
         batch.settle(name, after=50)
         batch.start(*names[n + 1 : n + 2])
         batch.tell(
-            CheckEnded(name, "suite", True, 50, None, "c"), ChildLanded(name, commit_of(name)), after=50
+            CheckEnded(name, "suite", True, 50, None, "c"), TaskLanded(name, commit_of(name)), after=50
         )
     assert biggest_saving(batch.history) == ""
 

@@ -1,13 +1,13 @@
 import pytest
 
 from integration_guard.cluster.capacity import Resources, why_too_large
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 
 NODES = [Resources(8, 1000), Resources(2, 16000), Resources(2, 16000)]
 
 
 def asking(**wants):
-    return Descriptor(Command.shell("make test"), **wants)
+    return Check(Command.shell("make test"), **wants)
 
 
 @pytest.mark.parametrize("wants", [{}, {"cpus": 8}, {"cpus": 1e-9}, {"cpus": 1.5, "memory_mb": 16000}])

@@ -10,7 +10,7 @@ import trio
 
 from integration_guard.cluster.bundle import Bundle
 from integration_guard.cluster.node import NodeUnusable, open_node_state
-from kernel.intent import Command, Descriptor
+from kernel.intent import Check, Command
 from lanes.git.location import locate
 from lanes.git.packs import Packer
 from lanes.git.repository import Repository
@@ -29,7 +29,7 @@ def repository(project, monkeypatch):
 
 
 def check(script):
-    return Descriptor(Command.shell(script))
+    return Check(Command.shell(script))
 
 
 def leftovers(project):

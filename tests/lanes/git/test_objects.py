@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from kernel.evidence import Change, TreeEntry
+from kernel.evidence import FileChange, TreeEntry
 from lanes.git.errors import GitError
 from lanes.git.libgit import LibgitObjects
 from lanes.git.objects import (
@@ -79,7 +79,7 @@ def test_a_file_and_a_folder_clash_unless_forced(scene, path, clash):
     node = TreeEntry(FILE, objects.write_blob(b"x"))
     with pytest.raises(PathClash, match=clash):
         edit(objects, tree, {path: node})
-    assert Change(path, None, node) in diff(objects, tree, edit(objects, tree, {path: node}, force=True))
+    assert FileChange(path, None, node) in diff(objects, tree, edit(objects, tree, {path: node}, force=True))
 
 
 def test_deleting_everything_leaves_the_empty_tree(scene):

@@ -31,7 +31,7 @@ def test_a_frame_says_who_works_who_waits_for_what_and_what_to_do():
     batch.park("ask", "Tabs or spaces?", Cause.QUESTION)
     batch.start("edit", "tests", "car")
     batch.settle("car")
-    batch.tell(AgentActive("edit", "Edit \x1b[2Jsrc/b.py\nand more"), StepEntered("tests", Step.QA, 2))
+    batch.tell(AgentActive("edit", "Edit \x1b[2Jsrc/b.py\nand more"), StepEntered("tests", Step.CHECK, 2))
     batch.tell(HostsPaused(95, "Rate limit"))
     until = time.strftime("%H:%M:%S", time.localtime(batch.now + 95))
     assert frame(batch)[1:] == [

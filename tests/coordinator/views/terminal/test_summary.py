@@ -30,7 +30,7 @@ def test_a_completed_batch_says_what_it_cost_and_how_to_merge_it():
     batch = Chronicle([task("a"), task("b")])
     batch.start("a", "b")
     batch.settle("b", after=90)
-    batch.tell(events.ChildEvicted("b", Failure(Cause.INTEGRATION_CONFLICT, "It conflicts in x.py")))
+    batch.tell(events.TaskEvicted("b", Failure(Cause.INTEGRATION_CONFLICT, "It conflicts in x.py")))
     batch.tell(events.Warned("Mind this."), CheckEnded("a", "make e2e", True, 1, None, "c", flaky=True))
     for name in "ab":
         batch.settle(name)

@@ -11,9 +11,9 @@ from trio.to_thread import run_sync
 
 from kernel import events
 from kernel.digest import digest
-from kernel.evidence import OldTests, Proven, QaEvidence
+from kernel.evidence import CheckEvidence, OldTests, Proven
 from kernel.failure import Cause, Failure
-from kernel.intent import Descriptor
+from kernel.intent import Check
 from kernel.record import TaskRecord
 from lanes.events import CheckEnded
 from lanes.lane import Lane
@@ -33,21 +33,21 @@ class Guard(Protocol):
     async def commit_to_check(self, record: TaskRecord) -> str:
         """Return the commit that would land if the head stays as it is, or else the lane's own."""
 
-    def count_pass(self, commit: str, check: Descriptor, verdict: Verdict) -> None:
+    def count_pass(self, commit: str, check: Check, verdict: Verdict) -> None:
         """Let this pass serve the queue too, should `commit` become a candidate."""
 
     async def check_early(self, record: TaskRecord, commit: str) -> None:
         """Run the other checks that `commit` needs, if it is likely to be the next to land."""
 
-    def other_checks(self, record: TaskRecord) -> Sequence[Descriptor]:
+    def other_checks(self, record: TaskRecord) -> Sequence[Check]:
         """Return the checks beside its own that should pass on a task's files."""
 
-    async def passes_again(self, record: TaskRecord, commit: str, check: Descriptor) -> bool:
+    async def passes_again(self, record: TaskRecord, commit: str, check: Check) -> bool:
         """Try a failed check again, if another task may have made it fail at random."""
 
 
 @dataclass
-class QaRun:
+class LaneChecks:
     lane: Lane
     hosts: TaskHosts
     checkers: Checkers
@@ -58,7 +58,7 @@ class QaRun:
     """The two runs of a proof go side by side, and go on during the second try of a failed check."""
     _old_tests: tuple[OldTests, str] | None = None
     _proof: Proven | Failure | None = None
-    _verdicts: dict[Descriptor, Verdict] = field(default_factory=dict)
+    _verdicts: dict[Check, Verdict] = field(default_factory=dict)
     _beside: trio.CancelScope = field(default_factory=trio.CancelScope)
     """Around the runs that count only if the task's own checks pass."""
 
@@ -76,11 +76,11 @@ class QaRun:
         record, policy = self._record, self.lane.policy
         commit, edits = await self.guard.commit_to_check(record), self._suite_edits()
         if record.qa and record.qa_passed:
-            qa, checks = record.qa, tuple[Descriptor, ...]()
+            qa, checks = record.qa, tuple[Check, ...]()
         else:
             checks = record.intent.descriptors
             runner_files = await run_sync(lambda: tuple(sorted({*edits.runner_files, *edits.settings_files})))
-            qa = QaEvidence(record.binding, tuple(map(digest, checks)), runner_files=runner_files)
+            qa = CheckEvidence(record.binding, tuple(map(digest, checks)), runner_files=runner_files)
         paths = qa.unproven(policy.tests_for(record.intent), record.files.changes)
         earlier = self.checkers.proof_failures if self.proves_at_once else set()
         proof = ProofRun(self.lane, commit, paths, self.logs, self.on_check, earlier) if paths else None
@@ -122,7 +122,7 @@ class QaRun:
             await self._keep(replace(qa, old_tests=old_tests, proven=self._proof), old_failure)
         return self._proof if isinstance(self._proof, Failure) else None
 
-    async def _try_checks(self, commit: str, checks: Sequence[Descriptor], proof: ProofRun | None) -> None:
+    async def _try_checks(self, commit: str, checks: Sequence[Check], proof: ProofRun | None) -> None:
         """Give each check its first try. With kept caches, the proof follows in the same checkout."""
         checkers = self.checkers
         if not (proof and checkers.keeps_caches and checkers.one_checkout):
@@ -140,7 +140,7 @@ class QaRun:
                 # A stale cache can make a check pass, so only new checkouts can deny the proof.
                 self._proof = result if isinstance(result, Proven) else None
 
-    async def _try(self, checker: Checker, commit: str, check: Descriptor) -> None:
+    async def _try(self, checker: Checker, commit: str, check: Check) -> None:
         self.on_check(log := self._log_of(check))
         verdict = await checker.check(commit, check, log)
         self._verdicts[check] = verdict
@@ -150,7 +150,7 @@ class QaRun:
         self.guard.count_pass(commit, check, verdict)
         self._report(check, verdict)
 
-    async def _failure_of(self, commit: str, checks: Sequence[Descriptor]) -> Failure | None:
+    async def _failure_of(self, commit: str, checks: Sequence[Check]) -> Failure | None:
         """Give failed checks their second tries, and return all that stay failed as one failure."""
         failed: dict[str, Verdict] = {}
         for check in checks:
@@ -175,19 +175,19 @@ class QaRun:
         cause = Cause.SETUP_FAILED if verdicts[0].setup_failed else Cause.QA_FAILED
         return Failure(cause, "\n\n".join(details), verdicts[0].log, tuple(failed))
 
-    async def _keep(self, qa: QaEvidence, old_tests_failure: str) -> None:
+    async def _keep(self, qa: CheckEvidence, old_tests_failure: str) -> None:
         if qa != self._record.qa:
             await self.lane.store.apply(events.Checked(qa, old_tests_failure))
 
-    def _judged(self, verdict: Verdict, check: Descriptor) -> Verdict:
+    def _judged(self, verdict: Verdict, check: Check) -> Verdict:
         return verdict.for_change(check, set(self._record.files.paths))
 
-    def _report(self, check: Descriptor, verdict: Verdict, *, flaky: bool = False) -> None:
+    def _report(self, check: Check, verdict: Verdict, *, flaky: bool = False) -> None:
         ended = partial(CheckEnded, self._record.intent.task_id, str(check), verdict.passed, verdict.seconds)
         modified = verdict.modified if verdict.passed and not flaky else ()
         self.hosts.notify(ended(verdict.log, flaky=flaky, modified=modified))
 
-    def _log_of(self, check: Descriptor) -> Path:
+    def _log_of(self, check: Check) -> Path:
         return self.logs / f"check-{self._record.intent.descriptors.index(check) + 1}.log"
 
     def _suite_edits(self) -> SuiteEdits:
