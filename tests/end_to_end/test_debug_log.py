@@ -25,7 +25,7 @@ def test_it_names_each_git_command_process_and_decision_and_no_secret(project):
             "worktree add",
             "exited with 3",
             "cause=host_failed",
-            "TaskLanded task_id=b",
+            "ChildLanded task_id=b",
         ):
             assert told in text
         assert "true $ACCOUNT $PLAIN" in text and "$DATABASE" in text

@@ -191,8 +191,8 @@ class World:
 
     # Lanes
 
-    async def work(self, child, store, base, slot):
-        job, needs_agent = self.jobs[child.task.id], store.record.phase is Phase.WORKING
+    async def work(self, planned, store, base, slot):
+        job, needs_agent = self.jobs[planned.id], store.record.phase is Phase.WORKING
         if needs_agent and not slot.is_held:
             return
         for name in self._files(base) & set(self.jobs) - {job.id, *job.after * store.record.is_ahead}:
@@ -251,7 +251,7 @@ class World:
     def can_provide(self, record):
         return True
 
-    async def has_lost_files(self, child, record):
+    async def has_lost_files(self, planned, record):
         return False
 
     def without_agent(self, records):
