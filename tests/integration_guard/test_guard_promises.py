@@ -15,7 +15,7 @@ import trio.testing
 
 from integration_guard.audit import Audited
 from integration_guard.candidate import Conflict, Merged
-from integration_guard.change import FileChange as QueuedChange
+from integration_guard.change import Change
 from integration_guard.check_runner import CheckRunner
 from integration_guard.check_selection import CheckSelector
 from integration_guard.coverage_audit import coverage_faults
@@ -126,8 +126,8 @@ class World:
         if self.line[-1] != head:
             return False
         landings = [self.built[commit]]
-        while landings[0].proof.parent != head:
-            landings.insert(0, self.built[landings[0].proof.parent])
+        while landings[0].receipt.parent != head:
+            landings.insert(0, self.built[landings[0].receipt.parent])
         self.judge_move(self.contents[head], self.contents[commit], landings)
         self.line += [each.commit for each in landings]
         self.rollups += len(landings) > 1
@@ -179,7 +179,7 @@ async def run_once(world, waiting, *, rolls_up):
                 await trio.sleep(world.draw.uniform(0, 2))
         skipped_after = world.draw.uniform(0, 3) if world.draw.random() < 0.1 else math.inf
         with trio.fail_after(300), trio.move_on_after(skipped_after):
-            if isinstance(await guard.outcome(guard.submit(QueuedChange(name, waiting[name]))), Failure):
+            if isinstance(await guard.outcome(guard.submit(Change(name, waiting[name]))), Failure):
                 world.judge_eviction(name, selector.head)
         del waiting[name]
 

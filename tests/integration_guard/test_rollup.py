@@ -185,14 +185,14 @@ async def test_a_persons_commit_voids_a_rollup_that_has_passed(yard, project):
     assert_records_are_true(yard)
 
 
-async def test_a_check_that_a_person_broke_is_suspended_and_blames_no_rider(yard, project):
+async def test_a_check_that_a_person_broke_is_suspended_and_blames_nobody_in_a_rollup(yard, project):
     await line_up(yard, "abcd", a="a -p")
     await yard.release("a")
     theirs = project.commit_to_batch({"p": "mine\n"})
     await yard.release()
     assert (blamed(yard), project.landed()) == ([], list("abcd"))
     assert CheckSuspended("a -p", theirs) in yard.notices
-    assert landings(yard)[-1].proof.coverage.excused == (digest(check("a -p")),)
+    assert landings(yard)[-1].receipt.coverage.excused == (digest(check("a -p")),)
     assert_records_are_true(yard)
 
 
@@ -216,12 +216,12 @@ async def test_a_suspended_check_that_is_fixed_counts_again_for_the_whole_rollup
     assert (blamed(yard), moves(yard)[-1]) == (["d"], "abcepqx")
 
 
-async def test_a_check_that_a_later_rider_supersedes_is_excused(yard):
+async def test_a_check_that_a_later_task_of_its_rollup_supersedes_is_excused(yard):
     await line_up(yard, "ab", a="a -c")
     await yard.deliver("c", "c", supersedes=("a",))
     await yard.release()
     assert moves(yard) == ["a", "abc"]
-    assert landings(yard)[-1].proof.coverage.excused == (digest(check("a -c")),)
+    assert landings(yard)[-1].receipt.coverage.excused == (digest(check("a -c")),)
     assert_records_are_true(yard)
 
 
@@ -251,10 +251,10 @@ async def test_a_last_commit_that_ran_too_little_or_covers_too_little_is_found_o
     await line_up(yard, "abcd")
     await yard.release()
     a, b, c, d = landings(yard)
-    lazy = replace(d.proof, rechecked=tuple(set(d.proof.rechecked) - {digest(check("b"))}))
-    short = replace(d.proof, coverage=replace(d.proof.coverage, covers=(c.commit,)))
-    assert list(coverage_faults([a, b, c, replace(d, proof=lazy)])) == [c.commit]
-    assert list(coverage_faults([a, b, c, replace(d, proof=short)])) == [b.commit]
+    lazy = replace(d.receipt, rechecked=tuple(set(d.receipt.rechecked) - {digest(check("b"))}))
+    short = replace(d.receipt, coverage=replace(d.receipt.coverage, covers=(c.commit,)))
+    assert list(coverage_faults([a, b, c, replace(d, receipt=lazy)])) == [c.commit]
+    assert list(coverage_faults([a, b, c, replace(d, receipt=short)])) == [b.commit]
 
 
 @BOTH_AUDIT_MODES
@@ -268,11 +268,11 @@ async def test_a_check_runs_for_whoever_changes_its_inputs_and_the_others_record
     assert blamed(yard) == ["d"]
     _, b, _ = landings(yard)
     taken_over = digest(check("a -d", inputs=("a", "c", "d")))
-    assert b.proof.coverage.unchanged == (Unchanged(taken_over, ("a", "c", "d")),)
+    assert b.receipt.coverage.unchanged == (Unchanged(taken_over, ("a", "c", "d")),)
     assert audit(yard)[1].detail.endswith("inputs unchanged: 1")
     for inputs, fault in (("b", "it changes b"), ("../x", "unreadable")):
-        untrue = replace(b.proof.coverage, unchanged=(Unchanged(taken_over, (inputs,)),))
-        assert fault in coverage_faults([replace(b, proof=replace(b.proof, coverage=untrue))])[b.commit]
+        untrue = replace(b.receipt.coverage, unchanged=(Unchanged(taken_over, (inputs,)),))
+        assert fault in coverage_faults([replace(b, receipt=replace(b.receipt, coverage=untrue))])[b.commit]
 
 
 @pytest.mark.parametrize(

@@ -64,6 +64,7 @@ TASK_EVENTS = (
     task.Settled(),
     task.Unsettled(),
     task.Outdated(),
+    task.Parked(FAILURE),
     task.Unparked(),
     task.Settled(),
     task.Reopened(LANDED, SNAPSHOT),
