@@ -161,7 +161,7 @@ def verify(
     if unexplained := _unexplained_merges(repository, record, receipt):
         raise Mismatch(f"it claims a merge in {listed(unexplained)}, where there was nothing to merge")
     if not set(record.checks) <= set(receipt.rechecked):
-        raise Mismatch("the guard did not rerun all of its checks")
+        raise Mismatch("the queue did not rerun all of its checks")
     try:
         shortfalls = record.shortfalls(rules, receipt)
     except ValueError as error:

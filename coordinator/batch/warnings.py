@@ -25,7 +25,7 @@ def describe_flake(event: CheckEnded) -> str:
 def describe_suspension(event: CheckSuspended) -> str:
     return (
         f"The check `{one_line(event.command, 300)}` of an earlier task already failed on"
-        f" {event.commit[:12]}. The guard goes on without it, and the final sweep runs it again."
+        f" {event.commit[:12]}. The queue goes on without it, and the final sweep runs it again."
     )
 
 

@@ -52,7 +52,7 @@ def _lines(cleaned: Cleaned) -> Iterator[str]:
         yield f"This clone has nothing of a batch {slug}."
         return
     yield f"{slug} is merged into {cleaned.merged_into}. Removed {_things(cleaned)}."
-    yield "Its plan stays. Delete it, or the next run does its tasks again."
+    yield "Its plan stays. Delete it, or give your next plan another name."
     if cleaned.audit_bundle:
         branch = audit_branch(slug)
         yield "Its audit records were never pushed, and are kept in a file. To get them back:"
