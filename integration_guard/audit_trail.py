@@ -68,7 +68,7 @@ def batch_of(repository: Repository, initiative: str, branch: str, tip: str) -> 
 
     # Each has the newest first. The setting may have changed, so either may have the later batch.
     sources = receipts(), claimed_receipts(repository, tip)
-    in_tree, claimed = (latest_batch(repository, initiative, branch, iterator) for iterator in sources)
+    in_tree, claimed = (latest_batch(repository, initiative, branch, source) for source in sources)
     if in_tree and claimed and in_tree != claimed:
         last = with_trailer(repository, tip, claimed.id)[-1]
         with suppress(Mismatch):

@@ -155,7 +155,7 @@ class CheckRunner:
         async with trio.open_nursery() as nursery:
             for check in order:
                 nursery.start_soon(run_one, check)
-        return sorted(failed, key=lambda failed: order[failed.descriptor])
+        return sorted(failed, key=lambda failure: order[failure.descriptor])
 
     async def first_failure(
         self,

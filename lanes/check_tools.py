@@ -123,7 +123,7 @@ def _reached(command: str, tasks: list[tuple[str, str]], read: Callable[[str], s
         takes_any = bool(re.search(r"\b(?:make|just)(?: -\S+)*\s*(?:$|[;&|])", text))
         called = [task for task in tasks if takes_any or task[0] in words or task[0].startswith(prefixes)]
         called += ((basename(script), read(script)) for script in scripts_in(unjudged(text)))
-        found += [fromkey for fromkey in dict.fromkeys(called) if fromkey not in found]
+        found += [program for program in dict.fromkeys(called) if program not in found]
     return found
 
 

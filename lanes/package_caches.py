@@ -47,7 +47,7 @@ def package_caches(env: Mapping[str, str]) -> list[Path]:
     """Return the real paths of the caches that exist for programs run with `env`."""
     found = (path.resolve() for _, path in _places(env) if os.path.exists(path))  # noqa: PTH110
     # A variable that names the home folder, or one above it, must not make all of that writable.
-    return [fromkey for fromkey in dict.fromkeys(found) if not _home(env).resolve().is_relative_to(fromkey)]
+    return [cache for cache in dict.fromkeys(found) if not _home(env).resolve().is_relative_to(cache)]
 
 
 def create_package_caches(env: Mapping[str, str]) -> None:

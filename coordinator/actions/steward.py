@@ -121,7 +121,7 @@ class _Batch:
     def each(self, task_ids: Sequence[str]) -> Iterator[BatchTask]:
         """Yields these tasks, or else all. Each is up to date, and its lane's lock is held."""
         state = self.journal.state
-        chosen = [task_named(state, fromkey) for fromkey in dict.fromkeys(task_ids or state.tasks)]
+        chosen = [task_named(state, name) for name in dict.fromkeys(task_ids or state.tasks)]
         for task in chosen:
             if task.lane or task.requested_base:
                 with lane_lock(self.journal.layout, task.id):

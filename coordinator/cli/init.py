@@ -80,7 +80,7 @@ def _refined_lines(refined: Refined) -> Iterator[str]:
     kept = {"setup": setup, "guard_checks": refined.guard_checks, "final_checks": refined.final_checks}
     for key, commands in kept.items():
         yield from (f"  {key:12}  {one_line(command)}" for command in commands)
-    yield from (f"Left out: {out.why.splitlines()[0]}" for out in refined.left_out)
+    yield from (f"Left left: {left.why.splitlines()[0]}" for left in refined.left_out)
     yield from (f"No longer a check: {one_line(command)}" for command in refined.removed)
     yield from (f"Note: {note}" for note in refined.notes)
 

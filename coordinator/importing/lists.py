@@ -229,10 +229,10 @@ def _context(
             f"{preamble[: end if end > 0 else _MAX_CONTEXT]}\n\nThis goes on in `{path}`. Read it there."
         )
     later = [
-        f'"{one_line(plain_title(fromkey.title), 60)}"'
-        for fromkey in dict.fromkeys(above for section in sections if section.prose for above in section.path)
-        if fromkey.parent in (title, sections[0])
-        and not (fromkey in with_items or fromkey in general or fromkey in closed)
+        f'"{one_line(plain_title(heading.title), 60)}"'
+        for heading in dict.fromkeys(above for section in sections if section.prose for above in section.path)
+        if heading.parent in (title, sections[0])
+        and not (heading in with_items or heading in general or heading in closed)
     ]
     more = f"`{path}` has more for all of its tasks, under {listed(later, 10)}." if later else ""
     return "\n\n".join(filter(None, (preamble, more)))

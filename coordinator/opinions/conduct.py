@@ -63,7 +63,7 @@ async def audit_conduct(
 ) -> ConductAudit:
     """Of every attempt of `task_ids`, by default of all tasks. Raises what `errors.explain` knows."""
     state, max_cost = batch.state, batch.settings.max_cost
-    tasks = [task_named(state, fromkey) for fromkey in dict.fromkeys(task_ids or state.tasks)]
+    tasks = [task_named(state, name) for name in dict.fromkeys(task_ids or state.tasks)]
     attempts = [(task, number) for task in tasks for number in _attempts_of(batch, task)]
     if not attempts:
         detail = "No agent has run yet, so there is no conduct to audit."

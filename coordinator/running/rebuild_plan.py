@@ -53,15 +53,15 @@ class RebuildPlanner:
             if isinstance(step, TaskFound) and step.commit == state.base_head and stays_found
             if step.task_id in state.tasks
         ]
-        gone = {other.task_id for other in found}
+        gone = {item.task_id for item in found}
         old = list(self._old_commits(kept, base))
-        in_old_base = [other for other in old if other.task_id in gone]
-        old = [other for other in old if other.task_id not in gone]
+        in_old_base = [item for item in old if item.task_id in gone]
+        old = [item for item in old if item.task_id not in gone]
         lacking: list[OldCommit] = []
         if tip and is_rewritten:
             old, lacking = self._as_rewritten([*old, *state.reopened] if state.rebuild else old, tip, base)
             old += lacking
-        has_place = {other.task_id or other.commit for other in old}
+        has_place = {item.task_id or item.commit for item in old}
         old += [old for old in state.reopened if (old.task_id or old.commit) not in has_place]
         if tip and state.branch_head not in (tip, None) and not is_rewritten:
             added = self._own_commits(tip, base, [state.branch_head or tip])
@@ -70,17 +70,17 @@ class RebuildPlanner:
             old = in_old_base + old
             had = self._in_new_base(old, in_old_base, base)
             reverted = {old.task_id for old in in_old_base if old not in had}
-            found = [other for other in found if other.task_id not in reverted]
+            found = [item for item in found if item.task_id not in reverted]
             found += [
                 TaskFound(old.task_id, head, old.commit)
                 for old in had
                 if old.task_id and old.task_id not in gone
             ]
-            old = [other for other in old if other not in had]
+            old = [item for item in old if item not in had]
         names = {request.dropped for request in state.rebuilds if request.dropped}
         dropped = tuple(self._dropped(old, kept, names))
-        old = [other for other in old if other.commit not in state.leaving]
-        if back := {other.task_id or "" for other in lacking if other in old} - state.leaving:
+        old = [item for item in old if item.commit not in state.leaving]
+        if back := {item.task_id or "" for item in lacking if item in old} - state.leaving:
             self.warnings.add(
                 f"The rewritten branch lacked these tasks, and they land again: {listed(sorted(back))}."
                 " `laneway drop` takes one out."
@@ -102,7 +102,7 @@ class RebuildPlanner:
         return any(not isinstance(step, HeadAdopted) for step in steps)
 
     def _dropped(self, old: Sequence[OldCommit], kept: int, names: set[str]) -> Iterator[OldCommit]:
-        yield from (other for other in old if names & {other.task_id, other.commit})
+        yield from (item for item in old if names & {item.task_id, item.commit})
         for step in self.state.line[kept:]:
             if isinstance(step, TaskLanded) and step.task_id not in self.state.tasks:
                 yield self._old(commit_named(self.repository, step.commit), step.task_id)
@@ -112,10 +112,10 @@ class RebuildPlanner:
     ) -> list[OldCommit]:
         """Return those of `old` that `base` has. Warn of what a person would not expect."""
         state, had = self.state, []
-        commits = [commit_named(self.repository, other.commit) for other in old]
+        commits = [commit_named(self.repository, item.commit) for item in old]
         new_base = NewBase(self.repository, state.base_head, base, state.policy.is_union)
         taken = new_base.taken(commits, state.branch_head or state.head, [old.commit for old in in_old_base])
-        landing = {other.commit for other in old} - {old.commit for old in state.reopened}
+        landing = {item.commit for item in old} - {old.commit for old in state.reopened}
         landing |= {old.commit for old in self.returning}
         squashed = defaultdict(list)
         for other, commit in zip(old, commits, strict=True):
@@ -215,7 +215,7 @@ class RebuildPlanner:
         self, old: Sequence[OldCommit], tip: str, base: str
     ) -> tuple[list[OldCommit], list[OldCommit]]:
         """The branch as a person has left it, and the tasks that it lacks. Only `drop` gives those up."""
-        tasks, rewritten = {other.task_id: other for other in old if other.task_id}, []
+        tasks, rewritten = {item.task_id: item for item in old if item.task_id}, []
         for commit in self._own_commits(tip, base):
             if commit.committer_email == AGENT_EMAIL:
                 detail = f"{commit.id[:12]} on {self.batch.branch} is an agent's unchecked work."

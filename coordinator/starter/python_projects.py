@@ -49,7 +49,7 @@ def python_projects(toolchain: Toolchain, folder: Folder) -> list[Project]:
         options = ["--all-packages"] if members else []
         options += (f"{toolchain.group} {name}" for need in needs for name in need.groups)
         options += (f"{toolchain.extra} {name}" for need in needs for name in need.extras)
-        setup = project.setup.format(options="".join(f" {fromkey}" for fromkey in dict.fromkeys(options)))
+        setup = project.setup.format(options="".join(f" {option}" for option in dict.fromkeys(options)))
         builds = "build-system" in manifest or table_at(manifest, "tool.uv").keys() & _UV_BUILDS
         project = replace(project, setup=setup, inputs=() if builds else project.inputs)
     if toolchain.name == "Pipenv":

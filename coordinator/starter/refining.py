@@ -113,7 +113,7 @@ class Refiner:
                 return tried
             if tried.checks and (not self._best or len(tried.checks) >= len(self._best.checks)):
                 self._best = tried
-            raise Refusal(Reason.PLAN_INVALID, "\n\n".join(out.why for out in tried.left_out), "")
+            raise Refusal(Reason.PLAN_INVALID, "\n\n".join(left.why for left in tried.left_out), "")
         except Refusal as refusal:
             if refusal.reason is Reason.PLAN_INVALID and self._proposer.is_last_try and self._best:
                 return self._best
@@ -148,9 +148,7 @@ def _checked(answer: _Answer) -> _Answer:
     faults = Faults()
     setup = (answer.setup or "").strip() or None
     guard = list(dict.fromkeys(check.strip() for check in answer.guard_checks))
-    final = [
-        fromkey for fromkey in dict.fromkeys(map(str.strip, answer.final_checks)) if fromkey not in guard
-    ]
+    final = [check for check in dict.fromkeys(map(str.strip, answer.final_checks)) if check not in guard]
     for command in (*filter(None, [setup]), *guard, *final):
         with faults.at(shown(command)):
             if check_text(command) != printable(command):

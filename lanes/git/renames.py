@@ -28,10 +28,18 @@ def with_moved_files(
 
     `snapshot` takes the files, and the ignored ones that it is given. `made` gives what `setup` has made.
     """
-    repository, tree = worktree.repository, snapshot(())
+    repository, since = worktree.repository, worktree.last_seen_at
+    tree = snapshot(())
+
+    def was_moved_here(path: str) -> bool:
+        status = (
+            worktree.path / path
+        ).lstat()  # `mv` keeps the time of the content, and a tool's write does not.
+        return status.st_mtime_ns <= since <= status.st_ctime_ns
+
     deleted = {change.path for change in diff(repository.objects, base, tree) if not change.new}
     deleted.difference_update(renames(repository, base, tree) if deleted else ())
-    if not (deleted and (folders := _candidates(worktree, deleted, made()))):
+    if not (deleted and (folders := _candidates(worktree, deleted, made(), was_moved_here))):
         return tree
     moved, built = set[str](), set[str]()
     for status, source, target in _pairs(repository, base, snapshot(folders), "--find-copies-harder"):
@@ -43,11 +51,13 @@ def with_moved_files(
             moved.add(target)
         elif status == "C":  # A folder that also has a copy of a file that stays is a build's output.
             built.add(folders[target])
-    moved = {path for path in moved if folders[path] not in built}
+    moved = {path for path in moved if folders[path] not in built or was_moved_here(path)}
     return snapshot(moved - _newly_ignored(worktree, base, moved))
 
 
-def _candidates(worktree: Worktree, deleted: Collection[str], made: Collection[str]) -> dict[str, str]:
+def _candidates(
+    worktree: Worktree, deleted: Collection[str], made: Collection[str], was_moved_here: Callable[[str], bool]
+) -> dict[str, str]:
     """Return the ignored files that may be among the `deleted`, each with its ignored folder or its own."""
     ignored = {name.removesuffix("/") for name in worktree.ignored()}
     found = {
@@ -55,11 +65,13 @@ def _candidates(worktree: Worktree, deleted: Collection[str], made: Collection[s
         for path in worktree.untracked(made).difference(deleted)
         if not (path.endswith("/") or is_litter(path))
     }
-    sizes = Counter(found.values())
+    old = set(filter(was_moved_here, found))
+    # Installers keep old times too, so those files are counted, apart from the others.
+    sizes = Counter((folder, path in old) for path, folder in found.items())
     return {
         path: folder or dirname(path)
         for path, folder in found.items()
-        if (sizes[folder] <= len(deleted) + _MOST_OTHER_FILES if folder else path in ignored)
+        if (sizes[folder, path in old] <= len(deleted) + _MOST_OTHER_FILES if folder else path in ignored)
         if (worktree.path / path).lstat().st_size <= _MAX_FILE_BYTES
     }
 

@@ -76,6 +76,11 @@ class Worktree:
         return self._index.file.exists()
 
     @property
+    def last_seen_at(self) -> int:
+        """Return when Laneway last wrote or took these files, in nanoseconds by the files' clock."""
+        return self._index.file.stat().st_mtime_ns if self.is_filled else 0
+
+    @property
     def submodules(self) -> "Submodules[Worktree]":
         return Submodules(self, self._git, self._index, self._sources)
 

@@ -95,10 +95,23 @@ def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, d
         ("mkdir -p a/node_modules/b; mv old a/node_modules/b/", {"stays", "a/node_modules/b/old"}),
         ("mkdir build; cp old stays build/; rm old", {"stays"}),
         ("mkdir build; cp old build/; mv old new", {"stays", "new"}),
-        ("mkdir build; mv old build/; cd build; touch $(seq 30)", {"stays"}),
+        ("mkdir build; cp old build/; rm old; cd build; touch $(seq 30)", {"stays"}),
+        ("mkdir build; mv old build/; cd build; touch $(seq 30)", {"stays", "build/old"}),
+        ("mkdir build; cp stays build/; mv old build/", {"stays", "build/old"}),
         ("mv old old.local; echo '*.local' >> .gitignore", {"stays"}),
     ],
-    ids=["folder", "edited", "name", "fixture", "build", "renamed too", "install", "untracked on purpose"],
+    ids=[
+        "folder",
+        "edited",
+        "name",
+        "fixture",
+        "build",
+        "renamed too",
+        "install",
+        "into an install",
+        "into a build",
+        "untracked on purpose",
+    ],
 )
 def test_a_file_that_it_moved_to_an_ignored_place_is_delivered_and_a_tools_copy_is_not(
     project, agent, delivered
