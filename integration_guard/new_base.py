@@ -68,6 +68,10 @@ class NewBase:
         last_of = {commit.id: chain[-1].id for chain in chains for commit in chain}
         ranges = [_Range(commit.parents[0], commit.id, frozenset([commit.id])) for commit in commits]
 
+        ends = [(commit.parents[0], commit.id) for commit in commits]
+        ends += [(fork, old_head)] if (fork := self._fork(old_head)) else []
+        own_paths = {path for old, new in ends for path in self._paths(old, new)}
+
         @lru_cache(maxsize=1)
         def runs_without(present: frozenset[str]) -> list[_Range]:
             return list(self._runs(chains, old_head, present))
@@ -75,6 +79,8 @@ class NewBase:
         for theirs in (commit for commit in self._repository.log(*self._revisions) if commit.parents):
             if theirs.id in copies:
                 taken.add(ids := {copies[theirs.id]}, theirs.id)
+            elif all(own_paths.isdisjoint(self._paths(parent, theirs.id)) for parent in theirs.parents):
+                ids = set()  # Most of the base's commits end here, which spares comparing them with each run.
             else:
                 ids = self._squashed_in(theirs, runs_without(frozenset(taken.present)))
                 taken.add(ids, theirs.id)
@@ -114,12 +120,13 @@ class NewBase:
         """Map each of the base's commits that is one of `commits`, or a copy of one, to that one."""
         repository, found = self._repository, {}
         candidates = identities(repository, *self._revisions)
+        lacking = identities(repository, *(commit.id for commit in commits), f"^{self._base}")
+        identity_of = {commit: identity for identity, ids in lacking.items() for commit in ids}
         for commit in commits:
-            if repository.is_ancestor(commit.id, self._base):
+            if commit.id not in identity_of:  # It is an ancestor of the base.
                 found[commit.id] = commit.id
             elif trailer(commit, TASK_TRAILER):  # People use one subject for many commits.
-                [identity] = identities(repository, "-1", commit.id)
-                for copy in candidates.get(identity, ()):
+                for copy in candidates.get(identity_of[commit.id], ()):
                     if is_copy(repository, commit, copy, self._union):
                         found[copy] = commit.id
         return found

@@ -11,6 +11,7 @@ from pathlib import Path
 from coordinator.plan import batch_branch
 from kernel.policy import audit_branch
 from lanes.git.location import Location
+from lanes.git.ref_copies import LANE_BRANCHES
 from lanes.git.repository import Repository
 
 ABANDONED = "imm-abandoned"
@@ -43,7 +44,7 @@ class Layout:
 
     @property
     def lane_branches(self) -> str:
-        return f"imm-lane/{self.slug}"
+        return f"{LANE_BRANCHES}/{self.slug}"
 
     @property
     def lane_refs(self) -> str:

@@ -129,7 +129,14 @@ class PrivateGit:
             for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
                 (folder / name).mkdir(parents=True)
             _copy_hooks(common_dir / "hooks", folder / "hooks")
-        refs = self._repository.ref_copies.now()
+        refs, head = self._repository.ref_copies.now(), self._real_head()
+        branch = head.removeprefix("ref: ")
+        if (
+            branch != head
+            and branch not in refs.values
+            and (tip := self._repository.objects.read_ref(branch))
+        ):
+            refs = refs.with_ref(branch, tip)
         if not is_new:
             self._clear_leftovers(refs)
         _write(folder / "packed-refs", refs.packed)
@@ -146,9 +153,8 @@ class PrivateGit:
         if not os.path.lexists(folder / "modules"):
             (folder / "modules").symlink_to("../modules")
         _copy_index(self._git_dir, folder)
-        head = self._real_head()
         _write(folder / "HEAD", os.fsencode(f"{head}\n"))
-        return head, refs.values.get(head.removeprefix("ref: "), head)
+        return head, refs.values.get(branch, head)
 
     def _real_head(self) -> str:
         if not self._repository.has_reftable:

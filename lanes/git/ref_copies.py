@@ -16,7 +16,12 @@ from typing import TypeVar
 from lanes.git.location import read_pointer
 from lanes.git.program import Git
 
-_NOT_COPIED = ("refs/stash", "refs/laneway/", "refs/bisect/", "refs/worktree/", "refs/rewritten/")
+LANE_BRANCHES = "imm-lane"
+"""A job sees none of these but its own, since a batch may have thousands."""
+_NOT_COPIED = (
+    *("refs/stash", "refs/laneway/", "refs/bisect/", "refs/worktree/", "refs/rewritten/"),
+    f"refs/heads/{LANE_BRANCHES}/",
+)
 _PACKED = re.compile(r"^([0-9a-f]{40,64}) (refs/.*)$", re.MULTILINE)
 _VALUE = re.compile(r"[0-9a-f]{40,64}|ref: refs/.*")
 _SETTLING_NANOSECONDS = 2 * 10**9
@@ -32,6 +37,11 @@ class RefCopy:
     packed: bytes
     symbolic: dict[str, str]
     """Those that a `packed-refs` file cannot hold."""
+
+    def with_ref(self, name: str, value: str) -> "RefCopy":
+        return RefCopy(
+            {**self.values, name: value}, self.packed + os.fsencode(f"{value} {name}\n"), self.symbolic
+        )
 
 
 class RefCopies:

@@ -45,6 +45,11 @@ def test_a_job_sees_the_refs_settings_and_hooks_and_changes_only_its_copies(proj
     assert bench.shell("git rev-parse --git-common-dir") == str(project.root / ".git")
 
 
+def test_a_job_sees_no_other_lanes_branch(project):
+    project.git("branch", "imm-lane/work/other")
+    assert "other" not in job(Bench(project), "git branch --list; git rev-parse --verify HEAD")
+
+
 def test_the_next_job_has_the_new_refs_and_what_the_last_one_kept(project):
     bench = Bench(project)
     own = "echo x > README.md; git stash -q; git branch topic; git config my.key 1; git branch -D main"
