@@ -8,14 +8,29 @@ A page asks for a table with `<!-- generated: NAME -->`, and the table ends at `
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import is_dataclass
+from enum import EnumType
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import click
 
+from coordinator.actions.audit import AuditReport
+from coordinator.actions.check import CheckReport
+from coordinator.actions.clean import Cleaned
+from coordinator.actions.steward import LaneReport
+from coordinator.cli.doctor import DoctorReport
+from coordinator.cli.draft import DraftReport
+from coordinator.cli.finding import FindingList
 from coordinator.cli.flags import SETTING_TOPICS
+from coordinator.cli.logs import ShownLogs
 from coordinator.cli.main import laneway_group, steward_group
+from coordinator.importing.importer import Imported
+from coordinator.importing.one_task import Added
+from coordinator.pull_request.publish import Published
 from coordinator.settings import AUTHORIZED, LIVE
+from coordinator.views.forecast import Forecast
+from coordinator.views.machine.event_lines import SHAPES
 from coordinator.views.machine.schemas import NAMES, schema_text
 
 Schema = dict[str, Any]
@@ -24,6 +39,21 @@ ROOT = Path(__file__).parents[1]
 _BLOCK = re.compile(r"(<!-- generated: (\w+) -->\n).*?(?=<!-- end -->)", re.DOTALL)
 # What is code already, or else a flag or a name with an underscore, which should be set as code.
 _CODE = re.compile(r"(`[^`]*`)|((?<![\w-])--[a-z][a-z-]*|\b[a-z]+(?:_[a-z]+)+\b)")
+_DOCUMENTS: dict[str, type] = {
+    "plan": Forecast,
+    "import": Imported,
+    "add": Added,
+    "draft": DraftReport,
+    "pr": Published,
+    "clean": Cleaned,
+    "check": CheckReport,
+    "audit verify": AuditReport,
+    "finding": FindingList,
+    "logs": ShownLogs,
+    "doctor": DoctorReport,
+    "lane-steward list": LaneReport,
+}
+_MOST_VALUES = 5
 
 
 def _schema(name: str, definition: str | None = None) -> Schema:
@@ -90,6 +120,41 @@ def _report() -> str:
     return "\n\n".join(tables(report))
 
 
+def _types_in(hint: object) -> list[object]:
+    """Return the types that an annotation names, without the containers and unions around them."""
+    inner = () if get_origin(hint) is Literal else get_args(hint)
+    return [kind for argument in inner for kind in _types_in(argument)] or [hint]
+
+
+def _key(name: str, hint: object) -> str:
+    """Return a key with the values that it can have, if they are few."""
+    kind = _types_in(hint)[0]
+    values = list(kind.__members__.values()) if isinstance(kind, EnumType) else get_args(kind)
+    return f"`{name}` ({_as_code(values)})" if 0 < len(values) <= _MOST_VALUES else f"`{name}`"
+
+
+def _object_rows(command: str, kind: type, paths: Sequence[str] = ()) -> Iterator[list[str]]:
+    hints = get_type_hints(kind)
+    yield [f"`{command}`", _as_code(paths), ", ".join(_key(name, hint) for name, hint in hints.items())]
+    inner: dict[type, list[str]] = {}
+    for name, hint in hints.items():
+        for part in _types_in(hint):
+            if isinstance(part, type) and is_dataclass(part):
+                inner.setdefault(part, []).append(".".join([*paths[:1], name]))
+    for part, places in inner.items():
+        yield from _object_rows(command, part, places)
+
+
+def _documents() -> str:
+    rows = (row for command, kind in _DOCUMENTS.items() for row in _object_rows(command, kind))
+    return _table(["`--json` of", "Inside", "Keys"], rows)
+
+
+def _events() -> str:
+    rows = ([f"`{name}`", _as_code(keys.split()), meaning] for name, keys, meaning in SHAPES.values())
+    return _table(["Event", "Further keys", "When"], rows)
+
+
 def _command_sections(command: click.Command, name: str, settings: Schema) -> Iterator[str]:
     context = click.Context(command)
     if isinstance(command, click.Group):
@@ -132,6 +197,8 @@ _TABLES: dict[str, Callable[[], str]] = {
     "commands": _commands,
     "settings": _settings,
     "report": _report,
+    "documents": _documents,
+    "events": _events,
     "plan": _plan_keys,
     "task": lambda: _plan_keys("TaskTable"),
     "check": lambda: _plan_keys("CheckTable"),

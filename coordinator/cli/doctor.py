@@ -5,6 +5,7 @@ import shutil
 import sys
 import textwrap
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import click
 
@@ -16,6 +17,12 @@ from coordinator.views.terminal.streams import send
 from lanes.git.location import current_folder
 
 _TONES = {Health.OK: Tone.GOOD, Health.WARNING: Tone.WARNING, Health.FAULT: Tone.BAD}
+
+
+@dataclass(frozen=True)
+class DoctorReport:
+    ok: bool
+    diagnoses: list[Diagnosis]
 
 
 @click.command(epilog="Example: laneway doctor --host pi --sandbox")
@@ -37,7 +44,7 @@ def doctor(as_json: bool, **flags: object) -> int:
             send(sys.stdout, f"{render(_lines(diagnosis), colour=wants_colour(sys.stdout))}\n")
     is_ok = all(diagnosis.health is not Health.FAULT for diagnosis in diagnoses)
     if as_json:
-        show_json({"ok": is_ok, "diagnoses": diagnoses})
+        show_json(DoctorReport(is_ok, diagnoses))
     return 0 if is_ok else 1
 
 

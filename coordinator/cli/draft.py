@@ -3,7 +3,8 @@
 import io
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
 
 import click
 
@@ -19,6 +20,26 @@ from coordinator.views.terminal.streams import say
 from coordinator.views.wording import cost_note, count
 from lanes.git.location import current_folder
 from lanes.text import one_line
+
+
+@dataclass(frozen=True)
+class _Written:
+    initiative: str
+    path: str | None
+    tries: int
+    cost_usd: float | None
+
+
+@dataclass(frozen=True)
+class DraftedTask:
+    task_id: str
+
+
+@dataclass(frozen=True)
+class DraftReport(_Written):
+    title: str | None
+    children: Sequence[DraftedTask]
+    notes: Sequence[str]
 
 
 @click.command(epilog="Example: laneway draft parser 'Give every parse error a line, a column and a caret.'")
@@ -61,7 +82,7 @@ def draft(
     drafter = Drafter(slug, given_settings(flags), current_folder(), os.environ, tries=tries, say=say)
     if questions:
         asked = drafter.questions(request or "")
-        document = asked.draft.model_dump() | _about(slug, asked)
+        document = asked.draft.model_dump() | asdict(_about(slug, asked))
         show_result(as_json, document, _question_lines(slug, asked))
     elif recipe:
         _show_plan(slug, drafter.recipe(recipe, request), as_json)
@@ -71,18 +92,16 @@ def draft(
         )
 
 
-def _about(slug: str, drafted: Drafted[object]) -> dict[str, object]:
-    path = drafted.path and str(drafted.path)
-    return {"initiative": slug, "path": path, "tries": drafted.tries, "cost_usd": drafted.usage.cost_usd}
+def _about(slug: str, drafted: Drafted[object]) -> _Written:
+    return _Written(slug, str(drafted.path) if drafted.path else None, drafted.tries, drafted.usage.cost_usd)
 
 
 def _show_plan(slug: str, drafted: Drafted[Draft | NothingStale], as_json: bool) -> None:
     plan = drafted.draft.plan if isinstance(drafted.draft, Draft) else None
-    document = _about(slug, drafted) | {
-        "title": plan and plan.title,
-        "children": [{"task_id": task.id} for task in plan.tasks] if plan else [],
-        "notes": drafted.draft.notes,
-    }
+    title, tasks = (plan.title, [DraftedTask(task.id) for task in plan.tasks]) if plan else (None, [])
+    document = DraftReport(
+        **asdict(_about(slug, drafted)), title=title, children=tasks, notes=drafted.draft.notes
+    )
     notes = [f"Note: {note}" for note in drafted.draft.notes]
     if plan is None:
         show_result(

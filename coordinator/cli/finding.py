@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import click
@@ -12,6 +13,11 @@ from coordinator.cli.arguments import slug_argument, task_argument
 from coordinator.cli.output import json_option, show_result
 from coordinator.cli.scratch_checks import until_signal
 from lanes.objections import described
+
+
+@dataclass(frozen=True)
+class FindingList:
+    children: Sequence[TaskFindings]
 
 
 @click.group(epilog="Example: laneway finding list parser")
@@ -50,7 +56,7 @@ def waive(slug: str, task: str, finding_ids: tuple[str, ...], as_json: bool) -> 
 
 def _show(tasks: Sequence[TaskFindings], as_json: bool) -> None:
     text = "\n\n".join("\n".join(_lines(task)) for task in tasks)
-    show_result(as_json, {"children": tasks}, [text or "No review has found anything."])
+    show_result(as_json, FindingList(tasks), [text or "No review has found anything."])
 
 
 def _lines(task: TaskFindings) -> Iterator[str]:

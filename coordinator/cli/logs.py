@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import asdict, dataclass
 
 import click
 
@@ -12,6 +13,21 @@ from coordinator.views.history import History, TaskTimeline
 from coordinator.views.styles import Styled, Tone, render, wants_colour
 from coordinator.views.terminal.logs import Log, LogReader, logs_of, transcript
 from coordinator.views.terminal.streams import say, send
+
+
+@dataclass(frozen=True)
+class ShownLog:
+    kind: str
+    attempt: int | None
+    title: str
+    path: str
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class ShownLogs:
+    task_id: str
+    logs: tuple[ShownLog, ...] = ()
 
 
 @click.command(epilog="Example: laneway logs parser cli-carets -f")
@@ -47,11 +63,10 @@ def logs(slug: str, task: str, follow: bool, as_json: bool) -> None:
 def _write_json(task: str, found: list[Log], timeline: TaskTimeline) -> None:
     """Write it piece by piece, since a task's logs together can be far larger than one."""
     write = sys.stdout.write
-    write(f'{{"task_id": {json.dumps(task)}, "logs": [')
+    write(json.dumps(asdict(ShownLogs(task))).removesuffix("]}"))
     for number, log in enumerate(found):
-        title = log.title(timeline)
-        about = {"kind": log.kind, "attempt": log.attempt, "title": title, "path": str(log.path)}
-        write(f'{"," * bool(number)}\n  {json.dumps(about)[:-1]}, "text": "')
+        about = json.dumps(asdict(ShownLog(log.kind, log.attempt, log.title(timeline), str(log.path))))
+        write(f"{',' * bool(number)}\n  " + about.removesuffix('"}'))
         for line in LogReader().lines(log):
             write(json.dumps(f"{line}\n")[1:-1])
         write('"}')

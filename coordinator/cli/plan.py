@@ -1,7 +1,7 @@
 """`laneway plan`."""
 
-import dataclasses
 import sys
+from dataclasses import replace
 from functools import partial
 
 import click
@@ -44,7 +44,7 @@ def plan(slug: str, as_mermaid: bool, rehearse: bool, as_json: bool, **flags: ob
     check_plan(prepared)
     if as_json:
         rehearsal = _rehearse(prepared) if rehearse else None
-        show_json(dataclasses.asdict(forecast_of(prepared)) | {"rehearsal": rehearsal})
+        show_json(replace(forecast_of(prepared), rehearsal=rehearsal))
     elif as_mermaid:
         tasks = prepared.plan.as_written()
         drawn = {task.id for task in tasks}

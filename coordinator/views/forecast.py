@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import Literal
 
+from coordinator.actions.rehearsal import Rehearsal
 from coordinator.plan import Task
 from coordinator.plan_graph import Clash, PlanGraph
 from coordinator.preparation.preflight import is_finished, obstacles
@@ -106,6 +107,7 @@ class Forecast:
     recorded_flags: tuple[str, ...]
     """The settings that come from the flags of an earlier run."""
     templates: tuple[TemplateForecast, ...] = ()
+    rehearsal: Rehearsal | None = None
 
 
 def forecast_of(prepared: PreparedRun) -> Forecast:

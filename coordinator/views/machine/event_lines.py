@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from coordinator.batch import events
 from coordinator.batch.events import Event
@@ -18,44 +19,105 @@ from kernel.eventlog import Entry
 from kernel.failure import Failure
 from lanes import events as lanes_events
 
-# For each kind of event its public name, and the fields that are public.
-SHAPES: dict[type[Event], tuple[str, tuple[str, ...]]] = {
-    events.BatchOpened: ("batch_opened", ("batch_id", "base_head")),
-    events.PlanAuthorized: ("plan_authorized", ("digest",)),
-    events.RunStarted: ("run_started", ("max_parallel",)),
-    events.BaseCheckStarted: ("base_check_started", ("commit", "checks")),
-    events.TaskStarted: ("child_started", ()),
-    lanes_events.StepEntered: ("step_entered", ("step", "attempt", "log", "agent")),
-    lanes_events.AgentActive: ("agent_active", ("activity",)),
-    lanes_events.Spent: ("spent", ("cost_usd", "input_tokens", "output_tokens", "agent")),
-    lanes_events.CheckEnded: (
-        "check_ended",
-        ("command", "passed", "flaky", "seconds", "commit", "log", "modified"),
+
+class Shape(NamedTuple):
+    """What is public of one kind of event."""
+
+    name: str
+    keys: str
+    """With spaces between them."""
+    meaning: str
+    """For the manual."""
+
+
+SHAPES: dict[type[Event], Shape] = {
+    events.BatchOpened: Shape("batch_opened", "batch_id base_head", "The batch begins."),
+    events.PlanAuthorized: Shape("plan_authorized", "digest", "A new or changed plan takes effect."),
+    events.RunStarted: Shape("run_started", "max_parallel", "A run starts."),
+    events.BaseCheckStarted: Shape(
+        "base_check_started", "commit checks", "`setup` and `guard_checks` are tried on the base."
     ),
-    lanes_events.AttemptFailed: ("attempt_failed", ("reason", "detail", "log")),
-    events.ScopeChanged: ("scope_changed", ("grown", "exclusive")),
-    events.TaskRanAhead: ("child_ran_ahead", ("needs",)),
-    events.TaskSettled: ("child_settled", ("commit",)),
-    CandidateBuilt: ("candidate_built", ("commit", "parent", "checks")),
-    events.TaskEvicted: ("child_evicted", ("reason", "detail", "log", "paths", "is_free")),
-    TaskLanded: ("child_landed", ("commit", "grown", "merged")),
-    lanes_events.TaskEscalated: ("child_escalated", ("rung", "reason")),
-    events.TaskParked: ("child_parked", ("reason", "detail", "log")),
-    events.TaskSkipped: ("child_skipped", ()),
-    events.PersonDecided: ("person_decided", ("verb", "note", "as_is")),
-    events.TaskFound: ("child_found", ("commit",)),
-    events.RebuildStarted: ("rebuild_started", ("old_head", "head", "base")),
-    events.RebuildFinished: ("rebuild_finished", ("head",)),
-    CommitsLanded: ("commits_landed", ("name", "commits")),
-    events.BranchRefused: ("branch_refused", ("name", "reason", "detail", "log")),
-    events.TasksHeld: ("tasks_held", ("task_ids",)),
-    HeadAdopted: ("head_adopted", ("commit",)),
-    RollupFailed: ("rollup_failed", ("command", "commit")),
-    CheckSuspended: ("check_suspended", ("command", "commit")),
-    lanes_events.HostsPaused: ("hosts_paused", ("seconds", "detail", "agent", "stand_in")),
-    events.SweepStarted: ("sweep_started", ("commit", "checks")),
-    events.Warned: ("warned", ("text",)),
-    events.RunEnded: ("run_ended", ("state", "reason", "detail", "recovery_action")),
+    events.TaskStarted: Shape("child_started", "", "Work on the task starts."),
+    lanes_events.StepEntered: Shape(
+        "step_entered",
+        "step attempt log agent",
+        "The step is `provision`, `setup`, `agent`, `repair`, `qa`, `review`, `waiting` or `guard`.",
+    ),
+    lanes_events.AgentActive: Shape(
+        "agent_active", "activity", "The agent does something. At most once a second."
+    ),
+    lanes_events.Spent: Shape(
+        "spent",
+        "cost_usd input_tokens output_tokens agent",
+        "An agent has ended. Add these up. Input tokens include cached ones.",
+    ),
+    lanes_events.CheckEnded: Shape(
+        "check_ended",
+        "command passed flaky seconds commit log modified",
+        "`commit` is null for a task's own files. `modified` lists the tracked files that the check changed.",
+    ),
+    lanes_events.AttemptFailed: Shape("attempt_failed", "reason detail log", "An attempt has failed."),
+    events.ScopeChanged: Shape(
+        "scope_changed",
+        "grown exclusive",
+        "The task changes files outside its scope, or has its paths to itself after a conflict.",
+    ),
+    events.TaskRanAhead: Shape(
+        "child_ran_ahead",
+        "needs",
+        "Its agent starts while these tasks, or the base, are still being checked.",
+    ),
+    events.TaskSettled: Shape("child_settled", "commit", "The task has passed its own checks."),
+    CandidateBuilt: Shape(
+        "candidate_built", "commit parent checks", "The queue starts this many checks on its commit."
+    ),
+    events.TaskEvicted: Shape(
+        "child_evicted",
+        "reason detail log paths is_free",
+        "The queue has turned it down. `paths` conflict. `is_free` means that no repair round is used.",
+    ),
+    TaskLanded: Shape("child_landed", "commit grown merged", "The task has landed."),
+    lanes_events.TaskEscalated: Shape(
+        "child_escalated", "rung reason", "It goes to this agent of `escalation`, counting from 1."
+    ),
+    events.TaskParked: Shape("child_parked", "reason detail log", "The task is parked."),
+    events.TaskSkipped: Shape("child_skipped", "", "The task is given up."),
+    events.PersonDecided: Shape(
+        "person_decided",
+        "verb note as_is",
+        "The verb is `retry`, `tell`, `take`, `approve`, `waive` or `refute`.",
+    ),
+    events.TaskFound: Shape("child_found", "commit", "That commit has the task's change already."),
+    events.RebuildStarted: Shape(
+        "rebuild_started",
+        "old_head head base",
+        "A rebuild starts from `head`. The branch stays at `old_head`.",
+    ),
+    events.RebuildFinished: Shape("rebuild_finished", "head", "The branch has moved to the rebuilt commits."),
+    CommitsLanded: Shape(
+        "commits_landed", "name commits", "People's commits have landed. These are their original ids."
+    ),
+    events.BranchRefused: Shape(
+        "branch_refused", "name reason detail log", "A branch from `laneway land` does not land."
+    ),
+    events.TasksHeld: Shape("tasks_held", "task_ids", "These tasks were edited, and wait for authorization."),
+    HeadAdopted: Shape("head_adopted", "commit", "A person has committed to the batch's branch."),
+    RollupFailed: Shape(
+        "rollup_failed", "command commit", "A check fails in a rollup, from this task's commit on."
+    ),
+    CheckSuspended: Shape(
+        "check_suspended",
+        "command commit",
+        "An earlier task's check already fails, so the queue goes on without it.",
+    ),
+    lanes_events.HostsPaused: Shape(
+        "hosts_paused", "seconds detail agent stand_in", "The agent pauses, and `stand_in` gets its work."
+    ),
+    events.SweepStarted: Shape("sweep_started", "commit checks", "The final sweep starts."),
+    events.Warned: Shape("warned", "text", "There is a warning."),
+    events.RunEnded: Shape(
+        "run_ended", "state reason detail recovery_action", "A run ends, unless it is killed."
+    ),
 }
 
 
@@ -64,7 +126,7 @@ def event_line(entry: Entry[Event]) -> str:
     event = entry.event
     if type(event) not in SHAPES:
         return ""
-    name, keys = SHAPES[type(event)]
+    name, keys, _ = SHAPES[type(event)]
     values = fields_of(event)
     for part in ("usage", "decision", "failure"):
         values |= fields_of(values[part]) if part in values else {}
@@ -74,4 +136,4 @@ def event_line(entry: Entry[Event]) -> str:
         values[key] = values[field].agent if values.get(field) else None
     time = datetime.fromtimestamp(entry.at, UTC).isoformat(timespec="milliseconds")
     common = {"serial": entry.serial, "time": time, "event": name, "task_id": values.get("task_id")}
-    return json.dumps(common | {key: values[key] for key in keys}) + "\n"
+    return json.dumps(common | {key: values[key] for key in keys.split()}) + "\n"

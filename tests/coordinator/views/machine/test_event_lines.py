@@ -1,22 +1,12 @@
 import dataclasses
 import json
-import re
-from pathlib import Path
 
 from coordinator.views.machine.event_lines import SHAPES, event_line
 from tests.support.chronicle import Chronicle, task
 
-MANUAL = Path(__file__).parents[4] / "docs/json.md"
-
-
-def test_the_manual_has_each_event_with_its_keys():
-    section = MANUAL.read_text().partition("\n## Events\n")[2].partition("\n## ")[0]
-    rows = re.findall(r"^\| `(\w+)` \|(.*?)\|", section, re.MULTILINE)
-    assert {name: tuple(re.findall(r"`(\w+)`", keys)) for name, keys in rows} == dict(SHAPES.values())
-
 
 def test_each_public_key_is_still_a_field_of_its_event():
-    for kind, (_, keys) in SHAPES.items():
+    for kind, shape in SHAPES.items():
         own = {field.name: field.type for field in dataclasses.fields(kind)}
         inner = {
             f.name
@@ -27,7 +17,7 @@ def test_each_public_key_is_still_a_field_of_its_event():
         renamed = {
             public for field, public in (("cause", "reason"), ("by", "agent")) if field in {*own, *inner}
         }
-        assert set(keys) <= own.keys() | inner | renamed
+        assert set(shape.keys.split()) <= own.keys() | inner | renamed
 
 
 def test_a_line_is_flat_and_has_every_key():
