@@ -15,4 +15,6 @@ def file_lock(path: Path, *, shared: bool = False, wait: bool = True) -> Iterato
         fcntl.flock(descriptor, (fcntl.LOCK_SH if shared else fcntl.LOCK_EX) | (0 if wait else fcntl.LOCK_NB))
         yield
     finally:
+        # Closing is not enough: a process that another thread is just starting has a copy of the descriptor.
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
         os.close(descriptor)
