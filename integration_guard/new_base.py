@@ -54,6 +54,7 @@ class NewBase:
         self._revisions = f"--max-count={_COMMITS_SEARCHED}", f"{old_base}..{new_base}"
         self._change = cache(partial(change_between, repository))
         self._has, self._paths = cache(self._has_change), cache(self._find_paths)
+        self._fork = cache(lambda commit: repository.merge_base(commit, new_base))
 
     def taken(self, commits: Sequence[Commit], old_head: str, in_old_base: Collection[str] = ()) -> Taken:
         """Return what the base has of `commits`, which are in order, and what it had and reverted.
@@ -112,9 +113,6 @@ class NewBase:
         }
         both = set(theirs.paths).difference(before.conflicts, after.conflicts, renamed)
         return [path for path in own.paths if path in both and left.get(path, 0) < was[path]]
-
-    def _fork(self, commit: str) -> str:
-        return self._repository.merge_base(commit, self._base)
 
     def _merged_or_picked(self, commits: Sequence[Commit]) -> dict[str, str]:
         """Map each of the base's commits that is one of `commits`, or a copy of one, to that one."""
