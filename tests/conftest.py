@@ -1,3 +1,4 @@
+import collections
 import contextlib
 import multiprocessing.util
 import os
@@ -35,17 +36,30 @@ def pytest_xdist_auto_num_workers():
     return os.cpu_count() + 1  # Many tests wait for a process.
 
 
-_LEFT_OUT = {
-    "extended": "slow, or needs a program that .ci/run installs: pass --extended",
-    "thorough": "too slow for CI: pass --extended --thorough",
-}
+def pytest_report_header(config):
+    return [] if config.getoption("thorough") else ["slow tests: deselected (see --extended and --thorough)"]
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    for marker, reason in _LEFT_OUT.items():
-        for item in () if config.getoption(marker) else items:
-            if item.get_closest_marker(marker):
-                item.add_marker(pytest.mark.skip(reason=reason))
+    _mark_cases_outside_samples(items)
+    unwanted = {marker for marker in ("extended", "thorough") if not config.getoption(marker)}
+    left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
+def _mark_cases_outside_samples(items):
+    """Of the extended cases of a test with `sample(N)`, all but N evenly spread ones are `thorough`."""
+    cases = collections.defaultdict(list)
+    for item in items:
+        sample, is_extended = item.get_closest_marker("sample"), item.get_closest_marker("extended")
+        if sample and is_extended and not item.get_closest_marker("thorough"):
+            cases[item.function, *sample.args].append(item)
+    for (_, size), found in cases.items():
+        kept = {found[place * len(found) // size] for place in range(size)}
+        for item in set(found) - kept:
+            item.add_marker(pytest.mark.thorough)
 
 
 @pytest.fixture(autouse=True)

@@ -70,6 +70,7 @@ def test_each_branch_is_checked_as_it_lands():
 
 
 @pytest.mark.extended
+@pytest.mark.thorough
 def test_every_command_that_is_timed_succeeds():
     with open_bench() as bench:
         bench.run_batch(trivial_tasks(8), 4)

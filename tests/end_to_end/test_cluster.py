@@ -106,6 +106,7 @@ def plan_the_guards_scenarios(project):
     project.add("last", blocked_by=["first"], checks=["git cat-file -e HEAD^:first.txt"], prove=False)
 
 
+@pytest.mark.thorough
 def test_a_rollup_is_bisected_on_the_workers_and_a_final_check_runs_there(project):
     rolled_up_batch.add_tasks(project, lambda body: scripted(project, body))
     project.configure(final_checks=[scripted(project, 'test -n "$NODE" && raise swept')])
@@ -197,6 +198,7 @@ def test_a_cancelled_candidate_ends_its_processes_while_the_batch_goes_on(projec
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
+@pytest.mark.sample(1)
 def test_a_stopped_coordinator_leaves_nothing_on_the_workers(project, how):
     project.write({".env": "KEY=1\n"})
     project.add("a", checks=[project.held("at")])
@@ -242,6 +244,7 @@ def test_a_worker_that_is_lost_during_a_check_loses_nothing(project, cluster):
     assert (ran["a"]["attempts"], project.starts("a"), project.landed()) == (1, 1, ["a"])
 
 
+@pytest.mark.thorough
 def test_checks_are_sandboxed_on_the_workers_and_so_are_those_of_laneway_check(project, cluster):
     project.add("a", checks=[f"test -f a.txt && ! touch {project.flags}/escaped && pwd"])
 
@@ -300,6 +303,7 @@ def test_a_cluster_that_goes_midway_stops_the_batch_resumably(project, cluster, 
     assert (resumed.ending, project.starts("a"), project.landed()) == ((0, None), 1, ["a"])
 
 
+@pytest.mark.thorough
 def test_a_worker_keeps_its_caches_for_the_next_run_and_the_sweep_has_none(project, cluster):
     for worker in cluster.workers[1:]:
         worker.kill()

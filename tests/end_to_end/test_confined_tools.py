@@ -45,6 +45,7 @@ IGNORED = ".venv\nnode_modules\ntarget\n/shop\n*lock*\n"
 
 
 @pytest.mark.parametrize("program", TOOLCHAINS)
+@pytest.mark.sample(5)
 def test_a_toolchain(project, program):
     if program == "pip":
         activate(project, project.home / "environment", with_pip=True)
@@ -85,6 +86,7 @@ def use_agent(project, name, model):
 
 
 @pytest.mark.parametrize("name", STATE)
+@pytest.mark.sample(3)
 def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state(project, name):
     login, settings = (project.home / each for each in STATE[name])
     serve = (

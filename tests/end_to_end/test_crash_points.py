@@ -50,13 +50,15 @@ def test_the_windows_around_a_landing_and_a_repair(tmp_path):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("kind", ["journal", "store", "git"])
+@pytest.mark.parametrize("kind", ["store", "journal", "git"])
+@pytest.mark.sample(1)
 def test_a_sample_of_the_steps(tmp_path, points, kind):
     sample = [point for point in points if point.split()[1] == kind][:3]
     assert len(crash_at_each(tmp_path, sample)) < len(sample) / 2
 
 
 @pytest.mark.extended
+@pytest.mark.thorough
 def test_a_sample_of_the_steps_with_sigterm(tmp_path, points):
     assert len(crash_at_each(tmp_path, points[-3:], signal.SIGTERM)) < 2
 

@@ -81,6 +81,7 @@ def seeds(first):
 
 
 @pytest.mark.parametrize("seed", seeds(0))
+@pytest.mark.sample(4)
 def test_with_no_settings_every_commit_passes_in_a_fresh_clone(project, seed):
     ran, guard_checks = run_random_batch(project, seed, {})
     assert ran.json["reason"] != "base_broken"
@@ -91,6 +92,7 @@ def test_with_no_settings_every_commit_passes_in_a_fresh_clone(project, seed):
 
 @pytest.mark.parametrize("seed", seeds(104))
 @pytest.mark.extended
+@pytest.mark.sample(4)
 def test_whatever_is_kept_a_batch_is_completed_only_if_a_fresh_clone_passes(project, seed):
     settings = dict(random.Random(seed).sample(sorted(SETTINGS.items()), 4))
     ran, _ = run_random_batch(project, seed, settings)

@@ -175,6 +175,7 @@ def test_parked_work_notes_and_approvals_go_from_job_to_job(project):
 
 
 @pytest.mark.extended
+@pytest.mark.thorough
 def test_time_that_runs_out_passes_and_a_parked_child_fails_the_job(project):
     project.add("slow", "wait_for hurry; echo wrong > elsewhere.txt")
     with workflow(project, qa_failure_limit=1) as (actions, start):
@@ -213,6 +214,7 @@ def test_work_that_cannot_be_pushed_is_in_the_artifact(project):
 
 
 @pytest.mark.extended
+@pytest.mark.thorough
 def test_a_failed_sweep_is_saved_but_pushed_only_when_told_to(project):
     project.add("a")
     with workflow(project, audit="branch", final_checks=["test -f never.txt"]) as (actions, start):
@@ -226,6 +228,7 @@ def test_a_failed_sweep_is_saved_but_pushed_only_when_told_to(project):
 
 
 @pytest.mark.extended
+@pytest.mark.thorough
 def test_a_job_without_the_saved_state_goes_on_from_the_pushed_branches(project):
     project.add("a")
     with workflow(project, audit="branch") as (actions, start):

@@ -179,6 +179,7 @@ OPTION = (
     ],
     ids=["a rule", "an ignore file", "new settings", "a doctest", "a marker", "an option"],
 )
+@pytest.mark.sample(2)
 def test_with_real_tools_a_loosened_check_waits_and_what_new_tests_need_does_not(
     project, agent, check, outcome
 ):

@@ -78,6 +78,7 @@ def review(outside):
 
 
 @pytest.mark.parametrize("name", ["copilot", "kimi"])
+@pytest.mark.thorough
 def test_a_limit_in_mid_turn_costs_no_attempt_and_the_reviewer_cannot_write(project, model, tmp_path, name):
     def script(request):
         if is_review(request):
@@ -107,6 +108,7 @@ def test_opencode_takes_a_model_and_an_effort_and_reports_its_cost(project, mode
 
 
 @pytest.mark.parametrize("name", ["opencode", "opencode2"])
+@pytest.mark.thorough
 def test_opencode_reviews_with_no_shell_whatever_the_checkout_allows(project, model, tmp_path, name):
     allowed = {"permission": {"*": "ask", "bash": "allow", "edit": "allow"}}
     agents = {"build": allowed, "default": {"mode": "primary", **allowed}}

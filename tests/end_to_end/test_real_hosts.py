@@ -91,6 +91,7 @@ def test_a_task_is_reworked_in_its_session_then_reviewed_and_landed(project, mod
 
 
 @each_host
+@pytest.mark.sample(1)
 def test_a_failed_login_stops_the_batch_and_charges_no_attempt(project, model, host):
     model.script = lambda request: Reply(status=401)
     project.add("a")
@@ -104,6 +105,7 @@ def test_a_failed_login_stops_the_batch_and_charges_no_attempt(project, model, h
 
 
 @each_host
+@pytest.mark.sample(1)
 def test_a_rate_limit_pauses_the_executor_and_the_reviewer(project, model, host):
     def script(request):
         # The limit lifts only for a second start of the program, so its own retries cannot get past it.

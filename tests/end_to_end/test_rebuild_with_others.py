@@ -67,6 +67,7 @@ def test_a_pick_of_one_task_is_not_taken_for_another_with_its_subject(project):
         ("merge --squash {b}", "HEAD", "branch"),
     ],
 )
+@pytest.mark.sample(2)
 def test_what_main_took_and_reverted_lands_again(project, take, revert, audit):
     landed(project, "ab", audit=audit, max_parallel=1)
     commits = {task_id: commit_of(project, task_id) for task_id in "ab"}

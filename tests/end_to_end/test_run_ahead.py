@@ -207,6 +207,7 @@ def killed_and_resumed(folder, **tripwire):
     ],
 )
 @pytest.mark.extended
+@pytest.mark.sample(3)
 def test_a_kill_at_a_step_of_running_ahead_loses_nothing(tmp_path, point):
     assert killed_and_resumed(tmp_path, point=point, action=partial(signal_self, signal.SIGKILL))
 

@@ -80,6 +80,7 @@ def test_release_removes_what_has_landed_and_says_why_the_rest_stays(project):
         project.add(name, "false" if name == "parked" else None)
     project.add("clean", "touch clean.txt own.local", checks=["touch litter"])
     ran = project.run("--max-parallel", 8, "--qa-failure-limit", 1)
+    assert set(project.landed()) == set(project.tasks) - {"parked"}, ran.stderr
     for name, (script, _) in later.items():
         shell(project, script, ran[name]["lane"])
     shell(project, "mkdir __pycache__; touch __pycache__/x.pyc", ran["clean"]["lane"])
@@ -87,7 +88,7 @@ def test_release_removes_what_has_landed_and_says_why_the_rest_stays(project):
     branches = project.git("branch", "--format=%(refname) %(objectname)")
 
     _, lanes = steward(project, "list")
-    assert {name for name, lane in lanes.items() if lane["releasable"]} == {"clean", "gone"}
+    assert {name for name, lane in lanes.items() if lane["releasable"]} == {"clean", "gone"}, lanes["clean"]
     assert [name for name, (_, why) in later.items() if why not in lanes[name]["detail"]] == []
     assert lanes["gone"]["disk_bytes"] < 300_000 < lanes["clean"]["disk_bytes"]
     assert steward(project, "release", "clean", cwd=ran["clean"]["lane"])[0] == 1

@@ -14,7 +14,10 @@ for module in (
     "coordinator.api",
     "coordinator.cli.run",
     "coordinator.cli.main",
+    "coordinator.pull_request.feedback",
+    "coordinator.pull_request.publish",
     "coordinator.views.terminal.watch",
+    "httpcore",
     "lanes.git.libgit",
     "pytest",
 ):

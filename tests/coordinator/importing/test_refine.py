@@ -180,6 +180,7 @@ def test_the_programs_that_a_command_starts(script, programs):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("host", HOST_NAMES)
+@pytest.mark.sample(1)
 def test_a_real_program_hears_each_fault_and_corrects_it(project, model, host):
     replies = [*FAULTY.values(), GOOD]
 

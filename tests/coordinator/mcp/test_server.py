@@ -101,6 +101,7 @@ def assert_untouched(project):
 
 @pytest.mark.parametrize("version", [pytest.param("2025-11-25", marks=pytest.mark.extended), "2026-07-28"])
 @pytest.mark.extended
+@pytest.mark.sample(1)
 async def test_an_accepted_batch_outlives_the_server(project, version):
     project.add("a", "raise working; wait_for server-gone; echo a > a.txt")
     configure(project, setup="true # set up", guard_checks=["test -f README.md"])

@@ -138,6 +138,7 @@ async def test_no_module_is_found_through_an_editable_install_of_another_checkou
         ("uv sync --offline", "UV_PROJECT_ENVIRONMENT"),
     ],
 )
+@pytest.mark.sample(2)
 async def test_real_installers_leave_the_users_environment_alone(project, setup, variable):
     project.commit({"src/shop.py": "", "backend.py": BACKEND, "pyproject.toml": PYPROJECT})
     activate(project, environment := project.folder / "env", with_pip=setup.startswith("pip"))
