@@ -312,4 +312,4 @@ Event = (
     | guard.LineEvent
 )
 Progress = TaskCopy | lane.Notice | guard.Notice | Warned | OfferRefused
-"""The events that only the views read."""
+"""The events that a kill may lose. They are written before any later event of another kind."""

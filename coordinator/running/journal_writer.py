@@ -33,7 +33,7 @@ class JournalWriter(Journal):
         self._thread = trio.CapacityLimiter(1)  # Its own, since stuck gits may hold all the others.
 
     def append(self, *events: Progress) -> None:  # type: ignore[override]
-        """Queue events that only the views read."""
+        """Queue events whose writing nothing has to wait for."""
         for event in events:
             if isinstance(event, AgentActive):
                 self._activities[event.task_id] = event
