@@ -49,7 +49,8 @@ def unfit_to_push(record: TaskRecord, worktree: Worktree) -> Failure | None:
     if files.masked:
         detail = (
             f"A secret from the environment or a `copy` file is in {listed(files.masked)}\n"
-            "Take it out, and have the code read it when it runs. Tests can use a made-up value."
+            "Take it out, even if it is only a piece, and have the code read it when it runs."
+            " Tests can use a made-up value."
         )
         return Failure(Cause.SCOPE_ESCAPE, detail)
 
@@ -125,7 +126,7 @@ def need_of_review(record: TaskRecord, policy: Policy) -> Failure | None:
         paths = listed([change.path for change in changes])
         lines = [f"It changes, deletes or switches off protected lines in {paths}", _how_to_see(record)]
         if record.failing_old_tests:
-            lines[0] = f"It changes {paths}, and fails a check with the tests as they were."
+            lines[0] = f"It changes {paths}, and fails a check with those files as they were."
             lines.append(record.old_tests_failure)
         return Failure(Cause.PROTECTED_CHANGE, "\n".join(lines))
     return None

@@ -13,8 +13,9 @@ import zipfile
 import zlib
 from base64 import b64encode, urlsafe_b64encode
 from codecs import BOM_UTF8
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from urllib.parse import quote, quote_plus, unquote
 
@@ -23,6 +24,7 @@ from lanes.git.files import is_tool_cache
 from lanes.git.objects import SUBMODULE, diff
 from lanes.git.repository import Repository
 from lanes.git.union import is_lfs_pointer
+from lanes.secret_pieces import Pieces
 from lanes.text import one_line
 
 _SHORTEST = 8
@@ -65,13 +67,24 @@ _SETTINGS_FILE = re.compile(
 )
 _GAP = rb"(?:[ \t\r\n]|\\n)*"
 """What a dump puts between the characters of an encoding, also once that is in JSON."""
+_LINE_BREAK = rb"""(?:[ \t"'`\\+,]{0,9}+(?:\r?\n|(?<=\\)n)[ \t"'`+#]*+)?"""
+"""What stands between the parts of a string that source code or a terminal has wrapped."""
+_AROUND_A_BREAK = b" \t\r\n\"'`\\+,#"
+_PUBLIC_BLOCK = re.compile(r"-----BEGIN ((?:\w+ )?PUBLIC KEY|CERTIFICATE)-----[^-]*-----END \1-----")
 _COLOURS = re.compile(rb"\x1b\[[0-9;]*m")
 
 
 class Secrets:
-    def __init__(self, names: Mapping[str, str]) -> None:
-        """`names` has the name of each value. A masked text has `$NAME` in the value's place."""
+    def __init__(
+        self, names: Mapping[str, str], is_public: Callable[[bytes], bool] = lambda _: False
+    ) -> None:
+        """`names` has the name of each value. A masked text has `$NAME` in the value's place.
+
+        `is_public` says whether a file may hold a piece of a value after all. It may block.
+        """
         masks = {os.fsencode(value): os.fsencode(f"${name}") for value, name in names.items()}
+        self._pieces, self._is_public = Pieces(masks), is_public
+        self._long = {value: mask for value, mask in masks.items() if len(value) >= _SHORTEST_UNNAMED}
         self._encoded = {encoding: mask for value, mask in masks.items() for encoding in _encodings(value)}
         self._masks = self._encoded | {
             escape: mask for value, mask in masks.items() for escape in _escapes(value)
@@ -89,14 +102,27 @@ class Secrets:
         for value in self._encoded_in(data):
             wrapped = _GAP.join(re.escape(bytes([byte])) for byte in value)
             data = self._encoded[value].join(re.split(wrapped, data))
-        return data
+        for value, pattern in self._wrapped_in(data).items():
+            data = self._long[value].join(pattern.split(data))
+        return self._pieces.mask(data)
 
     def are_new_in(self, new: bytes, old: bytes) -> bool:
-        """Return whether `new` holds a secret that `old` does not, also inside an archive."""
+        """Return whether `new` holds a secret or a piece of one that `old` does not, also in an archive."""
         new, old = _unpacked(new), _unpacked(old)
         if any(value in new and value not in old for value in self._masks):
             return True
-        return bool((found := self._encoded_in(new)) and found - self._encoded_in(old))
+        if any(
+            (found := {*find(new)}) and found - {*find(old)} for find in (self._encoded_in, self._wrapped_in)
+        ):
+            return True
+        return not all(piece in old or self._is_public(piece) for piece in self._pieces.found_in(new))
+
+    def _wrapped_in(self, data: bytes) -> dict[bytes, re.Pattern[bytes]]:
+        """Return the values that `data` has on one line or on several, each with its pattern."""
+        joined = _without_breaks(data) if self._long else b""
+        likely = (value for value in self._long if _without_breaks(value) in joined)
+        patterns = {v: re.compile(_LINE_BREAK.join(re.escape(bytes([byte])) for byte in v)) for v in likely}
+        return {value: pattern for value, pattern in patterns.items() if pattern.search(data)}
 
     def _encoded_in(self, data: bytes) -> set[bytes]:
         """Return the encodings that `data` has, whole or broken into lines or groups."""
@@ -108,7 +134,7 @@ class Secrets:
         if not self:
             return data, b""
         # A test runner may colour a part of a value, and the colours are stripped when the log is shown.
-        if b"\x1b" in data and self.are_new_in(plain := _COLOURS.sub(b"", data), data):
+        if b"\x1b" in data and self.mask_bytes(plain := _COLOURS.sub(b"", data)) != plain:
             data = plain
         cut = len(data)
         for value in self._masks:
@@ -116,10 +142,15 @@ class Secrets:
             while start >= 0 and not value.startswith(data[start:]):
                 start = data.find(value[:1], start + 1)
             cut = min(cut, start) if start >= 0 else cut
+        cut = self._pieces.safe_end(data, cut)
         for value in self._masks:  # The end of a whole secret may look like the beginning of one.
             if 0 <= (start := data.find(value, max(cut - len(value) + 1, 0))) < cut:
                 cut = start
         return self.mask_bytes(data[:cut]), data[cut:]
+
+
+def _without_breaks(data: bytes) -> bytes:
+    return data.replace(b"\\n", b"").translate(None, _AROUND_A_BREAK)
 
 
 def _escapes(value: bytes) -> set[bytes]:
@@ -172,7 +203,13 @@ def find_secrets(repository: Repository, env: Mapping[str, str], copies: Iterabl
         search = ("grep", "--no-color", "--no-line-number", "--no-column", "-I", "-h", "-o", "-F", "-f", "-")
         for known in repository.git.text(*search, base, "--", stdin=wanted, ok=(0, 1, 128)).split("\n"):
             names.pop(known, None)
-    return Secrets(names)
+
+    @cache
+    def base_has(piece: bytes) -> bool:
+        search = ("grep", "-l", "-I", "-F", "-f", "-", base, "--")
+        return bool(repository.git.text(*search, stdin=piece, ok=(0, 1, 128)))
+
+    return Secrets(names, base_has)
 
 
 def first_leak(repository: Repository, secrets: Secrets, *revisions: str) -> str | None:
@@ -206,7 +243,7 @@ def _in_file(root: Path, path: str) -> dict[str, str]:
     with suppress(OSError):
         if is_tool_cache(path) or (root / path).stat().st_size > _MAX_FILE_BYTES:
             return {}
-        text = os.fsdecode((root / path).read_bytes().removeprefix(BOM_UTF8))
+        text = _PUBLIC_BLOCK.sub("", os.fsdecode((root / path).read_bytes().removeprefix(BOM_UTF8)))
         file_name = re.sub(r"\W", "_", Path(path).name.strip(".")).upper()
         is_settings = bool(_SETTINGS_FILE.search(path) or (path.endswith(".txt") and _is_named(file_name)))
         found |= dict.fromkeys(_in_addresses(text), file_name)

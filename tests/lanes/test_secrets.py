@@ -177,3 +177,73 @@ def test_however_a_stream_is_cut_no_secret_gets_through_and_nothing_else_is_lost
 def test_a_whole_line_is_never_held_back():
     """An agent may wait for the answer to it."""
     assert Secrets({KEY: "KEY"}).mask_chunk(b"made-up\n") == (b"made-up\n", b"")
+
+
+BODY = "Zq7Lk2Vd9RfX0pWm4TsB8yHc1NgE6uJa3"
+LONG = f"sk-shop-api03-{BODY}"
+
+
+@pytest.mark.parametrize(
+    ("text", "masked"),
+    [
+        (f"using {LONG[:30]}...", "using $KEY..."),
+        (f"assert '{LONG[:12]}...{LONG[-13:]}' == ''", "assert 'sk-shop-api0...$KEY' == ''"),
+        (f'("{LONG[:40]}"\n     "{LONG[40:]}")', '("$KEY")'),
+        (f"{LONG[:20]}\\\r\n{LONG[20:]}", "$KEY"),
+        (f"a = {BODY[:16]}; b = {BODY[16:]}", "a = $KEY; b = $KEY"),
+    ],
+    ids=["its start", "its ends", "in two strings", "in two lines", "in two variables"],
+)
+def test_a_piece_of_it_is_masked_and_found_at_any_offset(text, masked):
+    secrets = Secrets({LONG: "KEY"})
+    for before in (" " * count for count in range(9)):
+        data = f"{before}{text}".encode()
+        assert secrets.mask(f"{before}{text}") == f"{before}{masked}"
+        assert secrets.are_new_in(data, b"") and not secrets.are_new_in(data + b"more", data)
+
+
+def test_a_piece_of_a_phrase_must_be_longer():
+    secrets = Secrets({"correct-horse-battery-staple-again": "KEY"})
+    assert secrets.mask("correct-horse-battery, correct-horse-battery-stap") == "correct-horse-battery, $KEY"
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (LONG, "Keys look like sk-shop-api03-xxxx."),
+        (f"django-insecure-{BODY}", "django-insecure-change-me"),
+        (f"pypi-AgEIcHlwaS5vcmcCJD{BODY}{BODY[::-1]}", "pypi-AgEIcHlwaS5vcmcCJD..."),
+        (f"https://a1b2x9y8z7q6w5.hooks.example/services/incoming/{BODY}", None),
+        (f"eyJhbGciOiJIUzI1NiIsInR5cCI6IkpXVCJ9.eyJpc3MiOiJzaG9wIn0.{BODY}", None),
+        (f"MIIEvQIBADANBgkqhkiG9w0BAQEFAASCBKcwggSjAgEAAoIBAQ{BODY}", None),
+        ("django.core.mail.backends.smtp.EmailBackend", "django.core.mail.backends.locmem.EmailBackend"),
+        ("0123456789abcdef0123456789abcdef", 'digits = "0123456789abcdef"'),
+        ("mysecretpassword1", "Type my secret password 1, or supersecretpassword1."),
+    ],
+)
+def test_what_it_shares_with_harmless_text_is_no_piece(value, text):
+    secrets, text = Secrets({value: "KEY"}), text or value.replace(BODY, "another")
+    assert secrets.mask(text) == text and not secrets.are_new_in(text.encode(), b"")
+    assert BODY not in value or secrets.mask(BODY[-20:]) == "$KEY"
+
+
+def test_a_file_may_repeat_a_piece_that_the_base_has(project):
+    project.commit({"public.js": f"pk_{BODY[:16]}\n"})
+    secrets = found(project, {"API_KEY": f"sk_{BODY}"})
+    assert [secrets.are_new_in(f"pk_{BODY[:end]}".encode(), b"") for end in (16, 20)] == [False, True]
+
+
+def test_a_certificate_is_no_secret(project):
+    blocks = {"CERTIFICATE": BODY, "PRIVATE KEY": BODY[::-1]}
+    text = "".join(f"-----BEGIN {kind}-----\n{body}\n-----END {kind}-----\n" for kind, body in blocks.items())
+    assert found(project, files={"a.pem": text}).mask(f"{BODY} {BODY[::-1]}") == f"{BODY} $A_PEM"
+
+
+@pytest.mark.parametrize("size", [1, 5, 13, 31])
+def test_however_a_stream_is_cut_no_piece_gets_through(size):
+    secrets, rest = Secrets({LONG: "KEY"}), f"got {BODY[3:30]}, {BODY[:12]} and {LONG}\n".encode()
+    output = held = b""
+    for start in range(0, len(rest), size):
+        safe, held = secrets.mask_chunk(held + rest[start : start + size])
+        output += safe
+    assert (output, held) == (b"got $KEY, $KEY and $KEY\n", b"")
