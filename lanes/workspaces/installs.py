@@ -22,7 +22,13 @@ from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
 from lanes.templating import templates_in
 from lanes.workspaces.maven_repository import BUILD_FILES, own_repository, published_in
-from lanes.workspaces.toolchains import TURBO_MANIFESTS, joined, passed_through_turbo, unshared
+from lanes.workspaces.toolchains import (
+    TURBO_MANIFESTS,
+    joined,
+    own_gradle_home,
+    passed_through_turbo,
+    unshared,
+)
 
 STARTUP_FILE = "zz-laneway.pth"
 """Python reads these files in the order of their names, and what is installed in the layer must win."""
@@ -147,6 +153,8 @@ _CARGO_BUILD_KEYS = {
 # A tool cache by its name, since a project whose builds go elsewhere may not ignore `target`.
 _CARGO_BUILD_FOLDER = "target/.laneway-build"
 _MAVEN_REPOSITORY = "maven"
+# The programs for which no variable would do, each with the script that runs in its place.
+_WRAPPERS = {"npm": "npm.sh.jinja", "bazel": "bazel.sh.jinja", "bazelisk": "bazel.sh.jinja"}
 
 
 def installs_folder(worktree: Worktree) -> Path:
@@ -168,7 +176,7 @@ class Installs:
         self._env = env
         self._repository = repository
         self._interpreters: dict[Path, Interpreter | None] = {}
-        self._has_npm = shutil.which("npm", path=env.get("PATH")) is not None
+        self._wrapped = [name for name in _WRAPPERS if shutil.which(name, path=env.get("PATH"))]
         names = {name for _, manifests in _DESTINATIONS.values() for name in manifests}
         patterns = [f"*/{name}" for name in (*names, *TURBO_MANIFESTS, ".cargo/config", ".cargo/config.toml")]
         nested = list(map(Path, repository.git.fields("ls-files", "-z", "--", *patterns)))
@@ -185,6 +193,8 @@ class Installs:
         if builds := builds + [worktree.path / name for name in self._java_builds]:
             options = own_repository(installs_folder(worktree) / _MAVEN_REPOSITORY, builds, env)
             changed |= {name: joined({**env, **changed}, name, value) for name, value in options.items()}
+        if any(file.name != "pom.xml" for file in builds):
+            changed |= own_gradle_home(env, installs_folder(worktree) / "gradle")
         if self._uses(worktree, TURBO_MANIFESTS):
             changed |= passed_through_turbo(changed, env, installs_folder(worktree))
         return changed
@@ -205,8 +215,8 @@ class Installs:
         if any(map(env.get, _ENVIRONMENTS)) or self._uses(worktree, _PYTHON_MANIFESTS):
             changed |= self._python(worktree, env)
         first = [own / "bin"]
-        if self._has_npm:
-            first.append(_npm_wrapper(own))
+        if self._wrapped:
+            first.append(_wrappers(own, self._wrapped))
         return changed | {"PATH": os.pathsep.join([*map(str, first), changed.get("PATH", env["PATH"])])}
 
     def _python(self, worktree: Worktree, env: Mapping[str, str]) -> dict[str, str]:
@@ -253,11 +263,12 @@ class Installs:
         return interpreter, layer
 
 
-def _npm_wrapper(own: Path) -> Path:
+def _wrappers(own: Path, names: Sequence[str]) -> Path:
     folder = own / "wrappers"
     if not (marker := folder / ".laneway").exists():
         folder.mkdir(parents=True, exist_ok=True)
-        write_program(folder / "npm", _TEMPLATES.get_template("npm.sh.jinja").render())
+        for name in names:
+            write_program(folder / name, _TEMPLATES.get_template(_WRAPPERS[name]).render())
         marker.touch()
     return folder
 

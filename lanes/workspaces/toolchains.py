@@ -6,6 +6,7 @@ Otherwise a check could be answered with what passed elsewhere, or be ended with
 import json
 import re
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from kernel.digest import digest
@@ -65,6 +66,28 @@ def passed_through_turbo(names: Iterable[str], env: Mapping[str, str], folder: P
         script.write_text(templates_in("lanes.workspaces").get_template(f"{script.name}.jinja").render())
     option = f"--require {json.dumps(str(script), ensure_ascii=False)}"
     return {"NODE_OPTIONS": joined(env, "NODE_OPTIONS", option), "LANEWAY_OWN_VARIABLES": " ".join(names)}
+
+
+def own_gradle_home(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Return the variable with which Gradle uses no build cache, even with `--build-cache`. Blocking.
+
+    Only an init script overrides that flag, and Gradle looks for those in its home. So `folder` becomes a
+    home with that script, and with links to the downloads, settings and init scripts of the user's.
+    """
+    users = Path(env.get("GRADLE_USER_HOME") or Path(env.get("HOME") or Path.home(), ".gradle")).absolute()
+    script = folder / "init.d/~no-build-cache.gradle"  # They run in the order of their names.
+    if not script.exists():
+        script.parent.mkdir(parents=True, exist_ok=True)
+        for name in ("caches", "wrapper", "jdks"):  # Or else each worktree would download its own.
+            with suppress(OSError):
+                (users / name).mkdir(parents=True, exist_ok=True)
+        for entry in (*users.glob("*"), *users.glob("init.d/*")):
+            with suppress(FileExistsError):
+                (folder / entry.relative_to(users)).symlink_to(entry)
+        script.write_text(
+            templates_in("lanes.workspaces").get_template("no-build-cache.gradle.jinja").render()
+        )
+    return {"GRADLE_USER_HOME": str(folder)}
 
 
 def joined(env: Mapping[str, str], variable: str, options: str) -> str:

@@ -31,6 +31,34 @@ async def test_gradle_keeps_the_users_options_but_shares_no_daemon_or_cache(proj
     assert options[-2:] == ["-Dorg.gradle.daemon=false", "-Dorg.gradle.caching=false"]
 
 
+async def test_gradles_home_is_the_users_with_one_more_init_script_which_runs_last(project):
+    users = project.folder / "gradle"
+    project.write({"gradle.properties": "proxy\n", "init.d/mirror.gradle": "mirror\n"}, users)
+    project.env["GRADLE_USER_HOME"] = str(users)
+    project.commit({"app/build.gradle.kts": ""})
+    async with checker(project) as output:
+        script = 'cd "$GRADLE_USER_HOME"; LC_ALL=C; cat gradle.properties init.d/*; cd -P caches; pwd'
+        lines = (await output(script)).splitlines()
+    assert lines[:2] == ["proxy", "mirror"] and lines[-1] == str(users.resolve() / "caches")
+    assert "    settings.buildCache.local.enabled = false" in lines
+    assert [path.name for path in (users / "init.d").iterdir()] == ["mirror.gradle"]
+
+
+async def test_bazel_is_told_last_to_take_nothing_from_a_cache(project):
+    project.write({"bin/bazelisk": '#!/bin/sh\nprintf "%s|" "$@"; echo\n'}, project.folder)
+    (project.folder / "bin/bazelisk").chmod(0o755)
+    project.env["PATH"] = f"{project.folder}/bin:{project.env['PATH']}"
+    commands = "--batch test --disk_cache=/shared //...", "run //a -- 'b c' -- test", "query //..."
+    async with checker(project) as output:
+        printed = await output("; ".join(f"bazelisk {command}" for command in commands))
+    ours = "--disk_cache=|--noremote_accept_cached|--nocache_test_results|"
+    assert printed.splitlines() == [
+        f"--batch|test|--disk_cache=/shared|//...|{ours}",
+        f"run|//a|{ours}--|b c|--|test|",
+        "query|//...|",
+    ]
+
+
 async def test_the_folders_of_nx_are_in_the_checkout(project):
     project.env |= dict.fromkeys(["NX_CACHE_DIRECTORY", "NX_WORKSPACE_DATA_DIRECTORY"], str(project.root))
     async with checker(project) as output:
