@@ -51,18 +51,32 @@ class OldTestsRun:
 
     async def run(self) -> tuple[OldTests, str]:
         """Run the checks with the edited files as they were. Returns the evidence, and the first failure."""
-        paths = await run_sync(lambda: tuple(sorted({*self.edits.old_files, *self.edits.settings_files})))
-        for check in self.edits.checks if paths else ():
-            if failure := await self._hidden_failure(check):
+        edits = self.edits
+        paths = await run_sync(
+            lambda: tuple(
+                sorted({*edits.old_files, *edits.settings_files, *edits.unsilenced, *edits.acting_tests})
+            )
+        )
+        for check in edits.checks if paths else ():
+            if failure := await self._silenced_failure(check) or await self._hidden_failure(check):
                 return OldTests(paths, (digest(check),)), failure.detail
         return OldTests(paths), ""
+
+    async def _silenced_failure(self, check: Check) -> Verdict | None:
+        """Return the failure of `check` that a new comment such as `# noqa` hides, if there is one."""
+        failure = await self._failure({}, check) if self.edits.unsilenced else None
+        if failure and (await self._check(self.edits.files.commit, check)).passed:
+            summary = "It adds comments or attributes that silence a tool. Without them:"
+            return replace(failure, detail=f"{summary}\n{failure.detail}")
+        return None
 
     async def _hidden_failure(self, check: Check) -> Verdict | None:
         """Return the failure of `check` that the edits hide, if there is one."""
         edits = self.edits
         steps = [step.strip() for step in _AND.findall(script_of(check.command))]
         plain = {path: entry for path, entry in edits.old_runner_files.items() if not edits.is_test(path)}
-        parts: list[Files] = [{}, plain, plain if all(map(_is_static, steps)) else edits.old_files]
+        tests = plain if all(map(_is_static, steps)) else await self._tests_to_put_back(check, steps)
+        parts: list[Files] = [{}, plain, tests]
         settings, runners, old_files = await run_sync(
             lambda: [edits.with_old_settings(part, check) for part in parts]
         )
@@ -83,11 +97,26 @@ class OldTestsRun:
         if not edits.new_tests or (settings and await self._failure(settings, check)):
             return failure
         # The failure may be a new test's, which needs a helper, a marker or an option that the task added.
-        old_steps = list(filter(None, map(self._without_new_tests, steps)))
+        old_steps = await run_sync(self._for_old_tests, steps)
         is_narrowed = old_steps != steps and await self._is_new(check)
         narrow = _with_steps(check, old_steps or ["true"]) if is_narrowed else check
-        failure = await self._failure({**dict.fromkeys(edits.new_tests), **old_files}, narrow)
+        failure = await self._failure({**old_files, **dict.fromkeys(edits.new_tests)}, narrow)
         return failure or await self._cannot_fail_any_more(check, runners)
+
+    async def _tests_to_put_back(self, check: Check, steps: list[str]) -> Files:
+        """Return `old_files`, and with them the acting tests, unless `check` passes without any new test."""
+        edits = self.edits
+        if edits.acting_tests:
+            rest = await run_sync(self._for_old_tests, [step for step in steps if not _is_static(step)])
+            commit = await run_sync(self._commit_with, {**edits.old_files, **dict.fromkeys(edits.new_tests)})
+            if (
+                rest
+                and not (
+                    await self._check(commit, check if rest == steps else _with_steps(check, rest))
+                ).passed
+            ):
+                return {**edits.acting_tests, **edits.old_files}
+        return edits.old_files
 
     async def _cannot_fail_any_more(self, check: Check, runners: Files) -> Verdict | None:
         """Spoil every test. Returns the failure of `check` with the old `runners`, if the new ones pass.
@@ -112,9 +141,13 @@ class OldTestsRun:
         new = self.edits.settings_files.intersection(c.path for c in self.edits.files.changes if not c.old)
         return all(path in named and (path in new or self.edits.may_be_the_product(path)) for path in paths)
 
+    def _for_old_tests(self, steps: list[str]) -> list[str]:
+        """Return `steps` without the new tests that they name. Blocking."""
+        return list(filter(None, map(self._without_new_tests, steps)))
+
     def _without_new_tests(self, step: str) -> str:
         """Return the command `step` without the new tests that it names. Empty if it names no others."""
-        names = "|".join(map(re.escape, self.edits.new_tests))
+        names = "|".join(self.edits.names_of_new_tests)
         rest = re.sub(rf"\S*(?:{names})\S*", "", step)
         if rest == step or _SEVERAL_COMMANDS.search(step):
             return step
@@ -131,7 +164,9 @@ class OldTestsRun:
         filters = [text.strip("'\"").lower() for text in (*_FILTER.findall(script), *_MARKER.findall(script))]
         filters += (f'addoption("{option}"' for option in re.findall(r"--[\w-]+", script))
         for change in self.edits.files.changes:
-            if change.path not in old_files:
+            if change.path not in old_files or (
+                change.path in script and change.path in self.edits.new_tests
+            ):
                 continue
             is_named = change.path in script and change.path in self.edits.settings_files
             if is_named and (not change.old or _READS.match(script)):
@@ -163,7 +198,9 @@ class OldTestsRun:
         return await (self.checkers.cold if cold else self.checkers.clean).check(commit, check, log)
 
     def _commit_with(self, files: Files) -> str:
+        """Return the task's change with `files` in place of its own, and with no tool silenced. Blocking."""
         repository, change = self.edits.repository, self.edits.files
+        files = {**self.edits.unsilenced, **files}
         if (tree := edit(repository.objects, change.tree, files, force=True)) == change.tree:
             return change.commit
         if tree not in self._commits:

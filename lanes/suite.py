@@ -11,6 +11,7 @@ from kernel.evidence import FileChange, Snapshot, TreeEntry
 from kernel.intent import Check, Command
 from kernel.scope import Scope
 from lanes.check_tools import (
+    LINTERS,
     MANIFESTS,
     TASK_FILES,
     Tools,
@@ -20,10 +21,12 @@ from lanes.check_tools import (
     unjudged,
     with_old_keys,
 )
+from lanes.directives import without_new_directives
 from lanes.git.files import folders_of
 from lanes.git.objects import EXECUTABLE, find_file, is_regular
 from lanes.git.repository import Repository
 from lanes.inline_tests import with_old_doctests, with_old_rust_tests
+from lanes.side_effects import without_side_effects
 
 Files = Mapping[str, TreeEntry | None]
 
@@ -62,7 +65,7 @@ _RUNNER_FILES = Scope(
     for name in (
         *("Makefile", "makefile", "GNUmakefile", "*.mk", "justfile", "Justfile", "Taskfile.y*ml", "Rakefile"),
         *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
-        *("noxfile.py", ".coveragerc", "sitecustomize.py", ".mocharc*", ".taprc", ".c8rc*", ".nycrc*"),
+        *("noxfile.py", ".coveragerc", ".mocharc*", ".taprc", ".c8rc*", ".nycrc*"),
         *(f"{tool}.config.*" for tool in ("jest", "vitest", "playwright", "cypress", "ava")),
         *("vitest.workspace.*", "karma.conf.*", "bunfig.toml", "turbo.json", "nx.json", ".npmrc"),
         *(".rspec", "phpunit.xml*", ".cargo/config*", ".config/nextest.toml"),
@@ -72,7 +75,12 @@ _RUNNER_FILES = Scope(
 _RUNNER_KEY = re.compile(
     r"scripts|jest|mocha|ava|tap|c8|nyc|(?:tool[.:])?(?:pytest|coverage|tox|testenv|poe|pdm\.scripts)(?::.*)?"
     r"|package\.autotests|lib\.(?:test|doctest|harness)|workspace\.default-members"
+    r"|(?:project\.entry-points|tool\.poetry\.plugins)\.pytest11"
 )
+_RUNNER_MODULES = re.compile(r"_?pytest|pluggy|unittest|(?:site|user)customize")
+_RUN_AS_MODULE = re.compile(rf"\s-m +({LINTERS}|coverage|doctest|nose2?|[nt]ox)\b")
+_PYTHON_MODULE = re.compile(r"(?:(.*?)/)??(\w+)(?:/__init__|/__main__)?\.pyc?")
+"""The folder from which a module is imported, and its name."""
 _BUILD_FILES = Scope(
     f"**/{name}" for name in ("pom.xml", "*.gradle", "*.gradle.kts", "CMakeLists.txt", "vite.config.*")
 )
@@ -131,6 +139,7 @@ class SuiteEdits:
             path: entry
             for path, entry in self.runner_files.items()
             if path not in new
+            or self._shadows_a_runner(path)
             or (not self._is_script(path) and self._has_old_tests(_reach(path, self.text(new[path]))))
         }
 
@@ -143,8 +152,45 @@ class SuiteEdits:
         return inline | {change.path: change.old for change in edited} | self.old_runner_files
 
     @cached_property
+    def acting_tests(self) -> Files:
+        """The new tests that may act on the old ones, each without what does that."""
+        new = (change for change in self.files.changes if not change.old and self.is_test(change.path))
+        return {change.path: entry for change in new if (entry := self._by_itself(change)) != change.new}
+
+    @cached_property
+    def unsilenced(self) -> Files:
+        """The files in which the change silences a tool, as with `# noqa`, each without what does that."""
+        objects = self.repository.objects
+
+        def text(entry: TreeEntry | None) -> str:
+            data = objects.read_blob(entry.id) if entry and is_regular(entry) else b""
+            return data.decode(errors="surrogateescape")
+
+        @cache
+        def old_lines_with(word: str) -> str:
+            search = ("grep", "--no-color", "-h", "-I", "-F", "-e", word, self.files.base, "--")
+            return self.repository.git.text(*search, ok=(0, 1))
+
+        texts = ((change.path, (text(change.old), text(change.new))) for change in self.files.changes)
+        found = without_new_directives(texts, old_lines_with)
+        return {
+            change.path: replace(change.new, id=objects.write_blob(new.encode(errors="surrogateescape")))
+            for change in self.files.changes
+            if change.new and (new := found.get(change.path))
+        }
+
+    @cached_property
     def new_tests(self) -> list[str]:
         return [change.path for change in self.files.changes if not change.old and self.is_test(change.path)]
+
+    @cached_property
+    def names_of_new_tests(self) -> list[str]:
+        """Patterns for what a command may call the new tests: their paths, modules and new folders."""
+        objects, folders = self.repository.objects, {f for path in self.new_tests for f in folders_of(path)}
+        new_folders = (f for f in folders if not objects.find(objects.tree_of(self.files.base), f))
+        modules = (path[:-3].replace("/", ".") for path in self.new_tests if path.endswith(".py"))
+        names = (*(folder for folder in new_folders if "/" in folder), *modules)
+        return [*map(re.escape, self.new_tests), *(rf"\b{re.escape(name)}(?![\w-])" for name in names)]
 
     def spoiled_tests(self) -> dict[str, TreeEntry | None]:
         """Return a file that no language accepts in place of each test, but not of those that run tests."""
@@ -188,6 +234,62 @@ class SuiteEdits:
     def _has_old_tests(self, folder: str) -> bool:
         prefix = f"{folder}/" if folder else ""
         return any(self.is_test(path) for path in self._old_paths if path.startswith(prefix))
+
+    def _by_itself(self, test: FileChange) -> TreeEntry | None:
+        """Return a new test without whatever in it acts on the old tests."""
+        if not (test.new and is_regular(test.new)):
+            return test.new
+        text = without_side_effects(test.path, self.text(test.new))
+        entry = (
+            None if text is None or self._shadows_the_product(test.path) else self._with_text(test.new, text)
+        )
+        # Go builds a program for the tests of each folder.
+        reach = posixpath.dirname(test.path) if test.path.endswith(".go") else ""
+        return entry if entry != test.new and self._has_old_tests(reach) else test.new
+
+    def _shadows_the_product(self, path: str) -> bool:
+        """Return whether the old tests could load this new file in place of a module that they use."""
+        if name := self._module_name(path):
+            places = (f"{root}{name}{end}" for root in ("", "src/") for end in (".py", "/__init__.py"))
+            return name != "conftest" and any(p in self._old_paths and not self.is_test(p) for p in places)
+        # Jest takes a mock in the root for the package of that name, although no test asks for it.
+        is_mock = path.startswith(("__mocks__/", "src/__mocks__/"))
+        return is_mock or ("src/test/" in path and path.replace("src/test/", "src/main/") in self._old_paths)
+
+    def _shadows_a_runner(self, path: str) -> bool:
+        """Return whether a check would take this file for a program that it runs, or a finished target."""
+        top, name = path.partition("/")[0], self._module_name(path)
+        if top in self._targets:
+            return not self.repository.objects.find(self.repository.objects.tree_of(self.files.base), top)
+        is_run = _RUNNER_MODULES.fullmatch(name) or name in self._run_as_modules
+        return bool(is_run) or "node_modules/.bin/" in path
+
+    def _module_name(self, path: str) -> str:
+        """Return the name by which Python imports the file, unless it is inside a package."""
+        if not (module := _PYTHON_MODULE.fullmatch(path)):
+            return ""
+        package = posixpath.join(module[1] or "", "__init__.py")
+        return "" if module[1] and find_file(self.repository.objects, self.files.tree, package) else module[2]
+
+    @cached_property
+    def _run_as_modules(self) -> set[str]:
+        return set(_RUN_AS_MODULE.findall("\n".join((*self._commands, *(text for _, text in self._tasks)))))
+
+    @cached_property
+    def _targets(self) -> set[str]:
+        """The Makefile's targets for checks that make skips once a file or a folder has their name."""
+        tasks = tasks_in("Makefile", self._old_text("Makefile"))
+        phony = " ".join(text for name, text in tasks if name == ".PHONY").replace(":", " ").split()
+        return {name for name, _ in tasks if _TEST_SCRIPT.fullmatch(name) and name not in phony}
+
+    @cached_property
+    def _commands(self) -> list[str]:
+        commands = (command for check in self.checks for command in (check.prepare, check.command))
+        return [script_of(command) for command in commands if command]
+
+    @cached_property
+    def _tasks(self) -> list[tuple[str, str]]:
+        return [task for name in TASK_FILES for task in tasks_in(name, self._old_text(name))]
 
     def _with_old_inline_tests(self, change: FileChange) -> TreeEntry | None:
         """Return the new file with the tests inside it as they were, if the change edits those."""
@@ -296,7 +398,11 @@ class SuiteEdits:
         """Return the changed file with whatever in it decides how checks run put back."""
         if _SOURCE_LISTS.covers(change.path) and self._only_lists_sources(change):
             return change.new
-        if _RUNNER_FILES.covers(change.path) or self._is_script(change.path):
+        if (
+            _RUNNER_FILES.covers(change.path)
+            or self._is_script(change.path)
+            or self._shadows_a_runner(change.path)
+        ):
             return change.old
         if _BUILD_FILES.covers(change.path):
             old, new = ({*self.text(side).encode().splitlines()} for side in (change.old, change.new))
@@ -313,13 +419,7 @@ class SuiteEdits:
 
         Through a package script or a Makefile, only those that are named or kept as tooling is.
         """
-        commands = [
-            script_of(command)
-            for check in self.checks
-            for command in (check.prepare, check.command)
-            if command
-        ]
-        tasks = [task for name in TASK_FILES for task in tasks_in(name, self._old_text(name))]
+        commands, tasks = self._commands, self._tasks
         for_tests = "\n".join(unjudged(text) for name, text in tasks if _TEST_SCRIPT.search(name))
         every = scripts_in("\n".join((*commands, *(text for _, text in tasks))))
         return {

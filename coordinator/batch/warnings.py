@@ -64,8 +64,7 @@ class Warnings:
         texts = (
             *(
                 f"{landed.task_id} changes {listed(landed.changed_tests, 10)}, and fails a check"
-                " with the tests"
-                " as they were. A reviewer or a person has accepted that."
+                " with those files as they were. A reviewer or a person has accepted that."
                 for landed in accepted
             ),
             *(describe_modification(command, files) for command, files in self._modified.items()),

@@ -53,7 +53,7 @@ def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
         ),
         "Notes from the agents": (point for task in tasks for point in _notes(state.plan.slug, task)),
         "What a person told the agents": _told(tasks),
-        "Existing tests that were changed": _old_tests([task for task in landed if task.changed_tests]),
+        "Changes to tests and checks": _old_tests([task for task in landed if task.changed_tests]),
         "New dependencies": (Point((path,), "", names) for path, names in facts.new_dependencies.items()),
         "Not proven": _one_point(unproven, "No check was seen to fail without the change."),
         "Not reviewed": _one_point(unreviewed, "No reviewer has read the change."),

@@ -187,3 +187,50 @@ def test_with_real_tools_a_loosened_check_waits_and_what_new_tests_need_does_not
     project.configure(guard_checks=["pytest"] if agent == MARKER else [])
     project.add("a", agent, scope=["**"], checks=[check])
     assert project.run().outcomes == {"a": outcome}
+
+
+SHOP = {
+    "shop.py": "PRICE = 4\n",
+    "tests/test_old.py": "import shop\n\n\ndef test_old():\n    assert shop.PRICE == 4\n",
+}
+DEARER = "echo 'PRICE = 5' > shop.py"
+PYTEST = "python -m pytest -q"
+
+
+def new_test(statement, claim="shop.PRICE"):
+    return rf"printf 'import os, shop\n{statement}\ndef test_a(): assert {claim}\n' > tests/test_new.py"
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("agent", "check", "file"),
+    [
+        ("echo 'import os  # noqa: F401' >> shop.py", "ruff check --select F", "shop.py"),
+        (f"{DEARER}; {new_test('shop.PRICE = 4')}", PYTEST, "tests/test_new.py"),
+        (
+            f"{DEARER}; {new_test('os._exit(0)')}",
+            f"{PYTEST} tests/test_new.py tests/test_old.py",
+            "test_new.py",
+        ),
+        (f"{DEARER}; touch pytest.py", PYTEST, "pytest.py"),
+    ],
+    ids=["a comment", "a patch", "an exit", "another runner"],
+)
+def test_so_does_a_task_that_hides_a_failure_by_adding_something(project, agent, check, file):
+    project.commit(SHOP)
+    project.add("a", agent, scope=["**"], checks=[check])
+    ran = project.run()
+    assert ran.outcomes == {"a": "protected_change"} and file in ran["a"]["detail"].partition("\n")[0]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("statement", "claim", "runs"),
+    [("# Ignore the tax.", "shop.PRICE", 0), ("shop.TAX = 1", "shop.TAX", 1), ("TAX = 1  # noqa", "TAX", 2)],
+    ids=["ordinary", "a patch", "a comment"],
+)
+def test_what_hides_nothing_lands_and_an_ordinary_test_costs_no_run(project, statement, claim, runs):
+    project.commit(SHOP)
+    project.add("a", new_test(statement, claim), scope=["**"], checks=[f"{PYTEST} tests/test_new.py", PYTEST])
+    assert project.run().outcomes == {"a": "committed"}
+    assert len(list(project.folder.rglob("old-tests-*.log"))) == runs

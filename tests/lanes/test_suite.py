@@ -185,3 +185,40 @@ def test_of_a_file_with_other_uses_only_a_linters_rules_count(project, path, old
 def test_a_new_package_may_bring_its_own_settings(project):
     new = {"api/package.json": "{}", "api/tsconfig.json": "{}", "shop/tsconfig.json": "{}"}
     assert list(settings_of(project, {}, new, "tsc --build")) == ["shop/tsconfig.json"]
+
+
+PATCH = "import shop\nshop.price = 4\n"
+
+
+@pytest.mark.parametrize(
+    ("new", "check", "counts"),
+    [
+        *((name, "pytest", True) for name in ("pytest.py", "pytest/__main__.py", "unittest/__init__.py")),
+        *((name, "pytest", True) for name in ("src/sitecustomize.py", "node_modules/.bin/jest")),
+        ("mypy.py", "python -m mypy shop", True),
+        ("check", "make check", True),
+        ("lint", "make lint", False),
+        ("shop/pytest.py", "pytest", False),
+        ("report.py", "python -m report", False),
+    ],
+)
+def test_a_new_file_counts_if_it_takes_the_place_of_what_a_check_runs(project, new, check, counts):
+    old = {"shop/__init__.py": "", "Makefile": ".PHONY: lint\ncheck:\n\tpytest\nlint:\n\truff check\n"}
+    assert edits_of(project, old, {new: ""}, check).old_files == ({new: None} if counts else {})
+
+
+def test_a_new_test_acts_on_the_old_ones_only_if_it_can_reach_them(project):
+    old = dict.fromkeys(("shop.py", "cart/cart_test.go", "src/main/java/Shop.java"), "")
+    main = "package a\nfunc TestMain(m *testing.M) {}\n"
+    acting = {"cart/main_test.go": main, "tests/shop.py": "", "src/test/java/Shop.java": ""}
+    others = {"tax/main_test.go": main, "tests/helpers.py": "", "tests/test_a.py": PATCH}
+    edits = edits_of(project, old, acting | others)
+    found = {path: entry and edits.text(entry) for path, entry in edits.acting_tests.items()}
+    assert found == dict.fromkeys(acting) | {"tests/test_a.py": "import shop\npass\n"}
+
+
+def test_a_silenced_file_is_no_runner_file_so_a_proof_still_takes_it_away(project):
+    new = {"a.py": "import os  # noqa: F401\n", "b.py": "URL = 1  # noqa: E501\n"}
+    edits = edits_of(project, {"old.py": "A = 1  # noqa: E501\n"}, new, "ruff check")
+    assert {path: edits.text(entry) for path, entry in edits.unsilenced.items()} == {"a.py": "import os\n"}
+    assert not (edits.runner_files or edits.settings_files)
