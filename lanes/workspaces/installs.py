@@ -3,6 +3,7 @@
 Otherwise one lane's install would be used by another's checks, and in the user's own work. Blocking.
 """
 
+import json
 import os
 import re
 import shlex
@@ -14,6 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from pydantic import TypeAdapter, ValidationError
 
@@ -79,6 +81,7 @@ class Interpreter:
             write_program(programs / name, _launcher(script, python if is_python else None))
         startup = _TEMPLATES.get_template("startup.py.jinja").render(
             sites=ascii(self.sites),
+            copied=ascii(self._copied_folders),
             checkouts=ascii(list(map(str, worktree.repository.checkouts))),
             registry=ascii(f"{worktree.git_dir.parent.resolve()}/"),
             worktree=ascii(str(worktree.path)),
@@ -89,6 +92,26 @@ class Interpreter:
         # Last, since it marks the layer as complete.
         settings = f"home = {self.home}\ninclude-system-site-packages = false\nversion = {self.version}\n"
         (layer / "pyvenv.cfg").write_bytes(os.fsencode(settings))
+
+    @cached_property
+    def _copied_folders(self) -> list[str]:
+        """The source folders of the pure Python projects that are installed as copies."""
+        found = []
+        for origin in (
+            file for site in self.sites for file in Path(site).glob("*.dist-info/direct_url.json")
+        ):
+            with suppress(OSError, ValueError, LookupError, TypeError):
+                if (how := json.loads(origin.read_bytes()))["dir_info"] not in ({}, {"editable": False}):
+                    continue
+                project = Path(unquote(urlsplit(how["url"]).path))
+                files = [
+                    line.partition(",")[0] for line in (origin.parent / "RECORD").read_text().splitlines()
+                ]
+                modules = [file for file in files if file.endswith(".py") and not file.startswith(".")]
+                if not any(file.endswith(".so") for file in files):
+                    folders = (project / name for name in ("", "src", "lib", "python"))
+                    found += [str(folder) for folder in folders if _has_any(folder, modules)]
+        return found
 
     @cached_property
     def _scripts(self) -> dict[str, tuple[Path, bool]]:
