@@ -129,14 +129,9 @@ class PrivateGit:
             for name in ("objects/info", "objects/pack", "refs/heads", "refs/tags", "info", "hooks"):
                 (folder / name).mkdir(parents=True)
             _copy_hooks(common_dir / "hooks", folder / "hooks")
-        refs, head = self._repository.ref_copies.now(), self._real_head()
+        head = self._real_head()
         branch = head.removeprefix("ref: ")
-        if (
-            branch != head
-            and branch not in refs.values
-            and (tip := self._repository.objects.read_ref(branch))
-        ):
-            refs = refs.with_ref(branch, tip)
+        refs = self._repository.ref_copies.now(branch if branch != head else None)
         if not is_new:
             self._clear_leftovers(refs)
         _write(folder / "packed-refs", refs.packed)

@@ -38,11 +38,6 @@ class RefCopy:
     symbolic: dict[str, str]
     """Those that a `packed-refs` file cannot hold."""
 
-    def with_ref(self, name: str, value: str) -> "RefCopy":
-        return RefCopy(
-            {**self.values, name: value}, self.packed + os.fsencode(f"{value} {name}\n"), self.symbolic
-        )
-
 
 class RefCopies:
     def __init__(self, common_dir: Path, git: Git) -> None:
@@ -51,18 +46,22 @@ class RefCopies:
         self._known: dict[str, tuple[object, object]] = {}
         self._last: tuple[list[dict[str, str]], RefCopy] | None = None
 
-    def now(self) -> RefCopy:
-        """Raises `GitError` or `OSError`."""
+    def now(self, own: str | None = None) -> RefCopy:
+        """Return the refs for a job whose branch is the ref `own`. Raises `GitError` or `OSError`."""
         with self._lock:
             if (self._common_dir / "reftable").exists():
-                parts = [self._cached("reftable/tables.list", self._ask_git) or {}]
+                tip, parts = "", [self._cached("reftable/tables.list", self._ask_git) or {}]
             else:
                 # In this order, a ref that `git pack-refs` moves meanwhile is in one or the other.
-                loose = self._loose("refs")
+                tip, loose = self._read_ref(own) if own else "", self._loose("refs")
                 parts = [self._cached("packed-refs", self._read_packed) or {}, *loose]
             if self._last is None or self._last[0] != parts:
                 self._last = parts, _joined(parts)
-            return self._last[1]
+            shared = self._last[1]
+        if not own or own in shared.values or not (tip := tip or parts[0].get(own, "")):
+            return shared
+        packed = shared.packed + os.fsencode(f"{tip} {own}\n")
+        return RefCopy({**shared.values, own: tip}, packed, shared.symbolic)
 
     def _cached(self, name: str, read: Callable[[str], T]) -> T | None:
         """Return `read(name)`, which is called again only if that file or folder has changed."""
@@ -101,13 +100,12 @@ class RefCopies:
         return value if _VALUE.fullmatch(value) else ""
 
     def _read_packed(self, name: str) -> dict[str, str]:
-        refs = read_packed(self._common_dir / name)
-        return {name: value for name, value in refs.items() if not name.startswith(_NOT_COPIED)}
+        return read_packed(self._common_dir / name)
 
     def _ask_git(self, _: str) -> dict[str, str]:
         layout = "--format=%(refname) %(if)%(symref)%(then)ref: %(symref)%(else)%(objectname)%(end)"
         rows = (line.partition(" ") for line in self._git.text("for-each-ref", layout).splitlines())
-        return {name: value for name, _, value in rows if not name.startswith(_NOT_COPIED)}
+        return {name: value for name, _, value in rows}
 
 
 def read_packed(file: Path) -> dict[str, str]:
@@ -118,9 +116,9 @@ def read_packed(file: Path) -> dict[str, str]:
 
 
 def _joined(parts: list[dict[str, str]]) -> RefCopy:
-    values: dict[str, str] = {}
-    for part in parts:
-        values.update(part)
+    values = {
+        name: value for part in parts for name, value in part.items() if not name.startswith(_NOT_COPIED)
+    }
     symbolic = {name: value for name, value in values.items() if value[0] == "r"}
     # With no header, git takes the lines in any order, and peels tags itself.
     lines = [f"{value} {name}\n" for name, value in values.items() if value[0] != "r"]

@@ -50,6 +50,15 @@ def test_a_job_sees_no_other_lanes_branch(project):
     assert "other" not in job(Bench(project), "git branch --list; git rev-parse --verify HEAD")
 
 
+@pytest.mark.parametrize("packing", ["true", "git pack-refs --all"])
+def test_of_the_lanes_branches_only_a_jobs_own_is_copied(project, packing):
+    shell(project, f"git branch imm-lane/work/own; git branch imm-lane/work/other; {packing}")
+    own, copies = "refs/heads/imm-lane/work/own", Bench(project).repository.ref_copies
+    refs, head = copies.now(own), project.git("rev-parse", "HEAD")
+    assert refs.values == {**copies.now().values, own: head} and f"{head} {own}\n".encode() in refs.packed
+    assert not any("imm-lane" in name for name in copies.now().values)
+
+
 def test_the_next_job_has_the_new_refs_and_what_the_last_one_kept(project):
     bench = Bench(project)
     own = "echo x > README.md; git stash -q; git branch topic; git config my.key 1; git branch -D main"
