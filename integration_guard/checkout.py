@@ -8,6 +8,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
 
+import trio
 from trio.to_thread import run_sync
 
 from integration_guard.kept_checkouts import unseal
@@ -52,6 +53,9 @@ class Checkout:
         self.workspace: Workspace | None = None
         self.commit: str | None = None
         self.tree: str | None = None
+        self.has_started = trio.Event()
+        self.seconds_to_start = 0.0
+        """How long it took to get the files for its first check, once it `has_started`."""
         self.is_spoiled = False
         """A check may have left something in the worktree that cleaning does not remove."""
         self._context, self._folder, self._reservation = context, folder, reservation
@@ -70,6 +74,7 @@ class Checkout:
 
     async def check(self, commit: str, check: Check, log: Path) -> Verdict:
         """Run a check on `commit`. Raises `GitError` or `OSError` where the machine is at fault."""
+        asked_at = trio.current_time()
         try:
             workspace, needs_setup = await run_sync(self._bring_to, commit, check.prepare)
         except GitError as error:
@@ -77,6 +82,9 @@ class Checkout:
                 raise
             # The commit may be at fault: it can name a submodule's commit that only its lane has.
             return Verdict(False, f"{commit[:12]} cannot be checked out.\n{error}", setup_failed=True)
+        if not self.has_started.is_set():
+            self.seconds_to_start = trio.current_time() - asked_at
+            self.has_started.set()
         is_warm = bool(workspace.caches.roots)
         if not needs_setup and self._context.setup_spec.setup:
             is_warm |= workspace.setup_files.made_from not in (None, self.tree)

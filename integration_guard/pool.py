@@ -1,5 +1,6 @@
 """The pool of clean checkouts: `(commit, descriptor) → verdict` on this machine."""
 
+import os
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
@@ -30,6 +31,9 @@ class Pool:
         self._is_cold = is_cold
         self._idle: list[Checkout] = []
         """The one that has been idle longest comes first."""
+        self._unclaimed = trio.Semaphore(0)
+        """Counts the idle checkouts, and serves those who wait for one in order."""
+        self._made: list[Checkout] = []
         self._inherited: list[Worktree] = []
 
     async def check(self, commit: str, check: Check, log: Path) -> Verdict:
@@ -45,7 +49,9 @@ class Pool:
             try:
                 yield checkout
             finally:
+                checkout.has_started.set()  # Even if it could not be filled, or ran no check.
                 self._idle.append(checkout)
+                self._unclaimed.release()
 
     def inherit(self) -> None:
         """Take over the checkouts that an earlier run left in the folder. Blocking."""
@@ -59,7 +65,7 @@ class Pool:
 
     async def _take(self, commit: str) -> Checkout:
         tree = await run_sync(lambda: self._context.repository.objects.tree_of(commit))
-        if self._idle:
+        if await self._claim_idle():
             checkout = min(
                 self._idle, key=lambda checkout: (checkout.tree != tree, checkout.commit != commit)
             )
@@ -67,7 +73,25 @@ class Pool:
             return checkout
         reservation = await self._reservations.enter_async_context(self._context.port_ranges.reserve())
         inherited = self._inherited.pop(0) if self._inherited else None
-        return Checkout(self._context, self._folder, reservation, inherited, is_cold=self._is_cold)
+        checkout = Checkout(self._context, self._folder, reservation, inherited, is_cold=self._is_cold)
+        self._made.append(checkout)
+        return checkout
+
+    async def _claim_idle(self) -> bool:
+        """Claim an idle checkout. Returns False if another is to be filled instead.
+
+        With one for each processor, more help only checks that sleep. So a check first waits for a busy one,
+        for as long as filling one takes.
+        """
+        if self._unclaimed.value:
+            self._unclaimed.acquire_nowait()
+            return True
+        if len(self._made) >= (os.cpu_count() or 1) and not self._inherited:
+            await self._made[0].has_started.wait()
+            with trio.move_on_after(self._made[0].seconds_to_start):
+                await self._unclaimed.acquire()
+                return True
+        return False
 
 
 @asynccontextmanager

@@ -6,6 +6,7 @@ import trio
 from integration_guard.pool import open_pool
 from integration_guard.slots import Slots
 from kernel.intent import Command
+from lanes.git.worktree import Worktree
 from lanes.workspaces.setup import SetupSpec
 from tests.support.yard import check, commit_on, context_of, until
 
@@ -131,7 +132,8 @@ async def test_a_prepare_runs_once_for_a_commit_and_its_files_serve_no_other_che
         await desk.output("test ! -e half")
 
 
-async def test_checks_run_side_by_side_up_to_the_limit_and_leave_nothing(project):
+async def test_checks_run_side_by_side_up_to_the_limit_and_leave_nothing(project, monkeypatch):
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
     async with open_desk(project, size=2) as desk, trio.open_nursery() as nursery:
         script = project.shell('echo "$PWD $LANEWAY_PORT_BASE" >> "$FLAGS/places"; wait_for go')
         places = project.flags / "places"
@@ -143,6 +145,24 @@ async def test_checks_run_side_by_side_up_to_the_limit_and_leave_nothing(project
     assert (len(lines), len(set(lines)), len(set(" ".join(lines).split()))) == (5, 2, 4)
     assert not (project.folder / "pool").exists()
     assert len(project.git("worktree", "list").splitlines()) == 1
+
+
+async def test_quick_checks_wait_for_the_checkouts_that_the_processors_can_use(
+    project, monkeypatch, mock_clock
+):
+    create, mock_clock.rate = Worktree.create, 1
+
+    def create_slowly(*args):
+        trio.from_thread.run_sync(mock_clock.jump, 600)
+        return create(*args)
+
+    monkeypatch.setattr(Worktree, "create", create_slowly)
+    monkeypatch.setattr("os.cpu_count", lambda: 1)
+    async with open_desk(project, size=4) as desk, trio.open_nursery() as nursery:
+        for _ in range(4):
+            nursery.start_soon(desk.output, 'pwd >> "$FLAGS/places"')
+    places = (project.flags / "places").read_text().splitlines()
+    assert places == places[:1] * 4
 
 
 async def test_a_cancelled_check_is_ended_and_its_checkout_serves_the_next(project):
