@@ -137,7 +137,7 @@ class Lane:
         if may_hold_work:
             await run_sync(lane._pin_unrecorded_changes)
         if store.record.disturbed:
-            await lane._restore()
+            await lane._restore(is_untouched=place.is_handed_over)
         if store.record.behind:
             await lane._move_onto(head, batch_id)
         return lane
@@ -214,13 +214,12 @@ class Lane:
         workspace, context = self.workspace, self.workspace.context
         return Snapshots(workspace.worktree, self.place, self.policy, context.setup_spec, context.secrets)
 
-    async def _restore(self) -> None:
+    async def _restore(self, *, is_untouched: bool = False) -> None:
         """Make the lane's files those of its snapshot. Its own ignored files stay."""
 
         def restore() -> list[Event]:
-            self.workspace.restore(
-                self.store.record.files.commit, IgnoredFiles(self.workspace.worktree).load()
-            )
+            own = IgnoredFiles(self.workspace.worktree).load()
+            self.workspace.restore(self.store.record.files.commit, own, is_untouched=is_untouched)
             return [events.Restored()]
 
         await self.store.apply_result(restore)

@@ -26,6 +26,8 @@ class Place:
     branch: str
     pins: str
     """The refs beneath this one hold whatever the lane held before Laneway replaced it."""
+    is_handed_over: bool = False
+    """`hand_over` has just freed it, so git has said that its tracked files are unchanged."""
 
     def pin(self, repository: Repository, commit: str, label: str) -> None:
         repository.set_ref(f"{self.pins}/{time.time_ns()}-{label}", commit)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, count
 from pathlib import Path
 
@@ -44,10 +44,12 @@ class LaneAllocator:
     async def place_of(self, task: BatchTask, *, has_files: bool) -> Place:
         """A task whose record has files gets no spare lane: what is in that would pass for its work."""
         task_id, may_reuse = task.id, self.reuses and not has_files
-        if not self._has_lane(task) and not (may_reuse and await self._take_spare_lane(task_id)):
+        has_lane = self._has_lane(task)
+        is_handed_over = not has_lane and may_reuse and await self._take_spare_lane(task_id)
+        if not (has_lane or is_handed_over):
             await self.journal.record(LaneAssigned(task_id, str(await self._free_path(task_id))))
         assert task.lane
-        return place_at(self.journal.layout, task_id, Path(task.lane))
+        return replace(place_at(self.journal.layout, task_id, Path(task.lane)), is_handed_over=is_handed_over)
 
     async def has_lost_files(self, task: BatchTask, record: TaskRecord) -> bool:
         return await run_sync(has_lost_files, self.repository, record, Path(task.lane) if task.lane else None)

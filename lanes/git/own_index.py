@@ -176,8 +176,12 @@ class OwnIndex:
         return is_quick and self.file.stat().st_size > LARGE_INDEX_BYTES
 
     def touched(self) -> list[str]:
-        """The tracked files that may not be as git wrote them."""
-        return self.on_files("diff-files", "-z", "--name-only", "--ignore-submodules=dirty")
+        """Return the tracked files that may not be as git wrote them. Nothing may write to them meanwhile."""
+        found = self.on_files("diff-files", "-z", "--name-only", "--ignore-submodules=dirty")
+        if not found:
+            # git has read each file that is no older than the index, and would do so in every later scan.
+            os.utime(self.file)
+        return found
 
     def _differing(self, leave_out: Collection[str]) -> dict[str, str]:
         """The paths that differ from the index: R if removed, C if changed, and empty if new."""

@@ -86,3 +86,12 @@ def test_an_index_that_another_process_has_written_is_read_again(bench, project)
     bench.restore(bench.base)
     bench.shell('touch new; GIT_INDEX_FILE="$(git rev-parse --git-dir)/laneway-index" git add new')
     assert list(bench.changes()) == ["new"]
+
+
+def test_a_scan_dates_the_index_anew_only_if_it_finds_no_change(bench):
+    index = bench.worktree.git_dir / "laneway-index"
+    os.utime(index, (1, 1))
+    assert bench.worktree.touched() == [] and index.stat().st_mtime > 1
+    os.utime(index, (1, 1))
+    bench.shell("echo two >> README.md")
+    assert bench.worktree.touched() == ["README.md"] and index.stat().st_mtime == 1
