@@ -37,7 +37,9 @@ _DIRECTIVE = re.compile(
     re.MULTILINE,
 )
 _RULES = re.compile(r"""[\s:=\[({"]*(\w[\w@/:.=-]*(?:["\s]*,["\s]*\w[\w@/:.=-]*)*)""")
-_FOR_ONE_ITEM = re.compile(r"#\[|@Suppress|.*(?i:line)|(?:shellcheck|biome|lint).(?:disable|ignore)$")
+_FOR_ONE_ITEM = re.compile(
+    r"#\[|@Suppress|@ts-expect-error|.*(?i:line)|(?:shellcheck|biome|lint).(?:disable|ignore)$"
+)
 """The directives that reach only the code that follows, although they have a line to themselves."""
 _PROSE = (".md", ".mdx", ".rst", ".txt")
 
@@ -55,7 +57,9 @@ class _Directive:
 
 
 def without_new_directives(
-    changes: Iterable[tuple[str, tuple[str, str]]], old_lines_with: Callable[[str], str]
+    changes: Iterable[tuple[str, tuple[str, str]]],
+    old_lines_with: Callable[[str], str],
+    is_test: Callable[[str], bool],
 ) -> dict[str, str]:
     """Return the new text of each file that gains a directive, without those that it gains.
 
@@ -74,17 +78,25 @@ def without_new_directives(
         arrived = _less(same_code[path], moved, with_code=True)
         gained = _less(arrived, [*lost[path], *renamed], with_code=False)
         for directive in reversed(gained):
-            if not _is_customary(directive, before, old_lines_with):
+            if not _is_customary(directive, before, old_lines_with, in_test=is_test(path)):
                 (start, end), text = directive.span, found.get(path, after)
                 found[path] = text[:start] + directive.stand_in + text[end:]
     return found
 
 
-def _is_customary(directive: _Directive, old_text: str, old_lines_with: Callable[[str], str]) -> bool:
-    """Return whether it covers only new code, and names only rules that the base waives in the same way."""
-    is_new_code = directive.is_narrow and directive.code not in map(_code_of, old_text.splitlines())
-    if not directive.rules or (old_text and not is_new_code):
+def _is_customary(
+    directive: _Directive, old_text: str, old_lines_with: Callable[[str], str], *, in_test: bool
+) -> bool:
+    """Return whether it covers only new code, and names only rules that the base waives in the same way.
+
+    A test may name any rule, or expect a type error, since it makes wrong calls on purpose.
+    """
+    if old_text and (not directive.is_narrow or directive.code in map(_code_of, old_text.splitlines())):
         return False
+    if in_test and directive.name == "@ts-expect-error":
+        return True
+    if in_test or not directive.rules:
+        return bool(directive.rules)
     return all(
         any(
             other.name == directive.name and rule in other.rules
@@ -131,7 +143,8 @@ def _directive(text: str, span: tuple[int, int], name: str, arguments: str, open
         start, stand_in = start - len(before) + len(before.rstrip()), ""
     elif not (own_code or opener):
         stand_in = "# Note" if "no_type_check" in name else "// Note"
-    rules = _RULES.match(arguments)
+    # What follows TypeScript's is a reason.
+    rules = None if name.startswith("@ts-") else _RULES.match(arguments)
     return _Directive(
         "".join(name.split()),
         frozenset(re.findall(r'[^\s",]+', rules[1]) if rules else ()),

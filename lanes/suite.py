@@ -172,7 +172,7 @@ class SuiteEdits:
             return self.repository.git.text(*search, ok=(0, 1))
 
         texts = ((change.path, (text(change.old), text(change.new))) for change in self.files.changes)
-        found = without_new_directives(texts, old_lines_with)
+        found = without_new_directives(texts, old_lines_with, self.is_test)
         return {
             change.path: replace(change.new, id=objects.write_blob(new.encode(errors="surrogateescape")))
             for change in self.files.changes

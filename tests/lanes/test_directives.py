@@ -4,7 +4,7 @@ from lanes.directives import without_new_directives
 
 
 def without(old, new, base="", path="a"):
-    return without_new_directives([(path, (old, new))], lambda _: base).get(path)
+    return without_new_directives([(path, (old, new))], lambda _: base, "test".__eq__).get(path)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_but_a_second_one_or_a_further_rule_is():
 def test_it_may_go_to_another_file_only_with_its_code():
     def gaining(old, new):
         changes = [("a", ("// @ts-nocheck\nf()\n", old)), ("b", ("", f"// @ts-nocheck\n{new}"))]
-        return list(without_new_directives(changes, lambda _: ""))
+        return list(without_new_directives(changes, lambda _: "", "test".__eq__))
 
     assert [gaining("h()\n", "f()\n"), gaining("", "g()\n"), gaining("f()\n", "g()\n")] == [[], [], ["b"]]
 
@@ -114,3 +114,18 @@ def test_it_may_go_to_another_file_only_with_its_code():
 def test_new_code_may_waive_by_name_a_rule_that_the_project_waives_elsewhere(new, counts):
     base = "a()  # noqa: E501\nb()  # noqa\n# ruff: noqa: E501\n#[allow(unused, dead_code)]\nF821 = 1\n"
     assert (without("f()\n", new, base) is not None) == counts
+
+
+@pytest.mark.parametrize(
+    ("new", "counts"),
+    [
+        ("f()\n// @ts-expect-error: it takes a list.\ng(1)\n", False),
+        ("f()\ng(1)  # type: ignore[arg-type]\n", False),
+        ("// @ts-expect-error\nf()\n", True),
+        ("f()\n// @ts-ignore: it takes a list.\ng(1)\n", True),
+        ("f()\ng(1)  # type: ignore\n", True),
+    ],
+)
+def test_new_lines_of_a_test_may_expect_a_type_error_or_name_any_rule(new, counts):
+    assert (without("f()\n", new, path="test") is not None) == counts
+    assert without("f()\n", new, path="product") is not None
