@@ -72,9 +72,10 @@ class Submodules(Generic[W]):
 
     def snapshot(self, leave_out: Collection[str], *, repair: bool) -> set[str]:
         """Enter in the index the commit that each one's files amount to. Returns their paths."""
-        if not self.exist:
+        # A repository that was committed by accident has no `.gitmodules`, but its mode is in the index.
+        if not (self.exist or SUBMODULE.to_bytes(4) in self._index.file.read_bytes()):
             return set()
-        pinned = {path: commit for path, (_, commit) in self._gitlinks().items()}
+        pinned = self._pinned()
         names, commits, dissolved = declared(self._index.git, self._root), {}, []
         for path in pinned.keys() | names.keys():
             root = self._root / path
@@ -99,9 +100,12 @@ class Submodules(Generic[W]):
         if not (self.exist and self._parent.is_filled):
             return {}
         names = declared(self._index.git, self._root)
+        return {path: (names.get(path), commit) for path, commit in self._pinned().items()}
+
+    def _pinned(self) -> dict[str, str]:
         entries = self._index.git.fields(*WHOLE, "ls-files", "-zs")
         found = (entry.partition("\t") for entry in entries if entry.startswith(f"{SUBMODULE:o}"))
-        return {path: (names.get(path), details.split()[1]) for details, _, path in found}
+        return {path: details.split()[1] for details, _, path in found}
 
     def _git_dir(self, name: str) -> Path:
         flat = self._flat_git_dir(name)

@@ -114,3 +114,12 @@ def test_later_work_inside_holds_the_lane(project, upstream, work):
     assert later_work(bench.worktree, bench.base) is None
     bench.shell(f"cd third*/lib; {work}")
     assert "third party/lib" in later_work(bench.worktree, bench.base)
+
+
+def test_files_in_a_repository_that_was_committed_by_accident_are_seen(project):
+    project.git("update-index", "--add", "--cacheinfo", f"160000,{project.git('rev-parse', 'HEAD')},stray")
+    project.git("commit", "--quiet", "--message", "Add a stray repository")
+    lane = Bench(project)
+    assert lane.changes() == {}
+    lane.shell("echo work > stray/new.txt")
+    assert lane.changes().keys() == {"stray", "stray/new.txt"}
