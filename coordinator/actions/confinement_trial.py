@@ -8,8 +8,7 @@ from secrets import token_hex
 import trio
 from trio.to_thread import run_sync
 
-from coordinator.preparation.confinement import confinement_spec_of
-from coordinator.preparation.prepared_run import setup_spec_of
+from coordinator.preparation.prepared_run import confinement_spec_of, setup_spec_of
 from coordinator.settings import Settings
 from integration_guard.pool import open_pool
 from integration_guard.slots import Slots

@@ -15,8 +15,7 @@ from coordinator.actions.scratch_checks import free_folder
 from coordinator.batch.layout import Layout, scratch_folder
 from coordinator.fields import MAX_TEXT, check_text
 from coordinator.input_faults import Fault
-from coordinator.preparation.confinement import confinement_spec_of
-from coordinator.preparation.prepared_run import lanes_dir_of
+from coordinator.preparation.prepared_run import confinement_spec_of, lanes_dir_of
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.audit import AUDIT_ROOT

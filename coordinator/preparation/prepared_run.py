@@ -37,6 +37,7 @@ from lanes.processes.confinement.mechanisms import find_mechanism
 from lanes.processes.confinement.rules import Mechanism
 from lanes.secrets import Secrets, find_secrets
 from lanes.text import one_line
+from lanes.workspaces.confining import ConfinementSpec
 from lanes.workspaces.setup import SetupSpec, find_copies, version_of
 
 NEVER_IN_SCOPE = (SETTINGS_FILE, ".imm")
@@ -137,6 +138,11 @@ def setup_spec_of(settings: Settings, repository: Repository) -> SetupSpec:
     setup = Command.shell(settings.setup, timeout=settings.setup_timeout) if settings.setup else None
     copies = find_copies(repository, settings.copy_files)
     return SetupSpec(setup, settings.setup_inputs, copies, version_of(copies, repository.root), settings.keep)
+
+
+def confinement_spec_of(settings: Settings) -> ConfinementSpec:
+    writable, readable, pass_env = map(settings.joined, ("writable", "readable", "pass_env"))
+    return ConfinementSpec(settings.confine, writable, readable, pass_env)
 
 
 def setup_and_secrets(repository: Repository, state: BatchState) -> tuple[SetupSpec, Secrets]:

@@ -7,8 +7,7 @@ from pathlib import Path
 
 from trio.to_thread import run_sync
 
-from coordinator.preparation.confinement import confinement_spec_of
-from coordinator.preparation.prepared_run import PreparedRun
+from coordinator.preparation.prepared_run import PreparedRun, confinement_spec_of
 from integration_guard.cluster.job_spec import JobSpec
 from integration_guard.kept_checkouts import hold_free_folder
 from integration_guard.pool import open_kept_pool, open_pool
