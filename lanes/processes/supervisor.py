@@ -251,8 +251,7 @@ class _Run:
         job, argv, env = self._job, list(self._job.argv), self._job.env
         if confinement := job.confinement:
             argv = await trio.to_thread.run_sync(confined, confinement, argv)
-            kept = {name: value for name, value in env.items() if name not in confinement.withheld}
-            env = {**kept, **confinement.variables}
+            env = confinement.environment(env)
         with ExitStack() as files:
             no_file = subprocess.PIPE if job.dialogue else subprocess.DEVNULL
             return await trio.lowlevel.open_process(

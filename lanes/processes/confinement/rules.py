@@ -64,6 +64,10 @@ class Confinement:
     withheld: frozenset[str] = frozenset()
     variables: Mapping[str, str] = field(default_factory=dict)
     """What is added to the job's environment."""
+    wrappers: tuple[Path, ...] = ()
+    """Folders that go first on the job's PATH."""
+    stand_ins: Mapping[Path, Path] = field(default_factory=dict)
+    """By real path, the file that the job sees there instead. Only bubblewrap enforces this."""
     hides_git_logins: bool = False
     state: tuple[Path, ...] = ()
     """The writable folders that hold a login. Deleting a folder above one should not empty it."""
@@ -73,6 +77,13 @@ class Confinement:
     def allowing(self, access: Access, paths: Iterable[Path]) -> Self:
         """Return a copy with a rule for each of `paths`, in place of any that it had. Blocking."""
         return replace(self, rules={**self.rules, **{Path(os.path.realpath(path)): access for path in paths}})
+
+    def environment(self, env: Mapping[str, str]) -> dict[str, str]:
+        """Return what the job has of `env`, with what is added."""
+        kept = {name: value for name, value in env.items() if name not in self.withheld}
+        if self.wrappers:
+            kept["PATH"] = os.pathsep.join([*map(str, self.wrappers), *os.get_exec_path(env)])
+        return {**kept, **self.variables}
 
     def access_to(self, path: Path) -> Access:
         return next(
