@@ -1,5 +1,6 @@
 """A node's state in one run: a mirror of the repository, and the same pool on it as for local checks."""
 
+import os
 import secrets
 import subprocess
 import sys
@@ -134,11 +135,13 @@ def _require_usable(bundle: Bundle, env: Mapping[str, str]) -> None:
 
 @asynccontextmanager
 async def _folder_with_cleanup(key: str, kept_as: str | None, env: Mapping[str, str]) -> AsyncIterator[Path]:
+    # Under Landlock, checks could add nothing to a folder above this one. So it is not in ~/.cache or /tmp.
     if kept_as and "HOME" in env:
-        home = Path(env.get("XDG_CACHE_HOME") or Path(env["HOME"], ".cache"), "laneway/node")
+        home = Path(env.get("XDG_STATE_HOME") or Path(env["HOME"], ".local/state"), "laneway/node")
         folder = await run_sync(kept_folder.take, home, kept_as)
     else:
-        kept_as, folder = None, Path(await trio.Path(tempfile.mkdtemp(prefix="laneway-worker-")).resolve())
+        place = "/var/tmp" if tempfile.gettempdir() == "/tmp" and os.access("/var/tmp", os.W_OK) else None
+        kept_as, folder = None, await run_sync(Path(tempfile.mkdtemp(None, "laneway-worker-", place)).resolve)
     cleanup = await trio.lowlevel.open_process(
         [sys.executable, "-I", "-m", "integration_guard.cluster.cleanup", key, str(folder)],
         stdin=subprocess.PIPE,

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 
 import psutil
 import pytest
@@ -16,6 +17,7 @@ from lanes.git.packs import Packer
 from lanes.git.repository import Repository
 from lanes.workspaces.confining import ConfinementSpec
 from lanes.workspaces.setup import SetupSpec
+from tests.support.confined import MECHANISMS, choose, scratch_folder
 from tests.support.project import CAN_CONFINE, eventually
 
 SPEC = ConfinementSpec(confine=CAN_CONFINE)
@@ -71,6 +73,27 @@ async def test_it_checks_what_it_is_sent_with_the_copy_files_and_one_setup(proje
     assert [each.verdict.modified for each in outcomes] == [("status",), ("status",)]
     assert (project.flags / "setups").read_text() == "\n"
     assert not leftovers(project)
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+@pytest.mark.parametrize("kept_as", [None, "shop"])
+async def test_a_check_cannot_change_the_nodes_copies(project, repository, monkeypatch, mechanism, kept_as):
+    monkeypatch.setattr(tempfile, "tempdir", "/tmp")
+    commit = repository.resolve("HEAD")
+    bundle = replace(
+        Bundle.of(repository, SetupSpec(), sandbox=False, confinement_spec=SPEC), kept_as=kept_as
+    )
+    with scratch_folder() as home:
+        env = project.env | {"HOME": str(home)}
+        choose(mechanism, env, home)
+        async with open_node_state(bundle, env) as node_state:
+            node_state.mirror.add(Packer(repository).pack(commit))
+            mirror = node_state.mirror.location.root
+            careless = f"touch {mirror}/.git/stray ../stray"
+            ordinary = f"touch own && mkdir {home}/.cache/new && rm $(mktemp -p /tmp)"
+            result = await node_state.check(0, commit, check(f"{careless}; {ordinary}"))
+            assert result.verdict.passed, result.log
+            assert not list(mirror.parent.rglob("stray"))
 
 
 async def test_a_check_that_is_cancelled_or_drained_has_no_verdict(project, repository):
