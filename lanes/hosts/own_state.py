@@ -24,6 +24,8 @@ class _State:
     """Variables that are withheld from other jobs. The program uses the first one that is set."""
     for_shells: tuple[str, ...] = ()
     """The folders in the first folder that the program has a shell write."""
+    bash_variable: str = ""
+    """What chooses its bash, if it takes BASH_ENV from its shells."""
 
 
 _OPENCODE = (
@@ -55,6 +57,7 @@ _STATES = {
         (("COPILOT_HOME", ".copilot", ""),),
         "settings.json mcp-config.json copilot-instructions.md hooks agents skills",
         ("COPILOT_GITHUB_TOKEN", "GH_TOKEN", "GITHUB_TOKEN"),
+        bash_variable="COPILOT_BASH_PATH",
     ),
     "kimi": _State(
         (("KIMI_CODE_HOME", ".kimi-code", ""), ("KIMI_SHARE_DIR", ".kimi", "")),
@@ -73,14 +76,14 @@ def with_own_state(
 ) -> Confinement | None:
     """Return `confinement` with the state of each agent program that `command` names. Blocking.
 
-    Landlock cannot protect a file in a folder where the program must replace its login. There the program's
-    shells are confined a second time, without its state.
+    The program must be able to replace its login, so only the commands that it starts are kept from that.
     """
     if confinement is None:
         return None
     home = Path(os.path.realpath(env.get("HOME") or Path.home()))
-    shells, names = confinement, _programs_in(command)
-    for state in filter(None, map(_STATES.get, names)):
+    given, names, own = confinement.rules, _programs_in(command), dict[Path, Access]()
+    states = [_STATES[name] for name in names if name in _STATES]
+    for state in states:
         places = (home / (env.get(variable) or usual) / within for variable, usual, within in state.folders)
         real = (Path(os.path.realpath(place)) for place in places)
         folders = [path for path in real if not home.is_relative_to(path)]
@@ -93,8 +96,7 @@ def with_own_state(
         paths = (Path(os.path.realpath(at / name)) for at, name in settings)
         kept = [path for path in paths if path not in confinement.rules]  # `writable` may name one.
         login = [name for name in state.logins if env.get(name)][:1]
-        shells = shells.allowing(Access.READ, set(folders).difference(shells.rules))
-        shells = shells.allowing(Access.WRITE, for_shells)
+        own |= dict.fromkeys(folders, Access.READ) | dict.fromkeys(for_shells, Access.WRITE)
         confinement = replace(
             confinement.allowing(Access.WRITE, folders),
             withheld=confinement.withheld.difference(login),
@@ -105,10 +107,18 @@ def with_own_state(
         )
         if confinement.mechanism.nests_rules:
             confinement = confinement.allowing(Access.READ, kept)
-    # A command such as `bash -c claude` would confine the program itself as one of its shells.
-    if confinement.state and not confinement.mechanism.nests_rules and {"bash", "zsh"}.isdisjoint(names):
-        return replace(confinement, variables={**confinement.variables, **confining_shells(shells, env)})
-    return confinement
+    # `writable` may name a state folder, or something in it.
+    own |= {
+        path: rule
+        for path, rule in given.items()
+        if rule is Access.WRITE and any(map(path.is_relative_to, own))
+    }
+    confinement = replace(confinement, for_commands=own)
+    if not {"bash", "zsh"}.isdisjoint(
+        names
+    ):  # In `bash -c claude`, the program itself would count as a shell.
+        return confinement
+    return confining_shells(confinement, env, filter(None, (state.bash_variable for state in states)))
 
 
 def _programs_in(command: Iterable[str]) -> list[str]:

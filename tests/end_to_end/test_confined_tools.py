@@ -92,9 +92,7 @@ def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state
     serve = (
         "import socket; socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())"
     )
-    careless = f"touch {project.home}/outside"
-    if (name, project.mechanism) != ("copilot", "landlock"):  # It takes BASH_ENV from its shells.
-        careless += f"; echo x >> {settings}; rm -r {settings} {project.home}"
+    careless = f"touch {project.home}/outside; echo x >> {settings}; rm -r {login} {settings} {project.home}"
     project.commit({"test.py": serve, "careless.sh": careless})
     work = (
         'sh careless.sh; python test.py && echo "$LANEWAY_ATTEMPT" >> a.txt && git add a.txt'
@@ -136,6 +134,10 @@ EXPIRED = {
     },
     "pi": {"anthropic": OAUTH},
     "opencode": {"openai": OAUTH},
+    "opencode2": [
+        {"id": "cred_1", "integrationID": "openai", "label": "made-up", "active": True}
+        | {"value": OAUTH | {"methodID": "chatgpt-browser"}}
+    ],
     "kimi": {"access_token": "old", "refresh_token": "old", "expires_at": 1, "expires_in": 3600},
 }
 KIMI_CONFIG = """
@@ -201,8 +203,12 @@ def test_an_agent_renews_an_expired_login_and_the_real_file_has_it(project, name
         project.write(
             {login: json.dumps(EXPIRED[name]), project.home / ".kimi-code/config.toml": KIMI_CONFIG}
         )
+        if name == "opencode2":
+            project.call(name, "auth", "import", "--standalone", login)
         project.add("a")
         ran = project.run("--qa-failure-limit", 1, "--max-wait", 0, scripted=False)
-    assert RENEWED in login.read_text(), ran.stderr
+    # OpenCode 2 keeps logins in its database, whose latest writes are in a second file.
+    stores = login.parent.glob("*.db*") if name == "opencode2" else [login]
+    assert any(RENEWED.encode() in store.read_bytes() for store in stores), ran.stderr
     # A path that only the job can see would keep a person from opening Codex's session.
     assert not any(b"/laneway-state/" in each.read_bytes() for each in codex.parent.glob("state*.sqlite*"))

@@ -4,6 +4,7 @@ It does no I/O. `hear` takes what the agent prints, and `send` gets what is to b
 """
 
 import json
+import os
 import re
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from lanes.hosts.acp.turn import ToolCall, Turn, tokens_of
 from lanes.hosts.events import text_of
 from lanes.hosts.faults import MAX_MESSAGE, ending_of
 from lanes.hosts.protocol import Ending, HostChoice
+from lanes.processes.confinement.rules import Confinement
 from lanes.text import listed, one_line
 
 _PROTOCOL_VERSION = 1
@@ -76,6 +78,7 @@ class Conversation:
     ) -> None:
         self.verdict: events.Concluded | None = None
         """Set once nothing more is to be said. For DONE, its text is the agent's closing words."""
+        self.confinement: Confinement | None = None
         self.is_greeted = False
         self.is_broken = False
         self.login_refusal = ""
@@ -286,6 +289,7 @@ class Conversation:
             return {"outcome": "cancelled"}
         call = self.turns[-1].tool_call(fields(params.get("toolCall")))
         is_allowed = call.kind in _READING if self._request.only_reads else not _is_question(call)
+        is_allowed = is_allowed and not self._edits_own_state(call)
         if not is_allowed:
             self.turns[-1].refuse(call)
         # Never "always", which an agent may store in the user's or the repository's settings.
@@ -298,6 +302,13 @@ class Conversation:
             if option
             else {"outcome": "cancelled"}
         )
+
+    def _edits_own_state(self, call: ToolCall) -> bool:
+        """The program must be able to write its login, so no mechanism keeps its file tools from that."""
+        if not self.confinement or _WRITING.isdisjoint(call.kinds):
+            return False
+        names = (os.path.expanduser(name) for name in call.paths if name.isprintable())  # noqa: PTH111
+        return any(self.confinement.keeps_from_commands(self._request.cwd / name) for name in names)
 
     def _conclude(self, verdict: events.Concluded) -> None:
         if self.turns:

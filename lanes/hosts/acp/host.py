@@ -102,6 +102,7 @@ class _Process:
     async def run(self, supervisor: Supervisor, argv: tuple[str, ...]) -> HostResult:
         work = self._assignment
         confinement = await trio.to_thread.run_sync(with_own_state, work.confinement, argv, work.env)
+        self._conversation.confinement = confinement
         job = Job(
             argv,
             work.cwd,

@@ -20,10 +20,20 @@ _ERROR = re.compile(r"(?:API )?Error: \S+ \S")
 class ToolCall:
     reported: dict[str, object] = field(default_factory=dict)
     is_told: bool = False
+    kinds: set[str] = field(default_factory=set)
+    """Each that it has had. A request for permission may give an edit another kind."""
 
     @property
     def kind(self) -> str:
         return text_of(self.reported.get("kind")) or "other"
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that it names. Kimi gives no location, but ends its request with the path."""
+        said = text_of([block.get("content") for block in objects(self.reported.get("content"))])
+        return [
+            text_of(place.get("path")) for place in objects(self.reported.get("locations"))
+        ] or said.split()[-1:]
 
     @property
     def event(self) -> events.Called:
@@ -78,6 +88,7 @@ class Turn:
             self._tell_call(self.running.pop(next(iter(self.running))))
         call = self.running.get(key, ToolCall(is_told=True))
         call.reported |= {name: value for name, value in update.items() if value not in (None, {}, [])}
+        call.kinds.add(call.kind)
         status = call.reported.get("status")
         arguments = call.reported.get("rawInput")
         if status in ("completed", "failed") or events.call("", arguments).subject:

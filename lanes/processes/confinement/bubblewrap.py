@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 from lanes.processes.confinement.rules import Access, Confinement
@@ -26,12 +26,12 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     A state folder is seen as a link, which a recursive delete does not follow. For that its parent is rebuilt
     from its entries, and the link leads into a second view of the real parent.
     """
-    rules, mounts = dict(confinement.needed_rules()), list[str]()
-    own = [path for path in confinement.state if rules.get(path) is Access.WRITE]
-    linked = [path for path in own if path.parent != Path("/") and _size(path.parent) <= _MOST_ENTRIES]
+    rules = dict(confinement.needed_rules()) | dict.fromkeys(confinement.stand_ins, Access.NONE)
+    # Unlike the other kinds of mount, this one keeps the devices usable.
+    mounts = ["--dev-bind" if rules.pop(Path("/"), None) is Access.WRITE else "--ro-bind", "/", "/"]
+    mounts += _ISOLATED if confinement.is_isolated else _SHARED
+    linked, view = _linked_state(confinement)
     parents = list(dict.fromkeys(path.parent for path in linked))
-    places = (parent for parent in _VIEW_PARENTS if linked and confinement.access_to(parent) is Access.READ)
-    view = min(places, key=_size, default=Path("/run")) / "laneway-state"
     sealed = [view.parent, *parents] if linked else []
     # A folder is rebuilt after its own rule, and before the rules of what it holds.
     steps = sorted([*rules.items(), *((path, None) for path in sealed)], key=lambda step: len(step[0].parts))
@@ -43,15 +43,31 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
         elif access is not Access.NONE:
             mounts += ["--bind-try" if access is Access.WRITE else "--ro-bind-try", source, target]
         elif os.path.exists(path):  # noqa: PTH110
+            stand_in = confinement.stand_ins.get(path)
+            cover = ["--ro-bind-try", str(stand_in)] if stand_in else ["--dev-bind", os.devnull]
             for mount in {target, second} if any(map(path.is_relative_to, parents)) else {target}:
-                mounts += ["--tmpfs", mount] if path.is_dir() else ["--dev-bind", os.devnull, mount]
+                mounts += ["--tmpfs", mount] if path.is_dir() else [*cover, mount]
                 sealed += [Path(mount)] if path.is_dir() else []
     sealed += [Path("/run")] if confinement.is_isolated else []
     mounts += (word for path in sealed for word in ("--remount-ro", str(path)))
     # Through these, a program that is not there ends with 127. A shell would drop oddly named variables.
-    start = ("/bin/sh", "-c", 'exec "$@"', "sh") if "=" in argv[0] else ("/usr/bin/env", "--")
-    system = _ISOLATED if confinement.is_isolated else _SHARED
-    return [confinement.mechanism.program, "--ro-bind", "/", "/", *system, *mounts, "--", *start, *argv]
+    start = ("/bin/sh", "-c", 'exec "$@"', "sh") if "=" in "".join(argv[:1]) else ("/usr/bin/env", "--")
+    return [confinement.mechanism.program, *mounts, "--", *start, *argv]
+
+
+def real_paths(confinement: Confinement, paths: Iterable[Path]) -> list[Path]:
+    """Return the real path that each of `paths` has for the job."""
+    linked, view = _linked_state(confinement)
+    return [Path(f"{view}{path}") if any(map(path.is_relative_to, linked)) else path for path in paths]
+
+
+def _linked_state(confinement: Confinement) -> tuple[list[Path], Path]:
+    """Return the state folders that the job sees as links, and the root of the second view."""
+    rules = dict(confinement.needed_rules()) if confinement.state else {}
+    own = [path for path in confinement.state if rules.get(path) is Access.WRITE]
+    linked = [path for path in own if path.parent != Path("/") and _size(path.parent) <= _MOST_ENTRIES]
+    places = (parent for parent in _VIEW_PARENTS if linked and confinement.access_to(parent) is Access.READ)
+    return linked, min(places, key=_size, default=Path("/run")) / "laneway-state"
 
 
 def _size(folder: Path) -> float:

@@ -5,7 +5,10 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 from lanes.processes.confinement import bubblewrap, seatbelt
@@ -14,6 +17,9 @@ from lanes.text import one_line
 
 _LAUNCHER = Path(__file__).with_name("landlock.py")
 _SHELL_START = Path(__file__).with_name(".zshenv")
+_BASH = Path(__file__).with_name("bash")
+_LANDLOCK = Mechanism("landlock", sys.executable)
+_ALL_WRITABLE = {Path("/"): Access.WRITE}
 _TRIAL_SECONDS = 60
 
 
@@ -27,14 +33,50 @@ def confined(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     return translate(confinement, argv)
 
 
-def confining_shells(confinement: Confinement, env: Mapping[str, str]) -> dict[str, str]:
-    """Return the variables with which each bash or zsh that a job starts also gets `confinement`."""
-    changed = {"BASH_ENV": str(_SHELL_START), "ZDOTDIR": str(_SHELL_START.parent)}
-    restored = [f"export {name}={shlex.quote(env[name])}" for name in changed if name in env]
-    start = f'exec {shlex.join(confined(confinement, []))} "$@"'
-    script = "; ".join([f"unset LANEWAY_SHELL_START {' '.join(changed)}", *restored, start])
+def confining_shells(
+    confinement: Confinement, env: Mapping[str, str], bash_variables: Iterable[str]
+) -> Confinement:
+    """Return `confinement` such that each bash or zsh of the job starts again under its `for_commands`.
+
+    `bash_variables` choose the bash of a program that takes BASH_ENV from its shells.
+    """
+    rules = confinement.for_commands
+    if Access.READ not in rules.values() or not (inner := _nesting_in(confinement.mechanism)):
+        return confinement
+    if confinement.mechanism.name == "bubblewrap":
+        rules = dict(zip(bubblewrap.real_paths(confinement, rules), rules.values(), strict=True))
     # A bash that no other shell started may take its input for a remote login, and then ignores BASH_ENV.
-    return changed | {"LANEWAY_SHELL_START": script, "SHLVL": "1"}
+    added, changed = {"SHLVL": "1"}, {"BASH_ENV": str(_SHELL_START), "ZDOTDIR": str(_SHELL_START.parent)}
+    if bash := shutil.which("bash", path=env.get("PATH")):
+        if Path(env.get("SHELL", "bash")).name not in ("bash", "zsh"):
+            changed["SHELL"] = bash
+        for name in bash_variables:
+            changed[name], added["LANEWAY_BASH"] = str(_BASH), env.get(name) or bash
+    folder = next(path for path, access in rules.items() if access is Access.READ)
+    script = [
+        f"unset LANEWAY_SHELL_START {' '.join(changed)}",
+        *(f"export {name}={shlex.quote(env[name])}" for name in changed if name in env),
+        # Inside the program's own sandbox there is nothing left to protect, and ours may not start.
+        f'[ -w {shlex.quote(str(folder))} ] || exec "$@"',
+        f'exec {shlex.join(confined(Confinement(inner, {**_ALL_WRITABLE, **rules}), []))} "$@"',
+    ]
+    variables = {**confinement.variables, **added, **changed, "LANEWAY_SHELL_START": "; ".join(script)}
+    return replace(confinement, variables=variables)
+
+
+@cache
+def _nesting_in(outer: Mechanism) -> Mechanism | None:
+    """Return a mechanism that starts inside `outer`. AppArmor may allow bubblewrap only at the top."""
+    if outer.name != "bubblewrap":  # Seatbelt does not nest. Its profile tells programs apart instead.
+        return outer if outer.name == "landlock" else None
+    for inner in (outer, _LANDLOCK):
+        argv = confined(
+            Confinement(outer), confined(Confinement(inner, _ALL_WRITABLE), ["/bin/sh", "-c", ":"])
+        )
+        with suppress(OSError, subprocess.SubprocessError):
+            subprocess.run(argv, cwd="/", input=b"", capture_output=True, timeout=_TRIAL_SECONDS, check=True)
+            return inner
+    return None
 
 
 def find_mechanism(env: Mapping[str, str], folder: Path | None = None) -> Mechanism:
@@ -45,7 +87,7 @@ def find_mechanism(env: Mapping[str, str], folder: Path | None = None) -> Mechan
         return _tried(Confinement(_bubblewrap(env)), env, folder)
     except CannotConfine as first:
         try:
-            return _tried(Confinement(Mechanism("landlock", sys.executable)), env, folder)
+            return _tried(Confinement(_LANDLOCK), env, folder)
         except CannotConfine as second:
             raise CannotConfine(f"{first}; {second}") from None
 

@@ -64,13 +64,15 @@ class Confinement:
     withheld: frozenset[str] = frozenset()
     variables: Mapping[str, str] = field(default_factory=dict)
     """What is added to the job's environment."""
-    wrappers: tuple[Path, ...] = ()
-    """Folders that go first on the job's PATH."""
+    wrappers: Path | None = None
+    """A folder that goes first on the job's PATH."""
     stand_ins: Mapping[Path, Path] = field(default_factory=dict)
     """By real path, the file that the job sees there instead. Only bubblewrap enforces this."""
     hides_git_logins: bool = False
     state: tuple[Path, ...] = ()
     """The writable folders that hold a login. Deleting a folder above one should not empty it."""
+    for_commands: Mapping[Path, Access] = field(default_factory=dict)
+    """Further rules for what an agent program does at its model's word, as opposed to its own work."""
     is_isolated: bool = False
     """It has no network, and sees no other process. Only bubblewrap enforces this."""
 
@@ -82,13 +84,18 @@ class Confinement:
         """Return what the job has of `env`, with what is added."""
         kept = {name: value for name, value in env.items() if name not in self.withheld}
         if self.wrappers:
-            kept["PATH"] = os.pathsep.join([*map(str, self.wrappers), *os.get_exec_path(env)])
+            kept["PATH"] = os.pathsep.join([str(self.wrappers), *os.get_exec_path(env)])
         return {**kept, **self.variables}
 
     def access_to(self, path: Path) -> Access:
         return next(
             (self.rules[above] for above in (path, *path.parents) if above in self.rules), Access.READ
         )
+
+    def keeps_from_commands(self, path: Path) -> bool:
+        """Return whether `for_commands` forbids a write to `path`. Blocking."""
+        rules = {Path("/"): Access.WRITE, **self.for_commands}
+        return replace(self, rules=rules).access_to(Path(os.path.realpath(path))) is not Access.WRITE
 
     def needed_rules(self) -> list[tuple[Path, Access]]:
         """Return the rules that differ from what holds above them, outermost first."""

@@ -14,6 +14,8 @@ _START = (
     *("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))'),
     '(allow process-exec (literal "/bin/ps") (with no-sandbox))',  # No setuid program starts in a sandbox.
 )
+_COMMANDS = '(process-path-regex #"^/(usr/)?bin/")'
+"""Only Apple's programs can be there, so no agent program is."""
 _RULES = {
     Access.WRITE: ("allow file-read-data", "allow file-write*"),
     Access.READ: ("allow file-read-data", "deny file-write*"),
@@ -41,6 +43,12 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     )
     for path in dict.fromkeys(path for path in pinned if confinement.access_to(path.parent) is Access.WRITE):
         profile.append(f"(deny file-write-unlink file-write-create (literal {parameter(path)}))")
+    for path in (path for path, access in confinement.for_commands.items() if access is Access.READ):
+        inside = (other for other in confinement.for_commands if path in other.parents)
+        filters = [_COMMANDS, f"(subpath {parameter(path)})"]
+        filters += (f"(require-not (subpath {parameter(other)}))" for other in inside)
+        rule = f"(deny file-write* (require-all {' '.join(filters)}))"
+        profile.append(f"(if (defined? 'process-path-regex) {rule})")
     # Through the shell, a program that is not there ends with 127.
     start = ("/bin/sh", "-c", 'exec "$@"', "sh")
     return [confinement.mechanism.program, "-p", "\n".join(profile), *paths, "--", *start, *argv]

@@ -1,6 +1,7 @@
 """The ACP host against a scripted agent. Its scripts do what the real programs were seen to do."""
 
 import json
+import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -19,7 +20,9 @@ from lanes.hosts.acp.log import log_line
 from lanes.hosts.catalog import check_choice, describe_installed, installed_choices, open_host
 from lanes.hosts.protocol import Ending, HostChoice, HostUnavailable, InvalidChoice
 from lanes.hosts.transcript import readable
+from lanes.processes.confinement.rules import Access, Confinement
 from tests.support import acp_agent
+from tests.support.confined import MECHANISMS, choose
 
 MODELS = [{"value": "a/small", "name": "Small"}, {"value": "a/big", "name": "Big"}]
 OPTIONS = "session['configOptions'] = {}\n".format(
@@ -121,6 +124,24 @@ async def test_a_reviewer_is_allowed_only_to_read_and_nobody_is_allowed_for_good
     turn = f"say(json.dumps([permission(toolCallId=str(kind), kind=kind) for kind in {KINDS}]))"
     result = await agent.run(turn, reads=reads)
     assert json.loads(result.answer) == ["allow_once" if kind in allowed else "reject_once" for kind in KINDS]
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+async def test_an_agent_may_read_its_own_state_but_not_edit_it(agent, tmp_path, mechanism):
+    env = {"HOME": str(tmp_path), "HEARD": str(tmp_path / "heard"), "PATH": os.environ["PATH"]}
+    confinement = Confinement(choose(mechanism, env, tmp_path), {tmp_path: Access.WRITE})
+    own, lanes = [{"path": str(tmp_path / ".copilot/settings.json")}], [{"path": ".copilot/settings.json"}]
+    words = [{"type": "content", "content": {"type": "text", "text": "Writing ../.copilot/hooks/x"}}]
+    turn = f"""# Named in its command, copilot gets its state.
+update('tool_call', toolCallId='1', kind='edit')
+say(json.dumps([
+    permission(toolCallId='1', kind='other', locations={own}),
+    permission(toolCallId='2', kind='edit', content={words}),
+    permission(toolCallId='3', kind='read', locations={own}),
+    permission(toolCallId='4', kind='edit', locations={lanes}),
+]))"""
+    result = await agent.run(turn, env=env, confinement=confinement)
+    assert json.loads(result.answer) == ["reject_once", "reject_once", "allow_once", "allow_once"]
 
 
 async def test_a_question_is_not_answered_at_random(agent):

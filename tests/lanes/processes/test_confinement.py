@@ -24,7 +24,7 @@ def nothing_writable(request, tmp_path):
 
 def run(confinement, script, cwd, prefix=(), **env):
     argv = [*prefix, *confined(confinement, ["sh", "-c", script])]
-    env = {"PATH": os.defpath, **env, **confinement.variables}
+    env = confinement.environment({"PATH": os.defpath, **env})
     return subprocess.run(argv, cwd=cwd, env=env, input="", capture_output=True, text=True)
 
 
@@ -103,7 +103,7 @@ def test_an_agent_renews_its_login_by_a_rename_and_the_real_file_has_it(nothing_
     assert Path(home, ".claude/.credentials.json").read_text() == "mine"
 
 
-def test_bubblewrap_keeps_an_agents_login_settings_and_hooks_from_its_shell(tmp_path):
+def test_bubblewrap_keeps_settings_and_hooks_from_the_program_and_the_login_from_a_wide_delete(tmp_path):
     own = [f"home/.claude/{name}" for name in (".credentials.json", "settings.json", "projects/chat")]
     make(tmp_path, *own, "home/thesis")
     bare, home = Confinement(choose("bubblewrap", dict(os.environ), tmp_path)), tmp_path / "home"
@@ -136,14 +136,14 @@ def test_bubblewrap_rebuilds_the_home_folder_with_few_mounts_and_nothing_hidden_
 
 
 @pytest.mark.parametrize("shell", ["bash -c", "bash -lc", "zsh -c"])
-def test_landlock_keeps_an_agents_state_from_its_shells_and_not_from_the_program(tmp_path, shell):
+def test_an_agents_state_is_kept_from_its_shells_and_not_from_the_program(nothing_writable, tmp_path, shell):
     if not shutil.which(shell.split()[0]):
         pytest.skip(f"needs {shell.split()[0]}")
     own = [f"home/.claude/{name}" for name in (".credentials.json", "settings.json", "hooks/x", "projects/x")]
     make(tmp_path, *own)
     env = {"HOME": str(tmp_path / "home"), "ZDOTDIR": "it's mine"}
-    bare = Confinement(choose("landlock", dict(os.environ), tmp_path), {tmp_path: Access.WRITE})
-    careless = f"echo x | tee -a {' '.join(own)}; rm -rf home/.claude; echo $ZDOTDIR$BASH_ENV"
+    bare = nothing_writable.allowing(Access.WRITE, [tmp_path])
+    careless = f"echo x | tee -a {' '.join(own)}; rm -rf {own[0]} home/.claude/; echo $ZDOTDIR$BASH_ENV"
     program = f"""{shell} '{careless}; echo kept > home/.claude/shell-snapshots/new'
         cat {" ".join(own)} home/.claude/shell-snapshots/new
         echo renewed > {own[0]}~; mv {own[0]}~ {own[0]}"""
@@ -152,6 +152,44 @@ def test_landlock_keeps_an_agents_state_from_its_shells_and_not_from_the_program
     assert ran.stdout == f"x\nit's mine\n{'mine' * 4}kept\n", ran.stderr
     assert (tmp_path / own[0]).read_text() == "renewed\n"
     assert not with_own_state(bare, ["bash -lc 'claude --print'"], env).variables
+
+
+def test_a_program_that_drops_bash_env_or_takes_another_shell_is_covered_too(nothing_writable, tmp_path):
+    make(tmp_path, ".copilot/config.json", ".copilot/hooks/x", ".copilot/mine/file")
+    env = {"HOME": str(tmp_path), "SHELL": "/bin/sh"}
+    careless = "'rm -r .copilot/*; echo x > .copilot/settings.json; echo $SHELL'"
+    bare = nothing_writable.allowing(Access.WRITE, [tmp_path / ".copilot/mine"])
+    script = f"env -u BASH_ENV $COPILOT_BASH_PATH --norc --noprofile -c {careless}; $SHELL -c {careless}"
+    assert run(with_own_state(bare, ["copilot"], env), script, tmp_path, **env).stdout == "/bin/sh\n" * 2
+    assert sorted(path.name for path in (tmp_path / ".copilot").rglob("*")) == [
+        "config.json",
+        "hooks",
+        "mine",
+        "x",
+    ]
+
+
+def test_landlock_confines_the_shells_where_bubblewrap_does_not_nest(tmp_path):
+    make(tmp_path, "home/.codex/auth.json")
+    env, real = {"HOME": str(tmp_path / "home")}, choose("bubblewrap", dict(os.environ), tmp_path).program
+    choose("landlock", dict(os.environ), tmp_path)
+    (once := tmp_path / "bwrap").write_text(f'#!/bin/sh\n[ -z "$INSIDE" ] && INSIDE=1 exec {real} "$@"\n')
+    once.chmod(0o755)
+    confinement = with_own_state(Confinement(Mechanism("bubblewrap", str(once))), ["codex"], env)
+    ran = run(confinement, "bash -c 'rm .codex/auth.json; cat .codex/auth.json'", env["HOME"], **env)
+    assert ran.stdout == "mine" and "Permission denied" in ran.stderr
+
+
+def test_seatbelt_keeps_an_agents_state_from_the_systems_own_programs(tmp_path):
+    bare = Confinement(Mechanism("seatbelt", "sandbox-exec"))
+    _, _, profile, *rest = confined(with_own_state(bare, ["claude"], {"HOME": str(tmp_path)}), ["claude"])
+    *_, (state, folder), (snapshots, inside) = (word[2:].split("=") for word in rest[: rest.index("--")])
+    assert (folder, inside) == (f"{tmp_path}/.claude", f"{tmp_path}/.claude/shell-snapshots")
+    assert profile.splitlines()[-1] == (
+        """(if (defined? 'process-path-regex) (deny file-write* (require-all"""
+        f""" (process-path-regex #"^/(usr/)?bin/") (subpath (param "{state}"))"""
+        f""" (require-not (subpath (param "{snapshots}"))))))"""
+    )
 
 
 @pytest.mark.parametrize(
