@@ -9,8 +9,16 @@ Setting = tuple[str, str]
 Configuration = Sequence[tuple[str, str, str]]
 """The scope, key and value of each of the user's settings."""
 
+LOGIN_COMMANDS = r"credential\.(.*\.)?helper|core\.(askpass|sshcommand)"
+"""The keys whose values are commands that log in."""
 _PUSH_NOWHERE = "url.laneway-does-not-push://.pushInsteadOf"
 _ALL_NOWHERE = "url.laneway-does-not-push://.insteadOf"
+# For that protocol git runs `git remote-laneway-does-not-push`, which may be an alias.
+_REFUSAL = (
+    "alias.remote-laneway-does-not-push",
+    "!echo 'A job cannot push. Laneway delivers its work, so leave that in the checkout.' >&2; false",
+)
+_URL_WITH_LOGIN = r"url\.https?://[^/]*@.*\.insteadof"
 _URL_CHARACTERS = f"{string.ascii_letters}{string.digits}/:._~-"
 _SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 
@@ -29,10 +37,11 @@ def no_push_to_remotes(configuration: Configuration) -> Iterator[Setting]:
 
     A test can still push to a repository that it has made.
     """
+    yield _REFUSAL
     for _, key, value in configuration:
         if re.fullmatch(r"remote\..*\.(push)?url", key) and re.match(r"[/~]|[^/]*:", value):
             yield from ((_PUSH_NOWHERE, url) for url in (value, value.removesuffix(".git")))
-        elif re.fullmatch(r"url\.https?://[^/]*@.*\.insteadof", key):
+        elif re.fullmatch(_URL_WITH_LOGIN, key):
             yield _PUSH_NOWHERE, value
         elif re.fullmatch(r"url\..*\.pushinsteadof", key):  # Of two rules, the longer match wins.
             yield from ((_PUSH_NOWHERE, value + character) for character in _URL_CHARACTERS)
@@ -44,8 +53,20 @@ def no_logins(configuration: Configuration) -> Iterator[Setting]:
     for _, key, value in configuration:
         if key == "core.sshcommand":  # It may name a key.
             yield key, "ssh"
-        elif re.fullmatch(r"http\.(.*\.)?extraheader", key) and re.match("(?i)authorization|.*token:", value):
+        elif _is_login_header(key, value):
             yield key, ""
+
+
+def holds_login(key: str, value: str) -> bool:
+    """Return whether a setting has a login, or names a program that may."""
+    keys = f"{LOGIN_COMMANDS}|{_URL_WITH_LOGIN}"
+    return bool(re.fullmatch(keys, key)) or _is_login_header(key, value)
+
+
+def _is_login_header(key: str, value: str) -> bool:
+    return bool(
+        re.fullmatch(r"http\.(.*\.)?extraheader", key) and re.match("(?i)authorization|.*token:", value)
+    )
 
 
 def no_signing(configuration: Configuration) -> Iterator[Setting]:

@@ -11,6 +11,7 @@ from lanes.git.location import Location
 from lanes.package_caches import create_package_caches, package_caches
 from lanes.processes.confinement.mechanisms import find_mechanism
 from lanes.processes.confinement.rules import Access, Confinement
+from lanes.workspaces.git_logins import GitLogins
 
 _TEMPORARY = ("/tmp", "/var/tmp", "/var/folders" if sys.platform == "darwin" else "/dev/shm")
 _GIT_LOGINS = ".git-credentials"
@@ -24,7 +25,7 @@ _LOGINS = (
 )
 _GH_LOGINS = (("GH_CONFIG_DIR", "", ""), ("XDG_CONFIG_HOME", ".config", "gh"))
 _NO_GH = {"GH_CONFIG_DIR": "/dev/null/laneway-hides-the-login-of-gh"}
-"""With an empty folder, gh would ask the keyring. With one that it cannot read, it does not start."""
+"""With an empty folder, gh would ask the keyring. With one that it cannot read or parse, it stops."""
 _SOCKETS = (
     ("XDG_CACHE_HOME", ".cache", "git/credential"),
     ("XDG_RUNTIME_DIR", "", "gnupg"),
@@ -65,9 +66,9 @@ class Confinements:
     def of(
         cls, spec: ConfinementSpec, env: Mapping[str, str], location: Location, lanes: Path, scratch: Path
     ) -> "Confinements":
-        """Try the mechanism beside the `lanes`, and create the caches. Raises `CannotConfine` or `OSError`.
+        """Try the mechanism beside the `lanes`, and create the caches.
 
-        `scratch` holds every job's TMPDIR.
+        `scratch` holds every job's TMPDIR. Raises `CannotConfine`, `GitError` or `OSError`.
         """
         if not spec.confine:
             return cls()
@@ -81,8 +82,6 @@ class Confinements:
         protected = [*location.checkouts, location.common_dir, lanes]
         if mechanism.nests_rules:
             protected.append(scratch)
-        elif location.root == lanes / "mirror":
-            protected = []  # A cluster node has only copies, in /tmp or ~/.cache. Those must take new files.
         setup = (
             Confinement(mechanism)
             .allowing(Access.READ, [_home(env)])
@@ -90,21 +89,30 @@ class Confinements:
             .allowing(Access.READ, protected)
             .allowing(Access.WRITE, writable)
         )
-        readable = expanded(spec.readable, env, location.root)
-        sockets = [socket for socket in _SOCKETS if mechanism.nests_rules and socket[0] not in spec.pass_env]
-        logins = _places([*_LOGINS, *_GH_LOGINS, *sockets], env)
-        others = setup.allowing(Access.NONE, (p for p in logins if not any(map(p.is_relative_to, readable))))
-        others = others.allowing(Access.READ, (p for p in readable if others.access_to(p) is Access.NONE))
-        others = others.allowing(Access.WRITE, writable)
-        hidden = {path for path, access in others.rules.items() if access is Access.NONE}
-        hides_gh = any(map(os.path.exists, hidden.intersection(_places(_GH_LOGINS, env))))
-        others = replace(
-            others,
-            withheld=_WITHHELD.difference(spec.pass_env),
-            variables=_NO_GH if hides_gh and {"GH_TOKEN", "GITHUB_TOKEN"}.isdisjoint(spec.pass_env) else {},
-            hides_git_logins=not any(map((_home(env) / _GIT_LOGINS).resolve().is_relative_to, readable)),
-        )
-        return cls(setup, others)
+        return cls(setup, _without_logins(setup, spec, env, location.root, scratch / "logins"))
+
+
+def _without_logins(
+    setup: Confinement, spec: ConfinementSpec, env: Mapping[str, str], root: Path, folder: Path
+) -> Confinement:
+    """Return the confinement of agents and checks. What stands in for the user's files goes into `folder`."""
+    folder.mkdir(exist_ok=True)
+    readable, nests_rules = expanded(spec.readable, env, root), setup.mechanism.nests_rules
+    sockets = [socket for socket in _SOCKETS if nests_rules and socket[0] not in spec.pass_env]
+    keeps_git_logins = any(map((_home(env) / _GIT_LOGINS).resolve().is_relative_to, readable))
+    git = None if keeps_git_logins else GitLogins(root, env)
+    logins = list(_places([*_LOGINS, *_GH_LOGINS, *sockets], env))
+    logins += (path for path in (git.files() if git else ()) if nests_rules or os.path.isfile(path))  # noqa: PTH113
+    jobs = setup.allowing(Access.NONE, (p for p in logins if not any(map(p.is_relative_to, readable))))
+    jobs = jobs.allowing(Access.READ, (p for p in readable if jobs.access_to(p) is Access.NONE))
+    jobs = jobs.allowing(Access.WRITE, expanded(spec.writable, env, root))
+    jobs = replace(jobs, withheld=_WITHHELD.difference(spec.pass_env), hides_git_logins=bool(git))
+    gh = [path for path in _places(_GH_LOGINS, env) if jobs.rules.get(path) is Access.NONE]
+    if any(map(os.path.exists, gh)) and {"GH_TOKEN", "GITHUB_TOKEN"}.isdisjoint(spec.pass_env):
+        (invalid := folder / "gh").write_text("Laneway hides the login of gh.\n")
+        files = (path / "hosts.yml" for path in gh if path / "hosts.yml" not in jobs.rules)
+        jobs = replace(jobs, variables=_NO_GH, stand_ins=dict.fromkeys(files, invalid))
+    return git.overriding(jobs, folder) if git else jobs
 
 
 def temporary_folders(env: Mapping[str, str]) -> list[Path]:
