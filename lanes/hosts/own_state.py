@@ -108,15 +108,11 @@ def with_own_state(
         if confinement.mechanism.nests_rules:
             confinement = confinement.allowing(Access.READ, kept)
     # `writable` may name a state folder, or something in it.
-    own |= {
-        path: rule
-        for path, rule in given.items()
-        if rule is Access.WRITE and any(map(path.is_relative_to, own))
-    }
+    writable = (path for path, access in given.items() if access is Access.WRITE)
+    own |= {path: Access.WRITE for path in writable if any(map(path.is_relative_to, own))}
     confinement = replace(confinement, for_commands=own)
-    if not {"bash", "zsh"}.isdisjoint(
-        names
-    ):  # In `bash -c claude`, the program itself would count as a shell.
+    # In `bash -c claude`, the program itself would be confined as one of its shells.
+    if not {"bash", "zsh"}.isdisjoint(names):
         return confinement
     return confining_shells(confinement, env, filter(None, (state.bash_variable for state in states)))
 

@@ -70,9 +70,8 @@ def _nesting_in(outer: Mechanism) -> Mechanism | None:
     if outer.name != "bubblewrap":  # Seatbelt does not nest. Its profile tells programs apart instead.
         return outer if outer.name == "landlock" else None
     for inner in (outer, _LANDLOCK):
-        argv = confined(
-            Confinement(outer), confined(Confinement(inner, _ALL_WRITABLE), ["/bin/sh", "-c", ":"])
-        )
+        nested = confined(Confinement(inner, _ALL_WRITABLE), ["/bin/sh", "-c", ":"])
+        argv = confined(Confinement(outer), nested)
         with suppress(OSError, subprocess.SubprocessError):
             subprocess.run(argv, cwd="/", input=b"", capture_output=True, timeout=_TRIAL_SECONDS, check=True)
             return inner
