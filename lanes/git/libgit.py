@@ -6,6 +6,7 @@ import stat
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 
 import pygit2
@@ -23,6 +24,7 @@ class LibgitObjects:
         """Raises `GitError` for a repository that libgit2 cannot open."""
         self._common_dir = common_dir
         self._lock = threading.Lock()
+        self._rows = lru_cache(maxsize=64)(self._read_rows)  # Each move of a checkout compares the same few.
         with self._locked():
             flags = RepositoryOpenFlag.NO_SEARCH | RepositoryOpenFlag.BARE
             self._repository = pygit2.Repository(str(common_dir), flags)
@@ -66,7 +68,7 @@ class LibgitObjects:
 
     def compare(self, old: str | None, new: str | None) -> list[FileChange]:
         with self._locked():
-            before, after = set(self._rows(old)), set(self._rows(new))
+            before, after = self._rows(old), self._rows(new)
         gone, come = dict(map(_entry, before - after)), dict(map(_entry, after - before))
         names = (name for name in gone | come if gone.get(name) != come.get(name))
         return [FileChange(os.fsdecode(name), gone.get(name), come.get(name)) for name in names]
@@ -104,9 +106,9 @@ class LibgitObjects:
     def _tree(self, tree: str) -> pygit2.Tree:
         return self._repository[tree].peel(pygit2.Tree)
 
-    def _rows(self, tree: str | None) -> list[bytes]:
+    def _read_rows(self, tree: str | None) -> frozenset[bytes]:
         """A tree's entries as git stores them. pygit2 would make an object of each, at ten times the cost."""
-        return _ROW.findall(self._repository.odb.read(tree)[1]) if tree else []
+        return frozenset(_ROW.findall(self._repository.odb.read(tree)[1]) if tree else ())
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
