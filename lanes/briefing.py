@@ -35,6 +35,8 @@ class Briefing:
     """What people told the earlier parts, each after the question that it answers, if any."""
     continued_in: str | None = None
     """The next part, if that has begun already."""
+    base: str | None = None
+    """The commit on which the batch builds."""
 
 
 NO_BRIEFING = Briefing()

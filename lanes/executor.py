@@ -80,7 +80,7 @@ async def execute(
         shown = replace(record, failure=to_fix, conflicts=conflicts)
         context, repository = workspace.context, workspace.context.repository
         others = conflicting_work(repository, shown) if conflicts else ()
-        subjects = recent_subjects(repository, record, lane.policy)
+        subjects = recent_subjects(repository, briefing.base or record.files.base, lane.policy)
         text = executor_prompt(
             shown, lane.policy, lane.place.path, hosts.guard_checks, others, subjects, briefing
         )

@@ -117,13 +117,13 @@ def _told(record: TaskRecord, briefing: Briefing) -> list[tuple[str, str]]:
     return [*(note for note in briefing.earlier_notes if note not in own), *own]
 
 
-def recent_subjects(repository: Repository, record: TaskRecord, policy: Policy) -> list[str]:
-    """Of the project's last commits, newest first, if the executor is to write one. Blocking."""
+def recent_subjects(repository: Repository, base: str, policy: Policy) -> list[str]:
+    """Return the last subjects up to `base`, newest first, if the executor is to write one. Blocking."""
     if "{summary}" not in policy.style.subject:
         return []
     # Not Laneway's own, or the agents would copy each other.
     people = ("--no-merges", "--invert-grep", "--basic-regexp", f"--grep=^{TASK_TRAILER}: ")
-    commits = repository.log(*people, f"--max-count={_MOST_SUBJECTS}", record.files.base, in_order=False)
+    commits = repository.log(*people, f"--max-count={_MOST_SUBJECTS}", base, in_order=False)
     return [one_line(commit.subject, 120) for commit in reversed(commits)]
 
 

@@ -38,14 +38,14 @@ async def briefing_for(task: Task, state: BatchState, layout: Layout, repository
     built_on = list(islice(_dependencies(task, state.tasks), _MOST_DELIVERED))
     handed_on = state.rest_before(task)
     begun = (task.id for task in later[:1] if task.attempts or task.id in state.have_commits)
-    continued_in = next(begun, None)
+    continued_in, base = next(begun, None), state.base_head
 
     def read() -> Briefing:
         delivered = tuple(_delivered(batch_task, layout, repository) for batch_task in built_on)
         notes = tuple(
             dict.fromkeys(note for batch_task in earlier for note in _persons_notes(batch_task, layout))
         )
-        return Briefing(plan.context, others, left_out, delivered, handed_on, notes, continued_in)
+        return Briefing(plan.context, others, left_out, delivered, handed_on, notes, continued_in, base)
 
     return await run_sync(read)
 
