@@ -181,6 +181,12 @@ def is_out_of_scope(heading: str) -> bool:
     return bool(_OUT_OF_SCOPE.fullmatch(plain_title(text).strip("*_#>:. \uff1a")))
 
 
+def names_work(heading: str) -> bool:
+    """Return whether a heading reads as a piece of work that is still to do."""
+    is_done = re.search(r"(?i)[✓✔✅]|\b(?:done|completed?)\W*$", heading)
+    return not is_done and bool(_NUMBERING.match(heading) or _BUILDS.match(_words(heading)))
+
+
 def lists_criteria(section: Section) -> bool:
     return any(_CRITERIA.search(other.title) for other in section.path if other.level > 1)
 

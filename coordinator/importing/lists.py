@@ -6,10 +6,11 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import groupby
 from pathlib import Path
 
 from coordinator.fields import literal_path
-from coordinator.importing.kinds import is_out_of_scope, plain_title
+from coordinator.importing.kinds import is_out_of_scope, names_work, plain_title
 from coordinator.importing.mentions import DOCUMENTS, label_of, without_struck
 from coordinator.importing.source import MAX_ITEMS, SetAside, Source
 from coordinator.input_faults import Fault, shown
@@ -73,7 +74,11 @@ def read_source(root: Path, paths: Sequence[Path], tag: str | None, tracked: Col
         # Ralph's loop takes the items of its `fix_plan.md` from the top.
         is_ordered=bool(wholes) or path.endswith("fix_plan.md"),
         set_aside=[SetAside(label_of(item), aside[item]) for item in named],
-        warnings=list(_unread(path, task_list)),
+        warnings=[
+            *_unread(path, task_list),
+            *_without_box(path, task_list, lines),
+            *_odd_marks(task_list, items),
+        ],
     )
 
 
@@ -255,6 +260,41 @@ def _unread(path: str, task_list: TaskList) -> Iterator[str]:
         yield (
             f"These lines of {path} look like open items, but are in a code fence or not written as"
             f" `- [ ] Do this`, so no task ticks them: {listed(list(map(str, numbers)), 20)}."
+        )
+
+
+def _without_box(path: str, task_list: TaskList, lines: Sequence[Line]) -> Iterator[str]:
+    """Name the headings that read as work and have no item, and the plain bullets in a list of boxes."""
+    with_items = {section for item in task_list.items for section in item.section.path}
+    wholes = {item.section for item in task_list.items if item.form is Form.HEADING}
+    labels = {label for item in task_list.items for label in item.labels}
+    loose = [line for line in lines if wholes.isdisjoint(line.section.path)]
+    found = [
+        line
+        for line in loose
+        if line.is_heading and line.section not in with_items and names_work(line.section.title)
+    ]
+    for _, group in groupby(loose, lambda line: (line.section, bool(line.text))):
+        block = list(group)
+        first = next((place for place, line in enumerate(block) if line.item), len(block))
+        for line in block[first:]:
+            bullet = None if line.item or line.is_code else re.match(r"[-*+]\s+(?![✓✔✅])(.*)", line.text)
+            if bullet and bullet[1] not in labels and not is_struck(bullet[1]):
+                found.append(line)
+    if names := [shown(one_line(line.text.lstrip("#-*+ "), 40)) for line in found]:
+        yield (
+            f"These parts of {path} have no box, so no task does them: {listed(names, 10)}."
+            " If they are work, write each as `- [ ] Do this` and import again."
+        )
+
+
+def _odd_marks(task_list: TaskList, items: Sequence[Item]) -> Iterator[str]:
+    """`[-]` means in progress to Kiro and cancelled to Obsidian. GitLab's `[~]` means inapplicable."""
+    odd = (item for item in items if task_list.text[slice(*item.mark)].strip() in ("-", "~"))
+    if names := [shown(one_line(item.title, 40)) for item in odd]:
+        yield (
+            f"These items have `[-]` or `[~]`, and are taken as open: {listed(names, 10)}."
+            " If one is cancelled, strike it out with `~~` and import again."
         )
 
 

@@ -283,6 +283,7 @@ def _task_id(label: str, headline: str) -> str:
     headline = headline.removeprefix("By hand: ")
     # Of a path, the file's stem says the most.
     text = re.sub(r"(?:[\w.-]+/)*([\w-]+)\.[a-z]{1,4}\b| \([^()]*\)$", r"\1", headline[:300], flags=re.ASCII)
+    text = re.sub(r"(?<=\w)['\u2019](?:s\b)?", "", text)
     words = [word for word in re.split(r"[-._]+", id_part(text).lower()) if word and word not in _FILLERS]
     words = words[1:] if words[1:] and words[0] in _VERBS else words
     # A module and its tests share their words.

@@ -46,6 +46,8 @@ _TASK_HEADING = re.compile(
     r"(?P<number>[A-Z]?\d++(?:\.\d++)*+[a-z]?|[A-Z](?=:))"
     r"|(?P<id>(?:T-?|US-)\d++))(?!\w)[\s*_:.)\uff1a\u2013\u2014-]*+(?P<title>.*)"
 )
+_OF_ONE_TASK = re.compile(r"(?i)\W*(?:(?:acceptance|success) criteria|acceptance|done when)\W*")
+_OF_THE_RESULT = re.compile(r"(?i)criteria|definition of done|verification|validation|acceptance")
 _BOX_IN_HEADING = re.compile(r"(?<=\s)\[([ xX])\](?=\s|$)")
 _STRUCK = re.compile(r"[\s*_]*+(?:~~.+~~|~[^~\s][^~]*+~[\s*_]*$|<(?:del|s|strike)>)")
 _LABEL = re.compile(r"(?:\*\*|__|<summary>).*(?:\*\*|__|</summary>):?|.*[:\uff1a]")
@@ -278,23 +280,47 @@ def _task_headings(contents: Contents, heading_boxes: dict[Section, tuple[int, s
     # A heading with no box may be a note on an item, or a step of a how-to beside the list.
     ids = {box.id for box in contents.items if box.line.startswith(box.id)}
     with_boxes = {(section.parent, found["word"]) for section, found in named.items() if boxes[section]}
-    has_other_items = bool(contents.items or named.keys() - steps)
-    headings: dict[Section, Item] = {}
+    has_other_items = bool(named.keys() - steps) or not _only_verify(contents, steps)
+    names: dict[Section, tuple[str, str]] = {}
     for section, found in named.items():
         name = found["number"] or found["id"]
         is_note = name in ids or (section in steps and has_other_items)
-        if not (boxes[section] or (section.parent, found["word"]) in with_boxes) and is_note:
-            continue
+        if boxes[section] or (section.parent, found["word"]) in with_boxes or not is_note:
+            names[section] = name, found["title"]
+    if not named:
+        names = {
+            section: ("", section.title)
+            for section, its in boxes.items()
+            if section.level > 1 and all(_is_criterion_of(section, box) for box in its)
+        }
+    headings: dict[Section, Item] = {}
+    for section, (name, rest) in names.items():
         if section in groups or any(other in headings for other in section.path):
             continue
         place, mark = heading_boxes.get(section, (0, ""))
         is_done = mark.lower() == "x" or (not mark and any(tick in section.title for tick in _TICKS[2:]))
         is_open = any(box.is_open for box in boxes[section]) if boxes[section] and not mark else not is_done
-        title = words(_BOX_IN_HEADING.sub("", f" {found['title']}")) or section.title
+        title = words(_BOX_IN_HEADING.sub("", f" {rest}")) or section.title
         item = Item(name, title, section.title, is_open, (place, place + len(mark)), section, None, True)
         item.form, item.is_struck = Form.HEADING, is_struck(section.title) or is_struck(title)
         headings[section] = item
     return headings
+
+
+def _only_verify(contents: Contents, steps: set[Section]) -> bool:
+    """Return whether all boxes come after `steps`, and only say how to verify their result."""
+    first = next((line.number for line in contents.lines if line.item), 0)
+    is_after = not first or all(line.number < first for line in contents.lines if line.section in steps)
+    return is_after and all(
+        any(_OF_THE_RESULT.search(section.title) for section in box.section.path if section.level > 1)
+        for box in contents.items
+    )
+
+
+def _is_criterion_of(section: Section, box: Item) -> bool:
+    """Return whether a label or a heading directly under `section` makes `box` one of its criteria."""
+    below = box.section.path[len(section.path) :]
+    return any(map(_OF_ONE_TASK.fullmatch, [below[0].title] if below else box.labels))
 
 
 def _put_under(headings: dict[Section, Item], contents: Contents) -> None:

@@ -413,3 +413,34 @@ def test_the_files_of_backlog_md_follow_a_sync_and_a_drop(project):
 def test_what_is_no_list_is_refused_with_its_cause(project, files, names, cause):
     project.write(files)
     assert cause in refused(Reason.INVALID_REQUEST, Result, project, None, names).detail
+
+
+def test_steps_are_the_tasks_if_the_only_boxes_verify_them(project):
+    text = "### Step 1: Boil\nWater.\n### Step 2: Pour\nSlowly.\n## Verification\n- [ ] Tastes good\n"
+    result = Result(project, text)
+    assert result.order == {"1-boil": [], "2-pour": ["1-boil"], "tastes-good": ["2-pour"]}
+    assert result.manual == ["tastes-good"]
+
+
+@pytest.mark.parametrize("label", ["Acceptance:", "**Done when:**", "### Success Criteria:"])
+def test_a_heading_whose_boxes_are_its_criteria_is_one_task(project, label):
+    result = Result(project, f"# Shop\n## Sell tea\nBy the cup.\n\n{label}\n- [ ] Hot\n- [ ] Cheap\n")
+    assert list(result.tasks) == ["sell-tea"]
+    task = result.tasks["sell-tea"]
+    assert "By the cup." in task["goal"] and [name.split()[0] for name in task["ticks"]] == ["Hot", "Cheap"]
+
+
+def test_work_with_no_box_is_named(project):
+    text = "- [ ] Tea\n- Jam\n- ~~Cake~~\n- Drinks\n  - [ ] Milk\n\n## Fix the till\nIt jams.\n"
+    text += "## Add scones (done)\n## Notes\n- Be kind\n## Later\n### Add coffee\n"
+    (warning,) = Result(project, text).said.warnings
+    assert "no task does them: 'Fix the till', 'Jam'." in warning
+
+
+def test_a_box_that_may_mean_cancelled_is_named(project):
+    (warning,) = Result(project, "- [ ] Tea\n- [-] Jam\n").said.warnings
+    assert "taken as open: 'Jam'." in warning
+
+
+def test_an_apostrophe_does_not_split_a_word_of_an_id(project):
+    assert list(Result(project, "- [ ] Report a token's age\n").tasks) == ["report-token-age"]
