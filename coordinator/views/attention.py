@@ -12,6 +12,7 @@ from coordinator.views.wording import TaskOutcome
 from lanes.commit_message import harmless
 from lanes.text import one_line, printable
 
+TOLD = "What a person told the agents"
 _MOST_ITEMS = 5
 _NEW_ITEM = re.compile(r"\n\s*\n|(?:^|\n)[ \t]*(?:[-*] +|(?=follow-up:))", re.IGNORECASE)
 _FOLLOW_UP = re.compile(r"follow-up:\s*(\S.*)", re.IGNORECASE)
@@ -52,7 +53,7 @@ def topics_of(state: BatchState, facts: BranchFacts) -> list[Topic]:
             if part.commit and (following := part.continued_in) and not state.tasks[following].commit
         ),
         "Notes from the agents": (point for task in tasks for point in _notes(state.plan.slug, task)),
-        "What a person told the agents": _told(tasks),
+        TOLD: _told(tasks),
         "Changes to tests and checks": _old_tests([task for task in landed if task.changed_tests]),
         "New dependencies": (Point((path,), "", names) for path, names in facts.new_dependencies.items()),
         "Not proven": _one_point(unproven, "No check was seen to fail without the change."),

@@ -55,3 +55,15 @@ def test_the_report_gives_way_to_people_and_to_closing_lines():
         assert len(body) <= MAX_BODY and "x" * length in body and "Closes #999\n" in body
         assert ("| row 000001 |" in body) == (length < 48_500)
     assert Body.parse("x" * 65_500).around(report, (), ()) is None
+
+
+def test_a_clone_that_lacks_a_persons_answers_keeps_them_in_the_body():
+    heading, answer = "### What a person told the agents", "- `tea`: It asked: Milk? — The answer: No"
+    log = f"```\n{heading}\n\n- Closes #9\n```"
+    report = f"## Work\n\n{log}\n\n{heading}\n\n{answer}\n- And 2 more: see the page.\n"
+    first = written("", report)
+    second = written(first, "## Work\n")
+    assert f"## Work\n\n{heading} earlier\n\n{answer}\n\n<!--" in second
+    assert written(second, "## Work\n") == second
+    assert written(second, report) == first
+    assert "earlier" not in written(first, report.replace("`tea`", "`tea`, `jam`"))
