@@ -115,8 +115,7 @@ class Descriptions:
 
     def _topics(self, section: TaskSection) -> Iterator[Topic]:
         """A point is about tasks, or about a file."""
-        task = section.state.planned
-        own = {task.id, task.intent.planned_id, *(file.path for file in section.files)}
+        own = {section.id, *(file.path for file in section.files)}
         for topic in self.data.topics:
             if points := [point for point in topic.points if not own.isdisjoint(point.about)]:
                 yield Topic(topic.heading, points)

@@ -218,3 +218,16 @@ def test_a_revision_moves_its_own_pull_request_and_those_above_even_from_a_fresh
     project.laneway("revise", "b", "--note", "Once more.", "--run")
     assert [each[::2] for each in outcomes(pr(project))] == [each[::2] for each in moved]
     assert len(forge.pulls) == 3 and forge.git("show", f"{STACK}c:b.txt") == "b\nb\nb"
+
+
+@pytest.mark.extended
+def test_the_pull_request_of_a_part_says_what_it_leaves(project, forge):
+    first = 'echo 1 > a.txt; echo "Add 2." > "$LANEWAY_REST_FILE"; echo Odd. > "$LANEWAY_NOTES_FILE"'
+    project.add("a", first)
+    project.script("a.2", "echo 2 >> a.txt")
+    assert project.run().status == 0
+    one, two = (each["body"] for each in pr(project, "--stack").json["stack"])
+    assert "**This is only part 1 of that goal.** It leaves this to `a.2`: Add 2." in one
+    assert "This is the last part of that goal." in two
+    assert "Odd." in one and "Odd." not in two
+    assert "laneway sync work --run" in one
