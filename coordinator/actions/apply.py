@@ -90,9 +90,7 @@ def _deferred(prepared: PreparedRun, changed: Collection[str] | None) -> tuple[s
     Raises `Refusal` if the digest covers one, since the batch would not run as it was authorized.
     """
     slug, state = prepared.layout.slug, prepared.recorded
-    plain, stored = prepared.settings.model_dump(mode="json"), json.loads(stored_settings(prepared))
-    # The runner reads the new value from the journal, where a secret is masked.
-    deferred = tuple(key for key in changed or () if key not in LIVE or plain[key] != stored[key])
+    deferred = tuple(key for key in changed or () if key not in LIVE)
     names = [f"`{key}`" for key in deferred if key in AUTHORIZED]
     if changed is None and state and replace(prepared, plan=state.plan).digest != state.digest:
         names = ["its settings"]  # An older release runs it.

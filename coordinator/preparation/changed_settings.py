@@ -8,16 +8,8 @@ from coordinator.settings import BUDGETS
 
 
 def stored_settings(prepared: PreparedRun) -> str:
-    """Return all the settings as JSON, with secrets masked. Blocking."""
-
-    def masked(value: object) -> object:
-        if isinstance(value, dict):
-            return {key: masked(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return list(map(masked, value))
-        return prepared.secrets.mask(value) if isinstance(value, str) else value
-
-    return json.dumps(masked(prepared.settings.model_dump(mode="json", exclude={"unset"})))
+    """Return all the settings as JSON. None holds a secret, since `prepare_run` refuses that."""
+    return json.dumps(prepared.settings.model_dump(mode="json", exclude={"unset"}))
 
 
 def budget_flags(prepared: PreparedRun) -> str:
@@ -27,7 +19,7 @@ def budget_flags(prepared: PreparedRun) -> str:
 
 
 def changed_settings(prepared: PreparedRun) -> dict[str, tuple[Any, Any]] | None:
-    """Return each changed setting's old and new value, or None if the old ones are not known. Blocking."""
+    """Return each changed setting's old and new value, or None if the old ones are not known."""
     run = prepared.recorded.run if prepared.recorded else None
     if not (run and run.settings):
         return None

@@ -28,7 +28,6 @@ def live_settings(journal: JournalWriter, first: Settings, stored: str, selector
 
     def take_up(state: BatchState) -> None:
         now = json.loads(state.run.settings) if state.run and state.run.settings else at_start
-        # A value that has not changed may hold a secret, which the journal has masked.
         changed = Settings.model_validate({key: now[key] for key in LIVE if now[key] != at_start[key]})
         for key in LIVE:
             setattr(settings, key, getattr(changed if key in changed.model_fields_set else first, key))

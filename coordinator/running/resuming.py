@@ -57,7 +57,7 @@ async def record_start(journal: JournalWriter, prepared: PreparedRun, repository
     flags, strictness = json.dumps(prepared.flags), json.dumps(prepared.strictness)
     reuse = settings.reuse_lanes, bool(settings.keep)
     confinement = await run_sync(lambda: prepared.confinement)
-    stored = await run_sync(stored_settings, prepared), budget_flags(prepared)
+    stored = stored_settings(prepared), budget_flags(prepared)
     events.append(
         RunStarted(settings.max_parallel, flags, lanes, is_external, strictness, *reuse, confinement, *stored)
     )
