@@ -52,29 +52,21 @@ class PrivateGit:
     @contextmanager
     def in_use(self, *, is_taken_back: bool) -> Iterator[None]:
         """Have git in the worktree use this folder. `is_taken_back` keeps the job's HEAD and index."""
-        self.take_back()
-        try:
-            with file_lock(self._git_dir):
+        with file_lock(self._git_dir):
+            self._take_back_locked()
+            try:
                 head = self._fill()
                 write_whole(self._in_use, json.dumps(head if is_taken_back else None))
                 self._link_to(self.folder)
                 yield
-        finally:
-            self.take_back()
+            finally:
+                self._take_back_locked()
 
     def take_back(self) -> None:
         """Make it an ordinary worktree again, unless a job is running. It can be repeated after a kill."""
-        if not self._in_use.exists():
-            return
-        with suppress(BlockingIOError), file_lock(self._git_dir, wait=False):
-            if self._in_use.exists():
-                if given := json.loads(self._in_use.read_bytes()):
-                    with suppress(GitError):  # An agent may have spoiled the folder. Its files still count.
-                        self._take_head_and_index(*given)
-                self._link_to(self._git_dir)
-                self._in_use.unlink()
-                with suppress(OSError):
-                    self.modules.rmdir()  # Where there is none, nothing looks for submodules.
+        if self._in_use.exists():
+            with suppress(BlockingIOError), file_lock(self._git_dir, wait=False):
+                self._take_back_locked()
 
     def save(self, name: str) -> None:
         """Remember what jobs have left here, for `reset`."""
@@ -209,6 +201,18 @@ class PrivateGit:
         )
 
     # After a job
+
+    def _take_back_locked(self) -> None:
+        """Undo `in_use`. The lock must be held."""
+        if not self._in_use.exists():
+            return
+        if given := json.loads(self._in_use.read_bytes()):
+            with suppress(GitError):  # An agent may have spoiled the folder. Its files still count.
+                self._take_head_and_index(*given)
+        self._link_to(self._git_dir)
+        self._in_use.unlink()
+        with suppress(OSError):
+            self.modules.rmdir()  # Where there is none, nothing looks for submodules.
 
     def _take_head_and_index(self, given_head: str, given_commit: str) -> None:
         if not is_real_folder(self.folder / "objects"):
