@@ -15,7 +15,7 @@ from lanes.git.files import files_in, is_real_folder, is_tool_cache
 from lanes.git.merge import MergedTree, merge_onto
 from lanes.git.objects import SUBMODULE, diff, edit, find_file
 from lanes.git.renames import is_litter, with_moved_files
-from lanes.git.repository import AGENT_EMAIL, Repository
+from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.git.union import is_lfs_pointer, only_adds
 from lanes.git.worktree import Worktree
 from lanes.objections import weakens
@@ -38,9 +38,28 @@ def merge_into_batch(
         if not policy.is_union(path):
             return False
         commits = repository.log("--full-history", f"{files.base}...{head}", paths=[f":(literal){path}"])
-        return all(f"\n{BATCH_TRAILER}: {batch_id}\n" in commit.message for commit in commits)
+        return all(_is_own_edit(repository, batch_id, commit, path) for commit in commits)
 
     return merge_onto(repository, files, head, union=is_union)
+
+
+def _is_own_edit(repository: Repository, batch_id: str, commit: Commit, path: str) -> bool:
+    """Return whether `commit` is a task's, or edits `path` exactly as tasks did, as their squash does."""
+    objects, trailer = repository.objects, f"\n{BATCH_TRAILER}: {batch_id}\n"
+    if trailer in commit.message:
+        return True
+    if not commit.parents:
+        return False
+
+    def version(commit_id: str) -> TreeEntry | None:
+        return find_file(objects, objects.tree_of(commit_id), path)
+
+    reached = {version(commit.parents[0])}
+    former = ("--glob=refs/laneway/*/_old/*", f"^{commit.parents[0]}")
+    for old in repository.log("--full-history", *former, paths=[f":(literal){path}"]):
+        if trailer in old.message and version(old.parents[0]) in reached:
+            reached.add(version(old.id))
+    return version(commit.id) in reached
 
 
 @dataclass(frozen=True)

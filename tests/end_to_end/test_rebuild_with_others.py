@@ -48,6 +48,19 @@ def test_a_dropped_tasks_line_leaves_the_changelog(project):
     assert_verifies(project)
 
 
+@pytest.mark.parametrize("how", ["--squash", "--no-ff"])
+def test_the_changelog_is_still_joined_once_main_has_merged_the_first_task(project, how):
+    project.commit({"CHANGES": "Changes\n"})
+    for task_id, wait in (("a", "wait_for began"), ("b", "raise began; eventually landed a")):
+        project.add(task_id, f"{wait}; echo {task_id} >> CHANGES; touch {task_id}.txt")
+    landed(project, "ab", union_paths=["CHANGES"], max_parallel=2)
+    project.git("merge", how, "--no-commit", commit_of(project, "a"))
+    project.git("commit", "-m", "Add a (#1)")
+    assert (rebuild(project, "sync").status, starts(project)) == (0, "11")
+    assert project.read("CHANGES").split() == ["Changes", "a", "b"]
+    assert_verifies(project)
+
+
 def test_a_pick_of_one_task_is_not_taken_for_another_with_its_subject(project):
     project.env["GIT_AUTHOR_DATE"] = "2026-01-01T00:00:00Z"
     for task_id in "ab":
