@@ -100,7 +100,13 @@ class Snapshots:
             return self.worktree.snapshot(base, made, choose=choose)
 
         tree = with_moved_files(self.worktree, objects.tree_of(base), snapshot, self._made_by_tools)
-        tree = without_own_ticks(objects, tree, objects.tree_of(base), record.intent.ticks)
+        ticks = record.intent.ticks
+        if ticks and without_own_ticks(objects, tree, objects.tree_of(base), ticks) != tree:
+            # Left in the lane, they would later count as work that has not landed.
+            git = self.worktree.repository.git
+            unticked = git.run("cat-file", "--filters", f"{base}:{ticks.path}").stdout
+            (self.worktree.path / ticks.path).write_bytes(unticked)
+            tree = with_moved_files(self.worktree, objects.tree_of(base), snapshot, self._made_by_tools)
         changes = diff(objects, objects.tree_of(base), tree) if self.secrets else ()
         masked = {change.path: entry for change in changes if (entry := self._masked(change))}
         renamed = {self.secrets.mask(path): entry for path, entry in masked.items()}

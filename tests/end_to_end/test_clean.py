@@ -114,3 +114,17 @@ def test_audit_records_that_no_remote_has_can_be_fetched_back(project, pushed):
     for command in restoring:
         project.git(*command[1:])
     assert project.laneway("audit verify", "main").status == 0
+
+
+@pytest.mark.extended
+def test_an_agents_own_tick_is_no_work_that_keeps_its_lane(project):
+    project.commit({"TODO.md": "- [ ] Tea\n"})
+    project.add("a", "echo '- [x] Tea' > TODO.md; touch a.txt")
+    project.tasks["a"]["ticks"] = ["Tea"]
+    project.save_plan()
+    plan = project.root / f"docs/initiatives/{SLUG}.toml"
+    plan.write_text(f'task_list = "TODO.md"\n{plan.read_text()}')
+    assert (project.run().status, project.read("TODO.md")) == (0, "- [x] Tea")
+    squash(project)
+    ran = project.laneway("clean", "--yes")
+    assert ran.status == 0, ran.stderr
