@@ -1,4 +1,4 @@
-"""Leaving out of a task's change the ticks that its agent made. Blocking.
+"""Noticing the ticks that an agent made, which are left out of its task's change. Blocking.
 
 Many lists tell their reader to tick each box. The guard does that when the task lands, so an agent's own
 ticks say nothing, and are no reason to turn its work down.
@@ -9,7 +9,7 @@ import re
 from contextlib import suppress
 
 from kernel.intent import Ticks
-from lanes.git.objects import Objects, edit, find_file, is_regular
+from lanes.git.objects import Objects, find_file, is_regular
 
 _BOX = re.compile(r"\[\s*+[^\]\\]?\ufe0f?\s*+(?=\\?\])")
 _PROGRESS = ("status", "passes", "updatedAt", "updated_date")
@@ -17,15 +17,12 @@ _PROGRESS = ("status", "passes", "updatedAt", "updated_date")
 _PROGRESS_LINE = re.compile(rf"^(?:{'|'.join(_PROGRESS)}):.*\n", re.MULTILINE)
 
 
-def without_own_ticks(objects: Objects, tree: str, base_tree: str, ticks: Ticks | None) -> str:
-    """Return `tree` with the task list as it is in `base_tree`, if they differ only in what is ticked."""
-    if ticks is None:
-        return tree
+def has_own_ticks(objects: Objects, tree: str, base_tree: str, ticks: Ticks) -> bool:
+    """Return whether the task list in `tree` differs from that in `base_tree`, but only in what is ticked."""
     old, new = (find_file(objects, side, ticks.path) for side in (base_tree, tree))
     if not (old and new and old != new and old.mode == new.mode and is_regular(old)):
-        return tree
-    is_same = _unticked(objects.read_blob(old.id)) == _unticked(objects.read_blob(new.id))
-    return edit(objects, tree, {ticks.path: old}) if is_same else tree
+        return False
+    return _unticked(objects.read_blob(old.id)) == _unticked(objects.read_blob(new.id))
 
 
 def _unticked(data: bytes) -> object:

@@ -19,7 +19,7 @@ from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.git.union import is_lfs_pointer, only_adds
 from lanes.git.worktree import Worktree
 from lanes.objections import weakens
-from lanes.own_ticks import without_own_ticks
+from lanes.own_ticks import has_own_ticks
 from lanes.secrets import Secrets
 from lanes.steward import Place
 from lanes.workspaces.caches import Caches
@@ -90,7 +90,10 @@ class Snapshots:
         return [] if is_known else [events.Snapshotted(snapshot, protected, left_out)]
 
     def of_files(self, record: TaskRecord, base: str) -> Snapshot:
-        """Return the lane's files as a change to `base`, with any secrets masked. It moves no ref."""
+        """Return the lane's files as a change to `base`, with any secrets masked.
+
+        It moves no ref, and changes no file but to take the agent's own ticks out of the task list.
+        """
         made, objects = SetupFiles(self.worktree).kept, self.worktree.repository.objects
 
         def snapshot(ignored: Collection[str]) -> str:
@@ -101,7 +104,7 @@ class Snapshots:
 
         tree = with_moved_files(self.worktree, objects.tree_of(base), snapshot, self._made_by_tools)
         ticks = record.intent.ticks
-        if ticks and without_own_ticks(objects, tree, objects.tree_of(base), ticks) != tree:
+        if ticks and has_own_ticks(objects, tree, objects.tree_of(base), ticks):
             # Left in the lane, they would later count as work that has not landed.
             git = self.worktree.repository.git
             unticked = git.run("cat-file", "--filters", f"{base}:{ticks.path}").stdout
