@@ -8,7 +8,7 @@ from integration_guard.ticks import has_only_ticks
 from kernel.intent import Ticks
 from lanes.git.location import locate
 from lanes.git.repository import Repository
-from lanes.own_ticks import without_own_ticks
+from lanes.own_ticks import has_own_ticks
 from tests.support.project import BRANCH, SLUG
 
 LIST = "\ufeff- [ ] Write `a.txt`\r\n- [ ] Write `b.txt`\r\n* [ ] Write `c.txt`\r\n- [ ] Push the branch"
@@ -183,4 +183,4 @@ def test_only_ticks_are_left_out_of_an_agents_change(project, old, new, is_kept)
         project.commit({"list": text})
         trees.append(project.git("rev-parse", "HEAD^{tree}"))
     objects = Repository(locate(project.root, project.env), project.env).objects
-    assert without_own_ticks(objects, trees[1], trees[0], Ticks("list", ("Tea",))) == trees[is_kept]
+    assert has_own_ticks(objects, trees[1], trees[0], Ticks("list", ("Tea",))) != is_kept
