@@ -14,8 +14,8 @@ _LONG_KEY = 80
 """From this length on, a key is often an encoded structure, which begins like all others of its kind."""
 
 _PUBLIC = re.compile(
-    rb"[\w+]+://[^/?#\s]*"  # The host of an address. Its password is a secret by itself.
-    rb"|eyJ[\w-]*\."  # The header and the claims of a JSON Web Token.
+    rb"(?<![\w+])[\w+]+://[^/?#\s]*"  # The host of an address. Its password is a secret by itself.
+    rb"|eyJ[\w-]*+\."  # The header and the claims of a JSON Web Token.
     rb"|^(?:MI[IG]|MH[cQ]|MC4C)[\w+/]{0,47}"  # The header of a private key in DER.
     rb"|^(?:b3BlbnNzaC1r|LS0tLS1CRUdJTi)[\w+/]{0,100}"  # That of OpenSSH, or of PEM in base64.
 )

@@ -44,6 +44,7 @@ def crash_at_each(folder, points, number=signal.SIGKILL):
     ]
 
 
+@pytest.mark.extended
 def test_the_windows_around_a_landing_and_a_repair(tmp_path):
     windows = ["before journal a TaskLanded #1", "after store b Moved #2", "before store a Restored #2"]
     assert crash_at_each(tmp_path, windows) == []

@@ -106,7 +106,7 @@ def test_what_setup_made_just_as_the_disk_filled_up_is_not_taken_for_the_agents(
 
 @pytest.mark.extended
 @pytest.mark.parametrize("disk", ["repository", "lanes"])
-@pytest.mark.sample(1)
+@pytest.mark.thorough
 def test_a_full_disk_stops_the_batch_resumably_and_blames_no_child(tmp_path, disk, request):
     namespace = ["unshare", "--map-root-user", "--mount"]
     if sys.platform != "linux" or subprocess.run([*namespace, "true"]).returncode:

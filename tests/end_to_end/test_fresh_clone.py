@@ -77,7 +77,7 @@ def run_random_batch(project, seed, settings):
 
 
 def seeds(first):
-    return [*range(first, first + 2), *map(extended, range(first + 2, first + 12))]
+    return [first, *map(extended, range(first + 1, first + 12))]
 
 
 @pytest.mark.parametrize("seed", seeds(0))

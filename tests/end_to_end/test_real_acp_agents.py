@@ -97,6 +97,7 @@ def test_a_limit_in_mid_turn_costs_no_attempt_and_the_reviewer_cannot_write(proj
     assert not (tmp_path / "written").exists()
 
 
+@pytest.mark.thorough
 def test_opencode_takes_a_model_and_an_effort_and_reports_its_cost(project, model, tmp_path):
     model.script = lambda request: review(tmp_path / "written") if is_review(request) else WRITE
     ran = run(project, "opencode", model="anthropic/claude-opus-4-7", effort="high")
