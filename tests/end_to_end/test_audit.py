@@ -76,6 +76,7 @@ def test_a_clone_verifies_origins_branch_and_names_a_persons_commit(clone, origi
     assert str(origin.folder) not in clone.git("grep", "-h", "", "--", ".imm")
 
 
+@pytest.mark.extended
 def test_a_changed_commit_is_a_fault_in_the_status_and_the_json(clone):
     clone.git("switch", "--quiet", "--create", BRANCH)
     clone.write({"b.txt": "not what was checked", "extra": ""})

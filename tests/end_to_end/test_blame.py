@@ -72,6 +72,7 @@ def test_only_one_task_is_paid_for_trying_to_fix_the_base(project):
     ("lint", "blames_the_meeting"),
     [("test ! -f b.txt", False), ("test ! -f a.txt || test ! -f b.txt", True)],
 )
+@pytest.mark.extended
 def test_what_landed_meanwhile_is_named_only_if_the_change_passes_without_it(
     project, lint, blames_the_meeting
 ):

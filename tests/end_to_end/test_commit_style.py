@@ -10,6 +10,7 @@ pytestmark = pytest.mark.preloaded
 
 
 @pytest.mark.parametrize("has_state", [True, False], ids=["with its state", "from its branch"])
+@pytest.mark.extended
 def test_a_batch_keeps_its_commit_style(project, has_state):
     project.configure(audit="tree", commit_subject="imm({task}): {goal}")
     project.add("a")

@@ -32,6 +32,8 @@ def after_a_landing(project, agent, **keys):
     ],
 )
 @pytest.mark.parametrize("commits", ["true", "git add src/b src/list; git commit -qm Mine"])
+@pytest.mark.extended
+@pytest.mark.sample(5)
 def test_an_agent_that_leaves_its_branch_undoes_nothing_that_has_landed(project, move, commits):
     ran = after_a_landing(project, f"{move}; echo b > src/b; echo last >> src/list; {commits}")
     assert (ran.status, project.starts("b")) == (0, 1)
@@ -78,6 +80,8 @@ def test_a_conflict_that_comes_of_it_goes_back_to_the_agent(project):
         ("echo old >> .gitignore; git rm -q --cached src/old", "**", set()),
     ],
 )
+@pytest.mark.extended
+@pytest.mark.sample(5)
 def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, delivered):
     project.commit({".gitignore": "build/\n*.log\n", "src/old": "old\n"})
     project.configure(setup="test -e deps.lock || echo 1 > deps.lock")

@@ -27,6 +27,7 @@ def trailers(project, key):
     return project.git("log", f"--format=%(trailers:key={key},valueonly)", f"main..{BRANCH}").split()
 
 
+@pytest.mark.extended
 def test_a_refusal_goes_back_to_the_agent_which_cannot_turn_the_hook_off(project):
     project.commit({"old.txt": "DEBUGGER\n"})
     install(project, "pre-commit", NO_DEBUGGER)

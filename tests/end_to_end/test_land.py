@@ -36,6 +36,7 @@ def three_branches(project):
 LANDED = ["one 1", "one 2", "two 1", "two 2", "two 3"]
 
 
+@pytest.mark.extended
 def test_each_branch_lands_whole_or_is_named_with_its_cause(project):
     three_branches(project)
     ran = land(project, "one", "bad", "two")

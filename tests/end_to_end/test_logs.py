@@ -11,6 +11,7 @@ SAID = json.dumps({"type": "assistant", "message": {"content": [{"type": "text",
 
 
 @pytest.mark.preloaded
+@pytest.mark.extended
 def test_logs_show_a_childs_output_in_order_and_no_other_childs(project):
     agent = f"echo '{SAID}'; printf 'try %s \\033[2J\\377\\n' $LANEWAY_ATTEMPT; echo $LANEWAY_ATTEMPT > a.txt"
     project.add("a", agent, checks=["echo checking; grep -q 2 a.txt"], risk="material")

@@ -52,6 +52,7 @@ def test_with_no_reviewer_a_silenced_test_waits_for_a_person(project, silence, c
 
 
 @pytest.mark.parametrize("where", ["guard_checks", "final_checks", "an earlier task"])
+@pytest.mark.extended
 def test_so_it_does_if_only_another_check_would_have_run_that_test(project, where):
     project.commit(FILES)
     if where == "an earlier task":

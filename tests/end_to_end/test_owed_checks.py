@@ -43,6 +43,7 @@ def test_a_task_that_was_parked_owes_what_landed_while_it_waited(project):
     assert project.run().outcomes == {"a": "committed", "b": "batch_integration_check_failed"}
 
 
+@pytest.mark.extended
 def test_a_failed_check_stays_owed_when_the_repair_leaves_its_files_alone(project):
     project.add("a", checks=["test ! -f b.txt"])
     agent = 'echo b > b.txt; echo a > a.txt; [ "$LANEWAY_ATTEMPT" = 2 ] || echo b >> a.txt'

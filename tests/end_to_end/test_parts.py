@@ -42,6 +42,7 @@ def test_nothing_runs_ahead_of_a_task_that_has_left_a_rest(big):
     assert (big.landed(), big.starts("after")) == (["big", "big.2", "after"], 1)
 
 
+@pytest.mark.extended
 def test_a_clone_goes_on_with_the_next_part(big):
     big.run("--max-children", 1)
     shutil.rmtree(big.state)

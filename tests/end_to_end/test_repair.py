@@ -165,6 +165,7 @@ def test_recheck_all_stops_the_culprit_before_it_lands(project):
     assert (ran["culprit"]["reason"], project.landed()) == ("batch_integration_check_failed", ["a", "b"])
 
 
+@pytest.mark.extended
 def test_a_superseded_check_is_retired_in_the_guard_and_the_sweep(project):
     distant_breakage(project, supersedes=["a"])
     assert project.run("--recheck", "all").status == 0

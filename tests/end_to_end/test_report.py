@@ -137,6 +137,7 @@ def test_it_accounts_for_every_commit_and_for_a_dropped_task(project):
 
 
 @pytest.mark.preloaded
+@pytest.mark.extended
 def test_a_batch_whose_commits_are_gone_is_still_reported(project):
     project.add("a")
     project.run()

@@ -25,6 +25,7 @@ def commits(project):
 
 
 @pytest.mark.parametrize("run_ahead", [False, True])
+@pytest.mark.extended
 def test_a_chain_runs_its_suite_once_on_each_commit_that_lands(project, run_ahead):
     project.configure(guard_checks=[NOTES_ITS_COMMIT], run_ahead=run_ahead, max_parallel=2)
     for earlier, name in zip(["", "a", "b"], "abc", strict=True):
