@@ -178,6 +178,7 @@ def test_both_workers_take_checks_in_warm_checkouts_with_nothing_else_of_the_use
 
 @pytest.mark.thorough
 def test_a_cancelled_candidate_ends_its_processes_while_the_batch_goes_on(project):
+    project.configure(audit="tree")  # So that a task's check runs in the queue too.
     in_guard = "git log -1 --format=%B | grep -q ^Laneway-Task || exit 0"
     project.add("ahead", checks=[scripted(project, f"{in_guard}; raise ahead; wait_for fail; false")])
     project.add(
