@@ -95,7 +95,10 @@ class Interpreter:
 
     @cached_property
     def _copied_folders(self) -> list[str]:
-        """The source folders of the pure Python projects that are installed as copies."""
+        """The source folders of the projects that are installed as copies.
+
+        A compiled module is then missing until `setup` builds it, which is better than a pass on old code.
+        """
         found = []
         for origin in (
             file for site in self.sites for file in Path(site).glob("*.dist-info/direct_url.json")
@@ -108,9 +111,8 @@ class Interpreter:
                     line.partition(",")[0] for line in (origin.parent / "RECORD").read_text().splitlines()
                 ]
                 modules = [file for file in files if file.endswith(".py") and not file.startswith(".")]
-                if not any(file.endswith(".so") for file in files):
-                    folders = (project / name for name in ("", "src", "lib", "python"))
-                    found += [str(folder) for folder in folders if _has_any(folder, modules)]
+                folders = (project / name for name in ("", "src", "lib", "python"))
+                found += [str(folder) for folder in folders if _has_any(folder, modules)]
         return found
 
     @cached_property

@@ -128,10 +128,8 @@ async def test_no_module_is_found_through_an_editable_install_of_another_checkou
         await output("python -c 'import shop' && ! python -c 'import deleted'")
 
 
-@pytest.mark.parametrize(("file", "printed"), [("a.txt", "the lane"), ("fast.so", "the copy")])
-async def test_a_copy_of_the_users_checkout_gives_way_to_the_lanes_code_unless_it_is_compiled(
-    project, file, printed
-):
+@pytest.mark.parametrize("file", ["a.txt", "fast.so"])
+async def test_a_copy_of_the_users_checkout_gives_way_to_the_lanes_code(project, file):
     project.commit({"api/src/shop/__init__.py": "print('the checkout')"})
     origin = json.dumps({"url": (project.root / "api").as_uri(), "dir_info": {}})
     info = {"direct_url.json": origin, "RECORD": f"shop/{file},,\nshop/__init__.py,,\n"}
@@ -141,7 +139,7 @@ async def test_a_copy_of_the_users_checkout_gives_way_to_the_lanes_code_unless_i
     )
     async with checker(project) as output:
         lane = {"api/src/shop/__init__.py": "print('the lane')"}
-        assert await output("python -c 'import shop'", lane) == printed
+        assert await output("python -c 'import shop'", lane) == "the lane"
 
 
 @pytest.mark.extended
