@@ -46,7 +46,7 @@ class RunStarted:
     confinement: str | None = None
     """The mechanism that confines its jobs."""
     settings: str = ""
-    """As JSON: all of them, with secrets masked."""
+    """As JSON: all of them. None holds a secret."""
     budgets: str = "{}"
     """As JSON: those that it was given as flags."""
 
