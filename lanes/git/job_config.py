@@ -26,13 +26,22 @@ _SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 def no_push(configuration: Configuration) -> Iterator[Setting]:
     """Yield the settings that send every push of the repository with this `configuration` nowhere."""
     yield _PUSH_NOWHERE, ""
-    yield from no_push_to_remotes(configuration)
+    yield from _no_push_to_remotes(configuration)
     for _, key, value in configuration:
         if re.fullmatch(r"remote\..*\.pushurl", key):  # `pushInsteadOf` does not apply to it.
             yield _ALL_NOWHERE, value
 
 
-def no_push_to_remotes(configuration: Configuration) -> Iterator[Setting]:
+def job_settings(configuration: Configuration, *, may_sign: bool, may_log_in: bool) -> Iterator[Setting]:
+    """Yield the settings of a confined job, which hold in every repository, such as a clone that it makes."""
+    yield from _no_push_to_remotes(configuration)
+    if not may_sign:
+        yield from no_signing(configuration)
+    if not may_log_in:
+        yield from _no_logins(configuration)
+
+
+def _no_push_to_remotes(configuration: Configuration) -> Iterator[Setting]:
     """Yield the settings under which no repository pushes to the user's remotes, or with a URL's password.
 
     A test can still push to a repository that it has made.
@@ -47,7 +56,7 @@ def no_push_to_remotes(configuration: Configuration) -> Iterator[Setting]:
             yield from ((_PUSH_NOWHERE, value + character) for character in _URL_CHARACTERS)
 
 
-def no_logins(configuration: Configuration) -> Iterator[Setting]:
+def _no_logins(configuration: Configuration) -> Iterator[Setting]:
     """Yield the settings under which git has no credential helper, and no other login of the user's."""
     yield from (("credential.helper", ""), ("core.askPass", ""))  # The first empties the list for every URL.
     for _, key, value in configuration:

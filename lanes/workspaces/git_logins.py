@@ -13,14 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from string import Template
 
-from lanes.git.job_config import (
-    LOGIN_COMMANDS,
-    config_text,
-    holds_login,
-    no_logins,
-    no_push_to_remotes,
-    no_signing,
-)
+from lanes.git.job_config import LOGIN_COMMANDS, config_text, holds_login, job_settings, no_signing
 from lanes.git.program import Git
 from lanes.processes.confinement.rules import Access, Confinement
 
@@ -59,9 +52,8 @@ class GitLogins:
 
     def overriding(self, confinement: Confinement, folder: Path) -> Confinement:
         """Return `confinement` with git's settings for jobs in force. Their files go into `folder`."""
-        keyless = [*no_logins(self._settings), *no_signing(self._settings)]
         overrides = folder / "config"
-        overrides.write_bytes(config_text([*keyless, *no_push_to_remotes(self._settings)]))
+        overrides.write_bytes(config_text(job_settings(self._settings, may_sign=False, may_log_in=False)))
         if confinement.mechanism.name == "bubblewrap":
             copies = dict(self._filtered_copies(overrides, confinement))
             return replace(confinement, stand_ins={**confinement.stand_ins, **copies})

@@ -13,7 +13,7 @@ from trio.to_thread import run_sync
 
 from kernel.intent import Check, Command
 from lanes.git.files import delete_tree
-from lanes.git.job_config import no_logins, no_push_to_remotes, no_signing, with_settings
+from lanes.git.job_config import job_settings, with_settings
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree, worktrees_under
 from lanes.hosts.protocol import Assignment
@@ -104,11 +104,11 @@ class Workspace:
             access = Access.READ if role is Role.READER else Access.WRITE
             confinement = confinement.allowing(Access.WRITE, own).allowing(access, [worktree.path])
             env = unlinked_installs(context.env, worktree.path)
-            # These hold in every repository, such as a fresh clone that the job makes.
-            users = context.repository.settings
-            everywhere = [*no_push_to_remotes(users), *(() if role is Role.SETUP else no_signing(users))]
-            if confinement.hides_git_logins:
-                everywhere += no_logins(users)
+            everywhere = job_settings(
+                context.repository.settings,
+                may_sign=role is Role.SETUP,
+                may_log_in=not confinement.hides_git_logins,
+            )
             settings.append(private.including(everywhere))
         return JobSetting(env | with_settings(context.env, settings), confinement)
 
