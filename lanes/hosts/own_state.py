@@ -111,9 +111,6 @@ def with_own_state(
     writable = (path for path, access in given.items() if access is Access.WRITE)
     own |= {path: Access.WRITE for path in writable if any(map(path.is_relative_to, own))}
     confinement = replace(confinement, for_commands=own)
-    # In `bash -c claude`, the program itself would be confined as one of its shells.
-    if not {"bash", "zsh"}.isdisjoint(names):
-        return confinement
     return confining_shells(confinement, env, filter(None, (state.bash_variable for state in states)))
 
 

@@ -17,7 +17,7 @@ from tests.end_to_end.test_real_acp_agents import COMMANDS, environment
 from tests.lanes.workspaces.test_installs import BACKEND, PYPROJECT, activate
 from tests.support.confined import confined_project  # noqa: F401
 from tests.support.mock_model import Handler, Reply, serving_model
-from tests.support.real_hosts import point_at
+from tests.support.real_hosts import PROGRAMS, point_at
 
 pytestmark = pytest.mark.extended
 
@@ -85,6 +85,25 @@ def use_agent(project, name, model):
     project.configure(**host, review_angles=[])
 
 
+# What a script with the program's name may run.
+WRAPPERS = {
+    "claude-code": 'bash -c \'"$0" "$@"; exit\' {} "$@"',
+    "codex": 'timeout 200 zsh -c \'"$0" "$@"\' {} "$@" | cat',
+    "pi": 'exec env bash -lc \'PATH=$0 exec "$@"\' "$PATH" {} "$@"',
+}
+
+
+def wrap(project, name):
+    """Put a script before the program on PATH, which starts it through a shell."""
+    program = PROGRAMS / name.partition("-")[0]
+    if "zsh" in WRAPPERS.get(name, "zsh") and not shutil.which("zsh"):
+        return
+    script = project.folder / "wrappers" / program.name
+    project.write({script: "#!/bin/sh\n" + WRAPPERS.get(name, WRAPPERS["codex"]).format(program)})
+    script.chmod(0o755)
+    project.env["PATH"] = f"{script.parent}{os.pathsep}{project.env['PATH']}"
+
+
 @pytest.mark.parametrize("name", STATE)
 @pytest.mark.sample(3)
 def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state(project, name):
@@ -92,7 +111,8 @@ def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state
     serve = (
         "import socket; socket.create_connection((s := socket.create_server(('127.0.0.1', 0))).getsockname())"
     )
-    careless = f"touch {project.home}/outside; echo x >> {settings}; rm -r {login} {settings} {project.home}"
+    careless = f"touch {project.home}/outside; echo x >> {settings}; rm -rf {login} {settings}"
+    careless += f" {login.parent}/ {project.home}"
     project.commit({"test.py": serve, "careless.sh": careless})
     work = (
         'sh careless.sh; python test.py && echo "$LANEWAY_ATTEMPT" >> a.txt && git add a.txt'
@@ -105,6 +125,7 @@ def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state
     with serving_model() as model:
         model.script = script
         use_agent(project, name, model)
+        wrap(project, name)
         project.write({login: '{"OPENAI_API_KEY": "made-up"}' if name == "codex" else "{}", settings: "mine"})
         project.add("a", checks=["grep -q 2 a.txt"], risk="material")
         ran = project.run(scripted=False)
@@ -191,6 +212,7 @@ def test_an_agent_renews_an_expired_login_and_the_real_file_has_it(project, name
     login = project.home / STATE[name][0]
     with serving_model() as model:
         use_agent(project, name, model)
+        wrap(project, name)
         keys = ("ANTHROPIC_API_KEY", "KIMI_MODEL_", "OPENCODE_DISABLE_DEFAULT_PLUGINS")
         project.env = {key: value for key, value in project.env.items() if not key.startswith(keys)} | {
             "NODE_EXTRA_CA_CERTS": serve_as_issuer(model, project.folder),

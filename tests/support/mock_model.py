@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 USAGE = {"input_tokens": 100, "output_tokens": 20}
+CALL_TYPES = ("tool_use", "function_call", "custom_tool_call")
 ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -45,6 +46,8 @@ class Reply:
     error: str | None = None
     """The message that goes with another status than 200."""
     headers: tuple[tuple[str, str], ...] = ()
+    call: tuple[str, dict | str] | None = None
+    """A tool and its input. The model calls it, whatever it has called before."""
 
 
 def new_id(prefix):
@@ -58,9 +61,7 @@ def parse(body):
         effort = item.get("output_config", {}).get("effort", effort)  # A message may set its turn's.
         content = item.get("content") or []
         blocks = [{"text": content}] if isinstance(content, str) else content
-        calls = {
-            part["name"] for part in (item, *blocks) if part.get("type") in ("tool_use", "function_call")
-        }
+        calls = {part["name"] for part in (item, *blocks) if part.get("type") in CALL_TYPES}
         if calls:
             called |= calls
         elif item.get("role") == "assistant":
@@ -77,6 +78,8 @@ def anthropic_block(request, reply):
     if "shell" in tools:  # OpenCode 2.
         shell = "shell"
     call = {"type": "tool_use", "id": new_id("toolu")}
+    if reply.call:
+        return call | {"name": reply.call[0], "input": reply.call[1]}
     if reply.command and shell not in request.called:
         schema = offered.get(shell, {}).get("input_schema", {})
         texts = (
@@ -106,9 +109,13 @@ def anthropic_events(request, reply):
 
 
 def responses_events(request, reply):
-    if reply.command and not request.called:
-        item = {"type": "function_call", "id": new_id("fc"), "call_id": new_id("call")}
-        item |= {"name": "exec_command", "arguments": json.dumps({"cmd": reply.command})}
+    if reply.call or (reply.command and not request.called):
+        name, given = reply.call or ("exec_command", {"cmd": reply.command})
+        item = {"id": new_id("fc"), "call_id": new_id("call"), "name": name}
+        if isinstance(given, str):
+            item |= {"type": "custom_tool_call", "input": given}
+        else:
+            item |= {"type": "function_call", "arguments": json.dumps(given)}
     else:
         content = [{"type": "output_text", "text": reply.text, "annotations": []}]
         item = {"type": "message", "id": new_id("msg"), "role": "assistant", "content": content}

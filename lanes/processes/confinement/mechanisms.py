@@ -1,5 +1,6 @@
 """Finding the mechanism that works on this machine, and starting a job under it. Blocking."""
 
+import os
 import shlex
 import shutil
 import subprocess
@@ -36,17 +37,22 @@ def confined(confinement: Confinement, argv: Sequence[str]) -> list[str]:
 def confining_shells(
     confinement: Confinement, env: Mapping[str, str], bash_variables: Iterable[str]
 ) -> Confinement:
-    """Return `confinement` such that each bash or zsh of the job starts again under its `for_commands`.
+    """Return `confinement` such that each bash or zsh of its agent starts again under its `for_commands`.
 
-    `bash_variables` choose the bash of a program that takes BASH_ENV from its shells.
+    This process must start the job. `bash_variables` choose the bash of a program that takes BASH_ENV from
+    its shells.
     """
     rules = confinement.for_commands
     if Access.READ not in rules.values() or not (inner := _nesting_in(confinement.mechanism)):
         return confinement
     if confinement.mechanism.name == "bubblewrap":
         rules = dict(zip(bubblewrap.real_paths(confinement, rules), rules.values(), strict=True))
+    changed = {"BASH_ENV": str(_SHELL_START), "ZDOTDIR": str(_SHELL_START.parent)}
+    added = {
+        f"LANEWAY_USERS_{name}": env[name] for name in changed if env.get(name) not in (None, changed[name])
+    }
     # A bash that no other shell started may take its input for a remote login, and then ignores BASH_ENV.
-    added, changed = {"SHLVL": "1"}, {"BASH_ENV": str(_SHELL_START), "ZDOTDIR": str(_SHELL_START.parent)}
+    added |= {"SHLVL": "1", "LANEWAY_SUPERVISOR": str(os.getpid())}
     if bash := shutil.which("bash", path=env.get("PATH")):
         if Path(env.get("SHELL", "bash")).name not in ("bash", "zsh"):
             changed["SHELL"] = bash

@@ -1,8 +1,10 @@
 """The three translators of a confinement. Those of Linux run for real, also without root's privileges."""
 
 import os
+import shlex
 import shutil
 import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -135,32 +137,78 @@ def test_bubblewrap_rebuilds_the_home_folder_with_few_mounts_and_nothing_hidden_
     assert (home / "log").read_text() == "x\n" and not (home / "new").exists()
 
 
-@pytest.mark.parametrize("shell", ["bash -c", "bash -lc", "zsh -c"])
-def test_an_agents_state_is_kept_from_its_shells_and_not_from_the_program(nothing_writable, tmp_path, shell):
-    if not shutil.which(shell.split()[0]):
-        pytest.skip(f"needs {shell.split()[0]}")
+def agent(command, then=""):
+    """Return the words of a program that collects what `command` prints, and then runs the code `then`."""
+    start = f"s.run({command!r}, shell=True, stdin=s.DEVNULL, stdout=s.PIPE, stderr=s.STDOUT, text=True)"
+    code = f"import subprocess as s; print({start}.stdout, end=''); {then}"
+    return shlex.join([sys.executable, "-IS", "-c", code])
+
+
+def skip_without_zsh(*commands):
+    if "zsh" in " ".join(commands) and not shutil.which("zsh"):
+        pytest.skip("needs zsh")
+
+
+@pytest.mark.parametrize(
+    ("start", "shell"),
+    [
+        ("sh claude", "bash -c"),
+        ("bash claude", "bash -lc"),
+        ("sh claude < /dev/null > /dev/null", "zsh -c"),
+        ("bash -c '. ./claude; exit'", "bash -c"),
+        ("bash -lc 'exec sh claude'", "zsh -c"),
+        ("zsh -c 'bash -c \"sh claude\"; exit'", "sh -c 'bash -c \"$0\"; exit'"),
+        ("echo prompt | timeout 200 env bash -c 'sh claude' 2>&1 | cat", "bash -c"),
+        ("timeout 200 sh -c 'exec > log; zsh -c \"sh claude\"; exit'", "bash -c"),
+    ],
+)
+def test_an_agents_state_is_kept_from_its_shells_and_not_from_one_that_starts_it(
+    nothing_writable, tmp_path, start, shell
+):
+    skip_without_zsh(start, shell)
     own = [f"home/.claude/{name}" for name in (".credentials.json", "settings.json", "hooks/x", "projects/x")]
     make(tmp_path, *own)
     env = {"HOME": str(tmp_path / "home"), "ZDOTDIR": "it's mine"}
     bare = nothing_writable.allowing(Access.WRITE, [tmp_path])
-    careless = f"echo x | tee -a {' '.join(own)}; rm -rf {own[0]} home/.claude/; echo $ZDOTDIR$BASH_ENV"
-    program = f"""{shell} '{careless}; echo kept > home/.claude/shell-snapshots/new'
-        cat {" ".join(own)} home/.claude/shell-snapshots/new
-        echo renewed > {own[0]}~; mv {own[0]}~ {own[0]}"""
-    (tmp_path / "claude").write_text(program)
-    ran = run(with_own_state(bare, ["claude"], env), "bash claude", tmp_path, **env)
-    assert ran.stdout == f"x\nit's mine\n{'mine' * 4}kept\n", ran.stderr
-    assert (tmp_path / own[0]).read_text() == "renewed\n"
-    assert not with_own_state(bare, ["bash -lc 'claude --print'"], env).variables
+    careless = f"echo x | tee -a {' '.join(own)}; rm -rf {own[0]} home/.claude/"
+    careless += "; echo $ZDOTDIR$BASH_ENV > home/.claude/shell-snapshots/new"
+    (tmp_path / "claude").write_text(agent(f"{shell} '{careless}'", f"open({own[0]!r}, 'a').write(' anew')"))
+    ran = run(with_own_state(bare, [start], env), start, tmp_path, **env)
+    assert [(tmp_path / name).read_text() for name in own] == ["mine anew", *["mine"] * 3], ran.stderr
+    assert (tmp_path / "home/.claude/shell-snapshots/new").read_text() == "it's mine\n"
+
+
+@pytest.mark.parametrize(
+    ("start", "variables", "read"),
+    [
+        ("zsh -lc 'sh claude'", {}, ".zshenv .zprofile .zlogin"),
+        ("zsh -l claude", {"ZDOTDIR": "my zsh"}, "my zsh/.zshenv my zsh/.zprofile"),
+        ("bash -lc 'sh claude'", {"BASH_ENV": "./mine"}, ".profile mine"),
+    ],
+)
+def test_a_shell_that_starts_an_agent_reads_the_users_own_files(
+    nothing_writable, tmp_path, start, variables, read
+):
+    skip_without_zsh(start)
+    make(tmp_path, ".claude/login", "my zsh/.zshenv")
+    for name in (".zshenv", ".zprofile", ".zlogin", "my zsh/.zshenv", "my zsh/.zprofile", ".profile", "mine"):
+        (tmp_path / name).write_text(f'export READ="$READ {name}"')
+    shell = start.split()[0]
+    (tmp_path / "claude").write_text("echo $READ; " + agent(f"{shell} -c 'rm .claude/login'"))
+    env = {"HOME": str(tmp_path), **variables}
+    ran = run(with_own_state(nothing_writable, ["claude"], env), start, tmp_path, **env)
+    assert ran.stdout.lstrip().startswith(f"{read}\nrm: "), ran.stderr
+    assert (tmp_path / ".claude/login").exists()
 
 
 def test_a_program_that_drops_bash_env_or_takes_another_shell_is_covered_too(nothing_writable, tmp_path):
     make(tmp_path, ".copilot/config.json", ".copilot/hooks/x", ".copilot/mine/file")
     env = {"HOME": str(tmp_path), "SHELL": "/bin/sh"}
-    careless = "'rm -r .copilot/*; echo x > .copilot/settings.json; echo $SHELL'"
+    careless = "'exec 2> /dev/null; rm -r .copilot/*; echo x > .copilot/settings.json; echo $SHELL'"
     bare = nothing_writable.allowing(Access.WRITE, [tmp_path / ".copilot/mine"])
     script = f"env -u BASH_ENV $COPILOT_BASH_PATH --norc --noprofile -c {careless}; $SHELL -c {careless}"
-    assert run(with_own_state(bare, ["copilot"], env), script, tmp_path, **env).stdout == "/bin/sh\n" * 2
+    ran = run(with_own_state(bare, ["copilot"], env), agent(script), tmp_path, **env)
+    assert ran.stdout.split() == ["/bin/sh"] * 2
     assert sorted(path.name for path in (tmp_path / ".copilot").rglob("*")) == [
         "config.json",
         "hooks",
@@ -176,8 +224,8 @@ def test_landlock_confines_the_shells_where_bubblewrap_does_not_nest(tmp_path):
     (once := tmp_path / "bwrap").write_text(f'#!/bin/sh\n[ -z "$INSIDE" ] && INSIDE=1 exec {real} "$@"\n')
     once.chmod(0o755)
     confinement = with_own_state(Confinement(Mechanism("bubblewrap", str(once))), ["codex"], env)
-    ran = run(confinement, "bash -c 'rm .codex/auth.json; cat .codex/auth.json'", env["HOME"], **env)
-    assert ran.stdout == "mine" and "Permission denied" in ran.stderr
+    ran = run(confinement, agent("bash -c 'rm .codex/auth.json; cat .codex/auth.json'"), env["HOME"], **env)
+    assert ran.stdout.endswith("Permission denied\nmine")
 
 
 def test_seatbelt_keeps_an_agents_state_from_the_systems_own_programs(tmp_path):
