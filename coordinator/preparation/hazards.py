@@ -7,9 +7,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Literal
 
@@ -19,12 +17,12 @@ from coordinator.settings import Settings
 from kernel.intent import Command
 from kernel.scope import Scope
 from lanes.git.files import is_tool_cache
-from lanes.git.objects import SYMLINK
 from lanes.git.repository import Repository
 from lanes.processes.confinement.rules import Mechanism
 from lanes.text import listed, one_line, printable
 from lanes.workspaces.confining import expanded, temporary_folders
 from lanes.workspaces.environment import editable_installs, modules_above
+from lanes.workspaces.outside_paths import OutsidePath, outside_paths, outside_paths_in
 from lanes.workspaces.shared_installs import shared_installs
 
 
@@ -36,16 +34,6 @@ class Hazard:
 
     def __str__(self) -> str:
         return f"{self.detail} {self.remedy}"
-
-
-@dataclass(frozen=True)
-class OutsidePath:
-    source: str
-    """The link, the manifest or the command that has it."""
-    path: str
-    """As it is written there."""
-    target: Path
-    """Where it leads from the user's checkout."""
 
 
 def hazards(
@@ -108,8 +96,8 @@ def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) ->
     if folders := [str(path) for root in repository.checkouts for path in editable_installs(env, root)]:
         yield Hazard(
             "imports",
-            f"Your Python environment imports from your checkout: {listed(folders)}. Checks look in their"
-            " lane first, but can still get your code if it is compiled, or if they name Python by its path.",
+            f"Your Python environment imports from your checkout: {listed(folders)}. Checks import from"
+            " their lane instead, and fail if they need a module that only your checkout has built.",
             'Give each lane an environment of its own, as with setup = "uv sync" and checks that start with'
             " `uv run`.",
         )
@@ -124,8 +112,8 @@ def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) ->
     if places := sorted({str(install.place) for install in installs if not install.is_python_editable}):
         yield Hazard(
             "imports",
-            f"Your checkout's code is installed in {listed(places)}. A check that uses it from there tests"
-            " your code, not its lane's.",
+            f"Your checkout's code is installed in {listed(places)}. A check that uses it from there"
+            " would not test its lane, so confinement makes it fail.",
             "Install the project in `setup`, or have checks run it from the checkout.",
         )
 
@@ -174,8 +162,8 @@ def _paths(
     if inside:
         yield Hazard(
             "paths",
-            f"These paths lead to your checkout and not to the lane, so checks miss a task's changes there:"
-            f" {_sources(inside)}.",
+            f"These paths lead to your checkout and not to the lane, so confinement makes a check fail that"
+            f" uses them: {_sources(inside)}.",
             "Make them relative paths that stay inside the repository.",
         )
     workspaces = [folder / "go.work" for folder in root.parents]
@@ -196,53 +184,3 @@ def _sources(paths: Sequence[OutsidePath]) -> str:
 
 def _text(command: Command) -> str:
     return " ".join(command.argv)
-
-
-_MANIFEST = re.compile(
-    r"(?:^|/)(?:package\.json|pnpm-workspace\.yaml|tsconfig[\w.-]*\.json|Cargo\.toml|\.cargo/config\.toml"
-    r"|pyproject\.toml|uv\.toml|setup\.cfg|Pipfile|[\w.-]*requirements[\w./-]*\.(?:txt|in)|environment\.ya?ml"
-    r"|go\.mod|go\.work|Gemfile|composer\.json|pubspec\.yaml|mix\.exs|settings\.gradle(?:\.kts)?)$"
-)
-_COMMENT = re.compile(r"(?:^|\s)(?:#|//).*")
-# Manifests differ in all but how they spell a path. One that starts at a quote may have spaces.
-_PATH = re.compile(
-    r"""["'](?:file:|link:|portal:)?((?:\./)?\.\./[^"'\n]*|/[^"'\n]+)["']"""
-    r"""|(?:^|[\s=:"'])(?://)?((?:\./)?\.\./[^\s"',;#)\]\[]*|/[^\s"',;#)\]\[]+)""",
-    re.MULTILINE,
-)
-
-
-def outside_paths(repository: Repository) -> Iterator[OutsidePath]:
-    """The outside paths in tracked links and manifests."""
-    root = repository.root
-    for entry in repository.git.fields("ls-files", "-z", "--stage"):
-        name = entry.partition("\t")[2]
-        with suppress(OSError):
-            if entry.startswith(f"{SYMLINK:o}"):
-                yield from _leaving(name, str((root / name).readlink()), (root / name).parent, root)
-            elif _MANIFEST.search(name):
-                text = (root / name).read_text(encoding="utf-8-sig", errors="replace")
-                yield from outside_paths_in(_COMMENT.sub("", text), name, (root / name).parent, root)
-                if name.endswith((".txt", ".in")):  # pip starts from the folder that it runs in.
-                    installs = "\n".join(re.findall(r"(?m)^\s*(?:-e\s|--editable|\.\./).*", text))
-                    yield from outside_paths_in(installs, name, root, root)
-
-
-def outside_paths_in(text: str, source: str, folder: Path, root: Path) -> Iterator[OutsidePath]:
-    """The outside paths in `text`, whose relative paths start at `folder` in the checkout `root`."""
-    for quoted, bare in _PATH.findall(text):
-        # What is quoted may also be a command that starts with a path.
-        spellings = (quoted, quoted.split(" ")[0], quoted.partition("*")[0]) if quoted else (bare,)
-        found = (other for path in spellings for other in _leaving(source, path, folder, root))
-        yield from islice(found, 1)
-
-
-def _leaving(source: str, path: str, folder: Path, root: Path) -> Iterator[OutsidePath]:
-    target = Path(os.path.normpath(folder / path))
-    if os.path.isabs(path):  # noqa: PTH117
-        differs = Path(os.path.realpath(target)).is_relative_to(root)
-    else:
-        differs = f"{os.path.normpath(folder.relative_to(root) / path)}/".startswith("../")
-    # What the user lacks too is no dependency: a build's output, or a fixture's.
-    if differs and os.path.exists(target):  # noqa: PTH110
-        yield OutsidePath(source, path, target)

@@ -17,10 +17,11 @@ from lanes.processes.confinement.rules import Mechanism
 from lanes.processes.ports import PortRanges, open_port_ranges
 from lanes.processes.supervisor import Supervisor, open_supervisor
 from lanes.secrets import Secrets, find_secrets
-from lanes.workspaces.confining import DEFAULT_CONFINEMENT, Confinements, ConfinementSpec
+from lanes.workspaces.confining import DEFAULT_CONFINEMENT, Confinements, ConfinementSpec, expanded
 from lanes.workspaces.environment import SearchPaths
 from lanes.workspaces.installs import Installs
 from lanes.workspaces.setup import SetupSpec
+from lanes.workspaces.users_code import UsersCode
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,11 @@ class Context:
     @cached_property
     def installs(self) -> Installs:
         return Installs(self.env, self.repository)
+
+    @cached_property
+    def users_code(self) -> UsersCode:
+        readable = expanded(self.confinement_spec.readable, self.env, self.repository.root)
+        return UsersCode(self.env, self.repository, readable)
 
 
 @asynccontextmanager

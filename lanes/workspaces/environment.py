@@ -7,7 +7,7 @@ import ast
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,17 +29,17 @@ class Editable:
     module: str | None = None
 
 
-def find_editables(env: Mapping[str, str], checkouts: Sequence[Path]) -> list[Editable]:
+def find_editables(sites: Iterable[Path], checkouts: Sequence[Path]) -> list[Editable]:
     found: list[Editable] = []
-    for site in site_folders(env):
+    for site in sites:
         for file in sorted([*site.glob("*.pth"), *site.glob("_*editable*.py")]):
             with suppress(OSError, ValueError, SyntaxError):  # Python skips what it cannot read, too.
                 text = os.fsdecode(file.read_bytes())
                 named = _path_file(site, text) if file.suffix == ".pth" else _import_hook(text)
                 # An environment inside the checkout may name folders of its own.
                 found += (editable for editable in named if not editable.path.is_relative_to(site))
-        # Of any other import hook, such as meson-python's, this at least gives the user a warning.
-        for project in (source for source, is_editable in _projects(site) if is_editable):
+        # Of any other import hook, such as meson-python's, only the project's folder is known.
+        for project in (source for source, is_editable, _ in _projects(site) if is_editable):
             if not any(
                 editable.path.is_relative_to(project) or editable.path == project.parent for editable in found
             ):
@@ -48,15 +48,26 @@ def find_editables(env: Mapping[str, str], checkouts: Sequence[Path]) -> list[Ed
     return list(dict.fromkeys(inside))
 
 
-def installed_from(site: Path) -> list[tuple[Path, bool]]:
-    """The folders from which projects were installed into `site`, each with whether it is editable."""
-    found = list(_projects(site))
+def installed_from(site: Path) -> list[tuple[Path, bool, Path | None]]:
+    """The folders from which projects were installed into `site`: whether editable, and with what record."""
+    found: list[tuple[Path, bool, Path | None]] = [*_projects(site)]
     for file in sorted([*site.glob("*.pth"), *site.glob("*.egg-link")]):  # Installers that keep no record.
         with suppress(OSError, ValueError):
             paths = (editable.path for editable in _path_file(site, os.fsdecode(file.read_bytes())))
-            known = [site, *(source for source, _ in found)]
-            found += [(path, True) for path in paths if not any(map(path.is_relative_to, known))]
+            known = [site, *(source for source, _, _ in found)]
+            found += [(path, True, None) for path in paths if not any(map(path.is_relative_to, known))]
     return found
+
+
+def linked_programs(env: Mapping[str, str]) -> Iterator[tuple[Path, Path]]:
+    """Each link on PATH to a full path, with its target. Package managers' many links are relative."""
+    for folder in dict.fromkeys(env.get("PATH", "").split(os.pathsep)):
+        if folder.startswith("/") and not re.fullmatch("(/usr)?/s?bin", folder):
+            with suppress(OSError), os.scandir(folder) as entries:
+                links = (Path(entry) for entry in entries if entry.is_symlink())
+                yield from (
+                    (link, Path(os.path.realpath(link))) for link in links if link.readlink().is_absolute()
+                )
 
 
 def site_folders(env: Mapping[str, str], more: Sequence[Path] = ()) -> list[Path]:
@@ -67,6 +78,9 @@ def site_folders(env: Mapping[str, str], more: Sequence[Path] = ()) -> list[Path
     for folder in programs:
         shimmed = (path for pattern in _SHIMMED for path in folder.parent.glob(pattern))
         prefixes += shimmed if folder.name == "shims" else [folder.parent]
+    # uv and pipx link each tool from an environment of its own.
+    linked = {target.parent.parent for _, target in linked_programs(env)}
+    prefixes += sorted(prefix for prefix in linked if os.path.exists(prefix / "pyvenv.cfg"))  # noqa: PTH110
     if home := env.get("HOME"):
         prefixes += [Path(home, ".local"), *Path(home).glob("Library/Python/*")]
     sites: dict[Path, None] = {}
@@ -76,12 +90,12 @@ def site_folders(env: Mapping[str, str], more: Sequence[Path] = ()) -> list[Path
     return list(sites)
 
 
-def _projects(site: Path) -> Iterator[tuple[Path, bool]]:
+def _projects(site: Path) -> Iterator[tuple[Path, bool, Path]]:
     for file in sorted(site.glob("*.dist-info/direct_url.json")):
         with suppress(OSError, ValueError):
             match json.loads(file.read_bytes()):
                 case {"dir_info": dict(how), "url": str(url)}:
-                    yield Path(unquote(urlsplit(url).path)).resolve(), bool(how.get("editable"))
+                    yield Path(unquote(urlsplit(url).path)).resolve(), bool(how.get("editable")), file.parent
 
 
 def _path_file(site: Path, text: str) -> Iterator[Editable]:
@@ -123,7 +137,7 @@ _VARIABLES = (
 
 def editable_installs(env: Mapping[str, str], checkout: Path) -> list[Path]:
     """The folders of `checkout` that the Python environments of `env` import from."""
-    return sorted({editable.path for editable in find_editables(env, [checkout.resolve()])})
+    return sorted({editable.path for editable in find_editables(site_folders(env), [checkout.resolve()])})
 
 
 class SearchPaths:
@@ -132,7 +146,7 @@ class SearchPaths:
     def __init__(self, env: Mapping[str, str], checkouts: Sequence[Path]) -> None:
         self.env = env
         self.checkouts = checkouts
-        self.editables = find_editables(env, checkouts)
+        self.editables = find_editables(site_folders(env), checkouts)
         entries = {entry for name in _VARIABLES for entry in env.get(name, "").split(os.pathsep)}
         found = {entry: _within(Path(entry), checkouts) for entry in entries if entry.startswith("/")}
         self.inside = {entry: path for entry, path in found.items() if path}

@@ -3,13 +3,17 @@
 import os
 import re
 import shutil
+import tomllib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from importlib.metadata import Distribution
 from pathlib import Path
 from urllib.parse import unquote
 
-from lanes.workspaces.environment import installed_from, links_into, site_folders
+from lanes.git.files import is_tool_cache
+from lanes.workspaces.environment import installed_from, linked_programs, links_into, site_folders
 from lanes.workspaces.installs import cargo_home
 
 # A program in an environment that is named by its full path, which no variable can redirect.
@@ -31,6 +35,8 @@ class SharedInstall:
     place: Path
     """The environment's folder of packages, the link, or cargo's list of installs."""
     source: Path
+    copies: tuple[Path, ...] | None = None
+    """The files and folders that were copied or built from `source`. A link has None."""
     is_python_editable: bool = False
 
 
@@ -46,18 +52,43 @@ def shared_installs(
         found for pattern in (*_TOOL_ENVIRONMENTS, *_NAMED_ENVIRONMENTS) for found in home.glob(pattern)
     )
     for site in site_folders(env, prefixes):
-        for source, is_editable in installed_from(site):
+        for source, is_editable, record in installed_from(site):
             if any(map(source.is_relative_to, sources)):
-                yield SharedInstall(site, source, is_editable)
+                yield SharedInstall(site, source, _copies(record, is_editable) if record else (), is_editable)
+    for link, target in linked_programs(env):
+        is_ours = [any(map(path.is_relative_to, sources)) for path in (link, target)]
+        # A link within the checkout is redirected, and a program in an environment is a tool.
+        if is_ours == [False, True] and not is_tool_cache(str(target)):
+            yield SharedInstall(link, target, (target,))
     links = [*_npm_folders(env, home), *(found for folder in _LINK_FOLDERS for found in home.glob(folder))]
     for modules in dict.fromkeys(links):
         linked = (link for link in links_into(modules, sources) if link.is_symlink())
         yield from (SharedInstall(link, Path(os.path.realpath(link))) for link in linked)
     crates = Path(env.get("CARGO_INSTALL_ROOT") or cargo_home(env), ".crates.toml")
     with suppress(OSError, ValueError):
-        for source in map(Path, re.findall(r'\(path\+file://(.*)\)"', unquote(crates.read_text()))):
+        for crate, programs in tomllib.loads(crates.read_text()).get("v1", {}).items():
+            source = Path(unquote(crate.partition("(path+file://")[2].removesuffix(")")))
             if any(map(source.is_relative_to, sources)):
-                yield SharedInstall(crates, source)
+                yield SharedInstall(crates, source, tuple(crates.parent / "bin" / name for name in programs))
+
+
+def _copies(record: Path, is_editable: bool) -> tuple[Path, ...]:
+    """Return the modules and programs of the Python install with this `.dist-info` folder.
+
+    What only leads to the code is left out: an entry point's launcher, and an editable install's import hook.
+    """
+    distribution, by_name = Distribution.at(record), defaultdict[str, list[str]](list)
+    with suppress(OSError, ValueError, TypeError):
+        launchers = distribution.entry_points.names
+        for file in distribution.files or ():
+            if file.parts[0] == "..":
+                is_code = file.parent.name == "bin" and file.name not in launchers
+            else:
+                is_code = file.suffix == ".so" or (file.suffix == ".py" and not is_editable)
+            if is_code:
+                by_name[str(file) if file.parts[0] == ".." else file.parts[0]].append(str(file))
+    # The folder of a namespace package holds other projects too.
+    return tuple(record.parent / os.path.commonpath(files) for files in by_name.values())
 
 
 def _npm_folders(env: Mapping[str, str], home: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Collection, Iterator, Mapping
 from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import partial
 from pathlib import Path
 
 import trio
@@ -217,6 +218,11 @@ class Workspace:
         title: str = "",
     ) -> Verdict:
         cwd, env = self.worktree.path / command.cwd, {**env, **no_replays(self.context.setup_spec.keep)}
+        if confinement:
+            users_code = await run_sync(lambda: self.context.users_code)
+            confinement = await run_sync(
+                partial(users_code.hidden_in, is_setup=is_setup), confinement, command
+            )
         job = Job(command.argv, cwd, env, log, command.timeout, confinement=confinement)
         if self.caches.are_kept:
             await run_sync(self.caches.command_starts)
@@ -230,7 +236,8 @@ class Workspace:
         kind = "set-up" if is_setup else "check"
         shown = one_line(self.context.secrets.mask(str(command)), 400)
         title = title or f"{kind} `{shown}`"
-        detail = f"The {title} {ending}.\n{ended.tail}"
+        hint = users_code.hint(command, ended.tail, is_setup=is_setup) if confinement else ""
+        detail = f"The {title} {ending}.\n{ended.tail.rstrip()}\n{hint}"
         not_started = ended.status in (126, 127)  # The shell's statuses for it, and the supervisor's.
         was_cut_short = ended.status in (None, *_KILLED)
         return Verdict(

@@ -41,7 +41,7 @@ def test_paths_that_are_the_same_from_a_lane_are_not_named(project):
 
 def test_a_path_back_into_the_users_checkout_is_named(project):
     project.commit({"lib/x": "", "requirements.txt": f"lib @ file://{project.root}/lib\n"})
-    assert f"not to the lane, so checks miss a task's changes there: {project.root}/lib" in said(project)
+    assert f"makes a check fail that uses them: {project.root}/lib" in said(project)
 
 
 def test_a_copy_of_the_checkout_that_is_installed_is_named(project):
