@@ -4,13 +4,10 @@ A secret is the value of a variable whose name says so, or of a key in a `copy` 
 """
 
 import html
-import io
 import json
 import math
 import os
 import re
-import zipfile
-import zlib
 from base64 import b64encode, urlsafe_b64encode
 from codecs import BOM_UTF8
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -31,7 +28,6 @@ _SHORTEST = 8
 _SHORTEST_UNNAMED = 12
 """For a value whose name does not say that it is a secret."""
 _MAX_FILE_BYTES = 100_000
-_MAX_UNPACKED_BYTES = 100 * 2**20
 
 _SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|secret|token|credential|(?:api|access|private|secret)key|(?:ssh|pg|db)pass)s?(?![a-z])"
@@ -108,7 +104,9 @@ class Secrets:
 
     def are_new_in(self, new: bytes, old: bytes) -> bool:
         """Return whether `new` holds a secret or a piece of one that `old` does not, also in an archive."""
-        new, old = _unpacked(new), _unpacked(old)
+        from lanes.compressed import with_contents  # Most commands do not need its libraries.
+
+        new, old = with_contents(new), with_contents(old)
         if any(value in new and value not in old for value in self._masks):
             return True
         if any(
@@ -162,21 +160,6 @@ def _escapes(value: bytes) -> set[bytes]:
     quoted += [re.sub("%..", lambda escape: escape[0].lower(), form) for form in quoted]
     wide = text.encode("utf-16-le", errors="replace")[:-1]  # Without its last byte, it fits both orders.
     return {wide, *map(os.fsencode, (text, html.escape(text), *in_json, *quoted))}
-
-
-def _unpacked(data: bytes) -> bytes:
-    """Return `data`, and after it the beginning of what it holds, if it is a gzip or zip file."""
-    parts, room = [data], _MAX_UNPACKED_BYTES
-    with suppress(zlib.error, zipfile.BadZipFile, OSError, EOFError, ValueError, RuntimeError):
-        if data.startswith(b"\x1f\x8b"):
-            parts.append(zlib.decompressobj(wbits=31).decompress(data, room))
-        elif data.startswith(b"PK\x03\x04"):
-            with zipfile.ZipFile(io.BytesIO(data)) as archive:
-                for member in (m for m in archive.infolist() if m.compress_type == zipfile.ZIP_DEFLATED):
-                    with archive.open(member) as file:
-                        parts.append(file.read(room))
-                    room -= len(parts[-1])
-    return b"\n".join(parts)
 
 
 def _encodings(value: bytes) -> set[bytes]:

@@ -1,12 +1,18 @@
 import base64
+import bz2
+import gzip
 import io
 import json
+import lzma
 import zipfile
+import zlib
+from functools import partial
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from lanes.compressed import zstd
 from lanes.secrets import Secrets, find_secrets
 from tests.support.worktrees import repository_of
 
@@ -147,13 +153,34 @@ def test_it_is_found_and_masked_wherever_it_stands_in_an_encoded_text(encode):
     assert not secrets.are_new_in(encode(value[:-2].encode()), b"")
 
 
-def test_it_is_found_in_a_zip_file_and_in_utf_16_and_a_damaged_archive_is_only_bytes():
-    secrets, file = Secrets({KEY: "KEY"}), io.BytesIO()
-    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(".env", KEY * 9)
-    for data in (file.getvalue(), KEY.encode("utf-16"), KEY.encode("utf-16-be")):
-        assert secrets.are_new_in(data, b"") and not secrets.are_new_in(data, data)
-    assert not secrets.are_new_in(file.getvalue()[:-9], b"\x1f\x8b damaged")
+def zipped(data, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", method) as archive:
+        archive.writestr("README", "Nothing here.")
+        archive.writestr(".env", data)
+    return file.getvalue()
+
+
+def in_a_document(data):
+    return b"%PDF-1.7 stream\n" + zlib.compress(data) + b"\nendstream"
+
+
+PACKERS = (gzip.compress, bz2.compress, lzma.compress, zstd.compress, zipped, in_a_document)
+
+
+@given(st.lists(st.sampled_from([*PACKERS, partial(zipped, method=zipfile.ZIP_BZIP2)]), max_size=3))
+@settings(max_examples=30)
+def test_it_is_found_however_it_was_compressed(packers):
+    secrets, data, other = Secrets({KEY: "KEY"}), KEY.encode() * 9, b"nothing" * 9
+    for pack in packers:
+        data, other = pack(data), pack(other)
+    assert secrets.are_new_in(data, other) and not secrets.are_new_in(data, data)
+    assert not secrets.are_new_in(other, b"")
+
+
+def test_it_is_found_in_utf_16_and_in_a_cut_archive_and_a_damaged_one_is_only_bytes():
+    secrets, cut = Secrets({KEY: "KEY"}), zipped(KEY * 9)[:-40]
+    assert all(secrets.are_new_in(data, b"") for data in (KEY.encode("utf-16"), KEY.encode("utf-16-be"), cut))
+    assert not secrets.are_new_in(b"".join(pack(b"")[:12] + b"damaged" for pack in PACKERS), b"PK\x03\x04")
 
 
 def test_colours_inside_it_do_not_hide_it():
