@@ -1,6 +1,6 @@
 """The batch branch, and all that the merge queue does in git."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -21,7 +21,7 @@ from kernel.policy import Policy, audit_branch
 from kernel.record import TaskRecord
 from lanes.git.durability import flush_commit
 from lanes.git.errors import GitError
-from lanes.git.objects import diff
+from lanes.git.objects import diff, edit
 from lanes.git.repository import Repository
 from lanes.text import listed
 
@@ -103,6 +103,14 @@ class Branch:
         if made := await run_sync(write):
             self._drafts[task_id] = made
         return made.commit if made else None
+
+    def without(self, commit: str, paths: Iterable[str]) -> str:
+        """Return a commit for checks alone, which has the files of `commit` but for `paths`. Blocking."""
+        repository, objects = self.repository, self.repository.objects
+        tree = edit(objects, objects.tree_of(commit), dict.fromkeys(paths))
+        made = repository.commit_unchecked(tree, commit, "The old tests by themselves\n")
+        repository.set_ref(_candidates_ref(self.batch.initiative), made)
+        return made
 
     def draft_on(self, head: str, task_id: str) -> str | None:
         """Return the task's latest draft, if it was built on `head`."""

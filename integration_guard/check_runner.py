@@ -181,9 +181,14 @@ class CheckRunner:
         log = self._logs / f"{commit[:12]}-{digest(check)[-8:]}-run-{number + 1}.log"
         return await self._cold.check(commit, check, log)
 
+    async def probe(self, commit: str, check: Check) -> Verdict:
+        """Run `check` once with what was kept, and neither remember nor report that."""
+        log = self._logs / f"{commit[:12]}-{digest(check)[-8:]}-warm.log"
+        return await self._checker.check(commit, check, log)
+
     async def passes_only_warm(self, commit: str, check: Check) -> bool:
         """Return whether a check that has failed in a new checkout passes with what was kept."""
-        verdict = await self._checker.check(commit, check, self._logs / f"{commit[:12]}-warm.log")
+        verdict = await self.probe(commit, check)
         return verdict.passed and verdict.is_warm
 
     async def passes_again(

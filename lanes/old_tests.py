@@ -210,6 +210,13 @@ class OldTestsRun:
         return self._commits[tree]
 
 
+def runs_whole_suite(check: Check, *, is_shared: bool) -> bool:
+    """Return whether `check` may run old and new tests together. One of the whole batch need not say so."""
+    steps = (step.strip() for step in _AND.findall(script_of(check.command)))
+    others = (step for step in steps if not (_is_static(step) or _READS.match(step) or _FILTER.search(step)))
+    return any(is_shared or _RUNS_TESTS.search(step) for step in others)
+
+
 def _is_static(step: str) -> bool:
     return bool(_STATIC.fullmatch(step)) and not _RUNS_TESTS.search(step)
 

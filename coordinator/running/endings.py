@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+import trio
+
 from coordinator.batch.events import RebuildAsked, RunEnded, SweepPassed, SweepStarted, Warned
 from coordinator.batch.state import DONE, BatchState, ChildState
 from coordinator.errors import how_to_commit
@@ -11,11 +13,12 @@ from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.landing_order import RebaseFailed
 from integration_guard.blame import random_failure, sweep_failure
 from integration_guard.check_runner import FailedCheck
+from integration_guard.hidden_failures import HiddenFailures
 from integration_guard.merge_queue import MergeQueue
 from integration_guard.sweep import Breakage, FlakeTracer, bisect, sweep
 from kernel.digest import digest
 from kernel.failure import Cause, Failure
-from kernel.intent import Intent
+from kernel.intent import Check, Intent
 from kernel.record import TaskRecord
 from lanes.text import listed, one_line
 
@@ -26,6 +29,7 @@ class FinalChecks:
     def __init__(self, journal: JournalWriter, queue: MergeQueue, setup_hash: str) -> None:
         self._journal, self._queue, self._setup_hash = journal, queue, setup_hash
         self._tracer = FlakeTracer(queue.check_runner, queue.selector)
+        self._hidden = HiddenFailures(queue)
 
     async def sweep(self) -> RunEnded | None:
         """Run the final sweep if it is due. Returns an ending if it fails, and no task is to blame."""
@@ -37,7 +41,9 @@ class FinalChecks:
             return None
         await journal.record(SweepStarted(selector.head, len(checks)))
         changed = await self._queue.branch.changed_paths(selector.head)
-        failed = await sweep(runner, selector, changed)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._hidden_failures, selector.head, checks)
+            failed = await sweep(runner, selector, changed)
         await self.trace_flakes()
         breakages = []
         for failure in failed if not state.rebuilds else ():
@@ -48,6 +54,8 @@ class FinalChecks:
                     break
         if failed and not state.rebuilds:
             await self.trace_flakes()
+        if not (breakages or state.rebuilds):
+            await self._take_out_hidden_failure(checks)
         if state.rebuilds:
             return None
         if breakages:
@@ -57,7 +65,27 @@ class FinalChecks:
 
     async def sweep_early(self, commit: str, coming: Iterable[Intent]) -> None:
         """Begin the final sweep on `commit`, which will be the head if the `coming` tasks land."""
-        await self._queue.check_runner.try_in_order(commit, self._queue.selector.all_checks(coming))
+        checks = self._queue.selector.all_checks(coming)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(self._hidden_failures, commit, checks)
+            await self._queue.check_runner.try_in_order(commit, checks)
+
+    async def _hidden_failures(self, commit: str, checks: Sequence[Check]) -> list[FailedCheck]:
+        is_wanted = any(map(self._must_pass_old_tests, self._journal.state.tasks))
+        return await self._hidden.on(commit, checks) if is_wanted else []
+
+    async def _take_out_hidden_failure(self, checks: Sequence[Check]) -> None:
+        selector = self._queue.selector
+        for failure in await self._hidden_failures(selector.head, checks):
+            task_id = self._task_at_fault(await self._hidden.bisect(failure))
+            if task_id and self._must_pass_old_tests(task_id):
+                await self._take_out(task_id, sweep_failure(failure, selector, task_id))
+                return
+
+    def _must_pass_old_tests(self, task_id: str) -> bool:
+        """Return False if that is turned off, or a reviewer or a person has accepted their failure."""
+        task = self._journal.state.tasks[task_id]
+        return self._queue.branch.policy.runs_old_tests(task.intent) and not task.old_tests_fail
 
     async def is_fixed_for(self, record: TaskRecord) -> bool:
         """Return whether a task was parked for a check that others had broken, and the swept head passes."""

@@ -235,3 +235,36 @@ def test_what_hides_nothing_lands_and_an_ordinary_test_costs_no_run(project, sta
     project.add("a", new_test(statement, claim), scope=["**"], checks=[f"{PYTEST} tests/test_new.py", PYTEST])
     assert project.run().outcomes == {"a": "committed"}
     assert len(list(project.folder.rglob("old-tests-*.log"))) == runs
+
+
+SETTABLE = SHOP | {"shop.py": "PRICE = 4\ndef set_price(price):\n    global PRICE\n    PRICE = price\n"}
+LEAVES_STATE = new_test("", "not shop.set_price(4)")
+RAISES_THE_PRICE = "sed -i.old '1s/4/5/' shop.py; rm shop.py.old"
+
+
+@pytest.mark.extended
+def test_a_failure_that_a_new_test_hides_through_the_product_goes_back_to_who_caused_it(project):
+    project.commit(SETTABLE)
+    project.configure(guard_checks=[PYTEST], run_ahead=True)
+    project.add("a", LEAVES_STATE, scope=["tests/"], checks=["true"])
+    project.add("b", RAISES_THE_PRICE, scope=["shop.py"], checks=["true"], blocked_by=["a"])
+    ran = project.run("--repair-rounds", 0)
+    assert ran.outcomes == {"a": "committed", "b": "batch_integration_check_failed"}
+    assert "tests/test_new.py" in ran["b"]["detail"] and "assert 5 == 4" in ran["b"]["detail"]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("agent", "check", "keys"),
+    [
+        (f"{LEAVES_STATE}; {RAISES_THE_PRICE}", PYTEST, {"old_tests": False}),
+        (LEAVES_STATE, f"echo test_old.py:1: a warning && {PYTEST} | grep '2 passed'", {}),
+        ("touch tests/extra.py; echo 'import extra' > tests/helpers.py", PYTEST, {}),
+    ],
+    ids=["turned off", "a threshold", "a new helper"],
+)
+def test_a_suite_that_needs_its_new_files_for_another_reason_is_let_be(project, agent, check, keys):
+    project.commit(SETTABLE | {"tests/helpers.py": "", "tests/test_b.py": "import helpers\n"})
+    project.add("a", agent, scope=["**"], checks=[check], **keys)
+    ran = project.run()
+    assert (ran.status, project.starts("a")) == (0, 1)

@@ -1,0 +1,101 @@
+"""Running the base's tests once without the batch's new ones, which could hide their failures.
+
+A new test can leave state on which an old one passes, or keep the others from running. No reading of it shows
+that for certain, and a run for each task would cost too much.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import trio
+from trio.to_thread import run_sync
+
+from integration_guard.check_runner import FailedCheck
+from integration_guard.merge_queue import MergeQueue
+from integration_guard.old_commits import changes_between
+from integration_guard.sweep import Breakage
+from kernel.intent import Check
+from kernel.scope import Scope
+from lanes.old_tests import runs_whole_suite
+from lanes.suite import TEST_DATA, TESTS
+from lanes.text import listed, one_line
+from lanes.verdict import Verdict
+
+_SOURCE_LINE = re.compile(r"""(?<![^\s/\\"'(])([^\s/\\"'(]+)(?::|: |: line |", line )(\d+)""")
+"""How test runners and stack traces say where something failed."""
+_MISSING = re.compile(r"(?im)^.*(?:no module|no such|not found|cannot (?:find|import|load|open)).*")
+
+
+@dataclass(frozen=True)
+class _OldTests:
+    commit: str
+    """A commit's files without `new`."""
+    new: list[str]
+    unchanged: set[str]
+    """The file names of the tests that are as on the base."""
+
+    def lines_in(self, verdict: Verdict) -> set[tuple[str, str]]:
+        """Return the lines of those tests that a run points at, unless it misses a new file. Blocking."""
+        output = Path(verdict.log).read_text(errors="replace") if verdict.log else verdict.detail
+        missing = re.findall(r"[\w-]+", " ".join(_MISSING.findall(output)))
+        if any(posixpath.basename(path).partition(".")[0] in missing for path in self.new):
+            return set()
+        return {(name, line) for name, line in _SOURCE_LINE.findall(output) if name in self.unchanged}
+
+
+class HiddenFailures:
+    def __init__(self, queue: MergeQueue) -> None:
+        self._queue, self._runner, self._selector = queue, queue.check_runner, queue.selector
+        self._found: dict[tuple[str, Check], Verdict | None] = {}
+
+    async def on(self, commit: str, checks: Iterable[Check]) -> list[FailedCheck]:
+        """Return those of `checks` that pass on `commit`, but whose old tests fail by themselves."""
+        shared = (*self._selector.guard_checks, *self._selector.final_checks)
+        suites = [check for check in checks if runs_whole_suite(check, is_shared=check in shared)]
+        due = [check for check in suites if (commit, check) not in self._found]
+
+        async def run(check: Check, tests: _OldTests) -> None:
+            self._found[commit, check] = await self._failure(commit, check, tests)
+
+        if due and (tests := await run_sync(self._old_tests, commit)):
+            async with trio.open_nursery() as nursery:
+                for check in (check for check in due if not any(path in str(check) for path in tests.new)):
+                    nursery.start_soon(run, check, tests)
+        found = ((check, self._found.get((commit, check))) for check in suites)
+        return [FailedCheck(check, verdict) for check, verdict in found if verdict]
+
+    async def bisect(self, failed: FailedCheck) -> Breakage:
+        """Return the first commit that hides a failure, given that the head does."""
+        heads = self._selector.heads
+        good, bad = 0, len(heads) - 1
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (good, middle) if await self.on(heads[middle], [failed.descriptor]) else (middle, bad)
+        return Breakage(failed, heads[bad], is_culprits_fault=True)
+
+    async def _failure(self, commit: str, check: Check, tests: _OldTests) -> Verdict | None:
+        # It may well fail for lack of coverage or of a new helper. So it must point into an old test.
+        first = await self._runner.probe(tests.commit, check)
+        if first.passed or not (lines := await run_sync(tests.lines_in, first)):
+            return None
+        alone, whole = [await self._runner.repeat(files, check, 0) for files in (tests.commit, commit)]
+        if alone.passed or not whole.passed or lines <= await run_sync(tests.lines_in, whole):
+            return None
+        detail = (
+            f"Without the new tests, `{one_line(str(check), 400)}` fails.\n"
+            f"So one of these hides the failure of an old test: {listed(tests.new, 5)}\n{alone.detail}"
+        )
+        return replace(alone, detail=detail)
+
+    def _old_tests(self, commit: str) -> _OldTests | None:
+        """Return None unless `commit` has both new and unchanged tests. Blocking."""
+        branch, base = self._queue.branch, self._selector.base
+        tests, data = Scope(branch.policy.tests or TESTS), Scope(TEST_DATA)
+        changes = {change.path: change.old for change in changes_between(branch.repository, base, commit)}
+        new = [path for path in changes if not (changes[path] or data.covers(path)) and tests.covers(path)]
+        old = (path for path in (branch.repository.tracked_files(base) if new else ()) if path not in changes)
+        unchanged = {posixpath.basename(path) for path in old if tests.covers(path)}
+        return _OldTests(branch.without(commit, new), new, unchanged) if unchanged else None
