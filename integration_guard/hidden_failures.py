@@ -21,16 +21,16 @@ from kernel.intent import Check
 from kernel.scope import Scope
 from lanes.old_tests import runs_whole_suite
 from lanes.suite import TEST_DATA, TESTS
-from lanes.text import listed, one_line
+from lanes.text import listed, one_line, printable
 from lanes.verdict import Verdict
 
-_SOURCE_LINE = re.compile(r"""(?<![^\s/\\"'(])([^\s/\\"'(]+)(?::|: |: line |", line )(\d+)""")
+_SOURCE_LINE = re.compile(r"""(?<![\w.-])([\w.-]+)(?::|: |: line |:line |", line )(\d+)""")
 """How test runners and stack traces say where something failed."""
 _MISSING = re.compile(r"(?im)^.*(?:no module|no such|not found|cannot (?:find|import|load|open)).*")
 
 
 @dataclass(frozen=True)
-class _OldTests:
+class OldTestsAlone:
     commit: str
     """A commit's files without `new`."""
     new: list[str]
@@ -39,7 +39,7 @@ class _OldTests:
 
     def lines_in(self, verdict: Verdict) -> set[tuple[str, str]]:
         """Return the lines of those tests that a run points at, unless it misses a new file. Blocking."""
-        output = Path(verdict.log).read_text(errors="replace") if verdict.log else verdict.detail
+        output = printable(Path(verdict.log).read_text(errors="replace") if verdict.log else verdict.detail)
         missing = re.findall(r"[\w-]+", " ".join(_MISSING.findall(output)))
         if any(posixpath.basename(path).partition(".")[0] in missing for path in self.new):
             return set()
@@ -57,7 +57,7 @@ class HiddenFailures:
         suites = [check for check in checks if runs_whole_suite(check, is_shared=check in shared)]
         due = [check for check in suites if (commit, check) not in self._found]
 
-        async def run(check: Check, tests: _OldTests) -> None:
+        async def run(check: Check, tests: OldTestsAlone) -> None:
             self._found[commit, check] = await self._failure(commit, check, tests)
 
         if due and (tests := await run_sync(self._old_tests, commit)):
@@ -76,7 +76,7 @@ class HiddenFailures:
             good, bad = (good, middle) if await self.on(heads[middle], [failed.descriptor]) else (middle, bad)
         return Breakage(failed, heads[bad], is_culprits_fault=True)
 
-    async def _failure(self, commit: str, check: Check, tests: _OldTests) -> Verdict | None:
+    async def _failure(self, commit: str, check: Check, tests: OldTestsAlone) -> Verdict | None:
         # It may well fail for lack of coverage or of a new helper. So it must point into an old test.
         first = await self._runner.probe(tests.commit, check)
         if first.passed or not (lines := await run_sync(tests.lines_in, first)):
@@ -90,7 +90,7 @@ class HiddenFailures:
         )
         return replace(alone, detail=detail)
 
-    def _old_tests(self, commit: str) -> _OldTests | None:
+    def _old_tests(self, commit: str) -> OldTestsAlone | None:
         """Return None unless `commit` has both new and unchanged tests. Blocking."""
         branch, base = self._queue.branch, self._selector.base
         tests, data = Scope(branch.policy.tests or TESTS), Scope(TEST_DATA)
@@ -98,4 +98,4 @@ class HiddenFailures:
         new = [path for path in changes if not (changes[path] or data.covers(path)) and tests.covers(path)]
         old = (path for path in (branch.repository.tracked_files(base) if new else ()) if path not in changes)
         unchanged = {posixpath.basename(path) for path in old if tests.covers(path)}
-        return _OldTests(branch.without(commit, new), new, unchanged) if unchanged else None
+        return OldTestsAlone(branch.without(commit, new), new, unchanged) if unchanged else None

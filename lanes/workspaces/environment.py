@@ -94,7 +94,7 @@ def _projects(site: Path) -> Iterator[tuple[Path, bool, Path]]:
     for file in sorted(site.glob("*.dist-info/direct_url.json")):
         with suppress(OSError, ValueError):
             match json.loads(file.read_bytes()):
-                case {"dir_info": dict(how), "url": str(url)}:
+                case {"dir_info": dict(how), "url": str(url)} | {"archive_info": dict(how), "url": str(url)}:
                     yield Path(unquote(urlsplit(url).path)).resolve(), bool(how.get("editable")), file.parent
 
 

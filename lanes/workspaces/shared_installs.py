@@ -70,6 +70,19 @@ def shared_installs(
             source = Path(unquote(crate.partition("(path+file://")[2].removesuffix(")")))
             if any(map(source.is_relative_to, sources)):
                 yield SharedInstall(crates, source, tuple(crates.parent / "bin" / name for name in programs))
+    if checkout in sources:
+        yield from _go_programs(env, home, checkout)
+
+
+def _go_programs(env: Mapping[str, str], home: Path, checkout: Path) -> Iterator[SharedInstall]:
+    """`go install` keeps no list, but each program names the module that it was built from."""
+    folder = Path(env.get("GOBIN") or home / (env.get("GOPATH") or "go").partition(os.pathsep)[0] / "bin")
+    with suppress(OSError, IndexError):
+        module = re.findall(rb"(?m)^module\s+(\S+)", (checkout / "go.mod").read_bytes())[0]
+        names = {*os.fsdecode(module).split("/")[-2:], *(path.name for path in checkout.glob("cmd/*"))}
+        for program in filter(os.path.isfile, (folder / name for name in sorted(names))):
+            if b"\nmod\t%s\t" % module in program.read_bytes():
+                yield SharedInstall(program, checkout, (program,))
 
 
 def _copies(record: Path, is_editable: bool) -> tuple[Path, ...]:

@@ -61,7 +61,9 @@ class UsersCode:
                 " If this check needs one, install the project in `setup`."
             )
         root = self._repository.root
-        is_named = str(root) in str(command) or any(str(path) in output for path in self._installed)
+        # Under bubblewrap a hidden package is an empty folder, whose location Python calls unknown.
+        signs = [*map(str, self._installed), "(unknown location)"] if self._installed else []
+        is_named = str(root) in str(command) or any(sign in output for sign in signs)
         if self._in_manifests or (is_named and not is_setup):
             return (
                 f"Laneway hides the code in {root}, since a check must test its own checkout."

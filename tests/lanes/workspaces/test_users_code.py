@@ -93,6 +93,13 @@ def cargo_install(project):
     return "shop"
 
 
+def go_install(project):
+    project.commit({"go.mod": "module example.com/shop/v2\n"})
+    project.env["GOBIN"] = str(project.home / ".local/bin")
+    program(project.home / ".local/bin/shop", "#!/bin/sh\nexit\nmod\texample.com/shop/v2\t(devel)\n")
+    return "shop"
+
+
 def link_on_path(project):
     (project.home / ".local/bin/shop").symlink_to(project.root / "bin/shop")
     return "shop"
@@ -121,7 +128,7 @@ async def verdict_on(project, script, files, setup=None):
     "route",
     [
         *(copied_tool, compiled_program, unknown_import_hook, python_by_its_path, npm_link, cargo_install),
-        *(link_on_path, cd_into_the_checkout, script_that_finds_its_own_checkout),
+        *(go_install, link_on_path, cd_into_the_checkout, script_that_finds_its_own_checkout),
     ],
 )
 async def test_a_check_that_reaches_the_users_code_fails_and_says_why(project, route):
