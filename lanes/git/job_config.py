@@ -18,7 +18,8 @@ _REFUSAL = (
     "alias.remote-laneway-does-not-push",
     "!echo 'A job cannot push. Laneway delivers its work, so leave that in the checkout.' >&2; false",
 )
-_URL_WITH_LOGIN = r"url\.https?://[^/]*@.*\.insteadof"
+_LOGIN_IN_URL = r"https?://[^/]*@"
+_REWRITE_WITH_LOGIN = rf"url\.{_LOGIN_IN_URL}.*\.(push)?insteadof"
 _URL_CHARACTERS = f"{string.ascii_letters}{string.digits}/:._~-"
 _SIGNING = ("commit.gpgsign", "tag.gpgsign", "tag.forcesignannotated")
 
@@ -50,10 +51,10 @@ def _no_push_to_remotes(configuration: Configuration) -> Iterator[Setting]:
     for _, key, value in configuration:
         if re.fullmatch(r"remote\..*\.(push)?url", key) and re.match(r"[/~]|[^/]*:", value):
             yield from ((_PUSH_NOWHERE, url) for url in (value, value.removesuffix(".git")))
-        elif re.fullmatch(_URL_WITH_LOGIN, key):
-            yield _PUSH_NOWHERE, value
         elif re.fullmatch(r"url\..*\.pushinsteadof", key):  # Of two rules, the longer match wins.
             yield from ((_PUSH_NOWHERE, value + character) for character in _URL_CHARACTERS)
+        elif re.fullmatch(_REWRITE_WITH_LOGIN, key):
+            yield _PUSH_NOWHERE, value
 
 
 def _no_logins(configuration: Configuration) -> Iterator[Setting]:
@@ -62,20 +63,21 @@ def _no_logins(configuration: Configuration) -> Iterator[Setting]:
     for _, key, value in configuration:
         if key == "core.sshcommand":  # It may name a key.
             yield key, "ssh"
-        elif _is_login_header(key, value):
+        elif _is_http_login(key, value):
             yield key, ""
 
 
 def holds_login(key: str, value: str) -> bool:
     """Return whether a setting has a login, or names a program that may."""
-    keys = f"{LOGIN_COMMANDS}|{_URL_WITH_LOGIN}"
-    return bool(re.fullmatch(keys, key)) or _is_login_header(key, value)
+    keys = f"{LOGIN_COMMANDS}|{_REWRITE_WITH_LOGIN}"
+    is_url_with_login = key.endswith("url") and re.match(_LOGIN_IN_URL, value)
+    return bool(re.fullmatch(keys, key) or is_url_with_login) or _is_http_login(key, value)
 
 
-def _is_login_header(key: str, value: str) -> bool:
-    return bool(
-        re.fullmatch(r"http\.(.*\.)?extraheader", key) and re.match("(?i)authorization|.*token:", value)
-    )
+def _is_http_login(key: str, value: str) -> bool:
+    if re.fullmatch(r"http\.(.*\.)?extraheader", key):
+        return bool(re.match("(?i)[^:]*(auth|token|key|secret|cookie)", value))
+    return bool(re.fullmatch(r"http\.(.*\.)?cookiefile", key) and value)
 
 
 def no_signing(configuration: Configuration) -> Iterator[Setting]:

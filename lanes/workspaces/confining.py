@@ -112,7 +112,7 @@ def _without_logins(
         (invalid := folder / "gh").write_text("Laneway hides the login of gh.\n")
         files = (path / "hosts.yml" for path in gh if path / "hosts.yml" not in jobs.rules)
         jobs = replace(jobs, variables=_NO_GH, stand_ins=dict.fromkeys(files, invalid))
-    return git.overriding(jobs, folder) if git else jobs
+    return git.overriding(jobs, folder, readable) if git else jobs
 
 
 def temporary_folders(env: Mapping[str, str]) -> list[Path]:

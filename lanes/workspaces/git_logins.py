@@ -1,13 +1,13 @@
 """Keeping git's logins from a command that clears its environment, as tox does. Blocking.
 
-Other commands get the same settings through variables, which is all that they need.
+Other commands get the same settings through variables. A login in a program or a file of its own is hidden.
+For any other, such as a header in the configuration, the programs that could send it are hidden.
 """
 
 import os
 import re
 import shlex
-import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -16,15 +16,20 @@ from string import Template
 from lanes.git.job_config import LOGIN_COMMANDS, config_text, holds_login, job_settings, no_signing
 from lanes.git.program import Git
 from lanes.processes.confinement.rules import Access, Confinement
+from lanes.workspaces.git_programs import GitPrograms
+from lanes.workspaces.installs import write_program
 
 _WORD = re.compile(r"""[^\s;&|()<>='"`]+""")
+_REFUSAL = """#!/bin/sh
+echo "Laneway hides $0, which could send your git login. Start git from the job's own PATH." >&2; exit 1
+"""
 
 
 class GitLogins:
     def __init__(self, root: Path, env: Mapping[str, str]) -> None:
         """Read the configuration of the repository at `root`. Raises `GitError` or `OSError`."""
-        self._git, self._env = Git.at(root, env), env
-        fields = self._git.fields("config", "--list", "--show-scope", "--show-origin", "-z")
+        self._env, self._programs = env, GitPrograms(env)
+        fields = Git.at(root, env).fields("config", "--list", "--show-scope", "--show-origin", "-z")
         real = {origin: os.path.realpath(root / origin.removeprefix("file:")) for origin in set(fields[1::3])}
         self._origins = [Path(real[origin]) for origin in fields[1::3]]
         rows = zip(fields[::3], (field.partition("\n") for field in fields[2::3]), strict=True)
@@ -33,44 +38,69 @@ class GitLogins:
     def files(self) -> Iterator[Path]:
         """Yield the real paths of the helper programs, stores, keys and sockets that the settings name."""
         for _, key, value in self._settings:
-            if not (re.fullmatch(LOGIN_COMMANDS, key) and value):
-                continue
-            command, search = Template(value.removeprefix("!")).safe_substitute(self._env), self._search_path
-            if key.endswith(".helper") and not value.startswith(("!", "/")):
-                command = f"git-credential-{command}"
-                search = f"{self._git.text('--exec-path')}{os.pathsep}{search}"
-            words = [command]
-            with suppress(ValueError):
-                words = shlex.split(command) or words
-            # The second reading finds a path inside quotes, as in "password=$(cat ~/.token)".
-            names = {word.rpartition("=")[2] for word in (*words, *_WORD.findall(command))}
-            names.add(shutil.which(words[0], path=search) or "")
-            for name in (name for name in names if name.startswith(("/", "~/"))):
-                path = Path(os.path.realpath(Path(self._env.get("HOME", "/"), name.removeprefix("~/"))))
-                if self._is_only_for_logins(path, is_whole=len(words) == 1):
-                    yield path
+            if re.fullmatch(LOGIN_COMMANDS, key) and value:
+                words = self._words(key, value)
+                paths = {*self._programs.named(words[0]), *self._paths_in(words)}
+                yield from (p for p in paths if self._is_only_for_logins(p, is_whole=len(words) == 1))
 
-    def overriding(self, confinement: Confinement, folder: Path) -> Confinement:
+    def overriding(self, confinement: Confinement, folder: Path, readable: Collection[Path]) -> Confinement:
         """Return `confinement` with git's settings for jobs in force. Their files go into `folder`."""
         overrides = folder / "config"
         overrides.write_bytes(config_text(job_settings(self._settings, may_sign=False, may_log_in=False)))
+        logins = [(key, value) for _, key, value in self._settings if holds_login(key, value)]
+        hidden = []
+        if any(self._reaches_http(*login, confinement) for login in logins):
+            hidden = [p for p in self._programs.speaking_http() if not any(map(p.is_relative_to, readable))]
         if confinement.mechanism.name == "bubblewrap":
-            copies = dict(self._filtered_copies(overrides, confinement))
-            return replace(confinement, stand_ins={**confinement.stand_ins, **copies})
-        # Git does not start with a configuration that it may not read. But most such commands keep PATH.
-        needs_key = any(holds_login(key, value) for _, key, value in self._settings)
-        if not (needs_key or any(no_signing(self._settings))):
+            # Unless it finds a program in a transport's place, git goes on to look along PATH.
+            write_program(refusal := folder / "refusal", _REFUSAL)
+            shown = dict(self._filtered_copies(overrides, confinement)) | dict.fromkeys(hidden, refusal)
+            confinement = replace(confinement, stand_ins={**confinement.stand_ins, **shown})
+            needs_wrapper = bool(hidden)
+        else:  # Git does not start with a configuration that it may not read. But most commands keep PATH.
+            needs_wrapper = bool(logins) or any(no_signing(self._settings))
+        if not needs_wrapper:
             return confinement
-        git = os.path.abspath(shutil.which("git", path=self._search_path) or "git")  # noqa: PTH100
-        start = shlex.join([git, "-c", f"include.path={overrides}"])
-        (wrapper := folder / "bin/git").parent.mkdir()
-        wrapper.write_bytes(os.fsencode(f'#!/bin/sh\nexec {start} "$@"\n'))
-        wrapper.chmod(0o700)
-        return replace(confinement, wrappers=wrapper.parent)
+        emptied = [key for key, _ in logins if key.startswith("http.")]
+        variables = {**confinement.variables, **self._programs.wrap(folder, overrides, emptied, hidden)}
+        confinement = confinement.allowing(Access.NONE, hidden)
+        return replace(confinement, wrappers=folder / "bin", variables=variables)
 
-    @property
-    def _search_path(self) -> str:
-        return os.pathsep.join(os.get_exec_path(self._env))
+    def _reaches_http(self, key: str, value: str, confinement: Confinement) -> bool:
+        """Return whether git could send this login to a server, despite what `confinement` hides."""
+        if not re.fullmatch(LOGIN_COMMANDS, key):
+            return True
+        if not value or key == "core.sshcommand":
+            return False
+        words = self._words(key, value)
+        match Path(words[0]).name:
+            case "git-credential-cache":  # This and the next are built into git.
+                return True
+            case "git-credential-store" if len(words) == 1:
+                return False
+            case "git-credential-store":
+                needed = list(self._paths_in(words[1:]))
+            case "gh":
+                return "GH_CONFIG_DIR" not in confinement.variables
+            case _:
+                needed = self._programs.named(words[0])
+        return not needed or any(confinement.access_to(path) is not Access.NONE for path in needed)
+
+    def _words(self, key: str, value: str) -> list[str]:
+        """Return the words of the command that a setting names."""
+        command = Template(value.removeprefix("!")).safe_substitute(self._env)
+        if key.endswith(".helper") and not value.startswith(("!", "/")):
+            command = f"git-credential-{command}"
+        words = [command]
+        with suppress(ValueError):
+            words = shlex.split(command) or words
+        return [re.sub("^~(?=/)", lambda _: self._env.get("HOME", ""), words[0]), *words[1:]]
+
+    def _paths_in(self, words: Sequence[str]) -> Iterator[Path]:
+        # The second reading finds a path inside a word, as in "password=$(cat ~/.token)".
+        for name in {word.rpartition("=")[2] for word in (*words, *_WORD.findall(" ".join(words)))}:
+            if name.startswith(("/", "~/")):
+                yield Path(os.path.realpath(Path(self._env.get("HOME", "/"), name.removeprefix("~/"))))
 
     def _is_only_for_logins(self, path: Path, *, is_whole: bool) -> bool:
         """A helper's command may also name programs that jobs need, such as `sh`, `gh` or `aws`."""
@@ -81,7 +111,7 @@ class GitLogins:
         if re.search("credential|askpass", path.name):
             return True
         with suppress(OSError), path.open("rb") as file:
-            return file.read(2) == b"#!" and (is_whole or not shutil.which(path.name, path=self._search_path))
+            return file.read(2) == b"#!" and (is_whole or not self._programs.named(path.name))
         return False
 
     def _filtered_copies(self, overrides: Path, confinement: Confinement) -> Iterator[tuple[Path, Path]]:

@@ -24,7 +24,11 @@ def _call(number: int, *arguments: int | bytes | None) -> int:
         ctypes.c_long(argument) if isinstance(argument, int) else argument
         for argument in (number, *arguments)
     )
-    if (result := int(_LIBC.syscall(*words))) < 0:
+    return _checked(_LIBC.syscall(*words))
+
+
+def _checked(result: int) -> int:
+    if result < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return result
 
@@ -35,12 +39,13 @@ def _all_but(folder: str, left_out: list[str]) -> list[str]:
         return []
     if not (inside := [other for other in left_out if other.startswith(f"{folder.rstrip('/')}/")]):
         return [folder]
+    depth = folder.rstrip("/").count("/") + 2
+    above = {"/".join(other.split("/")[:depth]) for other in inside}
     try:
-        paths = [entry.path for entry in os.scandir(folder) if not entry.is_symlink()]
+        paths = {entry.path for entry in os.scandir(folder) if not entry.is_symlink()}
     except OSError:  # It may be entered but not listed, as /home on a shared machine.
-        depth = folder.rstrip("/").count("/") + 2
-        paths = list({"/".join(other.split("/")[:depth]) for other in inside})
-    return [item for path in paths for item in _all_but(path, inside)]
+        paths = above
+    return [*(paths - above), *(item for path in paths & above for item in _all_but(path, inside))]
 
 
 def _restrict(rules: list[tuple[str, str]]) -> None:
@@ -55,14 +60,18 @@ def _restrict(rules: list[tuple[str, str]]) -> None:
     for access, folder in [("read", "/"), *rules]:
         rights, but = (handled, protected) if access == "write" else (_READ_FILE, hidden)
         grants += [(path, rights) for path in _all_but(folder, but) if access != "none"]
+    # There may be thousands, such as all of /usr/bin, so the arguments are converted only once.
+    rule = ctypes.create_string_buffer(12)
+    add_rule = (*map(ctypes.c_long, (_ADD_RULE, ruleset, _PATH_BENEATH)), rule, ctypes.c_long(0))
     for path, rights in grants:
         try:
             opened = os.open(path, os.O_PATH)
         except OSError:
             continue
-        allowed = rights & handled & (handled if stat.S_ISDIR(os.fstat(opened).st_mode) else _ON_FILES)
-        rule = allowed.to_bytes(8, sys.byteorder) + opened.to_bytes(4, sys.byteorder)
-        _call(_ADD_RULE, ruleset, _PATH_BENEATH, rule, 0)
+        fits = not rights & ~_ON_FILES or stat.S_ISDIR(os.fstat(opened).st_mode)
+        allowed = rights & handled & (handled if fits else _ON_FILES)
+        rule.raw = allowed.to_bytes(8, sys.byteorder) + opened.to_bytes(4, sys.byteorder)
+        _checked(_LIBC.syscall(*add_rule))
         os.close(opened)
     _LIBC.prctl(*map(ctypes.c_ulong, (_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
     _call(_RESTRICT_SELF, ruleset, 0)
