@@ -17,7 +17,7 @@ from lanes.git.job_config import LOGIN_COMMANDS, config_text, holds_login, job_s
 from lanes.git.program import Git
 from lanes.processes.confinement.rules import Access, Confinement
 from lanes.workspaces.git_programs import GitPrograms
-from lanes.workspaces.installs import write_program
+from lanes.workspaces.toolchains import write_program
 
 _WORD = re.compile(r"""[^\s;&|()<>='"`]+""")
 _REFUSAL = """#!/bin/sh

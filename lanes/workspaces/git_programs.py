@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from lanes.templating import templates_in
-from lanes.workspaces.installs import write_program
+from lanes.workspaces.toolchains import write_program
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin")
 """What a command is likely to set PATH to."""

@@ -29,7 +29,9 @@ from lanes.workspaces.toolchains import (
     joined,
     own_gradle_home,
     passed_through_turbo,
+    uncached_bazel,
     unshared,
+    write_program,
 )
 
 STARTUP_FILE = "zz-laneway.pth"
@@ -146,11 +148,6 @@ def _launcher(script: Path, python: Path | None) -> str:
     )
 
 
-def write_program(path: Path, text: str) -> None:
-    path.write_bytes(os.fsencode(text))
-    path.chmod(0o755)
-
-
 _PYTHON_MANIFESTS = ("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt")
 _ENVIRONMENTS = ("VIRTUAL_ENV", "UV_PROJECT_ENVIRONMENT", "CONDA_PREFIX")
 # Each is set in a project with one of these manifests, or if the user has set it.
@@ -212,6 +209,7 @@ class Installs:
     def at(self, worktree: Worktree, env: Mapping[str, str], cwd: str) -> dict[str, str]:
         """The variables to change in `env` for a command in `worktree`. It makes what they name."""
         changed = self._destinations(worktree, env) | unshared(worktree.path, env)
+        changed |= uncached_bazel(env, installs_folder(worktree) / "bazelisk")
         for folder in (Path(cwd), *self._cargo_folders):  # The command may change to any of them.
             changed |= cargo_build_folders(env, worktree.path, worktree.path / folder)
         builds = [file for name in BUILD_FILES for file in worktree.path.glob(name)]

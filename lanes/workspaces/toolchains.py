@@ -4,6 +4,7 @@ Otherwise a check could be answered with what passed elsewhere, or be ended with
 """
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
@@ -34,6 +35,8 @@ _REPLACED = {
 _APPENDED = {"GRADLE_OPTS": "-Dorg.gradle.daemon=false -Dorg.gradle.caching=false"}
 # By the folder that a tool's cache is in: the variable with which it runs each task, whatever a cache holds.
 _RUNS_EVERY_TASK = {".turbo": "TURBO_FORCE", ".nx": "NX_SKIP_NX_CACHE"}
+_TEMPLATES = templates_in("lanes.workspaces")
+_BAZELRC = Path(__file__).with_name("templates") / "bazel.rc"
 
 TURBO_MANIFESTS = ("turbo.json", "turbo.jsonc")
 
@@ -63,7 +66,7 @@ def passed_through_turbo(names: Iterable[str], env: Mapping[str, str], folder: P
     script = folder / "turbo-environment.cjs"
     if not script.exists():
         folder.mkdir(parents=True, exist_ok=True)
-        script.write_text(templates_in("lanes.workspaces").get_template(f"{script.name}.jinja").render())
+        script.write_text(_TEMPLATES.get_template(f"{script.name}.jinja").render())
     option = f"--require {json.dumps(str(script), ensure_ascii=False)}"
     return {"NODE_OPTIONS": joined(env, "NODE_OPTIONS", option), "LANEWAY_OWN_VARIABLES": " ".join(names)}
 
@@ -84,10 +87,31 @@ def own_gradle_home(env: Mapping[str, str], folder: Path) -> dict[str, str]:
         for entry in (*users.glob("*"), *users.glob("init.d/*")):
             with suppress(FileExistsError):
                 (folder / entry.relative_to(users)).symlink_to(entry)
-        script.write_text(
-            templates_in("lanes.workspaces").get_template("no-build-cache.gradle.jinja").render()
-        )
+        script.write_text(_TEMPLATES.get_template("no-build-cache.gradle.jinja").render())
     return {"GRADLE_USER_HOME": str(folder)}
+
+
+def uncached_bazel(env: Mapping[str, str], folder: Path) -> dict[str, str]:
+    """Return the variables with which a Bazel that is started by its path uses no shared cache. Blocking.
+
+    Bazel 9 reads a further rc file. For older ones, Bazelisk starts a wrapper, which goes into `folder`.
+    """
+    if not (wrapper := folder / "bazel").exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        write_program(wrapper, _TEMPLATES.get_template("bazel.sh.jinja").render(is_for_bazelisk=True))
+    return {
+        "BAZELRC": ",".join(dict.fromkeys(filter(None, [*env.get("BAZELRC", "").split(","), str(_BAZELRC)]))),
+        # Bazelisk takes even an absolute path to start at the workspace's root, which may be at any depth.
+        "BAZELISK_WRAPPER_DIRECTORY": "/".join([".."] * 64) + str(folder),
+        "LANEWAY_BAZELISK_WRAPPERS": env.get(
+            "LANEWAY_BAZELISK_WRAPPERS", env.get("BAZELISK_WRAPPER_DIRECTORY", "")
+        ),
+    }
+
+
+def write_program(path: Path, text: str) -> None:
+    path.write_bytes(os.fsencode(text))
+    path.chmod(0o755)
 
 
 def joined(env: Mapping[str, str], variable: str, options: str) -> str:

@@ -59,6 +59,35 @@ async def test_bazel_is_told_last_to_take_nothing_from_a_cache(project):
     ]
 
 
+async def test_bazelisk_by_its_path_tells_bazel_the_same_through_the_workspaces_own_wrapper(project):
+    # As Bazelisk does, it looks for a wrapper from the workspace's root, and tells that where Bazel is.
+    bazelisk = 'BAZEL_REAL=$(command -v echo.sh) "$(realpath -ms "$ROOT/$BAZELISK_WRAPPER_DIRECTORY")/bazel"'
+    project.write({"bin/echo.sh": '#!/bin/sh\necho "$@"\n'}, project.folder)
+    (project.folder / "bin/echo.sh").chmod(0o755)
+    project.env["PATH"] = f"{project.folder}/bin:{project.env['PATH']}"
+    files = {f"{name}/MODULE.bazel": "" for name in "abc"} | {f"{name}/x/BUILD": "" for name in "abc"}
+    files |= {"c/.bazeliskrc": "BAZELISK_WRAPPER_DIRECTORY = scripts\n"}
+    for name in ("b/tools/bazel", "c/tools/bazel", "c/scripts/bazel"):
+        files[name] = f'#!/bin/sh\nexec "$BAZEL_REAL" {name} "$@"\n'
+    project.commit(files)
+    script = f"chmod +x */*/bazel; for n in a b c; do (ROOT=$PWD/$n; cd $n/x; {bazelisk} test :t); done"
+    async with checker(project) as output:
+        printed = await output(f"{script}; chmod -x */*/bazel")
+    command = "test :t --disk_cache= --noremote_accept_cached --nocache_test_results"
+    assert printed.splitlines() == [command, f"b/tools/bazel {command}", f"c/scripts/bazel {command}"]
+
+
+async def test_bazel_reads_a_policy_against_caches_after_the_users_own_files(project):
+    project.env["BAZELRC"] = "/a.rc,/b.rc"
+    async with checker(project) as output:
+        names, *lines = (await output('echo "$BAZELRC"; cat "${BAZELRC##*,}"')).splitlines()
+    assert names.split(",")[:-1] == ["/a.rc", "/b.rc"]
+    policy = "".join(line for line in lines if not line.startswith("#"))
+    assert policy.startswith("startup --invocation_policy=")
+    flags = re.findall(r'flag_name: "(\w+)"', policy)
+    assert flags == ["disk_cache", "remote_accept_cached", "cache_test_results"]
+
+
 async def test_the_folders_of_nx_are_in_the_checkout(project):
     project.env |= dict.fromkeys(["NX_CACHE_DIRECTORY", "NX_WORKSPACE_DATA_DIRECTORY"], str(project.root))
     async with checker(project) as output:
