@@ -137,6 +137,29 @@ def test_git_still_fetches_with_the_jobs_path_or_its_variables_and_works_locally
     assert not forge.logins
 
 
+def test_a_transport_is_not_reached_through_a_hard_link(project, forge):
+    real, own = Path(project.git("--exec-path")), project.home / "prefix/it's here/git-core"
+    own.mkdir(parents=True)
+    shutil.copy(real / "git-remote-http", own)
+    (own / "git-http-backend").symlink_to(real / "git-http-backend")  # For the forge.
+    for name in ("https", "ftp", "ftps"):  # As `make install` leaves them.
+        (own / f"git-remote-{name}").hardlink_to(own / "git-remote-http")
+    project.git("config", *HEADER)
+    project.env["GIT_EXEC_PATH"] = str(own)
+    escaped = push(project, forge.url, "x", f'{ESCAPED} GIT_EXEC_PATH="{own}"')
+    printed = run(project, jobs_of(project).others, f"{escaped}; git ls-remote {forge.url}")
+    assert "\tHEAD\n" in printed and not forge.logins
+
+
+@pytest.mark.parametrize(
+    "setting", [("http.extraHeader", "X-Api-Key: made-up"), ("http.cookieFile", "~/jar")]
+)
+def test_other_headers_and_cookies_are_logins_too(project, setting):
+    project.git("config", "--global", *setting)
+    others = jobs_of(project).others
+    assert run(project, others, f"git config {setting[0]}") == "\n" and hidden_transports(others)
+
+
 def test_a_command_can_give_git_a_login_of_its_own(project, forge):
     project.git("config", "--global", "credential.helper", "!false")
     own = f"git -c 'credential.helper=!{ANSWER}; :' -C '{project.root}' push {forge.url} HEAD:refs/tags/own"
