@@ -5,7 +5,10 @@ from dataclasses import dataclass
 
 from kernel.coverage import touches
 from kernel.digest import digest
-from kernel.intent import Check, Intent
+from kernel.intent import Check, Command, Intent
+
+_SETUP_ALONE = Check(Command.shell(":"))
+"""`setup` runs only on the way to a check. This one stands in where there is no other."""
 
 
 @dataclass(frozen=True)
@@ -27,10 +30,12 @@ class CheckSelector:
         final_checks: Iterable[Check] = (),
         *,
         recheck_all: bool = False,
+        has_setup: bool = False,
     ) -> None:
         self.guard_checks = tuple(guard_checks)
         self.final_checks = tuple(final_checks)
         self._recheck_all = recheck_all
+        self._at_least = (_SETUP_ALONE,) if has_setup else ()
         self.restart(base)
 
     def restart(self, base: str) -> None:
@@ -88,7 +93,7 @@ class CheckSelector:
             if intent.planned_id not in retired
         )
         final = (check for check in self.final_checks if failed and digest(check) in failed)
-        return tuple(dict.fromkeys((*required, *others, *final)))
+        return tuple(dict.fromkeys((*required, *others, *final))) or self._at_least
 
     def checks_on(self, head: str, intent: Intent, changed: Sequence[str]) -> tuple[Check, ...]:
         """Return the checks that a change to `changed` could hide a failure from, if it is made on `head`.
@@ -114,7 +119,8 @@ class CheckSelector:
         landed = [*(landing.intent for landing in self._landed), *coming]
         checks = self._checks(landed, landed)
         commands = set(map(str, checks))
-        return (*checks, *dict.fromkeys(check for check in self.final_checks if str(check) not in commands))
+        final = dict.fromkeys(check for check in self.final_checks if str(check) not in commands)
+        return (*checks, *final) or self._at_least
 
     def origin(self, check: Check, ahead: Sequence[Landing] = ()) -> Landing | None:
         """Return the first landing, up to the last of `ahead`, from which `check` should pass."""

@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from coordinator.actions.decisions import open_for_decisions
-from coordinator.batch.base_branch import began_from, branch_named
+from coordinator.batch.base_branch import began_from, branch_named, tip_of
 from coordinator.batch.events import BatchOpened, BranchOffered, PlanAuthorized
 from coordinator.batch.journal import Journal, read_state
 from coordinator.batch.layout import Layout, new_batch_id
@@ -18,8 +18,9 @@ from coordinator.plan import run_command
 from coordinator.preparation.preflight import check_branch_names
 from coordinator.preparation.prepared_run import prepare_run, setup_and_secrets
 from coordinator.refusal import Reason, Refusal
+from lanes import objections
 from lanes.git.repository import Repository
-from lanes.secrets import first_leak
+from lanes.secrets import Secrets, first_leak
 from lanes.text import one_line
 
 
@@ -31,16 +32,17 @@ def land(slug: str, branches: Sequence[str], *, cwd: Path | None = None) -> Repo
     with refusing(slug):
         layout = find_layout(slug, cwd)
         repository = layout.open_repository()
-        tips = {name: _tip_of(repository, layout, name) for name in branches}
+        tips = {name: _offered_tip(repository, layout, name) for name in branches}
         if read_state(layout) is None:
             _begin_batch(slug, cwd, tips)
     with open_for_decisions(slug, cwd) as journal:
         state = journal.state
         offers = [BranchOffered(name, _commits(repository, layout, state, name, tips)) for name in tips]
         secrets = setup_and_secrets(repository, state)[1]
+        known = _not_in_batch_or_main(repository, state, tips)
         for name, tip in tips.items():
-            if leak := first_leak(repository, secrets, tip, *_not_in_batch_or_main(repository, state, tips)):
-                detail = f"{one_line(name)} has a secret from the environment or a `copy` file: {leak}."
+            if unfit := _unfit_to_push(repository, secrets, tip, *known):
+                detail = f"{one_line(name)} has {unfit}."
                 action = "Take it out of that commit, as with `git rebase --interactive`, and run this again."
                 raise Refusal(Reason.INVALID_REQUEST, detail, action)
         for commit in (offer.commits[-1] for offer in offers):
@@ -49,9 +51,9 @@ def land(slug: str, branches: Sequence[str], *, cwd: Path | None = None) -> Repo
         return current_report(journal)
 
 
-def _tip_of(repository: Repository, layout: Layout, name: str) -> str:
+def _offered_tip(repository: Repository, layout: Layout, name: str) -> str:
     action = f"Name a branch, as in `laneway land {layout.slug} my-feature`."
-    if not (tip := repository.resolve(name)):
+    if not (tip := tip_of(repository, name)):
         raise Refusal(Reason.INVALID_REQUEST, f"git knows no branch {one_line(name)}.", action)
     branch = branch_named(repository, name) or ""
     if branch.endswith(layout.branch) or f"{layout.lane_branches}/" in branch:
@@ -59,6 +61,25 @@ def _tip_of(repository: Repository, layout: Layout, name: str) -> str:
     if not repository.merge_base(tip, "HEAD"):
         raise Refusal(Reason.INVALID_REQUEST, f"{one_line(name)} has no history in common with HEAD.", action)
     return tip
+
+
+def _unfit_to_push(repository: Repository, secrets: Secrets, *revisions: str) -> str | None:
+    """Return in words the secret or the huge file that one of these commits adds, if any does."""
+    limit = objections.MAX_FILE_BYTES
+    listing = ("rev-list", "--objects", "--quiet", "--filter-print-omitted", "--missing=allow-any")
+    if large := repository.git.text(*listing, f"--filter=blob:limit={limit + 1}", *revisions, "--"):
+        where = (
+            "log",
+            "-m",
+            "--reverse",
+            "--format=%h",
+            "--name-only",
+            f"--find-object={large.split()[0][1:]}",
+        )
+        commit, _, path, *_ = repository.git.text(*where, *revisions, "--").split("\n")
+        return f"a file of more than {limit // 2**20} MiB, which is too large to push: {path} in {commit}"
+    leak = first_leak(repository, secrets, *revisions)
+    return leak and f"a secret from the environment or a `copy` file: {leak}"
 
 
 def _begin_batch(slug: str, cwd: Path | None, tips: dict[str, str]) -> None:
@@ -84,7 +105,7 @@ def _begin_batch(slug: str, cwd: Path | None, tips: dict[str, str]) -> None:
 
 def _not_in_batch_or_main(repository: Repository, state: BatchState, offered: Collection[str]) -> list[str]:
     """Return the revisions that leave those commits out of `git log`, unless main itself is offered."""
-    main = repository.resolve(state.base_ref) if state.base_ref and state.base_ref not in offered else None
+    main = tip_of(repository, state.base_ref) if state.base_ref and state.base_ref not in offered else None
     return [f"^{commit}" for commit in (state.head, main) if commit]
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from coordinator.actions.decisions import open_for_decisions, refuse_while_replayed
 from coordinator.actions.retry import check_note, without_secrets
-from coordinator.batch.base_branch import began_from, branch_named
+from coordinator.batch.base_branch import began_from, branch_named, tip_of
 from coordinator.batch.events import RebuildAsked
 from coordinator.batch.journal import Journal
 from coordinator.batch.lookup import (
@@ -39,7 +39,7 @@ def sync(slug: str, ref: str | None = None, *, cwd: Path | None = None) -> Repor
         layout, state = journal.layout, journal.state
         repository = layout.open_repository()
         ref = ref or state.base_ref or began_from(repository, layout)
-        onto, action = ref and repository.resolve(ref), f"Name a branch, as in `laneway sync {slug} main`."
+        onto, action = ref and tip_of(repository, ref), f"Name a branch, as in `laneway sync {slug} main`."
         if not (ref and onto):
             detail = f"git knows no commit {one_line(ref)}." if ref else "The batch began from no branch."
             raise Refusal(Reason.INVALID_REQUEST, detail, action)

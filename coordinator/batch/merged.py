@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from coordinator.batch.base_branch import began_from, branch_named
+from coordinator.batch.base_branch import began_from, branch_named, tip_of
 from coordinator.batch.layout import Layout
 from coordinator.batch.report import Report
 from coordinator.batch.state import BatchState
@@ -22,7 +22,7 @@ def bases_of(repository: Repository, layout: Layout, state: BatchState) -> dict[
     base = state.base_ref if is_there else began_from(repository, layout)
     names = [base, branch_named(repository, f"{base}@{{upstream}}")] if base else []
     others = (name for name in names if name and not is_own_branch(layout, name))
-    return {name: commit for name in others if (commit := repository.resolve(name))}
+    return {name: commit for name in others if (commit := tip_of(repository, name))}
 
 
 def own_branches(layout: Layout) -> tuple[str, ...]:

@@ -194,7 +194,11 @@ class _Run:
         await reconcile(journal, prepared, repository)
         batch, recheck_all = batch_of(journal), settings.recheck == "all"
         selector = CheckSelector(
-            batch.base, prepared.guard_checks, prepared.final_checks, recheck_all=recheck_all
+            batch.base,
+            prepared.guard_checks,
+            prepared.final_checks,
+            recheck_all=recheck_all,
+            has_setup=bool(settings.setup),
         )
         settings = live_settings(journal, settings, stored_settings(prepared), selector)
         await run_sync(repository.try_signing, prepared.head)  # Before any agent is paid.

@@ -1,9 +1,13 @@
 """`laneway land`."""
 
+import os
 import signal
 
 import pytest
 
+from coordinator.actions.land import land as offer
+from coordinator.refusal import Refusal
+from lanes import objections
 from tests.support.project import BRANCH, SLUG, eventually
 from tests.support.tripwire import Tripwire
 
@@ -147,3 +151,30 @@ def test_every_step(request, project, tmp_path):
             other.close()
     print(f"Killed and resumed at {len(points) - len(missed)} of {len(points)} points. Not reached: {missed}")
     assert len(missed) < len(points) / 5
+
+
+def test_a_branch_that_breaks_setup_does_not_land_although_there_is_no_check(project):
+    project.commit({"setup.sh": "true\n"})
+    project.configure(setup="sh setup.sh", lanes_dir=str(project.lanes))
+    branch(project, "bad", {"setup.sh": "false\n"})
+    assert (land(project, "bad").ending, subjects(project)) == ((3, "branch_not_landed"), [])
+
+
+def test_a_branch_that_has_ever_held_too_large_a_file_is_refused(project, monkeypatch):
+    branch(project, "large", {"data": "x" * (2**20 + 1)}, {"data": ""})
+    monkeypatch.setattr(objections, "MAX_FILE_BYTES", 2**20)
+    monkeypatch.setattr(os, "environ", project.env)
+    with pytest.raises(Refusal, match="more than 1 MiB, which is too large to push: data in"):
+        offer(SLUG, ["large"], cwd=project.root)
+
+
+@extended
+def test_a_tag_with_the_name_of_a_branch_is_not_taken_for_it(project):
+    project.configure(lanes_dir=str(project.lanes))
+    branch(project, "one", {"one": "1\n"}, {"one": "2\n"})
+    project.git("tag", "one", "one~")
+    project.git("tag", "main")
+    land(project, "one")
+    project.commit({"later": ""})
+    assert project.laneway("sync", "--run").status == 0
+    assert project.read("one") == "2" and "later" in project.files()
