@@ -23,6 +23,7 @@ _EVERY_BRANCH = (
     f"refs/remotes/**/{audit_branch('*')}",
 )
 _LANDING = re.compile(r"^([0-9a-f]{40,64}) is (\S+) of the batch (\S+)$", re.MULTILINE)
+_LANDING_OR_DROP = re.compile(r"^(?:\w+ is|(Dropped)) (\S+) of the batch (\S+)$", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,13 @@ class AuditBranches:
         """Each commit as which the task was recorded, oldest first. They may have left the repository."""
         return self._landings.get((batch_id, task_id), [])
 
+    def dropped(self, batch_id: str) -> list[str]:
+        """Return the tasks that a person has dropped, and that have not landed since."""
+        messages = (commit.message for commit in self._repository.log(*self._tips)) if self._tips else ()
+        lines = _LANDING_OR_DROP.findall("\n".join(messages))
+        last = {task_id: is_drop for is_drop, task_id, batch in lines if batch == batch_id}
+        return [task_id for task_id, is_drop in last.items() if is_drop]
+
     @cached_property
     def _tips(self) -> list[str]:
         return list(dict.fromkeys(self._repository.refs(*_EVERY_BRANCH).values()))
@@ -66,8 +74,7 @@ class AuditBranches:
 
 def append(repository: Repository, initiative: str, entries: Sequence[Entry]) -> None:
     """When it returns, the records are on disk. Raises `GitError` or `SigningFailed`."""
-    objects, branch = repository.objects, audit_branch(initiative)
-    ref = f"refs/heads/{branch}"
+    objects = repository.objects
     files = {
         f"{_folder(entry.commit)}/{name}": TreeEntry(FILE, objects.write_blob(data))
         for entry in entries
@@ -75,12 +82,23 @@ def append(repository: Repository, initiative: str, entries: Sequence[Entry]) ->
     }
     subject = f"Record {listed([entry.task_id for entry in entries], 3)}" if entries else "Join the records"
     lines = "".join(f"{entry.commit} is {entry.task_id} of the batch {entry.batch_id}\n" for entry in entries)
+    _commit(repository, initiative, files, f"{subject}\n\n{lines}")
+
+
+def record_drop(repository: Repository, initiative: str, batch_id: str, task_id: str) -> None:
+    """Record that a task was dropped, so that no other clone runs it again. Raises as `append` does."""
+    _commit(repository, initiative, {}, f"Drop {task_id}\n\nDropped {task_id} of the batch {batch_id}\n")
+
+
+def _commit(repository: Repository, initiative: str, files: Mapping[str, TreeEntry], message: str) -> None:
+    objects, branch = repository.objects, audit_branch(initiative)
+    ref = f"refs/heads/{branch}"
     while True:
         # It descends from what other clones have pushed, so pushing it never needs force.
         tips = repository.refs(ref, f"refs/remotes/**/{branch}")
         parents = _independent(repository, list(dict.fromkeys(tips.values())))
         tree = edit(objects, _union(objects, parents), files, force=True)
-        commit = repository.commit(tree, parents, f"{subject}\n\n{lines}")
+        commit = repository.commit(tree, parents, message)
         flush_commit(repository, commit, parents[0] if parents else None)
         if repository.swap_ref(ref, commit, tips.get(ref)):
             return

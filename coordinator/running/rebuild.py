@@ -28,6 +28,7 @@ from coordinator.running.landing_order import RebuildItem, RebuildOrder
 from coordinator.running.rebuild_plan import RebuildPlanner
 from coordinator.running.records import Records
 from coordinator.settings import Settings
+from integration_guard.audit_branch import record_drop
 from integration_guard.branch import staging_ref
 from integration_guard.candidate import Batch, Conflict
 from integration_guard.check_selection import Landing
@@ -222,6 +223,8 @@ class Rebuild:
             record = store.record
             if request.dropped == old.task_id:
                 store.apply(Decided(Decision(Verb.SKIP)))
+                if state.policy.style.audit_branch:
+                    record_drop(self.repository, state.plan.slug, state.batch_id, record.intent.task_id)
             elif request.revised != old.task_id:
                 continue
             elif request.failure and record.is_reopened:

@@ -1,6 +1,7 @@
 """The start of a run: opening the batch or finding it again, and catching up with its branch."""
 
 import json
+from contextlib import closing
 
 from trio.to_thread import run_sync
 
@@ -11,10 +12,12 @@ from coordinator.batch.events import (
     RebuildFinished,
     RunStarted,
     TaskFound,
+    Warned,
 )
 from coordinator.batch.layout import new_batch_id
 from coordinator.batch.lookup import has_work
 from coordinator.batch.state import BatchState
+from coordinator.batch.tasks import open_store
 from coordinator.preparation.changed_settings import budget_flags, stored_settings
 from coordinator.preparation.preflight import (
     authorization,
@@ -25,9 +28,11 @@ from coordinator.refusal import Reason, Refusal
 from coordinator.running.journal_writer import JournalWriter
 from coordinator.running.rebuild import batch_of
 from integration_guard.audit import Audited
+from integration_guard.audit_branch import AuditBranches
 from integration_guard.errors import BranchCheckedOut, LineageBroken
 from integration_guard.events import HeadAdopted
 from integration_guard.lineage import landed_in, trace
+from kernel.events import Decided, Decision, Verb
 from lanes.git.repository import Repository
 
 
@@ -86,9 +91,23 @@ async def reconcile(journal: JournalWriter, prepared: PreparedRun, repository: R
             raise
     check_landed_unchanged(prepared, landed_in(steps))
     await journal.record(*(step.landing if isinstance(step, Audited) else step for step in steps))
+    if prepared.recorded is None and prepared.batch:
+        await journal.record(*await run_sync(_skip_dropped, journal, repository))
     path = await run_sync(repository.checked_out_at, batch.branch)
     if path is not None and await run_sync(has_work, journal.layout, state):
         raise BranchCheckedOut(batch.branch, path)
+
+
+def _skip_dropped(journal: JournalWriter, repository: Repository) -> list[Warned]:
+    """Skip the tasks that were dropped in another clone. Returns a warning for each. Blocking."""
+    state, warnings = journal.state, []
+    for task_id in AuditBranches(repository).dropped(state.batch_id):
+        if (task := state.tasks.get(task_id)) and not task.commit:
+            with closing(open_store(journal.layout, task)) as store:
+                store.apply(Decided(Decision(Verb.SKIP)))
+            retry = f"laneway retry {state.plan.slug} {task_id}"
+            warnings.append(Warned(f"{task_id} is skipped, since it was dropped. `{retry}` brings it back."))
+    return warnings
 
 
 def _move_base(repository: Repository, prepared: PreparedRun) -> bool:

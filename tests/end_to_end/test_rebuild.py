@@ -304,3 +304,17 @@ def test_a_task_that_immune_brain_has_done_needs_no_agent_if_its_checks_agree(pr
     assert (ran.status, sorted(project.landed())) == (0, ["next", "undone"]), ran.json["detail"]
     assert (ran["done"]["state"], ran["done"]["commit"], project.starts("done")) == ("committed", None, 0)
     assert_verifies(project)
+
+
+@extended
+def test_a_clone_leaves_out_a_dropped_task_but_not_one_that_has_landed_since(project):
+    landed(project, "ab")
+    project.laneway("drop", "a")
+    project.laneway("drop", "b", "--run")
+    project.laneway("retry", "b")
+    project.run()
+    project.git("clone", "-q", ".", clone := project.folder / "clone")
+    project.root = clone
+    project.save_plan()
+    ran = project.run()
+    assert (ran["a"]["state"], ran["b"]["state"], project.starts("a")) == ("skipped", "committed", 1)
