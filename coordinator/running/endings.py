@@ -1,6 +1,7 @@
 """How a run ends when no task can start: the final sweep, and what is left for a person."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import dropwhile
 
 import trio
 
@@ -30,6 +31,8 @@ class FinalChecks:
         self._journal, self._queue, self._setup_hash = journal, queue, setup_hash
         self._tracer = FlakeTracer(queue.check_runner, queue.selector)
         self._hidden = HiddenFailures(queue)
+        self._broken_heads: set[str] = set()
+        """The heads that had a commit which this run has taken out."""
 
     async def sweep(self) -> RunEnded | None:
         """Run the final sweep if it is due. Returns an ending if it fails, and no task is to blame."""
@@ -93,6 +96,8 @@ class FinalChecks:
         if record.parked_for is not Cause.QA_FAILED or record.skipped or state.has_open_rebuild:
             return False
         failed, base = record.failure.checks if record.failure else (), record.files.base
+        if base in self._broken_heads and base not in selector.heads:
+            return True
         # Guard checks have passed on every lane's base.
         others = set(selector.all_checks()).difference(selector.guard_checks)
         checks = [check for check in record.intent.descriptors if check in others and digest(check) in failed]
@@ -126,6 +131,8 @@ class FinalChecks:
             self._journal.append(Warned(text))
 
     async def _take_out(self, task_id: str, failure: Failure) -> None:
+        culprit, heads = self._journal.state.tasks[task_id].commit, self._queue.selector.heads
+        self._broken_heads.update(dropwhile(lambda head: head != culprit, heads))
         text = f"The commit of {task_id} was taken off the branch. {failure.summary}"
         await self._journal.record(Warned(text), RebuildAsked(revised=task_id, failure=failure))
 

@@ -122,9 +122,10 @@ def test_a_task_that_was_parked_for_a_check_that_another_broke_lands_once_that_o
     project.add("a", checks=[CHECK])
     project.add("culprit")
     project.add("innocent", checks=[CHECK])
+    project.add("in-part", checks=[f"{CHECK} && test -f in-part.txt"])
     ran = project.run()
-    assert (project.landed(), ran["culprit"]["state"]) == (["a", "innocent"], "needs_human")
-    assert project.starts("innocent") == 1
+    assert (project.landed(), ran["culprit"]["state"]) == (["a", "innocent", "in-part"], "needs_human")
+    assert project.starts("innocent") == project.starts("in-part") == 1
 
 
 @pytest.mark.extended
