@@ -4,11 +4,13 @@ The file is a zip archive of the batch's state folder, its refs, and the objects
 tree is in it: a lane's files are a commit, from which the next run makes the lane again.
 """
 
+import re
+import shutil
 import sqlite3
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,10 +32,13 @@ from kernel.record import Phase
 from lanes.git.repository import Repository
 from lanes.git.transfer import Remote
 from lanes.processes.marks import batch_mark, end_marked
+from lanes.secrets import Secrets, first_leak
 from lanes.snapshots import Snapshots
 from lanes.steward import find_filled
+from lanes.workspaces.setup import SetupSpec
 
-_MANIFEST, _PACK, _STATE = "manifest.json", "objects.pack", "state"
+_MANIFEST, _PACK, _STATE, _LFS = "manifest.json", "objects.pack", "state", "lfs"
+_MAX_POINTER_BYTES = 1024
 # What belongs to this machine's processes. SQLite's backup takes in the write-ahead log.
 _LEFT_OUT = (".lock", "-wal", "-shm", ".new")
 
@@ -56,12 +61,14 @@ def save_state(slug: str, file: Path) -> None:
     with open_batch(slug, None) as journal, runner_lock(journal.layout):
         journal.catch_up()
         layout, repository = journal.layout, journal.layout.open_repository()
+        spec, secrets = setup_and_secrets(repository, journal.state)
         if journal.state.format_version == FORMAT_VERSION:
             end_marked(batch_mark(layout.key))
-            _record_files(repository, layout, journal.state)
+            _record_files(repository, layout, journal.state, spec, secrets)
         # A killed run leaves its pins of the user's stash, which is no part of the batch.
         refs = repository.refs(*_namespaces(layout))
         refs = {ref: commit for ref, commit in refs.items() if not ref.startswith(f"{layout.stash_pins}/")}
+        _check_no_secret(repository, secrets, refs, journal.state.base_head)
         # A base that was never pushed goes along. So does all history, if there is no origin to get it from.
         published = repository.refs("refs/remotes/origin")
         others = [
@@ -79,6 +86,8 @@ def save_state(slug: str, file: Path) -> None:
             with zipfile.ZipFile(draft, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
                 archive.writestr(_MANIFEST, manifest.model_dump_json())
                 archive.writestr(_PACK, pack, zipfile.ZIP_STORED)
+                for path in _lfs_files(repository, wanted):
+                    archive.write(path, f"{_LFS}/{path.name}")
                 for path in _state_files(layout):
                     source = (
                         _copy_of_store(path, Path(scratch, "store")) if path.suffix == ".sqlite" else path
@@ -88,9 +97,23 @@ def save_state(slug: str, file: Path) -> None:
             draft.replace(file)
 
 
-def _record_files(repository: Repository, layout: Layout, state: BatchState) -> None:
+def _check_no_secret(repository: Repository, secrets: Secrets, refs: Mapping[str, str], base: str) -> None:
+    """Raises `Refusal` if an unpushed commit adds a secret, as a person's may."""
+    known = "--not", "--remotes", base
+    if first_leak(repository, secrets, *set(refs.values()), *known):
+        leaks = ((ref, first_leak(repository, secrets, ref, *known)) for ref in refs)
+        ref, leak = next((ref, leak) for ref, leak in leaks if leak)
+        detail = f"A secret from the environment or a `copy` file is in {leak}, so nothing was saved."
+        action = (
+            f"Take that commit off {ref}, or delete that ref if it is under refs/laneway/. Then save again."
+        )
+        raise Refusal(Reason.INVALID_REQUEST, detail, action)
+
+
+def _record_files(
+    repository: Repository, layout: Layout, state: BatchState, spec: SetupSpec, secrets: Secrets
+) -> None:
     """After a kill, a lane has work that no commit has. Only a run in this clone would find it."""
-    spec, secrets = setup_and_secrets(repository, state)
     for task in state.tasks.values():
         if task.commit or not (task.lane and (worktree := find_filled(repository, Path(task.lane)))):
             continue
@@ -118,6 +141,9 @@ def restore_state(slug: str, file: Path) -> Restored:
             manifest = _unpack(file, Path(scratch), layout)
             _check_clone(repository, layout, manifest)
             repository.git.run("index-pack", "--stdin", stdin=Path(scratch, _PACK).read_bytes())
+            for content in Path(scratch, _LFS).glob("*"):
+                (target := _lfs_path(repository, content.name)).parent.mkdir(parents=True, exist_ok=True)
+                shutil.move(content, target)
             updates = "".join(f"update {ref} {commit}\n" for ref, commit in manifest.refs.items())
             repository.git.run("update-ref", "--stdin", stdin=updates.encode())
             # Last, so that the command can be repeated after a kill.
@@ -127,6 +153,23 @@ def restore_state(slug: str, file: Path) -> Restored:
 
 def _namespaces(layout: Layout) -> tuple[str, ...]:
     return layout.ref, layout.audit_ref, layout.lane_refs, layout.pins("").rstrip("/")
+
+
+def _lfs_files(repository: Repository, revisions: str) -> list[Path]:
+    """Return the files of Git LFS to which these commits point. No server has those of unfinished tasks."""
+    if not _lfs_path(repository, "").is_dir():
+        return []
+    listing = ("rev-list", "--objects", "--no-object-names", f"--filter=blob:limit={_MAX_POINTER_BYTES}")
+    ids = repository.git.run(*listing, "--stdin", stdin=revisions.encode()).stdout
+    found = re.findall(
+        rb"\noid sha256:([0-9a-f]{64})\n", repository.git.run("cat-file", "--batch", stdin=ids).stdout
+    )
+    return sorted(filter(Path.is_file, {_lfs_path(repository, name.decode()) for name in found}))
+
+
+def _lfs_path(repository: Repository, name: str) -> Path:
+    storage = repository.common_dir / repository.configuration.get("lfs.storage", "lfs")
+    return storage.joinpath("objects", name[:2], name[2:4], name)
 
 
 def _state_files(layout: Layout) -> Iterator[Path]:

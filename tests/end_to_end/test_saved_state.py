@@ -106,3 +106,18 @@ def test_what_a_killed_agent_had_written_moves_too(project, forge):
     project.finish(runner)
     assert move(project, forge).status == 0
     assert (project.run().status, project.read("a.txt")) == (0, "half\nrest")
+
+
+@pytest.mark.extended
+@pytest.mark.skipif(not shutil.which("git-lfs"), reason="needs git-lfs")
+def test_what_an_unfinished_task_keeps_in_git_lfs_moves_too(project, forge):
+    project.git("lfs", "install", "--skip-repo")
+    project.commit({".gitattributes": "*.txt filter=lfs -text\n"})
+    project.add(
+        "a", 'echo content > a.txt; echo Well? > "$LANEWAY_QUESTION_FILE"', checks=["grep content a.txt"]
+    )
+    project.run()
+    move(project, forge)
+    project.script("a", "true")
+    project.laneway("retry", "a")
+    assert project.run().outcomes == {"a": "committed"}

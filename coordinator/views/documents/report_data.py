@@ -1,5 +1,6 @@
 """The data of a written report, for all of its formats."""
 
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -30,6 +31,7 @@ from kernel.finding import Status
 from kernel.usage import Usage
 from lanes.events import CheckEnded, FindingSummary
 from lanes.git.diffstat import FileStat, stats_of
+from lanes.secrets import find_secrets
 from lanes.text import shortened
 
 LINE_WIDTH = 400
@@ -173,8 +175,15 @@ def excerpt(detail: str, lines: int) -> str:
 def _other_commits(layout: Layout, state: BatchState) -> list[tuple[str, str]]:
     if not any(isinstance(step, HeadAdopted) for step in state.line):
         return []
-    commits = persons_commits(layout.open_repository(), state, "--ignore-missing")
-    return [(commit.id, commit.message.partition("\n\n")[0]) for commit in commits]
+    from coordinator.preparation.prepared_run import setup_and_secrets  # It is slow to import.
+
+    repository = layout.open_repository()
+    try:
+        secrets = setup_and_secrets(repository, state)[1]
+    except Refusal:  # Faulty settings name no `copy` files, and must not cost the report.
+        secrets = find_secrets(repository, os.environ, (), state.base_head)
+    commits = persons_commits(repository, state, "--ignore-missing")
+    return [(commit.id, secrets.mask(commit.message).partition("\n\n")[0]) for commit in commits]
 
 
 def _commits(layout: Layout, tasks: Iterable[BatchTask]) -> Iterator[tuple[str, str]]:
