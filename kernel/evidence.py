@@ -40,7 +40,7 @@ class Snapshot:
     rewritten: tuple[str, ...] = ()
     """The union paths in which it changes or removes lines."""
     masked: tuple[str, ...] = ()
-    """The files that hold a secret in the lane. In `tree`, the secret's name stands in its place."""
+    """The files in which a secret was written. In `tree`, the secret's name stands in its place."""
 
     @cached_property
     def paths(self) -> tuple[str, ...]:

@@ -17,7 +17,7 @@ from kernel.record import Phase, TaskRecord
 from kernel.store import TaskStore
 from lanes.git.errors import GitError
 from lanes.git.merge import has_conflict_markers
-from lanes.git.objects import SUBMODULE, is_regular
+from lanes.git.objects import SUBMODULE, diff, is_regular
 from lanes.git.repository import Repository
 from lanes.git.submodules import declared, has_unpublished
 from lanes.processes.ports import Reservation
@@ -112,6 +112,7 @@ class Lane:
         policy: Policy,
         batch_id: str,
         head: str,
+        warn: Callable[[str], None],
     ) -> "Lane":
         """Provision the lane at `head`, or find it again, and bring it to where its record says it is."""
         repository = context.repository
@@ -134,8 +135,8 @@ class Lane:
             return Workspace(context, ready, reservation, place.branch)
 
         lane = cls(await run_sync(open_workspace), place, store, policy)
-        if may_hold_work:
-            await run_sync(lane._pin_unrecorded_changes)
+        if may_hold_work and (warning := await run_sync(lane._pin_unrecorded_changes)):
+            warn(warning)
         if store.record.disturbed:
             await lane._restore(is_untouched=place.is_handed_over)
         if store.record.behind:
@@ -245,8 +246,23 @@ class Lane:
     def _take_snapshot(self) -> list[Event]:
         return self._snapshots.take(self.store.record)
 
-    def _pin_unrecorded_changes(self) -> None:
-        """Keep what differs from the snapshot. `setup` probably left it, but it may be a person's work."""
-        known = self.store.record.files
-        if (found := self._snapshots.of_files(self.store.record, known.base)).tree != known.tree:
-            self.place.pin(self.workspace.context.repository, found.commit, "before-restore")
+    def _pin_unrecorded_changes(self) -> str | None:
+        """Keep what differs from the snapshot. `setup` probably left it, but it may be a person's work.
+
+        In the lane of a task that had landed it is a person's. Then this returns a warning.
+        """
+        record, repository = self.store.record, self.workspace.context.repository
+        if (found := self._snapshots.of_files(record, record.files.base)).tree != record.files.tree:
+            self.place.pin(repository, found.commit, "before-restore")
+        if not (record.landed_as and record.behind):
+            return None
+        self._snapshots.list_ignored_files()
+        landed = record.delivered and repository.resolve(record.delivered)
+        changes = diff(repository.objects, repository.objects.tree_of(landed), found.tree) if landed else ()
+        if not changes:
+            return None
+        return (
+            f"Someone changed {listed([change.path for change in changes])} in the lane of"
+            f" {record.intent.task_id} after it had landed. That is no part of the task, and has left"
+            f" the lane. `git restore --source {found.commit[:12]} -- PATH` brings a file back."
+        )

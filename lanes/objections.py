@@ -34,12 +34,13 @@ def out_of_scope(record: TaskRecord, policy: Policy) -> Failure | None:
 
 
 def describe_left_out(record: TaskRecord) -> str:
-    """Return a sentence on the files in the task's scope that are not delivered, if there are any."""
+    """Return a sentence on the files that its agent wrote and that are not delivered, if there are any."""
     if not record.left_out:
         return ""
     return (
-        f"These files in its scope are ignored, and so are not delivered: {listed(record.left_out, 10)}."
-        " `git add --force`, or a scope that names the file, delivers one."
+        f"What its agent wrote to these files is not delivered: {listed(record.left_out, 10)}."
+        " Each is ignored, comes from `setup` or `copy`, or was left in a stash or on another branch."
+        " `git add --force`, or a scope that names the file, delivers one that is in the lane."
     )
 
 
@@ -50,7 +51,7 @@ def unfit_to_push(record: TaskRecord, worktree: Worktree) -> Failure | None:
         detail = (
             f"A secret from the environment or a `copy` file is in {listed(files.masked)}\n"
             "Take it out, even if it is only a piece, and have the code read it when it runs."
-            " Tests can use a made-up value."
+            " Tests can use a made-up value. If the file now has `$NAME` in its place, that must go too."
         )
         return Failure(Cause.SCOPE_ESCAPE, detail)
 

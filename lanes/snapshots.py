@@ -1,6 +1,7 @@
 """Taking a lane's files as a commit, and merging that into the batch. Blocking."""
 
-from collections.abc import Collection, Iterator
+import json
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
@@ -11,8 +12,8 @@ from kernel.policy import Policy
 from kernel.record import TaskRecord
 from lanes.commit_message import BATCH_TRAILER
 from lanes.git.errors import GitError
-from lanes.git.files import files_in, is_real_folder, is_tool_cache
-from lanes.git.merge import MergedTree, merge_onto
+from lanes.git.files import files_in, is_real_folder, is_tool_cache, write_whole
+from lanes.git.merge import MergedTree, merge_onto, with_misplaced_entries
 from lanes.git.objects import SUBMODULE, diff, edit, find_file
 from lanes.git.renames import is_litter, with_moved_files
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
@@ -40,7 +41,12 @@ def merge_into_batch(
         commits = repository.log("--full-history", f"{files.base}...{head}", paths=[f":(literal){path}"])
         return all(_is_own_edit(repository, batch_id, commit, path) for commit in commits)
 
-    return merge_onto(repository, files, head, union=is_union)
+    merged = merge_onto(repository, files, head, union=is_union)
+    combined = {change.path for change in set(merged.changes).difference(files.changes)}
+    paths = [
+        path for path in files.paths if path in combined and policy.is_union(path) and not is_union(path)
+    ]
+    return with_misplaced_entries(repository.objects, files, head, merged, paths)
 
 
 def _is_own_edit(repository: Repository, batch_id: str, commit: Commit, path: str) -> bool:
@@ -85,7 +91,7 @@ class Snapshots:
         self.worktree.set_head(snapshot.commit, self.place.branch)
         guarded = (change for change in snapshot.changes if self.policy.is_protected(change.path))
         protected = tuple(change for change in guarded if weakens(repository.objects, change))
-        left_out = tuple(islice(self._left_out(record), _LEFT_OUT_NAMED))
+        left_out = tuple(islice(self._left_out(record, snapshot), _LEFT_OUT_NAMED))
         is_known = (snapshot, protected, left_out) == (last, record.protected_lines, record.left_out)
         return [] if is_known else [events.Snapshotted(snapshot, protected, left_out)]
 
@@ -110,15 +116,15 @@ class Snapshots:
             unticked = git.run("cat-file", "--filters", f"{base}:{ticks.path}").stdout
             (self.worktree.path / ticks.path).write_bytes(unticked)
             tree = with_moved_files(self.worktree, objects.tree_of(base), snapshot, self._made_by_tools)
-        changes = diff(objects, objects.tree_of(base), tree) if self.secrets else ()
-        masked = {change.path: entry for change in changes if (entry := self._masked(change))}
-        renamed = {self.secrets.mask(path): entry for path, entry in masked.items()}
-        tree = edit(objects, tree, dict.fromkeys(masked) | renamed, force=True)
-        return replace(self._commit(record, base, tree), masked=tuple(renamed))
+        changes = diff(objects, objects.tree_of(base), tree) if self.secrets or record.files.masked else ()
+        masked = self._mask(record.files, changes)
+        tree = edit(objects, tree, dict.fromkeys(masked) | dict(masked.values()), force=True)
+        return replace(self._commit(record, base, tree), masked=tuple(name for name, _ in masked.values()))
 
     def move(self, record: TaskRecord, files: Snapshot, base: str, merged: MergedTree) -> events.Moved:
         """Return the event that puts the lane on `base`, where `files` amount to `merged`."""
-        repository, moved = self.worktree.repository, self._commit(record, base, merged.tree)
+        repository = self.worktree.repository
+        moved = replace(self._commit(record, base, merged.tree), masked=files.masked)
         self.place.pin(repository, files.commit, "before-move")
         self.place.pin(repository, moved.commit, "after-move")
         self.list_ignored_files()
@@ -166,10 +172,41 @@ class Snapshots:
                 wanted.update(path for path in inside if path not in made and "/.git/" not in path)
         return wanted.difference(self.setup_spec.copies)
 
-    def _left_out(self, record: TaskRecord) -> Iterator[str]:
-        for path in sorted(self.list_ignored_files()):
-            if not (path.endswith("/") or is_litter(path)) and record.intent.paths.covers(path):
-                yield self.secrets.mask(path)
+    def _left_out(self, record: TaskRecord, snapshot: Snapshot) -> Iterator[str]:
+        """Yield the files that the agent wrote and may change, and that `snapshot` lacks."""
+        worktree, intent = self.worktree, record.intent
+        written = {
+            *(path for path in self.list_ignored_files() if not path.endswith("/")),
+            *SetupFiles(worktree).edited(),
+            *worktree.set_aside(self.place.branch, snapshot.base),
+        }
+        paths = sorted(path for path in written.difference(snapshot.paths) if not is_litter(path))
+        yield from (self.secrets.mask(path) for path in paths if intent.paths.covers(path))
+        grown = self.policy.grown(intent, paths)
+        if len(grown) <= self.policy.max_growth:  # More are a build's.
+            yield from map(self.secrets.mask, grown)
+
+    def _mask(self, last: Snapshot, changes: Iterable[FileChange]) -> dict[str, tuple[str, TreeEntry]]:
+        """Return for each file that holds a secret its name and its content with the secret masked.
+
+        What `last` has masked stays so until it is edited. Otherwise a mask that a restore wrote into the
+        lane would land, and so would the value itself in a run that lacks the variable.
+        """
+        file = self.worktree.git_dir / "laneway-masked.json"  # An id could give a short secret away.
+        names = json.loads(file.read_bytes()) if last.masked and file.exists() else {}
+        before = {change.path: change.new for change in last.changes if change.path in last.masked}
+        masked, seen = {}, {}
+        for change in changes:
+            key = f"{change.new and change.new.id} {change.path}"
+            name = names.get(key, change.path)
+            if entry := self._masked(change):
+                name = self.secrets.mask(change.path)
+            elif not ((entry := before.get(name)) and (key in names or entry == change.new)):
+                continue
+            masked[change.path], seen[key] = (name, entry), name
+        if seen != names:
+            write_whole(file, json.dumps(seen))
+        return masked
 
     def _masked(self, change: FileChange) -> TreeEntry | None:
         """Return the changed file without its secrets, if it has gained one or is named after one."""
@@ -183,7 +220,8 @@ class Snapshots:
         if not (secrets.are_new_in(content, old) or secrets.mask(change.path) != change.path):
             return None
         data = secrets.mask_bytes(data)
-        data = b"" if secrets.are_new_in(data, old) else data  # What an archive holds cannot be masked.
+        # What an archive holds, or what a pointer leads to, cannot be masked.
+        data = b"" if is_lfs_pointer(data) or secrets.are_new_in(data, old) else data
         return TreeEntry(change.new.mode, objects.write_blob(data))
 
     def _off_its_base(self, record: TaskRecord) -> Snapshot | None:

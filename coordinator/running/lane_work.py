@@ -8,6 +8,7 @@ from typing import Protocol
 
 import trio
 
+from coordinator.batch.events import Warned
 from coordinator.batch.layout import scratch_folder
 from coordinator.batch.state import BatchTask
 from coordinator.preparation.hosts import executor_keys, task_hosts
@@ -85,7 +86,8 @@ class LaneWork:
         async with context.port_ranges.reserve() as reservation:
             try:
                 place = await self.allocator.place_of(task, has_files=store.record.snapshot is not None)
-                lane = await Lane.open(context, reservation, place, store, state.policy, state.batch_id, base)
+                parts = context, reservation, place, store, state.policy, state.batch_id, base
+                lane = await Lane.open(*parts, warn=lambda text: journal.append(Warned(text)))
                 cause, folder = Cause.HOST_FAILED, journal.layout.task_folder(task.id)
                 scratch = scratch_folder(self.allocator.folder)
                 shared = self.checkers, self._drafts, slot, self._reviews

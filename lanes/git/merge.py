@@ -4,7 +4,7 @@ import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,13 @@ from lanes.git.objects import Objects, PathClash, diff, edit, find_file, folder_
 from lanes.git.program import Git, nul_joined
 from lanes.git.renames import renames
 from lanes.git.repository import AGENT_EMAIL, LANEWAY_NAME, Repository
-from lanes.git.union import join
+from lanes.git.union import join, misplaced_lines
 
 _BRANCH_LABEL = b"batch branch"
 _TASK_LABEL = b"this task"
+_MISPLACED = (
+    b"it added this under another heading. If that was released since, move this to the next release."
+)
 _MARKER = re.compile(rb"^(?:<+|>+) (?:%s|%s)(?::|\r?$)" % (_BRANCH_LABEL, _TASK_LABEL), re.MULTILINE)
 _BASE_STAGE, _LANE_STAGE = "1", "3"
 _USAGE_ERROR = 129
@@ -81,6 +84,24 @@ def _both_sides(
         name = old_names.get(path, path)
         own, theirs = (find(tree, path) or find(tree, name) for tree in trees)
         yield FileChange(path, find(base, name), own), theirs, name
+
+
+def with_misplaced_entries(
+    objects: Objects, files: Snapshot, onto: str, merged: MergedTree, paths: Collection[str]
+) -> MergedTree:
+    """Return `merged` with a conflict around the lines of `paths` that it has put under other headings."""
+    own, entries = {change.path: change for change in files.changes}, dict[str, TreeEntry | None]()
+    for change in (c for c in merged.changes if c.path in paths and c.path not in merged.conflicts):
+        if change.new and (places := misplaced_lines(objects, own[change.path], change)):
+            lines = objects.read_blob(change.new.id).splitlines(keepends=True)
+            lines[places[0]] = b"<<<<<<< %s\n=======\n%s" % (_BRANCH_LABEL, lines[places[0]])
+            lines[places[-1]] += b"" if lines[places[-1]].endswith(b"\n") else b"\n"
+            lines[places[-1]] += b">>>>>>> %s: %s\n" % (_TASK_LABEL, _MISPLACED)
+            entries[change.path] = TreeEntry(change.new.mode, objects.write_blob(b"".join(lines)))
+    if not entries:
+        return merged
+    tree = edit(objects, merged.tree, entries)
+    return MergedTree(tree, diff(objects, objects.tree_of(onto), tree), (*merged.conflicts, *entries))
 
 
 def has_conflict_markers(data: bytes) -> bool:

@@ -85,6 +85,23 @@ class PrivateGit:
         if name and (saved := self._saved(name)).is_dir():
             shutil.copytree(saved, self.folder, symlinks=True)
 
+    def set_aside(self, branch: str, base: str) -> list[str]:
+        """Return the paths that jobs have changed in their stash, or on their own branches but `branch`."""
+        given, refs = self.folder / "laneway-given-refs", self.folder / "refs"
+        with suppress(GitError):  # An agent may have spoiled the folder.
+            self._unpack_own_refs()
+            tips = [f"refs/heads/{name}" for name in files_in(refs / "heads") if name != branch]
+            git = self._repository.git_in(self._git.cwd, self.folder)
+            tips += (
+                git.text("rev-list", "-g", "refs/stash", "--").split() if (refs / "stash").exists() else []
+            )
+            if tips:
+                known = (f"^{commit}" for commit in (base, *read_packed(given).values()))
+                options = ("-z", "--format=", "--name-only", "--root", "--diff-merges=first-parent")
+                lines = os.fsencode("".join(f"{line}\n" for line in (*tips, *known)))
+                return git.text("log", *options, "--stdin", stdin=lines).split("\0")[:-1]
+        return []
+
     def submodule_state(self) -> dict[str, int]:
         """Return the times of the submodules' refs, settings and hooks."""
         names = filter(_SUBMODULE_STATE.search, files_in(self.modules))

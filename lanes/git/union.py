@@ -5,7 +5,8 @@ a line that one side removed.
 """
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kernel.evidence import FileChange, TreeEntry
@@ -19,6 +20,8 @@ _HUNK = re.compile(
     ),
     re.MULTILINE | re.DOTALL,
 )
+_HEADING = re.compile(rb"(#+|=+) +\S")
+_UNDERLINE = re.compile(rb"([=~^*-])\1{2,}\s*")
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -73,3 +76,35 @@ def _joined(hunk: re.Match[bytes]) -> bytes:
 
 def _contains(lines: Sequence[bytes], part: Sequence[bytes]) -> bool:
     return any(lines[start : start + len(part)] == part for start in range(len(lines)))
+
+
+def misplaced_lines(objects: Objects, own: FileChange, merged: FileChange) -> list[int]:
+    """Return the places in the merged file of lines that `own` added, and that are now under other headings.
+
+    git merges without a conflict an entry for the next release and the heading that cuts that release.
+    """
+    if not all(map(is_regular, (own.old, own.new, merged.old, merged.new))):
+        return []
+    old, new, landed, result = (
+        list(_under_headings(objects.read_blob(entry.id).splitlines()))
+        for entry in (own.old, own.new, merged.old, merged.new)
+        if entry
+    )
+    added = Counter(new) - Counter(old)
+    texts, moved = {line for _, line in added if line.strip()}, Counter(result) - Counter(landed)
+    return [n for n, item in enumerate(result) if item in moved and item not in added and item[1] in texts]
+
+
+def _under_headings(lines: Sequence[bytes]) -> Iterator[tuple[tuple[bytes, ...], bytes]]:
+    """Yield each line after the headings of the sections that it is in."""
+    headings: dict[int, bytes] = {}
+    underlines: dict[bytes, int] = {}  # Each kind is one level below the kind that came before it.
+    is_code = False
+    for line, following in zip(lines, (*lines[1:], b""), strict=False):
+        is_code ^= line.lstrip().startswith(b"```")
+        level = len(marks[1]) if (marks := _HEADING.match(line)) else 0
+        if not level and line[:1].isalnum() and _UNDERLINE.fullmatch(following):
+            level = underlines.setdefault(following[:1], len(underlines) + 1)
+        if level and not is_code:
+            headings = {depth: text for depth, text in headings.items() if depth < level} | {level: line}
+        yield tuple(headings.values()), line

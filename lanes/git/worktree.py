@@ -10,7 +10,7 @@ from typing import final
 
 from kernel.locks import file_lock
 from lanes.git.errors import GitError
-from lanes.git.files import beneath, delete_tree, is_tool_cache
+from lanes.git.files import beneath, delete_tree, is_tool_cache, special_files
 from lanes.git.location import (
     Location,
     git_dir_of,
@@ -246,7 +246,8 @@ class Worktree:
 
         What is at or beneath the names in `but` is left out.
         """
-        found = set(self._index.untracked()).difference(but)
+        found = set(self._index.untracked())
+        found = found.union(special_files(self.path, but=found)).difference(but)
         for folder in [path for path in found if path.endswith("/")]:
             found.update(beneath(self.path, folder))
         for path, worktree in self.submodules.checked_out().items():
@@ -267,10 +268,20 @@ class Worktree:
 
     def nested(self) -> list["Worktree"]:
         """The worktrees that someone added inside this one, as agents do for their subagents."""
-        found = worktrees_under(self.repository, self.path)
-        if registry_of(self.private.folder):
-            own = Repository(Location(self.path, self.private.folder), self.repository.git.env)
-            found += worktrees_under(own, self.path)
+        return worktrees_under(self.repository, self.path) + self._added_by_jobs()
+
+    def _added_by_jobs(self) -> list["Worktree"]:
+        if not registry_of(self.private.folder):
+            return []
+        own = Repository(Location(self.path, self.private.folder), self.repository.git.env)
+        return worktrees_under(own, self.path)
+
+    def set_aside(self, branch: str, base: str) -> list[str]:
+        """Return the paths that jobs have changed in a stash, on other branches or in worktrees inside."""
+        found = self.private.set_aside(branch, base)
+        for other in self._added_by_jobs():
+            with suppress(GitError, OSError):  # Its folder may have gone.
+                found += other.status()
         return found
 
     def head(self) -> tuple[str | None, str]:

@@ -16,7 +16,15 @@ from kernel.digest import digest
 from kernel.intent import EVERY_FILE, Command
 from kernel.scope import Scope
 from lanes.git.errors import GitError
-from lanes.git.files import beneath, delete_tree, files_in, folders_of, is_real_folder, write_whole
+from lanes.git.files import (
+    beneath,
+    delete_tree,
+    files_in,
+    folders_of,
+    is_real_folder,
+    is_tool_cache,
+    write_whole,
+)
 from lanes.git.objects import diff
 from lanes.git.repository import Repository
 from lanes.git.worktree import Worktree
@@ -87,6 +95,11 @@ class SetupFiles:
         if installed_in(self._worktree) != self._installed:
             return False
         return all(self._stamp(path) == stamp for path, stamp in self.kept.items())
+
+    def edited(self) -> list[str]:
+        """Return the files that were written again since `setup`, outside the tools' caches."""
+        files = (path for path in self.kept if not (path.endswith("/") or is_tool_cache(path)))
+        return [path for path in files if self._stamp(path) not in (None, self.kept[path])]
 
     def delete(self, caches: Collection[str] = ()) -> None:
         """Delete them with what was added to their folders, so that no half of an environment stays."""

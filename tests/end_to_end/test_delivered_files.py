@@ -148,6 +148,41 @@ def test_any_other_ignored_file_in_its_scope_is_named(project):
     assert ": a/sample.log." in warning and ": b/sample.log." in ran["b"]["detail"]
 
 
+@pytest.mark.extended
+def test_so_is_whatever_else_it_wrote_and_may_change_that_is_not_delivered(project):
+    project.commit({".gitignore": "lib/\n.sub/\n", "a/nested": ""})
+    project.configure(setup="echo 1 | tee a/lock > a/untouched", grow_into=["b/"])
+    agent = """
+        git switch -qc side; touch a/side a/kept; git add a/side a/kept; git commit -qm x; git switch -q -
+        for name in old new; do touch a/$name; git stash -qu -- a/$name; done
+        git worktree add -q --detach .sub/one; echo more > .sub/one/a/nested
+        echo more >> a/lock; mkdir -p b/lib; touch a/kept b/lib/grown"""
+    project.add("a", agent, scope=["a/"], checks=["test -f a/kept"])
+    [warning] = project.run().json["warnings"]
+    assert ": a/lock, a/nested, a/new, a/old, a/side, b/lib/grown." in warning
+
+
+def test_a_change_that_works_only_beside_its_lane_goes_back(project):
+    project.add("a", 'touch a.data; echo "cat $PWD/a.data" > a.sh', scope=["a.*"], checks=["sh a.sh"])
+    project.add("mentions", 'echo "Made in $PWD" > mentions.txt')
+    ran = project.run("--qa-failure-limit", 1)
+    assert ran.outcomes == {"a": "qa_failed", "mentions": "committed"}
+    assert "the folder that it names in a.sh" in ran["a"]["detail"]
+
+
+@pytest.mark.extended
+def test_what_a_person_wrote_in_a_landed_lane_is_named_or_stays_when_it_is_revised(project):
+    project.commit({".gitignore": "*.local\n"})
+    project.add("a", "echo more >> a.txt")
+    lane = Path(project.run()["a"]["lane"])
+    project.write({"mine": "a draft\n", "mine.local": ""}, root=lane)
+    project.laneway("revise", "a", "--note", "Again.")
+    [warning] = project.run().json["warnings"]
+    commit = warning.partition("--source ")[2].split()[0]
+    assert "changed mine in" in warning and project.git("show", f"{commit}:mine") == "a draft"
+    assert (lane / "mine.local").exists()
+
+
 @pytest.mark.parametrize("file_mode", ["true", "false"])
 def test_an_executable_bit_is_delivered_however_it_was_set(project, file_mode):
     project.commit({"old": ""})
@@ -217,6 +252,22 @@ def test_a_union_does_not_join_a_task_with_a_persons_commit(project):
     project.commit_to_batch({"CHANGES": CHANGES.replace("## 1.0", "## 1.1\n\n- Theirs.\n\n## 1.0")})
     project.raise_flag("go")
     assert project.finish(runner).outcomes == {"a": "batch_integration_conflict"}
+
+
+@pytest.mark.extended
+def test_an_entry_that_merges_cleanly_into_a_release_goes_back_too(project):
+    before = "## Unreleased\n\n- One.\n- Two.\n"
+    project.commit({"CHANGES": before})
+    project.configure(union_paths=["CHANGES"])
+    move = "git show main:CHANGES > old; printf '## Unreleased\\n- Mine.\\n' | cat - old > CHANGES; rm old"
+    project.add(
+        "a", f"touch a.txt; if grep -q '>>>' CHANGES; then {move}; else echo '- Mine.' >> CHANGES; fi"
+    )
+    project.run()
+    project.commit({"CHANGES": before.replace("Unreleased", "1.1")})
+    project.laneway("sync")
+    assert project.run().status == 0
+    assert project.read("CHANGES") == "## Unreleased\n- Mine.\n## 1.1\n\n- One.\n- Two."
 
 
 def test_dropping_a_task_takes_its_entry_out_and_leaves_its_neighbours(project):

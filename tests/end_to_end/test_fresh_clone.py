@@ -149,3 +149,12 @@ def test_they_say_that_a_check_was_suspended_and_nothing_of_a_plain_pass(project
     project.run()
     first, _, last = (each["detail"] for each in project.laneway("audit verify", "--json").json["commits"])
     assert (first, last) == ("routine; checks passed: 1", "routine; checks passed: 1; suspended: 1")
+
+
+def test_a_check_finds_no_pipe_that_an_earlier_one_made_but_those_of_setup(project):
+    project.commit({"src/code": ""})
+    project.configure(setup="mkfifo made", setup_inputs=["README.md"], check_jobs=1)
+    for name in "ab":
+        project.add(name, checks=[f"test -p made && mkfifo top src/inner && test -f {name}.txt"])
+    ran = project.run()
+    assert (ran.status, ran.json["warnings"]) == (0, []) and "again" not in ran.stderr

@@ -2,6 +2,7 @@
 
 import signal
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -161,3 +162,30 @@ def test_the_traceback_of_a_fault_in_laneway_hides_it(project):
     [log] = (project.folder / "tmp").glob("laneway-error-*.log")
     for text in (log.read_text(), project.progress(runner)):
         assert "no good: $SHOP_TOKEN" in text and KEY not in text
+
+
+@pytest.mark.parametrize("later", ["the lane is moved", "the variable is gone"])
+@pytest.mark.extended
+def test_a_file_that_held_one_lands_only_once_it_is_edited(project, later):
+    project.add("a", 'echo "key=$SHOP_TOKEN" > a.txt')
+    if later == "the lane is moved":
+        project.add("b")
+    lane = project.run("--qa-failure-limit", 1)["a"]["lane"]
+    if later == "the variable is gone":
+        del project.env["SHOP_TOKEN"]
+    project.laneway("retry", "a", "--as-is")
+    assert project.run().outcomes["a"] == "scope_escape"
+    Path(lane, "a.txt").write_text("key=made-up\n")
+    project.laneway("retry", "a", "--as-is")
+    assert project.run().status == 0
+
+
+@pytest.mark.extended
+def test_a_persons_commit_that_holds_one_is_neither_reported_nor_saved(project):
+    project.add("a")
+    project.run()
+    project.commit_to_batch({"mine": ""}, f"Try {KEY}")
+    project.run()
+    assert "SHOP" in (report := project.laneway("report").stdout) and KEY not in report
+    saved = project.laneway("state save", archive := project.folder / "state.zip")
+    assert saved.status == 2 and "imm-batch/work" in saved.stderr and not archive.exists()
