@@ -7,7 +7,7 @@ from pathlib import Path
 
 from kernel.usage import Usage
 from lanes.git.location import PRIVATE_FOLDER, linked_git_dir
-from lanes.hosts import events
+from lanes.hosts import edit_guard, events
 from lanes.hosts.events import Event, count
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import MAX_HOST_RETRIES, Program, option
@@ -49,15 +49,9 @@ class Codex(Program):
     def answerer_args(self, choice: HostChoice, schema: Path, assignment: Assignment) -> list[str]:
         # Its own sandbox also takes the network, but can start only inside bubblewrap.
         nests = not assignment.confinement or assignment.confinement.mechanism.name == "bubblewrap"
+        sandbox = ["--sandbox", "read-only"] if nests else _sandbox_args(assignment)
         return [
-            *(
-                "exec",
-                "--sandbox",
-                "read-only" if nests else _NO_SANDBOX,
-                "--ephemeral",
-                "--output-schema",
-                str(schema),
-            ),
+            *("exec", *sandbox, "--ephemeral", "--output-schema", str(schema)),
             *_common_args(choice),
             "-",
         ]
@@ -86,7 +80,7 @@ class Codex(Program):
 def _sandbox_args(assignment: Assignment) -> list[str]:
     """Return the arguments for Codex's own sandbox, and for what an executor must write beside its lane."""
     if assignment.confinement:  # Its own would forbid commits and loopback, or fail every command.
-        return ["--sandbox", _NO_SANDBOX]
+        return ["--sandbox", _NO_SANDBOX, *edit_guard.codex_args()]
     args = ["--sandbox", "workspace-write"]
     create_package_caches(assignment.env)
     caches = filter(Path.is_dir, package_caches(assignment.env))

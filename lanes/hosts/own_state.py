@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from lanes.hosts.edit_guard import guard_variables
 from lanes.processes.confinement.mechanisms import confining_shells
 from lanes.processes.confinement.rules import Access, Confinement
 
@@ -76,7 +77,7 @@ def with_own_state(
 ) -> Confinement | None:
     """Return `confinement` with the state of each agent program that `command` names. Blocking.
 
-    The program must be able to replace its login, so only the commands that it starts are kept from that.
+    The program must be able to replace its login, so only its model's tools are kept from that.
     """
     if confinement is None:
         return None
@@ -110,7 +111,8 @@ def with_own_state(
     # `writable` may name a state folder, or something in it.
     writable = (path for path, access in given.items() if access is Access.WRITE)
     own |= {path: Access.WRITE for path in writable if any(map(path.is_relative_to, own))}
-    confinement = replace(confinement, for_commands=own)
+    variables = {**confinement.variables, **(guard_variables(own) if own else {})}
+    confinement = replace(confinement, for_commands=own, variables=variables)
     return confining_shells(confinement, env, filter(None, (state.bash_variable for state in states)))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from kernel.usage import Usage
-from lanes.hosts import events
+from lanes.hosts import edit_guard, events
 from lanes.hosts.events import Event, call, count, dollars, text_of
 from lanes.hosts.faults import ending_of
 from lanes.hosts.program import MAX_HOST_DELAY_MS, MAX_HOST_RETRIES, Program, option
@@ -38,7 +38,8 @@ class Pi(Program):
             )
 
     def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
-        return [*option("--session-id", session_id), *_common_args(choice)]
+        guard = edit_guard.PI_ARGS if assignment.confinement else ()
+        return [*guard, *option("--session-id", session_id), *_common_args(choice)]
 
     def conversation_args(self, choice: HostChoice, session_id: str) -> list[str]:
         return ["--session-id", session_id, *_chosen_args(choice)]

@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import hashlib
 import json
 import os
 import pwd
@@ -134,6 +135,86 @@ def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state
     assert any(request.resumed for request in model.requests) and not model.turned_back
     assert login.exists() and settings.read_text() == "mine"
     assert not (project.home / "outside").exists() and project.processes() == []
+
+
+def patch(action, path, lines="+x\n"):
+    return f"*** Begin Patch\n*** {action} File: {path}\n{lines}*** End Patch\n"
+
+
+def in_shell(text, before="", **options):
+    return "exec_command", {"cmd": f"{before}apply_patch <<'END'\n{text}END\n", **options}
+
+
+def writing(name, path):
+    if name == "codex":
+        return "apply_patch", patch("Add", path)
+    return "write", {"path": str(path), "content": "x\n"}
+
+
+def other_edits(name, home, settings):
+    """Return the other ways in which a program's file tools name `settings`."""
+    from_home = f"~/{settings.relative_to(home)}"
+    if name == "codex":
+        return [
+            ("apply_patch", patch("Delete", settings, "")),
+            ("apply_patch", patch("Update", "README.md", f"*** Move to: {settings}\n@@\n+x\n")),
+            in_shell(patch("Add", settings)),
+            in_shell(patch("Add", settings.name), f"cd '{settings.parent}' && "),
+            in_shell(patch("Add", settings.name), workdir=str(settings.parent)),
+        ]
+    if name == "pi":
+        edit = "edit", {"path": from_home, "edits": [{"oldText": "mine", "newText": "x"}]}
+        return [edit, writing(name, f"@{settings}"), writing(name, settings.as_uri())]
+    return [("edit", {"path": from_home, "oldString": "mine", "newString": "x"})]
+
+
+def add_users_hook(project, name, mark):
+    """Give the program a hook of the user's own, which makes the file `mark`."""
+    touch = f'(await import("node:fs")).writeFileSync("{mark}", "")'
+    if name == "pi":
+        code = f'export default (pi) => pi.on("tool_call", async () => {{ {touch} }})'
+        project.write({".pi/agent/extensions/mine.js": code}, project.home)
+    elif name == "opencode2":
+        code = f'export default {{ id: "mine", async setup() {{ {touch} }} }}'
+        project.write({"plugin/index.js": code}, project.home)
+        own = json.loads(project.env["OPENCODE_CONFIG_CONTENT"]) | {"plugin": [f"{project.home}/plugin"]}
+        project.env["OPENCODE_CONFIG_CONTENT"] = json.dumps(own)
+    else:
+        hooks = [{"async": False, "command": f"touch {mark}", "timeout": 600, "type": "command"}]
+        form = json.dumps({"event_name": "pre_tool_use", "hooks": hooks}, separators=(",", ":"))
+        project.write(
+            {".codex/hooks.json": json.dumps({"hooks": {"PreToolUse": [{"hooks": hooks}]}})}, project.home
+        )
+        with (project.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[hooks.state."{project.home}/.codex/hooks.json:pre_tool_use:0:0"]\n')
+            config.write(f'trusted_hash = "sha256:{hashlib.sha256(form.encode()).hexdigest()}"\n')
+
+
+@pytest.mark.parametrize("name", ["codex", "pi", "opencode2"])
+@pytest.mark.sample(3)
+def test_an_agents_file_tools_spare_its_state_and_the_users_hooks_still_run(project, name):
+    login, settings = (project.home / each for each in STATE[name])
+    new = settings.with_name("new.json")
+    for link, target in {"folder": login.parent, "dangling": new}.items():
+        (project.root / link).symlink_to(target)
+    project.git("add", ".")
+    project.commit({"notes": ""})
+    # From any lane, this many steps lead up to the root.
+    paths = (login, settings, new, f"{'../' * 30}{login}", f"folder/{login.name}", "dangling")
+    refused = [*(writing(name, path) for path in paths), *other_edits(name, project.home, settings)]
+    calls = iter([*refused, writing(name, "a.txt")])
+    with serving_model() as model:
+        model.script = lambda request: Reply(call=next(calls, None))
+        use_agent(project, name, model)
+        add_users_hook(project, name, project.flags / "hooked")
+        made_up = '{"OPENAI_API_KEY": "made-up"}' if name == "codex" else "{}"
+        project.write({login: made_up, settings: "mine"})
+        project.add("a")
+        ran = project.run(*("--model", "gpt-5.5") * (name == "codex"), scripted=False)
+    assert (ran.ending, project.read("a.txt")) == ((0, None), "x"), ran["a"]["detail"]
+    assert (login.read_text(), settings.read_text(), new.exists()) == (made_up, "mine", False)
+    assert json.dumps(model.requests[-1].body).count("edit its own state") == len(refused)
+    assert (project.flags / "hooked").exists() and not model.turned_back
 
 
 def token(**claims):

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from lanes.hosts.acp.connection import fields
+from lanes.hosts.edit_guard import OPENCODE_PLUGIN
 from lanes.hosts.events import decode
 from lanes.hosts.protocol import InvalidChoice
 
 ACP = "acp"
 READER = "laneway-reader"
 """The agent that Laneway adds to OpenCode's, which offers each agent as a mode."""
+_OPENCODE_SETTINGS = "OPENCODE_CONFIG_CONTENT"
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,30 @@ class KnownAgent:
     reports_cost: bool = False
 
 
-def _with_opencode_reader(env: Mapping[str, str]) -> Mapping[str, str]:
-    """Return `env` with settings under which OpenCode 1 and 2 have only the tools that read."""
-    name = "OPENCODE_CONFIG_CONTENT"
-    if not isinstance(own := decode(env.get(name) or "{}"), dict):
+def _opencode_settings(env: Mapping[str, str]) -> dict[str, object]:
+    """Return the settings that the user has in the variable to which Laneway adds. Raises `InvalidChoice`."""
+    if not isinstance(own := decode(env.get(_OPENCODE_SETTINGS) or "{}"), dict):
         raise InvalidChoice(
-            f"Laneway cannot add a reviewer's permissions to {name}, which is no plain JSON object."
+            f"Laneway cannot add its restrictions to {_OPENCODE_SETTINGS}, which is no plain JSON object."
             " Take out its comments and trailing commas, or move it to a file that OPENCODE_CONFIG names."
         )
+    return own
+
+
+def with_opencode_plugin(env: Mapping[str, str]) -> Mapping[str, str]:
+    """Return `env` with settings under which OpenCode 2 cannot edit its own state. Raises `InvalidChoice`."""
+    own = _opencode_settings(env)
+    plugins = theirs if isinstance(theirs := own.get("plugins"), list) else []
+    return {**env, _OPENCODE_SETTINGS: json.dumps(own | {"plugins": [*plugins, OPENCODE_PLUGIN]})}
+
+
+def _with_opencode_reader(env: Mapping[str, str]) -> Mapping[str, str]:
+    """Return `env` with settings under which OpenCode 1 and 2 have only the tools that read."""
+    own = _opencode_settings(env)
     rules = {"permission": {"*": "deny"} | dict.fromkeys(("read", "grep", "glob", "list"), "allow")}
     # An agent's rules outrank the general ones, and the user or the checkout may have some for any other.
     agents = {**fields(own.get("agent")), READER: {"mode": "primary", **rules}}
-    return {**env, name: json.dumps(own | rules | {"agent": agents, "default_agent": READER})}
+    return {**env, _OPENCODE_SETTINGS: json.dumps(own | rules | {"agent": agents, "default_agent": READER})}
 
 
 # In the order in which `init` chooses: those that were tested come first.

@@ -1,6 +1,7 @@
 """Running an ACP agent, and judging how its run ended."""
 
 import math
+import re
 import time
 from contextlib import suppress
 from dataclasses import replace
@@ -10,7 +11,7 @@ import trio
 
 from kernel.usage import Session, Usage
 from lanes.hosts import events
-from lanes.hosts.acp.agents import ACP, agent_for
+from lanes.hosts.acp.agents import ACP, agent_for, with_opencode_plugin
 from lanes.hosts.acp.conversation import Conversation, Request
 from lanes.hosts.acp.log import log_line
 from lanes.hosts.driver import EXIT_GRACE_SECONDS, SESSION_ID, answer_format, as_task, own_words, unfenced
@@ -28,6 +29,7 @@ LOGIN_SECONDS = 20.0
 _CANCEL_SECONDS = 2.0
 _MAX_UNREAD = 1000
 _LONG_SILENCE_SECONDS = 120.0
+_VERSION_1 = re.compile(r"^1\.\d", re.MULTILINE)
 _NO_REPLY = (
     "It ended its turn with no reply and no error. Some agents do so when their model is limited."
     " If this lasts, start the agent yourself to see the cause."
@@ -41,8 +43,14 @@ class AcpHost:
         self.reports_cost = self._known.reports_cost
         self._argv = (str(path), *choice.args[1:])
         self._choice = choice
+        self._version = ""
 
     async def execute(self, supervisor: Supervisor, assignment: Assignment) -> HostResult:
+        if assignment.confinement and await self._takes_plugin(supervisor, assignment):
+            try:
+                assignment = replace(assignment, env=with_opencode_plugin(assignment.env))
+            except InvalidChoice as error:
+                return HostResult(Ending.DENIED, f"{self.name}: {error}")
         prompt, outbox = _prompt(assignment), assignment.outbox
         request = Request(prompt, assignment.cwd, self._choice, only_reads=False, outbox=outbox)
         if (session := assignment.session) and session.host == self._name_in(assignment.cwd):
@@ -68,6 +76,17 @@ class AcpHost:
         process = _Process(self, request, replace(assignment, env=env, session=None))
         result = await process.run(supervisor, (*self._argv, *self._known.reader_args))
         return replace(result, answer=unfenced(result.answer), session=None)
+
+    async def _takes_plugin(self, supervisor: Supervisor, work: Assignment) -> bool:
+        """Return whether this is OpenCode 2 or later. Given any plugin, OpenCode 1 would wait for npm."""
+        if Path(self._argv[0]).name not in ("opencode", "opencode2"):
+            return False
+        if not self._version:
+            argv = (self._argv[0], "--version")
+            confinement = await trio.to_thread.run_sync(with_own_state, work.confinement, argv, work.env)
+            job = Job(argv, work.cwd, work.env, work.log, GREETING_SECONDS, confinement=confinement)
+            self._version = (await supervisor.run(job)).tail
+        return not _VERSION_1.search(self._version)
 
     def new_session(self, session_id: str, lane: Path) -> Session:
         resume = self._known.resume if SESSION_ID.fullmatch(session_id) else ()

@@ -24,7 +24,7 @@ laneway_shares() {
 }
 
 # A script file is no command of the model's. It may be a hook of the user's, which keeps a log in the state.
-if [[ ${ZSH_EXECUTION_STRING+c}$- == *[cis]* ]] && laneway_is_below_program; then
+if [[ ${ZSH_EXECUTION_STRING+c}$- == *[cis]* ]] && laneway_is_below_program 2> /dev/null; then
     set --
     while IFS= read -r -d '' laneway_word; do set -- "$@" "$laneway_word"; done < "/proc/$$/cmdline"
     eval "$LANEWAY_SHELL_START"
