@@ -41,6 +41,8 @@ class Snapshot:
     """The union paths in which it changes or removes lines."""
     masked: tuple[str, ...] = ()
     """The files in which a secret was written. In `tree`, the secret's name stands in its place."""
+    unmerged: tuple[str, ...] = ()
+    """The files that still have the markers of a conflict from the agent's own use of git."""
 
     @cached_property
     def paths(self) -> tuple[str, ...]:

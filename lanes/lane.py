@@ -190,11 +190,14 @@ class Lane:
                 await self._restore()
 
     def unresolved(self) -> Iterator[str]:
-        """The paths that still have the markers of a conflict from when the lane was moved. Blocking."""
+        """The paths that still have the markers of a conflict, the agent's own or a move's. Blocking."""
         record, objects = self.store.record, self.workspace.context.repository.objects
         for change in record.files.changes:
             may_have_markers = record.conflicts and is_regular(change.new)  # A rename takes them along.
-            if may_have_markers and change.new and has_conflict_markers(objects.read_blob(change.new.id)):
+            is_marked = (
+                may_have_markers and change.new and has_conflict_markers(objects.read_blob(change.new.id))
+            )
+            if is_marked or change.path in record.files.unmerged:
                 yield change.path
 
     def undeliverable(self) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """Taking a lane's files as a commit, and merging that into the batch. Blocking."""
 
 import json
+import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
@@ -14,7 +15,7 @@ from lanes.commit_message import BATCH_TRAILER
 from lanes.git.errors import GitError
 from lanes.git.files import files_in, is_real_folder, is_tool_cache, write_whole
 from lanes.git.merge import MergedTree, merge_onto, with_misplaced_entries
-from lanes.git.objects import SUBMODULE, diff, edit, find_file
+from lanes.git.objects import SUBMODULE, Objects, diff, edit, find_file, is_regular
 from lanes.git.renames import is_litter, with_moved_files
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.git.union import is_lfs_pointer, only_adds
@@ -26,6 +27,7 @@ from lanes.steward import Place
 from lanes.workspaces.caches import Caches
 from lanes.workspaces.setup import IgnoredFiles, SetupFiles, SetupSpec
 
+_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
 _LEFT_OUT_NAMED = 50
 _COMMITS_SEARCHED = 1000
 
@@ -68,6 +70,11 @@ def _is_own_edit(repository: Repository, batch_id: str, commit: Commit, path: st
     return version(commit.id) in reached
 
 
+def _has_any_markers(objects: Objects, tree: str, path: str) -> bool:
+    entry = find_file(objects, tree, path)
+    return bool(entry and is_regular(entry) and _MARKER.search(objects.read_blob(entry.id)))
+
+
 @dataclass(frozen=True)
 class Snapshots:
     """The snapshots of one lane. Every method raises `GitError` or `OSError`."""
@@ -101,6 +108,7 @@ class Snapshots:
         It moves no ref, and changes no file but to take the agent's own ticks out of the task list.
         """
         made, objects = SetupFiles(self.worktree).kept, self.worktree.repository.objects
+        conflicted = sorted(self.worktree.unmerged().union(record.files.unmerged))
 
         def snapshot(ignored: Collection[str]) -> str:
             def choose(staged: list[str]) -> set[str]:
@@ -119,12 +127,14 @@ class Snapshots:
         changes = diff(objects, objects.tree_of(base), tree) if self.secrets or record.files.masked else ()
         masked = self._mask(record.files, changes)
         tree = edit(objects, tree, dict.fromkeys(masked) | dict(masked.values()), force=True)
-        return replace(self._commit(record, base, tree), masked=tuple(name for name, _ in masked.values()))
+        names = tuple(name for name, _ in masked.values())
+        unmerged = tuple(path for path in conflicted if _has_any_markers(objects, tree, path))
+        return replace(self._commit(record, base, tree), masked=names, unmerged=unmerged)
 
     def move(self, record: TaskRecord, files: Snapshot, base: str, merged: MergedTree) -> events.Moved:
         """Return the event that puts the lane on `base`, where `files` amount to `merged`."""
         repository = self.worktree.repository
-        moved = replace(self._commit(record, base, merged.tree), masked=files.masked)
+        moved = replace(self._commit(record, base, merged.tree), masked=files.masked, unmerged=files.unmerged)
         self.place.pin(repository, files.commit, "before-move")
         self.place.pin(repository, moved.commit, "after-move")
         self.list_ignored_files()
@@ -178,7 +188,7 @@ class Snapshots:
         written = {
             *(path for path in self.list_ignored_files() if not path.endswith("/")),
             *SetupFiles(worktree).edited(),
-            *worktree.set_aside(self.place.branch, snapshot.base),
+            *worktree.set_aside(snapshot.base),
         }
         paths = sorted(path for path in written.difference(snapshot.paths) if not is_litter(path))
         yield from (self.secrets.mask(path) for path in paths if intent.paths.covers(path))

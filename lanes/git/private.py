@@ -85,18 +85,19 @@ class PrivateGit:
         if name and (saved := self._saved(name)).is_dir():
             shutil.copytree(saved, self.folder, symlinks=True)
 
-    def set_aside(self, branch: str, base: str) -> list[str]:
-        """Return the paths that jobs have changed in their stash, or on their own branches but `branch`."""
+    def set_aside(self, base: str) -> list[str]:
+        """Return the paths that jobs have changed in their stash, or on branches that HEAD lacks."""
         given, refs = self.folder / "laneway-given-refs", self.folder / "refs"
         with suppress(GitError):  # An agent may have spoiled the folder.
             self._unpack_own_refs()
-            tips = [f"refs/heads/{name}" for name in files_in(refs / "heads") if name != branch]
+            current = read_pointer(f"{self.folder}/HEAD").removeprefix("ref: refs/heads/")
+            tips = [f"refs/heads/{name}" for name in files_in(refs / "heads") if name != current]
             git = self._repository.git_in(self._git.cwd, self.folder)
             tips += (
                 git.text("rev-list", "-g", "refs/stash", "--").split() if (refs / "stash").exists() else []
             )
             if tips:
-                known = (f"^{commit}" for commit in (base, *read_packed(given).values()))
+                known = (f"^{commit}" for commit in ("HEAD", base, *read_packed(given).values()))
                 options = ("-z", "--format=", "--name-only", "--root", "--diff-merges=first-parent")
                 lines = os.fsencode("".join(f"{line}\n" for line in (*tips, *known)))
                 return git.text("log", *options, "--stdin", stdin=lines).split("\0")[:-1]

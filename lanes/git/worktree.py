@@ -170,6 +170,15 @@ class Worktree:
         rows = zip((field[1:].split() for field in fields[::2]), fields[1::2], strict=True)
         return {path: (int(old, 8), int(new, 8)) for (old, new, *_, how), path in rows if how != "U"}
 
+    def unmerged(self) -> set[str]:
+        """Return the paths in which a merge, a rebase or a stash of someone's own has left a conflict."""
+        self.private.take_back()
+        index = self.git_dir / "index"
+        if index.exists() and not self.repository.index_trees.tree_in(index):
+            with suppress(GitError):  # An agent may have spoiled the index.
+                return {line.partition("\t")[2] for line in self._git.fields("ls-files", "-z", "--unmerged")}
+        return set()
+
     def _apply_staged_modes(self, staged: Mapping[str, tuple[int, int]]) -> None:
         """Do to the files what `git add --chmod` has done to the real index alone since the last snapshot."""
         modes = {path: new for path, (_, new) in staged.items() if new in (FILE, EXECUTABLE)}
@@ -276,9 +285,9 @@ class Worktree:
         own = Repository(Location(self.path, self.private.folder), self.repository.git.env)
         return worktrees_under(own, self.path)
 
-    def set_aside(self, branch: str, base: str) -> list[str]:
+    def set_aside(self, base: str) -> list[str]:
         """Return the paths that jobs have changed in a stash, on other branches or in worktrees inside."""
-        found = self.private.set_aside(branch, base)
+        found = self.private.set_aside(base)
         for other in self._added_by_jobs():
             with suppress(GitError, OSError):  # Its folder may have gone.
                 found += other.status()

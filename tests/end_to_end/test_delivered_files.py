@@ -155,11 +155,21 @@ def test_so_is_whatever_else_it_wrote_and_may_change_that_is_not_delivered(proje
     agent = """
         git switch -qc side; touch a/side a/kept; git add a/side a/kept; git commit -qm x; git switch -q -
         for name in old new; do touch a/$name; git stash -qu -- a/$name; done
+        touch a/later; git add a/later; git commit -qm x; git checkout -q HEAD~
         git worktree add -q --detach .sub/one; echo more > .sub/one/a/nested
         echo more >> a/lock; mkdir -p b/lib; touch a/kept b/lib/grown"""
     project.add("a", agent, scope=["a/"], checks=["test -f a/kept"])
     [warning] = project.run().json["warnings"]
-    assert ": a/lock, a/nested, a/new, a/old, a/side, b/lib/grown." in warning
+    assert ": a/later, a/lock, a/nested, a/new, a/old, a/side, b/lib/grown." in warning
+
+
+def test_a_conflict_that_it_left_in_its_own_git_does_not_land_and_an_example_of_one_does(project):
+    project.commit({"a.txt": "base\n"})
+    clash = "echo one > a.txt; git stash -q; echo two > a.txt; git commit -qam x; git stash pop || true"
+    project.add("a", f'[ "$LANEWAY_ATTEMPT" != 1 ] || {{ {clash}; }}')
+    project.add("example", "printf '<<<<<<< HEAD\\n=======\\n>>>>>>> topic\\n' > example.txt")
+    ran = project.run()
+    assert project.landed() == ["example"] and "markers are left in a.txt" in ran["a"]["detail"]
 
 
 def test_a_change_that_works_only_beside_its_lane_goes_back(project):
