@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 
 from kernel import events
@@ -37,17 +38,23 @@ def merge_into_batch(
 ) -> MergedTree:
     """Merge `files` into `head`. A union joins only the batch's own tasks, and no person's commit."""
 
-    def is_union(path: str) -> bool:
-        if not policy.is_union(path):
-            return False
+    @cache
+    def others(path: str) -> list[str]:
         commits = repository.log("--full-history", f"{files.base}...{head}", paths=[f":(literal){path}"])
-        return all(_is_own_edit(repository, batch_id, commit, path) for commit in commits)
+        return [commit.id for commit in commits if not _is_own_edit(repository, batch_id, commit, path)]
+
+    def is_union(path: str) -> bool:
+        if not (policy.is_union(path) and others(path)):
+            return policy.is_union(path)
+        # What a person has changed elsewhere in the file need not keep two tasks apart.
+        *earlier, last = others(path)
+        is_ancestor = repository.is_ancestor
+        has_all = is_ancestor(last, head) and all(is_ancestor(commit, last) for commit in earlier)
+        return has_all and path not in merge_onto(repository, files, last).conflicts
 
     merged = merge_onto(repository, files, head, union=is_union)
     combined = {change.path for change in set(merged.changes).difference(files.changes)}
-    paths = [
-        path for path in files.paths if path in combined and policy.is_union(path) and not is_union(path)
-    ]
+    paths = [path for path in files.paths if path in combined and policy.is_union(path) and others(path)]
     return with_misplaced_entries(repository.objects, files, head, merged, paths)
 
 

@@ -280,6 +280,19 @@ def test_an_entry_that_merges_cleanly_into_a_release_goes_back_too(project):
     assert project.read("CHANGES") == "## Unreleased\n- Mine.\n## 1.1\n\n- One.\n- Two."
 
 
+def test_it_still_joins_two_tasks_if_that_commit_is_elsewhere_in_the_file(project):
+    project.commit({"CHANGES": CHANGES})
+    project.configure(union_paths=["CHANGES"], repair_rounds=0, max_parallel=2)
+    project.add("a", f"raise a; wait_for go; touch a.txt; {entry('- a')}")
+    project.add("b", f"raise b; eventually landed a; touch b.txt; {entry('- b')}")
+    runner = project.spawn()
+    project.wait_for("a", "b")
+    project.commit_to_batch({"CHANGES": f"{CHANGES}- Forgotten.\n"})
+    project.raise_flag("go")
+    assert project.finish(runner).status == 0
+    assert project.read("CHANGES") == CHANGES.replace("## 1.0", "- a\n- b\n## 1.0") + "- Forgotten."
+
+
 def test_dropping_a_task_takes_its_entry_out_and_leaves_its_neighbours(project):
     project.commit({"CHANGES": CHANGES})
     project.configure(union_paths=["CHANGES"])
