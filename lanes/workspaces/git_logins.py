@@ -7,13 +7,13 @@ For any other, such as a header in the configuration, the programs that could se
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from string import Template
 
-from lanes.git.job_config import LOGIN_COMMANDS, config_text, holds_login, job_settings, no_signing
+from lanes.git.job_config import LOGIN_COMMANDS, Setting, config_text, holds_login, job_settings, no_signing
 from lanes.git.program import Git
 from lanes.processes.confinement.rules import Access, Confinement
 from lanes.workspaces.git_programs import GitPrograms
@@ -59,12 +59,21 @@ class GitLogins:
             needs_wrapper = bool(hidden)
         else:  # Git does not start with a configuration that it may not read. But most commands keep PATH.
             needs_wrapper = bool(logins) or any(no_signing(self._settings))
+        if not confinement.mechanism.nests_rules:  # Landlock cannot hide a socket.
+            confinement = confinement.allowing(Access.NONE, self._using_ssh_agents(logins, readable))
         if not needs_wrapper:
             return confinement
         emptied = [key for key, _ in logins if key.startswith("http.")]
         variables = {**confinement.variables, **self._programs.wrap(folder, overrides, emptied, hidden)}
         confinement = confinement.allowing(Access.NONE, hidden)
         return replace(confinement, wrappers=folder / "bin", variables=variables)
+
+    def _using_ssh_agents(self, logins: Iterable[Setting], readable: Collection[Path]) -> Iterator[Path]:
+        """Yield the program of each SSH command that names an agent's socket."""
+        for words in (self._words(key, value) for key, value in logins if key == "core.sshcommand"):
+            sockets = (path for path in self._paths_in(words) if path.is_socket())
+            if any(not any(map(path.is_relative_to, readable)) for path in sockets):
+                yield from self._programs.named(words[0])
 
     def _reaches_http(self, key: str, value: str, confinement: Confinement) -> bool:
         """Return whether git could send this login to a server, despite what `confinement` hides."""

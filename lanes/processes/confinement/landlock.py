@@ -1,7 +1,8 @@
 """Applies Landlock to its own process, and then becomes the job.
 
-Started as `python -I -S landlock.py ACCESS:PATH... -- PROGRAM ARGUMENT...`. It imports little, since every
-job waits for it. The numbers are those of linux/landlock.h.
+Started as `python -I -S landlock.py [--own-signals] ACCESS:PATH... -- PROGRAM ARGUMENT...`. With no rule, it
+leaves files alone. It imports little, since every job waits for it. The numbers are those of
+linux/landlock.h.
 """
 
 import ctypes
@@ -15,6 +16,8 @@ _SET_NO_NEW_PRIVS = 38
 _WRITE_FILE, _READ_FILE, _TRUNCATE = 1 << 1, 1 << 2, 1 << 14
 _CHANGE_FOLDER = sum(1 << bit for bit in range(4, 14))  # Remove, make, and move between folders.
 _ON_FILES = _WRITE_FILE | _READ_FILE | _TRUNCATE
+_SCOPE_SIGNAL = 1 << 1
+OWN_SIGNALS = "--own-signals"
 _SIGPIPE, _SIGXFSZ = 13, 25
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
@@ -48,12 +51,29 @@ def _all_but(folder: str, left_out: list[str]) -> list[str]:
     return [*(paths - above), *(item for path in paths & above for item in _all_but(path, inside))]
 
 
-def _restrict(rules: list[tuple[str, str]]) -> None:
+def can_scope_signals() -> bool:
+    """Return whether this kernel can keep a job from signalling other processes, as from Linux 6.12."""
+    try:
+        return _call(_CREATE_RULESET, None, 0, _GET_VERSION) >= 6
+    except OSError:
+        return False
+
+
+def _restrict(rules: list[tuple[str, str]], scope: int) -> None:
     """Raises `OSError`."""
     if (version := _call(_CREATE_RULESET, None, 0, _GET_VERSION)) < 2:
         raise OSError("before Linux 5.19 it refuses to move any file to another folder")
-    handled = _WRITE_FILE | _READ_FILE | _CHANGE_FOLDER | (_TRUNCATE if version >= 3 else 0)
-    ruleset = _call(_CREATE_RULESET, handled.to_bytes(8, sys.byteorder), 8, 0)
+    # A job that is kept from any file cannot mount, so bubblewrap could not start.
+    handled = _WRITE_FILE | _READ_FILE | _CHANGE_FOLDER | (_TRUNCATE if version >= 3 else 0) if rules else 0
+    fields = b"".join(field.to_bytes(8, sys.byteorder) for field in (handled, 0, scope))
+    ruleset = _call(_CREATE_RULESET, fields, len(fields), 0)
+    if rules:
+        _grant(ruleset, handled, rules)
+    _LIBC.prctl(*map(ctypes.c_ulong, (_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
+    _call(_RESTRICT_SELF, ruleset, 0)
+
+
+def _grant(ruleset: int, handled: int, rules: list[tuple[str, str]]) -> None:
     hidden = [path for access, path in rules if access == "none" and os.access(path, os.F_OK)]
     protected = hidden + [path for access, path in rules if access == "read"]
     grants = [("/dev", _ON_FILES), ("/proc", _ON_FILES)]
@@ -73,18 +93,17 @@ def _restrict(rules: list[tuple[str, str]]) -> None:
         rule.raw = allowed.to_bytes(8, sys.byteorder) + opened.to_bytes(4, sys.byteorder)
         _checked(_LIBC.syscall(*add_rule))
         os.close(opened)
-    _LIBC.prctl(*map(ctypes.c_ulong, (_SET_NO_NEW_PRIVS, 1, 0, 0, 0)))
-    _call(_RESTRICT_SELF, ruleset, 0)
 
 
 def main() -> int:
     end = sys.argv.index("--")
-    rules, argv = (argument.partition(":") for argument in sys.argv[1:end]), sys.argv[end + 1 :]
+    options, argv = sys.argv[1:end], sys.argv[end + 1 :]
+    rules = (option.partition(":") for option in options if option != OWN_SIGNALS)
     try:
         # Python may have added a locale to its own copy of the environment.
         with open("/proc/self/environ", "rb") as file:  # noqa: PTH123
             pairs = [entry.partition(b"=") for entry in file.read().split(b"\0")]
-        _restrict([(access, path) for access, _, path in rules])
+        _restrict([(access, path) for access, _, path in rules], _SCOPE_SIGNAL * (OWN_SIGNALS in options))
     except OSError as error:
         print(error.strerror or error, file=sys.stderr)
         return 126

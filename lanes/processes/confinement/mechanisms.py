@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from lanes.processes.confinement import bubblewrap, seatbelt
+from lanes.processes.confinement import bubblewrap, landlock, seatbelt
 from lanes.processes.confinement.rules import Access, CannotConfine, Confinement, Mechanism
 from lanes.text import one_line
 
@@ -27,11 +27,14 @@ _TRIAL_SECONDS = 60
 def confined(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     """Return the command that runs `argv` under `confinement`."""
     mechanism = confinement.mechanism
+    if mechanism.name == "seatbelt":
+        return seatbelt.command(confinement, argv)
+    options = [landlock.OWN_SIGNALS] * mechanism.scopes_signals
     if mechanism.name == "landlock":
-        rules = (f"{access}:{path}" for path, access in confinement.needed_rules())
-        return [mechanism.program, "-I", "-S", str(_LAUNCHER), *rules, "--", *argv]
-    translate = bubblewrap.command if mechanism.name == "bubblewrap" else seatbelt.command
-    return translate(confinement, argv)
+        options += [f"{access}:{path}" for path, access in confinement.needed_rules()] or ["read:/"]
+    else:  # A namespace of its own for processes would give the jobs of all lanes the same ids.
+        argv = bubblewrap.command(confinement, argv)
+    return [sys.executable, "-I", "-S", str(_LAUNCHER), *options, "--", *argv] if options else [*argv]
 
 
 def confining_shells(
@@ -74,8 +77,9 @@ def confining_shells(
 def _nesting_in(outer: Mechanism) -> Mechanism | None:
     """Return a mechanism that starts inside `outer`. AppArmor may allow bubblewrap only at the top."""
     if outer.name != "bubblewrap":  # Seatbelt does not nest. Its profile tells programs apart instead.
-        return outer if outer.name == "landlock" else None
-    for inner in (outer, _LANDLOCK):
+        return _LANDLOCK if outer.name == "landlock" else None
+    # One of an agent's commands may end what an earlier one has started.
+    for inner in (replace(outer, scopes_signals=False), _LANDLOCK):
         nested = confined(Confinement(inner, _ALL_WRITABLE), ["/bin/sh", "-c", ":"])
         argv = confined(Confinement(outer), nested)
         with suppress(OSError, subprocess.SubprocessError):
@@ -88,11 +92,16 @@ def find_mechanism(env: Mapping[str, str], folder: Path | None = None) -> Mechan
     """Return the first mechanism that passes a trial in `folder`. Raises `CannotConfine`."""
     if sys.platform == "darwin":
         return _tried(Confinement(Mechanism("seatbelt", seatbelt.PROGRAM)), env, folder)
+    can_scope = landlock.can_scope_signals()
     try:
-        return _tried(Confinement(_bubblewrap(env)), env, folder)
+        found = _bubblewrap(env)
+        with suppress(CannotConfine):  # A setuid bubblewrap does not start inside Landlock.
+            if can_scope:
+                return _tried(Confinement(replace(found, scopes_signals=True)), env, folder)
+        return _tried(Confinement(found), env, folder)
     except CannotConfine as first:
         try:
-            return _tried(Confinement(_LANDLOCK), env, folder)
+            return _tried(Confinement(replace(_LANDLOCK, scopes_signals=can_scope)), env, folder)
         except CannotConfine as second:
             raise CannotConfine(f"{first}; {second}") from None
 

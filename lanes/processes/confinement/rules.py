@@ -46,6 +46,8 @@ class Mechanism:
     """`bubblewrap`, `landlock` or `seatbelt`."""
     program: str
     """The full path of what starts a job, so that no checkout can supply it."""
+    scopes_signals: bool = False
+    """Landlock keeps a job from signalling the processes that it has not started, also around bubblewrap."""
 
     @property
     def nests_rules(self) -> bool:
@@ -118,6 +120,8 @@ class Confinement:
             if not named or "\0" in (name := "".join(named[-1])):
                 continue
             path = Path(os.path.realpath(cwd / name))
+            if "cannot exec" in lines[number]:  # git names its own programs without their folder.
+                path = next((hidden for hidden in self.rules if hidden.name == name), path)
             shown = one_line(str(path), 400)
             if (access := self.access_to(path)) is Access.NONE:
                 return f"Laneway hides {shown}. If it is needed, add it to the setting `readable`."

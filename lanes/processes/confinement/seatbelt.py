@@ -13,6 +13,7 @@ PROGRAM = "/usr/bin/sandbox-exec"
 _START = (
     *("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))'),
     '(allow process-exec (literal "/bin/ps") (with no-sandbox))',  # No setuid program starts in a sandbox.
+    *("(deny signal)", "(allow signal (target same-sandbox))"),
 )
 _COMMANDS = '(process-path-regex #"^/(usr/)?bin/")'
 """Only Apple's programs can be there, so no agent program is."""
@@ -35,7 +36,8 @@ def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     for path, access in rules:
         name = parameter(path)
         profile += (f"({rule} (subpath {name}))" for rule in _RULES[access])
-        if access is Access.NONE:  # No rule on files stops a connection to a socket, such as ssh-agent's.
+        if access is Access.NONE:  # Those rules stop neither a program nor a connection, as to ssh-agent.
+            profile.append(f"(deny process-exec (literal {name}))")
             profile.append(f"(deny network-outbound (remote unix-socket (subpath {name})))")
     # Rules go by path, so neither a protected path nor a folder above it may be moved away or put there.
     pinned = (

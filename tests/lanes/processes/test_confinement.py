@@ -70,6 +70,23 @@ def test_what_is_protected_inside_a_writable_folder_stays(nothing_writable, tmp_
     assert not (tmp_path / "link/new").exists()
 
 
+def test_a_job_ends_its_own_processes_and_no_other(nothing_writable, tmp_path):
+    if not nothing_writable.mechanism.scopes_signals:
+        pytest.skip("needs Linux 6.12")
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as users:
+        script = f"kill -9 {users.pid} || echo refused; sleep 300 & kill -9 $!; wait $!; echo $?"
+        assert run(nothing_writable, script, tmp_path).stdout == "refused\n137\n"
+    assert users.returncode == 0
+
+
+def test_an_agents_command_ends_what_an_earlier_one_started(nothing_writable, tmp_path):
+    make(tmp_path, "home/.codex/auth.json")
+    env = {"HOME": str(tmp_path / "home")}
+    confinement = with_own_state(nothing_writable, ["codex"], env)
+    script = """id=$(bash -c 'sleep 300 >/dev/null 2>&1 & echo $!'); bash -c "kill -9 $id && echo ended" """
+    assert run(confinement, agent(script), tmp_path, **env).stdout == "ended\n"
+
+
 def test_a_job_starts_as_it_would_unconfined(nothing_writable, tmp_path):
     env = {"PATH": os.defpath, "odd-name": "kept"}
     printed = subprocess.run(confined(nothing_writable, ["env"]), env=env, capture_output=True, text=True)
@@ -268,8 +285,10 @@ def test_seatbelts_profile_has_the_deepest_rule_last_and_no_path_in_its_text():
     assert profile.splitlines() == [
         *("(version 1)", "(allow default)", "(deny file-write*)", '(allow file-write* (subpath "/dev"))'),
         '(allow process-exec (literal "/bin/ps") (with no-sandbox))',
+        *("(deny signal)", "(allow signal (target same-sandbox))"),
         *('(allow file-read-data (subpath (param "P0")))', '(allow file-write* (subpath (param "P0")))'),
         *('(deny file-read-data (subpath (param "P1")))', '(deny file-write* (subpath (param "P1")))'),
+        '(deny process-exec (literal (param "P1")))',
         '(deny network-outbound (remote unix-socket (subpath (param "P1"))))',
         *('(allow file-read-data (subpath (param "P2")))', '(deny file-write* (subpath (param "P2")))'),
         *(f'(deny file-write-unlink file-write-create (literal (param "P{number}")))' for number in (3, 4)),
@@ -296,6 +315,7 @@ def test_seatbelts_profile_has_the_deepest_rule_last_and_no_path_in_its_text():
             "cat: /keys/id: Permission denied",
             "hides /keys/id. If it is needed, add it to the setting `readable`",
         ),
+        ("fatal: cannot exec 'keys': Permission denied", "hides /keys."),
         ("/bin/sh: 1: ./run.sh: Permission denied", None),
         ("open /lanes/a/closed: permission denied", None),
         ("403 from https://example.com/a: permission denied", None),

@@ -4,7 +4,9 @@ import base64
 import http.server
 import os
 import shutil
+import socket
 import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -102,6 +104,18 @@ def test_the_cache_of_logins_does_not_push_even_if_it_starts_during_the_job(proj
     for name in ("setup", "others"):
         run(project, getattr(jobs, name), f"{store}; {push(project, forge.url, name)}; {daemon} exit")
     assert forge.pushed() == ["setup"]
+
+
+def test_nor_is_an_ssh_agent_reached_that_the_configuration_names(project):
+    connect = "import socket, sys; socket.socket(socket.AF_UNIX).connect(sys.argv[1].partition('=')[2])"
+    ssh, path = shutil.copy("/usr/bin/env", project.folder / "env"), project.folder / "agent"
+    command = f'{ssh} {sys.executable} -c "{connect}; print(1)" -oIdentityAgent={path}'
+    project.git("config", "--global", "core.sshCommand", command)
+    with socket.socket(socket.AF_UNIX) as agent:
+        agent.bind(str(path))
+        agent.listen()
+        jobs = jobs_of(project)
+        assert [run(project, job, command) == "1\n" for job in (jobs.setup, jobs.others)] == [True, False]
 
 
 def test_a_configuration_that_the_user_changes_during_a_job_does_not_push(project, forge):
