@@ -1,6 +1,6 @@
 """The batch branch, and all that the merge queue does in git."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +15,7 @@ from integration_guard.lineage import trace
 from integration_guard.old_commits import changes_between, commit_named, is_picked, pick, title_of
 from kernel.audit import RECEIPT_FILE, Delivery, Receipt, decode, encode
 from kernel.coverage import NO_CAVEATS, NO_COVERAGE, Caveats, Coverage
+from kernel.evidence import TreeEntry
 from kernel.failure import Cause, Failure
 from kernel.intent import Check
 from kernel.policy import Policy, audit_branch
@@ -104,11 +105,11 @@ class Branch:
             self._drafts[task_id] = made
         return made.commit if made else None
 
-    def without(self, commit: str, paths: Iterable[str]) -> str:
-        """Return a commit for checks alone, which has the files of `commit` but for `paths`. Blocking."""
+    def edited(self, commit: str, files: Mapping[str, TreeEntry | None]) -> str:
+        """Return a commit for checks alone, which is `commit` with these files set or deleted. Blocking."""
         repository, objects = self.repository, self.repository.objects
-        tree = edit(objects, objects.tree_of(commit), dict.fromkeys(paths))
-        made = repository.commit_unchecked(tree, commit, "The old tests by themselves\n")
+        tree = edit(objects, objects.tree_of(commit), files)
+        made = repository.commit_unchecked(tree, commit, "For checks alone\n")
         repository.set_ref(_candidates_ref(self.batch.initiative), made)
         return made
 

@@ -17,8 +17,10 @@ from integration_guard.check_runner import FailedCheck
 from integration_guard.merge_queue import MergeQueue
 from integration_guard.old_commits import changes_between
 from integration_guard.sweep import Breakage
+from kernel.evidence import TreeEntry
 from kernel.intent import Check
 from kernel.scope import Scope
+from lanes.git.objects import find_file, is_regular
 from lanes.old_tests import runs_whole_suite
 from lanes.suite import TEST_DATA, TESTS
 from lanes.text import listed, one_line, printable
@@ -37,11 +39,15 @@ class OldTestsAlone:
     unchanged: set[str]
     """The file names of the tests that are as on the base."""
 
+    def are_named_in(self, text: str) -> bool:
+        """Return whether `text` names one of the new files, as a path, a module or a target."""
+        words = set(re.findall(r"[\w-]+", text))
+        return any(posixpath.basename(path).partition(".")[0] in words for path in self.new)
+
     def lines_in(self, verdict: Verdict) -> set[tuple[str, str]]:
         """Return the lines of those tests that a run points at, unless it misses a new file. Blocking."""
         output = printable(Path(verdict.log).read_text(errors="replace") if verdict.log else verdict.detail)
-        missing = re.findall(r"[\w-]+", " ".join(_MISSING.findall(output)))
-        if any(posixpath.basename(path).partition(".")[0] in missing for path in self.new):
+        if self.are_named_in(" ".join(_MISSING.findall(output))):
             return set()
         return {(name, line) for name, line in _SOURCE_LINE.findall(output) if name in self.unchanged}
 
@@ -62,8 +68,9 @@ class HiddenFailures:
 
         if due and (tests := await run_sync(self._old_tests, commit)):
             async with trio.open_nursery() as nursery:
-                for check in (check for check in due if not any(path in str(check) for path in tests.new)):
-                    nursery.start_soon(run, check, tests)
+                for check in due:
+                    if check in shared or not tests.are_named_in(str(check)):
+                        nursery.start_soon(run, check, tests)
         found = ((check, self._found.get((commit, check))) for check in suites)
         return [FailedCheck(check, verdict) for check, verdict in found if verdict]
 
@@ -78,17 +85,22 @@ class HiddenFailures:
 
     async def _failure(self, commit: str, check: Check, tests: OldTestsAlone) -> Verdict | None:
         # It may well fail for lack of coverage or of a new helper. So it must point into an old test.
-        first = await self._runner.probe(tests.commit, check)
-        if first.passed or not (lines := await run_sync(tests.lines_in, first)):
+        runner = self._runner
+        first = await runner.probe(tests.commit, check)
+        if first.passed or runner.is_flaky(check) or not (lines := await run_sync(tests.lines_in, first)):
             return None
-        alone, whole = [await self._runner.repeat(files, check, 0) for files in (tests.commit, commit)]
-        if alone.passed or not whole.passed or lines <= await run_sync(tests.lines_in, whole):
+        # That test may only ask that each module has its test file. So it must fail with empty ones too.
+        second = await runner.repeat(await run_sync(self._emptied, commit, tests.new), check, 0)
+        if second.passed or not (lines := lines & await run_sync(tests.lines_in, second)):
+            return None
+        whole = await runner.repeat(commit, check, 0)
+        if not whole.passed or lines <= await run_sync(tests.lines_in, whole):
             return None
         detail = (
             f"Without the new tests, `{one_line(str(check), 400)}` fails.\n"
-            f"So one of these hides the failure of an old test: {listed(tests.new, 5)}\n{alone.detail}"
+            f"So one of these hides the failure of an old test: {listed(tests.new, 5)}\n{first.detail}"
         )
-        return replace(alone, detail=detail)
+        return replace(first, detail=detail)
 
     def _old_tests(self, commit: str) -> OldTestsAlone | None:
         """Return None unless `commit` has both new and unchanged tests. Blocking."""
@@ -98,4 +110,13 @@ class HiddenFailures:
         new = [path for path in changes if not (changes[path] or data.covers(path)) and tests.covers(path)]
         old = (path for path in (branch.repository.tracked_files(base) if new else ()) if path not in changes)
         unchanged = {posixpath.basename(path) for path in old if tests.covers(path)}
-        return OldTestsAlone(branch.without(commit, new), new, unchanged) if unchanged else None
+        return OldTestsAlone(branch.edited(commit, dict.fromkeys(new)), new, unchanged) if unchanged else None
+
+    def _emptied(self, commit: str, paths: Iterable[str]) -> str:
+        """Return `commit` with nothing in these files but a `package` line, which Go needs. Blocking."""
+        objects, files = self._queue.branch.repository.objects, dict[str, TreeEntry]()
+        for path in paths:
+            if (entry := find_file(objects, objects.tree_of(commit), path)) and is_regular(entry):
+                kept = re.findall(rb"(?m)^package .*\n", objects.read_blob(entry.id))[:1]
+                files[path] = replace(entry, id=objects.write_blob(b"".join(kept)))
+        return self._queue.branch.edited(commit, files)

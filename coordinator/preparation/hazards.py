@@ -24,6 +24,7 @@ from lanes.workspaces.confining import expanded, temporary_folders
 from lanes.workspaces.environment import editable_installs, modules_above
 from lanes.workspaces.outside_paths import OutsidePath, outside_paths, outside_paths_in
 from lanes.workspaces.shared_installs import shared_installs
+from lanes.workspaces.users_code import UsersCode
 
 
 @dataclass(frozen=True)
@@ -108,8 +109,7 @@ def _imports(repository: Repository, lanes_dir: Path, env: Mapping[str, str]) ->
             " pass without a dependency that it needs.",
             "Pass --lanes-dir with a folder elsewhere.",
         )
-    installs = shared_installs(env, repository.checkouts, repository.root)
-    if places := sorted({str(install.place) for install in installs if not install.is_python_editable}):
+    if places := UsersCode(env, repository).places:
         yield Hazard(
             "imports",
             f"Your checkout's code is installed in {listed(places)}. A check that uses it from there"

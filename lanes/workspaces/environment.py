@@ -64,10 +64,9 @@ def linked_programs(env: Mapping[str, str]) -> Iterator[tuple[Path, Path]]:
     for folder in dict.fromkeys(env.get("PATH", "").split(os.pathsep)):
         if folder.startswith("/") and not re.fullmatch("(/usr)?/s?bin", folder):
             with suppress(OSError), os.scandir(folder) as entries:
-                links = (Path(entry) for entry in entries if entry.is_symlink())
-                yield from (
-                    (link, Path(os.path.realpath(link))) for link in links if link.readlink().is_absolute()
-                )
+                for link in (Path(entry) for entry in entries if entry.is_symlink()):
+                    if link.readlink().is_absolute():
+                        yield link, Path(os.path.realpath(link))
 
 
 def site_folders(env: Mapping[str, str], more: Sequence[Path] = ()) -> list[Path]:

@@ -21,17 +21,17 @@ from lanes.workspaces.shared_installs import shared_installs
 
 
 class UsersCode:
-    def __init__(self, env: Mapping[str, str], repository: Repository, readable: Sequence[Path]) -> None:
+    def __init__(self, env: Mapping[str, str], repository: Repository, readable: Sequence[Path] = ()) -> None:
         self._repository, self._readable = repository, readable
-        installs = list(shared_installs(env, repository.checkouts, repository.root))
-        self._places = sorted({str(install.place) for install in installs if not install.is_python_editable})
+        found = shared_installs(env, repository.checkouts, repository.root)
+        installs = [install for install in found if self._is_the_projects(install.source)]
+        self.places = sorted({str(install.place) for install in installs if not install.is_python_editable})
+        """Where the code is installed, other than as an editable Python package."""
         sites = {install.place for install in installs if install.is_python_editable}
         editables = find_editables(sites, repository.checkouts)
         self._installed = [path for editable in editables for path in self._modules(editable.path)]
         for install in installs:
             self._installed += _entries(install.source) if install.copies is None else install.copies
-        targets = filter(self._tracked_in, (path.target.resolve() for path in outside_paths(repository)))
-        self._in_manifests = [entry for target in targets for entry in _entries(target)]
         self._environments = [site.parents[2] for site in site_folders(env)]
 
     def hidden_in(self, confinement: Confinement, command: Command, *, is_setup: bool) -> Confinement:
@@ -55,9 +55,9 @@ class UsersCode:
 
     def hint(self, command: Command, output: str, *, is_setup: bool) -> str:
         """Return what to add to the failure of `command`, if hidden code may be its cause."""
-        if self._places and not is_setup:
+        if self.places and not is_setup:
             return (
-                f"Laneway hides your install of this project in {listed(self._places)}."
+                f"Laneway hides your install of this project in {listed(self.places)}."
                 " If this check needs one, install the project in `setup`."
             )
         root = self._repository.root
@@ -70,6 +70,15 @@ class UsersCode:
                 " Use relative paths, or add what is not under test to the setting `readable`."
             )
         return ""
+
+    def _is_the_projects(self, source: Path) -> bool:
+        """A checkout may also hold other people's packages and programs, vendored or downloaded."""
+        if source.is_dir():
+            return bool(self._tracked_in(source))
+        if source.name.endswith((".whl", ".tar.gz", ".zip")):
+            return source.parent.name == "dist"
+        roots = filter(source.is_relative_to, self._repository.checkouts)
+        return not any(part.startswith(".") for root in roots for part in source.relative_to(root).parts)
 
     def _named_in(self, command: Command) -> list[Path]:
         root = self._repository.root
@@ -86,6 +95,12 @@ class UsersCode:
         roots = (root for root in self._repository.checkouts if path.is_relative_to(root))
         starts = ("".join(f"{part}/" for part in path.relative_to(root).parts) for root in roots)
         return [name[len(s) :] for s in starts for name in self._tracked if f"{name}/".startswith(s)]
+
+    @cached_property
+    def _in_manifests(self) -> list[Path]:
+        """The code that a tracked manifest or link names by the checkout's own path."""
+        targets = (path.target.resolve() for path in outside_paths(self._repository))
+        return [entry for target in filter(self._tracked_in, targets) for entry in _entries(target)]
 
     @cached_property
     def _tracked(self) -> list[str]:

@@ -220,9 +220,8 @@ class Workspace:
         cwd, env = self.worktree.path / command.cwd, {**env, **no_replays(self.context.setup_spec.keep)}
         if confinement:
             users_code = await run_sync(lambda: self.context.users_code)
-            confinement = await run_sync(
-                partial(users_code.hidden_in, is_setup=is_setup), confinement, command
-            )
+            hide = partial(users_code.hidden_in, confinement, command, is_setup=is_setup)
+            confinement = await run_sync(hide)
         job = Job(command.argv, cwd, env, log, command.timeout, confinement=confinement)
         if self.caches.are_kept:
             await run_sync(self.caches.command_starts)

@@ -260,11 +260,13 @@ def test_a_failure_that_a_new_test_hides_through_the_product_goes_back_to_who_ca
         (f"{LEAVES_STATE}; {RAISES_THE_PRICE}", PYTEST, {"old_tests": False}),
         (LEAVES_STATE, f"echo test_old.py:1: a warning && {PYTEST} | grep '2 passed'", {}),
         ("touch tests/extra.py; echo 'import extra' > tests/helpers.py", PYTEST, {}),
+        ("touch new.py tests/test_new.py", PYTEST, {}),
     ],
-    ids=["turned off", "a threshold", "a new helper"],
+    ids=["turned off", "a threshold", "a new helper", "a test for each module"],
 )
 def test_a_suite_that_needs_its_new_files_for_another_reason_is_let_be(project, agent, check, keys):
-    project.commit(SETTABLE | {"tests/helpers.py": "", "tests/test_b.py": "import helpers\n"})
+    has_test = "import helpers, os\nassert os.path.exists('new.py') <= os.path.exists('tests/test_new.py')\n"
+    project.commit(SETTABLE | {"tests/helpers.py": "", "tests/test_b.py": has_test})
     project.add("a", agent, scope=["**"], checks=[check], **keys)
     ran = project.run()
     assert (ran.status, project.starts("a")) == (0, 1)

@@ -28,10 +28,10 @@ def sound_checkout(project):
     project.env["PATH"] = f"{programs}:{project.env['PATH']}"
 
 
-def environment(project, folder, files, *, is_editable):
+def environment(project, folder, files, *, is_editable, source=""):
     """Make a Python environment in which an installer has put `files`."""
     venv.create(folder, symlinks=True)
-    origin = json.dumps({"url": project.root.as_uri(), "dir_info": {"editable": is_editable}})
+    origin = json.dumps({"url": (project.root / source).as_uri(), "dir_info": {"editable": is_editable}})
     info = {"direct_url.json": origin, "RECORD": "".join(f"{name},,\n" for name in files)}
     site = next(folder.glob("lib/*/site-packages"))
     project.write(files | {f"shop-1.dist-info/{name}": text for name, text in info.items()}, site)
@@ -154,6 +154,16 @@ async def test_tools_data_and_git_in_the_users_checkout_stay_within_reach(projec
     for script in (f"cat big.csv && {python} -c 'import shop'", f"sh {project.root}/ci/check.sh"):
         assert (await verdict_on(project, script, {"a": "1"}, setup)).passed
     assert (await verdict_on(project, f"git -C {project.root} log", {"a": "1"})).passed
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("source", "passes"), [("vendor/a.whl", True), ("got", True), ("dist/a.whl", False)])
+async def test_what_others_wrote_stays_installed_wherever_it_came_from(project, source, passes):
+    project.write({"got/setup.py": "", "vendor/a.whl": "", "dist/a.whl": ""})
+    programs = environment(project, project.folder / "env", {"a.py": ""}, is_editable=False, source=source)
+    project.env["PATH"] = f"{programs}:{project.env['PATH']}"
+    (project.home / ".local/bin/tool").symlink_to(program(project.root / ".tools/tool"))
+    assert (await verdict_on(project, "tool && python -c 'import a'", {"b": "1"})).passed == passes
 
 
 @pytest.mark.extended
