@@ -1,7 +1,5 @@
 """Checking a lane's files: the task's own checks, its old tests and its proof, side by side."""
 
-import os
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -13,19 +11,18 @@ from trio.to_thread import run_sync
 
 from kernel import events
 from kernel.digest import digest
-from kernel.evidence import CheckEvidence, OldTests, Proven, TreeEntry
+from kernel.evidence import CheckEvidence, OldTests, Proven
 from kernel.failure import Cause, Failure
 from kernel.intent import Check
 from kernel.record import TaskRecord
 from lanes.events import CheckEnded
-from lanes.git.objects import edit, is_regular
 from lanes.lane import Lane
+from lanes.local_paths import LocalPathsRun
 from lanes.objections import describe_left_out, need_of_review
 from lanes.old_tests import OldTestsRun
 from lanes.proof import ProofRun
 from lanes.suite import SuiteEdits
 from lanes.task_hosts import TaskHosts
-from lanes.text import listed
 from lanes.verdict import Checker, Checkers, Verdict
 
 _FAILURES_SHOWN = 3
@@ -114,7 +111,8 @@ class LaneChecks:
             if failure := await self._failure_of(commit, checks):
                 nursery.cancel_scope.cancel()
                 return failure
-        if checks and (failure := await self._needs_its_lane(commit, edits.checks)):
+        local_paths = LocalPathsRun(self.lane, self.checkers, self.logs, self.on_check)
+        if checks and (failure := await local_paths.run(commit, edits.checks)):
             return failure
         await run_old_tests()
         old_tests, old_failure = self._old_tests or (qa.old_tests, record.old_tests_failure * (not checks))
@@ -180,46 +178,6 @@ class LaneChecks:
         details += filter(None, [describe_left_out(self._record)])
         cause = Cause.SETUP_FAILED if verdicts[0].setup_failed else Cause.QA_FAILED
         return Failure(cause, "\n\n".join(details), verdicts[0].log, tuple(failed))
-
-    async def _needs_its_lane(self, commit: str, checks: Sequence[Check]) -> Failure | None:
-        """Return the failure of a check that passes only because the change names its lane, as in a path."""
-        paths, elsewhere = await run_sync(self._without_own_folders)
-        log = self.logs / "without-lane.log"
-        for check in checks if paths else ():
-            self.on_check(log)
-            if (await self.checkers.clean.check(elsewhere, check, log)).passed:
-                continue
-            if (await self.checkers.clean.check(commit, check, log)).passed:
-                verdict = await self.checkers.cold.check(elsewhere, check, log)
-                if not verdict.passed:
-                    summary = f"Only this machine has the folder that it names in {listed(paths)}."
-                    detail = f"{summary} Use a relative path. Without that folder:\n{verdict.detail}"
-                    return Failure(Cause.QA_FAILED, detail, verdict.log)
-        return None
-
-    def _without_own_folders(self) -> tuple[list[str], str]:
-        """Return the files that name the lane or its `TMPDIR`, and a commit where they do not. Blocking."""
-        workspace, files = self.lane.workspace, self._record.files
-        repository, folders = (
-            workspace.context.repository,
-            (workspace.worktree.path, workspace.reservation.tmp),
-        )
-        names = {os.fsencode(name) for folder in folders for name in (folder, folder.resolve())}
-        own, entries = re.compile(b"|".join(map(re.escape, names))), dict[str, TreeEntry | None]()
-        for change in files.changes:
-            if change.new and is_regular(change.new):
-                # With the same length, so that a binary file stays sound.
-                data, count = own.subn(
-                    lambda name: name[0][:-1] + b"~", repository.objects.read_blob(change.new.id)
-                )
-                if count:
-                    entries[change.path] = replace(change.new, id=repository.objects.write_blob(data))
-        if not entries:
-            return [], files.commit
-        tree = edit(repository.objects, files.tree, entries)
-        commit = repository.commit_unchecked(tree, files.base, "lane: the files without the lane's path\n")
-        self.lane.place.pin(repository, commit, "without-lane")
-        return list(entries), commit
 
     async def _keep(self, qa: CheckEvidence, old_tests_failure: str) -> None:
         if qa != self._record.qa:

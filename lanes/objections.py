@@ -49,7 +49,7 @@ def unfit_to_push(record: TaskRecord, worktree: Worktree) -> Failure | None:
     files = record.files
     if files.masked:
         detail = (
-            f"A secret from the environment or a `copy` file is in {listed(files.masked)}\n"
+            f"A secret from the environment, `.env` or a `copy` file is in {listed(files.masked)}\n"
             "Take it out, even if it is only a piece, and have the code read it when it runs."
             " Tests can use a made-up value. If the file now has `$NAME` in its place, that must go too."
         )

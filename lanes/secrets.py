@@ -1,6 +1,7 @@
 """The user's secrets: finding them, and masking them in what comes in from agents and checks.
 
-A secret is the value of a variable whose name says so, or of a key in a `copy` file, unless the base has it.
+A secret is the value of a variable whose name says so, or of a key in a `.env` or `copy` file, unless
+the base has it.
 """
 
 import html
@@ -28,6 +29,7 @@ _SHORTEST = 8
 _SHORTEST_UNNAMED = 12
 """For a value whose name does not say that it is a secret."""
 _MAX_FILE_BYTES = 100_000
+_EXAMPLES = (".example", ".sample", ".template", ".dist")
 
 _SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|secret|token|credential|(?:api|access|private|secret)key|(?:ssh|pg|db)pass)s?(?![a-z])"
@@ -175,10 +177,14 @@ NO_SECRETS = Secrets({})
 
 
 def find_secrets(repository: Repository, env: Mapping[str, str], copies: Iterable[str], base: str) -> Secrets:
-    """Return the secrets in `env` and in the untracked files `copies`, less those of `base`. Blocking."""
+    """Return the secrets in `env`, `.env` files and `copies`, less those of `base`. Blocking."""
     names: dict[str, str] = {}
-    for path in copies:
-        names |= _in_file(repository.root, path)
+    # An agent that misses `.env` in its lane can fetch it from the user's checkout.
+    root = repository.root
+    files = (file for pattern in (".env", ".env.*", "*/.env", "*/*/.env") for file in root.glob(pattern))
+    own = (str(file.relative_to(root)) for file in files if file.suffix not in _EXAMPLES and file.is_file())
+    for path in (*own, *copies):
+        names |= _in_file(root, path)
     for name, value in env.items():
         names |= _values(name, value)
     if names:

@@ -39,6 +39,9 @@ TESTS = (
         "**/tests.py",
         "**/tests.rs",
         "**/*_spec.rb",
+        "**/*_spec.py",
+        "**/*_tests/",
+        "**/*-tests/",
         "**/*.bats",
     ),
     *(f"**/*.{kind}.{language}" for kind in ("test", "spec") for language in ("js*", "ts*", "?js", "?ts")),
@@ -56,6 +59,9 @@ TEST_DATA = (
         "**/*.snap",
         "**/__mocks__/",
         "**/__fixtures__/",
+        "**/golden/",
+        "**/*.golden",
+        "**/*.expected",
     ),
     *("**/jest.setup.*", "**/vitest.setup.*", "**/setupTests.*"),
 )
@@ -64,6 +70,7 @@ _RUNNER_FILES = Scope(
     f"**/{name}"
     for name in (
         *("Makefile", "makefile", "GNUmakefile", "*.mk", "justfile", "Justfile", "Taskfile.y*ml", "Rakefile"),
+        "*.make",
         *("conftest.py", "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml", "tox.ini"),
         *("noxfile.py", ".coveragerc", ".mocharc*", ".taprc", ".c8rc*", ".nycrc*"),
         *(f"{tool}.config.*" for tool in ("jest", "vitest", "playwright", "cypress", "ava")),
@@ -74,7 +81,7 @@ _RUNNER_FILES = Scope(
 """These count for every check, since a wrapper may hide which test runner it starts."""
 _RUNNER_KEY = re.compile(
     r"scripts|jest|mocha|ava|tap|c8|nyc|(?:tool[.:])?(?:pytest|coverage|tox|testenv|poe|pdm\.scripts)(?::.*)?"
-    r"|package\.autotests|lib\.(?:test|doctest|harness)|workspace\.default-members"
+    r"|package\.autotests|lib\.(?:test|doctest|harness)|workspace\.default-members|features\.default"
     r"|(?:project\.entry-points|tool\.poetry\.plugins)\.pytest11"
 )
 _RUNNER_MODULES = re.compile(r"_?pytest|pluggy|unittest|(?:site|user)customize")
@@ -90,7 +97,11 @@ _SOURCE_LISTS = Scope(
     f"**/{name}" for name in ("Makefile", "makefile", "GNUmakefile", "*.mk", "CMakeLists.txt")
 )
 _COMPILED = re.compile(r"\.(?:[chosSm]|cc|cu|[ch]pp|cxx|f90)$")
-_TOOLING = re.compile(r"(?:scripts?|tools?|ci|hack|\.\w+)/.*|.*\.(?:ba)?sh")
+_TOOLING_FOLDER = re.compile(r"(?:scripts?|tools?|ci|hack|\.\w+)/")
+_TOOLING = re.compile(rf"{_TOOLING_FOLDER.pattern}.*|.*\.(?:ba)?sh")
+_PACKAGES = (*MANIFESTS, "go.mod", "pom.xml", "build.gradle", "build.gradle.kts")
+_LIST = re.compile(r"[^.]*|.*\.(?:txt|li?st|json|toml|ya?ml|xml|cfg|ini|work|gradle|kts|cmake|build|sln)")
+"""The name of a file that may list tests, or the members of a workspace."""
 _TEST_SCRIPT = re.compile(r"(?<![a-z])(?:tests?|checks?|ci|lint|verify|suite|specs?)(?![a-z])", re.IGNORECASE)
 _DOCTEST_FILES = (".py", ".rs", ".md", ".rst", ".txt")
 _TSCONFIG_KEY = re.compile(r'(?="\w+"\s*:)')
@@ -402,6 +413,7 @@ class SuiteEdits:
             _RUNNER_FILES.covers(change.path)
             or self._is_script(change.path)
             or self._shadows_a_runner(change.path)
+            or self._unlists_tests(change)
         ):
             return change.old
         if _BUILD_FILES.covers(change.path):
@@ -409,6 +421,22 @@ class SuiteEdits:
             return change.old if any(map(_ABOUT_TESTS.search, old ^ new)) else change.new
         is_manifest = posixpath.basename(change.path) in MANIFESTS
         return self._with_old_keys(change, _RUNNER_KEY.fullmatch) if is_manifest else change.new
+
+    def _unlists_tests(self, change: FileChange) -> bool:
+        """Return whether a file no longer names a test, or a package that may have some, which stays."""
+        folder, name = posixpath.split(change.path)
+        if not (change.old and change.new and _LIST.fullmatch(name)) or folder.startswith(".git"):
+            return False
+        old, new = ({*re.findall(r"[\w./-]+", self.text(entry))} for entry in (change.old, change.new))
+        gone = {posixpath.normpath(posixpath.join(at, word)) for word in old - new for at in ("", folder)}
+        named = gone.intersection(self._tests_and_packages).difference([folder]) if gone else ()
+        return any(self.repository.objects.find(self.files.tree, path) for path in named)
+
+    @cached_property
+    def _tests_and_packages(self) -> set[str]:
+        """The base's tests, its packages, and the folders that hold those, as `libs/*` names them."""
+        packages = {posixpath.dirname(p) for p in self._old_paths if posixpath.basename(p) in _PACKAGES}
+        return {*filter(self.is_test, self._old_paths), *packages, *map(posixpath.dirname, packages)}
 
     def _is_script(self, path: str) -> bool:
         return any(f"/{path}".endswith(f"/{script}") for script in self._scripts)
@@ -422,11 +450,18 @@ class SuiteEdits:
         commands, tasks = self._commands, self._tasks
         for_tests = "\n".join(unjudged(text) for name, text in tasks if _TEST_SCRIPT.search(name))
         every = scripts_in("\n".join((*commands, *(text for _, text in tasks))))
-        return {
+        found = {
             *(script for script in every if _TEST_SCRIPT.search(posixpath.basename(script))),
             *filter(_TOOLING.fullmatch, scripts_in(for_tests)),
             *scripts_in("\n".join(map(unjudged, commands))),
         }
+        # Those scripts may run or include others in turn.
+        due = [path for path in found if path in self._old_paths and not self.is_test(path)]
+        for path in due:
+            words = set(re.findall(r"[\w.-]+", unjudged(re.sub(r"(?m)^\s*#.*", "", self._old_text(path)))))
+            tooling = filter(_TOOLING_FOLDER.match, self._old_paths)
+            due += [other for other in tooling if posixpath.basename(other) in words and other not in due]
+        return found.union(due)
 
 
 def _reach(path: str, text: str) -> str:

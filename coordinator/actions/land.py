@@ -79,7 +79,7 @@ def _unfit_to_push(repository: Repository, secrets: Secrets, *revisions: str) ->
         commit, _, path, *_ = repository.git.text(*where, *revisions, "--").split("\n")
         return f"a file of more than {limit // 2**20} MiB, which is too large to push: {path} in {commit}"
     leak = first_leak(repository, secrets, *revisions)
-    return leak and f"a secret from the environment or a `copy` file: {leak}"
+    return leak and f"a secret from the environment, `.env` or a `copy` file: {leak}"
 
 
 def _begin_batch(slug: str, cwd: Path | None, tips: dict[str, str]) -> None:

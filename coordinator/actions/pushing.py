@@ -144,7 +144,7 @@ def _check_no_secret(layout: Layout, remote: Remote, ours: Sequence[str], theirs
     if others := set(repository.refs("refs/remotes").values()):
         known += repository.git.text("merge-base", "--all", state.base_head, *others, ok=(0, 1)).split()
     if leak := first_leak(repository, secrets, *tips, "--not", *known):
-        detail = f"A secret from the environment or a `copy` file is in {leak}, so nothing was pushed."
+        detail = f"A secret from the environment, `.env` or a `copy` file is in {leak}. Nothing was pushed."
         action = (
             f"Take that commit out with `laneway drop {layout.slug} COMMIT`, or rewrite it with `git rebase`"
             f" and run `laneway sync {layout.slug} --run`. Then run this again."

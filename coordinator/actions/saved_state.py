@@ -103,7 +103,7 @@ def _check_no_secret(repository: Repository, secrets: Secrets, refs: Mapping[str
     if first_leak(repository, secrets, *set(refs.values()), *known):
         leaks = ((ref, first_leak(repository, secrets, ref, *known)) for ref in refs)
         ref, leak = next((ref, leak) for ref, leak in leaks if leak)
-        detail = f"A secret from the environment or a `copy` file is in {leak}, so nothing was saved."
+        detail = f"A secret from the environment, `.env` or a `copy` file is in {leak}, so nothing was saved."
         action = (
             f"Take that commit off {ref}, or delete that ref if it is under refs/laneway/. Then save again."
         )

@@ -172,11 +172,13 @@ def test_a_conflict_that_it_left_in_its_own_git_does_not_land_and_an_example_of_
     assert project.landed() == ["example"] and "markers are left in a.txt" in ran["a"]["detail"]
 
 
-def test_a_change_that_works_only_beside_its_lane_goes_back(project):
+def test_a_change_that_works_only_beside_its_lane_or_the_checkout_goes_back(project):
     project.add("a", 'touch a.data; echo "cat $PWD/a.data" > a.sh', scope=["a.*"], checks=["sh a.sh"])
     project.add("mentions", 'echo "Made in $PWD" > mentions.txt')
+    project.write({"mine.csv": ""})
+    project.add("b", f"echo cat {project.root}/mine.csv > b.txt", checks=["sh b.txt"])
     ran = project.run("--qa-failure-limit", 1)
-    assert ran.outcomes == {"a": "qa_failed", "mentions": "committed"}
+    assert ran.outcomes == {"a": "qa_failed", "mentions": "committed", "b": "qa_failed"}
     assert "the folder that it names in a.sh" in ran["a"]["detail"]
 
 

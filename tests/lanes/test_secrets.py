@@ -273,3 +273,12 @@ def test_however_a_stream_is_cut_no_piece_gets_through(size):
         safe, held = secrets.mask_chunk(held + rest[start : start + size])
         output += safe
     assert (output, held) == (b"got $KEY, $KEY and $KEY\n", b"")
+
+
+@pytest.mark.parametrize(
+    ("file", "counts"),
+    [(".env", True), (".env.local", True), ("apps/a/.env", True), (".env.sample", False)],
+)
+def test_a_key_in_an_env_file_counts_although_no_lane_gets_that(project, file, counts):
+    project.write({file: f"API_KEY={KEY}\n"})
+    assert (found(project).mask(KEY) == "$API_KEY") == counts

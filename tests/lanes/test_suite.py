@@ -222,3 +222,26 @@ def test_a_silenced_file_is_no_runner_file_so_a_proof_still_takes_it_away(projec
     edits = edits_of(project, {"old.py": "A = 1  # noqa: E501\n"}, new, "ruff check")
     assert {path: edits.text(entry) for path, entry in edits.unsilenced.items()} == {"a.py": "import os\n"}
     assert not (edits.runner_files or edits.settings_files)
+
+
+PACKAGES = {"libs/a/package.json": "{}", "libs/b/package.json": "{}", "docs/a.md": ""}
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "counts"),
+    [
+        ("suite.txt", "tests/test_old.py\nother\n", "other\n", True),
+        ("package.json", '{"workspaces": ["libs/a", "libs/b"]}', '{"workspaces": ["libs/a"]}', True),
+        ("pnpm-workspace.yaml", "packages: [libs/*]", "packages: [libs/a]", True),
+        ("libs/go.work", "use (./a ./b)", "use ./a", True),
+        ("package.json", '{"workspaces": ["libs/a"]}', '{"workspaces": ["libs/a", "libs/b"]}', False),
+        ("suite.txt", "docs/a.md tests tests/absent.py ../x /", "", False),
+        ("README.md", "See tests/test_old.py", "", False),
+        ("Cargo.toml", 'features.default = ["a", "b"]', 'features.default = ["a"]', True),
+        ("Cargo.toml", 'features.default = ["a"]', 'features.default = ["b", "a"]', False),
+        ("ci/inner.sh", "exit 1", "", True),
+    ],
+)
+def test_a_file_that_stops_naming_tests_decides_how_they_run(project, file, old, new, counts):
+    files = PACKAGES | {"ci/outer.sh": '. "$(dirname "$0")/inner.sh"', file: old}
+    assert list(edits_of(project, files, {file: new}, "sh ci/outer.sh").old_files) == [file] * counts
