@@ -7,7 +7,7 @@ import re
 import shutil
 import stat
 import subprocess
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -96,21 +96,6 @@ def beneath(root: Path, folder: str, *, may_open: bool = True) -> Iterator[str]:
                     yield folders[-1]
                 else:
                     yield folder + entry.name
-
-
-def special_files(root: Path, but: Collection[str]) -> Iterator[str]:
-    """Yield the pipes and sockets beneath `root`, which git never lists. No folder in `but` is entered."""
-    folders = [""]
-    while folders:
-        folder = folders.pop()
-        with suppress(OSError), os.scandir(f"{root}/{folder}") as entries:
-            for entry in entries:
-                if entry.is_file(follow_symlinks=False) or entry.is_symlink() or entry.name == ".git":
-                    continue
-                if not entry.is_dir():
-                    yield folder + entry.name
-                elif (name := f"{folder}{entry.name}/") not in but:
-                    folders.append(name)
 
 
 def files_in(folder: Path) -> Iterator[str]:

@@ -10,7 +10,7 @@ from typing import final
 
 from kernel.locks import file_lock
 from lanes.git.errors import GitError
-from lanes.git.files import beneath, delete_tree, is_tool_cache, special_files
+from lanes.git.files import beneath, delete_tree, is_tool_cache
 from lanes.git.location import (
     Location,
     git_dir_of,
@@ -26,6 +26,7 @@ from lanes.git.private import PrivateGit
 from lanes.git.program import nul_joined
 from lanes.git.repair import WHOLE, leave_sparse_checkout, repair_worktree
 from lanes.git.repository import Repository
+from lanes.git.special_files import SpecialFiles
 from lanes.git.submodules import Submodules
 
 _MOST_PATHS = 200
@@ -44,6 +45,7 @@ class Worktree:
         self._git = repository.git_in(path, git_dir)
         """git on the real index, as a person runs it."""
         self._index = OwnIndex(repository, self._git, git_dir)
+        self._special_files = SpecialFiles(path)
         self.private = PrivateGit(repository, self._git, git_dir)
         self._sources = sources or [Location(root, repository.common_dir) for root in repository.checkouts]
 
@@ -256,7 +258,7 @@ class Worktree:
         What is at or beneath the names in `but` is left out.
         """
         found = set(self._index.untracked())
-        found = found.union(special_files(self.path, but=found)).difference(but)
+        found = found.union(self._special_files.find(but=found)).difference(but)
         for folder in [path for path in found if path.endswith("/")]:
             found.update(beneath(self.path, folder))
         for path, worktree in self.submodules.checked_out().items():
