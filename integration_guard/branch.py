@@ -22,6 +22,7 @@ from kernel.policy import Policy, audit_branch
 from kernel.record import TaskRecord
 from lanes.git.durability import flush_commit
 from lanes.git.errors import GitError
+from lanes.git.name_clashes import CLASH, name_clashes
 from lanes.git.objects import diff, edit
 from lanes.git.repository import Repository
 from lanes.text import listed
@@ -84,9 +85,11 @@ class Branch:
         if has_landings:
             detail = "It holds a task's commit that the branch does not have in that form."
             return Failure(Cause.INTEGRATION_CONFLICT, detail)
+        objects, changes = repository.objects, changes_between(repository, parent, tip)
+        if clashes := name_clashes(objects, objects.tree_of(parent), objects.tree_of(tip), changes):
+            return Failure(Cause.INTEGRATION_CONFLICT, f"It {CLASH}: {listed(clashes)}", paths=tuple(clashes))
         repository.set_ref(_candidates_ref(batch.initiative), tip)
-        paths = tuple(change.path for change in changes_between(repository, parent, tip))
-        return Picked(parent, tip, paths, tuple(left_out))
+        return Picked(parent, tip, tuple(change.path for change in changes), tuple(left_out))
 
     async def merge(self, delivery: Delivery, parent: str) -> Merged | Conflict:
         return await run_sync(merge, self.repository, self.batch, delivery, parent, self.policy)

@@ -22,6 +22,7 @@ from kernel.intent import Check, Intent
 from kernel.policy import CommitStyle, Policy
 from kernel.record import TaskRecord
 from lanes.commit_message import BATCH_TRAILER, TASK_TRAILER, commit_message, harmless
+from lanes.git.name_clashes import CLASH, name_clashes
 from lanes.git.objects import FILE, Objects, edit, find_file, folder_id
 from lanes.git.repository import Repository
 from lanes.objections import links_out, weakens
@@ -106,6 +107,9 @@ def merge(
         return Conflict(tuple(escapes), "changes a path outside its scope")
     if conflict := _broken_rule(repository.objects, delivery, unseen, policy):
         return conflict
+    objects = repository.objects
+    if clashes := name_clashes(objects, objects.tree_of(parent), merged.tree, merged.changes):
+        return Conflict(tuple(clashes), CLASH)
     shared = (change.path for change in unseen if change.path not in named and policy.is_shared(change.path))
     grown, combined = policy.grown(delivery.intent, paths, rewritten), tuple(change.path for change in unseen)
     return Merged(parent, merged.tree, merged.changes, tuple(shared), grown, combined)

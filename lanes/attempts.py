@@ -15,6 +15,7 @@ from lanes import objections
 from lanes.checks import Guard, LaneChecks
 from lanes.events import AgentName, Step, StepEntered
 from lanes.executor import attempt_folder, execute
+from lanes.git.name_clashes import CLASH, name_clashes
 from lanes.hosts.protocol import HostUnavailable
 from lanes.lane import Lane
 from lanes.objections import links_out
@@ -164,8 +165,11 @@ class Attempts:
             return failure
         if failure := objections.out_of_scope(self.record, self.lane.policy):
             return failure
-        if links := links_out(self.lane.workspace.context.repository.objects, self.record.files.changes):
+        objects, files = workspace.context.repository.objects, self.record.files
+        if links := links_out(objects, files.changes):
             return Failure(Cause.SCOPE_ESCAPE, f"Symbolic links that leave the repository: {listed(links)}")
+        if paths := name_clashes(objects, objects.tree_of(files.base), files.tree, files.changes):
+            return Failure(Cause.SCOPE_ESCAPE, f"The change {CLASH}: {listed(paths)}\nKeep one spelling.")
         if paths := list(self.lane.undeliverable()):
             detail = (
                 f"Edits inside a submodule cannot be delivered: {listed(paths)}. They belong to another"

@@ -19,14 +19,14 @@ from lanes.git.merge import MergedTree, merge_onto, with_misplaced_entries
 from lanes.git.objects import SUBMODULE, Objects, diff, edit, find_file, is_regular
 from lanes.git.renames import is_litter, with_moved_files
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
-from lanes.git.union import is_lfs_pointer, only_adds
+from lanes.git.union import added_lines, is_lfs_pointer, only_adds
 from lanes.git.worktree import Worktree
 from lanes.objections import weakens
 from lanes.own_ticks import has_own_ticks
 from lanes.secrets import Secrets
 from lanes.steward import Place
 from lanes.workspaces.caches import Caches
-from lanes.workspaces.setup import IgnoredFiles, SetupFiles, SetupSpec
+from lanes.workspaces.setup import IgnoredFiles, SetupFiles, SetupSpec, is_install
 
 _MARKER = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
 _LEFT_OUT_NAMED = 50
@@ -52,10 +52,24 @@ def merge_into_batch(
         has_all = is_ancestor(last, head) and all(is_ancestor(commit, last) for commit in earlier)
         return has_all and path not in merge_onto(repository, files, last).conflicts
 
-    merged = merge_onto(repository, files, head, union=is_union)
+    def is_new(change: FileChange) -> bool:
+        commits = repository.log(
+            "--full-history", f"{files.base}..{head}", paths=[f":(literal){change.path}"]
+        )
+        return not any(_adds_the_same(repository.objects, commit, change) for commit in commits)
+
+    merged = merge_onto(repository, files, head, union=is_union, is_new=is_new)
     combined = {change.path for change in set(merged.changes).difference(files.changes)}
     paths = [path for path in files.paths if path in combined and policy.is_union(path) and others(path)]
     return with_misplaced_entries(repository.objects, files, head, merged, paths)
+
+
+def _adds_the_same(objects: Objects, commit: Commit, change: FileChange) -> bool:
+    """Return whether `commit` adds the lines that `change` adds: as a task's whole entry, or in a squash."""
+    ends = (*commit.parents[:1], commit.id)
+    *old, new = (find_file(objects, objects.tree_of(end), change.path) for end in ends)
+    own, theirs = added_lines(objects, change.old, change.new), added_lines(objects, *old or [None], new)
+    return own == theirs if commit.message.count(f"\n{BATCH_TRAILER}: ") == 1 else own <= theirs
 
 
 def _is_own_edit(repository: Repository, batch_id: str, commit: Commit, path: str) -> bool:
@@ -149,7 +163,11 @@ class Snapshots:
 
     def list_ignored_files(self) -> set[str]:
         """Write down the lane's own untracked files, which a restore is then told to keep. Returns them."""
-        return IgnoredFiles(self.worktree).save(but=self._made_by_tools())
+        made = SetupFiles(self.worktree).kept
+        # What someone has put into a folder of `setup`'s is theirs, unless the folder is a tool's.
+        shared = {path for path in made if path.endswith("/") and not is_install(path)}
+        but = {*Caches(self.worktree, self.setup_spec.keep).find(), *made.keys() - shared}
+        return IgnoredFiles(self.worktree).save(but)
 
     def _made_by_tools(self) -> set[str]:
         return {*Caches(self.worktree, self.setup_spec.keep).find(), *SetupFiles(self.worktree).kept}

@@ -51,9 +51,17 @@ class MergedTree:
 
 
 def merge_onto(
-    repository: Repository, files: Snapshot, onto: str, *, union: UnionPaths = no_union
+    repository: Repository,
+    files: Snapshot,
+    onto: str,
+    *,
+    union: UnionPaths = no_union,
+    is_new: Callable[[FileChange], bool] = lambda _: False,
 ) -> MergedTree:
-    """Merge the change of `files` into the commit `onto`, by that commit's `.gitattributes`."""
+    """Merge the change of `files` into the commit `onto`, by that commit's `.gitattributes`.
+
+    `is_new` says whether `onto` is known to lack what the lane adds to a union, whatever lines it has.
+    """
     if onto == files.base:
         return MergedTree(files.tree, files.changes)
     objects = repository.objects
@@ -62,14 +70,29 @@ def merge_onto(
         return MergedTree(applied, files.changes)
     with tempfile.TemporaryDirectory(prefix="laneway-merge-") as scratch:
         tree, conflicts = _merge(repository, files, base, landed, Path(scratch))
-        joined = {
-            change.path: entry
+        unions = [
+            (change, theirs)
             for change, theirs, old_name in _both_sides(repository, files, base, landed, conflicts)
             if old_name in files.paths and all(map(union, {old_name, change.path}))
-            if (entry := join(repository, change, theirs, Path(scratch)))
+        ]
+        joined = {
+            change.path: entry
+            for change, theirs in (*unions, *_unions_by_attribute(repository, files, landed, Path(scratch)))
+            if (entry := join(repository, change, theirs, Path(scratch), is_new=is_new(change)))
         }
     tree = edit(objects, tree, joined)
     return MergedTree(tree, diff(objects, landed, tree), tuple(p for p in conflicts if p not in joined))
+
+
+def _unions_by_attribute(
+    repository: Repository, files: Snapshot, landed: str, scratch: Path
+) -> list[tuple[FileChange, TreeEntry | None]]:
+    """Return the lane's changes that git's own union has merged, losing lines, each with the landed file."""
+    sides = ((change, find_file(repository.objects, landed, change.path)) for change in files.changes)
+    both = {own.path: (own, theirs) for own, theirs in sides if theirs not in (None, own.old, own.new)}
+    command = ("check-attr", "-z", "--stdin", "merge")
+    found = _git_in(repository, scratch).text(*command, stdin=nul_joined(both)).split("\0") if both else []
+    return [both[path] for path, driver in zip(found[::3], found[2::3], strict=False) if driver == "union"]
 
 
 def _both_sides(
@@ -129,6 +152,11 @@ def _has_folder(objects: Objects, folder: str, tree: str) -> bool:
     return folder_id(objects.find(tree, folder)) is not None
 
 
+def _git_in(repository: Repository, scratch: Path) -> Git:
+    git = repository.git_in(scratch / "tree", repository.common_dir)
+    return git.using(GIT_INDEX_FILE=str(scratch / "index")).setting(*_SETTINGS)
+
+
 def _merge(
     repository: Repository, files: Snapshot, base: str, landed: str, scratch: Path
 ) -> tuple[str, tuple[str, ...]]:
@@ -136,8 +164,7 @@ def _merge(
     objects, paths = repository.objects, set(files.paths)
     if any(change.old and not find_file(objects, landed, change.path) for change in files.changes):
         paths |= {change.path for change in diff(objects, base, landed) if not change.old}  # New names.
-    git = repository.git_in(scratch / "tree", repository.common_dir)
-    git = git.using(GIT_INDEX_FILE=str(scratch / "index")).setting(*_SETTINGS)
+    git = _git_in(repository, scratch)
     if "merge.lfs.driver" not in repository.configuration:  # git would write markers into the pointer.
         git = git.setting("merge.lfs.driver=false")
     git.cwd.mkdir()

@@ -7,6 +7,7 @@ a line that one side removed.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from kernel.evidence import FileChange, TreeEntry
@@ -40,10 +41,20 @@ def only_adds(objects: Objects, change: FileChange) -> bool:
     return old == new or (b"\0" not in old and all(line in remaining for line in old.splitlines()))
 
 
+def added_lines(objects: Objects, *versions: TreeEntry | None) -> Counter[bytes]:
+    """Return the lines that the second version of a file has beyond the first, less the blank ones."""
+    texts = (objects.read_blob(entry.id) if entry and is_regular(entry) else b"" for entry in versions)
+    old, new = (Counter(filter(bytes.strip, text.splitlines())) for text in texts)
+    return new - old
+
+
 def join(
-    repository: Repository, change: FileChange, landed: TreeEntry | None, scratch: Path
+    repository: Repository, change: FileChange, landed: TreeEntry | None, scratch: Path, *, is_new: bool
 ) -> TreeEntry | None:
-    """Return the file `landed` with the lines that `change` adds. None if it does more, or is no text."""
+    """Return the file `landed` with the lines that `change` adds. None if it does more, or is no text.
+
+    Unless the entry `is_new`, lines that `landed` has at the same place are taken for these very lines.
+    """
     objects = repository.objects
     if not (landed and is_regular(landed) and only_adds(objects, change)):
         return None
@@ -57,10 +68,10 @@ def join(
     # With the base shown, git moves no common lines out of a conflict. Its status counts the conflicts.
     options = ("--stdout", "--diff3", f"--marker-size={_MARKER_SIZE}")
     merged = repository.git.run("merge-file", *options, *map(str, files), ok=range(128)).stdout
-    return TreeEntry(landed.mode, objects.write_blob(_HUNK.sub(_joined, merged)))
+    return TreeEntry(landed.mode, objects.write_blob(_HUNK.sub(partial(_joined, is_new), merged)))
 
 
-def _joined(hunk: re.Match[bytes]) -> bytes:
+def _joined(is_new: bool, hunk: re.Match[bytes]) -> bytes:
     theirs, old, own = (side.splitlines(keepends=True) for side in hunk.groups())
     before: list[bytes] = []
     after: list[bytes] = []
@@ -70,7 +81,8 @@ def _joined(hunk: re.Match[bytes]) -> bytes:
             kept += 1
         else:
             (before if old and not kept else after).append(line)
-    before, after = ([] if _contains(theirs, added) else added for added in (before, after))
+    if not is_new:
+        before, after = ([] if _contains(theirs, added) else added for added in (before, after))
     return b"".join((*before, *theirs, *after))
 
 

@@ -60,6 +60,8 @@ class SetupFiles:
     def __init__(self, worktree: Worktree) -> None:
         self._worktree = worktree
         self._file = worktree.git_dir / "laneway-inventory.json"
+        self._aside = worktree.git_dir / "laneway-aside"
+        self._replaced = worktree.git_dir / "laneway-replaced"
         self._spec_hash: str | None = None
         self.made_from: str | None = None
         """The tree on which `setup` ran. None once that no longer tells whether its work is up to date."""
@@ -101,17 +103,36 @@ class SetupFiles:
         files = (path for path in self.kept if not (path.endswith("/") or is_tool_cache(path)))
         return [path for path in files if self._stamp(path) not in (None, self.kept[path])]
 
-    def delete(self, caches: Collection[str] = ()) -> None:
-        """Delete them with what was added to their folders, so that no half of an environment stays."""
+    def delete(self, caches: Collection[str] = (), *, is_lane: bool = False) -> None:
+        """Delete them with what was added to their folders, so that no half of an environment stays.
+
+        In a lane, what someone has added or edited is only moved out of the way, until `put_back`.
+        """
 
         def was_made(path: str) -> bool:
             return path in self.kept or any(f"{folder}/" in self.kept for folder in folders_of(path))
 
-        if self.kept:
-            self._worktree.delete(filter(was_made, self._worktree.untracked(but=caches)))
-        self._file.unlink(missing_ok=True)
+        paths = list(filter(was_made, self._worktree.untracked(but=caches))) if self.kept else []
+        files = (path for path in paths if is_lane and not (path.endswith("/") or is_install(path)))
+        own = [path for path in files if self.kept.get(path) != self._stamp(path)]
+        for path in own:
+            _move(self._worktree.path / path, (self._replaced if path in self.kept else self._aside) / path)
+        self._worktree.delete(paths)
+        # If `setup` fails, the next one must find these folders gone too.
+        folders = {f"{folder}/" for path in own for folder in folders_of(path)}.intersection(self.kept)
+        if folders:
+            self._save("", None, {folder: [] for folder in folders}, {})
+        else:
+            self._file.unlink(missing_ok=True)
+            self._spec_hash, self.kept, self._installed = None, {}, {}
         delete_tree(installs_folder(self._worktree))
-        self._spec_hash, self.kept, self._installed = None, {}, {}
+
+    def put_back(self) -> None:
+        """Return the files that `delete` moved out of the way, unless `setup` has taken their names."""
+        root = self._worktree.path
+        for path in list(files_in(self._aside)):
+            _move(self._aside / path, (root if _prepare_target(root, path) else self._replaced) / path)
+        delete_tree(self._aside)
 
     def record(self, spec: SetupSpec, tree: str, made: Iterable[str]) -> None:
         kept = {path: self._stamp(path) for path in made if not is_project_bytecode(path)}
@@ -134,6 +155,21 @@ class SetupFiles:
         except OSError:
             return None
         return [] if path.endswith("/") else [status.st_size, status.st_mtime_ns, status.st_mode]
+
+
+def _move(file: Path, target: Path) -> None:
+    """Move a file or a link over whatever has that name. A pipe or a socket holds nothing, and stays."""
+    if file.is_symlink() or file.is_file():
+        if not (nearest := next(filter(os.path.lexists, target.parents))).is_dir():
+            nearest.unlink()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        delete_tree(target)
+        shutil.move(file, target)
+
+
+def is_install(path: str) -> bool:
+    """Return whether only a package manager or a tool writes at `path`."""
+    return is_tool_cache(path) or "/site-packages/" in path
 
 
 def is_project_bytecode(path: str) -> bool:

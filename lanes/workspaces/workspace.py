@@ -128,6 +128,7 @@ class Workspace:
             worktree.delete(strays)
             if has_links:  # Through a link in a folder's place, git took the moved files for its own.
                 self._point_at(commit)
+        self.setup_files.put_back()
 
     def _point_at(self, commit: str, *, is_untouched: bool = False) -> None:
         self.caches.prepare_for(commit)
@@ -144,7 +145,7 @@ class Workspace:
         def start_again() -> set[str]:
             if not self.setup_files.were_made_by(spec):
                 self.caches.delete()  # They were built from other `copy` files, or after another `setup`.
-            self.setup_files.delete(self.caches.find())
+            self.setup_files.delete(self.caches.find(), is_lane=self.branch is not None)
             if self.branch is None:  # A lane's git folder may hold its agent's stash.
                 worktree.private.reset()
             found = untracked()

@@ -1,8 +1,11 @@
 import pytest
 
 from kernel.evidence import Snapshot
+from kernel.policy import Policy
+from lanes.commit_message import BATCH_TRAILER
 from lanes.git.merge import has_conflict_markers, merge_onto
 from lanes.git.objects import EXECUTABLE, SYMLINK, diff, find_file
+from lanes.snapshots import merge_into_batch
 from tests.support.cases import extended
 from tests.support.worktrees import add_submodule, repository_of, shell
 
@@ -38,7 +41,7 @@ CASES = {
     "union": (
         "echo 'kept merge=union' > old/.gitattributes; printf first >> old/kept",
         "printf second >> old/kept",
-        {"old/.gitattributes": "kept merge=union\n", "old/kept": "kept\nfirst\nsecond"},
+        {"old/.gitattributes": "kept merge=union\n", "old/kept": "kept\nfirst\nsecond\n"},
         "",
     ),
     "attributes merged too": (
@@ -158,6 +161,31 @@ def test_a_union_has_all_that_each_side_added_and_nothing_that_one_removed(
     files, onto = diverge(project, write(landed), write(own))
     texts, conflicts = merged(project, files, onto, union=lambda _: True)
     assert (conflicts, joined and " ".join(texts["list"].split())) == ("" if joined else "list", joined)
+
+
+TASKS = f"{BATCH_TRAILER}: B"
+
+
+@pytest.mark.parametrize(
+    ("attribute", "entries", "message", "own", "joined"),
+    [
+        ("", ["a b c"], TASKS, "b", "a b c b"),
+        ("", ["a", "b"], TASKS, "a", "a b"),
+        ("list merge=union", ["a end"], TASKS, "b end", "a end b end"),
+        ("list merge=union", ["a b"], "A squash.", "a", "a b"),
+    ],
+    ids=["inside another", "the same entry", "same end", "squashed"],
+)
+def test_a_tasks_entry_is_left_out_only_if_that_very_entry_has_landed(
+    project, attribute, entries, message, own, joined
+):
+    project.commit({".gitattributes": attribute, "list": ""})
+    add = "printf '%%s\\n' %s >> list"
+    landed = "; ".join(f"{add % entry}; git commit -qam Add -m '{message}'" for entry in entries)
+    files, _ = diverge(project, "touch other", add % own)
+    onto = shell(project, f"git switch -q --detach {files.base}; {landed}; git rev-parse HEAD").strip()
+    result = merge_into_batch(repository_of(project), "B", Policy(union=("list",)), files, onto)
+    assert (result.conflicts, project.git("show", f"{result.tree}:list").split()) == ((), joined.split())
 
 
 def test_a_merge_runs_no_filter_and_keeps_line_ends(project):
