@@ -48,7 +48,9 @@ class Answerers:
         Each start has a log named like `assignment.log`, with a number. `restore` blocks, and puts the
         checkout back as it was.
         """
-        stem = assignment.log
+        # The supervisor cannot see a secret that an agent streams in pieces, which its host then joins.
+        stem, mask, on_activity = assignment.log, checkout.context.secrets.mask, assignment.on_activity
+        assignment = replace(assignment, on_activity=lambda activity: on_activity(mask(activity)))
         while True:
             agents = self.roster.answerers(self.agents)
             names = (stem.with_name(f"{stem.name}-{number}.log") for number in itertools.count(1))
@@ -61,6 +63,7 @@ class Answerers:
                 result = await agent.host.answer(
                     checkout.context.supervisor, setting.given_to(replace(assignment, log=log)), schema
                 )
+            result = replace(result, answer=mask(result.answer), detail=mask(result.detail))
             self.on_spent(agent, result.usage)
             result = self.roster.on_result(agents, agent, result, replace(caller, host=agent.host.name))
             if result.ending in (Ending.BUSY, Ending.DENIED):

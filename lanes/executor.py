@@ -32,6 +32,7 @@ from lanes.workspaces.workspace import Role
 
 MAX_QUESTION_BYTES = 16_000
 MAX_NOTES_LENGTH = 4000
+_UNREAD_REST = "More remains than could be read here. Compare the files with the goal to find it."
 """Also that of a rest. Both go into prompts, audit records and reports."""
 _TEMPLATES = templates_in("lanes")
 _QUESTION_FILE = "question.txt"
@@ -95,7 +96,7 @@ async def execute(
     env = await run_sync(prepare)
 
     def on_activity(activity: str) -> None:
-        hosts.notify(AgentActive(task_id, activity))
+        hosts.notify(AgentActive(task_id, secrets.mask(activity)))
 
     step = Step.REPAIR if record.repairs or record.exclusive else Step.AGENT
     hosts.notify(StepEntered(task_id, step, record.attempts, str(log), agent.name))
@@ -109,13 +110,13 @@ async def execute(
         hosts.notify(Spent(task_id, outcome.usage, agent.name))
         if workspace.caches.are_kept and outcome.ending is not Ending.TIMED_OUT:
             await run_sync(workspace.caches.command_has_succeeded)
-        remark = secrets.mask(outcome.detail)  # An agent may have streamed it in pieces.
+        outcome = replace(outcome, detail=secrets.mask(outcome.detail))  # It may have come in pieces.
         finished = outcome.ending is Ending.DONE and not await outbox.collect()
         await _keep_words(store, outbox)
         if briefing.continued_in and record.rest and not store.record.rest:
             # Its commit must not tick what a later part, which is still to follow it, has done.
             await store.apply(events.Described(store.record.message, store.record.agents_notes, record.rest))
-        await store.apply(events.AttemptEnded(finished, outcome.session, remark if finished else ""))
+        await store.apply(events.AttemptEnded(finished, outcome.session, outcome.detail if finished else ""))
     finally:
         # Also when the batch is stopped, so that the lane's branch has the half-done work.
         await outbox.collect()
@@ -209,14 +210,11 @@ class Outbox:
     def words(self, record: TaskRecord) -> events.Described | None:
         """Return the message, the notes and the rest that were collected, if the record has others."""
 
-        def text_of(name: str, before: str) -> str:
-            path = self.folder / name
-            return shortened(_read(path), MAX_NOTES_LENGTH) if path.exists() else before
-
+        notes, rest = self.folder / _NOTES_FILE, self.folder / _REST_FILE
         texts = (
             _read(self.folder / _MESSAGE_FILE) or record.message,
-            text_of(_NOTES_FILE, record.agents_notes),
-            text_of(_REST_FILE, record.rest),
+            shortened(_read(notes), MAX_NOTES_LENGTH) if notes.exists() else record.agents_notes,
+            _read(rest, -1) if rest.exists() else record.rest,
         )
         return (
             None if texts == (record.message, record.agents_notes, record.rest) else events.Described(*texts)
@@ -236,7 +234,8 @@ class Outbox:
         # Once the system has cleared the outbox away, anyone can make another of its name.
         if outbox.exists() and outbox.lstat().st_uid == os.getuid():
             for name in _FILES.values():
-                (self.folder / name).write_text(self.secrets.mask(_read(outbox / name)), "utf-8")
+                text = _read_rest(outbox / name) if name == _REST_FILE else _read(outbox / name)
+                (self.folder / name).write_text(self.secrets.mask(text), "utf-8")
             with suppress(OSError):
                 delete_tree(outbox)
         self._link.unlink()
@@ -250,8 +249,16 @@ class Outbox:
         return self.folder / "outbox"
 
 
-def _read(path: Path) -> str:
+def _read_rest(path: Path) -> str:
+    """Return the remaining work. It says so if a part is unread, or the goal would count as done too soon."""
+    is_whole = not os.path.lexists(path) or (
+        path.is_file() and not path.is_symlink() and path.stat().st_size <= MAX_QUESTION_BYTES
+    )
+    return _read(path) if is_whole else f"{_read(path)}\n{_UNREAD_REST}".strip()
+
+
+def _read(path: Path, limit: int = MAX_QUESTION_BYTES) -> str:
     if path.is_symlink() or not path.is_file():  # A link may lead to what the agent itself may not read.
         return ""
     with path.open("rb") as file:
-        return printable(file.read(MAX_QUESTION_BYTES).decode("utf-8-sig", errors="replace")).strip()
+        return printable(file.read(limit).decode("utf-8-sig", errors="replace")).strip()

@@ -15,7 +15,7 @@ from coordinator.actions.scratch_checks import free_folder
 from coordinator.batch.layout import Layout, scratch_folder
 from coordinator.fields import MAX_TEXT, check_text
 from coordinator.input_faults import Fault
-from coordinator.preparation.prepared_run import confinement_spec_of, lanes_dir_of
+from coordinator.preparation.prepared_run import confinement_spec_of, lanes_dir_of, setup_spec_of
 from coordinator.refusal import Reason, Refusal
 from coordinator.settings import Settings
 from kernel.audit import AUDIT_ROOT
@@ -25,13 +25,14 @@ from lanes.asking import Answerers
 from lanes.events import HostsPaused
 from lanes.git.files import delete_tree
 from lanes.git.location import Location
+from lanes.git.repository import Repository
 from lanes.hosts.protocol import Assignment, Ending, HostUnavailable
 from lanes.pause import Caller
 from lanes.review import MAX_INLINE_DIFF
 from lanes.roster import Agent, Roster
+from lanes.secrets import Secrets
 from lanes.text import one_line
 from lanes.workspaces.context import Context, open_context
-from lanes.workspaces.setup import SetupSpec
 from lanes.workspaces.workspace import Workspace, clear_scratch, scratch_checkout
 
 
@@ -93,6 +94,7 @@ class ReadOnlyAgent:
         say: Callable[[str], None],
     ) -> None:
         self.host = agents[0].host
+        self.secrets = context.secrets
         self.usage = Usage()
         self.unavailable: HostUnavailable | None = None
         """Once this is set, every question fails at once."""
@@ -108,7 +110,7 @@ class ReadOnlyAgent:
         path, prompt = self._scratch / question.name, self._logs / f"{question.name}.md"
         if not self.unavailable:
             async with scratch_checkout(self._context, path, question.commit) as checkout:
-                await run_sync(_write_files, question, prompt, path)
+                await run_sync(_write_files, question, prompt, path, self.secrets)
                 try:
                     return await self._ask_in(checkout, question, prompt)
                 except HostUnavailable as error:
@@ -124,7 +126,7 @@ class ReadOnlyAgent:
 
         def restore() -> None:
             checkout.restore(question.commit)
-            _write_files(question, prompt, path)
+            _write_files(question, prompt, path, self.secrets)
 
         log, caller = self._logs / question.name, Caller(task_id=question.name)
         assignment = Assignment(
@@ -145,13 +147,13 @@ class ReadOnlyAgent:
         self._say(f"{what}: {pause.detail}")
 
 
-def _write_files(question: Question, prompt: Path, checkout: Path) -> None:
+def _write_files(question: Question, prompt: Path, checkout: Path, secrets: Secrets) -> None:
     prompt.parent.mkdir(parents=True, exist_ok=True)
-    prompt.write_bytes(question.prompt.encode(errors="replace"))
+    prompt.write_bytes(secrets.mask_bytes(question.prompt.encode(errors="replace")))
     for material in question.materials:
         if name := material.file:
             for folder in (checkout, prompt.parent):
-                (folder / name).write_bytes(material.text.encode(errors="replace"))
+                (folder / name).write_bytes(secrets.mask_bytes(material.text.encode(errors="replace")))
     # The records are no part of anyone's work, and hold the verdicts of earlier reviewers.
     if (records := checkout.resolve() / AUDIT_ROOT).parent.is_dir() and not records.parent.is_symlink():
         delete_tree(records)
@@ -172,8 +174,10 @@ async def open_read_only_agent(
     with free_folder(parent) as folder:
         key, scratch = f"{layout.key}o{digest(str(folder))[-6:]}", scratch_folder(folder)
         with _cleaned_after_kill(layout.location, env, key, folder):
+            # No checkout here gets the `copy` files, but the agent can read the user's, which hold secrets.
+            setup = await run_sync(lambda: setup_spec_of(settings, Repository(layout.location, env)))
             async with open_context(
-                layout.location, env, key, SetupSpec(), sandbox=False, confinement_spec=spec, lanes=lanes
+                layout.location, env, key, setup, sandbox=False, confinement_spec=spec, lanes=lanes
             ) as context:
                 await run_sync(clear_scratch, context.repository, scratch)
                 agent = ReadOnlyAgent(context, agents, settings, scratch, logs, say)

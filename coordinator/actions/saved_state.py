@@ -28,14 +28,18 @@ from coordinator.preparation.prepared_run import setup_and_secrets
 from coordinator.refusal import Reason, Refusal
 from coordinator.running.lane_allocation import place_at
 from kernel.eventlog import FORMAT_VERSION, StoreCorrupt
-from kernel.record import Phase
+from kernel.record import Phase, TaskRecord
+from lanes.git.errors import GitError
+from lanes.git.objects import diff
 from lanes.git.repository import Repository
 from lanes.git.transfer import Remote
+from lanes.git.worktree import Worktree
 from lanes.processes.marks import batch_mark, end_marked
 from lanes.secrets import Secrets, first_leak
 from lanes.snapshots import Snapshots
 from lanes.steward import find_filled
-from lanes.workspaces.setup import SetupSpec
+from lanes.text import listed
+from lanes.workspaces.setup import SetupFiles, SetupSpec
 
 _MANIFEST, _PACK, _STATE, _LFS = "manifest.json", "objects.pack", "state", "lfs"
 _MAX_POINTER_BYTES = 1024
@@ -113,7 +117,10 @@ def _check_no_secret(repository: Repository, secrets: Secrets, refs: Mapping[str
 def _record_files(
     repository: Repository, layout: Layout, state: BatchState, spec: SetupSpec, secrets: Secrets
 ) -> None:
-    """After a kill, a lane has work that no commit has. Only a run in this clone would find it."""
+    """After a kill, a lane has work that no commit has. Only a run in this clone would find it.
+
+    Raises `Refusal` if a person has edited a parked task's lane, which is theirs until they retry it.
+    """
     for task in state.tasks.values():
         if task.commit or not (task.lane and (worktree := find_filled(repository, Path(task.lane)))):
             continue
@@ -123,6 +130,22 @@ def _record_files(
             snapshots = Snapshots(worktree, place, state.policy, spec, secrets)
             if is_active and not record.disturbed and (news := snapshots.take(record)):
                 store.apply(*news)
+            if record.phase is Phase.PARKED and (paths := _edited_since(worktree, record)):
+                detail = f"The lane of {task.id} has edits that the task does not have yet: {listed(paths)}"
+                action = f"Run `laneway retry {layout.slug} {task.id}`, perhaps with --as-is. Then save."
+                raise Refusal(Reason.INVALID_REQUEST, f"{detail}\nNothing was saved.", action)
+
+
+def _edited_since(worktree: Worktree, record: TaskRecord) -> list[str]:
+    """Return the files that a person has changed in the lane of a parked task. It moves no HEAD."""
+    files, objects = record.snapshot, worktree.repository.objects
+    if files is None or record.disturbed or files.masked:  # Laneway itself has then left them different.
+        return []
+    try:
+        tree = worktree.snapshot(files.commit, SetupFiles(worktree).kept, repair=False)
+        return [change.path for change in diff(objects, files.tree, tree)]
+    except GitError:  # A damaged lane must not cost the rest of the state.
+        return []
 
 
 def restore_state(slug: str, file: Path) -> Restored:

@@ -41,7 +41,7 @@ async def ask(batch: BatchUnderReview, task_id: str, text: str, say: Callable[[s
     check_request(text, "question", "Ask it in a sentence or two, between quotes.")
     async with batch.open_reviewer(task.planned, batch.new_logs_folder("ask"), say) as reviewer:
         say(f"Asking {reviewer.host.name} about {task_id}")
-        as_text = isinstance(reviewer.host, CommandHost)
+        text, as_text = reviewer.secrets.mask(text), isinstance(reviewer.host, CommandHost)
         question, files_are_older = await run_sync(_question, batch, task, text, as_text)
         reply = await reviewer.ask(question)
     said, note = _read(reply.text)

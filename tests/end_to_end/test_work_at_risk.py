@@ -1,4 +1,4 @@
-"""Files that `setup` could delete from a lane, or that a Mac's disk could not tell apart."""
+"""Work that `setup`, a Mac's disk, a saved state or a limit could lose in silence."""
 
 from pathlib import Path
 
@@ -42,3 +42,23 @@ def test_no_two_names_land_that_a_mac_takes_for_one(project):
     assert project.landed() == ["first"]
     assert "check out: README.md, readme.md" in ran["alone"]["detail"]
     assert "check out: Docs, docs" in ran["second"]["detail"]
+
+
+@pytest.mark.extended
+def test_no_state_is_saved_without_a_persons_edits(project):
+    project.add("a", 'echo agent > a.txt; echo "Which?" > "$LANEWAY_QUESTION_FILE"')
+    project.write({"a.txt": "person\n"}, root=Path(project.run()["a"]["lane"]))
+    archive = project.folder / "state.zip"
+    assert "yet: a.txt" in project.laneway("state save", archive).stderr and not archive.exists()
+    project.laneway("retry", "a", "--as-is")
+    assert project.laneway("state save", archive).status == 0
+    assert project.git("show", "imm-lane/work/a:a.txt") == "person"
+
+
+def test_remaining_work_is_never_cut_or_dropped_in_silence(project):
+    writers = {"long": "seq 2000 >", "endless": "seq 9000 >", "link": "ln -s elsewhere"}
+    for name, writer in writers.items():
+        project.add(name, f'touch {name}.txt; {writer} "$LANEWAY_REST_FILE"')
+    ran = project.run("--max-parts", 1)
+    assert ran["long"]["rest"].split() == [str(number + 1) for number in range(2000)]
+    assert all("More remains" in ran[name]["rest"] for name in ("endless", "link"))

@@ -1,0 +1,46 @@
+"""Secrets in what agents are asked and answer: from the user's `copy` files, or streamed in pieces."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support import acp_agent
+
+pytestmark = pytest.mark.preloaded
+KEY, COPIED = "made-up-0123456789abcdefghij", "q8Zr41xLm0Tt93vbWe72"
+
+
+@pytest.mark.extended
+def test_neither_a_question_nor_an_answer_is_shown_or_stored_with_a_secret(project):
+    project.commit({".gitignore": "local.json\n"})
+    project.write({"local.json": json.dumps({"password": COPIED})})
+    project.env["SHOP_TOKEN"] = KEY
+    project.configure(copy=["local.json"])
+    project.add("a")
+    project.run()
+    reviewer = f"cat {project.root}/local.json"
+    asked = project.laneway("ask", "a", f"Why {KEY}?", "--reviewer-command", reviewer)
+    stored = b"".join(file.read_bytes() for file in project.state.rglob("*") if file.is_file())
+    seen = asked.stdout + asked.stderr + stored.decode("latin-1")
+    assert "$password" in asked.stdout and "Why $SHOP_TOKEN?" in seen
+    assert KEY not in seen and COPIED not in seen
+
+
+@pytest.mark.extended
+def test_a_secret_that_is_streamed_letter_by_letter_is_masked_once_it_is_joined(project):
+    finding = {"path": "a.txt", "severity": "minor", "confidence": "low", "body": "Uses KEY"}
+    streams = f"say(*{json.dumps({'findings': [finding]})!r}.replace('KEY', os.environ['SHOP_TOKEN']))"
+    agent = [sys.executable, "-IS", acp_agent.__file__]
+    project.env["SHOP_TOKEN"] = KEY
+    project.configure(
+        host="acp",
+        host_args=[*agent, f"Path('a.txt').touch(); {streams}"],
+        reviewer_host="acp",
+        reviewer_args=[*agent, streams],
+        review_angles=["tests"],
+    )
+    project.add("a", risk="material")
+    assert project.run(scripted=False).status == 0
+    report, events = project.laneway("report").stdout, project.laneway("status", "--events").stdout
+    assert "Uses" in report and "Uses $SHOP_TOKEN" in events and KEY not in report + events
