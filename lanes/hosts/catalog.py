@@ -86,7 +86,9 @@ def open_host(choice: HostChoice, env: Mapping[str, str]) -> Host:
     from lanes.hosts.driver import ProgramHost
 
     path = _locate(choice, env)
-    return AcpHost(path, choice) if choice.name == ACP else ProgramHost(PROGRAMS[choice.name], path, choice)
+    if choice.name == ACP:
+        return AcpHost(path, choice)
+    return ProgramHost(PROGRAMS[choice.name], path, choice, frozenset(env))
 
 
 def _locate(choice: HostChoice, env: Mapping[str, str]) -> Path:

@@ -34,6 +34,11 @@ class Codex(Program):
         # A bash that no other shell started takes Codex for a remote login, and reads ~/.bashrc.
         return {**inherited, "SHLVL": "1"}
 
+    def passing_on(self, variables: Mapping[str, str], args: list[str]) -> list[str]:
+        # These join the user's own `set`, which Codex applies after `inherit` and `exclude`.
+        pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in variables.items())
+        return [args[0], "-c", f"shell_environment_policy.set={{{','.join(pairs)}}}", *args[1:]]
+
     def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
         return [
             *("exec", *_sandbox_args(assignment)),

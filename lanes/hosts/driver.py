@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager
 from dataclasses import replace
 from importlib.resources import files
@@ -193,12 +193,14 @@ _FENCED = re.compile(r"(`{3,})[\w-]*[ \t]*\r?\n(.*)\n[ \t]*\1", re.DOTALL)
 
 
 class ProgramHost:
-    def __init__(self, program: Program, path: Path, choice: HostChoice) -> None:
+    def __init__(self, program: Program, path: Path, choice: HostChoice, inherited: Set[str]) -> None:
+        """`inherited` has the names of the user's own variables."""
         self.name = program.name
         self.reports_cost = program.reports_cost
         self._program = program
         self._path = path
         self._choice = choice
+        self._inherited = inherited
 
     async def execute(self, supervisor: Supervisor, assignment: Assignment) -> HostResult:
         with _staged(assignment) as staged:
@@ -229,8 +231,12 @@ class ProgramHost:
         confinement = await trio.to_thread.run_sync(
             with_own_state, assignment.confinement, [self._program.executable], assignment.env
         )
+        mark = supervisor.new_mark()
+        # Other users can read arguments, so no variable that may hold a value of the user's goes there.
+        added = {name: value for name, value in assignment.env.items() if name not in self._inherited}
+        added |= {**(confinement.variables if confinement else {}), **mark.environment}
         job = Job(
-            [str(self._path), *args],
+            [str(self._path), *self._program.passing_on(added, args)],
             assignment.cwd,
             self._program.environment(self._choice, assignment.env),
             assignment.log,
@@ -240,6 +246,7 @@ class ProgramHost:
             on_timeout=stream.time_out,
             idle_timeout=assignment.idle_timeout,
             confinement=confinement,
+            mark=mark,
         )
         ended = None
         with stream.scope:

@@ -37,6 +37,10 @@ class Program(ABC):
     def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
         return inherited
 
+    def passing_on(self, variables: Mapping[str, str], args: list[str]) -> list[str]:
+        """Return `args` such that its shell commands have Laneway's `variables`, whatever its settings."""
+        return args
+
     @abstractmethod
     def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
         """The prompt comes on standard input. The agent must be able to write in `assignment.outbox`."""

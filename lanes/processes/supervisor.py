@@ -103,6 +103,8 @@ class Job:
     dialogue: Dialogue | None = None
     """In place of `stdin` and `on_stdout`."""
     confinement: Confinement | None = None
+    mark: Mark | None = None
+    """From `Supervisor.new_mark`, for a job whose arguments must name it."""
 
 
 @dataclass(frozen=True)
@@ -141,12 +143,16 @@ class Supervisor:
         self._serials = itertools.count()
         self._clock = AwakeClock()
 
+    def new_mark(self) -> Mark:
+        """Return the mark for one job."""
+        return self.mark.below(str(next(self._serials)))
+
     async def run(self, job: Job) -> Exit:
         """Run `job` to its end, its deadline or its cancellation, and then end all that it started.
 
         Raises `OSError` for what is no fault of the job's: a full disk, or no room for another process.
         """
-        mark = self.mark.below(str(next(self._serials)))
+        mark = job.mark or self.new_mark()
         _log.debug("job %s in %s, log %s: %s", mark.value, job.cwd, job.log, " ".join(job.argv))
         with closing(CappedLog(job.log)) as log:
             run = _Run(job, mark, log, self._clock, self._secrets)

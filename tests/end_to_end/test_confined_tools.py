@@ -137,6 +137,25 @@ def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state
     assert not (project.home / "outside").exists() and project.processes() == []
 
 
+@pytest.mark.parametrize("policy", ['inherit = "core"', 'exclude = ["*KEY*", "*ENV", "LANEWAY_*", "MINE"]'])
+@pytest.mark.sample(1)
+def test_codexs_shell_has_laneways_variables_and_none_that_its_policy_keeps_back(project, policy):
+    login = project.home / STATE["codex"][0]
+    work = f"rm {login}; git status && echo $LANEWAY_ATTEMPT $OWN $MINE $UV_LINK_MODE > a.txt"
+    work += "; (setsid sleep 60 > /dev/null 2>&1 & echo $! > $FLAGS/daemon)"
+    with serving_model() as model:
+        model.script = lambda request: Reply(command=work)
+        use_agent(project, "codex", model)
+        project.env["MINE"] = "made-up"
+        with (project.home / ".codex/config.toml").open("a") as config:
+            config.write(f'[shell_environment_policy]\n{policy}\nset.OWN = "own"\nset.FLAGS = "{project.flags}"')
+        project.write({login: '{"OPENAI_API_KEY": "made-up"}'})
+        project.add("a", checks=["test -f a.txt && ! grep -s sleep /proc/$(cat $FLAGS/daemon)/cmdline"])
+        ran = project.run("--qa-failure-limit", 1, scripted=False)
+    assert ran.ending == (0, None), ran["a"]["detail"]
+    assert project.read("a.txt") == "1 own copy" and login.exists()
+
+
 def patch(action, path, lines="+x\n"):
     return f"*** Begin Patch\n*** {action} File: {path}\n{lines}*** End Patch\n"
 
