@@ -32,6 +32,9 @@ def confined(confinement: Confinement, argv: Sequence[str]) -> list[str]:
     options = [landlock.OWN_SIGNALS] * mechanism.scopes_signals
     if mechanism.name == "landlock":
         options += [f"{access}:{path}" for path, access in confinement.needed_rules()] or ["read:/"]
+    elif mechanism.scopes_inside:
+        scope = Confinement(replace(_LANDLOCK, scopes_signals=True), _ALL_WRITABLE)
+        return bubblewrap.command(confinement, confined(scope, argv))
     else:  # A namespace of its own for processes would give the jobs of all lanes the same ids.
         argv = bubblewrap.command(confinement, argv)
     return [sys.executable, "-I", "-S", str(_LAUNCHER), *options, "--", *argv] if options else [*argv]
@@ -48,8 +51,10 @@ def confining_shells(
     rules = confinement.for_commands
     if Access.READ not in rules.values() or not (inner := _nesting_in(confinement.mechanism)):
         return confinement
-    if confinement.mechanism.name == "bubblewrap":
+    if (outer := confinement.mechanism).name == "bubblewrap":
         rules = dict(zip(bubblewrap.real_paths(confinement, rules), rules.values(), strict=True))
+        # Below a Landlock with no rule for files, one that has some cannot move a file to another folder.
+        outer = replace(outer, scopes_inside=outer.scopes_signals and inner is _LANDLOCK)
     changed = {"BASH_ENV": str(_SHELL_START), "ZDOTDIR": str(_SHELL_START.parent)}
     added = {
         f"LANEWAY_USERS_{name}": env[name] for name in changed if env.get(name) not in (None, changed[name])
@@ -70,7 +75,7 @@ def confining_shells(
         f'exec {shlex.join(confined(Confinement(inner, {**_ALL_WRITABLE, **rules}), []))} "$@"',
     ]
     variables = {**confinement.variables, **added, **changed, "LANEWAY_SHELL_START": "; ".join(script)}
-    return replace(confinement, variables=variables)
+    return replace(confinement, mechanism=outer, variables=variables)
 
 
 @cache
@@ -79,7 +84,7 @@ def _nesting_in(outer: Mechanism) -> Mechanism | None:
     if outer.name != "bubblewrap":  # Seatbelt does not nest. Its profile tells programs apart instead.
         return _LANDLOCK if outer.name == "landlock" else None
     # One of an agent's commands may end what an earlier one has started.
-    for inner in (replace(outer, scopes_signals=False), _LANDLOCK):
+    for inner in (Mechanism(outer.name, outer.program), _LANDLOCK):
         nested = confined(Confinement(inner, _ALL_WRITABLE), ["/bin/sh", "-c", ":"])
         argv = confined(Confinement(outer), nested)
         with suppress(OSError, subprocess.SubprocessError):
@@ -94,11 +99,11 @@ def find_mechanism(env: Mapping[str, str], folder: Path | None = None) -> Mechan
         return _tried(Confinement(Mechanism("seatbelt", seatbelt.PROGRAM)), env, folder)
     can_scope = landlock.can_scope_signals()
     try:
-        found = _bubblewrap(env)
+        found = replace(_bubblewrap(env), scopes_signals=can_scope)
         with suppress(CannotConfine):  # A setuid bubblewrap does not start inside Landlock.
             if can_scope:
-                return _tried(Confinement(replace(found, scopes_signals=True)), env, folder)
-        return _tried(Confinement(found), env, folder)
+                return _tried(Confinement(found), env, folder)
+        return _tried(Confinement(replace(found, scopes_inside=can_scope)), env, folder)
     except CannotConfine as first:
         try:
             return _tried(Confinement(replace(_LANDLOCK, scopes_signals=can_scope)), env, folder)

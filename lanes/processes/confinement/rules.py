@@ -47,7 +47,9 @@ class Mechanism:
     program: str
     """The full path of what starts a job, so that no checkout can supply it."""
     scopes_signals: bool = False
-    """Landlock keeps a job from signalling the processes that it has not started, also around bubblewrap."""
+    """Landlock keeps a job from signalling the processes that it has not started, also with bubblewrap."""
+    scopes_inside: bool = False
+    """That Landlock is inside bubblewrap, and not around it. The job then cannot start bubblewrap."""
 
     @property
     def nests_rules(self) -> bool:

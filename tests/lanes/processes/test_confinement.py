@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from lanes.hosts.own_state import with_own_state
+from lanes.processes.confinement.landlock import can_scope_signals
 from lanes.processes.confinement.mechanisms import confined, find_mechanism
 from lanes.processes.confinement.rules import Access, Confinement, Mechanism
 from lanes.processes.sandbox import minimal_environment, sandboxed, why_no_sandbox
@@ -234,15 +235,23 @@ def test_a_program_that_drops_bash_env_or_takes_another_shell_is_covered_too(not
     ]
 
 
-def test_landlock_confines_the_shells_where_bubblewrap_does_not_nest(tmp_path):
-    make(tmp_path, "home/.codex/auth.json")
+@pytest.mark.parametrize(
+    "starts_if", ['[ -z "$INSIDE" ]', "grep -q 'NoNewPrivs:.0' /proc/self/status"], ids=["apparmor", "setuid"]
+)
+def test_landlock_confines_the_shells_where_bubblewrap_does_not_nest(tmp_path, starts_if):
+    make(tmp_path, "home/.codex/auth.json", "lane/a/file", "lane/b/other")
     env, real = {"HOME": str(tmp_path / "home")}, choose("bubblewrap", dict(os.environ), tmp_path).program
     choose("landlock", dict(os.environ), tmp_path)
-    (once := tmp_path / "bwrap").write_text(f'#!/bin/sh\n[ -z "$INSIDE" ] && INSIDE=1 exec {real} "$@"\n')
+    (once := tmp_path / "bwrap").write_text(f'#!/bin/sh\n{starts_if} && INSIDE=1 exec {real} "$@"\n')
     once.chmod(0o755)
-    confinement = with_own_state(Confinement(Mechanism("bubblewrap", str(once))), ["codex"], env)
-    ran = run(confinement, agent("bash -c 'rm .codex/auth.json; cat .codex/auth.json'"), env["HOME"], **env)
-    assert ran.stdout.endswith("Permission denied\nmine")
+    mechanism = find_mechanism({"PATH": f"{tmp_path}:{os.defpath}"})
+    if mechanism.name != "bubblewrap":
+        pytest.skip("needs to be free to gain privileges")
+    bare = Confinement(mechanism).allowing(Access.WRITE, [tmp_path / "lane"])
+    script = f"rm .codex/auth.json; cat .codex/auth.json; cd ../lane; ln a/file b; kill -0 {os.getpid()}"
+    ran = run(with_own_state(bare, ["codex"], env), agent(f"bash -c '{script}'"), env["HOME"], **env)
+    assert "Permission denied\nmine" in ran.stdout and (tmp_path / "lane/b/file").exists(), ran.stdout
+    assert ("not permitted" in ran.stdout) == can_scope_signals()
 
 
 def test_seatbelt_keeps_an_agents_state_from_the_systems_own_programs(tmp_path):
