@@ -50,6 +50,15 @@ def package_caches(env: Mapping[str, str]) -> list[Path]:
     return [cache for cache in dict.fromkeys(found) if not _home(env).resolve().is_relative_to(cache)]
 
 
+def installed_toolchains(env: Mapping[str, str]) -> list[Path]:
+    """Return the real paths of uv's Pythons, rustup's toolchains, and its choice among those."""
+    data = env.get("XDG_DATA_HOME") or _home(env) / ".local/share"
+    pythons = Path(env.get("UV_PYTHON_INSTALL_DIR") or Path(data, "uv/python"))
+    rustup = Path(env.get("RUSTUP_HOME") or _home(env) / ".rustup")
+    found = (*pythons.glob("[!.]*"), *rustup.glob("toolchains/*"), *rustup.glob("settings.toml"))
+    return [path.resolve() for path in found if not path.is_symlink()]
+
+
 def create_package_caches(env: Mapping[str, str]) -> None:
     """Create the caches of the programs that are on PATH. A confined job could not."""
     missing = [(program, path) for program, path in _places(env) if program and not os.path.lexists(path)]

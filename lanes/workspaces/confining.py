@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lanes.git.location import Location
-from lanes.package_caches import create_package_caches, package_caches
+from lanes.package_caches import create_package_caches, installed_toolchains, package_caches
 from lanes.processes.confinement.mechanisms import find_mechanism
 from lanes.processes.confinement.rules import Access, Confinement
 from lanes.workspaces.git_logins import GitLogins
@@ -89,7 +89,12 @@ class Confinements:
             .allowing(Access.READ, protected)
             .allowing(Access.WRITE, writable)
         )
-        return cls(setup, _without_logins(setup, spec, env, location.root, scratch / "logins"))
+        # The user's own work runs on these. Landlock would allow no download beside them.
+        toolchains = installed_toolchains(env) if mechanism.nests_rules else []
+        others = setup.allowing(
+            Access.READ, (p for p in toolchains if not any(map(p.is_relative_to, writable)))
+        )
+        return cls(setup, _without_logins(others, spec, env, location.root, scratch / "logins"))
 
 
 def _without_logins(

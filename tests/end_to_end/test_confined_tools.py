@@ -148,7 +148,9 @@ def test_codexs_shell_has_laneways_variables_and_none_that_its_policy_keeps_back
         use_agent(project, "codex", model)
         project.env["MINE"] = "made-up"
         with (project.home / ".codex/config.toml").open("a") as config:
-            config.write(f'[shell_environment_policy]\n{policy}\nset.OWN = "own"\nset.FLAGS = "{project.flags}"')
+            config.write(
+                f'[shell_environment_policy]\n{policy}\nset.OWN = "own"\nset.FLAGS = "{project.flags}"'
+            )
         project.write({login: '{"OPENAI_API_KEY": "made-up"}'})
         project.add("a", checks=["test -f a.txt && ! grep -s sleep /proc/$(cat $FLAGS/daemon)/cmdline"])
         ran = project.run("--qa-failure-limit", 1, scripted=False)

@@ -1,4 +1,4 @@
-"""A command that clears its environment has none of git's logins, and a refused push says why."""
+"""What a job has of the user's logins and toolchains, also in a command that clears its environment."""
 
 import os
 import shutil
@@ -83,6 +83,18 @@ def test_a_program_that_also_serves_other_ends_is_not_hidden(project):
     project.git("config", "--global", "core.askPass", shutil.which("true"))
     script = "cloud && env true && cat /dev/null && git init -q new && echo fine"
     assert run(project, jobs_of(project).others, script) == "cloud\nfine\n"
+
+
+def test_a_toolchain_can_be_downloaded_and_bubblewrap_keeps_the_installed_ones(project):
+    pythons, rustup = project.home / ".local/share/uv/python", project.home / ".rustup"
+    mine = (pythons / "cpython/python", rustup / "toolchains/stable/rustc", rustup / "settings.toml")
+    project.write(dict.fromkeys(mine, "mine"))
+    script = f"mkdir {pythons}/new {rustup}/toolchains/new && echo downloaded; rm -rf {pythons} {rustup}"
+    assert run(project, jobs_of(project).others, script).startswith("downloaded\n")
+    if project.mechanism == "bubblewrap":
+        assert all(path.exists() for path in mine)
+        run(project, jobs_of(project, writable=("~/.rustup",)).others, script)
+        assert [path.exists() for path in mine] == [True, False, False]
 
 
 @pytest.mark.extended
