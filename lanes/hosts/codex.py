@@ -2,6 +2,7 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -34,10 +35,21 @@ class Codex(Program):
         # A bash that no other shell started takes Codex for a remote login, and reads ~/.bashrc.
         return {**inherited, "SHLVL": "1"}
 
-    def passing_on(self, variables: Mapping[str, str], args: list[str]) -> list[str]:
-        # These join the user's own `set`, which Codex applies after `inherit` and `exclude`.
-        pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in variables.items())
-        return [args[0], "-c", f"shell_environment_policy.set={{{','.join(pairs)}}}", *args[1:]]
+    def passing_on(self, variables: Mapping[str, str], env: Mapping[str, str], args: list[str]) -> list[str]:
+        # Codex applies `set` after `inherit` and `exclude`, and then keeps only what an allowlist names.
+        # A table joins the user's own, and a list replaces it.
+        policy = {"set": _table(variables)}
+        match _users_config(env).get("shell_environment_policy"):
+            case {"include_only": [_, *_] as allowed}:
+                policy["include_only"] = json.dumps([*map(str, allowed), *variables], ensure_ascii=False)
+            case {"filters": dict(filters)} if "include" in filters.values():
+                policy["filters"] = _table(dict.fromkeys(variables, "include"))
+        words = (
+            word
+            for key, value in policy.items()
+            for word in ("-c", f"shell_environment_policy.{key}={value}")
+        )
+        return [args[0], *words, *args[1:]]
 
     def executor_args(self, choice: HostChoice, session_id: str | None, assignment: Assignment) -> list[str]:
         return [
@@ -80,6 +92,20 @@ class Codex(Program):
             case {"type": "turn.failed", "error": {"message": str(error)}}:
                 yield events.Concluded(ending_of(error), error)
                 yield events.Settled()
+
+
+def _users_config(env: Mapping[str, str]) -> dict[str, object]:
+    folder = Path(env.get("HOME") or Path.home(), env.get("CODEX_HOME") or ".codex")
+    try:
+        return tomllib.loads((folder / "config.toml").read_text("utf-8"))
+    except (OSError, ValueError):  # Codex itself says what is wrong with it.
+        return {}
+
+
+def _table(values: Mapping[str, str]) -> str:
+    """Return `values` as an inline table of TOML."""
+    pairs = (f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
+    return f"{{{','.join(pairs)}}}"
 
 
 def _sandbox_args(assignment: Assignment) -> list[str]:

@@ -236,7 +236,7 @@ class ProgramHost:
         added = {name: value for name, value in assignment.env.items() if name not in self._inherited}
         added |= {**(confinement.variables if confinement else {}), **mark.environment}
         job = Job(
-            [str(self._path), *self._program.passing_on(added, args)],
+            [str(self._path), *self._program.passing_on(added, assignment.env, args)],
             assignment.cwd,
             self._program.environment(self._choice, assignment.env),
             assignment.log,

@@ -37,7 +37,7 @@ class Program(ABC):
     def environment(self, choice: HostChoice, inherited: Mapping[str, str]) -> Mapping[str, str]:
         return inherited
 
-    def passing_on(self, variables: Mapping[str, str], args: list[str]) -> list[str]:
+    def passing_on(self, variables: Mapping[str, str], env: Mapping[str, str], args: list[str]) -> list[str]:
         """Return `args` such that its shell commands have Laneway's `variables`, whatever its settings."""
         return args
 

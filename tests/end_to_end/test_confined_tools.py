@@ -137,8 +137,17 @@ def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state
     assert not (project.home / "outside").exists() and project.processes() == []
 
 
-@pytest.mark.parametrize("policy", ['inherit = "core"', 'exclude = ["*KEY*", "*ENV", "LANEWAY_*", "MINE"]'])
-@pytest.mark.sample(1)
+POLICIES = {
+    "inherit": 'inherit = "core"',
+    "exclude": 'exclude = ["*KEY*", "*ENV", "LANEWAY_*", "MINE"]',
+    "include_filters": 'filters = {PATH = "include", HOME = "include", OWN = "include", FLAGS = "include"}',
+    "include_only": 'include_only = ["PATH", "HOME", "OWN", "FLAGS"]',
+    "exclude_filters": 'filters = {"*KEY*" = "exclude", BASH_ENV = "exclude", MINE = "exclude"}',
+}
+
+
+@pytest.mark.parametrize("policy", POLICIES.values(), ids=POLICIES)
+@pytest.mark.sample(3)
 def test_codexs_shell_has_laneways_variables_and_none_that_its_policy_keeps_back(project, policy):
     login = project.home / STATE["codex"][0]
     work = f"rm {login}; git status && echo $LANEWAY_ATTEMPT $OWN $MINE $UV_LINK_MODE > a.txt"
