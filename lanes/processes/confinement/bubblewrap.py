@@ -17,7 +17,8 @@ _VIEW_PARENTS = (Path("/srv"), Path("/mnt"), Path("/run"))
 """The emptiest one is rebuilt to hold the second view."""
 _MOST_ENTRIES = 400
 """bubblewrap takes 9,000 arguments."""
-_MOST_MOUNTS = 40
+_MOST_MOUNTS = 45
+"""Those of the rules count too: a machine with many tools has dozens of caches."""
 
 
 def command(confinement: Confinement, argv: Sequence[str]) -> list[str]:
@@ -85,7 +86,7 @@ def _rebuild(folder: Path, ruled: Collection[Path], linked: Collection[Path], vi
     """
     yield from ("--tmpfs", str(folder), "--ro-bind", str(folder), f"{view}{folder}")
     used = {folder for path in (*ruled, *map(Path, os.get_exec_path())) for folder in (path, *path.parents)}
-    spare = _MOST_MOUNTS
+    spare = _MOST_MOUNTS - sum(map(os.path.exists, ruled))
     with os.scandir(folder) as entries:
         for entry in entries:
             path = Path(entry.path)

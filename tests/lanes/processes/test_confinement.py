@@ -144,9 +144,9 @@ def test_bubblewrap_rebuilds_the_home_folder_with_few_mounts_and_nothing_hidden_
     monkeypatch.setenv("PATH", f"{os.environ['PATH']}:{home}/tools/bin")
     hiding = Confinement(choose("bubblewrap", dict(os.environ), tmp_path))
     hiding = hiding.allowing(Access.NONE, [home / ".ssh", home / ".netrc"])
-    confinement = with_own_state(
-        hiding.allowing(Access.WRITE, [home / "log"]), ["codex"], {"HOME": str(home)}
-    )
+    make(home, *(f"caches/{number}/file" for number in range(40)))
+    writable = [home / "log", *(home / "caches").iterdir()]
+    confinement = with_own_state(hiding.allowing(Access.WRITE, writable), ["codex"], {"HOME": str(home)})
     assert sum("bind" in word for word in confined(confinement, ["true"])) < 80
     hidden = "cat .ssh/key .netrc .codex/../.ssh/key .codex/../.netrc"
     script = f"{hidden}; echo x | tee file1 log new > /dev/null; rm file2; cat file1 file2; realpath tools"
