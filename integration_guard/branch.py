@@ -111,7 +111,7 @@ class Branch:
     def edited(self, commit: str, files: Mapping[str, TreeEntry | None]) -> str:
         """Return a commit for checks alone, which is `commit` with these files set or deleted. Blocking."""
         repository, objects = self.repository, self.repository.objects
-        tree = edit(objects, objects.tree_of(commit), files)
+        tree = edit(objects, objects.tree_of(commit), files, force=True)
         made = repository.commit_unchecked(tree, commit, "For checks alone\n")
         repository.set_ref(_candidates_ref(self.batch.initiative), made)
         return made

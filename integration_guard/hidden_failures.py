@@ -7,7 +7,7 @@ that for certain, and a run for each task would cost too much.
 import posixpath
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import trio
@@ -17,17 +17,21 @@ from integration_guard.check_runner import FailedCheck
 from integration_guard.merge_queue import MergeQueue
 from integration_guard.old_commits import changes_between
 from integration_guard.sweep import Breakage
-from kernel.evidence import TreeEntry
 from kernel.intent import Check
 from kernel.scope import Scope
 from lanes.git.objects import find_file, is_regular
 from lanes.old_tests import runs_whole_suite
-from lanes.suite import TEST_DATA, TESTS
+from lanes.suite import TEST_DATA, TESTS, Files
 from lanes.text import listed, one_line, printable
 from lanes.verdict import Verdict
 
 _SOURCE_LINE = re.compile(r"""(?<![\w.-])([\w.-]+)(?::|: |: line |:line |", line )(\d+)""")
 """How test runners and stack traces say where something failed."""
+_CODE = re.compile(
+    r".*\.(?:py|[cm]?[jt]sx?|go|rs|rb|java|kts?|scala|groovy|clj|[cf]s|php|swift|dart|exs?|erl|hs|ml|lua|jl"
+    r"|[rR]|zig|c|cc|cpp|cxx|mm?|pl|t|(?:ba|z)?sh|bats)"
+)
+"""Any other new file among the tests is data. An old test may well need that for the new code."""
 _MISSING = re.compile(r"(?im)^.*(?:no module|no such|not found|cannot (?:find|import|load|open)).*")
 
 
@@ -38,6 +42,8 @@ class OldTestsAlone:
     new: list[str]
     unchanged: set[str]
     """The file names of the tests that are as on the base."""
+    edited: Files = field(default_factory=dict)
+    """The base's other tests, as it has them."""
 
     def are_named_in(self, text: str) -> bool:
         """Return whether `text` names one of the new files, as a path, a module or a target."""
@@ -45,9 +51,9 @@ class OldTestsAlone:
         return any(posixpath.basename(path).partition(".")[0] in words for path in self.new)
 
     def lines_in(self, verdict: Verdict) -> set[tuple[str, str]]:
-        """Return the lines of those tests that a run points at, unless it misses a new file. Blocking."""
+        """Return the lines of those tests that a run points at, unless it fails for a new file. Blocking."""
         output = printable(Path(verdict.log).read_text(errors="replace") if verdict.log else verdict.detail)
-        if self.are_named_in(" ".join(_MISSING.findall(output))):
+        if not verdict.passed and self.are_named_in(" ".join(_MISSING.findall(output))):
             return set()
         return {(name, line) for name, line in _SOURCE_LINE.findall(output) if name in self.unchanged}
 
@@ -90,7 +96,8 @@ class HiddenFailures:
         if first.passed or runner.is_flaky(check) or not (lines := await run_sync(tests.lines_in, first)):
             return None
         # That test may only ask that each module has its test file. So it must fail with empty ones too.
-        second = await runner.repeat(await run_sync(self._emptied, commit, tests.new), check, 0)
+        # Or a helper has moved out of an edited test. So those are as they were.
+        second = await runner.repeat(await run_sync(self._emptied, commit, tests), check, 0)
         if second.passed or not (lines := lines & await run_sync(tests.lines_in, second)):
             return None
         whole = await runner.repeat(commit, check, 0)
@@ -106,16 +113,19 @@ class HiddenFailures:
         """Return None unless `commit` has both new and unchanged tests. Blocking."""
         branch, base = self._queue.branch, self._selector.base
         tests, data = Scope(branch.policy.tests or TESTS), Scope(TEST_DATA)
-        changes = {change.path: change.old for change in changes_between(branch.repository, base, commit)}
-        new = [path for path in changes if not (changes[path] or data.covers(path)) and tests.covers(path)]
-        old = (path for path in (branch.repository.tracked_files(base) if new else ()) if path not in changes)
-        unchanged = {posixpath.basename(path) for path in old if tests.covers(path)}
-        return OldTestsAlone(branch.edited(commit, dict.fromkeys(new)), new, unchanged) if unchanged else None
+        changes = changes_between(branch.repository, base, commit)
+        edited = {c.path: c.old for c in changes if c.old and (tests.covers(c.path) or data.covers(c.path))}
+        added = (change.path for change in changes if not change.old and _CODE.fullmatch(change.path))
+        new = [path for path in added if tests.covers(path) and not data.covers(path)]
+        old = (path for path in (branch.repository.tracked_files(base) if new else ()) if path not in edited)
+        if not (unchanged := {posixpath.basename(path) for path in old if tests.covers(path)}):
+            return None
+        return OldTestsAlone(branch.edited(commit, dict.fromkeys(new)), new, unchanged, edited)
 
-    def _emptied(self, commit: str, paths: Iterable[str]) -> str:
-        """Return `commit` with nothing in these files but a `package` line, which Go needs. Blocking."""
-        objects, files = self._queue.branch.repository.objects, dict[str, TreeEntry]()
-        for path in paths:
+    def _emptied(self, commit: str, tests: OldTestsAlone) -> str:
+        """Return `commit` with the base's tests, and only Go's `package` line in the new ones. Blocking."""
+        objects, files = self._queue.branch.repository.objects, dict(tests.edited)
+        for path in tests.new:
             if (entry := find_file(objects, objects.tree_of(commit), path)) and is_regular(entry):
                 kept = re.findall(rb"(?m)^package .*\n", objects.read_blob(entry.id))[:1]
                 files[path] = replace(entry, id=objects.write_blob(b"".join(kept)))

@@ -270,3 +270,18 @@ def test_a_suite_that_needs_its_new_files_for_another_reason_is_let_be(project, 
     project.add("a", agent, scope=["**"], checks=[check], **keys)
     ran = project.run()
     assert (ran.status, project.starts("a")) == (0, 1)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    "agent",
+    ["mv tests/a.sh tests/a_helpers.sh; touch tests/a.sh", "echo tax >> rules; echo tax > tests/tax.txt"],
+    ids=["a helper moves to a new file", "a new case for new code"],
+)
+def test_an_unchanged_test_may_need_a_new_file(project, agent):
+    tests = {"a.sh": "cases() { cat tests/*.txt; }\n", "price.txt": "price\n"}
+    tests["b.sh"] = "cases | cmp - rules || { echo tests/b.sh:1: a rule has no case; exit 1; }\n"
+    project.commit({"rules": "price\n"} | {f"tests/{name}": text for name, text in tests.items()})
+    project.configure(guard_checks=["for test in tests/*.sh; do . $test; done"])
+    project.add("a", agent, scope=["**"], checks=["true"])
+    assert (project.run().status, project.starts("a")) == (0, 1)

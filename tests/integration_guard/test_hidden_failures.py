@@ -31,3 +31,9 @@ def test_the_line_of_an_old_test_is_found_as_each_runner_prints_it(output):
 )
 def test_another_failure_points_at_none(output):
     assert TESTS.lines_in(Verdict(False, output)) == set()
+
+
+def test_a_run_that_passes_misses_no_file_whatever_it_prints():
+    assert TESTS.lines_in(Verdict(True, "helpers: not found\ntest_a.py:12: a warning")) == {
+        ("test_a.py", "12")
+    }
