@@ -28,6 +28,8 @@ class _Decompressor(Protocol):
     def decompress(self, data: memoryview, /, max_length: int) -> bytes: ...
 
 
+_PIXELS = b"IDAT"
+"""In a PNG it stands before the picture, which holds no text and unpacks to many megabytes."""
 _ZIP_ENTRY = b"PK\x03\x04"
 _ZIP_HEADER = struct.Struct("<26xHH")
 """It ends with the lengths of the two fields that stand between it and the data."""
@@ -49,18 +51,20 @@ def with_contents(data: bytes) -> bytes:
         for found in _START.finditer(part):
             if room <= 0:
                 break
-            if content := _decompressed(memoryview(part)[found.start() :], found[0], room):
-                parts.append(content)
-            room -= max(len(content), _CHUNK_BYTES)  # So that false starts come to an end too.
+            if not part.endswith(_PIXELS, 0, found.start()):
+                content, read = _decompressed(memoryview(part)[found.start() :], found[0], room)
+                parts += [content] if content else []
+                room -= max(len(content), read)  # So that false starts come to an end too.
     return b"\n".join(parts)
 
 
-def _decompressed(data: memoryview, first_bytes: bytes, limit: int) -> bytes:
-    decompressor, content = _BY_FIRST_BYTES[first_bytes](), bytearray()
+def _decompressed(data: memoryview, first_bytes: bytes, limit: int) -> tuple[bytes, int]:
+    """Return what is compressed at the start of `data`, and about how many bytes were read for it."""
+    decompressor, content, start = _BY_FIRST_BYTES[first_bytes](), bytearray(), 0
     with suppress(OSError, struct.error, zlib.error, lzma.LZMAError, zstd.ZstdError):
         first = _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack_from(data)) if first_bytes == _ZIP_ENTRY else 0
         for start in range(first, len(data), _CHUNK_BYTES):
             content += decompressor.decompress(data[start : start + _CHUNK_BYTES], limit - len(content))
             if decompressor.eof or len(content) >= limit:
                 break
-    return bytes(content)
+    return bytes(content), start + _CHUNK_BYTES

@@ -51,6 +51,8 @@ _NO_SECRET = re.compile(
     rf"(?:[\w+]+://[a-z._-]*(?::\d+)?|\.\.?){_PLAIN_PATH}|[a-z._-]+@[a-z.-]+\.[a-z]+|[\d.: -]+|.*\s.*"
 )
 """An address or a path of plain words, a mail address, a number, or a sentence."""
+_TYPED = re.compile(r"(?:[A-Z]?[a-z]{1,14}(?:[A-Z][a-z]{2,14})*|[A-Z]{1,14})\d{0,4}|\d{0,5}|\w{,3}")
+"""A word or a small number, as in `shop_test`, `config.settings.local` or `password123`."""
 _INNER_VALUE = re.compile(r"""([A-Za-z_][\w.-]{0,99}+)"?(?:=|": *")([^\s;&",]+)""")
 """In a connection string, the query of an address, or JSON."""
 _URL_USER = re.compile(r"://([^/:@\s]+)(?::[^@/\s]*)?@")
@@ -108,14 +110,13 @@ class Secrets:
         """Return whether `new` holds a secret or a piece of one that `old` does not, also in an archive."""
         from lanes.compressed import with_contents  # Most commands do not need its libraries.
 
-        new, old = with_contents(new), with_contents(old)
-        if any(value in new and value not in old for value in self._masks):
+        new, before = with_contents(new), cache(lambda: with_contents(old))
+        if any(value in new and value not in before() for value in self._masks):
             return True
-        if any(
-            (found := {*find(new)}) and found - {*find(old)} for find in (self._encoded_in, self._wrapped_in)
-        ):
+        finders = self._encoded_in, self._wrapped_in
+        if any((found := {*find(new)}) and found - {*find(before())} for find in finders):
             return True
-        return not all(piece in old or self._is_public(piece) for piece in self._pieces.found_in(new))
+        return not all(piece in before() or self._is_public(piece) for piece in self._pieces.found_in(new))
 
     def _wrapped_in(self, data: bytes) -> dict[bytes, re.Pattern[bytes]]:
         """Return the values that `data` has on one line or on several, each with its pattern."""
@@ -179,11 +180,14 @@ NO_SECRETS = Secrets({})
 def find_secrets(repository: Repository, env: Mapping[str, str], copies: Iterable[str], base: str) -> Secrets:
     """Return the secrets in `env`, `.env` files and `copies`, less those of `base`. Blocking."""
     names: dict[str, str] = {}
-    # An agent that misses `.env` in its lane can fetch it from the user's checkout.
+    # An agent that misses `.env` in its lane can fetch it from the user's checkout. But it is far more
+    # likely to come up with plain words by itself.
     root = repository.root
     files = (file for pattern in (".env", ".env.*", "*/.env", "*/*/.env") for file in root.glob(pattern))
-    own = (str(file.relative_to(root)) for file in files if file.suffix not in _EXAMPLES and file.is_file())
-    for path in (*own, *copies):
+    for file in filter(os.path.isfile, (file for file in files if file.suffix not in _EXAMPLES)):
+        values = _in_file(root, str(file.relative_to(root)))
+        names |= {value: name for value, name in values.items() if not _is_plain_words(value)}
+    for path in copies:
         names |= _in_file(root, path)
     for name, value in env.items():
         names |= _values(name, value)
@@ -257,6 +261,10 @@ def _values(name: str, value: str, *, is_any_name: bool = False) -> dict[str, st
     elif is_any_name and not _ABOUT_A_SECRET.search(_words(name)):
         parts += _meaningful((line for line in lines if not _NO_SECRET.fullmatch(line)), _SHORTEST_UNNAMED)
     return dict.fromkeys(parts, name)
+
+
+def _is_plain_words(value: str) -> bool:
+    return all(map(_TYPED.fullmatch, re.split(r"[-_.,:;/@=?&+]", value)))
 
 
 def _words(name: str) -> str:

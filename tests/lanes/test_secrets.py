@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from lanes.compressed import zstd
+from lanes.compressed import with_contents, zstd
 from lanes.secrets import Secrets, find_secrets
 from tests.support.worktrees import repository_of
 
@@ -282,3 +282,22 @@ def test_however_a_stream_is_cut_no_piece_gets_through(size):
 def test_a_key_in_an_env_file_counts_although_no_lane_gets_that(project, file, counts):
     project.write({file: f"API_KEY={KEY}\n"})
     assert (found(project).mask(KEY) == "$API_KEY") == counts
+
+
+def test_plain_words_in_such_a_file_are_none(project):
+    plain = ("config.settings.local", "localhost,127.0.0.1", "postgres://db/shop?sslmode=disable")
+    plain += ("change-me-in-production", "password123", "MyShopFrontend", "shop-s3-eu-west-1")
+    values = (*plain, "Summer2024!", "qwjdkfjslkdjmnbv", BODY, "1b4e28ba-2fa1-11d2-883f-0016d3cca427")
+    project.write({".env": "".join(f"KEY={value}\n" for value in values)})
+    assert [value for value in values if found(project).mask(value) == value] == list(plain)
+
+
+def test_a_picture_is_not_unpacked():
+    picture = b"\x89PNG IDAT" + zlib.compress(bytes(2**20))
+    assert with_contents(picture) == picture
+
+
+def test_false_starts_use_up_the_limit_by_what_they_read(monkeypatch):
+    monkeypatch.setattr("lanes.compressed._MOST_BYTES", 100_000)
+    data = b"\x1f\x8b\x08\x08" * 20 + b"an endless name" * 1000 + zlib.compress(KEY.encode() * 9)
+    assert with_contents(data) == data
