@@ -165,8 +165,9 @@ def with_old_keys(path: str, old: str, new: str, is_wanted: Callable[[str], obje
 def _put_back(key: str, old: Any, new: Any, is_wanted: Callable[[str], object]) -> Any:
     """Return the value `new` of a dotted key, with what is wanted at or beneath it taken from `old`."""
     if key and is_wanted(key):
-        # The new code may need a feature of Cargo's that it has turned on.
-        return [*dict.fromkeys([*(new or ()), *(old or ())])] or new if key == "features.default" else old
+        if key == "features.default" and isinstance(new, list) and isinstance(old or [], list):
+            return new + [name for name in old or () if name not in new]  # New code may need new features.
+        return old
     if old == new or not isinstance(new or {}, dict) or not isinstance(old or {}, dict):
         return new
     before, after = old or {}, new or {}

@@ -101,7 +101,12 @@ _TOOLING_FOLDER = re.compile(r"(?:scripts?|tools?|ci|hack|\.\w+)/")
 _TOOLING = re.compile(rf"{_TOOLING_FOLDER.pattern}.*|.*\.(?:ba)?sh")
 _PACKAGES = (*MANIFESTS, "go.mod", "pom.xml", "build.gradle", "build.gradle.kts")
 _LIST = re.compile(r"[^.]*|.*\.(?:txt|li?st|json|toml|ya?ml|xml|cfg|ini|work|gradle|kts|cmake|build|sln)")
-"""The name of a file that may list tests, or the members of a workspace."""
+"""The name of a file that may list tests."""
+_WORKSPACE = re.compile(
+    r"(?:package|lerna|rush)\.json|(?:Cargo|pyproject)\.toml|go\.work|pom\.xml|settings\.gradle.*"
+    r"|CMakeLists\.txt|meson\.build|.*(?:workspace|packages|modules).*"
+)
+"""The name of one that may list packages. Elsewhere a package's name, such as `server`, is just a word."""
 _TEST_SCRIPT = re.compile(r"(?<![a-z])(?:tests?|checks?|ci|lint|verify|suite|specs?)(?![a-z])", re.IGNORECASE)
 _DOCTEST_FILES = (".py", ".rs", ".md", ".rst", ".txt")
 _TSCONFIG_KEY = re.compile(r'(?="\w+"\s*:)')
@@ -429,14 +434,16 @@ class SuiteEdits:
             return False
         old, new = ({*re.findall(r"[\w./-]+", self.text(entry))} for entry in (change.old, change.new))
         gone = {posixpath.normpath(posixpath.join(at, word)) for word in old - new for at in ("", folder)}
-        named = gone.intersection(self._tests_and_packages).difference([folder]) if gone else ()
+        named = {path for path in gone if path in self._old_paths and self.is_test(path)}
+        if gone and _WORKSPACE.fullmatch(name):  # A package that is not beneath it is only a dependency.
+            named.update(path for path in gone & self._packages if folder in ("", *folders_of(path)))
         return any(self.repository.objects.find(self.files.tree, path) for path in named)
 
     @cached_property
-    def _tests_and_packages(self) -> set[str]:
-        """The base's tests, its packages, and the folders that hold those, as `libs/*` names them."""
+    def _packages(self) -> set[str]:
+        """The base's packages, and the folders that hold those, as `libs/*` names them."""
         packages = {posixpath.dirname(p) for p in self._old_paths if posixpath.basename(p) in _PACKAGES}
-        return {*filter(self.is_test, self._old_paths), *packages, *map(posixpath.dirname, packages)}
+        return {*packages, *map(posixpath.dirname, packages)}
 
     def _is_script(self, path: str) -> bool:
         return any(f"/{path}".endswith(f"/{script}") for script in self._scripts)
@@ -457,9 +464,9 @@ class SuiteEdits:
         }
         # Those scripts may run or include others in turn.
         due = [path for path in found if path in self._old_paths and not self.is_test(path)]
+        tooling = list(filter(_TOOLING_FOLDER.match, self._old_paths)) if due else []
         for path in due:
             words = set(re.findall(r"[\w.-]+", unjudged(re.sub(r"(?m)^\s*#.*", "", self._old_text(path)))))
-            tooling = filter(_TOOLING_FOLDER.match, self._old_paths)
             due += [other for other in tooling if posixpath.basename(other) in words and other not in due]
         return found.union(due)
 

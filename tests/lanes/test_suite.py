@@ -239,6 +239,9 @@ PACKAGES = {"libs/a/package.json": "{}", "libs/b/package.json": "{}", "docs/a.md
         ("README.md", "See tests/test_old.py", "", False),
         ("Cargo.toml", 'features.default = ["a", "b"]', 'features.default = ["a"]', True),
         ("Cargo.toml", 'features.default = ["a"]', 'features.default = ["b", "a"]', False),
+        ("package.json", '{"features": {"default": true}}', '{"features": {"default": true, "a": 1}}', False),
+        ("libs/en.json", '{"error": "No such a thing in libs"}', "{}", False),
+        ("libs/b/package.json", '{"dependencies": {"a": "file:../a"}}', "{}", False),
         ("ci/inner.sh", "exit 1", "", True),
     ],
 )
