@@ -48,7 +48,8 @@ class LocalPathsRun:
         folders = (workspace.worktree.path, workspace.reservation.tmp, *repository.checkouts)
         # A path as short as `/app` may well be a route, or the folder in a container's image.
         names = {name for folder in folders for name in (folder, folder.resolve()) if len(name.parts) > 2}
-        local, found = re.compile(b"|".join(re.escape(os.fsencode(name)) for name in names)), {}
+        any_name = b"|".join(re.escape(os.fsencode(name)) for name in names)
+        local, found = re.compile(rb"(?:%s)(?![\w-]|\.\w)" % any_name), {}
         for change in self.lane.store.record.files.changes:
             if change.new and is_regular(change.new):
                 # With the same length, so that a binary file stays sound.

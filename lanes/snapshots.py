@@ -16,7 +16,7 @@ from lanes.commit_message import BATCH_TRAILER
 from lanes.git.errors import GitError
 from lanes.git.files import files_in, is_real_folder, is_tool_cache, write_whole
 from lanes.git.merge import MergedTree, merge_onto, with_misplaced_entries
-from lanes.git.objects import SUBMODULE, Objects, diff, edit, find_file, is_regular
+from lanes.git.objects import SUBMODULE, Objects, diff, edit, find_file
 from lanes.git.renames import is_litter, with_moved_files
 from lanes.git.repository import AGENT_EMAIL, Commit, Repository
 from lanes.git.union import added_lines, is_lfs_pointer, only_adds
@@ -28,7 +28,7 @@ from lanes.steward import Place
 from lanes.workspaces.caches import Caches
 from lanes.workspaces.setup import IgnoredFiles, SetupFiles, SetupSpec, is_install
 
-_MARKER = re.compile(rb"^(?:<{7,}|>{7,}) ", re.MULTILINE)
+_MARKER = re.compile(rb"(?:<{7,}|>{7,}) ")
 _LEFT_OUT_NAMED = 50
 _COMMITS_SEARCHED = 1000
 
@@ -91,9 +91,10 @@ def _is_own_edit(repository: Repository, batch_id: str, commit: Commit, path: st
     return version(commit.id) in reached
 
 
-def _has_any_markers(objects: Objects, tree: str, path: str) -> bool:
-    entry = find_file(objects, tree, path)
-    return bool(entry and is_regular(entry) and _MARKER.search(objects.read_blob(entry.id)))
+def _gains_markers(objects: Objects, base: str, tree: str, path: str) -> bool:
+    """Return whether a file has conflict markers beyond those that `base` has, as an example or a fixture."""
+    versions = (find_file(objects, side, path) for side in (objects.tree_of(base), tree))
+    return any(map(_MARKER.match, added_lines(objects, *versions)))
 
 
 @dataclass(frozen=True)
@@ -149,7 +150,7 @@ class Snapshots:
         masked = self._mask(record.files, changes)
         tree = edit(objects, tree, dict.fromkeys(masked) | dict(masked.values()), force=True)
         names = tuple(name for name, _ in masked.values())
-        unmerged = tuple(path for path in conflicted if _has_any_markers(objects, tree, path))
+        unmerged = tuple(path for path in conflicted if _gains_markers(objects, base, tree, path))
         return replace(self._commit(record, base, tree), masked=names, unmerged=unmerged)
 
     def move(self, record: TaskRecord, files: Snapshot, base: str, merged: MergedTree) -> events.Moved:

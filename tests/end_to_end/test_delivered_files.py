@@ -164,12 +164,14 @@ def test_so_is_whatever_else_it_wrote_and_may_change_that_is_not_delivered(proje
 
 
 def test_a_conflict_that_it_left_in_its_own_git_does_not_land_and_an_example_of_one_does(project):
-    project.commit({"a.txt": "base\n"})
+    example = "<<<<<<< HEAD\n=======\n>>>>>>> topic\n"
+    project.commit({"a.txt": "base\n", "guide.txt": example})
     clash = "echo one > a.txt; git stash -q; echo two > a.txt; git commit -qam x; git stash pop || true"
     project.add("a", f'[ "$LANEWAY_ATTEMPT" != 1 ] || {{ {clash}; }}')
-    project.add("example", "printf '<<<<<<< HEAD\\n=======\\n>>>>>>> topic\\n' > example.txt")
+    project.add("example", "cp guide.txt example.txt")
+    project.add("guide", f"{clash.replace('> a.txt', '>> guide.txt')}; git show HEAD:guide.txt > guide.txt")
     ran = project.run()
-    assert project.landed() == ["example"] and "markers are left in a.txt" in ran["a"]["detail"]
+    assert {*project.landed()} == {"example", "guide"} and "markers are left in a.txt" in ran["a"]["detail"]
 
 
 def test_a_change_that_works_only_beside_its_lane_or_the_checkout_goes_back(project):
@@ -177,8 +179,15 @@ def test_a_change_that_works_only_beside_its_lane_or_the_checkout_goes_back(proj
     project.add("mentions", 'echo "Made in $PWD" > mentions.txt')
     project.write({"mine.csv": ""})
     project.add("b", f"echo cat {project.root}/mine.csv > b.txt", checks=["sh b.txt"])
+    project.write({f"{project.root}-data/all.csv": ""})
+    project.add("beside", f"echo cat {project.root}-data/all.csv > beside.txt", checks=["sh beside.txt"])
     ran = project.run("--qa-failure-limit", 1)
-    assert ran.outcomes == {"a": "qa_failed", "mentions": "committed", "b": "qa_failed"}
+    assert ran.outcomes == {
+        "a": "qa_failed",
+        "mentions": "committed",
+        "b": "qa_failed",
+        "beside": "committed",
+    }
     assert "the folder that it names in a.sh" in ran["a"]["detail"]
 
 
