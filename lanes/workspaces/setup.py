@@ -23,6 +23,7 @@ from lanes.git.files import (
     folders_of,
     is_real_folder,
     is_tool_cache,
+    make_accessible,
     write_whole,
 )
 from lanes.git.objects import diff
@@ -99,8 +100,8 @@ class SetupFiles:
         return all(self._stamp(path) == stamp for path, stamp in self.kept.items())
 
     def edited(self) -> list[str]:
-        """Return the files that were written again since `setup`, outside the tools' caches."""
-        files = (path for path in self.kept if not (path.endswith("/") or is_tool_cache(path)))
+        """Return the files that were written again since `setup`, other than installed ones."""
+        files = (path for path in self.kept if not (path.endswith("/") or is_install(path)))
         return [path for path in files if self._stamp(path) not in (None, self.kept[path])]
 
     def delete(self, caches: Collection[str] = (), *, is_lane: bool = False) -> None:
@@ -164,6 +165,8 @@ def _move(file: Path, target: Path) -> None:
             nearest.unlink()
         target.parent.mkdir(parents=True, exist_ok=True)
         delete_tree(target)
+        if not os.access(file.parent, os.W_OK):  # Go's module cache, for one, is read-only.
+            make_accessible(file.parent)
         shutil.move(file, target)
 
 
@@ -252,7 +255,8 @@ def _prepare_target(worktree: Path, name: str) -> bool:
     if os.path.lexists(target):
         return False
     nearest = next(folder for folder in target.parents if os.path.lexists(folder))
-    if not (nearest.is_dir() and nearest.resolve().is_relative_to(worktree.resolve())):
+    is_inside = nearest.is_dir() and nearest.resolve().is_relative_to(worktree.resolve())
+    if not (is_inside and os.access(nearest, os.W_OK)):
         return False
     target.parent.mkdir(parents=True, exist_ok=True)
     return True

@@ -16,6 +16,7 @@ def test_what_a_person_put_among_the_files_of_setup_outlives_the_next_setup(proj
     lane = Path(project.run()["a"]["lane"])
     own = {"data/in/mine": "a draft", "data/made": "edited", "data/later": "mine", "data/node_modules/x": ""}
     project.write(own, root=lane)
+    (lane / "data/in").chmod(0o555)  # As in Go's module cache.
 
     def run_with(setup):
         project.commit_to_batch({"setup.sh": setup})
