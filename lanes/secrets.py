@@ -29,7 +29,7 @@ _SHORTEST = 8
 _SHORTEST_UNNAMED = 12
 """For a value whose name does not say that it is a secret."""
 _MAX_FILE_BYTES = 100_000
-_EXAMPLES = (".example", ".sample", ".template", ".dist")
+_ENV_FILE = re.compile(r"\.env(?:rc|(?!.*\.(?:example|sample|template|dist)$)\.[^/]*)?$")
 
 _SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|secret|token|credential|(?:api|access|private|secret)key|(?:ssh|pg|db)pass)s?(?![a-z])"
@@ -180,15 +180,10 @@ NO_SECRETS = Secrets({})
 def find_secrets(repository: Repository, env: Mapping[str, str], copies: Iterable[str], base: str) -> Secrets:
     """Return the secrets in `env`, `.env` files and `copies`, less those of `base`. Blocking."""
     names: dict[str, str] = {}
-    # An agent that misses `.env` in its lane can fetch it from the user's checkout. But it is far more
-    # likely to come up with plain words by itself.
-    root = repository.root
-    files = (file for pattern in (".env", ".env.*", "*/.env", "*/*/.env") for file in root.glob(pattern))
-    for file in filter(os.path.isfile, (file for file in files if file.suffix not in _EXAMPLES)):
-        values = _in_file(root, str(file.relative_to(root)))
-        names |= {value: name for value, name in values.items() if not _is_plain_words(value)}
+    for path in _env_files(repository):
+        names |= _in_file(repository.root, path, spare_words=True)
     for path in copies:
-        names |= _in_file(root, path)
+        names |= _in_file(repository.root, path)
     for name, value in env.items():
         names |= _values(name, value)
     if names:
@@ -228,6 +223,14 @@ def first_leak(repository: Repository, secrets: Secrets, *revisions: str) -> str
             ):
                 return f"{one_line(path)} in {commit.id[:12]}"
     return None
+
+
+def _env_files(repository: Repository) -> Iterator[str]:
+    """Yield the user's `.env` files, which an agent that misses one in its lane can fetch."""
+    root = repository.root
+    for path in repository.git.fields("ls-files", "-z", "--cached", "--others", "--directory"):
+        inside = (path + file.name for file in (root / path).glob("*.env*")) if path.endswith("/") else [path]
+        yield from (name for name in inside if _ENV_FILE.search(name) and (root / name).is_file())
 
 
 def _in_file(root: Path, path: str) -> dict[str, str]:

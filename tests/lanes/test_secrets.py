@@ -276,12 +276,12 @@ def test_however_a_stream_is_cut_no_piece_gets_through(size):
 
 
 @pytest.mark.parametrize(
-    ("file", "counts"),
-    [(".env", True), (".env.local", True), ("apps/a/.env", True), (".env.sample", False)],
+    "file", [".env", ".envrc", "prod.env", "new/.env", "a/b/c/.env.local", "a/.env.test", ".env.sample"]
 )
-def test_a_key_in_an_env_file_counts_although_no_lane_gets_that(project, file, counts):
+def test_a_key_in_an_env_file_counts_although_no_lane_gets_that(project, file):
+    project.commit({"a/b/c/app.js": "", "a/.env.test": "API_KEY=\n", ".gitignore": ".env*\n!.env.test\n"})
     project.write({file: f"API_KEY={KEY}\n"})
-    assert (found(project).mask(KEY) == "$API_KEY") == counts
+    assert found(project).mask(KEY) == (KEY if file == ".env.sample" else "$API_KEY")
 
 
 def test_plain_words_in_such_a_file_are_none(project):
