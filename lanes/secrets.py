@@ -29,7 +29,7 @@ _SHORTEST = 8
 _SHORTEST_UNNAMED = 12
 """For a value whose name does not say that it is a secret."""
 _MAX_FILE_BYTES = 100_000
-_ENV_FILE = re.compile(r"\.env(?:rc|(?!.*\.(?:example|sample|template|dist)$)\.[^/]*)?$")
+_ENV_FILE = re.compile(r"\.env(?:rc|(?!.*\.(?:example|sample|template|dist)$)\.[^/]*)?$", re.IGNORECASE)
 
 _SECRET_NAME = re.compile(
     r"(?:pass(?:word|wd|phrase)|secret|token|credential|(?:api|access|private|secret)key|(?:ssh|pg|db)pass)s?(?![a-z])"
@@ -63,7 +63,8 @@ _ASSIGNMENT = re.compile(
 )
 _BARE_TOKEN = re.compile(r"^[\w+/.-]{20,}={0,2}(?=\r?$)", re.MULTILINE)
 _SETTINGS_FILE = re.compile(
-    r"(?:^|/)(?:(?:env)?\.[^/]*|[^/.]+|[^/]*\.(?:env|vars|tfvars|json|toml|ya?ml|ini|cfg|conf|properties|pem|key))$"
+    r"(?:^|/)(?:(?:env)?\.[^/]*|[^/.]+|[^/]*\.(?:env|vars|tfvars|json|toml|ya?ml|ini|cfg|conf|properties|pem|key))$",
+    re.IGNORECASE,
 )
 _GAP = rb"(?:[ \t\r\n]|\\n)*"
 """What a dump puts between the characters of an encoding, also once that is in JSON."""
@@ -229,7 +230,7 @@ def _env_files(repository: Repository) -> Iterator[str]:
     """Yield the user's `.env` files, which an agent that misses one in its lane can fetch."""
     root = repository.root
     for path in repository.git.fields("ls-files", "-z", "--cached", "--others", "--directory"):
-        inside = (path + file.name for file in (root / path).glob("*.env*")) if path.endswith("/") else [path]
+        inside = (path + file.name for file in (root / path).glob("*.*")) if path.endswith("/") else [path]
         yield from (name for name in inside if _ENV_FILE.search(name) and (root / name).is_file())
 
 

@@ -276,7 +276,7 @@ def test_however_a_stream_is_cut_no_piece_gets_through(size):
 
 
 @pytest.mark.parametrize(
-    "file", [".env", ".envrc", "prod.env", "new/.env", "a/b/c/.env.local", "a/.env.test", ".env.sample"]
+    "file", [".env", ".envrc", "PROD.ENV", "new/.env", "a/b/c/.env.local", "a/.env.test", ".env.sample"]
 )
 def test_a_key_in_an_env_file_counts_although_no_lane_gets_that(project, file):
     project.commit({"a/b/c/app.js": "", "a/.env.test": "API_KEY=\n", ".gitignore": ".env*\n!.env.test\n"})
