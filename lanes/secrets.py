@@ -234,8 +234,11 @@ def _env_files(repository: Repository) -> Iterator[str]:
         yield from (name for name in inside if _ENV_FILE.search(name) and (root / name).is_file())
 
 
-def _in_file(root: Path, path: str) -> dict[str, str]:
-    """In a file of settings every value counts, and in another only those whose key says so."""
+def _in_file(root: Path, path: str, *, spare_words: bool = False) -> dict[str, str]:
+    """In a file of settings every value counts, and in another only those whose key says so.
+
+    With `spare_words`, plain words also need such a key: an agent may come up with them by itself.
+    """
     found: dict[str, str] = {}
     with suppress(OSError):
         if is_tool_cache(path) or (root / path).stat().st_size > _MAX_FILE_BYTES:
@@ -248,7 +251,9 @@ def _in_file(root: Path, path: str) -> dict[str, str]:
         for name, quoted, literal, bare in _ASSIGNMENT.findall(text):
             value = quoted.replace("\\n", "\n") or literal or re.sub(r"\s+#.*|[,;]?\s*$", "", bare)
             # In source code, what follows the sign is a value only if it is quoted.
-            found |= _values(name, value, is_any_name=is_settings) if is_settings or not bare else {}
+            if is_settings or not bare:
+                is_spared = spare_words and _is_plain_words(value)
+                found |= _values(name, value, is_any_name=is_settings and not is_spared)
     return found
 
 

@@ -284,12 +284,14 @@ def test_a_key_in_an_env_file_counts_although_no_lane_gets_that(project, file):
     assert found(project).mask(KEY) == (KEY if file == ".env.sample" else "$API_KEY")
 
 
-def test_plain_words_in_such_a_file_are_none(project):
+def test_plain_words_in_such_a_file_count_only_if_their_key_says_so(project):
     plain = ("config.settings.local", "localhost,127.0.0.1", "postgres://db/shop?sslmode=disable")
-    plain += ("change-me-in-production", "password123", "MyShopFrontend", "shop-s3-eu-west-1")
-    values = (*plain, "Summer2024!", "qwjdkfjslkdjmnbv", BODY, "1b4e28ba-2fa1-11d2-883f-0016d3cca427")
-    project.write({".env": "".join(f"KEY={value}\n" for value in values)})
+    plain += ("correct-horse-battery", "MyShopFrontend", "shop-s3-eu-west-1")
+    values = (*plain, "Summer2024!!", "qwjdkfjslkdjmnbv", BODY, "1b4e28ba-2fa1-11d2-883f-0016d3cca427")
+    project.write({".env": "".join(f"SHOP={value}\n" for value in values)})
     assert [value for value in values if found(project).mask(value) == value] == list(plain)
+    project.write({".env": "DB_PASSWORD=correct-horse-battery\nDB=postgres://shop:Summer2024@db/shop\n"})
+    assert found(project).mask("correct-horse-battery Summer2024") == "$DB_PASSWORD $DB"
 
 
 def test_a_picture_is_not_unpacked():
