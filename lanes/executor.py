@@ -32,8 +32,8 @@ from lanes.workspaces.workspace import Role
 
 MAX_QUESTION_BYTES = 16_000
 MAX_NOTES_LENGTH = 4000
+"""Notes go into prompts, audit records and reports."""
 _UNREAD_REST = "More remains than could be read here. Compare the files with the goal to find it."
-"""Also that of a rest. Both go into prompts, audit records and reports."""
 _TEMPLATES = templates_in("lanes")
 _QUESTION_FILE = "question.txt"
 _MESSAGE_FILE = "message.txt"

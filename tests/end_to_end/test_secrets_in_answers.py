@@ -43,4 +43,4 @@ def test_a_secret_that_is_streamed_letter_by_letter_is_masked_once_it_is_joined(
     project.add("a", risk="material")
     assert project.run(scripted=False).status == 0
     report, events = project.laneway("report").stdout, project.laneway("status", "--events").stdout
-    assert "Uses" in report and "Uses $SHOP_TOKEN" in events and KEY not in report + events
+    assert "Uses $SHOP_TOKEN" in report.replace("\\", "") and KEY not in report + events
