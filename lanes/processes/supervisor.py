@@ -326,6 +326,7 @@ class _Run:
 
     def _on_stdout(self, chunk: bytes) -> None:
         job = self._job
-        self._log.write(job.dialogue.hear(chunk) if job.dialogue else chunk)
+        # A dialogue joins what came in pieces, none of which need have looked like a secret.
+        self._log.write(self._secrets.mask_bytes(job.dialogue.hear(chunk)) if job.dialogue else chunk)
         if job.on_stdout and chunk:
             job.on_stdout(chunk)

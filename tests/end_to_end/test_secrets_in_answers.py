@@ -11,6 +11,10 @@ pytestmark = pytest.mark.preloaded
 KEY, COPIED = "made-up-0123456789abcdefghij", "q8Zr41xLm0Tt93vbWe72"
 
 
+def stored(project):
+    return "".join(file.read_text("latin-1") for file in project.state.rglob("*") if file.is_file())
+
+
 @pytest.mark.extended
 def test_neither_a_question_nor_an_answer_is_shown_or_stored_with_a_secret(project):
     project.commit({".gitignore": "local.json\n"})
@@ -21,8 +25,7 @@ def test_neither_a_question_nor_an_answer_is_shown_or_stored_with_a_secret(proje
     project.run()
     reviewer = f"cat {project.root}/local.json"
     asked = project.laneway("ask", "a", f"Why {KEY}?", "--reviewer-command", reviewer)
-    stored = b"".join(file.read_bytes() for file in project.state.rglob("*") if file.is_file())
-    seen = asked.stdout + asked.stderr + stored.decode("latin-1")
+    seen = asked.stdout + asked.stderr + stored(project)
     assert "$password" in asked.stdout and "Why $SHOP_TOKEN?" in seen
     assert KEY not in seen and COPIED not in seen
 
@@ -42,5 +45,6 @@ def test_a_secret_that_is_streamed_letter_by_letter_is_masked_once_it_is_joined(
     )
     project.add("a", risk="material")
     assert project.run(scripted=False).status == 0
-    report, events = project.laneway("report").stdout, project.laneway("status", "--events").stdout
-    assert "Uses $SHOP_TOKEN" in report.replace("\\", "") and KEY not in report + events
+    report, logs = project.laneway("report").stdout, project.laneway("logs", "a").stdout
+    assert "Uses `$SHOP_TOKEN`" in report and "Uses $SHOP_TOKEN" in logs
+    assert KEY not in report + logs + stored(project)
