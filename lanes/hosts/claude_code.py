@@ -31,6 +31,7 @@ class ClaudeCode(Program):
     event_types = frozenset(
         {"system", "assistant", "user", "result", "stream_event", "rate_limit_event", "tool_progress"}
     )
+    delta_types = ("stream_event",)
 
     def check(self, choice: HostChoice) -> None:
         super().check(choice)

@@ -54,14 +54,20 @@ class Stream:
         self._limited_until: float | None = None
         self._settled = False
 
-    def feed(self, chunk: bytes) -> None:
+    def feed(self, chunk: bytes) -> bytes:
+        """Take output as it comes, and b"" at its end. Return what is to be logged."""
+        logged = bytearray()
         for index, piece in enumerate(chunk.split(b"\n")):
             if index:
-                self._end_line()
-            if self._line is not None:
-                self._line += piece
-                if len(self._line) > MAX_LINE_BYTES:
-                    self._line = None
+                logged += self._end_line(b"\n")
+            if self._line is None:
+                logged += piece
+                continue
+            self._line += piece
+            if len(self._line) > MAX_LINE_BYTES:
+                logged += self._line
+                self._line = None
+        return bytes(logged) if chunk else self._end_line()
 
     def time_out(self) -> None:
         """A result that comes after this only answers TERM."""
@@ -93,11 +99,14 @@ class Stream:
         is_unexplained = verdict is None or verdict.ending in (Ending.FAILED, Ending.UNEXPLAINED)
         return is_unexplained and not self._worked and self._limited_until is None
 
-    def _end_line(self) -> None:
-        line, self._line = self._line, bytearray()
-        if line:
-            for event in self._program.read(events.decode(line.decode(errors="replace"))):
-                self._on_event(event)
+    def _end_line(self, end: bytes = b"") -> bytes:
+        """Return the line for the log, unless it is a delta: a secret cannot be masked in those."""
+        line, self._line = bytes(self._line or b""), bytearray()
+        record = events.decode(line.decode(errors="replace")) if line else None
+        for event in self._program.read(record):
+            self._on_event(event)
+        is_delta = isinstance(record, dict) and record.get("type") in self._program.delta_types
+        return b"" if is_delta else line + end
 
     def _on_event(self, event: events.Event) -> None:
         match event:

@@ -27,6 +27,7 @@ class Pi(Program):
             for edge in ("start", "end")
         }
     )
+    delta_types = ("message_update",)
 
     def check(self, choice: HostChoice) -> None:
         super().check(choice)

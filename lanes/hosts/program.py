@@ -23,6 +23,8 @@ class Program(ABC):
     """If not, the schema of an answer is added to the prompt."""
     event_types: frozenset[str]
     """Every `type` in its stream, so that a log can tell its noise from other programs' JSON."""
+    delta_types: tuple[str, ...] = ()
+    """Those that have a few characters of a message, which a later line has whole."""
 
     def check(self, choice: HostChoice) -> None:
         """Raises `InvalidChoice` for what the program would ignore or misread."""

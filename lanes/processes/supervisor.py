@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from secrets import token_hex
-from typing import Protocol
 
 import trio
 
@@ -70,16 +69,6 @@ class CappedLog:
                 self._file.write(self._end[-unwritten:])
 
 
-class Dialogue(Protocol):
-    """Laneway's side of a conversation with a job, over its standard input and output."""
-
-    def hear(self, chunk: bytes) -> bytes:
-        """Take standard output as it comes, and b"" at its end. Return what the log is to have instead."""
-
-    async def speak(self, stdin: trio.abc.SendStream) -> None:
-        """The job is ended when this returns. When this is cancelled, the job is still heard."""
-
-
 def may_be_cut(log: Path) -> bool:
     """Whether the log reached its cap. If Laneway was then killed, no line marks the cut."""
     return log.stat().st_size >= _START_BYTES
@@ -94,14 +83,14 @@ class Job:
     timeout: float
     stdin: Path | None = None
     """A file rather than a pipe, so that a program which never reads it blocks nothing."""
-    on_stdout: Callable[[bytes], None] | None = None
-    """Gets standard output as it comes, apart from standard error. The log has both."""
+    on_stdout: Callable[[bytes], bytes | None] | None = None
+    """Gets standard output as it comes, and b"" at its end. It may return what the log is to have instead."""
     on_timeout: Callable[[], None] | None = None
     """Called when the time is up, before the job is ended."""
     idle_timeout: float | None = None
     """The time is also up after this long without output, a changed file in `cwd`, or work for the CPU."""
-    dialogue: Dialogue | None = None
-    """In place of `stdin` and `on_stdout`."""
+    speak: Callable[[trio.abc.SendStream], Awaitable[None]] | None = None
+    """In place of `stdin`. The job is ended when this returns. When this is cancelled, it is still heard."""
     confinement: Confinement | None = None
     mark: Mark | None = None
     """From `Supervisor.new_mark`, for a job whose arguments must name it."""
@@ -259,14 +248,14 @@ class _Run:
             argv = await trio.to_thread.run_sync(confined, confinement, argv)
             env = confinement.environment(env)
         with ExitStack() as files:
-            no_file = subprocess.PIPE if job.dialogue else subprocess.DEVNULL
+            no_file = subprocess.PIPE if job.speak else subprocess.DEVNULL
             return await trio.lowlevel.open_process(
                 argv,
                 cwd=str(job.cwd),  # An error shows it as it is given.
                 env={**env, "PWD": str(job.cwd), **self._mark.environment},
                 stdin=files.enter_context(job.stdin.open("rb")) if job.stdin else no_file,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE if job.on_stdout or job.dialogue else subprocess.STDOUT,
+                stderr=subprocess.PIPE if job.on_stdout else subprocess.STDOUT,
                 start_new_session=True,
             )
 
@@ -291,8 +280,8 @@ class _Run:
             race.start_soon(deadline, partial(self._clock.sleep, job.timeout), None)
             if seconds := job.idle_timeout:
                 race.start_soon(deadline, partial(self._until_idle, seconds, process.pid), seconds)
-            if job.dialogue and process.stdin:
-                race.start_soon(end_after, partial(job.dialogue.speak, process.stdin))
+            if job.speak and process.stdin:
+                race.start_soon(end_after, partial(job.speak, process.stdin))
 
     async def _until_idle(self, seconds: float, pid: int) -> None:
         await until_idle(
@@ -325,8 +314,6 @@ class _Run:
         take(b"")
 
     def _on_stdout(self, chunk: bytes) -> None:
-        job = self._job
-        # A dialogue joins what came in pieces, none of which need have looked like a secret.
-        self._log.write(self._secrets.mask_bytes(job.dialogue.hear(chunk)) if job.dialogue else chunk)
-        if job.on_stdout and chunk:
-            job.on_stdout(chunk)
+        instead = self._job.on_stdout(chunk) if self._job.on_stdout else None
+        # That may have been joined from pieces, none of which looked like a secret.
+        self._log.write(chunk if instead is None else self._secrets.mask_bytes(instead))

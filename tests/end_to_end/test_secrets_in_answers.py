@@ -2,10 +2,13 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
 
+from tests.end_to_end.test_confined_tools import STATE, use_agent
 from tests.support import acp_agent
+from tests.support.mock_model import Reply, serving_model
 
 pytestmark = pytest.mark.preloaded
 KEY, COPIED = "made-up-0123456789abcdefghij", "q8Zr41xLm0Tt93vbWe72"
@@ -48,3 +51,18 @@ def test_a_secret_that_is_streamed_letter_by_letter_is_masked_once_it_is_joined(
     report, logs = project.laneway("report").stdout, project.laneway("logs", "a").stdout
     assert "Uses `$SHOP_TOKEN`" in report and "Uses $SHOP_TOKEN" in logs
     assert KEY not in report + logs + stored(project)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("name", STATE)
+@pytest.mark.sample(3)
+def test_no_piece_of_a_secret_that_a_real_agent_streams_is_stored(project, name):
+    pieces = ["Zq8X", "Wv4K", "Jx7Q", "Yz2G", "Qj9V"]
+    project.env["SHOP_TOKEN"], project.home = "".join(pieces), Path(project.env["HOME"])
+    with serving_model() as model:
+        model.script = lambda request: Reply(f"Use {''.join(pieces)}", command="touch a.txt")
+        use_agent(project, name, model)
+        project.add("a")
+        assert project.run(scripted=False).status == 0
+    assert "Use $SHOP_TOKEN" in project.laneway("logs", "a").stdout
+    assert [piece for piece in pieces if piece in stored(project)] == []

@@ -95,14 +95,16 @@ def anthropic_events(request, reply):
     block = anthropic_block(request, reply)
     if block["type"] == "tool_use":
         empty, stop = block | {"input": {}}, "tool_use"
-        delta = {"type": "input_json_delta", "partial_json": json.dumps(block["input"])}
+        kind, key, whole = "input_json_delta", "partial_json", json.dumps(block["input"])
     else:
         empty, stop = block | {"text": ""}, "end_turn"
-        delta = {"type": "text_delta", "text": block["text"]}
+        kind, key, whole = "text_delta", "text", block["text"]
     message = {"id": new_id("msg"), "type": "message", "role": "assistant", "model": request.model}
     yield {"type": "message_start", "message": message | {"content": [], "stop_reason": None, "usage": USAGE}}
     yield {"type": "content_block_start", "index": 0, "content_block": empty}
-    yield {"type": "content_block_delta", "index": 0, "delta": delta}
+    size = max(4, len(whole) // 20)  # A model streams a few characters at a time.
+    for at in range(0, len(whole) or 1, size):
+        yield {"type": "content_block_delta", "index": 0, "delta": {"type": kind, key: whole[at : at + size]}}
     yield {"type": "content_block_stop", "index": 0}
     yield {"type": "message_delta", "delta": {"stop_reason": stop, "stop_sequence": None}, "usage": USAGE}
     yield {"type": "message_stop"}

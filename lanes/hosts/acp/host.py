@@ -103,7 +103,7 @@ def _prompt(assignment: Assignment) -> str:
 
 
 class _Process:
-    """One process of the agent. It is the supervisor's `Dialogue`."""
+    """One process of the agent."""
 
     def __init__(self, host: AcpHost, request: Request, assignment: Assignment) -> None:
         self.may_be_the_sessions_fault = False
@@ -128,10 +128,13 @@ class _Process:
             work.env,
             work.log,
             work.timeout,
+            on_stdout=self.hear,
             on_timeout=self._time_out,
+            idle_timeout=work.idle_timeout,
+            speak=self.speak,
             confinement=confinement,
         )
-        ended = await supervisor.run(replace(job, idle_timeout=work.idle_timeout, dialogue=self))
+        ended = await supervisor.run(job)
         ending, text = await self._ending(ended)
         if not self._conversation.has_worked and not self._conversation.is_broken:
             self.may_be_the_sessions_fault = (

@@ -48,9 +48,8 @@ def damaged(value):
 async def test_it_makes_no_difference_where_the_chunks_end(name, size):
     printed = recording(name, "done").replace("All done.", "Fertig: 日本語\u2028ü").encode()
     whole, chunked = stream_of(name), stream_of(name)
-    whole.feed(printed)
-    for start in range(0, len(printed), size):
-        chunked.feed(printed[start : start + size])
+    logged = whole.feed(printed)
+    assert b"".join(chunked.feed(printed[at : at + size]) for at in range(0, len(printed), size)) == logged
     assert chunked.result(exit_of(0)) == whole.result(exit_of(0))
     assert chunked.result(exit_of(0)).answer == "Fertig: 日本語\u2028ü"
 
@@ -160,3 +159,10 @@ async def test_claude_codes_total_has_the_earlier_runs_only_in_newer_versions(ve
         stream.feed(json.dumps(record).encode() + b"\n")
     result = stream.result(exit_of(0))
     assert (result.usage.cost_usd, result.session.usage.cost_usd) == (cost, 1 + cost)
+
+
+async def test_the_log_has_all_but_deltas(monkeypatch):
+    monkeypatch.setattr("lanes.hosts.driver.MAX_LINE_BYTES", 50)
+    stream, delta = stream_of("pi"), b'{"type": "message_update", "delta": "ke"}\n'
+    chunks = (b"first\n\n" + delta, b"x" * 60, b"y\n" + delta + b"unfinished", b"")
+    assert b"".join(map(stream.feed, chunks)) == b"first\n\n" + b"x" * 60 + b"y\nunfinished"

@@ -41,7 +41,7 @@ async def test_only_a_job_that_does_nothing_is_ended(tmp_path):
         (tmp_path / name).mkdir()
         timeout = 60 if name in STALLED else 4 * IDLE
         job = Job(["sh", "-c", script], tmp_path / name, os.environ, tmp_path / f"{name}.log", timeout)
-        ended = await supervisor.run(replace(job, idle_timeout=IDLE, on_stdout=len))
+        ended = await supervisor.run(replace(job, idle_timeout=IDLE, on_stdout=bytes))
         assert ended.status is None
         stalled[name] = str(ended).startswith("stalled")
 

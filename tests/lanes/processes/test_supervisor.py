@@ -31,7 +31,7 @@ from lanes.processes.supervisor import Job, open_supervisor
 
 async def main(key, script):
     async with open_supervisor(key) as supervisor:
-        relay = lambda chunk: os.write(1, chunk)
+        relay = lambda chunk: chunk[: os.write(1, chunk)]
         await supervisor.run(Job(["sh", "-c", script], Path.cwd(), os.environ, Path("log"), 300, None, relay))
 
 trio.run(main, *sys.argv[1:])
