@@ -123,6 +123,7 @@ class Project:
             "FLAGS": str(self.flags),
             "LANG": "C.UTF-8",
             "GIT_CONFIG_NOSYSTEM": "1",
+            "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",  # This suite's plugins take a second to load.
         }
         self.git("init", "--quiet", "--initial-branch=main", *init_options)
         with (self.root / ".git/config").open("a") as config:

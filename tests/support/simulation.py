@@ -108,9 +108,11 @@ class World:
                         nursery.start_soon(journal.follow)
                         ending = await loop.run()
                         nursery.cancel_scope.cancel()
-                except ExceptionGroup as errors:
-                    if not (refusal := explain(errors, SLUG)):
+                except BaseExceptionGroup as group:
+                    errors = group.split(trio.Cancelled)[1]  # A stop may cross with an ending.
+                    if not (errors and (refusal := explain(errors, SLUG))):
                         raise
+                    await trio.lowlevel.checkpoint_if_cancelled()
                     ending = events.RunEnded(refusal.state, refusal.reason, refusal.detail)
                 await journal.record(ending)
                 self.states = journal.state.shown_states()
