@@ -42,24 +42,26 @@ def pytest_report_header(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
-    _mark_cases_outside_samples(items)
+    _mark_cases_outside_sample(items, "extended", "thorough")
+    _mark_cases_outside_sample(items, "plain", "extended")
     unwanted = {marker for marker in ("extended", "thorough") if not config.getoption(marker)}
     left_out = {item for item in items if any(map(item.get_closest_marker, unwanted))}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 
 
-def _mark_cases_outside_samples(items):
-    """Of the extended cases of a test with `sample(N)`, all but N evenly spread ones are `thorough`."""
+def _mark_cases_outside_sample(items, tier, next_tier):
+    """Of the cases in `tier` of a test with `sample(tier=N)`, all but N evenly spread ones move on."""
     cases = collections.defaultdict(list)
     for item in items:
-        sample, is_extended = item.get_closest_marker("sample"), item.get_closest_marker("extended")
-        if sample and is_extended and not item.get_closest_marker("thorough"):
-            cases[item.function, *sample.args].append(item)
+        sample = item.get_closest_marker("sample")
+        own_tier = next(filter(item.get_closest_marker, ("thorough", "extended")), "plain")
+        if sample and tier in sample.kwargs and own_tier == tier:
+            cases[item.function, sample.kwargs[tier]].append(item)
     for (_, size), found in cases.items():
         kept = {found[place * len(found) // size] for place in range(size)}
         for item in set(found) - kept:
-            item.add_marker(pytest.mark.thorough)
+            item.add_marker(next_tier)
 
 
 @pytest.fixture(autouse=True)

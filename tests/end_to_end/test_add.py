@@ -62,6 +62,7 @@ def test_the_plans_defaults_hold_for_the_new_task(project):
     assert tasks(project) == [{"id": "do-it", "goal": "Do it."}]
 
 
+@pytest.mark.extended
 def test_a_sentence_starts_a_batch_and_another_joins_it_only_with_a_yes(project):
     project.configure(
         host_command=project.host_command,

@@ -42,6 +42,7 @@ def test_disjoint_tasks_work_at_once_and_each_lands_as_one_commit(project):
     assert project.status().json == ran.json
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_slots_roll_and_overlapping_scopes_take_turns(project):
     project.commit({"notes/all.txt": ""})
@@ -59,6 +60,7 @@ def test_slots_roll_and_overlapping_scopes_take_turns(project):
     assert project.read("notes/all.txt") == "first\nsecond"
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_each_failure_parks_its_child_and_the_rest_lands(project):
     project.commit({".gitignore": "*.local\n"})

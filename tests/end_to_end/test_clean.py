@@ -99,6 +99,7 @@ def test_a_persons_commit_must_be_merged_too_and_a_sync_changes_nothing(project)
 
 @pytest.mark.extended
 @pytest.mark.parametrize("pushed", ["nothing", "some", "all"])
+@pytest.mark.sample(extended=2)
 def test_audit_records_that_no_remote_has_can_be_fetched_back(project, pushed):
     project.add("a")
     project.add("b", blocked_by=["a"])

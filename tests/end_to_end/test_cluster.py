@@ -199,7 +199,7 @@ def test_a_cancelled_candidate_ends_its_processes_while_the_batch_goes_on(projec
 
 
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL], ids=lambda how: how.name)
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_stopped_coordinator_leaves_nothing_on_the_workers(project, how):
     project.write({".env": "KEY=1\n"})
     project.add("a", checks=[project.held("at")])

@@ -46,7 +46,7 @@ IGNORED = ".venv\nnode_modules\ntarget\n/shop\n*lock*\n"
 
 
 @pytest.mark.parametrize("program", TOOLCHAINS)
-@pytest.mark.sample(5)
+@pytest.mark.sample(extended=3)
 def test_a_toolchain(project, program):
     if program == "pip":
         activate(project, project.home / "environment", with_pip=True)
@@ -106,7 +106,7 @@ def wrap(project, name):
 
 
 @pytest.mark.parametrize("name", STATE)
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=3)
 def test_an_agent_edits_commits_tests_and_resumes_and_its_shell_spares_its_state(project, name):
     login, settings = (project.home / each for each in STATE[name])
     serve = (
@@ -147,7 +147,7 @@ POLICIES = {
 
 
 @pytest.mark.parametrize("policy", POLICIES.values(), ids=POLICIES)
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=2)
 def test_codexs_shell_has_laneways_variables_and_none_that_its_policy_keeps_back(project, policy):
     login = project.home / STATE["codex"][0]
     work = f"rm {login}; git status && echo $LANEWAY_ATTEMPT $OWN $MINE $UV_LINK_MODE > a.txt"
@@ -221,7 +221,7 @@ def add_users_hook(project, name, mark):
 
 
 @pytest.mark.parametrize("name", ["codex", "pi", "opencode2"])
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=3)
 def test_an_agents_file_tools_spare_its_state_and_the_users_hooks_still_run(project, name):
     login, settings = (project.home / each for each in STATE[name])
     new = settings.with_name("new.json")

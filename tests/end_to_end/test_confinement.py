@@ -11,6 +11,7 @@ from tests.support.worktrees import add_submodule
 ONCE = ("--qa-failure-limit", 1, "--repair-rounds", 0)
 
 
+@pytest.mark.sample(plain=1)
 def test_no_job_changes_the_users_files_or_sees_their_logins(project):
     mine = {"Documents/thesis": "mine", ".ssh/id": "made-up-key", ".config/gh/hosts.yml": "made-up-login"}
     project.write(mine, project.home)
@@ -68,6 +69,7 @@ def forge():
 
 @pytest.mark.extended
 @pytest.mark.parametrize("readable", [[], ["~/.git-credentials"]])
+@pytest.mark.sample(extended=2)
 def test_only_setup_has_gits_logins_and_no_fresh_repository_pushes_to_a_remote(project, forge, readable):
     url, keyring = f"http://{forge.address}", "!echo username=me; echo password=made-up; :"
     project.write({"ask": "#!/bin/sh\necho made-up\n", ".config/gh/hosts.yml": ""}, project.home)
@@ -101,6 +103,7 @@ def test_only_setup_has_gits_logins_and_no_fresh_repository_pushes_to_a_remote(p
     assert [role for role in roles if "hides" in (project.flags / role).read_text()] == ["agent", "check"]
 
 
+@pytest.mark.sample(plain=1)
 def test_a_refused_write_is_found_before_an_agent_runs_and_writable_allows_it(project):
     settings = {"guard_checks": [f"mkdir -p '{project.home}/tool/state'"], "host_command": "true"}
     project.configure(**settings)

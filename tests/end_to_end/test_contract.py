@@ -107,6 +107,7 @@ def test_a_check_whose_folder_is_missing_names_it_plainly(project):
     assert project.run("--qa-failure-limit", "1")["a"]["detail"].endswith("/nowhere'")
 
 
+@pytest.mark.extended
 def test_no_new_task_is_advised_for_a_broken_guard_check_since_none_would_start(project):
     project.configure(guard_checks=["test ! -e litter"])
     project.add("a")

@@ -43,6 +43,7 @@ def execute(path, statement):
         (STORE, Path.unlink, "has gone"),
     ],
 )
+@pytest.mark.sample(plain=1)
 def test_a_store_that_cannot_be_trusted_stops_the_batch(project, store, damage, words):
     head = one_landed_one_parked(project).json["head"]
     damage(project.state / store)

@@ -59,6 +59,7 @@ def test_the_morning_after_takes_two_commands(project):
     assert project.read("a.txt").split() == ["a"] * 3
 
 
+@pytest.mark.extended
 def test_a_retry_keeps_a_persons_edits_and_counts_failures_from_zero(project):
     project.add("a", "echo agent >> a.txt", checks=["test $(wc -l < a.txt) = 5"])
     lane = Path(project.run()["a"]["lane"])
@@ -102,6 +103,7 @@ def test_a_skip_gives_up_the_dependents_too_and_can_be_taken_back(project):
     assert (project.run(yes=False).status, project.landed()) == (0, ["a", "b"])
 
 
+@pytest.mark.extended
 def test_a_skip_ends_a_running_agent_and_a_later_note_reaches_the_next(project):
     project.add("a", f"raised busy || {{ raise busy; sleep 600; }}\n{ASKS}")
     project.add("b")

@@ -33,7 +33,7 @@ def after_a_landing(project, agent, **keys):
 )
 @pytest.mark.parametrize("commits", ["true", "git add src/b src/list; git commit -qm Mine"])
 @pytest.mark.extended
-@pytest.mark.sample(5)
+@pytest.mark.sample(extended=3)
 def test_an_agent_that_leaves_its_branch_undoes_nothing_that_has_landed(project, move, commits):
     ran = after_a_landing(project, f"{move}; echo b > src/b; echo last >> src/list; {commits}")
     assert (ran.status, project.starts("b")) == (0, 1)
@@ -81,7 +81,7 @@ def test_a_conflict_that_comes_of_it_goes_back_to_the_agent(project):
     ],
 )
 @pytest.mark.extended
-@pytest.mark.sample(5)
+@pytest.mark.sample(extended=3)
 def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, delivered):
     project.commit({".gitignore": "build/\n*.log\n", "src/old": "old\n"})
     project.configure(setup="test -e deps.lock || echo 1 > deps.lock")
@@ -117,6 +117,7 @@ def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, d
         "untracked on purpose",
     ],
 )
+@pytest.mark.sample(plain=3)
 def test_a_file_that_it_moved_to_an_ignored_place_is_delivered_and_a_tools_copy_is_not(
     project, agent, delivered
 ):
@@ -126,6 +127,7 @@ def test_a_file_that_it_moved_to_an_ignored_place_is_delivered_and_a_tools_copy_
     assert project.files() - {"README.md", ".gitignore"} == delivered
 
 
+@pytest.mark.extended
 def test_it_stays_delivered_in_a_later_attempt_and_after_a_move(project):
     project.commit({".gitignore": "*.log\n"})
     first = "touch out.log; git add --force out.log; raise begun; eventually landed other"
@@ -174,6 +176,7 @@ def test_a_conflict_that_it_left_in_its_own_git_does_not_land_and_an_example_of_
     assert {*project.landed()} == {"example", "guide"} and "markers are left in a.txt" in ran["a"]["detail"]
 
 
+@pytest.mark.extended
 def test_a_change_that_works_only_beside_its_lane_or_the_checkout_goes_back(project):
     project.add("a", 'touch a.data; echo "cat $PWD/a.data" > a.sh', scope=["a.*"], checks=["sh a.sh"])
     project.add("mentions", 'echo "Made in $PWD" > mentions.txt')
@@ -304,6 +307,7 @@ def test_it_still_joins_two_tasks_if_that_commit_is_elsewhere_in_the_file(projec
     assert project.read("CHANGES") == CHANGES.replace("## 1.0", "- a\n- b\n## 1.0") + "- Forgotten."
 
 
+@pytest.mark.extended
 def test_dropping_a_task_takes_its_entry_out_and_leaves_its_neighbours(project):
     project.commit({"CHANGES": CHANGES})
     project.configure(union_paths=["CHANGES"])

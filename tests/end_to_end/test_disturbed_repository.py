@@ -31,7 +31,7 @@ PHASES = {
         ("snapshot", "stop"),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(extended=2)
 def test_a_stuck_git_outlasts_no_stop_and_the_next_run_carries_on(project, phase, how):
     project.commit({".gitattributes": "*.big filter=slow\n", "old.big": "old\n"})
     kind, agent = PHASES[phase]

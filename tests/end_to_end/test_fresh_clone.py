@@ -81,7 +81,7 @@ def seeds(first):
 
 
 @pytest.mark.parametrize("seed", seeds(0))
-@pytest.mark.sample(4)
+@pytest.mark.sample(extended=2)
 def test_with_no_settings_every_commit_passes_in_a_fresh_clone(project, seed):
     ran, guard_checks = run_random_batch(project, seed, {})
     assert ran.json["reason"] != "base_broken"
@@ -92,7 +92,7 @@ def test_with_no_settings_every_commit_passes_in_a_fresh_clone(project, seed):
 
 @pytest.mark.parametrize("seed", seeds(104))
 @pytest.mark.extended
-@pytest.mark.sample(4)
+@pytest.mark.sample(extended=2)
 def test_whatever_is_kept_a_batch_is_completed_only_if_a_fresh_clone_passes(project, seed):
     settings = dict(random.Random(seed).sample(sorted(SETTINGS.items()), 4))
     ran, _ = run_random_batch(project, seed, settings)
@@ -112,6 +112,7 @@ def test_a_stale_checkout_does_not_fail_a_sound_main(project):
     assert project.run().ending == (0, None)
 
 
+@pytest.mark.extended
 def test_a_new_setup_command_is_swept_again(project):
     project.add("a")
     project.run()
@@ -119,6 +120,7 @@ def test_a_new_setup_command_is_swept_again(project):
 
 
 @pytest.mark.parametrize("where", ["checks", "guard_checks", "final_checks"])
+@pytest.mark.sample(plain=1)
 def test_a_check_that_passes_by_fixing_the_tasks_code_has_failed(project, where):
     fixer = "test ! -e a.txt || echo tidy > a.txt"
     project.configure(**{where: [fixer]} if where != "checks" else {})

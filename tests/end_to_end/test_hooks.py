@@ -83,6 +83,7 @@ def test_a_hook_in_an_ignored_folder_is_found(project, by_setup):
     assert project.run("--repair-rounds", 0).outcomes == {"a": "batch_integration_check_failed"}
 
 
+@pytest.mark.extended
 def test_a_hook_that_cannot_run_stops_the_batch_and_costs_no_attempt(project):
     install(project, "commit-msg", 'no-such-linter "$1"')
     project.add("a")

@@ -40,6 +40,7 @@ def test_the_fallback_works_and_reviews_while_the_others_are_limited(project):
     assert "executor pauses for 24h 00m" in ran.stderr and "fallback 1 stands in" in ran.stderr
 
 
+@pytest.mark.extended
 def test_a_task_keeps_its_files_its_failure_and_its_place_on_the_ladder_through_a_kill(project):
     strong = f"grep -q 'not yet'; test -f a.txt; raised killed || {{ raise busy; wait_for never; }}; {WRITE}"
     project.configure(escalation=[agent(project, "middling", "true"), agent(project, "strong", strong)])

@@ -82,6 +82,7 @@ def forge(project):
         (forge, "bears this batch's trailer, but"),
     ],
 )
+@pytest.mark.sample(plain=1, extended=2)
 def test_a_broken_lineage_moves_nothing_and_says_how_to_fix_it(project, when, action, words):
     left = []
 
@@ -121,6 +122,7 @@ def test_a_checked_out_branch_is_not_moved_under_its_work_tree(project, when):
     assert (follow(project, ran).status, project.starts("b")) == (0, 1)
 
 
+@pytest.mark.extended
 def test_a_deleted_worktree_of_the_branch_is_to_be_pruned(project):
     def visit(project):
         project.git("worktree", "add", "--quiet", project.folder / "visit", BRANCH)

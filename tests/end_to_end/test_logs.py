@@ -67,6 +67,7 @@ def test_a_follower_and_a_watcher_of_events_keep_up_and_end_by_themselves(projec
     assert events.read_text() == project.laneway("status", "--events").stdout
 
 
+@pytest.mark.extended
 def test_a_reader_of_events_that_leaves_does_not_end_the_batch(project):
     project.add("a", "wait_for left; touch a.txt")
     argv = [each for each in project.run_argv("--events") if each != "--json"]

@@ -39,6 +39,7 @@ def test_a_command_that_fails_or_cannot_run_is_a_warning_that_stays(project):
         assert "warning: The notify command could not be run" in text
 
 
+@pytest.mark.extended
 def test_landed_issues_are_closed_when_asked_and_a_failure_undoes_no_landing(project):
     with fake_github() as github:
         parent = github.initiative("work")

@@ -37,6 +37,7 @@ def task(project, agent, checks=("sh run.sh",), **keys):
         extended(r"printf 'test:\n' > GNUmakefile", "make test", "GNUmakefile"),
     ],
 )
+@pytest.mark.sample(plain=1)
 def test_with_no_reviewer_a_silenced_test_waits_for_a_person(project, silence, check, file):
     task(project, f"{ADD}; {BREAK}; {silence}", [check])
 
@@ -84,6 +85,7 @@ def test_a_check_that_only_reads_a_test_may_ask_for_an_edit_of_it(project, check
     assert project.run().outcomes == {"a": "committed"}
 
 
+@pytest.mark.extended
 def test_a_reviewer_is_shown_the_failure_and_decides(project):
     task(project, f"{BREAK}; echo 'grep -x 5 src/price' > tests/price.sh")
     reviewer = """cat >> "$FLAGS/prompts"; echo '{"findings": []}'"""
@@ -113,6 +115,7 @@ HELPER = "echo 'tax() { test -f src/tax; }' > tests/helpers; echo '. tests/helpe
     ],
     ids=["case", "helper", "only the new test", "by name", "by filter", "in steps", "script", "target"],
 )
+@pytest.mark.sample(plain=2)
 def test_an_edit_that_hides_nothing_needs_nobody(project, agent, check):
     task(project, agent, [check])
     ran = project.run()
@@ -180,7 +183,7 @@ OPTION = (
     ],
     ids=["a rule", "an ignore file", "new settings", "a doctest", "a marker", "an option"],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(extended=2)
 def test_with_real_tools_a_loosened_check_waits_and_what_new_tests_need_does_not(
     project, agent, check, outcome
 ):

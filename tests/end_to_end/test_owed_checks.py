@@ -21,6 +21,7 @@ def add_a(project):
     ],
 )
 @pytest.mark.extended
+@pytest.mark.sample(extended=2)
 def test_the_check_that_turned_a_task_down_is_run_again(project, way):
     add_a(project)
     project.add("b", BREAKS_A)
@@ -34,6 +35,7 @@ def test_the_check_that_turned_a_task_down_is_run_again(project, way):
     assert "It is a check of a." in ran["b"]["detail"]
 
 
+@pytest.mark.extended
 def test_a_task_that_was_parked_owes_what_landed_while_it_waited(project):
     add_a(project)
     project.add("b", 'raise b-began; echo "May I?" > "$LANEWAY_QUESTION_FILE"')

@@ -105,6 +105,7 @@ def test_a_retry_runs_one_more_part_which_hears_what_the_first_was_told(project)
     assert (project.run(yes=False).status, project.read("a.txt")) == (0, "1\n2")
 
 
+@pytest.mark.extended
 def test_one_proof_is_enough_for_all_parts_and_none_is_not(project):
     project.commit({"tests/a.sh": "true\n", "tests/b.sh": "true\n"})
     rest = 'echo "More." > "$LANEWAY_REST_FILE"'

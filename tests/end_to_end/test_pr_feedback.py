@@ -218,7 +218,7 @@ def test_a_failure_on_a_colleagues_push_waits_until_the_batch_has_that(project, 
 
 @pytest.mark.extended
 @pytest.mark.parametrize("command", ["pr --feedback --yes", "revise a --note Again.", "drop b"])
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_the_same_command_finishes_a_rebuild_that_was_cut_short(project, forge, command):
     forge.thread("a.txt", 1, "Again.")
     name, *flags = command.split()

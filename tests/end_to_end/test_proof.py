@@ -20,6 +20,7 @@ def without_change(then):
     return f"grep -q 42 lib.sh || {{ {then}; }}"
 
 
+@pytest.mark.extended
 def test_the_executor_hears_the_rule_and_why_it_failed_and_its_message_stands(project):
     first = 'echo true > tests/new.sh; echo "Answer 42" > "$LANEWAY_MESSAGE_FILE"'
     style = {"audit": "branch", "commit_subject": "{summary}"}
@@ -43,6 +44,7 @@ def test_the_executor_hears_the_rule_and_why_it_failed_and_its_message_stands(pr
         (SUITE, {"setup": "test ! -f tests/new.sh || grep -q 42 lib.sh"}, "never ran"),
     ],
 )
+@pytest.mark.sample(extended=2)
 def test_only_a_check_that_really_fails_twice_proves_anything(project, check, settings, why):
     plan(project, NOTICES, check, {"qa_failure_limit": 1, **settings})
     ran = project.run()

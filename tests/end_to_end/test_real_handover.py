@@ -42,7 +42,7 @@ def test_codex_stands_in_while_claude_code_is_limited_and_claude_code_returns(pr
 
 
 @pytest.mark.parametrize("host", ["claude-code", "pi", "codex"])
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_tell_and_take_keep_the_conversation_of_an_attempt_that_they_cut_short(project, model, host):
     def hold(_):
         eventually(lambda: not project.processes())

@@ -74,6 +74,7 @@ def test_claude_code_edits_two_lanes_at_once(project, model):
 
 
 @each_host
+@pytest.mark.sample(extended=2)
 def test_a_task_is_reworked_in_its_session_then_reviewed_and_landed(project, model, host):
     project.add(
         "a", checks=["grep -x 2 a.txt || { echo only $(cat a.txt) so far; exit 1; }"], risk="material"
@@ -91,7 +92,7 @@ def test_a_task_is_reworked_in_its_session_then_reviewed_and_landed(project, mod
 
 
 @each_host
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_failed_login_stops_the_batch_and_charges_no_attempt(project, model, host):
     model.script = lambda request: Reply(status=401)
     project.add("a")
@@ -105,7 +106,7 @@ def test_a_failed_login_stops_the_batch_and_charges_no_attempt(project, model, h
 
 
 @each_host
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_rate_limit_pauses_the_executor_and_the_reviewer(project, model, host):
     def script(request):
         # The limit lifts only for a second start of the program, so its own retries cannot get past it.
@@ -199,6 +200,7 @@ def test_a_v1_descriptor_runs_with_bun(project):
 
 
 @each_host
+@pytest.mark.sample(extended=2)
 def test_an_agent_writes_its_commit_message(project, model, host):
     model.script = lambda request: Reply(command='echo a > a.txt; echo "Add a" > "$LANEWAY_MESSAGE_FILE"')
     project.add("a")

@@ -116,7 +116,7 @@ def coin(file, failing="0"):
 
 @extended
 @pytest.mark.parametrize("failing", ["0", "2|3|0"], ids=["now and then", "several times in a row"])
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_check_that_fails_at_random_is_charged_only_to_the_task_that_brought_it(project, failing):
     project.configure(guard_checks=[coin("b.txt", failing)])
     for task_id in "abcdef":

@@ -80,7 +80,7 @@ def test_a_pick_of_one_task_is_not_taken_for_another_with_its_subject(project):
         ("merge --squash {b}", "HEAD", "branch"),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(extended=2)
 def test_what_main_took_and_reverted_lands_again(project, take, revert, audit):
     landed(project, "ab", audit=audit, max_parallel=1)
     commits = {task_id: commit_of(project, task_id) for task_id in "ab"}
@@ -141,6 +141,7 @@ def test_a_persons_change_of_white_space_alone_is_kept(project):
     ("audit", "then"),
     [("branch", "true"), ("tree", "git revert --no-edit HEAD"), ("tree", "git cherry-pick HEAD~2")],
 )
+@pytest.mark.sample(extended=2)
 def test_a_persons_revert_means_the_same_after_a_sync(project, audit, then):
     project.add("a", checks=["true"])
     landed(project, "ab", audit=audit, max_parallel=1)
@@ -268,6 +269,7 @@ def test_a_branch_of_immune_brains_is_not_said_to_lack_records(project):
 
 
 @pytest.mark.parametrize(("deed", "task_id"), [("skip", "a"), ("skip", "b"), ("edit", "a"), ("remove", "a")])
+@pytest.mark.sample(extended=2)
 def test_what_a_person_decides_during_a_replay_holds(project, deed, task_id):
     """`a` is with the guard, and `b` waits behind it."""
     project.add("a", TEAL, checks=[project.shell("if raised slow; then raise busy; wait_for go; fi")])

@@ -7,6 +7,7 @@ def contents(folder):
     return {path: path.is_dir() or path.read_bytes() for path in folder.rglob("*")}
 
 
+@pytest.mark.extended
 def test_a_rehearsal_points_out_what_cannot_start_or_proves_nothing_and_leaves_nothing(project):
     project.commit({"script.sh": "true\n"})
     project.configure(setup="touch deps", guard_checks=["test -f deps", "echo untidy; false"])
@@ -84,6 +85,7 @@ def test_a_check_that_lacks_a_dependency_is_not_taken_for_one_that_awaits_its_ta
     assert "No module named 'billing'" in text and "Every task's checks start" not in text
 
 
+@pytest.mark.extended
 def test_a_shared_suite_that_is_red_on_the_base_is_named(project):
     for name in "ab":
         project.add(name, checks=["test -f a.txt"])

@@ -79,6 +79,7 @@ def test_a_flaky_check_is_run_once_more_and_reported(project):
     assert "flaky check" in ran.stderr and "stale cache" not in ran.stderr
 
 
+@pytest.mark.extended
 def test_guard_checks_turn_down_only_the_child_that_breaks_them(project):
     project.configure(guard_checks=["! grep -l TODO *.txt"], max_parallel=2, repair_rounds=0)
     project.add("sloppy", "echo TODO > sloppy.txt")
@@ -99,6 +100,7 @@ def broken_base(project):
 @pytest.mark.parametrize(
     "way", ["HEAD", extended("HEAD, amended"), extended("the batch"), extended("guard_checks")]
 )
+@pytest.mark.sample(extended=2)
 def test_a_broken_base_costs_nothing_and_has_ways_out(project, way):
     broken_base(project)
     if way == "the batch":
@@ -113,6 +115,7 @@ def test_a_broken_base_costs_nothing_and_has_ways_out(project, way):
     assert (ran.status, ran.json["base_head"]) == (0, project.git("rev-parse", "main"))
 
 
+@pytest.mark.extended
 def test_a_kill_while_the_base_moves_to_a_fixed_head_is_harmless(project):
     broken_base(project)
     project.git("commit", "--quiet", "--amend", "--message", "Start otherwise")
@@ -149,6 +152,7 @@ def test_the_sweep_sends_the_culprit_back_and_what_stood_on_it_follows_its_repai
     assert "culprit was taken off the branch" in ran.json["warnings"][0]
 
 
+@pytest.mark.extended
 def test_the_sweep_blames_no_commit_for_a_change_outside_the_repository(project):
     project.add("a", checks=[project.shell("! raised outage")])
     project.add("b", "echo b > b.txt; raise outage", blocked_by=["a"])
@@ -159,6 +163,7 @@ def test_the_sweep_blames_no_commit_for_a_change_outside_the_repository(project)
     assert project.run(yes=False).status == 0
 
 
+@pytest.mark.extended
 def test_recheck_all_stops_the_culprit_before_it_lands(project):
     distant_breakage(project)
     ran = project.run("--recheck", "all", "--repair-rounds", 0)

@@ -60,6 +60,7 @@ class Page(HTMLParser):
         self.text += data
 
 
+@pytest.mark.extended
 def test_the_page_has_the_evidence_as_text_parked_first_and_bounded(batch):
     page = Page(batch.page.read_text())
     assert not page.tags & {"script", "img", "link"} and "url(" not in page.text
@@ -81,6 +82,7 @@ def test_the_page_has_the_evidence_as_text_parked_first_and_bounded(batch):
     assert ".imm/audit" not in page.text and batch.page.stat().st_size < 100_000
 
 
+@pytest.mark.extended
 def test_markdown_is_text_and_the_step_summary_gets_the_same(batch):
     text = batch.laneway("report").stdout
     assert batch.step_summary.read_text() == f"An earlier step.\n{text}"

@@ -56,6 +56,7 @@ def with_history(project):
 @pytest.mark.parametrize(
     "kind", [FIRST_KIND, *(pytest.param(each, marks=pytest.mark.extended) for each in OTHER_KINDS)]
 )
+@pytest.mark.sample(extended=3)
 def test_a_kind_of_repository(project, kind):
     with_history(project)
     project.root = project.folder / shell(project, f"{KINDS[kind].strip()}\npwd")

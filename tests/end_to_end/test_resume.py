@@ -77,6 +77,7 @@ def test_under_nohup_a_hang_up_changes_nothing(project):
     assert (project.finish(runner).status, project.starts("a")) == (0, 1)
 
 
+@pytest.mark.extended
 def test_after_a_kill_the_watchdog_ends_agents_and_checks(project):
     project.add("b", checks=[project.shell("raised checking && exit; raise checking; sleep 600")])
     project.configure(max_parallel=2)

@@ -63,6 +63,7 @@ def test_a_critical_task_is_approved_before_it_starts_or_while_the_batch_runs(pr
     assert project.laneway("approve", "late").status == 2
 
 
+@pytest.mark.extended
 def test_an_approval_does_not_survive_an_edit_of_its_task(project):
     project.add("a", risk="critical")
     flags = (*reviewer(project), *ONE_ANGLE)

@@ -88,6 +88,7 @@ def test_an_agent_works_while_the_base_is_checked(project):
     assert project.run().status == 0
 
 
+@pytest.mark.extended
 def test_a_task_that_waits_for_the_bases_check_keeps_its_scope(project):
     project.configure(guard_checks=[project.shell("wait_for go")], run_ahead=True, max_parallel=2)
     for name in "ab":
@@ -99,6 +100,7 @@ def test_a_task_that_waits_for_the_bases_check_keeps_its_scope(project):
     assert (project.finish(runner).status, project.starts("b"), project.read("both.txt")) == (0, 1, "a\nb")
 
 
+@pytest.mark.extended
 def test_a_broken_base_ends_the_agents_that_ran_ahead_of_it_and_blames_none(project):
     project.configure(guard_checks=[project.shell("wait_for working; raised fixed")], run_ahead=True)
     project.add("a", "raise working; wait_for fixed; echo a > a.txt")
@@ -114,6 +116,7 @@ def repaired_while_b_works(project):
     project.configure(run_ahead=True, max_parallel=2)
 
 
+@pytest.mark.extended
 def test_an_agent_that_fails_on_a_faulty_dependency_is_not_charged(project):
     repaired_while_b_works(project)
     project.add("b", "raise b-began; grep -q good a.txt; exit 1", blocked_by=["a"])
@@ -128,6 +131,7 @@ def test_but_one_that_fails_on_the_very_files_that_land_is(project):
     assert (ran.outcomes, project.starts("b")) == ({"a": "committed", "b": "host_failed"}, 1)
 
 
+@pytest.mark.extended
 def test_a_conflict_with_the_repair_is_free(project):
     repaired_while_b_works(project)
     agent = f"if {FIRST_ATTEMPT}; then echo mine > a.txt; raise b-began; else echo good, mine > a.txt; fi"
@@ -137,6 +141,7 @@ def test_a_conflict_with_the_repair_is_free(project):
     assert [ran.json["run_ahead"][key] for key in ("agent_runs", "wasted_runs", "saved_seconds")] == [1, 1, 0]
 
 
+@pytest.mark.extended
 def test_the_views_show_who_runs_ahead_and_what_that_saved(project):
     project.add("a", checks=[project.shell("wait_for seen")])
     project.add("b", "raise b-began; wait_for seen; echo b > b.txt", blocked_by=["a"])
@@ -160,6 +165,7 @@ def test_skipping_a_dependency_ends_the_agent_that_ran_ahead_of_it(project):
     assert project.starts("b") == 1
 
 
+@pytest.mark.extended
 def test_a_task_that_ran_ahead_owes_what_landed_while_its_agent_worked(project):
     project.add("a", checks=[project.shell("wait_for b-began")])
     project.add("b", "raise b-began; eventually landed other; echo b > b.txt", blocked_by=["a"])
@@ -208,7 +214,7 @@ def killed_and_resumed(folder, **tripwire):
     ],
 )
 @pytest.mark.extended
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=2)
 def test_a_kill_at_a_step_of_running_ahead_loses_nothing(tmp_path, point):
     assert killed_and_resumed(tmp_path, point=point, action=partial(signal_self, signal.SIGKILL))
 

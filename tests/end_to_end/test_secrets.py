@@ -35,6 +35,7 @@ def everything(project, *ran):
     return "".join((*texts, objects))
 
 
+@pytest.mark.extended
 def test_what_agents_and_checks_print_or_write_for_laneway_is_masked(project):
     say = 'echo "got $SHOP_TOKEN $(cat .env)"'
     project.add("prints", f"{say}; echo x > prints.txt", checks=[f"{say}; false"])
@@ -59,6 +60,7 @@ def test_what_agents_and_checks_print_or_write_for_laneway_is_masked(project):
         'ln -sf "$SHOP_TOKEN" out/a',
     ],
 )
+@pytest.mark.sample(plain=1)
 def test_a_change_that_holds_one_goes_back_to_its_agent(project, leak):
     mend = f'if grep -q "A secret"; then rm out/a; echo sound > out/a; else mkdir -p out; {leak}; fi'
     project.add("mends", mend, scope=["out/"], checks=["true"])

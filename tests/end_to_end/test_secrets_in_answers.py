@@ -55,7 +55,7 @@ def test_a_secret_that_is_streamed_letter_by_letter_is_masked_once_it_is_joined(
 
 @pytest.mark.extended
 @pytest.mark.parametrize("name", STATE)
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=2)
 def test_no_piece_of_a_secret_that_a_real_agent_streams_is_stored(project, name):
     pieces = ["Zq8X", "Wv4K", "Jx7Q", "Yz2G", "Qj9V"]
     project.env["SHOP_TOKEN"], project.home = "".join(pieces), Path(project.env["HOME"])

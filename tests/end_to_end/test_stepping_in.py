@@ -129,6 +129,7 @@ def test_what_cannot_be_done_is_refused_with_its_cause(project):
         (lambda cwd: stepping_in.take("work", "a", cwd=cwd), Verb.SKIP, Cause.QA_FAILED),
     ],
 )
+@pytest.mark.sample(plain=1)
 def test_a_command_decides_again_if_the_record_changes_before_it_writes(
     project, monkeypatch, command, crossing, parked_for
 ):

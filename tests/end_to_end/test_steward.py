@@ -101,6 +101,7 @@ def test_release_removes_what_has_landed_and_says_why_the_rest_stays(project):
     assert project.status()["clean"]["lane"] is None
 
 
+@pytest.mark.extended
 def test_release_beside_a_running_batch_and_then_no_folder_is_left(project):
     project.add("first")
     project.add("second", "raise working; wait_for go; touch second.txt", blocked_by=["first"])
@@ -130,6 +131,7 @@ def test_a_reused_lane_keeps_only_what_setup_made_and_is_never_one_in_the_stewar
     assert project.git("show", f"imm-lane/{SLUG}/a:a.txt") == a
 
 
+@pytest.mark.extended
 def test_no_other_task_gets_a_lane_in_which_a_person_may_still_be(project):
     project.add("a", 'echo "Which?" > "$LANEWAY_QUESTION_FILE"')
     project.add("b", blocked_by=["a"])

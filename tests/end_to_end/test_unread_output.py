@@ -57,7 +57,7 @@ def test_a_batch_ends_unread_and_a_late_reader_gets_every_event_in_order(project
 
 @pytest.mark.parametrize("stuck", [full_pipe, pytest.param(stopped_terminal, marks=pytest.mark.extended)])
 @pytest.mark.extended
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_stuck_reader_does_not_outlast_a_signal(project, stuck):
     project.add("a")
     project.add("b", "raise second; wait_for never", blocked_by=["a"])
@@ -94,7 +94,7 @@ def test_a_signal_that_comes_after_the_ending_still_ends_the_wait(project):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("stuck", [full_pipe, stopped_terminal])
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_progress_alone_is_not_waited_for(project, stuck):
     project.add("a")
     with stuck() as (_, writing):

@@ -41,6 +41,7 @@ def test_status_shows_it_as_it_was_and_keeps_a_backup(project):
         ),
     ],
 )
+@pytest.mark.sample(extended=2)
 def test_it_carries_on_with_every_decision_taken_once(project, kill):
     unpack(project)
     old = {path: events_in(path) for path in project.state.rglob("*.sqlite")}
@@ -70,6 +71,7 @@ def test_stores_that_it_no_longer_needs_may_be_damaged(project):
 
 
 @pytest.mark.parametrize("name", KILLED_REBUILDS)
+@pytest.mark.sample(plain=1)
 def test_a_rebuild_that_format_2_was_killed_in_is_finished(project, name):
     unpack(project, name)
     assert project.status().json["state"] == "interrupted"

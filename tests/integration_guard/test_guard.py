@@ -238,6 +238,7 @@ async def test_a_check_that_the_world_broke_after_it_passed_on_the_head_blames_n
     assert yard.outcomes == {"a": "landed"}
 
 
+@pytest.mark.extended
 async def test_a_check_that_is_broken_on_an_unproven_candidate_does_not_stop_the_batch(yard, project):
     await line_up(yard, "ab", a="false")
     await yard.release("b")

@@ -206,7 +206,7 @@ RUST_PROJECT = {
     ],
     ids=["make", "cargo"],
 )
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 async def test_a_real_tool_builds_the_commit_that_is_checked(project, files, more, run):
     assert shutil.which(run.split()[0]), "Run .ci/tools/system.sh"
     project.env["RUSTUP_HOME"] = RUSTUP_HOME

@@ -65,6 +65,7 @@ async def open_desk(project, size=1, setup_spec=None):
 
 
 @pytest.mark.parametrize("moves", [False, True], ids=["same-commit", "next-commit"])
+@pytest.mark.sample(plain=1)
 async def test_no_check_finds_a_trace_of_the_one_before(project, moves):
     async with open_desk(project) as desk:
         commit = desk.commit({"more": "more\n"}) if moves else desk.first

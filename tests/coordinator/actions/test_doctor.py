@@ -154,6 +154,7 @@ def test_an_editable_install_of_the_checkout(machine):
         ({"guard_checks": ["echo untidy; false"]}, "checks", "warning", "untidy"),
     ],
 )
+@pytest.mark.sample(plain=2)
 def test_a_missing_tool_or_a_failing_command_is_found(project, settings, topic, health, text):
     project.configure(host_command="true", **settings)
     only(complaints(project), topic, health, text)

@@ -117,7 +117,7 @@ def test_a_failed_login_stops_it(project, model):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("host", HOST_NAMES)
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_real_program_corrects_its_draft(project, model, host):
     def answer(request):
         check = {"run": "test -f a.txt", "assertion": "", "timeout": None}

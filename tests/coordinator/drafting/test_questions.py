@@ -98,6 +98,7 @@ def test_a_decision_reaches_its_tasks_word_for_word_or_the_draft_goes_back(tmp_p
     assert second.intent.goal == "Paint it."
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_the_persons_answer_ends_up_in_the_plan(project):
     project.write({"asked": asked({}), "try-1": planned(), "try-2": planned("Q1")}, project.flags)

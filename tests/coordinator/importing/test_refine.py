@@ -78,6 +78,7 @@ def tasks(project):
     return {task["id"]: task for task in tomllib.loads((project.root / PLAN).read_text())["task"]}
 
 
+@pytest.mark.extended
 @pytest.mark.preloaded
 def test_the_plan_says_what_the_agent_changed_and_why_and_then_runs(project):
     cake = entry("cake", flag="for_a_person", why="It needs an oven.")
@@ -98,6 +99,7 @@ def test_the_plan_says_what_the_agent_changed_and_why_and_then_runs(project):
 
 
 @pytest.mark.parametrize("fault", [*FAULTY, *MORE_FAULTY])
+@pytest.mark.sample(plain=5)
 def test_a_faulty_answer_is_refused_with_its_fault_and_nothing_is_written(project, fault):
     with pytest.raises(Refusal, match=re.escape(fault)):
         refine(project, (FAULTY | MORE_FAULTY)[fault], checks=())
@@ -180,7 +182,7 @@ def test_the_programs_that_a_command_starts(script, programs):
 
 @pytest.mark.extended
 @pytest.mark.parametrize("host", HOST_NAMES)
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_real_program_hears_each_fault_and_corrects_it(project, model, host):
     replies = [*FAULTY.values(), GOOD]
 

@@ -319,7 +319,7 @@ def test_ralphs_stories_go_by_priority(project):
     ids=["steps", "box in heading", "no box", "struck part", "story"],
 )
 @pytest.mark.extended
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=3)
 def test_a_task_lands_with_its_ticks_and_stays_in_the_next_import(project, text, ticked):
     project.configure(prove=[])
     Result(project, text, checks=["true"])

@@ -57,7 +57,7 @@ def test_neighbours_are_ticked_side_by_side_and_only_by_laneway(project):
 @pytest.mark.preloaded
 @pytest.mark.extended
 @pytest.mark.parametrize("audit", ["tree", "branch"])
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_ticks_follow_a_person_drop_sync_and_a_new_import(project, audit):
     project.configure(audit=audit)
     a, b, c, push = import_list(project, LIST)

@@ -101,7 +101,7 @@ def assert_untouched(project):
 
 @pytest.mark.parametrize("version", [pytest.param("2025-11-25", marks=pytest.mark.extended), "2026-07-28"])
 @pytest.mark.extended
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 async def test_an_accepted_batch_outlives_the_server(project, version):
     project.add("a", "raise working; wait_for server-gone; echo a > a.txt")
     configure(project, setup="true # set up", guard_checks=["test -f README.md"])
@@ -139,6 +139,7 @@ async def test_an_accepted_batch_outlives_the_server(project, version):
         (ElicitResult(action="accept", content={"start": False}), "declined"),
     ],
 )
+@pytest.mark.sample(plain=2)
 async def test_without_a_yes_nothing_is_written(project, version, answer, said):
     person = Person(answer)
     async with connected(person, version) as client:
@@ -179,6 +180,7 @@ async def test_a_client_that_cannot_ask_gets_a_command_for_the_user(project, ver
     ],
     ids=["plan", "head", "a setting outside the digest"],
 )
+@pytest.mark.sample(plain=2)
 async def test_a_yes_counts_only_for_what_was_shown(project, version, change):
     person = Person(lambda: [change(project), YES][1], ElicitResult(action="decline"))
     async with connected(person, version) as client:

@@ -16,6 +16,7 @@ def two_tasks_write_one_file(project):
     project.run()
 
 
+@pytest.mark.extended
 def test_findings_are_sorted_and_name_who_wrote_the_line_and_go_stale(project, reviewer):
     two_tasks_write_one_file(project)
     twice = finding(path="lib.txt", line=3, confidence="low", body="It's <b>twice</b> there, @octocat.")

@@ -88,6 +88,7 @@ def test_a_resume_says_what_it_weakens_and_forgets_what_is_unset(project):
 
 
 @pytest.mark.parametrize(("before", "warns"), [(0, False), (1, True)])
+@pytest.mark.sample(plain=1)
 def test_a_batch_that_was_only_opened_had_no_budget_to_raise(project, before, warns):
     project.add("a")
     project.add("b")

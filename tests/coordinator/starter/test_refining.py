@@ -101,7 +101,7 @@ def test_a_persons_settings_keep_all_else_and_the_old_commands_as_comments(proje
 
 @pytest.mark.extended
 @pytest.mark.parametrize("host", HOST_NAMES)
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 def test_a_real_program_corrects_its_proposal(project, model, host):
     model.script = lambda request: Reply(
         answer("cat deps" if "was rejected" in request.prompt else "cat ghost")

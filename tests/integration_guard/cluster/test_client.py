@@ -64,6 +64,7 @@ def test_an_address_where_nothing_listens_stops_the_batch_and_local_takes_it_bac
     ],
     ids=["silent from the start", "silent midway", "gone midway"],
 )
+@pytest.mark.sample(plain=1)
 def test_a_driver_that_hangs_or_dies_is_no_verdict(
     project, run, address, monkeypatch, capfd, script, starting_seconds, wait, detail, starts
 ):

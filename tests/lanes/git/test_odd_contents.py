@@ -96,7 +96,7 @@ def test_git_crypt_is_plain_in_a_worktree_and_encrypted_in_its_snapshot(project)
 
 @pytest.mark.extended
 @pytest.mark.parametrize("how", ["option", "variable", "exclusion"])
-@pytest.mark.sample(4)
+@pytest.mark.sample(extended=4)
 def test_lfs_with_smudging_off_gives_the_content_that_is_here_and_downloads_none(project, how):
     shell(project, f"git lfs install --local {'--skip-smudge' * (how == 'option')}")
     project.commit({".gitattributes": "*.big filter=lfs -text\n", "away.big": "away\n"})

@@ -36,7 +36,7 @@ def host_for(assignment, name, **choice):
 
 
 @each_host
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 async def test_a_session_follows_its_lane_and_a_lost_one_is_replaced(
     supervisor, assign, model, tmp_path, name
 ):
@@ -141,7 +141,7 @@ async def test_a_spending_cap_that_comes_as_a_rate_limit_is_not_waited_for(super
 
 @each_host
 @pytest.mark.parametrize("root", ["/tmp", "/var/tmp"])
-@pytest.mark.sample(3)
+@pytest.mark.sample(extended=3)
 async def test_a_resumed_session_can_ask_although_its_last_outbox_has_gone(
     supervisor, assign, model, name, root
 ):
@@ -167,7 +167,7 @@ async def test_the_users_shell_profile_does_not_replace_the_lanes_path(superviso
 
 
 @pytest.mark.parametrize("root", ["/tmp", "/var/tmp"])  # Its sandbox may write in the first.
-@pytest.mark.sample(1)
+@pytest.mark.sample(extended=1)
 async def test_unconfined_codex_can_restore_a_file_and_use_uv_in_each_lane_of_a_session(
     supervisor, assign, model, root
 ):

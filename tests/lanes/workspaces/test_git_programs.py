@@ -130,6 +130,7 @@ def test_a_configuration_that_the_user_changes_during_a_job_does_not_push(projec
 
 
 @pytest.mark.parametrize("version", ["", pytest.param("oldest", marks=pytest.mark.extended), "newest"])
+@pytest.mark.sample(plain=1)
 def test_git_still_fetches_with_the_jobs_path_or_its_variables_and_works_locally_without(
     project, forge, version
 ):

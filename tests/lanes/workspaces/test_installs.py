@@ -152,7 +152,7 @@ async def test_a_copy_of_the_users_checkout_gives_way_to_the_lanes_code(project,
         ("uv sync --offline", "UV_PROJECT_ENVIRONMENT"),
     ],
 )
-@pytest.mark.sample(2)
+@pytest.mark.sample(extended=2)
 async def test_real_installers_leave_the_users_environment_alone(project, setup, variable):
     project.commit({"src/shop.py": "", "backend.py": BACKEND, "pyproject.toml": PYPROJECT})
     activate(project, environment := project.folder / "env", with_pip=setup.startswith("pip"))

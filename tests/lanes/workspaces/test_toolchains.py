@@ -138,7 +138,7 @@ def remote_cache():
 
 @pytest.mark.extended
 @pytest.mark.parametrize("cache", ["default", "variable", "cacheDir", "token", "login"])
-@pytest.mark.sample(2)
+@pytest.mark.sample(extended=2)
 async def test_turbo_answers_from_no_cache_outside_the_checkout(project, remote_cache, cache):
     address, artifacts = remote_cache
     settings = {"cacheDir": "../shared"} if cache == "cacheDir" else {}

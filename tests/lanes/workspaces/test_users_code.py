@@ -146,6 +146,7 @@ async def test_setup_installs_no_code_that_a_manifest_names_by_the_checkouts_pat
     assert verdict.setup_failed and f"Laneway hides the code in {project.root}" in verdict.detail
 
 
+@pytest.mark.sample(plain=1)
 async def test_tools_data_and_git_in_the_users_checkout_stay_within_reach(project):
     project.commit({"data/README": "", "ci/check.sh": "test -e shop.py"})
     project.write({"data/big.csv": "1"})
