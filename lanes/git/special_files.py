@@ -4,10 +4,16 @@ import os
 import time
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
-_TICK_NS = 2 * 10**9
-"""The coarsest clock of a file system. A folder that changed within it could change again unseen."""
+_SECOND_NS = 10**9
+
+
+@lru_cache(maxsize=256)
+def special_files_in(root: Path) -> "SpecialFiles":
+    """A lane is opened again for each task, and what was read of it still holds."""
+    return SpecialFiles(root)
 
 
 class SpecialFiles:
@@ -37,6 +43,8 @@ class SpecialFiles:
         with os.scandir(path) as entries:
             others = [e for e in entries if not (e.is_file(follow_symlinks=False) or e.is_symlink())]
         names = [f"{folder}{entry.name}{'/' * entry.is_dir()}" for entry in others if entry.name != ".git"]
-        if status.st_ctime_ns < now - _TICK_NS:
+        # Within a tick of its clock, the folder could change again unseen. One with fractions has 10 ms.
+        tick = _SECOND_NS // 20 if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
+        if status.st_ctime_ns < now - tick:
             self._read[folder] = stamp, names
         return names

@@ -26,7 +26,7 @@ from lanes.git.private import PrivateGit
 from lanes.git.program import nul_joined
 from lanes.git.repair import WHOLE, leave_sparse_checkout, repair_worktree
 from lanes.git.repository import Repository
-from lanes.git.special_files import SpecialFiles
+from lanes.git.special_files import special_files_in
 from lanes.git.submodules import Submodules
 
 _MOST_PATHS = 200
@@ -45,7 +45,6 @@ class Worktree:
         self._git = repository.git_in(path, git_dir)
         """git on the real index, as a person runs it."""
         self._index = OwnIndex(repository, self._git, git_dir)
-        self._special_files = SpecialFiles(path)
         self.private = PrivateGit(repository, self._git, git_dir)
         self._sources = sources or [Location(root, repository.common_dir) for root in repository.checkouts]
 
@@ -258,7 +257,7 @@ class Worktree:
         What is at or beneath the names in `but` is left out.
         """
         found = set(self._index.untracked())
-        found = found.union(self._special_files.find(but=found)).difference(but)
+        found = found.union(special_files_in(self.path).find(but=found)).difference(but)
         for folder in [path for path in found if path.endswith("/")]:
             found.update(beneath(self.path, folder))
         for path, worktree in self.submodules.checked_out().items():
