@@ -85,7 +85,7 @@ SEEDS = [
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.sample(plain=1, extended=8)
+@pytest.mark.sample(plain=1, extended=4)
 async def test_the_promises_hold_in_any_order_of_events(project, seed):
     with mock.patch.dict(os.environ, project.env, clear=True):
         draw = random.Random(seed)

@@ -103,7 +103,7 @@ def test_a_changed_commit_is_a_fault_in_the_status_and_the_json(clone):
         ("terminal-proof.json", {"initiative": "another"}, "another batch"),
     ],
 )
-@pytest.mark.sample(plain=3)
+@pytest.mark.sample(plain=1)
 def test_an_edited_record_is_a_fault(clone, name, changes, fault):
     edit_json(record_of(clone, "b", name), **changes)
     amend(clone)

@@ -41,6 +41,7 @@ def test_a_task_that_has_that_check_too_waits_until_the_culprit_has_left_and_is_
     )
 
 
+@pytest.mark.sample(extended=1)
 @pytest.mark.parametrize("own", [extended(CHECK), {"run": CHECK, "timeout": 50}])
 @pytest.mark.extended
 def test_a_guard_check_that_a_person_broke_is_no_fault_of_a_task_that_has_it_too(project, own):

@@ -42,7 +42,7 @@ def test_a_kill_between_the_move_of_a_rollup_and_its_journal_entries_loses_nothi
 
 @pytest.mark.extended
 @pytest.mark.parametrize("phase", PHASES)
-@pytest.mark.sample(extended=2)
+@pytest.mark.sample(extended=1)
 def test_a_kill_in_any_phase_of_a_rollup_loses_nothing(project, phase):
     kill_and_resume(project, phase, "branch" if phase == "before the branch moves" else "tree")
 

@@ -115,6 +115,7 @@ def test_a_rollup_is_bisected_on_the_workers_and_a_final_check_runs_there(projec
     assert (project.flags / "swept").exists()
 
 
+@pytest.mark.thorough
 def test_the_guard_decides_as_it_does_locally(project, tmp_path):
     with contextlib.closing(Project(tmp_path / "local")) as local:
         for each in (local, project):

@@ -51,8 +51,8 @@ def test_the_windows_around_a_landing_and_a_repair(tmp_path):
 
 
 @pytest.mark.extended
+@pytest.mark.thorough
 @pytest.mark.parametrize("kind", ["store", "journal", "git"])
-@pytest.mark.sample(extended=1)
 def test_a_sample_of_the_steps(tmp_path, points, kind):
     sample = [point for point in points if point.split()[1] == kind][:3]
     assert len(crash_at_each(tmp_path, sample)) < len(sample) / 2

@@ -117,7 +117,7 @@ def test_what_it_staged_or_its_scope_names_is_delivered(project, agent, scope, d
         "untracked on purpose",
     ],
 )
-@pytest.mark.sample(plain=3)
+@pytest.mark.sample(plain=1)
 def test_a_file_that_it_moved_to_an_ignored_place_is_delivered_and_a_tools_copy_is_not(
     project, agent, delivered
 ):

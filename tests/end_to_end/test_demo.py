@@ -11,6 +11,7 @@ from coordinator.demo.script import Script
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.extended
 def test_the_careless_agent_and_the_bad_merge_are_stopped_and_the_program_works(project):
     project.write(
         {".gitconfig": "[commit]\ngpgsign = true\n[gpg]\nprogram = false\n"}, Path(project.env["HOME"])

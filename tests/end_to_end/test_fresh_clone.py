@@ -153,6 +153,7 @@ def test_they_say_that_a_check_was_suspended_and_nothing_of_a_plain_pass(project
     assert (first, last) == ("routine; checks passed: 1", "routine; checks passed: 1; suspended: 1")
 
 
+@pytest.mark.extended
 def test_a_check_finds_no_pipe_that_an_earlier_one_made_but_those_of_setup(project):
     project.commit({"src/code": ""})
     project.configure(setup="mkfifo made", setup_inputs=["README.md"], check_jobs=1)

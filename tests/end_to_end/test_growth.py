@@ -41,6 +41,7 @@ def test_the_rules_hold_for_grown_paths(project):
     assert project.run().outcomes == {"a": "protected_change", "b": "scope_escape"}
 
 
+@pytest.mark.extended
 def test_a_grown_file_follows_a_rename(project):
     project.commit({"src/old.txt": LINES})
     project.configure(grow_into=["src/"], overlap="merge", max_parallel=2)

@@ -58,6 +58,7 @@ def test_a_hook_gets_the_whole_message_and_its_edits_outlast_a_sync(project):
     assert project.laneway("audit verify").status == 0
 
 
+@pytest.mark.extended
 def test_one_repair_hears_of_both_hooks_and_of_the_edits_that_one_staged(project):
     install(project, "commit-msg", 'grep -q "^feat: " "$1"')
     install(project, "pre-commit", "tr a-z A-Z < a.txt > $TMPDIR/x; cp $TMPDIR/x a.txt; git add a.txt")

@@ -37,7 +37,7 @@ def task(project, agent, checks=("sh run.sh",), **keys):
         extended(r"printf 'test:\n' > GNUmakefile", "make test", "GNUmakefile"),
     ],
 )
-@pytest.mark.sample(plain=1)
+@pytest.mark.sample(plain=1, extended=3)
 def test_with_no_reviewer_a_silenced_test_waits_for_a_person(project, silence, check, file):
     task(project, f"{ADD}; {BREAK}; {silence}", [check])
 
@@ -115,7 +115,7 @@ HELPER = "echo 'tax() { test -f src/tax; }' > tests/helpers; echo '. tests/helpe
     ],
     ids=["case", "helper", "only the new test", "by name", "by filter", "in steps", "script", "target"],
 )
-@pytest.mark.sample(plain=2)
+@pytest.mark.sample(plain=2, extended=3)
 def test_an_edit_that_hides_nothing_needs_nobody(project, agent, check):
     task(project, agent, [check])
     ran = project.run()
@@ -205,6 +205,7 @@ def new_test(statement, claim="shop.PRICE"):
     return rf"printf 'import os, shop\n{statement}\ndef test_a(): assert {claim}\n' > tests/test_new.py"
 
 
+@pytest.mark.sample(extended=2)
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("agent", "check", "file"),
@@ -227,6 +228,7 @@ def test_so_does_a_task_that_hides_a_failure_by_adding_something(project, agent,
     assert ran.outcomes == {"a": "protected_change"} and file in ran["a"]["detail"].partition("\n")[0]
 
 
+@pytest.mark.sample(extended=1)
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("statement", "claim", "runs"),
@@ -256,6 +258,7 @@ def test_a_failure_that_a_new_test_hides_through_the_product_goes_back_to_who_ca
     assert "tests/test_new.py" in ran["b"]["detail"] and "assert 5 == 4" in ran["b"]["detail"]
 
 
+@pytest.mark.sample(extended=2)
 @pytest.mark.extended
 @pytest.mark.parametrize(
     ("agent", "check", "keys"),

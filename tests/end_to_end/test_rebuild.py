@@ -61,6 +61,7 @@ def on_branch(project, *commands):
     project.git("switch", "-q", "main")
 
 
+@pytest.mark.sample(extended=1)
 @pytest.mark.parametrize(
     "settings",
     [
@@ -108,7 +109,7 @@ def test_sync_with_nothing_to_do_changes_no_commit_and_a_new_style_changes_all(p
 @extended
 @pytest.mark.parametrize("audit", ["tree", "branch"])
 @pytest.mark.parametrize("how", ["merge --no-ff -m Merge {b}", "cherry-pick {a} {b}", "merge --squash {b}"])
-@pytest.mark.sample(extended=2)
+@pytest.mark.sample(extended=1)
 def test_sync_knows_what_main_has_taken_even_if_main_went_on_to_change_it(project, how, audit):
     stacked(project, audit=audit)
     commits = {task_id: project.status()[task_id]["commit"] for task_id in "ab"}

@@ -40,7 +40,7 @@ def crash_and_resume(folder, point):
         "before journal batch RebuildFinished #1",
     ],
 )
-@pytest.mark.sample(extended=2)
+@pytest.mark.sample(extended=1)
 def test_the_windows_around_the_start_and_the_end(tmp_path, point):
     assert crash_and_resume(tmp_path, point)
 

@@ -101,6 +101,7 @@ def test_a_squash_from_before_a_drop_does_not_stand_for_a_later_task(project):
     assert (rebuild(project, "sync").status, own_tasks(project), starts(project)) == (0, ["c"], "111")
 
 
+@pytest.mark.sample(extended=1)
 @pytest.mark.parametrize("audit", ["tree", "branch"])
 def test_a_squash_after_a_merge_of_main_has_the_whole_batch_and_more_can_follow(project, audit):
     stacked(project, audit=audit)

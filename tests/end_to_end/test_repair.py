@@ -4,7 +4,6 @@ import signal
 
 import pytest
 
-from tests.support.cases import extended
 from tests.support.tripwire import Tripwire
 
 pytestmark = pytest.mark.preloaded
@@ -97,9 +96,8 @@ def broken_base(project):
     assert "test -f fixed" in ran.json["detail"]
 
 
-@pytest.mark.parametrize(
-    "way", ["HEAD", extended("HEAD, amended"), extended("the batch"), extended("guard_checks")]
-)
+@pytest.mark.extended
+@pytest.mark.parametrize("way", ["HEAD", "HEAD, amended", "the batch", "guard_checks"])
 @pytest.mark.sample(extended=2)
 def test_a_broken_base_costs_nothing_and_has_ways_out(project, way):
     broken_base(project)

@@ -98,6 +98,7 @@ def test_markdown_is_text_and_the_step_summary_gets_the_same(batch):
     assert str(batch.lanes) not in text
 
 
+@pytest.mark.extended
 def test_junit_has_a_case_for_each_child(batch):
     suite = ElementTree.fromstring(batch.laneway("report", "--format", "junit").stdout)[0]
     assert [suite.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["6", "1", "0", "2"]

@@ -217,7 +217,8 @@ def test_a_fresh_clone_carries_on(project, branch):
     assert [project.starts(each) for each in "abc"] == [1, 1, 1]
 
 
-@pytest.mark.parametrize("colleague", [False, extended(True)])
+@pytest.mark.extended
+@pytest.mark.parametrize("colleague", [False, True])
 def test_a_shallow_clone_is_told_to_deepen(project, colleague):
     clone_half_done(project, "--depth=1", "--no-single-branch", colleague=colleague)
     refused = project.run()

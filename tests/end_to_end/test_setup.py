@@ -60,9 +60,8 @@ def test_a_task_that_changes_a_lock_file_is_checked_against_its_new_dependencies
     assert len(set((project.flags / "checked").read_text().splitlines())) == 2
 
 
-@pytest.mark.parametrize(
-    "attributes", ["CHANGELOG.md merge=union\n", pytest.param("", marks=pytest.mark.extended)]
-)
+@pytest.mark.extended
+@pytest.mark.parametrize("attributes", ["CHANGELOG.md merge=union\n", ""])
 def test_six_tasks_that_add_to_one_changelog_all_land(project, attributes):
     project.commit({"CHANGELOG.md": "# Changes\n", ".gitattributes": attributes})
     project.configure(shared_paths=["CHANGELOG.md"])

@@ -36,7 +36,8 @@ def steward(project, command, slug=SLUG):
     return project.call("lane-steward", command, slug, "--json").json
 
 
-@pytest.mark.parametrize("flags", [(), pytest.param(["--sandbox"], marks=pytest.mark.extended)])
+@pytest.mark.extended
+@pytest.mark.parametrize("flags", [(), ["--sandbox"]])
 def test_in_a_second_batch_only_the_final_sweep_checks_from_nothing(cached, flags):
     cached.configure(keep=["cache/"], reuse_lanes=True, prove=["tests/"])
     for name in "ab":
@@ -52,7 +53,8 @@ def test_in_a_second_batch_only_the_final_sweep_checks_from_nothing(cached, flag
     assert len(cached.git("worktree", "list").splitlines()) == 1
 
 
-@pytest.mark.parametrize("where", ["guard_checks", pytest.param("final_checks", marks=pytest.mark.extended)])
+@pytest.mark.extended
+@pytest.mark.parametrize("where", ["guard_checks", "final_checks"])
 def test_no_second_try_passes_on_what_the_first_left_half_made(cached, where):
     build = "test ! -e a.txt -o -e cache/out || { mkdir -p cache; touch cache/out; false; }"
     cached.configure(keep=["cache/"], repair_rounds=0, **{where: [build]})

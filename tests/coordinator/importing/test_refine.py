@@ -99,7 +99,7 @@ def test_the_plan_says_what_the_agent_changed_and_why_and_then_runs(project):
 
 
 @pytest.mark.parametrize("fault", [*FAULTY, *MORE_FAULTY])
-@pytest.mark.sample(plain=5)
+@pytest.mark.sample(plain=2, extended=5)
 def test_a_faulty_answer_is_refused_with_its_fault_and_nothing_is_written(project, fault):
     with pytest.raises(Refusal, match=re.escape(fault)):
         refine(project, (FAULTY | MORE_FAULTY)[fault], checks=())

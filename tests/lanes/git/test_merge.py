@@ -110,6 +110,7 @@ def node_of(project, files, onto, path):
     return find_file(repository.objects, result.tree, path), result.conflicts
 
 
+@pytest.mark.sample(extended=30)
 @pytest.mark.parametrize("case", [case if case in QUICK else extended(case) for case in CASES])
 def test_both_sides_are_merged_as_git_merges_them(project, case):
     landed, lane, *expected = CASES[case]

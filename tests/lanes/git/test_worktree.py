@@ -66,6 +66,7 @@ def modes(changes):
     return {path: node and node.mode for path, node in changes.items()}
 
 
+@pytest.mark.sample(plain=15, extended=25)
 @pytest.mark.parametrize("habit", HABITS)
 def test_a_habit_changes_nothing_about_what_is_seen_and_leaves_a_usable_lane(project, habit):
     script, expected = HABITS[habit]

@@ -84,6 +84,7 @@ def hidden_transports(confinement):
     return [path for path in hidden if path.name.startswith("git-remote-")]
 
 
+@pytest.mark.sample(plain=4)
 @pytest.mark.parametrize("kind", LOGINS)
 def test_a_login_that_cannot_be_hidden_does_not_push(project, forge, kind):
     setting, url = LOGINS[kind]

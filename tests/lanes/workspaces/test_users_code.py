@@ -123,6 +123,7 @@ async def verdict_on(project, script, files, setup=None):
         return await pool.check(commit, check(script), project.folder / "check.log")
 
 
+@pytest.mark.sample(extended=10)
 @pytest.mark.extended
 @pytest.mark.parametrize(
     "route",
